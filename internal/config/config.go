@@ -1,0 +1,167 @@
+// Package config reads and validates the YAML file that describes a daemon.
+//
+// Reading has three steps: syntax.go turns bytes into YAML, tree.go resolves
+// aliases, merge keys and variables, and one decoder per block fills the types
+// below. Each step records its problems and goes on, so that a user sees all
+// of them at once.
+package config
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/apache/iceberg-go"
+)
+
+// Values of Table.OnError and Table.OnDataLoss.
+const (
+	DeadLetter = "dead_letter"
+	Halt       = "halt"
+	Skip       = "skip"
+	Continue   = "continue"
+)
+
+// Values of SASL.Mechanism.
+const (
+	Plain       = "plain"
+	ScramSHA256 = "scram-sha-256"
+	ScramSHA512 = "scram-sha-512"
+	OAuthBearer = "oauthbearer"
+	AWSMSKIAM   = "aws-msk-iam"
+)
+
+// Config is a valid configuration with every default filled in.
+type Config struct {
+	Kafka           Kafka
+	Catalog         Catalog
+	HTTP            HTTP
+	Memory          int64 // bytes, for the whole process
+	ShutdownTimeout time.Duration
+	StateDir        string
+	Tables          []Table
+}
+
+// Kafka says how to reach the brokers.
+type Kafka struct {
+	Brokers        []string // host:port
+	Group          string   // prefix of the consumer groups
+	InstanceID     string
+	Rack           string
+	SessionTimeout time.Duration
+	TLS            TLS
+	SASL           SASL
+}
+
+// TLS holds the paths of PEM files. Enabled is true whenever another field is set.
+type TLS struct {
+	Enabled    bool
+	CAFile     string
+	CertFile   string
+	KeyFile    string
+	ServerName string
+}
+
+// SASL holds the credentials of one mechanism; the other fields are empty.
+type SASL struct {
+	Mechanism string // "" for none
+
+	Username, Password string
+
+	Token, TokenFile, TokenURL    string
+	ClientID, ClientSecret, Scope string
+	Extensions                    map[string]string
+
+	Region, AccessKeyID, SecretAccessKey, SessionToken string
+}
+
+// Catalog says where the tables are.
+type Catalog struct {
+	Type       string // sql, rest or glue
+	Name       string
+	URI        string
+	Warehouse  string
+	Properties map[string]string
+}
+
+// HTTP configures the daemon's server.
+type HTTP struct {
+	Listen string // "" when off
+}
+
+// Table is one destination table and the topics that feed it.
+type Table struct {
+	Name               string // namespace.table
+	Topics             []string
+	Start              Start
+	Schema             []iceberg.NestedField // in file order, with IDs unset
+	Evolve             bool
+	PartitionBy        []string
+	SortBy             []string
+	FormatVersion      int
+	Properties         map[string]string
+	KafkaColumns       []string
+	KafkaColumnsListed bool // the file names them, so an existing table gets them too
+	OnError            string
+	OnDataLoss         string
+	Writers            int // 0: by cores
+	RateLimit          int // records a second; 0: none
+	Checkpoint         Checkpoint
+}
+
+// Checkpoint sets the rhythm of a table's commits.
+type Checkpoint struct {
+	Interval    time.Duration
+	Timeout     time.Duration
+	MaxInFlight int
+}
+
+// The defaults stand here and nowhere else.
+const (
+	defaultPath       = "ingest.yaml"
+	defaultBrokerPort = "9092"
+	defaultHost       = "127.0.0.1"
+	defaultNamespace  = "default"
+	defaultWarehouse  = "./warehouse" // SQL catalogs only: the others know their own
+	defaultSQLiteFile = "catalog.db"
+)
+
+func defaultConfig() *Config {
+	return &Config{
+		Kafka:           Kafka{Group: "ingest", SessionTimeout: 10 * time.Second},
+		Catalog:         Catalog{Name: "default"},
+		HTTP:            HTTP{Listen: defaultHost + ":9464"},
+		Memory:          512 << 20,
+		ShutdownTimeout: 25 * time.Second,
+		StateDir:        "./state",
+	}
+}
+
+func defaultTable() Table {
+	return Table{
+		Evolve:        true,
+		FormatVersion: 2,
+		KafkaColumns:  []string{"topic", "partition", "offset", "timestamp"},
+		OnError:       DeadLetter,
+		OnDataLoss:    Halt,
+		Checkpoint:    Checkpoint{Interval: 10 * time.Second, Timeout: 2 * time.Minute, MaxInFlight: 2},
+	}
+}
+
+// Table returns the table of that name. An empty name picks the only table.
+func (c *Config) Table(name string) (Table, error) {
+	if name == "" && len(c.Tables) == 1 {
+		return c.Tables[0], nil
+	}
+	names := make([]string, len(c.Tables))
+	for i, t := range c.Tables {
+		if t.Name == name {
+			return t, nil
+		}
+		names[i] = t.Name
+	}
+	if name == "" {
+		return Table{}, fmt.Errorf("the config has %d tables; choose one with --table: %s", len(names), strings.Join(names, ", "))
+	}
+	return Table{}, fmt.Errorf("the config has no table %q; it has: %s", name, strings.Join(names, ", "))
+}

@@ -1,0 +1,162 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const example = `  kafka:
+    brokers: [localhost:9092]
+  tables:
+    - name: shop.orders
+      topics: [orders]`
+
+// Load reads the file at path, with variables from the process's environment.
+func Load(path string) (*Config, error) {
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) && path == defaultPath {
+		return nil, fmt.Errorf("there is no %s in this directory. Name another file with -c FILE, or load one topic with no file:\n\n"+
+			"  ingest run --brokers localhost:9092 --topic orders\n\nor save this as %[1]s:\n\n%s", path, example)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the config: %w", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("read the config: %w", err)
+	}
+	return Parse(path, data, os.LookupEnv)
+}
+
+// Parse reads a config from data. Its error has a line for each problem, in
+// the form "name:line: key: cause".
+func Parse(name string, data []byte, getenv func(string) (string, bool)) (*Config, error) {
+	d := &decoder{file: name, getenv: getenv}
+	root := d.parse(data)
+	if root == nil {
+		return nil, d.err()
+	}
+	c := d.config(root)
+	if err := d.err(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+var unsafeInName = regexp.MustCompile(`[^a-z0-9_]`)
+
+// FromFlags builds the config for one topic. An empty table is named after the topic.
+func FromFlags(brokers, topic, table string) (*Config, error) {
+	flag := func(name, value string) *node { return &node{path: name, text: value, raw: value} }
+	d := &decoder{}
+	c, t := defaultConfig(), defaultTable()
+	d.brokers(&c.Kafka.Brokers)(flag("--brokers", brokers))
+	d.topics(&t.Topics)(flag("--topic", topic))
+	switch {
+	case table != "":
+		d.tableName(&t.Name)(flag("--table", table))
+	case len(t.Topics) == 1:
+		t.Name = defaultNamespace + "." + unsafeInName.ReplaceAllString(strings.ToLower(t.Topics[0]), "_")
+	case len(t.Topics) > 1:
+		d.fail(flag("--table", ""), "is required with several topics")
+	}
+	d.catalog(&c.Catalog, &node{kind: null})
+	if err := d.err(); err != nil {
+		return nil, err
+	}
+	c.Tables = []Table{t}
+	return c, nil
+}
+
+// A decoder reads one config and collects its problems.
+type decoder struct {
+	file     string
+	getenv   func(string) (string, bool)
+	problems []problem
+}
+
+type problem struct {
+	line int // 0: unknown
+	text string
+}
+
+// fail records a problem with n. A node whose value is already known to be
+// bad gets no second message.
+func (d *decoder) fail(n *node, format string, args ...any) {
+	if n.kind == invalid {
+		return
+	}
+	text := fmt.Sprintf(format, args...)
+	if n.path != "" {
+		text = n.path + ": " + text
+	}
+	d.problems = append(d.problems, problem{n.line, text})
+}
+
+func (d *decoder) err() error {
+	slices.SortStableFunc(d.problems, func(a, b problem) int { return cmp.Compare(a.line, b.line) })
+	var errs []error
+	seen := map[problem]bool{} // a setting under defaults is decoded once per table
+	for _, p := range d.problems {
+		if seen[p] {
+			continue
+		}
+		seen[p] = true
+		switch {
+		case p.line > 0:
+			errs = append(errs, fmt.Errorf("%s:%d: %s", d.file, p.line, p.text))
+		case d.file != "":
+			errs = append(errs, fmt.Errorf("%s: %s", d.file, p.text))
+		default:
+			errs = append(errs, errors.New(p.text))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (d *decoder) config(root *node) *Config {
+	c := defaultConfig()
+	if root.kind != mapping {
+		d.fail(root, "expected settings such as these:\n\n%s", example)
+		return c
+	}
+	d.block(root, keys{
+		"kafka":            nil,
+		"catalog":          nil,
+		"defaults":         nil,
+		"tables":           nil,
+		"http":             func(n *node) { d.block(n, keys{"listen": d.listen(&c.HTTP.Listen)}) },
+		"memory":           d.size(&c.Memory, 64<<20),
+		"shutdown_timeout": d.duration(&c.ShutdownTimeout, "1ms", "24h"),
+		"state_dir":        d.path(&c.StateDir),
+	}, "schema_registry")
+	d.kafka(&c.Kafka, root.get("kafka"))
+	d.catalog(&c.Catalog, root.get("catalog"))
+	c.Tables = d.tables(root.get("tables"), root.get("defaults"))
+	return c
+}
+
+func (d *decoder) listen(dst *string) setter {
+	return d.scalar(func(n *node, s string) {
+		if slices.Contains([]string{"off", "false", "no", "none"}, strings.ToLower(s)) {
+			*dst = ""
+			return
+		}
+		if !strings.Contains(s, ":") {
+			s = defaultHost + ":" + s
+		}
+		if _, port, err := net.SplitHostPort(s); err != nil || !validPort(port) {
+			d.fail(n, "%q is not HOST:PORT or off", n.raw)
+		}
+		*dst = s
+	})
+}

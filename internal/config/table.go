@@ -1,0 +1,167 @@
+package config
+
+import (
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+const deadLetterSuffix = "_dlq"
+
+func (d *decoder) tables(n, defaults *node) []Table {
+	d.table(defaults) // so that a mistake shows even where every table overrides it
+	if name := defaults.get("name"); !name.absent() {
+		d.fail(name, "each table needs a name of its own")
+	}
+	if defaults.kind != mapping {
+		defaults = &node{kind: mapping}
+	}
+	if n.kind != list || len(n.children) == 0 {
+		d.fail(n, `expected a list of one or more tables, each starting with "- name: NAMESPACE.TABLE"`)
+		return nil
+	}
+
+	var tables []Table
+	// Names are compared in lower case, as Glue and some file systems do.
+	names := map[string]*node{}
+	for _, entry := range n.children {
+		if entry.kind != mapping {
+			d.fail(entry, "expected a table's settings, at least name and topics")
+			continue
+		}
+		name := entry.get("name")
+		if name.absent() {
+			d.fail(name, "is required, as NAMESPACE.TABLE")
+		}
+		entry = overlay(defaults, entry)
+		if topics := entry.get("topics"); topics.absent() && entry.get("topic_pattern").absent() {
+			d.fail(topics, "is required: the topics to read")
+		}
+		t := d.table(entry)
+		d.checkFormatVersion(t, entry.get("schema"))
+		tables = append(tables, t)
+		if first := names[strings.ToLower(t.Name)]; first != nil {
+			d.fail(name, "%q is also on line %d; list all of a table's topics in one entry", name.raw, first.line)
+		} else if t.Name != "" && !name.absent() {
+			names[strings.ToLower(t.Name)] = name
+		}
+	}
+	for lower, owner := range names {
+		if clash := names[lower+deadLetterSuffix]; clash != nil {
+			d.fail(clash, "%q is the dead-letter table of %q on line %d; choose another name", clash.raw, owner.raw, owner.line)
+		}
+	}
+	return tables
+}
+
+func (d *decoder) table(n *node) Table {
+	t := defaultTable()
+	d.block(n, keys{
+		"name":           d.tableName(&t.Name),
+		"topics":         d.topics(&t.Topics),
+		"start":          d.start(&t.Start),
+		"format":         d.enum(new(string), []string{"json"}, "avro", "protobuf", "raw"),
+		"mode":           d.enum(new(string), []string{"append"}, "dedup", "upsert", "debezium"),
+		"schema":         func(n *node) { t.Schema = d.fields(n) },
+		"evolve":         d.boolean(&t.Evolve),
+		"partition_by":   d.expressions(&t.PartitionBy),
+		"sort_by":        d.expressions(&t.SortBy),
+		"format_version": d.integer(&t.FormatVersion, 2, 3),
+		"properties":     d.properties(&t.Properties),
+		"kafka_columns":  d.kafkaColumns(&t),
+		"on_error":       d.enum(&t.OnError, []string{DeadLetter, Halt, Skip}),
+		"on_data_loss":   d.enum(&t.OnDataLoss, []string{Halt, Continue}),
+		"writers":        d.integer(&t.Writers, 0, 1024),
+		"rate_limit":     d.integer(&t.RateLimit, 0, math.MaxInt32),
+		"checkpoint": func(n *node) {
+			d.block(n, keys{
+				"interval":      d.duration(&t.Checkpoint.Interval, "100ms", "24h"),
+				"timeout":       d.duration(&t.Checkpoint.Timeout, "100ms", "24h"),
+				"max_in_flight": d.integer(&t.Checkpoint.MaxInFlight, 1, 1024),
+			}, "freshness")
+		},
+	}, "topic_pattern", "key", "where", "drop", "event_time", "watermark", "compaction", "retention")
+	return t
+}
+
+func (d *decoder) tableName(dst *string) setter {
+	return d.scalar(func(n *node, s string) {
+		parts := strings.Split(s, ".")
+		switch {
+		case strings.ContainsFunc(s, func(r rune) bool { return r == '/' || r == '\\' || !unicode.IsPrint(r) }):
+			d.fail(n, "%q has a slash or an invisible character; write NAMESPACE.TABLE", n.raw)
+		case len(parts) < 2:
+			d.fail(n, "%q needs a namespace, as in %q", n.raw, defaultNamespace+"."+n.raw)
+		case slices.ContainsFunc(parts, func(p string) bool { return p == "" || p != strings.TrimSpace(p) }):
+			d.fail(n, "%q has an empty part or a space beside a dot; write NAMESPACE.TABLE", n.raw)
+		default:
+			*dst = s
+		}
+	})
+}
+
+var topicName = regexp.MustCompile(`^[\w.-]{1,249}$`)
+
+func (d *decoder) topics(dst *[]string) setter {
+	return func(n *node) {
+		items, ok := d.items(n)
+		if ok && len(items) == 0 {
+			d.fail(n, "is required: the topics to read")
+		}
+		for _, item := range items {
+			if !topicName.MatchString(item.text) || item.text == "." || item.text == ".." {
+				d.fail(item, "%q is not a topic's name; Kafka allows up to 249 letters, digits, dots, dashes and underscores", item.raw)
+			} else if !slices.Contains(*dst, item.text) {
+				*dst = append(*dst, item.text)
+			}
+		}
+	}
+}
+
+func (d *decoder) start(dst *Start) setter {
+	return d.scalar(func(n *node, s string) {
+		var err error
+		if *dst, err = parseStart(s); err != nil {
+			d.fail(n, "%q %v", n.raw, err)
+		}
+	})
+}
+
+// expressions reads a list such as [day(a), bucket(16, id)], and joins again
+// what was split at a comma inside parentheses.
+func (d *decoder) expressions(dst *[]string) setter {
+	open := func(s string) bool { return strings.Count(s, "(") > strings.Count(s, ")") }
+	return func(n *node) {
+		items, _ := d.items(n)
+		for i := 0; i < len(items); i++ {
+			first, text := items[i], items[i].text
+			for open(text) && i+1 < len(items) {
+				i++
+				text += ", " + items[i].text
+			}
+			if open(text) {
+				d.fail(first, "%q lacks its closing parenthesis", first.raw)
+			}
+			*dst = append(*dst, text)
+		}
+	}
+}
+
+func (d *decoder) kafkaColumns(t *Table) setter {
+	all := []string{"topic", "partition", "offset", "timestamp", "key", "headers", "ingested_at"}
+	return func(n *node) {
+		t.KafkaColumns, t.KafkaColumnsListed = []string{}, true
+		items, _ := d.items(n)
+		for _, item := range items {
+			// The columns' own names, such as _kafka_key, mean the same.
+			item.text = strings.TrimPrefix(strings.TrimPrefix(item.text, "_kafka"), "_")
+			var name string
+			d.enum(&name, all)(item)
+			if !slices.Contains(t.KafkaColumns, name) {
+				t.KafkaColumns = append(t.KafkaColumns, name)
+			}
+		}
+	}
+}
