@@ -1,0 +1,137 @@
+// Package catalog opens Iceberg catalogs (SQL, REST and Glue) and their
+// storage, creates tables and evolves schemas.
+//
+// Table metadata, requirements and updates are iceberg-go's. Its catalog
+// clients are not used: they URL-escape locations, find storage through a
+// registry that the whole process shares, and parse the metadata again on
+// every call.
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+
+	"github.com/apache/iceberg-go/table"
+)
+
+var (
+	// ErrNoTable means that the catalog has no table of that name.
+	ErrNoTable = errors.New("no such table")
+	// ErrRefused marks a request that is invalid, so that no retry can help.
+	// Throttling, failed logins, conflicts and outages are not refusals.
+	ErrRefused = errors.New("refused")
+
+	errExists   = errors.New("the table exists already")
+	errReadOnly = fmt.Errorf("%w: the catalog was opened read-only", ErrRefused)
+)
+
+// Config names a catalog. The zero value is SQLite inside ./warehouse.
+type Config struct {
+	// Type is "sql", "rest" or "glue". Default: "rest" for an HTTP URI, else "sql".
+	Type string
+	// Name tells apart the catalogs that share an SQL database. Default: "default".
+	Name string
+	// URI is sqlite:///relative, sqlite:////absolute, postgresql://…, or the
+	// address of the REST or Glue service.
+	URI string
+	// Warehouse is where new tables go. A REST catalog may take a name instead.
+	Warehouse string
+	// Properties are Iceberg's catalog and FileIO properties.
+	Properties map[string]string
+	// ReadOnly refuses every write.
+	ReadOnly bool
+}
+
+// service is one kind of catalog.
+type service interface {
+	ping(ctx context.Context) error
+	table(id identifier) remoteTable
+	close() error
+}
+
+// Catalog is a connection to one catalog. It is safe for concurrent use.
+type Catalog struct {
+	service  service
+	readOnly bool
+
+	mu     sync.Mutex
+	tables map[string]*Table // guarded by mu
+}
+
+// Open checks cfg and reaches nothing: services are contacted at first use and
+// again after a failure. Nothing is created before the first table is, and
+// until then a catalog that does not exist reads as empty.
+func Open(_ context.Context, cfg Config) (*Catalog, error) {
+	props := map[string]string{}
+	maps.Copy(props, cfg.Properties)
+	cfg.Properties = props
+	cfg.Name = cmp.Or(cfg.Name, "default")
+	cfg.URI = strings.TrimSpace(cmp.Or(cfg.URI, props["uri"]))
+	cfg.Warehouse = cmp.Or(cfg.Warehouse, props["warehouse"])
+	if cfg.Type == "" && strings.HasPrefix(cfg.URI, "http") {
+		cfg.Type = "rest"
+	}
+
+	c := &Catalog{readOnly: cfg.ReadOnly, tables: map[string]*Table{}}
+	var err error
+	switch strings.ToLower(cfg.Type) {
+	case "", "sql":
+		c.service, err = openSQL(cfg)
+	default:
+		err = fmt.Errorf("unknown type %q; use sql, rest or glue", cfg.Type)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("catalog: %w", err)
+	}
+	return c, nil
+}
+
+// Ping reaches the catalog and, where the config is enough for that, the
+// warehouse's storage. It changes nothing.
+func (c *Catalog) Ping(ctx context.Context) error {
+	if err := c.service.ping(ctx); err != nil {
+		return fmt.Errorf("catalog: %w", err)
+	}
+	return nil
+}
+
+// Close releases the catalog's connections.
+func (c *Catalog) Close() error { return c.service.close() }
+
+// Table returns the handle of a table, which need not exist. The name "a.b.c"
+// is table c in namespace a.b.
+func (c *Catalog) Table(name string) *Table {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t, ok := c.tables[name]
+	if !ok {
+		t = &Table{name: name, readOnly: c.readOnly}
+		var id identifier
+		if id, t.badName = parseIdentifier(name); t.badName == nil {
+			t.remote = c.service.table(id)
+		}
+		c.tables[name] = t
+	}
+	return t
+}
+
+// conflict marks a commit that lost to another.
+func conflict(cause error) error { return fmt.Errorf("%w: %w", table.ErrCommitFailed, cause) }
+
+func refused(cause error) error { return fmt.Errorf("%w: %w", ErrRefused, cause) }
+
+// rejected classes an update that does not apply. Sequence numbers and row IDs
+// belong to the whole table, so a commit to another branch can use ours up
+// while every requirement still holds. Neither iceberg-go nor older Java
+// servers tell that from an invalid update, except in words.
+func rejected(cause error) error {
+	if text := cause.Error(); strings.Contains(text, "sequence number") || strings.Contains(text, "next-row-id") {
+		return conflict(cause)
+	}
+	return refused(cause)
+}

@@ -1,0 +1,105 @@
+package catalog
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+	"github.com/google/uuid"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+
+	"ingest/internal/storage"
+)
+
+// version is one metadata file of a table.
+type version struct {
+	location string
+	meta     table.Metadata
+}
+
+func readVersion(ctx context.Context, files *storage.Store, location string) (*version, error) {
+	data, err := files.Get(ctx, location)
+	if err != nil {
+		return nil, err
+	}
+	if data, err = decompress(data); err != nil {
+		return nil, fmt.Errorf("read %s: %w", location, err)
+	}
+	meta, err := table.ParseMetadataBytes(data)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", location, err)
+	}
+	return &version{location, meta}, nil
+}
+
+func decompress(data []byte) ([]byte, error) {
+	switch {
+	case bytes.HasPrefix(data, []byte{0x1f, 0x8b}):
+		r, err := gzip.NewReader(bytes.NewReader(data))
+		if err != nil {
+			return nil, err
+		}
+		return io.ReadAll(r)
+	case bytes.HasPrefix(data, []byte{0x28, 0xb5, 0x2f, 0xfd}): // iceberg-go can write zstd
+		r, err := zstd.NewReader(bytes.NewReader(data), zstd.WithDecoderConcurrency(1))
+		if err != nil {
+			return nil, err
+		}
+		defer r.Close()
+		return io.ReadAll(r)
+	}
+	return data, nil
+}
+
+// metadataCodec returns "gzip" or "none", the codecs that every engine reads.
+func metadataCodec(props iceberg.Properties) (string, error) {
+	codec := strings.ToLower(cmp.Or(props[table.MetadataCompressionKey], "none"))
+	if codec != "none" && codec != "gzip" {
+		return "", fmt.Errorf("table property %s is %q; use none or gzip", table.MetadataCompressionKey, codec)
+	}
+	return codec, nil
+}
+
+// writeVersion stores meta as the successor of the file at previous, if any.
+func writeVersion(ctx context.Context, files *storage.Store, meta table.Metadata, previous string) (*version, error) {
+	data, err := json.Marshal(meta)
+	if err != nil {
+		return nil, refused(err)
+	}
+	props := meta.Properties()
+	extension := ".metadata.json"
+	// Under a codec that other engines cannot read, plain JSON is the safe choice.
+	if codec, _ := metadataCodec(props); codec == "gzip" {
+		var packed bytes.Buffer
+		w := gzip.NewWriter(&packed)
+		_, _ = w.Write(data) // writes to memory do not fail
+		_ = w.Close()
+		data, extension = packed.Bytes(), ".gz"+extension
+	}
+	dir := cmp.Or(props[table.WriteMetadataPathKey], strings.TrimRight(meta.Location(), "/")+"/metadata")
+	location := fmt.Sprintf("%s/%05d-%s%s", strings.TrimRight(dir, "/"), nextNumber(previous), uuid.New(), extension)
+	if err := files.Put(ctx, location, data); err != nil {
+		return nil, err
+	}
+	return &version{location, meta}, nil
+}
+
+// nextNumber follows 00007-UUID.metadata.json with 8. The number is only a
+// convention, so any other name starts it again.
+func nextNumber(previous string) int {
+	digits, _, _ := strings.Cut(path.Base(previous), "-")
+	n, err := strconv.ParseUint(digits, 10, 31)
+	if err != nil {
+		return 0
+	}
+	return int(n) + 1
+}
