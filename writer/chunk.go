@@ -1,0 +1,214 @@
+package writer
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"math/bits"
+	"slices"
+	"unsafe"
+
+	"github.com/parquet-go/parquet-go/encoding/rle"
+	"github.com/parquet-go/parquet-go/format"
+)
+
+// chunk is one column of an open row group.
+type chunk struct {
+	chunkInfo
+	pages      [][]byte    // compressed, with their headers
+	dictionary *dictionary // while pages use it; it is then sealed
+}
+
+// chunkInfo is what remains of a chunk once its pages are gone.
+type chunkInfo struct {
+	stats                  stats
+	size, rawSize          int64 // of its pages, after and before compression
+	dictionarySize         int32 // of the dictionary page
+	indexPages, plainPages int32
+}
+
+// estimate guesses the size in the file, taking a dictionary to compress by half.
+func (c *chunk) estimate() int64 {
+	if c.dictionary == nil {
+		return c.size
+	}
+	return c.size + int64(len(c.dictionary.plain)/2)
+}
+
+func (c *chunk) memory() int64 {
+	// An allocation is rounded up by a sixteenth on average.
+	n := int64(unsafe.Sizeof(*c)) + c.size + c.size/16 + int64(cap(c.pages))*24 + c.stats.memory()
+	if c.dictionary != nil {
+		n += c.dictionary.memory()
+	}
+	return n
+}
+
+// append adds rows as pages of even size. final says that no more will follow.
+func (c *chunk) append(sc *scratch, s *settings, col *column, src *source, rows []span, final bool) error {
+	left := countRows(rows)
+	limit := max(1, min(s.pageRows, s.pageSize/src.rowSize))
+	used := int32(0) // of rows[0]; other columns are reading rows too
+	for pages := (left + limit - 1) / limit; pages > 0; pages-- {
+		sc.rows = sc.rows[:0]
+		n := left / pages
+		left -= n
+		for n > 0 {
+			r := rows[0]
+			r.lo += used
+			if int64(r.hi-r.lo) > n {
+				r.hi = r.lo + int32(n)
+				used += int32(n)
+			} else {
+				rows, used = rows[1:], 0
+			}
+			sc.rows = append(sc.rows, r)
+			n -= int64(r.hi - r.lo)
+		}
+		if err := c.appendPage(sc, s, col, src, final && pages == 1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// appendPage makes a version 1 data page of sc.rows.
+func (c *chunk) appendPage(sc *scratch, s *settings, col *column, src *source, final bool) error {
+	levels, values, err := sc.shred(col, src)
+	if err != nil {
+		return err
+	}
+	c.stats.values += int64(levels)
+	c.stats.nulls += int64(levels - values)
+
+	indexed := c.index(sc, s, col, values, final)
+	if !indexed {
+		c.stats.observe(col, sc.plain)
+		if err := c.seal(sc, s); err != nil {
+			return err
+		}
+	}
+
+	sc.body = sc.body[:0]
+	if err := sc.appendLevels(sc.reps, levels, col.maxRep); err != nil {
+		return err
+	}
+	if err := sc.appendLevels(sc.defs, levels, col.maxDef); err != nil {
+		return err
+	}
+	encoding := format.Plain
+	switch {
+	case indexed:
+		encoding = format.PlainDictionary
+		runs := rle.Encoding{BitWidth: c.dictionary.bitWidth()}
+		if sc.encoded, err = runs.EncodeInt32(sc.encoded, sc.indexes); err != nil {
+			return err
+		}
+		sc.body = append(append(sc.body, byte(runs.BitWidth)), sc.encoded...)
+	case col.physical == format.Boolean:
+		for eight := range slices.Chunk(sc.plain, 8) {
+			var packed byte
+			for i, b := range eight {
+				packed |= b << i
+			}
+			sc.body = append(sc.body, packed)
+		}
+	default:
+		sc.body = append(sc.body, sc.plain...)
+	}
+
+	page, err := c.compress(sc, s, sc.body, format.DataPage, levels, encoding)
+	c.pages = append(c.pages, page)
+	if indexed {
+		c.indexPages++
+	} else {
+		c.plainPages++
+	}
+	return err
+}
+
+// index tries to express sc.plain as sc.indexes into the chunk's dictionary.
+// Once it has failed, the rest of the chunk is PLAIN.
+func (c *chunk) index(sc *scratch, s *settings, col *column, values int, final bool) bool {
+	// Like parquet-java, which Spark's readers are made for, use none for these types.
+	if c.plainPages > 0 || col.physical == format.Boolean || col.physical == format.FixedLenByteArray {
+		return false
+	}
+	d := c.dictionary
+	if d == nil {
+		d = newDictionary(col.width)
+	}
+	known := len(d.plain)
+	if !d.encode(sc, values, int(s.dictionarySize), final) {
+		if c.dictionary == nil {
+			d.recycle()
+		}
+		return false
+	}
+	c.dictionary = d
+	c.stats.observeIndexed(col, sc.plain, d.plain[known:])
+	return true
+}
+
+// seal puts the dictionary, if there is one, before the data pages.
+func (c *chunk) seal(sc *scratch, s *settings) error {
+	d := c.dictionary
+	if d == nil {
+		return nil
+	}
+	page, err := c.compress(sc, s, d.plain, format.DictionaryPage, d.entries, format.PlainDictionary)
+	c.pages = slices.Insert(c.pages, 0, page)
+	c.dictionary, c.dictionarySize = nil, int32(len(page))
+	d.recycle()
+	return err
+}
+
+// appendLevels adds n levels to the page's body. If levels is empty, all are top.
+func (sc *scratch) appendLevels(levels []byte, n int, top uint8) (err error) {
+	if top == 0 {
+		return nil
+	}
+	if len(levels) == 0 {
+		sc.encoded = append(binary.AppendUvarint(sc.encoded[:0], uint64(n)<<1), top)
+	} else {
+		runs := rle.Encoding{BitWidth: bits.Len8(top)}
+		sc.encoded, err = runs.EncodeLevels(sc.encoded, levels)
+	}
+	sc.body = append(binary.LittleEndian.AppendUint32(sc.body, uint32(len(sc.encoded))), sc.encoded...)
+	return err
+}
+
+// compress returns a finished page and counts its size.
+func (c *chunk) compress(sc *scratch, s *settings, body []byte, kind format.PageType, values int, encoding format.Encoding) ([]byte, error) {
+	var err error
+	if sc.compressed, err = s.codec.encode(sc.compressed[:0], body); err != nil {
+		return nil, fmt.Errorf("compress a page: %w", err)
+	}
+
+	// The header is in Thrift's compact protocol. format.PageHeader would claim
+	// zero nulls for a page without statistics.
+	const i32, structure, stop = 5, 12, 0
+	var space [64]byte
+	header := space[:0]
+	next := func(v int32) { header = binary.AppendVarint(append(header, 1<<4|i32), int64(v)) }
+	next(int32(kind))
+	next(int32(len(body)))
+	next(int32(len(sc.compressed)))
+	next(int32(crc32.ChecksumIEEE(sc.compressed)))
+	if kind == format.DataPage {
+		header = append(header, 1<<4|structure) // field 5
+	} else {
+		header = append(header, 3<<4|structure) // field 7
+	}
+	next(int32(values))
+	next(int32(encoding))
+	if kind == format.DataPage {
+		next(int32(format.RLE)) // definition levels
+		next(int32(format.RLE)) // repetition levels
+	}
+	header = append(header, stop, stop)
+
+	c.rawSize += int64(len(header) + len(body))
+	c.size += int64(len(header) + len(sc.compressed))
+	return slices.Concat(header, sc.compressed), nil
+}

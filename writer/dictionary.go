@@ -1,0 +1,178 @@
+package writer
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/maphash"
+	"math/bits"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"unsafe"
+)
+
+// dictionary numbers the distinct values of a chunk. It compares bits, so -0.0
+// and each NaN stay as they came.
+type dictionary struct {
+	width   int      // 4, 8, or 0 for byte arrays
+	plain   []byte   // the entries: the body of the dictionary page
+	starts  []uint32 // where each byte array begins in plain, and where the last ends
+	slots   []int32  // an open-addressed table of entry numbers plus one
+	entries int
+
+	values, plainSize int // how many values it has encoded, and their size as PLAIN
+}
+
+const (
+	// A column that repeats fewer than minRepeats of its first probeValues has
+	// too many distinct values, and is given up before it costs more.
+	probeValues, minRepeats = 2048, 8
+	// After trialValues a dictionary must have saved space. parquet-java decides
+	// on its first page, which has as many.
+	trialValues = 20_000
+
+	minSlots = 16
+)
+
+// Seeds are random so that no producer can choose values that collide.
+var (
+	bytesSeed  = maphash.MakeSeed()
+	numberSeed = rand.Uint64()
+)
+
+// dictionaries holds small ones only: a pooled one may go to any of thousands
+// of partitions, and stay there.
+var dictionaries = sync.Pool{New: func() any { return new(dictionary) }}
+
+func newDictionary(width int) *dictionary {
+	d := dictionaries.Get().(*dictionary)
+	*d = dictionary{width: width, plain: d.plain[:0], starts: append(d.starts[:0], 0), slots: d.slots[:0]}
+	d.rehash(minSlots)
+	return d
+}
+
+func (d *dictionary) recycle() {
+	if d.memory() <= 1<<10 {
+		dictionaries.Put(d)
+	}
+}
+
+func (d *dictionary) memory() int64 {
+	return int64(int(unsafe.Sizeof(*d)) + cap(d.plain) + 4*cap(d.starts) + 4*cap(d.slots))
+}
+
+func (d *dictionary) bitWidth() int { return max(1, bits.Len(uint(max(d.entries, 1)-1))) }
+
+// encode turns the n values of sc.plain into sc.indexes, if that pays and the
+// entries stay within limit bytes. If not, the dictionary keeps the entries
+// that it had, and is good for nothing but writing them out.
+func (d *dictionary) encode(sc *scratch, n, limit int, final bool) bool {
+	entries, size, before := d.entries, len(d.plain), d.values
+	sc.indexes = slices.Grow(sc.indexes[:0], n)[:n]
+	d.values += n
+	d.plainSize += len(sc.plain)
+
+	probe := min(n, max(0, probeValues-before))
+	rest := d.add(sc.plain, sc.indexes[:probe])
+	ok := before+probe != probeValues || probeValues-d.entries >= minRepeats
+	if ok {
+		d.add(rest, sc.indexes[probe:])
+		// A short first page is a sign of many partitions, where memory is dear.
+		onTrial := before < trialValues && d.values >= trialValues || before == 0 && (final || n < probeValues)
+		saves := len(d.plain)+d.values*d.bitWidth()/8 < d.plainSize
+		ok = len(d.plain) <= limit && (saves || !onTrial)
+	}
+	if !ok {
+		d.entries, d.plain = entries, d.plain[:size]
+	}
+	return ok
+}
+
+// add looks up as many values as indexes has room for, and returns the others.
+func (d *dictionary) add(plain []byte, indexes []int32) []byte {
+	switch d.width {
+	case 4:
+		addNumbers(d, cast[uint32](plain), indexes)
+	case 8:
+		addNumbers(d, cast[uint64](plain), indexes)
+	default:
+		return d.addBytes(plain, indexes)
+	}
+	return plain[len(indexes)*d.width:]
+}
+
+func hashNumber(v uint64) uint64 {
+	hi, lo := bits.Mul64(v^numberSeed, 0x9e3779b97f4a7c15)
+	hi, lo = bits.Mul64(hi^lo, 0x9e3779b97f4a7c15)
+	return hi ^ lo
+}
+
+func addNumbers[T uint32 | uint64](d *dictionary, values []T, indexes []int32) {
+	known := cast[T](d.plain)
+	for i := range indexes {
+		v := values[i]
+		mask := uint64(len(d.slots) - 1)
+		at := hashNumber(uint64(v)) & mask
+		for d.slots[at] != 0 && known[d.slots[at]-1] != v {
+			at = (at + 1) & mask
+		}
+		if indexes[i] = d.slots[at] - 1; indexes[i] < 0 {
+			indexes[i] = d.insert(at, unsafe.Slice((*byte)(unsafe.Pointer(&values[i])), d.width))
+			known = cast[T](d.plain)
+		}
+	}
+}
+
+func (d *dictionary) addBytes(plain []byte, indexes []int32) []byte {
+	for i := range indexes {
+		n := 4 + binary.LittleEndian.Uint32(plain)
+		v := plain[:n]
+		plain = plain[n:]
+		mask := uint64(len(d.slots) - 1)
+		at := maphash.Bytes(bytesSeed, v) & mask
+		for e := d.slots[at]; e != 0 && !bytes.Equal(d.plain[d.starts[e-1]:d.starts[e]], v); e = d.slots[at] {
+			at = (at + 1) & mask
+		}
+		if indexes[i] = d.slots[at] - 1; indexes[i] < 0 {
+			indexes[i] = d.insert(at, v)
+		}
+	}
+	return plain
+}
+
+func (d *dictionary) insert(slot uint64, value []byte) int32 {
+	if len(d.plain)+len(value) > cap(d.plain) { // append's smaller steps make more garbage
+		d.plain = slices.Grow(d.plain, max(len(value), len(d.plain), 32))
+	}
+	d.plain = append(d.plain, value...)
+	if d.width == 0 {
+		d.starts = append(d.starts, uint32(len(d.plain)))
+	}
+	d.entries++
+	d.slots[slot] = int32(d.entries)
+	if d.entries*2 > len(d.slots) {
+		d.rehash(len(d.slots) * 4)
+	}
+	return int32(d.entries - 1)
+}
+
+func (d *dictionary) rehash(size int) {
+	d.slots = slices.Grow(d.slots[:0], size)[:size]
+	clear(d.slots)
+	mask := uint64(size - 1)
+	for e := range d.entries {
+		var at uint64
+		switch d.width {
+		case 4:
+			at = hashNumber(uint64(binary.LittleEndian.Uint32(d.plain[e*4:])))
+		case 8:
+			at = hashNumber(binary.LittleEndian.Uint64(d.plain[e*8:]))
+		default:
+			at = maphash.Bytes(bytesSeed, d.plain[d.starts[e]:d.starts[e+1]])
+		}
+		for d.slots[at&mask] != 0 {
+			at++
+		}
+		d.slots[at&mask] = int32(e + 1)
+	}
+}

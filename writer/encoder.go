@@ -1,0 +1,274 @@
+package writer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/apache/iceberg-go"
+	"github.com/google/uuid"
+)
+
+// waveSize is the number of partitions that are encoded between two looks at
+// memory. Within a wave work goes column by column, which keeps a column in cache.
+const waveSize = 64
+
+// encoder is a Writer's background goroutine. It owns the open files.
+type encoder struct {
+	w    *Writer
+	ctx  context.Context
+	fail context.CancelCauseFunc
+	name string // what the names of its files start with
+
+	open     map[*partition]struct{} // the partitions that have a file
+	openSize int64                   // the memory of their files
+	closed   []*upload
+	started  int    // files so far
+	spans    []span // reused from round to round
+
+	uploads sync.WaitGroup
+	slots   chan struct{} // one per running upload
+
+	done  chan struct{} // closed once files and err are set
+	files []iceberg.DataFile
+	err   error
+}
+
+func newEncoder(ctx context.Context, w *Writer) *encoder {
+	e := &encoder{
+		w:     w,
+		name:  uuid.NewString(),
+		open:  map[*partition]struct{}{},
+		slots: make(chan struct{}, maxUploads),
+		done:  make(chan struct{}),
+	}
+	e.ctx, e.fail = context.WithCancelCause(ctx)
+	return e
+}
+
+func (e *encoder) run() {
+	defer close(e.done)
+	e.loop()
+	e.uploads.Wait()
+	e.err = context.Cause(e.ctx)
+	for p := range e.open { // only after a failure
+		p.file.upload.abort()
+		p.file = nil
+	}
+	if e.err == nil {
+		for _, u := range e.closed {
+			e.files = append(e.files, u.result)
+		}
+	}
+}
+
+// loop returns when the last file is handed to an upload, or on failure.
+func (e *encoder) loop() {
+	answered := 0 // calls of Spill
+	relieve := false
+	for e.ctx.Err() == nil {
+		asked := e.w.spillCalls()
+		full, draining, changed := e.w.cfg.Memory.watch()
+		relieve = asked > answered || relieve && full
+		spill := relieve && !draining
+
+		round, last := e.w.take(spill)
+		switch {
+		case len(round) > 0 || last:
+			e.encodeRound(round, last)
+			if last {
+				e.evict(0, true)
+				return
+			}
+		case spill && len(e.open) > 0:
+			e.evict(e.openSize*3/4, false)
+		default:
+			answered = asked
+			if !relieve || !full {
+				changed = nil
+			}
+			select {
+			case <-e.w.wake:
+			case <-changed:
+			case <-e.ctx.Done():
+			}
+			continue
+		}
+		// Calls made meanwhile saw memory that this step has since freed. They
+		// count only if the account is still full.
+		now := e.w.spillCalls()
+		relieve = relieve || now > answered
+		answered = now
+	}
+}
+
+// encodeRound appends the rows of some batches to their partitions' files and
+// releases the batches. In the last round it closes each file as it goes.
+func (e *encoder) encodeRound(batches []*batch, last bool) {
+	r := newRound(batches, e.w.layout)
+	defer func() {
+		for _, b := range batches {
+			b.record.Release()
+		}
+		e.w.charge(-r.size)
+	}()
+	var todo []*partition
+	todo, e.spans = groupByPartition(batches, e.spans)
+	for len(todo) > 0 && e.ctx.Err() == nil {
+		n := min(len(todo), waveSize)
+		unfinished := e.encodeWave(r, todo[:n], last)
+		todo = todo[n-len(unfinished):]
+		copy(todo, unfinished)
+		if share := e.w.cfg.Memory.Share(); e.openSize > share/2 {
+			e.evict(share*3/8, false)
+		}
+	}
+}
+
+// encodeWave encodes as many of each partition's pending rows as its row group
+// has room for, and returns the partitions that have more.
+func (e *encoder) encodeWave(r *round, wave []*partition, last bool) (unfinished []*partition) {
+	s, columns := &e.w.settings, e.w.layout.columns
+	rows := make([][]span, len(wave))
+	for i, p := range wave {
+		f := e.fileOf(p)
+		rows[i], p.pending = cutSpans(p.pending, f.room(s, r.size/r.rows))
+		f.groupRows += countRows(rows[i])
+	}
+	e.parallel(len(columns)*len(wave), func(sc *scratch, task int) error {
+		col, i := task/len(wave), task%len(wave)
+		final := last && len(wave[i].pending) == 0
+		return wave[i].file.chunks[col].append(sc, s, columns[col], &r.columns[col], rows[i], final)
+	})
+
+	var flushes []flush
+	var grown int64
+	for _, p := range wave {
+		f := p.file
+		grown += f.measure()
+		if len(p.pending) > 0 {
+			unfinished = append(unfinished, p)
+		}
+		if end := f.full(s) || last && len(p.pending) == 0; end || f.groupFull(s) {
+			flushes = append(flushes, flush{p, end})
+		}
+	}
+	e.openSize += grown
+	e.w.charge(grown)
+	e.flush(flushes)
+	return unfinished
+}
+
+func (e *encoder) fileOf(p *partition) *file {
+	if p.file == nil {
+		if p.hadFile {
+			e.w.reserveMetadata(1)
+		}
+		location := fmt.Sprintf("%s/%s-%05d.parquet", e.w.settings.dataPath, e.name, e.started)
+		p.file, p.hadFile = newFile(location, p.key), true
+		e.open[p] = struct{}{}
+		e.started++
+	}
+	if p.file.chunks == nil {
+		p.file.chunks = make([]chunk, len(e.w.layout.columns))
+	}
+	return p.file
+}
+
+// evict flushes the largest files until the others take at most keep bytes.
+// Unless end is set, those that are worth a stream stay open.
+func (e *encoder) evict(keep int64, end bool) {
+	all := make([]*partition, 0, len(e.open))
+	for p := range e.open {
+		all = append(all, p)
+	}
+	slices.SortFunc(all, func(a, b *partition) int { return cmp.Compare(b.file.memory, a.file.memory) })
+	var flushes []flush
+	left := e.openSize
+	for _, p := range all {
+		if left <= keep {
+			break
+		}
+		left -= p.file.memory
+		flushes = append(flushes, flush{p, end || p.file.buffered() < streamFrom})
+	}
+	for wave := range slices.Chunk(flushes, waveSize) {
+		e.flush(wave)
+	}
+}
+
+// flush asks to finish a partition's row group, and with end its file.
+type flush struct {
+	*partition
+	end bool
+}
+
+func (e *encoder) flush(flushes []flush) {
+	columns := e.w.layout.columns
+	e.parallel(len(flushes)*len(columns), func(sc *scratch, task int) error {
+		f := flushes[task/len(columns)].file
+		if f.groupRows == 0 {
+			return nil
+		}
+		return f.chunks[task%len(columns)].seal(sc, &e.w.settings)
+	})
+	for _, fl := range flushes {
+		if e.ctx.Err() != nil {
+			return
+		}
+		f := fl.file
+		f.endGroup()
+		end := fl.end || len(f.groups) == math.MaxInt16 // the limit of a row group's ordinal
+		send := end || f.streamed || f.buffered() >= streamFrom
+		if send {
+			select {
+			case e.slots <- struct{}{}:
+			case <-e.ctx.Done():
+				return
+			}
+			e.openSize -= e.send(f, end)
+		}
+		if end {
+			e.closed = append(e.closed, f.upload)
+			delete(e.open, fl.partition)
+			fl.file = nil
+		} else {
+			grown := f.measure()
+			e.openSize += grown
+			e.w.charge(grown)
+		}
+	}
+}
+
+// parallel runs tasks 0 to n-1 on the workers. The first error fails the Writer.
+func (e *encoder) parallel(n int, do func(sc *scratch, task int) error) {
+	var next atomic.Int64
+	cores := e.w.cfg.Memory.budget.encoders
+	work := func() {
+		select {
+		case cores <- struct{}{}:
+			defer func() { <-cores }()
+		case <-e.ctx.Done():
+			return
+		}
+		sc := getScratch()
+		defer putScratch(sc)
+		for task := int(next.Add(1)) - 1; task < n && e.ctx.Err() == nil; task = int(next.Add(1)) - 1 {
+			if err := do(sc, task); err != nil {
+				e.fail(err)
+			}
+		}
+	}
+	var workers sync.WaitGroup
+	for range min(n, e.w.cfg.Workers) - 1 {
+		workers.Go(work)
+	}
+	if n > 0 {
+		work()
+	}
+	workers.Wait()
+}

@@ -1,0 +1,173 @@
+package writer
+
+import (
+	"encoding/binary"
+	"fmt"
+	"unsafe"
+
+	"github.com/parquet-go/parquet-go/encoding/thrift"
+	"github.com/parquet-go/parquet-go/format"
+)
+
+const magic = "PAR1"
+
+// file is a Parquet file in the making.
+type file struct {
+	upload *upload
+	key    string // its partition's
+
+	chunks    []chunk // the open row group, by column; nil if there is none
+	groupRows int64
+	groupSize int64 // about what the open row group will take in the file
+
+	groups    []rowGroup
+	rows      int64    // in groups
+	size      int64    // of the magic and groups
+	parts     [][]byte // the bytes of those that are not yet sent
+	partsSize int64
+	streamed  bool
+
+	memory int64 // as last counted
+}
+
+// rowGroup is what the footer and the metrics need of a finished row group.
+type rowGroup struct {
+	offset, rows int64
+	chunks       []chunkInfo
+}
+
+func newFile(location, key string) *file {
+	const n = int64(len(magic))
+	return &file{upload: &upload{location: location}, key: key, parts: [][]byte{[]byte(magic)}, size: n, partsSize: n}
+}
+
+// buffered returns the bytes of the file that are in memory.
+func (f *file) buffered() int64 { return f.partsSize + f.groupSize }
+
+// Sizes are approached by estimate, so a sixteenth short counts as reached.
+func reached(size, limit int64) bool { return size >= limit-limit/16 }
+
+func (f *file) full(s *settings) bool { return reached(f.size+f.groupSize, s.fileSize) }
+
+func (f *file) groupFull(s *settings) bool { return reached(f.groupSize, s.rowGroupSize) }
+
+// room estimates the rows that the open row group can still take, at least one.
+// rowSize is the guess to use while the file is empty.
+func (f *file) room(s *settings, rowSize int64) int64 {
+	if rows := f.rows + f.groupRows; rows > 0 {
+		rowSize = (f.size + f.groupSize) / rows
+	}
+	return 1 + max(0, min(s.fileSize-f.size, s.rowGroupSize)-f.groupSize)/(rowSize+1)
+}
+
+// measure updates groupSize and memory, and returns how much memory has grown.
+func (f *file) measure() int64 {
+	memory := int64(unsafe.Sizeof(*f)) + f.partsSize
+	if f.streamed {
+		memory += streamCost
+	}
+	f.groupSize = 0
+	for i := range f.chunks {
+		f.groupSize += f.chunks[i].estimate()
+		memory += f.chunks[i].memory()
+	}
+	for _, g := range f.groups {
+		for i := range g.chunks {
+			memory += int64(unsafe.Sizeof(g.chunks[i])) + g.chunks[i].stats.memory()
+		}
+	}
+	grown := memory - f.memory
+	f.memory = memory
+	return grown
+}
+
+// endGroup moves the open row group, whose chunks are sealed, to the finished ones.
+func (f *file) endGroup() {
+	if f.groupRows > 0 {
+		g := rowGroup{offset: f.size, rows: f.groupRows, chunks: make([]chunkInfo, len(f.chunks))}
+		for i := range f.chunks {
+			c := &f.chunks[i]
+			g.chunks[i] = c.chunkInfo
+			f.parts = append(f.parts, c.pages...)
+			f.partsSize += c.size
+			f.size += c.size
+		}
+		f.groups = append(f.groups, g)
+		f.rows += f.groupRows
+	}
+	f.chunks, f.groupRows, f.groupSize = nil, 0, 0
+}
+
+// fileMetaData is format.FileMetaData with our own schemaElement.
+type fileMetaData struct {
+	Version      int32                `thrift:"1,required"`
+	Schema       []schemaElement      `thrift:"2,required"`
+	NumRows      int64                `thrift:"3,required"`
+	RowGroups    []format.RowGroup    `thrift:"4,required"`
+	CreatedBy    string               `thrift:"6,optional"`
+	ColumnOrders []format.ColumnOrder `thrift:"7,optional"`
+}
+
+// footer returns all that follows the last row group.
+func (f *file) footer(l *layout, codec format.CompressionCodec) ([]byte, error) {
+	meta := fileMetaData{
+		Version: 1,
+		Schema:  l.elements,
+		NumRows: f.rows,
+		// parquet-java distrusts statistics unless this reads "NAME version N".
+		CreatedBy:    "ingest version 1",
+		ColumnOrders: make([]format.ColumnOrder, len(l.columns)),
+	}
+	for i := range meta.ColumnOrders {
+		meta.ColumnOrders[i].Value = &format.TypeDefinedOrder{}
+	}
+	for n, g := range f.groups {
+		group := format.RowGroup{
+			Columns:    make([]format.ColumnChunk, len(g.chunks)),
+			NumRows:    g.rows,
+			FileOffset: g.offset,
+			Ordinal:    int16(n),
+		}
+		for i := range g.chunks {
+			c := &g.chunks[i]
+			group.Columns[i].MetaData = c.metaData(l.columns[i], codec, g.offset+group.TotalCompressedSize)
+			group.TotalCompressedSize += c.size
+			group.TotalByteSize += c.rawSize
+		}
+		meta.RowGroups = append(meta.RowGroups, group)
+	}
+	out, err := thrift.Marshal(new(thrift.CompactProtocol), &meta)
+	if err != nil {
+		return nil, fmt.Errorf("encode the footer: %w", err)
+	}
+	return append(binary.LittleEndian.AppendUint32(out, uint32(len(out))), magic...), nil
+}
+
+func (c *chunkInfo) metaData(col *column, codec format.CompressionCodec, offset int64) format.ColumnMetaData {
+	m := format.ColumnMetaData{
+		Type:                  col.physical,
+		Encoding:              append(make([]format.Encoding, 0, 3), format.RLE),
+		PathInSchema:          col.path,
+		Codec:                 codec,
+		NumValues:             c.stats.values,
+		TotalUncompressedSize: c.rawSize,
+		TotalCompressedSize:   c.size,
+		DataPageOffset:        offset + int64(c.dictionarySize),
+		Statistics:            c.stats.parquet(col),
+	}
+	// Readers learn from EncodingStats whether a dictionary covers the whole chunk.
+	if c.indexPages > 0 {
+		m.DictionaryPageOffset = offset
+		m.Encoding = append(m.Encoding, format.PlainDictionary)
+		m.EncodingStats = []format.PageEncodingStats{
+			{PageType: format.DictionaryPage, Encoding: format.PlainDictionary, Count: 1},
+			{PageType: format.DataPage, Encoding: format.PlainDictionary, Count: c.indexPages},
+		}
+	}
+	if c.plainPages > 0 {
+		m.Encoding = append(m.Encoding, format.Plain)
+		m.EncodingStats = append(m.EncodingStats,
+			format.PageEncodingStats{PageType: format.DataPage, Encoding: format.Plain, Count: c.plainPages})
+	}
+	return m
+}

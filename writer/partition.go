@@ -1,0 +1,179 @@
+package writer
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+	"unsafe"
+
+	"github.com/apache/arrow-go/v18/arrow/decimal128"
+	"github.com/apache/iceberg-go"
+	"github.com/google/uuid"
+)
+
+// partition is a table partition that has had rows.
+type partition struct {
+	// key has, for each field, the length of its value in four bytes and then the
+	// value as Arrow holds it. A null has only nullLength.
+	key string
+
+	// The encoder owns the rest.
+	runs    int    // while a round is being grouped
+	pending []span // the rows of this round that are not yet encoded
+	file    *file
+	hadFile bool
+}
+
+const nullLength = math.MaxUint32
+
+// partitioner assigns rows to partitions. Only Write may call split.
+type partitioner struct {
+	fields     []partitionField
+	partitions map[string]*partition
+
+	key, lastKey []byte
+	runs         []run
+}
+
+type partitionField struct {
+	id     int
+	source *column // nil if the value is always null
+	result iceberg.Type
+	apply  transform
+}
+
+func newPartitioner(spec iceberg.PartitionSpec, schema *iceberg.Schema, l *layout) (*partitioner, error) {
+	p := &partitioner{partitions: map[string]*partition{}}
+	for _, f := range spec.Fields() {
+		field, err := newPartitionField(f, schema, l)
+		if err != nil {
+			return nil, fmt.Errorf("partition field %q: %w: remove it from the table's partition spec", f.Name, err)
+		}
+		p.fields = append(p.fields, field)
+	}
+	return p, nil
+}
+
+func newPartitionField(f iceberg.PartitionField, schema *iceberg.Schema, l *layout) (partitionField, error) {
+	field := partitionField{id: f.FieldID}
+	// Its name is the one form that a transform has whether or not it is a pointer.
+	t, err := iceberg.ParseTransform(f.Transform.String())
+	if _, void := t.(iceberg.VoidTransform); void || err != nil {
+		return field, err
+	}
+	i := slices.IndexFunc(l.columns, func(c *column) bool { return c.id == f.SourceID() })
+	if i < 0 {
+		if typ, _ := schema.FindTypeByID(f.SourceID()); typ == (iceberg.UnknownType{}) {
+			return field, nil
+		}
+		return field, fmt.Errorf("its source, field %d, is not a primitive column of the schema", f.SourceID())
+	}
+	c := l.columns[i]
+	if c.maxRep > 0 {
+		return field, fmt.Errorf("its source %q is inside a list or map", c.name)
+	}
+	field.source, field.result, field.apply = c, t.ResultType(c.typ), newTransform(t, c)
+	if field.apply == nil || len(f.SourceIDs) != 1 {
+		return field, fmt.Errorf("transform %s cannot be applied to %q of type %s", t, c.name, c.typ)
+	}
+	return field, nil
+}
+
+// split sets b.runs, and returns how many partitions are new.
+func (p *partitioner) split(b *batch) int {
+	known := len(p.partitions)
+	runs := p.runs[:0]
+	for row := range int32(b.rows) {
+		key := p.key[:0]
+		for i := range p.fields {
+			key = p.fields[i].appendValue(key, b, row)
+		}
+		if row > 0 && bytes.Equal(key, p.lastKey) {
+			p.key = key
+			runs[len(runs)-1].end++
+			continue
+		}
+		p.key, p.lastKey = p.lastKey, key
+		part := p.partitions[string(key)]
+		if part == nil {
+			part = &partition{key: string(key)}
+			p.partitions[part.key] = part
+		}
+		runs = append(runs, run{part, row + 1})
+		if len(p.fields) == 0 {
+			runs[0].end = int32(b.rows)
+			break
+		}
+	}
+	p.runs, b.runs = runs, slices.Clone(runs)
+	b.size += int64(len(runs)) * int64(unsafe.Sizeof(run{})+unsafe.Sizeof(span{}))
+	return len(p.partitions) - known
+}
+
+func (f *partitionField) appendValue(key []byte, b *batch, row int32) []byte {
+	key = binary.LittleEndian.AppendUint32(key, nullLength)
+	if f.source == nil {
+		return key
+	}
+	v := &b.views[f.source.index]
+	for i := range v.steps {
+		if v.steps[i].null(row) {
+			return key
+		}
+	}
+	start := len(key)
+	if f.source.width > 0 && f.source.arrowWidth == 0 {
+		key = append(key, v.boolean(row))
+	} else {
+		key = f.apply(key, v.value(f.source, row))
+	}
+	binary.LittleEndian.PutUint32(key[start-4:], uint32(len(key)-start))
+	return key
+}
+
+// values returns a key's values by field ID, as iceberg-go's manifest writer takes them.
+func (p *partitioner) values(key string) map[int]any {
+	values := make(map[int]any, len(p.fields))
+	rest := []byte(key)
+	for _, f := range p.fields {
+		n := binary.LittleEndian.Uint32(rest)
+		rest = rest[4:]
+		values[f.id] = nil
+		if n != nullLength {
+			values[f.id], rest = partitionValue(f.result, rest[:n:n]), rest[n:]
+		}
+	}
+	return values
+}
+
+func partitionValue(t iceberg.Type, v []byte) any {
+	switch t := t.(type) {
+	case iceberg.BooleanType:
+		return v[0] != 0
+	case iceberg.Int32Type:
+		return int32(integer(v))
+	case iceberg.Int64Type:
+		return integer(v)
+	case iceberg.Float32Type:
+		return math.Float32frombits(uint32(integer(v)))
+	case iceberg.Float64Type:
+		return math.Float64frombits(uint64(integer(v)))
+	case iceberg.DateType:
+		return iceberg.Date(integer(v))
+	case iceberg.TimeType:
+		return iceberg.Time(integer(v))
+	case iceberg.TimestampType, iceberg.TimestampTzType:
+		return iceberg.Timestamp(integer(v))
+	case iceberg.TimestampNsType, iceberg.TimestampTzNsType:
+		return iceberg.TimestampNano(integer(v))
+	case iceberg.StringType:
+		return string(v)
+	case iceberg.UUIDType:
+		return uuid.UUID(v)
+	case iceberg.DecimalType:
+		return iceberg.Decimal{Val: decimal128.New(integer(v[8:]), uint64(integer(v[:8]))), Scale: t.Scale()}
+	}
+	return v
+}

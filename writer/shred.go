@@ -1,0 +1,169 @@
+package writer
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/parquet-go/parquet-go/format"
+)
+
+// scratch is a worker's space for making one page at a time.
+type scratch struct {
+	rows       []span // of the page
+	defs, reps []byte
+	present    []span // the leaf values that are not null
+	plain      []byte // those values as PLAIN, but with a byte per boolean
+	indexes    []int32
+	encoded    []byte
+	body       []byte
+	compressed []byte
+
+	// While shredding.
+	column *column
+	batch  int32
+	broken *node // a required field that was null
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+func getScratch() *scratch { return scratches.Get().(*scratch) }
+
+// putScratch keeps sc unless huge values have blown it up.
+func putScratch(sc *scratch) {
+	if cap(sc.plain)+cap(sc.body)+cap(sc.defs) <= 8<<20 {
+		scratches.Put(sc)
+	}
+}
+
+// shred fills the levels and values of sc.rows. It returns how many levels there
+// are, and how many values. It makes no levels if there is a value for each row.
+func (sc *scratch) shred(c *column, src *source) (levels, values int, err error) {
+	sc.defs, sc.reps = sc.defs[:0], sc.reps[:0]
+	if src.dense {
+		n := int(countRows(sc.rows))
+		sc.gather(c, src.views, sc.rows, n)
+		return n, n, nil
+	}
+	sc.present, sc.column, sc.broken = sc.present[:0], c, nil
+	for _, s := range sc.rows {
+		sc.batch = s.batch
+		sc.walk(src.views[s.batch].steps, s.lo, s.hi, 0, 0)
+	}
+	if sc.broken != nil {
+		return 0, 0, fmt.Errorf("column %q is required, but a row has null in it", sc.broken.name)
+	}
+	values = int(countRows(sc.present))
+	sc.gather(c, src.views, sc.present, values)
+	return len(sc.defs), values, nil
+}
+
+// walk shreds the elements lo to hi-1 of the array at steps[0]. The first of
+// them repeats at level first, the others at level rest.
+func (sc *scratch) walk(steps []step, lo, hi int32, first, rest uint8) {
+	if len(steps) == 0 {
+		sc.values(lo, hi, first, rest)
+		return
+	}
+	s, below := &steps[0], steps[1:]
+	for i := lo; i < hi; first = rest {
+		next := i + 1
+		switch {
+		case s.null(i):
+			if s.node.required {
+				sc.broken = s.node
+			}
+			sc.level(s.node.def, first)
+		case s.offsets == nil:
+			for next < hi && !s.null(next) {
+				next++
+			}
+			sc.walk(below, i, next, first, rest)
+		case s.offsets[i] < s.offsets[next]:
+			sc.walk(below, s.offsets[i], s.offsets[next], first, s.node.rep+1)
+		case s.node.required: // an empty list
+			sc.level(s.node.def, first)
+		default:
+			sc.level(s.node.def+1, first)
+		}
+		i = next
+	}
+}
+
+func (sc *scratch) level(def, rep uint8) {
+	sc.defs = append(sc.defs, def)
+	if sc.column.maxRep > 0 {
+		sc.reps = append(sc.reps, rep)
+	}
+}
+
+func (sc *scratch) values(lo, hi int32, first, rest uint8) {
+	def := sc.column.maxDef
+	sc.level(def, first)
+	for range hi - lo - 1 {
+		sc.level(def, rest)
+	}
+	if n := len(sc.present) - 1; n >= 0 && sc.present[n].hi == lo && sc.present[n].batch == sc.batch {
+		sc.present[n].hi = hi
+	} else {
+		sc.present = append(sc.present, span{sc.batch, lo, hi})
+	}
+}
+
+// gather copies n values to sc.plain.
+func (sc *scratch) gather(c *column, views []view, spans []span, n int) {
+	out := slices.Grow(sc.plain[:0], max(n*c.width, 64))
+	switch {
+	case c.width == 0:
+		for _, s := range spans {
+			v := &views[s.batch]
+			start := v.offsets[s.lo]
+			for _, end := range v.offsets[s.lo+1 : s.hi+1] {
+				out = binary.LittleEndian.AppendUint32(out, uint32(end-start))
+				out = append(out, v.data[start:end]...)
+				start = end
+			}
+		}
+	case c.physical == format.Boolean:
+		for _, s := range spans {
+			for i := s.lo; i < s.hi; i++ {
+				out = append(out, views[s.batch].boolean(i))
+			}
+		}
+	case c.order == bySignedBytes:
+		for _, s := range spans {
+			for i := s.lo; i < s.hi; i++ {
+				wide := bigEndian(views[s.batch].value(c, i))
+				out = append(out, wide[16-c.width:]...)
+			}
+		}
+	case c.width != c.arrowWidth: // the low bytes of a decimal
+		for _, s := range spans {
+			for i := s.lo; i < s.hi; i++ {
+				out = append(out, views[s.batch].value(c, i)[:c.width]...)
+			}
+		}
+	default:
+		for _, s := range spans {
+			// Interleaved partitions give spans of one, for which a call to copy costs most.
+			data := views[s.batch].data[int(s.lo)*c.width : int(s.hi)*c.width]
+			switch len(data) {
+			case 4:
+				out = binary.LittleEndian.AppendUint32(out, binary.LittleEndian.Uint32(data))
+			case 8:
+				out = binary.LittleEndian.AppendUint64(out, binary.LittleEndian.Uint64(data))
+			default:
+				out = append(out, data...)
+			}
+		}
+	}
+	sc.plain = out
+}
+
+// bigEndian turns round an Arrow decimal.
+func bigEndian(decimal []byte) (out [16]byte) {
+	binary.BigEndian.PutUint64(out[:], binary.LittleEndian.Uint64(decimal[8:]))
+	binary.BigEndian.PutUint64(out[8:], binary.LittleEndian.Uint64(decimal))
+	return out
+}

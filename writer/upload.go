@@ -1,0 +1,143 @@
+package writer
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/apache/iceberg-go"
+)
+
+const (
+	maxUploads = 32       // at once per Writer, to hide the store's latency
+	streamCost = 10 << 20 // what an object store's client buffers for a stream
+	streamFrom = 16 << 20 // a smaller file is cheaper to hold than its stream
+
+	putAttempts = 4
+	putBackoff  = 50 * time.Millisecond // before the second attempt; it triples
+)
+
+// upload is a file's way to the store. Its parts are sent one after the other.
+type upload struct {
+	location string
+	previous chan struct{} // closed when the latest part is done; the encoder's
+	stream   io.WriteCloser
+	result   iceberg.DataFile
+}
+
+// send uploads a file's finished row groups in the background, and with end its
+// footer. The caller holds an upload slot. It returns the part of the file's
+// memory that the upload has taken over and will release.
+func (e *encoder) send(f *file, end bool) (taken int64) {
+	f.streamed = f.streamed || f.buffered() >= streamFrom
+	u, parts, streamed := f.upload, f.parts, f.streamed
+	taken = min(f.memory, f.partsSize)
+	f.parts, f.partsSize = nil, 0
+	if end {
+		taken = f.memory
+	}
+	f.memory -= taken
+	var extra int64 // a stream that no measure of the file will count
+	if end && streamed && u.previous == nil {
+		extra = streamCost
+		e.w.charge(extra)
+	}
+
+	previous, done := u.previous, make(chan struct{})
+	u.previous = done
+	e.w.cfg.Memory.drain(1)
+	e.uploads.Go(func() {
+		if previous != nil {
+			<-previous
+		}
+		var err error
+		if end {
+			err = e.finish(f, parts, streamed)
+		} else {
+			err = u.write(e.ctx, e.w.cfg.Store, parts)
+		}
+		if err != nil {
+			e.fail(fmt.Errorf("write %s: %w", u.location, err))
+			u.abort()
+		}
+		close(done)
+		<-e.slots
+		e.w.charge(-taken - extra)
+		e.w.cfg.Memory.drain(-1)
+	})
+	return taken
+}
+
+// finish uploads the rest of a file and its footer, and makes its DataFile.
+func (e *encoder) finish(f *file, parts [][]byte, streamed bool) error {
+	w, u := e.w, f.upload
+	footer, err := f.footer(w.layout, w.settings.codec.id)
+	if err != nil {
+		return err
+	}
+	values := w.partitioner.values(f.key)
+	if u.result, err = f.dataFile(w.layout, w.cfg.Spec, values, f.size+int64(len(footer))); err != nil {
+		return err
+	}
+	parts = append(parts, footer)
+	if !streamed {
+		data := bytes.Join(parts, nil)
+		clear(parts)
+		return put(e.ctx, w.cfg.Store, u.location, data)
+	}
+	if err := u.write(e.ctx, w.cfg.Store, parts); err != nil {
+		return err
+	}
+	stream := u.stream
+	u.stream = nil
+	return stream.Close()
+}
+
+func (u *upload) write(ctx context.Context, store Store, parts [][]byte) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if u.stream == nil {
+		stream, err := store.Create(ctx, u.location)
+		if err != nil {
+			return err
+		}
+		u.stream = stream
+	}
+	out := bufio.NewWriterSize(u.stream, 64<<10) // pages can be tiny
+	for i, part := range parts {
+		if _, err := out.Write(part); err != nil {
+			return err
+		}
+		parts[i] = nil
+	}
+	return out.Flush()
+}
+
+// abort gives up the stream, if there is one. Its context must have been
+// cancelled: otherwise Close would publish half a file.
+func (u *upload) abort() {
+	if u.stream != nil {
+		_ = u.stream.Close()
+		u.stream = nil
+	}
+}
+
+func put(ctx context.Context, store Store, location string, data []byte) error {
+	pause := putBackoff
+	for attempt := 1; ctx.Err() == nil; attempt++ {
+		err := store.Put(ctx, location, data)
+		if err == nil || attempt == putAttempts {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+			pause *= 3
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
