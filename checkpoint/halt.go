@@ -1,0 +1,12 @@
+package checkpoint
+
+// Halt is an error after which going on would lose or corrupt data. It stops
+// one table until a person acts. Any other error is retried.
+type Halt struct {
+	// Cause says what happened.
+	Cause string
+	// Remedy says what to do about it.
+	Remedy string
+}
+
+func (h *Halt) Error() string { return h.Cause + "; " + h.Remedy }

@@ -1,0 +1,91 @@
+package checkpoint
+
+import (
+	"encoding/json"
+	"fmt"
+)
+
+const storedVersion = 1
+
+// The stored form is repeated in every retained snapshot, so it uses arrays
+// indexed by partition, with null for what is unknown.
+type stored struct {
+	Version int                    `json:"v"`
+	Topics  map[string]storedTopic `json:"topics"`
+}
+
+type storedTopic struct {
+	ID         string   `json:"id"`
+	Generation string   `json:"gen"`
+	Next       []*int64 `json:"next"`
+	Epoch      []*int32 `json:"epoch"`
+}
+
+// String returns the stored form, which Parse reads.
+func (o Offsets) String() string {
+	out := stored{Version: storedVersion, Topics: make(map[string]storedTopic, len(o))}
+	for name, topic := range o {
+		var count int32
+		for partition := range topic.Positions {
+			count = max(count, partition+1)
+		}
+		st := storedTopic{topic.ID, topic.Generation, make([]*int64, count), make([]*int32, count)}
+		for partition, p := range topic.Positions {
+			st.Next[partition] = &p.Next
+			if p.Epoch != NoEpoch {
+				st.Epoch[partition] = &p.Epoch
+			}
+		}
+		out.Topics[name] = st
+	}
+	text, _ := json.Marshal(out) // strings and integers always marshal
+	return string(text)
+}
+
+// Parse reads the stored form. Its error is a *Halt: offsets that cannot be
+// read must never be taken for no offsets.
+func Parse(text string) (Offsets, error) {
+	// The version is read alone first: a newer form may not fit this one's types.
+	var head struct {
+		Version int `json:"v"`
+	}
+	if json.Unmarshal([]byte(text), &head) == nil && head.Version > storedVersion {
+		return nil, &Halt{
+			Cause:  fmt.Sprintf("the table's offsets are stored in version %d, and this ingest reads version %d", head.Version, storedVersion),
+			Remedy: "upgrade ingest",
+		}
+	}
+	var in stored
+	if err := json.Unmarshal([]byte(text), &in); err != nil {
+		return nil, damaged(err.Error())
+	}
+	if in.Version != storedVersion || in.Topics == nil {
+		return nil, damaged("no version or no topics")
+	}
+	out := make(Offsets, len(in.Topics))
+	for name, st := range in.Topics {
+		topic := Topic{ID: st.ID, Generation: st.Generation, Positions: make(map[int32]Position, len(st.Next))}
+		for partition, next := range st.Next {
+			if next == nil {
+				continue
+			}
+			if *next < 0 {
+				return nil, damaged(fmt.Sprintf("negative offset in topic %q", name))
+			}
+			p := Position{Next: *next, Epoch: NoEpoch}
+			if partition < len(st.Epoch) && st.Epoch[partition] != nil {
+				p.Epoch = *st.Epoch[partition]
+			}
+			topic.Positions[int32(partition)] = p
+		}
+		out[name] = topic
+	}
+	return out, nil
+}
+
+func damaged(why string) error {
+	return &Halt{
+		Cause:  "the table's ingest.offsets cannot be read: " + why,
+		Remedy: "roll the table back to a snapshot that ingest made",
+	}
+}

@@ -1,0 +1,160 @@
+package committer
+
+import (
+	"fmt"
+	"iter"
+	"strconv"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/checkpoint"
+)
+
+// Keys of a snapshot's summary. The first two are also table properties: a copy
+// for when another engine has expired every snapshot of ours.
+const (
+	keyOffsets   = "ingest.offsets"
+	keyWatermark = "ingest.watermark"
+	keyCommitID  = "ingest.commit-id"
+	keyMove      = "ingest.move"
+)
+
+// Table properties that say which snapshot the copy was written with.
+const (
+	keyCopySnapshot = "ingest.offsets.snapshot-id"
+	keyCopySequence = "ingest.offsets.sequence-number"
+)
+
+// ErrUnsettled is the halt for a table that was rolled back or replaced in a
+// way that leaves no snapshot to say which records it holds.
+var ErrUnsettled error = &checkpoint.Halt{
+	Cause:  "the table was rolled back or replaced, and no snapshot in its history says which records it holds",
+	Remedy: "make a snapshot that ingest wrote current again, or choose a position with `ingest offsets set`",
+}
+
+// carried is what every snapshot of ours hands on to the next.
+type carried struct {
+	offsets   checkpoint.Offsets // empty for a table with no position
+	watermark string
+}
+
+// Recover returns the offsets at which the table stands, which are empty if it
+// has none. Its error is a *checkpoint.Halt. With ErrUnsettled it also returns
+// the last offsets that were ever committed, which the rows may not match.
+func Recover(meta table.Metadata) (checkpoint.Offsets, error) {
+	at, err := recoverCarried(meta)
+	return at.offsets, err
+}
+
+func recoverCarried(meta table.Metadata) (carried, error) {
+	properties := meta.Properties()
+	if meta.Version() < 2 {
+		return carried{}, &checkpoint.Halt{
+			Cause:  "the table has Iceberg format version 1",
+			Remedy: "upgrade it, in Spark with ALTER TABLE ... SET TBLPROPERTIES ('format-version' = '2')",
+		}
+	}
+	if properties["encryption.key-id"] != "" {
+		return carried{}, &checkpoint.Halt{
+			Cause:  "the table uses Iceberg's encryption, and ingest would add plain files to it",
+			Remedy: "write to a table that relies on the store's own encryption",
+		}
+	}
+	var oldest *table.Snapshot
+	for oldest = range ancestry(meta) {
+		if summary := summaryOf(oldest); summary[keyOffsets] != "" {
+			return parseCarried(summary)
+		}
+	}
+	if properties[keyOffsets] == "" {
+		return carried{}, nil
+	}
+	at, err := parseCarried(properties)
+	if err == nil && !descendsFromCopy(meta, oldest) {
+		err = ErrUnsettled
+	}
+	return at, err
+}
+
+func parseCarried(from iceberg.Properties) (carried, error) {
+	offsets, err := checkpoint.Parse(from[keyOffsets])
+	return carried{offsets, from[keyWatermark]}, err
+}
+
+// descendsFromCopy reports whether history agrees that the branch, whose oldest
+// retained snapshot is given, grew from the snapshot that wrote the copy.
+func descendsFromCopy(meta table.Metadata, oldest *table.Snapshot) bool {
+	var id, sequence int64
+	properties := meta.Properties()
+	if _, err := fmt.Sscan(properties[keyCopySnapshot]+" "+properties[keyCopySequence], &id, &sequence); err != nil {
+		return false
+	}
+	switch {
+	case oldest == nil || oldest.SequenceNumber <= sequence:
+		return false
+	case oldest.ParentSnapshotID == nil:
+		// Some engines clear the link to an expired parent. While the copy's
+		// snapshot is retained, though, a missing link means REPLACE TABLE.
+		return meta.SnapshotByID(id) == nil
+	case oldest.SequenceNumber == sequence+1:
+		return *oldest.ParentSnapshotID == id
+	}
+	return true
+}
+
+// propertyCopy returns the table properties that mirror snapshot's offsets.
+func propertyCopy(snapshot *table.Snapshot) iceberg.Properties {
+	summary := summaryOf(snapshot)
+	if summary[keyOffsets] == "" {
+		return nil
+	}
+	out := iceberg.Properties{
+		keyOffsets:      summary[keyOffsets],
+		keyCopySnapshot: strconv.FormatInt(snapshot.SnapshotID, 10),
+		keyCopySequence: strconv.FormatInt(snapshot.SequenceNumber, 10),
+	}
+	if watermark := summary[keyWatermark]; watermark != "" {
+		out[keyWatermark] = watermark
+	}
+	return out
+}
+
+// holdsCommit reports whether the branch has the commit among its snapshots
+// newer than the sequence number.
+func holdsCommit(meta table.Metadata, id string, after int64) bool {
+	for snapshot := range ancestry(meta) {
+		if snapshot.SequenceNumber <= after {
+			break
+		}
+		if summaryOf(snapshot)[keyCommitID] == id {
+			return true
+		}
+	}
+	return false
+}
+
+// ancestry yields the main branch's retained snapshots, newest first.
+func ancestry(meta table.Metadata) iter.Seq[*table.Snapshot] {
+	return func(yield func(*table.Snapshot) bool) {
+		seen := map[int64]bool{} // damaged metadata must not hang us
+		for s := meta.CurrentSnapshot(); s != nil && !seen[s.SnapshotID] && yield(s) && s.ParentSnapshotID != nil; s = meta.SnapshotByID(*s.ParentSnapshotID) {
+			seen[s.SnapshotID] = true
+		}
+	}
+}
+
+func summaryOf(snapshot *table.Snapshot) iceberg.Properties {
+	if snapshot == nil || snapshot.Summary == nil {
+		return nil
+	}
+	return snapshot.Summary.Properties
+}
+
+// headID is the current snapshot's ID, or -1.
+func headID(meta table.Metadata) int64 {
+	if head := meta.CurrentSnapshot(); head != nil {
+		return head.SnapshotID
+	}
+	return -1
+}

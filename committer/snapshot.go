@@ -1,0 +1,166 @@
+package committer
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+	"golang.org/x/sync/errgroup"
+)
+
+// parallelCalls bounds the store requests that one snapshot makes at once.
+const parallelCalls = 16
+
+// change is what a snapshot does to its parent. Appends, deletes and rewrites
+// differ only in these fields.
+type change struct {
+	operation table.Operation
+	// add holds data files and delete files, of any partition spec.
+	add []iceberg.DataFile
+	// remove holds files that must be live in the parent, or the change is stale.
+	remove  []iceberg.DataFile
+	carried carried
+	notes   map[string]string // further summary entries
+}
+
+// draft is a snapshot whose metadata files are still in memory.
+type draft struct {
+	meta     table.Metadata
+	id       int64
+	commitID string
+	files    []metadataFile
+}
+
+type metadataFile struct {
+	location string
+	data     []byte
+}
+
+// produce writes the manifests and the manifest list of a snapshot that applies
+// next to meta's current one. All are durable when it returns.
+func produce(ctx context.Context, store *manifestStore, meta table.Metadata, commitID string, next change) (*table.Snapshot, error) {
+	parent := meta.CurrentSnapshot()
+	d := &draft{meta: meta, id: 1 + rand.Int64N(1<<63-1), commitID: commitID}
+
+	kept, err := store.list(ctx, parent)
+	if err != nil {
+		return nil, err
+	}
+	if kept, err = store.remove(ctx, d, kept, next.remove); err != nil {
+		return nil, err
+	}
+	kept = store.merge(ctx, d, kept)
+	added, err := d.addFiles(next.add)
+	if err != nil {
+		return nil, err
+	}
+
+	schemaID := meta.CurrentSchema().ID
+	snapshot := &table.Snapshot{
+		SnapshotID:     d.id,
+		SequenceNumber: meta.LastSequenceNumber() + 1,
+		// Catalogs refuse a snapshot that is much older than the last change,
+		// which a writer with a faster clock may have made.
+		TimestampMs: max(time.Now().UnixMilli(), meta.LastUpdatedMillis()),
+		Summary:     summarize(parent, commitID, next),
+		SchemaID:    &schemaID,
+	}
+	if parent != nil {
+		snapshot.ParentSnapshotID = &parent.SnapshotID
+	}
+	list, err := d.writeList(snapshot, append(added, kept...))
+	if err != nil {
+		return nil, err
+	}
+
+	puts, ctx := errgroup.WithContext(ctx)
+	puts.SetLimit(parallelCalls)
+	for _, file := range d.files {
+		puts.Go(func() error { return store.table.Put(ctx, file.location, file.data) })
+	}
+	if err := puts.Wait(); err != nil {
+		return nil, fmt.Errorf("write manifests: %w", err)
+	}
+	store.lastList = list
+	return snapshot, nil
+}
+
+// writeList drafts the manifest list, and sets the snapshot's fields that follow from it.
+func (d *draft) writeList(snapshot *table.Snapshot, manifests []iceberg.ManifestFile) (metadataFile, error) {
+	var out bytes.Buffer
+	var w *iceberg.ManifestListWriter
+	var err error
+	firstRowID := d.meta.NextRowID()
+	if d.meta.Version() == 2 {
+		w, err = iceberg.NewManifestListWriterV2(&out, d.id, snapshot.SequenceNumber, snapshot.ParentSnapshotID)
+	} else {
+		w, err = iceberg.NewManifestListWriterV3(&out, d.id, snapshot.SequenceNumber, firstRowID, snapshot.ParentSnapshotID)
+	}
+	if err == nil {
+		err = w.AddManifests(manifests)
+	}
+	if err == nil {
+		err = w.Close()
+	}
+	if err != nil {
+		return metadataFile{}, fmt.Errorf("encode manifest list: %w", err)
+	}
+	if d.meta.Version() > 2 {
+		assigned := *w.NextRowID() - firstRowID
+		snapshot.FirstRowID, snapshot.AddedRows = &firstRowID, &assigned
+	}
+	list := d.stage(fmt.Sprintf("snap-%d-%s.avro", d.id, d.commitID), out.Bytes())
+	snapshot.ManifestList = list.location
+	return list, nil
+}
+
+func (d *draft) stage(name string, data []byte) metadataFile {
+	dir := d.meta.Properties().Get(table.WriteMetadataPathKey, strings.TrimRight(d.meta.Location(), "/")+"/metadata")
+	file := metadataFile{strings.TrimRight(dir, "/") + "/" + name, data}
+	d.files = append(d.files, file)
+	return file
+}
+
+// requirements pin everything that a snapshot was computed from.
+func requirements(meta table.Metadata) []table.Requirement {
+	var parentID *int64
+	if parent := meta.CurrentSnapshot(); parent != nil {
+		parentID = &parent.SnapshotID
+	}
+	return []table.Requirement{
+		table.AssertTableUUID(meta.TableUUID()),
+		table.AssertRefSnapshotID(table.MainBranch, parentID),
+		table.AssertCurrentSchemaID(meta.CurrentSchema().ID),
+	}
+}
+
+func updates(meta table.Metadata, snapshot *table.Snapshot) []table.Update {
+	// Setting a ref replaces it whole, so its retention is stated again.
+	var main table.SnapshotRef
+	for name, ref := range meta.Refs() {
+		if name == table.MainBranch {
+			main = ref
+		}
+	}
+	out := []table.Update{
+		table.NewAddSnapshotUpdate(snapshot),
+		table.NewSetSnapshotRefUpdate(table.MainBranch, snapshot.SnapshotID, table.BranchRef,
+			orZero(main.MaxRefAgeMs), orZero(main.MaxSnapshotAgeMs), orZero(main.MinSnapshotsToKeep)),
+	}
+	if properties := propertyCopy(snapshot); properties != nil {
+		out = append(out, table.NewSetPropertiesUpdate(properties))
+	}
+	return out
+}
+
+func orZero[T any](p *T) (value T) {
+	if p != nil {
+		value = *p
+	}
+	return value
+}

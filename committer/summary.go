@@ -1,0 +1,75 @@
+package committer
+
+import (
+	"maps"
+	"strconv"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+)
+
+// figures are the summary fields of the Iceberg spec, with each file's share.
+var figures = []struct {
+	added, removed, total string
+	of                    func(iceberg.DataFile) int64
+}{
+	{"added-data-files", "deleted-data-files", "total-data-files", func(f iceberg.DataFile) int64 { return oneIf(isData(f)) }},
+	{"added-delete-files", "removed-delete-files", "total-delete-files", func(f iceberg.DataFile) int64 { return oneIf(!isData(f)) }},
+	{"added-files-size", "removed-files-size", "total-files-size", storedSize},
+	{"added-records", "deleted-records", "total-records", rowsOf(iceberg.EntryContentData)},
+	{"added-position-deletes", "removed-position-deletes", "total-position-deletes", rowsOf(iceberg.EntryContentPosDeletes)},
+	{"added-equality-deletes", "removed-equality-deletes", "total-equality-deletes", rowsOf(iceberg.EntryContentEqDeletes)},
+}
+
+func summarize(parent *table.Snapshot, commitID string, next change) *table.Summary {
+	out := iceberg.Properties{"engine-name": "ingest", keyCommitID: commitID}
+	maps.Copy(out, next.notes)
+	if len(next.carried.offsets) > 0 {
+		out[keyOffsets] = next.carried.offsets.String()
+	}
+	if next.carried.watermark != "" {
+		out[keyWatermark] = next.carried.watermark
+	}
+	for _, figure := range figures {
+		added, removed := sum(next.add, figure.of), sum(next.remove, figure.of)
+		if added > 0 {
+			out[figure.added] = strconv.FormatInt(added, 10)
+		}
+		if removed > 0 {
+			out[figure.removed] = strconv.FormatInt(removed, 10)
+		}
+		// A total that the parent lacks is unknown, and stays so.
+		if before, err := strconv.ParseInt(summaryOf(parent)[figure.total], 10, 64); err == nil || parent == nil {
+			out[figure.total] = strconv.FormatInt(before+added-removed, 10)
+		}
+	}
+	return &table.Summary{Operation: next.operation, Properties: out}
+}
+
+func sum(files []iceberg.DataFile, of func(iceberg.DataFile) int64) (total int64) {
+	for _, f := range files {
+		total += of(f)
+	}
+	return total
+}
+
+func isData(f iceberg.DataFile) bool { return f.ContentType() == iceberg.EntryContentData }
+
+func oneIf(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func rowsOf(content iceberg.ManifestEntryContent) func(iceberg.DataFile) int64 {
+	return func(f iceberg.DataFile) int64 { return oneIf(f.ContentType() == content) * f.Count() }
+}
+
+// storedSize counts a deletion vector by its blob, since several share a file.
+func storedSize(f iceberg.DataFile) int64 {
+	if size := f.ContentSizeInBytes(); size != nil {
+		return *size
+	}
+	return f.FileSizeBytes()
+}
