@@ -1,0 +1,73 @@
+# Tools and services are installed outside the checkout. Each directory is named
+# after the pins that fill it, so a warm run installs nothing.
+INGEST_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ingest
+# Postgres refuses to run as root, and the user it runs as instead cannot enter root's home.
+POSTGRES_CACHE ?= $(if $(filter 0,$(shell id -u)),/var/cache/ingest,$(INGEST_CACHE))
+digest = $(shell cat $(1) | cksum | cut -d' ' -f1)
+
+GOLANGCI_VERSION  := v2.15.0
+SEAWEEDFS_VERSION := 4.18
+POSTGRES_VERSION  := 18.6
+
+PYTHON ?= python3
+
+GOLANGCI := $(INGEST_CACHE)/golangci-lint-$(GOLANGCI_VERSION)
+VENV     := $(INGEST_CACHE)/python-$(call digest,e2e/requirements.txt)
+
+# The rig finds its parts through these.
+export RIG_BINARY    := $(CURDIR)/bin/ingest
+export RIG_JARS      := $(INGEST_CACHE)/java-$(call digest,e2e/java/pom.xml e2e/java/RestCatalog.java)
+export RIG_SEAWEEDFS := $(INGEST_CACHE)/seaweedfs-$(SEAWEEDFS_VERSION)
+export RIG_POSTGRES  := $(POSTGRES_CACHE)/postgres-$(POSTGRES_VERSION)
+
+.PHONY: build test race lint lint-go lint-python rig interop
+
+build:
+	CGO_ENABLED=0 go build -o bin/ingest ./cmd/ingest
+
+test:
+	go test ./...
+
+race:
+	go test -race ./...
+
+lint: lint-go lint-python
+
+lint-go: $(GOLANGCI)/.done
+	go vet ./...
+	$(GOLANGCI)/golangci-lint run
+
+lint-python: $(VENV)/.done
+	cd e2e && $(VENV)/bin/ruff check && $(VENV)/bin/ruff format --check && $(VENV)/bin/mypy
+
+rig: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(RIG_POSTGRES)/.done
+
+# ARGS goes to pytest: make interop ARGS='-k sasl -x'
+interop: rig build
+	cd e2e && exec $(VENV)/bin/python -m pytest $(ARGS)
+
+# An install that was cut short has no .done file and starts over.
+$(GOLANGCI)/.done:
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+	touch $@
+
+$(VENV)/.done:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --no-compile -r e2e/requirements.txt
+	touch $@
+
+$(RIG_JARS)/.done:
+	rm -rf $(@D)
+	for part in kafka rest spark; do \
+		mvn --batch-mode --quiet -f e2e/java/pom.xml -P $$part dependency:copy-dependencies \
+			-DoutputDirectory=$(@D)/$$part || exit; \
+	done
+	javac -cp '$(@D)/rest/*' -d $(@D)/rest e2e/java/RestCatalog.java
+	touch $@
+
+$(RIG_SEAWEEDFS)/.done: PACKAGE := seaweedfs=$(SEAWEEDFS_VERSION)
+$(RIG_POSTGRES)/.done: PACKAGE := postgresql=$(POSTGRES_VERSION)
+$(RIG_SEAWEEDFS)/.done $(RIG_POSTGRES)/.done:
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(PACKAGE)
+	touch $@

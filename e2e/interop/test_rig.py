@@ -1,0 +1,36 @@
+"""The rig without ingest. A failure here is not the product's."""
+
+import pyarrow as pa
+import pytest
+
+from rig.kafka import PASSWORD, USER, unsigned_token
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "rest", "glue"])
+def test_every_reader_reads_what_pyiceberg_wrote(rig, kind):
+    catalog = getattr(rig, kind)
+    rows = pa.table({"id": [1, 2], "name": ["one", None]})
+    catalog.client.create_namespace("selftest")
+    catalog.client.create_table("selftest.rows", rows.schema).append(rows)
+    for name, reader in rig.readers.items():
+        assert reader.read(catalog, "selftest.rows").to_pylist() == rows.to_pylist(), name
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"])
+def test_librdkafka_logs_in(rig, mechanism):
+    topic = f"selftest-{mechanism}"
+    rig.kafka.create_topic(topic)
+    settings = {
+        "bootstrap.servers": rig.kafka.listeners["sasl_tls"],
+        "security.protocol": "sasl_ssl",
+        "ssl.ca.location": str(rig.kafka.certificates.ca),
+        "sasl.mechanism": mechanism,
+    }
+    if mechanism == "OAUTHBEARER":
+        settings["oauth_cb"] = lambda _: (unsigned_token(), 2.0**31)
+    else:
+        settings |= {"sasl.username": USER, "sasl.password": PASSWORD}
+    sender = rig.kafka.sender(topic, settings)
+    sender.send(b"{}", 0)
+    sender.flush()
+    assert rig.kafka.end_offsets(topic) == {0: 1}
