@@ -41,6 +41,8 @@ func (d *decoder) catalog(c *Catalog, n *node) {
 		dir, local := localDir(c.Warehouse)
 		if !local {
 			d.fail(uri, "is required when the warehouse is not a local directory, as in sqlite:///%s", defaultSQLiteFile)
+		} else if strings.Contains(dir, "?") {
+			d.fail(uri, "is required when the warehouse's path has a ?, which would end the SQLite file's name")
 		}
 		c.URI = "sqlite:///" + path.Join(dir, defaultSQLiteFile)
 	}

@@ -26,7 +26,10 @@ func (d *decoder) kafka(k *Kafka, n *node) {
 	d.tls(&k.TLS, n.get("tls"))
 }
 
-var hostName = regexp.MustCompile(`^[\w.-]+$`)
+var (
+	hostName        = regexp.MustCompile(`^[\w.-]+$`)
+	plaintextScheme = regexp.MustCompile(`(?i)^(plaintext|kafka)://`)
+)
 
 func (d *decoder) brokers(dst *[]string) setter {
 	return func(n *node) {
@@ -37,25 +40,24 @@ func (d *decoder) brokers(dst *[]string) setter {
 		if ok && len(items) == 0 {
 			d.fail(n, "is required: the HOST:PORT of one or more brokers")
 		}
+		// Quote no item of such a list: any may be a piece of a password.
+		if slices.ContainsFunc(items, func(item *node) bool {
+			return strings.ContainsAny(plaintextScheme.ReplaceAllString(item.text, ""), "@/")
+		}) {
+			d.fail(n, "a broker is HOST:PORT, with no protocol or user; those go under kafka.tls and kafka.sasl")
+			return
+		}
 		for _, item := range items {
-			address := item.text
-			if scheme, rest, ok := strings.Cut(address, "://"); ok && (strings.EqualFold(scheme, "plaintext") || strings.EqualFold(scheme, "kafka")) {
-				address = rest
-			}
+			address := plaintextScheme.ReplaceAllString(item.text, "")
 			host, port, err := net.SplitHostPort(address)
 			if err != nil {
 				host, port = strings.Trim(address, "[]"), defaultBrokerPort
 			}
 			_, notIP := netip.ParseAddr(host)
-			switch {
-			case strings.Contains(n.raw+item.raw, "@") || strings.Contains(address, "://"):
-				d.fail(n, "a broker is HOST:PORT, with no protocol or user; those go under kafka.tls and kafka.sasl")
-				return // the other items may be pieces of a password
-			case notIP != nil && !hostName.MatchString(host) || !validPort(port) || validPort(host):
+			if notIP != nil && !hostName.MatchString(host) || !validPort(port) || validPort(host) {
 				d.fail(item, "%q is not HOST:PORT; separate several brokers with commas", item.raw)
-			default:
-				*dst = append(*dst, net.JoinHostPort(host, port))
 			}
+			*dst = append(*dst, net.JoinHostPort(host, port))
 		}
 	}
 }

@@ -18,13 +18,17 @@ import (
 
 const maxFileSize = 8 << 20
 
+// idleTabs matches tabs on a blank line or before a comment. They indent
+// nothing, yet the parser refuses them.
+var idleTabs = regexp.MustCompile(`(?m)^ *\t[ \t]*(#|$)`)
+
 // parse turns the file's bytes into a tree, or returns nil if they are not YAML.
 func (d *decoder) parse(data []byte) *node {
 	text, ok := d.decodeText(data)
 	if !ok {
 		return nil
 	}
-	masked, references := maskReferences(text)
+	masked, references := maskReferences(idleTabs.ReplaceAllString(text, "$1"))
 	var doc *yaml.Node
 	for dec := yaml.NewDecoder(strings.NewReader(masked)); ; {
 		var next yaml.Node

@@ -1,10 +1,12 @@
 package kafka
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strings"
 	"syscall"
@@ -41,7 +43,7 @@ func remedy(err error) string {
 	says := func(s string) bool { return strings.Contains(err.Error(), s) }
 	dial, _ := errors.AsType[*net.OpError](err)
 	switch {
-	case is[*credentialError](err):
+	case is[*credentialError](err), errors.Is(err, context.Canceled):
 		return ""
 
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
@@ -81,6 +83,10 @@ func remedy(err error) string {
 		return "check the name in kafka.brokers, and that the broker's advertised.listeners resolve from here"
 	case dial != nil && dial.Op == "dial":
 		return "check kafka.brokers, firewalls, and that the broker's advertised.listeners can be reached from here"
+	case says("unable to dial"): // a time-out, or a TLS handshake that did not finish
+		return "check kafka.brokers and firewalls; if this port does not use TLS, remove kafka.tls"
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
+		return "the broker closed the connection; if it always does, check the credentials in kafka.sasl or kafka.tls.cert_file"
 	}
 	return ""
 }

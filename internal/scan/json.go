@@ -20,6 +20,11 @@ import (
 	"github.com/apache/iceberg-go"
 )
 
+const (
+	timeLayout     = "15:04:05.999999999"
+	zonelessLayout = time.DateOnly + "T" + timeLayout
+)
+
 // WriteJSON writes each row as a line of JSON, with its keys in schema order
 // and no value rounded. The rows before an error are written whole.
 func WriteJSON(w io.Writer, schema *iceberg.Schema, rows iter.Seq2[arrow.RecordBatch, error]) error {
@@ -148,11 +153,11 @@ func (e *encoder) primitive(t iceberg.Type, a arrow.Array, i int) bool {
 	case *array.Decimal128:
 		e.decimal(a.Value(i).BigInt().String(), int(a.DataType().(*arrow.Decimal128Type).Scale))
 	case *array.Date32:
-		e.time(time.Unix(int64(a.Value(i))*86400, 0), time.DateOnly)
+		e.time(a.Value(i).ToTime(), time.DateOnly)
 	case *array.Time64:
-		e.time(a.Value(i).ToTime(a.DataType().(*arrow.Time64Type).Unit), "15:04:05.999999999")
+		e.time(a.Value(i).ToTime(a.DataType().(*arrow.Time64Type).Unit), timeLayout)
 	case *array.Timestamp:
-		layout := "2006-01-02T15:04:05.999999999"
+		layout := zonelessLayout
 		switch t.(type) {
 		case iceberg.TimestampTzType, iceberg.TimestampTzNsType:
 			layout = time.RFC3339Nano
@@ -161,13 +166,16 @@ func (e *encoder) primitive(t iceberg.Type, a arrow.Array, i int) bool {
 	case *extensions.UUIDArray:
 		e.buf = appendString(e.buf, a.Value(i).String())
 	case *extensions.VariantArray:
-		e.variant(a, i)
+		v, err := a.Value(i)
+		if e.err = cmp.Or(e.err, err); err == nil {
+			e.variant(v)
+		}
 	case array.ExtensionArray: // geometry and geography, as WKB
 		return e.primitive(t, a.Storage(), i)
 	case arrow.TypedArray[string]:
 		e.buf = appendString(e.buf, a.Value(i))
 	case arrow.TypedArray[[]byte]:
-		e.buf = append(base64.StdEncoding.AppendEncode(append(e.buf, '"'), a.Value(i)), '"')
+		e.binary(a.Value(i))
 	default:
 		return false
 	}
@@ -207,16 +215,8 @@ func (e *encoder) time(t time.Time, layout string) {
 	e.buf = append(t.UTC().AppendFormat(append(e.buf, '"'), layout), '"')
 }
 
-func (e *encoder) variant(a *extensions.VariantArray, i int) {
-	v, err := a.Value(i)
-	var text []byte
-	if err == nil {
-		text, err = v.MarshalJSON()
-	}
-	if err != nil {
-		e.err = cmp.Or(e.err, fmt.Errorf("print a variant: %w", err))
-	}
-	e.buf = appendVisible(e.buf, string(text), false)
+func (e *encoder) binary(b []byte) {
+	e.buf = append(base64.StdEncoding.AppendEncode(append(e.buf, '"'), b), '"')
 }
 
 func appendString(dst []byte, s string) []byte {
