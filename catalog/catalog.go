@@ -17,6 +17,8 @@ import (
 	"sync"
 
 	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/storage"
 )
 
 var (
@@ -77,11 +79,18 @@ func Open(_ context.Context, cfg Config) (*Catalog, error) {
 		cfg.Type = "rest"
 	}
 
+	files, err := storage.New(props)
+	if err != nil {
+		return nil, fmt.Errorf("catalog: %w", err)
+	}
 	c := &Catalog{readOnly: cfg.ReadOnly, tables: map[string]*Table{}}
-	var err error
 	switch strings.ToLower(cfg.Type) {
 	case "", "sql":
-		c.service, err = openSQL(cfg)
+		c.service, err = openSQL(cfg, files)
+	case "rest":
+		c.service, err = openREST(cfg, files)
+	case "glue":
+		c.service, err = openGlue(cfg, files)
 	default:
 		err = fmt.Errorf("unknown type %q; use sql, rest or glue", cfg.Type)
 	}

@@ -61,6 +61,7 @@ func (m *metastore) ping(ctx context.Context) error {
 }
 
 func (m *metastore) close() error {
+	m.files.Close()
 	return m.registry.close()
 }
 

@@ -60,7 +60,7 @@ type sqlLayout struct {
 	typed bool // iceberg_tables has iceberg_type
 }
 
-func openSQL(cfg Config) (service, error) {
+func openSQL(cfg Config, files *storage.Store) (service, error) {
 	warehouse, dir, err := storage.Root(cmp.Or(cfg.Warehouse, "./warehouse"))
 	if err != nil {
 		return nil, fmt.Errorf("warehouse: %w", err)
@@ -75,13 +75,15 @@ func openSQL(cfg Config) (service, error) {
 		r.database = &sqliteFile{path: filepath.Join(dir, "catalog.db"), readOnly: cfg.ReadOnly}
 	case dialect == "sqlite":
 		r.database, err = newSQLite(rest, cfg.ReadOnly)
+	case dialect == "postgresql" || dialect == "postgres":
+		r.database, err = newPostgres(rest, cfg.Properties)
 	default:
 		err = errors.New("the uri of an sql catalog starts with sqlite:/// or postgresql://; for an HTTP address, set type: rest")
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &metastore{registry: r, files: storage.New(cfg.Properties), warehouse: warehouse}, nil
+	return &metastore{registry: r, files: files, warehouse: warehouse}, nil
 }
 
 // do runs op once the catalog's tables exist. If they do not, it creates them

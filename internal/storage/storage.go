@@ -5,6 +5,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"io/fs"
+	"maps"
+	"sync"
 
 	icebergio "github.com/apache/iceberg-go/io"
 )
@@ -20,26 +23,79 @@ type volume interface {
 }
 
 // Store reaches files by their Iceberg locations. It is safe for concurrent use.
-type Store struct{}
+type Store struct {
+	*network
+	props  properties
+	grants *grants // nil unless a catalog vends credentials
+
+	mu      sync.Mutex
+	buckets map[bucketID]*bucket // guarded by mu
+}
+
+// bucketID tells clients apart: one bucket can have several grants.
+type bucketID struct {
+	service      service
+	name, prefix string
+}
 
 // New returns a Store configured by Iceberg's FileIO properties.
-func New(map[string]string) *Store { return &Store{} }
+func New(props map[string]string) (*Store, error) {
+	if err := properties(props).check(); err != nil {
+		return nil, err
+	}
+	return &Store{network: newNetwork(), props: props, buckets: map[bucketID]*bucket{}}, nil
+}
+
+// Vended returns a Store for one table of a catalog that vends credentials. It
+// shares connections with s, but no credentials beyond those in props. Give it
+// the first grants with Grant; it calls renew for the next ones.
+func (s *Store) Vended(props map[string]string, renew func(context.Context) ([]Grant, error)) *Store {
+	return &Store{network: s.network, props: props, grants: newGrants(renew), buckets: map[bucketID]*bucket{}}
+}
+
+// Grant replaces the vended credentials, also for uploads under way.
+func (s *Store) Grant(grants []Grant) { s.grants.set(grants) }
 
 func (s *Store) do(ctx context.Context, verb, location string, op func(volume, string) error) error {
 	a, err := parse(location)
 	if err != nil {
 		return err
 	}
-	if a.service != local {
-		return ErrLocation
+	v, err := s.volume(ctx, a)
+	if err == nil {
+		err = op(v, a.key)
 	}
-	if err = ctx.Err(); err == nil {
-		err = op(disk{}, a.key)
+	return s.fail(verb, location, err)
+}
+
+func (s *Store) fail(verb, location string, err error) error {
+	if err == nil {
+		return nil
 	}
+	return s.Redact(fmt.Errorf("%s %s: %w", verb, location, err))
+}
+
+func (s *Store) volume(ctx context.Context, a address) (volume, error) {
+	if err := ctx.Err(); err != nil || a.service == local {
+		return disk{}, err
+	}
+	access := access{base: s.props, grants: s.grants, prefix: s.grants.match(a)}
+	id, props := bucketID{a.service, a.bucket, access.prefix}, access.snapshot()
+	settings := props.settings()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if b := s.buckets[id]; b != nil && maps.Equal(b.settings, settings) {
+		return b, nil
+	}
+	// The client outlives this caller.
+	b, err := openers[a.service](context.WithoutCancel(ctx), s.network, a.bucket, access)
 	if err != nil {
-		return fmt.Errorf("%s %s: %w", verb, location, err)
+		return nil, err
 	}
-	return nil
+	b.settings = settings
+	s.buckets[id] = b
+	return b, nil
 }
 
 // Put writes a whole file, durably.
@@ -63,7 +119,33 @@ func (s *Store) Upload(ctx context.Context, location string) (w io.WriteCloser, 
 		w, err = v.upload(ctx, key)
 		return err
 	})
-	return w, err
+	if err != nil {
+		return nil, err
+	}
+	return &upload{store: s, location: location, to: w}, nil
+}
+
+// upload names the file in errors and makes Close safe to repeat.
+type upload struct {
+	store    *Store
+	location string
+	to       io.WriteCloser // nil once closed
+	result   error
+}
+
+func (u *upload) Write(p []byte) (int, error) {
+	if u.to == nil {
+		return 0, fs.ErrClosed
+	}
+	n, err := u.to.Write(p)
+	return n, u.store.fail("write", u.location, err)
+}
+
+func (u *upload) Close() error {
+	if u.to != nil {
+		u.result, u.to = u.store.fail("write", u.location, u.to.Close()), nil
+	}
+	return u.result
 }
 
 // Ping reaches the storage under a location and changes nothing.

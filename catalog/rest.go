@@ -1,0 +1,279 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/storage"
+)
+
+// restCatalog speaks Iceberg's REST protocol. The server checks each commit's
+// requirements and writes the metadata files.
+type restCatalog struct {
+	client  *restClient
+	files   *storage.Store
+	base    string
+	cfg     Config
+	session atomic.Pointer[restSession] // nil until the server has been reached
+}
+
+// restSession is what the server's config says.
+type restSession struct {
+	root      string // of all routes, with the prefix
+	separator string // of namespace levels, escaped
+	props     map[string]string
+}
+
+func openREST(cfg Config, files *storage.Store) (service, error) {
+	base, err := storage.ParseEndpoint(cfg.URI)
+	if err != nil {
+		return nil, fmt.Errorf("the uri of a rest catalog: %w", err)
+	}
+	base.RawQuery, base.Fragment = "", ""
+	base.Path, base.RawPath = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/v1"), ""
+	client, err := newRESTClient(base, cfg.Properties, files)
+	if err != nil {
+		return nil, err
+	}
+	return &restCatalog{client: client, files: files, base: base.String(), cfg: cfg}, nil
+}
+
+func (c *restCatalog) connect(ctx context.Context) (*restSession, error) {
+	if s := c.session.Load(); s != nil {
+		return s, nil
+	}
+	address := c.base + "/v1/config"
+	if c.cfg.Warehouse != "" {
+		address += "?warehouse=" + escapeSegment(c.cfg.Warehouse)
+	}
+	var config struct{ Defaults, Overrides map[string]string }
+	if err := c.client.call(ctx, http.MethodGet, address, nil, &config); err != nil {
+		if s := status(err); s/100 == 3 || s == http.StatusNotFound || s == http.StatusBadRequest {
+			err = fmt.Errorf("%w; check the uri and the warehouse", err)
+		}
+		return nil, fmt.Errorf("get the catalog's config: %w", err)
+	}
+	props := map[string]string{}
+	for _, layer := range []map[string]string{config.Defaults, c.cfg.Properties, config.Overrides} {
+		maps.Copy(props, layer)
+	}
+	s := &restSession{props: props, separator: cmp.Or(props["namespace-separator"], "%1F")}
+	s.root = strings.TrimRight(cmp.Or(config.Overrides["uri"], c.base), "/") + "/v1"
+	if prefix := strings.Trim(props["prefix"], "/"); prefix != "" {
+		// Servers send it escaped or not. Escaping both the same way keeps %2F apart from a slash.
+		for segment := range strings.SplitSeq(prefix, "/") {
+			if plain, err := url.PathUnescape(segment); err == nil {
+				segment = plain
+			}
+			s.root += "/" + escapeSegment(segment)
+		}
+	}
+	c.session.Store(s)
+	return s, nil
+}
+
+// escapeSegment also escapes '+', which Java's servers read as a space.
+func escapeSegment(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
+
+func (s *restSession) namespaceURL(levels []string) string {
+	escaped := make([]string, len(levels))
+	for i, level := range levels {
+		escaped[i] = escapeSegment(level)
+	}
+	return s.root + "/namespaces/" + strings.Join(escaped, s.separator)
+}
+
+func (s *restSession) tableURL(id identifier) string {
+	return s.namespaceURL(id.levels) + "/tables/" + escapeSegment(id.name)
+}
+
+// ping leaves storage alone: its credentials may come only with a table.
+func (c *restCatalog) ping(ctx context.Context) error {
+	c.session.Store(nil)
+	_, err := c.connect(ctx)
+	return err
+}
+
+func (c *restCatalog) close() error {
+	c.client.http.CloseIdleConnections()
+	c.files.Close()
+	return nil
+}
+
+func (c *restCatalog) table(id identifier) remoteTable { return &restTable{catalog: c, id: id} }
+
+type restTable struct {
+	catalog *restCatalog
+	id      identifier
+	files   atomic.Pointer[storage.Store] // nil before the first load or create
+	last    atomic.Pointer[parsedMetadata]
+}
+
+// parsedMetadata saves parsing an answer that has not changed.
+type parsedMetadata struct {
+	sum  [sha256.Size]byte
+	meta table.Metadata
+}
+
+type tableAnswer struct {
+	Metadata    json.RawMessage   `json:"metadata"`
+	Config      map[string]string `json:"config"`
+	Credentials []storage.Grant   `json:"storage-credentials"`
+}
+
+func (a *tableAnswer) grants() []storage.Grant {
+	return append([]storage.Grant{{Config: a.Config}}, a.Credentials...)
+}
+
+func (t *restTable) parse(a *tableAnswer) (table.Metadata, error) {
+	sum := sha256.Sum256(a.Metadata)
+	if last := t.last.Load(); last != nil && last.sum == sum {
+		return last.meta, nil
+	}
+	meta, err := table.ParseMetadataBytes(a.Metadata)
+	if err != nil {
+		return nil, fmt.Errorf("read the catalog's answer: %w", err)
+	}
+	t.last.Store(&parsedMetadata{sum, meta})
+	return meta, nil
+}
+
+// accept takes the metadata and the credentials from the answer to a load or a create.
+func (t *restTable) accept(s *restSession, a *tableAnswer) (table.Metadata, error) {
+	if t.files.Load() == nil {
+		files := t.catalog.files.Vended(s.props, t.renew)
+		files.Grant(a.grants())
+		t.files.CompareAndSwap(nil, files)
+	}
+	t.files.Load().Grant(a.grants())
+	return t.parse(a)
+}
+
+// renew loads the table, since not every server has the route for credentials alone.
+func (t *restTable) renew(ctx context.Context) ([]storage.Grant, error) {
+	_, answer, err := t.fetch(ctx, "refs")
+	return answer.grants(), err
+}
+
+func (t *restTable) fetch(ctx context.Context, snapshots string) (*restSession, *tableAnswer, error) {
+	answer := &tableAnswer{}
+	s, err := t.catalog.connect(ctx)
+	if err != nil {
+		return nil, answer, err
+	}
+	return s, answer, classify(t.catalog.client.call(ctx, http.MethodGet, s.tableURL(t.id)+"?snapshots="+snapshots, nil, answer))
+}
+
+func (t *restTable) load(ctx context.Context) (table.Metadata, error) {
+	s, answer, err := t.fetch(ctx, "all")
+	if err != nil {
+		return nil, err
+	}
+	return t.accept(s, answer)
+}
+
+func (t *restTable) store(ctx context.Context) (*storage.Store, error) {
+	if t.files.Load() == nil {
+		if _, err := t.load(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return t.files.Load(), nil
+}
+
+func (t *restTable) create(ctx context.Context, draft table.Metadata) (table.Metadata, error) {
+	s, err := t.catalog.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.makeNamespace(ctx, s); err != nil {
+		return nil, fmt.Errorf("create namespace %q: %w", t.id.namespace(), err)
+	}
+	spec, order := draft.PartitionSpec(), draft.SortOrder()
+	request := map[string]any{
+		"name": t.id.name, "schema": draft.CurrentSchema(), "partition-spec": &spec, "write-order": &order,
+		"properties": creationProperties(draft), "stage-create": false,
+	}
+	var answer tableAnswer
+	err = t.catalog.client.call(ctx, http.MethodPost, s.namespaceURL(t.id.levels)+"/tables", request, &answer)
+	switch status(err) {
+	case http.StatusConflict:
+		return nil, errExists
+	case http.StatusNotFound: // the namespace, not the table
+		return nil, err
+	}
+	if err != nil {
+		return nil, classify(err)
+	}
+	return t.accept(s, &answer)
+}
+
+func (t *restTable) makeNamespace(ctx context.Context, s *restSession) error {
+	// Look first: a role may create tables but not namespaces, or not even see them.
+	err := t.catalog.client.call(ctx, http.MethodGet, s.namespaceURL(t.id.levels), nil, nil)
+	if err == nil || status(err) == http.StatusForbidden {
+		return nil
+	} else if status(err) != http.StatusNotFound {
+		return classify(err)
+	}
+	// Some servers need the parents and some forbid them, so only the last answer counts.
+	for i := range t.id.levels {
+		request := map[string]any{"namespace": t.id.levels[:i+1], "properties": struct{}{}}
+		err = t.catalog.client.call(ctx, http.MethodPost, s.root+"/namespaces", request, nil)
+	}
+	if status(err) == http.StatusConflict {
+		return nil
+	}
+	return classify(err)
+}
+
+func (t *restTable) commit(ctx context.Context, reqs []table.Requirement, updates []table.Update) (table.Metadata, error) {
+	s, err := t.catalog.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	request := map[string]any{
+		"identifier":   map[string]any{"namespace": t.id.levels, "name": t.id.name},
+		"requirements": append([]table.Requirement{}, reqs...),
+		"updates":      append([]table.Update{}, updates...),
+	}
+	var answer tableAnswer
+	if err := t.catalog.client.call(ctx, http.MethodPost, s.tableURL(t.id), request, &answer); err != nil {
+		return nil, classify(err)
+	}
+	return t.parse(&answer)
+}
+
+// classify gives an answer about a table its meaning.
+func classify(err error) error {
+	e, ok := errors.AsType[*restError](err)
+	if !ok {
+		return err
+	}
+	if e.status == http.StatusConflict {
+		return conflict(err)
+	}
+	// Without Iceberg's error type, the answer may be a proxy's and says nothing of the table.
+	kind := strings.ToLower(e.kind)
+	if kind == "" || strings.Contains(kind, "throttl") || strings.Contains(kind, "warehouse") || strings.Contains(kind, "token") {
+		return err
+	}
+	switch e.status {
+	case http.StatusNotFound:
+		return fmt.Errorf("%w: %w", ErrNoTable, err)
+	case http.StatusBadRequest, http.StatusNotAcceptable, http.StatusUnprocessableEntity:
+		return rejected(err)
+	}
+	return err
+}

@@ -1,0 +1,82 @@
+package storage
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	gcs "cloud.google.com/go/storage"
+	"github.com/googleapis/gax-go/v2"
+	"gocloud.dev/blob/gcsblob"
+	"golang.org/x/oauth2"
+	googleauth "golang.org/x/oauth2/google"
+	"google.golang.org/api/option"
+)
+
+func openGCS(ctx context.Context, n *network, name string, access access) (*bucket, error) {
+	transport, err := gcsTransport(n, access)
+	if err != nil {
+		return nil, err
+	}
+	options := []option.ClientOption{option.WithHTTPClient(&http.Client{Transport: transport}), gcs.WithJSONReads()}
+	if host := access.snapshot().first("gcs.service.host", "gcs.endpoint"); host != "" {
+		options = append(options, option.WithEndpoint(strings.TrimSuffix(strings.TrimRight(host, "/"), "/storage/v1")+"/storage/v1/"))
+	}
+	client, err := gcs.NewClient(ctx, options...)
+	if err != nil {
+		return nil, err
+	}
+	// By default reads are retried for ever and writes never. A name is only
+	// ever given one content, so writing it again is safe.
+	client.SetRetry(gcs.WithPolicy(gcs.RetryAlways), gcs.WithMaxAttempts(attempts), gcs.WithBackoff(gax.Backoff{Initial: 100 * time.Millisecond}))
+	opened, err := gcsblob.OpenBucket(ctx, nil, name, &gcsblob.Options{Client: client})
+	if err != nil {
+		return nil, err
+	}
+	return &bucket{client: opened, uploadBuffer: partSize, explain: func(err error) error {
+		if errors.Is(err, gcs.ErrObjectNotExist) {
+			return missing(err)
+		}
+		return err
+	}}, nil
+}
+
+func gcsTransport(n *network, access access) (http.RoundTripper, error) {
+	props := access.snapshot()
+	if props["gcs.oauth2.token"] != "" {
+		return tokenTransport{n.transport, access, func(req *http.Request, p properties) {
+			req.Header.Set("Authorization", "Bearer "+p["gcs.oauth2.token"])
+		}}, nil
+	}
+	if props.flag("gcs.no-auth", false) {
+		return n.transport, nil
+	}
+	creds, err := gcsCredentials(n.loginContext(), props)
+	if err != nil {
+		return nil, fmt.Errorf("%w; set gcs.keypath or gcs.oauth2.token, or provide application default credentials", err)
+	}
+	return &oauth2.Transport{Source: creds.TokenSource, Base: n.transport}, nil
+}
+
+func gcsCredentials(ctx context.Context, props properties) (*googleauth.Credentials, error) {
+	key := []byte(props["gcs.jsonkey"])
+	if path := props["gcs.keypath"]; path != "" {
+		var err error
+		if key, err = os.ReadFile(path); err != nil {
+			return nil, err
+		}
+	}
+	if len(key) == 0 {
+		return googleauth.FindDefaultCredentials(ctx, gcs.ScopeReadWrite)
+	}
+	var file struct{ Type googleauth.CredentialsType }
+	if json.Unmarshal(key, &file) != nil {
+		return nil, errors.New("the GCS key is not JSON")
+	}
+	return googleauth.CredentialsFromJSONWithType(ctx, key, file.Type, gcs.ScopeReadWrite)
+}
