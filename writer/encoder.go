@@ -59,22 +59,28 @@ func (e *encoder) run() {
 		p.file.upload.abort()
 		p.file = nil
 	}
-	if e.err == nil {
-		for _, u := range e.closed {
-			e.files = append(e.files, u.result)
-		}
+	if e.err != nil {
+		e.w.release() // intake may be waiting for memory, and must get to see the error
+		return
+	}
+	for _, u := range e.closed {
+		e.files = append(e.files, u.result)
 	}
 }
 
 // loop returns when the last file is handed to an upload, or on failure.
+//
+// A call of Spill earns one step of freeing memory, and more while the account
+// is full. No step is taken while other work is draining the account.
 func (e *encoder) loop() {
 	answered := 0 // calls of Spill
 	relieve := false
 	for e.ctx.Err() == nil {
 		asked := e.w.spillCalls()
 		full, draining, changed := e.w.cfg.Memory.watch()
-		relieve = asked > answered || relieve && full
+		relieve = full && (relieve || asked > answered) || asked > answered && !draining
 		spill := relieve && !draining
+		answered = asked
 
 		round, last := e.w.take(spill)
 		switch {
@@ -87,7 +93,6 @@ func (e *encoder) loop() {
 		case spill && len(e.open) > 0:
 			e.evict(e.openSize*3/4, false)
 		default:
-			answered = asked
 			if !relieve || !full {
 				changed = nil
 			}

@@ -61,7 +61,6 @@ type Writer struct {
 	metadata   atomic.Int64 // the part of held that only Close releases
 	partitions atomic.Int64
 	wake       chan struct{} // tells the encoder to look at the fields below
-	released   sync.Once
 
 	mu      sync.Mutex
 	queue   []*batch
@@ -173,26 +172,31 @@ func (w *Writer) Close(ctx context.Context) ([]iceberg.DataFile, error) {
 // Abort stops background work, waits for it and releases the Writer's memory.
 // It deletes no file. It is safe after Close.
 func (w *Writer) Abort() {
-	w.released.Do(func() {
-		w.mu.Lock()
-		w.stopped = true
-		e, queue, unbind := w.encoder, w.queue, w.unbind
-		w.encoder, w.queue, w.queued, w.unbind = nil, nil, 0, nil
-		w.mu.Unlock()
+	w.mu.Lock()
+	w.stopped = true
+	e, unbind := w.encoder, w.unbind
+	w.mu.Unlock()
 
-		for _, stop := range unbind {
-			stop()
-		}
-		if e != nil {
-			e.fail(errClosed)
-			<-e.done
-		}
-		for _, b := range queue {
-			b.record.Release()
-		}
-		w.metadata.Store(0)
-		w.charge(-w.held.Load())
-	})
+	for _, stop := range unbind {
+		stop()
+	}
+	if e != nil {
+		e.fail(errClosed)
+		<-e.done
+	}
+	w.release()
+}
+
+// release gives back all memory. No background work may be running.
+func (w *Writer) release() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, b := range w.queue {
+		b.record.Release()
+	}
+	w.queue, w.queued = nil, 0
+	w.metadata.Store(0)
+	w.charge(-w.held.Load())
 }
 
 // start makes sure that the encoder runs, no longer than ctx, and wakes it.
