@@ -1,0 +1,68 @@
+package decode
+
+import (
+	"time"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// Builder makes one batch of rows at a time. Between batches it holds no
+// column data, only the sizes from which it predicts the next batch's.
+type Builder struct {
+	// Root has a value per row: Close ends a row and Truncate takes it back.
+	Root *Column
+	// Kafka has the columns that Fill fills.
+	Kafka []*Column
+
+	table      *Table
+	now        time.Time
+	size, last int // bytes of input in this batch and the last finished one
+}
+
+// NewBuilder returns a builder of the table's rows, for one goroutine at a time.
+func (t *Table) NewBuilder() *Builder {
+	b := &Builder{Root: newColumn(t.Root), table: t}
+	for _, c := range b.Root.Columns {
+		if c.kafka != notKafka {
+			b.Kafka = append(b.Kafka, c)
+		}
+	}
+	return b
+}
+
+// Start begins a batch, which Finish or Discard must end.
+func (b *Builder) Start(records []*kgo.Record) {
+	b.now, b.size = time.Now(), 1
+	for _, r := range records {
+		b.size += len(r.Value)
+	}
+	// One small batch says little about a large one, hence the ceiling.
+	const headroom, ceiling = 1.03, 64
+	b.Root.start(min(headroom*float64(b.size)/float64(max(b.last, 1)), ceiling))
+}
+
+// Finish gives the rows, or nil if there are none.
+func (b *Builder) Finish() arrow.RecordBatch {
+	n := b.Root.n
+	if n == 0 {
+		b.Discard()
+		return nil
+	}
+	b.last = b.size
+	arrays := make([]arrow.Array, len(b.Root.Columns))
+	for i, c := range b.Root.Columns {
+		data := c.finish(b.table.arrow.Field(i).Type, n)
+		arrays[i] = array.MakeFromData(data)
+		data.Release()
+	}
+	rows := array.NewRecordBatch(b.table.arrow, arrays, int64(n))
+	for _, a := range arrays {
+		a.Release()
+	}
+	return rows
+}
+
+// Discard drops the rows.
+func (b *Builder) Discard() { b.Root.discard() }

@@ -1,0 +1,147 @@
+// Package decode holds what all record formats share on the way from bytes to
+// Arrow: column buffers, the type rules, the Kafka columns and schema growth.
+//
+// A format compiles a [Table] once, walks each record, and hands the values to
+// the [Column]s of a [Builder]. What the table lacks goes into a [Growth].
+package decode
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// Limits that hold for every format.
+const (
+	MaxRecordSize = 64 << 20 // bytes of a record's value
+	MaxDepth      = 100      // levels of nesting, the record itself included
+	MaxValues     = 1 << 24  // column values, nulls included, in one record's lists and maps
+	MaxColumns    = 1000     // fields at all depths that a schema may grow to
+	MaxNameSize   = 1024     // bytes of a new field's name
+	MaxIgnored    = 100      // paths in Result.Ignored
+)
+
+// Options says how a decoder treats its table.
+type Options struct {
+	// Evolve asks for a larger schema where a record needs one.
+	Evolve bool
+	// LastColumnID is the highest field ID that the table has ever used.
+	LastColumnID int
+	// FormatVersion is the table's. Write defaults apply from version 3.
+	FormatVersion int
+}
+
+// Reject is a record that gave no row.
+type Reject struct {
+	Index   int    // in the decoded records
+	Reason  string // a short, stable code
+	Message string // field, value and expected type; valid UTF-8
+}
+
+// Result is what became of a batch of records. It holds no pointer into them.
+type Result struct {
+	// Rows is nil if there are none. Release returns its buffers to a pool.
+	Rows    arrow.RecordBatch
+	Rejects []Reject
+	// Needs is the schema that the table must have first; nothing else is then
+	// set. Under it, the same records need no other. It must be stored with its
+	// fields' docs, which tie a renamed column to its field in the records.
+	Needs *iceberg.Schema
+	// Ignored has the distinct paths of the unknown fields left out without Evolve.
+	Ignored []string
+}
+
+// Decoder turns records into rows. It is safe for concurrent use.
+type Decoder interface {
+	Decode(records []*kgo.Record) Result
+}
+
+// Reason says why a value or a record was refused.
+type Reason uint8
+
+// The reasons. Their String forms are stored in dead letters and never change.
+const (
+	OK Reason = iota
+	Tombstone
+	WrongFormat
+	InvalidJSON
+	NotObject
+	InvalidUTF8
+	Mismatch
+	OutOfRange
+	Inexact
+	Missing
+	TooLarge
+	TooDeep
+	TooManyColumns
+)
+
+func (r Reason) String() string {
+	return [...]string{
+		OK:             "ok",
+		Tombstone:      "tombstone",
+		WrongFormat:    "wrong_format",
+		InvalidJSON:    "invalid_json",
+		NotObject:      "not_object",
+		InvalidUTF8:    "invalid_utf8",
+		Mismatch:       "type_mismatch",
+		OutOfRange:     "out_of_range",
+		Inexact:        "precision_loss",
+		Missing:        "missing_required",
+		TooLarge:       "too_large",
+		TooDeep:        "too_deep",
+		TooManyColumns: "too_many_columns",
+	}[r]
+}
+
+// Explain words the refusal of a value, given as the record spells it.
+func (f *Field) Explain(r Reason, value []byte) string {
+	field, want := "field "+strconv.Quote(Excerpt([]byte(f.Path))), f.source.Type.String()
+	if f.Kind >= Struct {
+		want = f.source.Type.Type()
+	}
+	switch r {
+	case Missing:
+		return fmt.Sprintf("%s: null or absent, expected a required %s", field, want)
+	case InvalidUTF8:
+		return fmt.Sprintf("%s: %s is not valid Unicode, expected %s", field, Excerpt(value), want)
+	case OutOfRange:
+		return fmt.Sprintf("%s: %s is out of range for %s", field, Excerpt(value), want)
+	case Inexact:
+		return fmt.Sprintf("%s: %s would have to be rounded to fit %s", field, Excerpt(value), want)
+	case TooLarge:
+		return fmt.Sprintf("%s: the record's lists and maps hold more than %d values; declare it as string", field, MaxValues)
+	}
+	if f.Kind == Binary || f.Kind == Fixed {
+		want += " in base64"
+	}
+	return fmt.Sprintf("%s: got %s, expected %s", field, Excerpt(value), want)
+}
+
+// Excerpt gives the start of a user's bytes as printable, valid UTF-8.
+func Excerpt(b []byte) string {
+	const limit = 120
+	var out strings.Builder
+	for len(b) > 0 && out.Len() < limit {
+		r, size := utf8.DecodeRune(b)
+		switch {
+		case r == utf8.RuneError && size == 1:
+			fmt.Fprintf(&out, `\x%02x`, b[0])
+		case !unicode.IsPrint(r):
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		default:
+			out.WriteRune(r)
+		}
+		b = b[size:]
+	}
+	if len(b) > 0 {
+		out.WriteString("…")
+	}
+	return out.String()
+}

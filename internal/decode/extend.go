@@ -1,0 +1,99 @@
+package decode
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+)
+
+// Extend returns schema (nil is empty) with those of fields that it lacks
+// appended, under fresh IDs above lastColumnID. Names match without regard to
+// case, also inside structs. changed is false if it lacked none.
+func Extend(schema *iceberg.Schema, lastColumnID int, fields []iceberg.NestedField) (extended *iceberg.Schema, changed bool) {
+	if schema == nil {
+		schema = iceberg.NewSchema(0)
+	}
+	ids := idsAbove(schema, lastColumnID)
+	before := ids.last
+	merged := ids.extendFields(schema.Fields(), fields)
+	if ids.last == before {
+		return schema, false
+	}
+	return iceberg.NewSchemaWithIdentifiers(schema.ID, schema.IdentifierFieldIDs, merged...), true
+}
+
+// fieldIDs hands out fresh field IDs.
+type fieldIDs struct{ last int }
+
+func idsAbove(schema *iceberg.Schema, lastColumnID int) *fieldIDs {
+	return &fieldIDs{max(lastColumnID, schema.HighestFieldID())}
+}
+
+func (ids *fieldIDs) next() int {
+	ids.last++
+	return ids.last
+}
+
+func (ids *fieldIDs) extendFields(have, want []iceberg.NestedField) []iceberg.NestedField {
+	have = slices.Clone(have)
+	for _, w := range want {
+		i := slices.IndexFunc(have, func(h iceberg.NestedField) bool { return h.Name == w.Name })
+		if i < 0 {
+			i = slices.IndexFunc(have, func(h iceberg.NestedField) bool { return strings.EqualFold(h.Name, w.Name) })
+		}
+		if i < 0 {
+			have = append(have, ids.renumberField(w))
+		} else {
+			have[i].Type = ids.extendType(have[i].Type, w.Type)
+		}
+	}
+	return have
+}
+
+func (ids *fieldIDs) extendType(have, want iceberg.Type) iceberg.Type {
+	switch h := have.(type) {
+	case *iceberg.StructType:
+		if w, ok := want.(*iceberg.StructType); ok {
+			return &iceberg.StructType{FieldList: ids.extendFields(h.FieldList, w.FieldList)}
+		}
+	case *iceberg.ListType:
+		if w, ok := want.(*iceberg.ListType); ok {
+			list := *h
+			list.Element = ids.extendType(h.Element, w.Element)
+			return &list
+		}
+	case *iceberg.MapType:
+		if w, ok := want.(*iceberg.MapType); ok {
+			m := *h
+			m.ValueType = ids.extendType(h.ValueType, w.ValueType)
+			return &m
+		}
+	}
+	return have
+}
+
+func (ids *fieldIDs) renumberField(f iceberg.NestedField) iceberg.NestedField {
+	f.ID = ids.next()
+	f.Type = ids.renumber(f.Type)
+	return f
+}
+
+func (ids *fieldIDs) renumber(typ iceberg.Type) iceberg.Type {
+	switch t := typ.(type) {
+	case *iceberg.StructType:
+		fields := make([]iceberg.NestedField, len(t.FieldList))
+		for i, f := range t.FieldList {
+			fields[i] = ids.renumberField(f)
+		}
+		return &iceberg.StructType{FieldList: fields}
+	case *iceberg.ListType:
+		return &iceberg.ListType{ElementID: ids.next(), Element: ids.renumber(t.Element), ElementRequired: t.ElementRequired}
+	case *iceberg.MapType:
+		return &iceberg.MapType{
+			KeyID: ids.next(), ValueID: ids.next(),
+			KeyType: ids.renumber(t.KeyType), ValueType: ids.renumber(t.ValueType), ValueRequired: t.ValueRequired,
+		}
+	}
+	return typ
+}

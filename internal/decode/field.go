@@ -1,0 +1,244 @@
+package decode
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+)
+
+// Kind groups the Iceberg types that are read and stored alike.
+type Kind uint8
+
+// The kinds. The nested ones come last.
+const (
+	Unknown Kind = iota
+	Bool
+	Int
+	Long
+	Float
+	Double
+	Decimal
+	Date
+	Time
+	Timestamp
+	UUID
+	Fixed
+	String
+	Binary
+	Geo
+	Variant
+	Struct
+	List
+	Map
+)
+
+// Field is a node of a schema, prepared for decoding. It is read-only.
+type Field struct {
+	Kind     Kind
+	Required bool
+	Path     string   // for messages, such as parts[].grade
+	Children []*Field // a struct's fields, a list's element, or a map's key and value
+	Leaves   int      // how many columns store one value
+
+	source    iceberg.NestedField
+	width     int // bytes per value, or 0 if there is no fixed size
+	scale     int // decimal places of a decimal, or of a timestamp's seconds
+	precision int
+	kafka     kafkaColumn
+	fill      func(*Column) // appends the write default, if there is one
+	identity  bool          // is or holds an identifier field, so it stays required
+	mapKey    bool          // Iceberg lets nothing in a map's key change
+
+	exact  map[string]int // children by their name in records
+	folded map[string]int // the same in lower case; -1 where that is ambiguous
+}
+
+// Table is a schema prepared for decoding. It is read-only.
+type Table struct {
+	Root  *Field
+	arrow *arrow.Schema
+}
+
+// Compile prepares schema, or says why records cannot fill it.
+func Compile(schema *iceberg.Schema, opts Options) (*Table, error) {
+	if schema == nil {
+		schema = iceberg.NewSchema(0)
+	}
+	arrowSchema, err := table.SchemaToArrowSchema(schema, nil, true, false)
+	if err != nil {
+		return nil, fmt.Errorf("the table has a column type that cannot be written; change or drop that column: %w", err)
+	}
+	root := Fields(schema)
+	for _, f := range root.Children {
+		if err := f.checkKafka(); err != nil {
+			return nil, err
+		}
+	}
+	if opts.FormatVersion >= 3 {
+		if err := root.compileDefaults(); err != nil {
+			return nil, err
+		}
+	}
+	return &Table{Root: root, arrow: arrowSchema}, nil
+}
+
+// Fields gives the tree of a schema's fields, with the record as its root.
+func Fields(schema *iceberg.Schema) *Field {
+	record := schema.AsStruct()
+	return newField(iceberg.NestedField{ID: -1, Type: &record, Required: true}, "", schema.IdentifierFieldIDs, false)
+}
+
+func newField(source iceberg.NestedField, path string, identifiers []int, mapKey bool) *Field {
+	f := &Field{
+		Required: source.Required, Path: path, Leaves: 1,
+		source: source, mapKey: mapKey, identity: slices.Contains(identifiers, source.ID),
+	}
+	add := func(child iceberg.NestedField, path string, mapKey bool) {
+		c := newField(child, path, identifiers, mapKey)
+		f.Children = append(f.Children, c)
+		f.Leaves += c.Leaves
+		f.identity = f.identity || c.identity
+	}
+	switch t := source.Type.(type) {
+	case iceberg.BooleanType:
+		f.Kind, f.width = Bool, 1
+	case iceberg.Int32Type:
+		f.Kind, f.width = Int, 4
+	case iceberg.Int64Type:
+		f.Kind, f.width = Long, 8
+	case iceberg.Float32Type:
+		f.Kind, f.width = Float, 4
+	case iceberg.Float64Type:
+		f.Kind, f.width = Double, 8
+	case iceberg.DecimalType:
+		f.Kind, f.width, f.precision, f.scale = Decimal, 16, t.Precision(), t.Scale()
+	case iceberg.DateType:
+		f.Kind, f.width = Date, 4
+	case iceberg.TimeType:
+		f.Kind, f.width = Time, 8
+	case iceberg.TimestampType, iceberg.TimestampTzType:
+		f.Kind, f.width, f.scale = Timestamp, 8, 6
+	case iceberg.TimestampNsType, iceberg.TimestampTzNsType:
+		f.Kind, f.width, f.scale = Timestamp, 8, 9
+	case iceberg.UUIDType:
+		f.Kind, f.width = UUID, 16
+	case iceberg.FixedType:
+		f.Kind, f.width = Fixed, t.Len()
+	case iceberg.StringType:
+		f.Kind = String
+	case iceberg.BinaryType:
+		f.Kind = Binary
+	case iceberg.GeometryType, iceberg.GeographyType:
+		f.Kind = Geo
+	case iceberg.VariantType:
+		f.Kind = Variant
+		for range 2 { // metadata and value
+			add(iceberg.NestedField{Type: iceberg.BinaryType{}, Required: true}, path, mapKey)
+		}
+	case *iceberg.StructType:
+		f.Kind = Struct
+		for _, child := range t.FieldList {
+			add(child, f.PathTo(child.Name), mapKey)
+		}
+		f.indexChildren()
+	case *iceberg.ListType:
+		f.Kind = List
+		add(t.ElementField(), path+"[]", mapKey)
+	case *iceberg.MapType:
+		f.Kind = Map
+		add(t.KeyField(), path+".key", true)
+		add(t.ValueField(), path+".value", mapKey)
+	}
+	return f
+}
+
+// PathTo gives the path of a struct's field.
+func (f *Field) PathTo(name string) string {
+	if f.Path == "" {
+		return name
+	}
+	return f.Path + "." + name
+}
+
+// renamedFrom starts the doc of a column that could not take its field's name.
+// The table is the only durable state, so the tie between them is kept there.
+const renamedFrom = "From the record field "
+
+// recordName gives the name that a column has in records.
+func recordName(f iceberg.NestedField) string {
+	if rest, ok := strings.CutPrefix(f.Doc, renamedFrom); ok {
+		if quoted, err := strconv.QuotedPrefix(rest); err == nil {
+			if name, err := strconv.Unquote(quoted); err == nil {
+				return name
+			}
+		}
+	}
+	return f.Name
+}
+
+func (f *Field) indexChildren() {
+	f.exact, f.folded = map[string]int{}, map[string]int{}
+	for i, c := range f.Children {
+		if f.Path == "" {
+			if c.kafka = kafkaColumnNamed(c.source.Name); c.kafka != notKafka {
+				continue
+			}
+		}
+		name := recordName(c.source)
+		f.exact[name] = i
+		lower := strings.ToLower(name)
+		if _, taken := f.folded[lower]; taken {
+			f.folded[lower] = -1
+		} else {
+			f.folded[lower] = i
+		}
+	}
+}
+
+// Lookup gives the index of the child that a record's field fills, or -1.
+// Without an exact match it disregards case. Kafka columns match nothing.
+func (f *Field) Lookup(name []byte) (index int, exact bool) {
+	if i, ok := f.exact[string(name)]; ok {
+		return i, true
+	}
+	if i, ok := f.folded[string(bytes.ToLower(name))]; ok {
+		return i, false
+	}
+	return -1, false
+}
+
+// Match does Lookup for the distinct names of one object, so that no child is
+// filled twice: exact matches win, and then the first name.
+func (f *Field) Match(names []string) []int {
+	indexes := make([]int, len(names))
+	taken := make([]bool, len(f.Children))
+	for _, name := range names {
+		if i, ok := f.exact[name]; ok {
+			taken[i] = true
+		}
+	}
+	for n, name := range names {
+		i, exact := f.Lookup([]byte(name))
+		switch {
+		case i < 0 || exact:
+		case taken[i]:
+			i = -1
+		default:
+			taken[i] = true
+		}
+		indexes[n] = i
+	}
+	return indexes
+}
+
+// Expected reports whether a record that omits the field needs attention: the
+// field is required or has a default.
+func (f *Field) Expected() bool {
+	return f.kafka == notKafka && (f.Required || f.fill != nil)
+}

@@ -1,0 +1,131 @@
+package json
+
+import (
+	"encoding/binary"
+
+	"ingest/internal/decode"
+)
+
+// Bounds on what a struct remembers besides its own fields' names.
+const (
+	maxLearned     = 4096
+	maxLearnedSize = 256
+)
+
+// node is a column with what the reader has learned about its input.
+type node struct {
+	column   *decode.Column
+	kind     decode.Kind
+	depth    int // how many containers lie around its values
+	children []*node
+	expected []*decode.Column // children that cannot just be left out
+
+	start key    // its next is the likely first key
+	slots []*key // a hash table with open addressing
+	count int
+	spare key // stands for each key that is not remembered
+}
+
+// key is one spelling of a member's name.
+type key struct {
+	quoted string // as in the record, with its quotes
+	hash   uint64
+	child  *node // nil for an unknown field
+	next   *key  // the key that followed it last time
+
+	path      string // of an unknown field, once it is needed
+	ignoredIn uint64 // the reader's epoch in which that was last listed
+}
+
+func newNode(c *decode.Column, depth int) *node {
+	n := &node{column: c, kind: c.Kind, depth: depth}
+	for _, child := range c.Columns {
+		n.children = append(n.children, newNode(child, depth+1))
+		if c.Kind == decode.Struct && child.Expected() {
+			n.expected = append(n.expected, child)
+		}
+	}
+	if c.Kind == decode.Struct {
+		n.slots = make([]*key, 16)
+	}
+	return n
+}
+
+func hashKey(b []byte) uint64 {
+	const odd = 0x9e3779b97f4a7c15
+	h := uint64(len(b))
+	switch {
+	case len(b) >= 8:
+		for i := 0; i+8 < len(b); i += 8 {
+			h = (h ^ binary.LittleEndian.Uint64(b[i:])) * odd
+			h ^= h >> 32
+		}
+		h ^= binary.LittleEndian.Uint64(b[len(b)-8:])
+	case len(b) >= 4:
+		h ^= uint64(binary.LittleEndian.Uint32(b))<<32 | uint64(binary.LittleEndian.Uint32(b[len(b)-4:]))
+	default:
+		h ^= uint64(b[1]) << 8
+	}
+	h *= odd
+	return (h ^ h>>32) * odd >> 32
+}
+
+// findKey reads the key at b[i] when it is not the predicted one.
+func (r *reader) findKey(n *node, b []byte, i int) (*key, int) {
+	if at(b, i) != '"' {
+		return nil, -1
+	}
+	end, t := scanString(b, i)
+	if end < 0 {
+		return nil, -1
+	}
+	quoted := b[i:end]
+	hash, mask := hashKey(quoted), uint64(len(n.slots)-1)
+	for slot := hash; n.slots[slot&mask] != nil; slot++ {
+		if k := n.slots[slot&mask]; k.hash == hash && k.quoted == string(quoted) {
+			return k, end
+		}
+	}
+	name, ok := r.unquote(quoted, t)
+	if !ok {
+		return nil, -1
+	}
+	k := &n.spare
+	index, exact := n.column.Lookup(name)
+	if exact && t&escaped == 0 || n.count < len(n.children)+maxLearned && len(quoted) <= maxLearnedSize {
+		k = &key{quoted: string(quoted), hash: hash}
+		n.learn(k)
+	}
+	k.child, k.path, k.ignoredIn = nil, "", 0
+	if index >= 0 {
+		k.child = n.children[index]
+	} else if !r.evolve && (k != &n.spare || len(r.ignored) < decode.MaxIgnored) {
+		k.path = ignoredPath(n.column.Field, string(name))
+	}
+	return k, end
+}
+
+func (n *node) learn(k *key) {
+	if n.count++; n.count*4 > len(n.slots) {
+		old := n.slots
+		n.slots = make([]*key, 2*len(old))
+		for _, known := range old {
+			if known != nil {
+				n.place(known)
+			}
+		}
+	}
+	n.place(k)
+}
+
+func (n *node) place(k *key) {
+	slot, mask := k.hash, uint64(len(n.slots)-1)
+	for n.slots[slot&mask] != nil {
+		slot++
+	}
+	n.slots[slot&mask] = k
+}
+
+func ignoredPath(parent *decode.Field, name string) string {
+	return decode.Excerpt([]byte(parent.PathTo(name)))
+}

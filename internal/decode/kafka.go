@@ -1,0 +1,189 @@
+package decode
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+	"unsafe"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+type kafkaColumn uint8
+
+const (
+	notKafka kafkaColumn = iota
+	kafkaTopic
+	kafkaPartition
+	kafkaOffset
+	kafkaTimestamp
+	kafkaKey
+	kafkaHeaders
+	ingestedAt
+)
+
+var kafkaNames = []string{
+	kafkaTopic:     "_kafka_topic",
+	kafkaPartition: "_kafka_partition",
+	kafkaOffset:    "_kafka_offset",
+	kafkaTimestamp: "_kafka_timestamp",
+	kafkaKey:       "_kafka_key",
+	kafkaHeaders:   "_kafka_headers",
+	ingestedAt:     "_ingested_at",
+}
+
+func kafkaColumnNamed(name string) kafkaColumn {
+	return kafkaColumn(max(slices.Index(kafkaNames, strings.ToLower(name)), 0))
+}
+
+// KafkaField gives the optional column, with IDs unset, for topic, partition,
+// offset, timestamp, key, headers or ingested_at, and false for another name.
+func KafkaField(name string) (iceberg.NestedField, bool) {
+	column := ingestedAt
+	if name != "ingested_at" {
+		column = kafkaColumn(max(slices.Index(kafkaNames, "_kafka_"+name), 0))
+	}
+	if column == notKafka {
+		return iceberg.NestedField{}, false
+	}
+	return iceberg.NestedField{Name: kafkaNames[column], Type: column.usualType()}, true
+}
+
+func (k kafkaColumn) usualType() iceberg.Type {
+	switch k {
+	case kafkaTopic:
+		return iceberg.StringType{}
+	case kafkaPartition:
+		return iceberg.Int32Type{}
+	case kafkaOffset:
+		return iceberg.Int64Type{}
+	case kafkaKey:
+		return iceberg.BinaryType{}
+	case kafkaHeaders:
+		return &iceberg.ListType{Element: &iceberg.StructType{FieldList: []iceberg.NestedField{
+			{Name: "key", Type: iceberg.StringType{}},
+			{Name: "value", Type: iceberg.BinaryType{}},
+		}}}
+	}
+	return iceberg.TimestampTzType{}
+}
+
+func (f *Field) holdsBytes() bool { return f.Kind == String || f.Kind == Binary }
+
+func (f *Field) checkKafka() error {
+	ok := true
+	switch f.kafka {
+	case kafkaTopic, kafkaKey:
+		ok = f.holdsBytes()
+	case kafkaPartition:
+		ok = f.Kind == Int || f.Kind == Long || f.Kind == String
+	case kafkaOffset:
+		ok = f.Kind == Long || f.Kind == String
+	case kafkaTimestamp, ingestedAt:
+		ok = f.Kind == Timestamp || f.Kind == Long
+	case kafkaHeaders:
+		pair := f
+		if f.Kind == List {
+			pair = f.Children[0]
+		}
+		ok = (f.Kind == Map || f.Kind == List && pair.Kind == Struct) &&
+			len(pair.Children) == 2 && pair.Children[0].holdsBytes() && pair.Children[1].holdsBytes()
+	}
+	if ok {
+		return nil
+	}
+	want := f.kafka.usualType().String()
+	if f.kafka == kafkaHeaders {
+		want = "list<struct<key: string, value: binary>>"
+	}
+	return fmt.Errorf("column %s is filled from Kafka and cannot be %s: make it %s, or rename it", f.Path, f.source.Type, want)
+}
+
+// Fill appends the open row's value to c, one of b.Kafka. If that fails it
+// gives the field and the value at fault.
+func (b *Builder) Fill(c *Column, r *kgo.Record) (*Field, []byte, Reason) {
+	switch c.kafka {
+	case kafkaTopic:
+		return c.raw(bytesOf(r.Topic))
+	case kafkaPartition:
+		c.count(int64(r.Partition))
+	case kafkaOffset:
+		c.count(r.Offset)
+	case kafkaTimestamp:
+		return c.time(r.Timestamp)
+	case ingestedAt:
+		return c.time(b.now)
+	case kafkaKey:
+		return c.raw(r.Key)
+	case kafkaHeaders:
+		return c.headers(r.Headers)
+	}
+	return nil, nil, OK
+}
+
+// bytesOf views s without copying. The result is never nil, which would mean null.
+func bytesOf(s string) []byte {
+	if s == "" {
+		return []byte{}
+	}
+	return unsafe.Slice(unsafe.StringData(s), len(s))
+}
+
+func (c *Column) raw(v []byte) (*Field, []byte, Reason) {
+	switch {
+	case v == nil:
+		return c.Field, nil, c.Null()
+	case c.Kind == String && !utf8.Valid(v):
+		return c.Field, v, InvalidUTF8
+	}
+	c.Put(v)
+	return nil, nil, OK
+}
+
+func (c *Column) count(v int64) {
+	if c.Kind == String {
+		var buf [20]byte
+		c.Put(strconv.AppendInt(buf[:0], v, 10))
+	} else {
+		c.integer(v, OK)
+	}
+}
+
+func (c *Column) time(t time.Time) (*Field, []byte, Reason) {
+	millis := t.UnixMilli()
+	switch {
+	case t.IsZero() || millis == -1: // Kafka's "no timestamp"
+		return c.Field, nil, c.Null()
+	case c.Kind == Long:
+		c.put64(uint64(millis))
+	case c.integer(instant{seconds: t.Unix(), nanos: int64(t.Nanosecond() / 1000 * 1000)}.units(c.scale)) != OK:
+		return c.Field, strconv.AppendInt(nil, millis, 10), OutOfRange
+	}
+	return nil, nil, OK
+}
+
+func (c *Column) headers(headers []kgo.RecordHeader) (*Field, []byte, Reason) {
+	pair := c
+	if c.Kind == List {
+		pair = c.Columns[0]
+	}
+	for i, h := range headers {
+		if c.Kind == Map && slices.ContainsFunc(headers[i+1:], func(later kgo.RecordHeader) bool { return later.Key == h.Key }) {
+			continue
+		}
+		for part, v := range [...][]byte{bytesOf(h.Key), h.Value} {
+			if f, v, reason := pair.Columns[part].raw(v); reason != OK {
+				return f, v, reason
+			}
+		}
+		if c.Kind == List {
+			pair.Close()
+		}
+	}
+	c.Close()
+	return nil, nil, OK
+}

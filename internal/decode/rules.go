@@ -1,0 +1,196 @@
+package decode
+
+import (
+	"bytes"
+	"encoding/base64"
+	"math"
+	"math/bits"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/decimal128"
+	"github.com/google/uuid"
+)
+
+// The type rules: each method converts one kind of input to the column's type
+// and appends it, or appends nothing and gives the reason.
+
+// Null appends a null.
+func (c *Column) Null() Reason {
+	if c.Required {
+		return Missing
+	}
+	c.pad(c.n + 1)
+	return OK
+}
+
+// Absent appends what a record that omits the field gets: its default, or null.
+func (c *Column) Absent() Reason {
+	if c.fill == nil {
+		return c.Null()
+	}
+	c.fill(c)
+	return OK
+}
+
+// Bool appends a boolean.
+func (c *Column) Bool(v bool) Reason {
+	switch {
+	case c.Kind == Bool:
+		b := c.data.extend(1)
+		if b[0] = 0; v {
+			b[0] = 1
+		}
+		c.n++
+	case c.Kind == String && v:
+		c.Put([]byte("true"))
+	case c.Kind == String:
+		c.Put([]byte("false"))
+	default:
+		return Mismatch
+	}
+	return OK
+}
+
+// Number appends a number.
+func (c *Column) Number(n *Number) Reason {
+	switch c.Kind {
+	case Int, Long:
+		return c.integer(n.int64(0))
+	case Timestamp:
+		return c.integer(n.epoch(c.scale))
+	case Date:
+		return c.integer(n.days())
+	case Double:
+		f, reason := n.float64()
+		if reason == OK {
+			c.put64(math.Float64bits(f))
+		}
+		return reason
+	case Float:
+		f, reason := n.float32()
+		if reason == OK {
+			c.put32(math.Float32bits(f))
+		}
+		return reason
+	case Decimal:
+		v, reason := n.decimal(c.precision, c.scale)
+		if reason == OK {
+			arrow.Decimal128Traits.PutValue(c.data.extend(16), v)
+			c.n++
+		}
+		return reason
+	case String:
+		c.Put(n.text)
+		return OK
+	case Bool:
+		if v, reason := n.int64(0); reason == OK && (v == 0 || v == 1) {
+			return c.Bool(v == 1)
+		}
+	}
+	return Mismatch
+}
+
+// integer appends the outcome of a conversion to a column of 4 or 8 bytes.
+func (c *Column) integer(v int64, reason Reason) Reason {
+	switch {
+	case reason != OK:
+		return reason
+	case c.width == 8:
+		c.put64(uint64(v))
+	case v != int64(int32(v)):
+		return OutOfRange
+	default:
+		c.put32(uint32(v))
+	}
+	return OK
+}
+
+func (n *Number) decimal(precision, scale int) (decimal128.Num, Reason) {
+	v, reason := n.scaled(scale)
+	if reason == OK && !v.less(pow10Wide[precision]) {
+		reason = OutOfRange
+	}
+	if n.negative {
+		var borrow uint64
+		v.lo, borrow = bits.Sub64(0, v.lo, 0)
+		v.hi, _ = bits.Sub64(0, v.hi, borrow)
+	}
+	return decimal128.New(int64(v.hi), v.lo), reason
+}
+
+// Text appends a string, which must be valid UTF-8.
+func (c *Column) Text(s []byte) Reason {
+	if c.Kind == String {
+		c.Put(s)
+		return OK
+	}
+	s = bytes.TrimSpace(s)
+	var n Number
+	switch c.Kind {
+	case Timestamp, Date:
+		t, ok := parseInstant(s)
+		switch {
+		case ok && c.Kind == Timestamp:
+			return c.integer(t.units(c.scale))
+		case ok && (t.seconds%secondsPerDay != 0 || t.nanos != 0 || t.finer):
+			return Inexact
+		case ok:
+			return c.integer(t.seconds/secondsPerDay, OK)
+		case n.parse(s) && n.plainlyEpoch():
+			return c.Number(&n)
+		}
+	case Time:
+		if t, rest, ok := parseClock(s); ok && s[2] == ':' && (len(rest) == 0 || string(rest) == "Z") {
+			return c.integer(t.units(6))
+		}
+	case Bool, Int, Long, Decimal, Float, Double:
+		if n.parse(s) {
+			return c.Number(&n)
+		}
+		return c.word(s)
+	case UUID:
+		// ParseBytes takes any two characters for the braces.
+		if id, err := uuid.ParseBytes(s); err == nil && (len(s) != 38 || s[0] == '{' && s[37] == '}') {
+			c.Put(id[:])
+			return OK
+		}
+	case Binary, Fixed:
+		return c.base64(s)
+	case Geo:
+		return c.Geometry(s)
+	}
+	return Mismatch
+}
+
+// word appends a boolean or a float that has a name.
+func (c *Column) word(s []byte) Reason {
+	if yes := equalFold(s, "true"); yes || equalFold(s, "false") {
+		return c.Bool(yes)
+	}
+	switch f, ok := nonFinite(s); {
+	case ok && c.Kind == Double:
+		c.put64(math.Float64bits(f))
+	case ok && c.Kind == Float:
+		c.put32(math.Float32bits(float32(f)))
+	default:
+		return Mismatch
+	}
+	return OK
+}
+
+func (c *Column) base64(s []byte) Reason {
+	encoding := base64.RawStdEncoding
+	if bytes.IndexByte(s, '-') >= 0 || bytes.IndexByte(s, '_') >= 0 {
+		encoding = base64.RawURLEncoding
+	}
+	s = bytes.TrimSuffix(bytes.TrimSuffix(s, []byte("=")), []byte("="))
+	start := len(c.data.b)
+	size, err := encoding.Decode(c.data.extend(encoding.DecodedLen(len(s))), s)
+	if err != nil || c.Kind == Fixed && size != c.width {
+		c.data.b = c.data.b[:start]
+		return Mismatch
+	}
+	c.data.b = c.data.b[:start+size]
+	c.Put(nil) // ends the value that was decoded in place
+	return OK
+}

@@ -1,0 +1,190 @@
+package decode
+
+import (
+	"strings"
+
+	"github.com/apache/iceberg-go"
+)
+
+// seen is a set of the sorts of value that a field has had.
+type seen uint16
+
+const (
+	seenBool seen = 1 << iota
+	seenLong
+	seenDecimal   // an integer beyond long
+	seenNotDouble // an integer that a double would change
+	seenFraction
+	seenTime
+	seenText
+	seenList
+	seenObject
+	seenScalar = seenList - 1
+)
+
+// Shape sums up the values of a field that has no column yet. The type that it
+// leads to holds every one of them.
+type Shape struct {
+	seen    seen
+	element *Shape
+	names   []string // of fields, in first-seen order
+	fields  map[string]*Shape
+	// clashes has, in lower case, the names of which one object had several spellings.
+	clashes map[string]bool
+}
+
+// Bool notes a boolean.
+func (s *Shape) Bool() { s.seen |= seenBool }
+
+// Text notes a string.
+func (s *Shape) Text(text []byte) {
+	if isMicrosRFC3339(text) {
+		s.seen |= seenTime
+	} else {
+		s.seen |= seenText
+	}
+}
+
+// Number notes a number.
+func (s *Shape) Number(n *Number) {
+	_, asDouble := n.float64()
+	if asDouble != OK {
+		s.seen |= seenNotDouble
+	}
+	switch _, asLong := n.int64(0); {
+	case !n.whole:
+		s.seen |= seenFraction
+	case asLong == OK:
+		s.seen |= seenLong
+	case n.integerDigits() <= maxDecimalDigits:
+		s.seen |= seenDecimal
+	default:
+		s.seen |= seenText
+	}
+}
+
+// List notes a list and gives the shape of its elements.
+func (s *Shape) List() *Shape {
+	s.seen |= seenList
+	if s.element == nil {
+		s.element = &Shape{}
+	}
+	return s.element
+}
+
+// Object notes an object with these distinct names and gives their shapes.
+func (s *Shape) Object(names []string) []*Shape {
+	s.seen |= seenObject
+	shapes := make([]*Shape, len(names))
+	spelled := make(map[string]bool, len(names))
+	for i, name := range names {
+		lower := strings.ToLower(name)
+		if spelled[lower] {
+			s.clash(lower)
+		}
+		spelled[lower] = true
+		shapes[i] = s.field(name)
+	}
+	return shapes
+}
+
+func (s *Shape) clash(lower string) {
+	if s.clashes == nil {
+		s.clashes = map[string]bool{}
+	}
+	s.clashes[lower] = true
+}
+
+func (s *Shape) field(name string) *Shape {
+	f := s.fields[name]
+	if f == nil {
+		if s.fields == nil {
+			s.fields = map[string]*Shape{}
+		}
+		f = &Shape{}
+		s.names, s.fields[name] = append(s.names, name), f
+	}
+	return f
+}
+
+func (s *Shape) merge(other *Shape) {
+	s.seen |= other.seen
+	if other.element != nil {
+		s.List().merge(other.element)
+	}
+	for _, name := range other.names {
+		s.field(name).merge(other.fields[name])
+	}
+	for lower := range other.clashes {
+		s.clash(lower)
+	}
+}
+
+// typed reports whether s has seen more than nulls and empty containers.
+func (s *Shape) typed() bool {
+	if s == nil {
+		return false
+	}
+	if s.seen&seenScalar != 0 || s.element.typed() {
+		return true
+	}
+	for _, name := range s.names {
+		if s.fields[name].typed() {
+			return true
+		}
+	}
+	return false
+}
+
+// beyond counts the typed fields at all depths of s that known lacks.
+func (s *Shape) beyond(known *Shape) int {
+	if s == nil {
+		return 0
+	}
+	if known == nil {
+		known = &Shape{}
+	}
+	n := s.element.beyond(known.element)
+	for name, f := range s.fields {
+		if f.typed() && !known.fields[name].typed() {
+			n++
+		}
+		n += f.beyond(known.fields[name])
+	}
+	return n
+}
+
+// primitive gives the type of a typed shape, or nil for a list or a struct.
+func (s *Shape) primitive() iceberg.Type {
+	only := func(these seen) bool { return s.seen&^these == 0 }
+	switch {
+	case only(seenList), only(seenObject):
+		return nil
+	case only(seenBool):
+		return iceberg.BooleanType{}
+	case only(seenTime):
+		return iceberg.TimestampTzType{}
+	case only(seenLong | seenNotDouble):
+		return iceberg.Int64Type{}
+	case only(seenLong | seenDecimal | seenNotDouble):
+		return iceberg.DecimalTypeOf(maxDecimalDigits, 0)
+	case only(seenLong | seenDecimal | seenFraction):
+		return iceberg.Float64Type{}
+	}
+	return iceberg.StringType{}
+}
+
+// columns gives an object's fields with the spellings of each name joined,
+// except where that would put two values of one object into one column.
+func (s *Shape) columns() *Shape {
+	out := &Shape{}
+	first := map[string]string{}
+	for _, name := range s.names {
+		lower := strings.ToLower(name)
+		if _, ok := first[lower]; !ok || s.clashes[lower] {
+			first[lower] = name
+		}
+		out.field(first[lower]).merge(s.fields[name])
+	}
+	return out
+}

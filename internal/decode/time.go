@@ -1,0 +1,230 @@
+package decode
+
+import (
+	"bytes"
+	"math"
+	"time"
+)
+
+const secondsPerDay = 24 * 60 * 60
+
+// instant is a time as a record spelled it.
+type instant struct {
+	seconds int64 // since the epoch, or since midnight
+	nanos   int64
+	places  int  // digits written after the seconds
+	finer   bool // has digits below a nanosecond
+}
+
+// units gives the instant in microseconds (scale 6) or nanoseconds (scale 9).
+func (t instant) units(scale int) (int64, Reason) {
+	if t.finer {
+		return 0, Inexact
+	}
+	if scale == 6 {
+		const limit = math.MaxInt64 / 1_000_000
+		if t.nanos%1000 != 0 {
+			return 0, Inexact
+		}
+		if t.seconds <= -limit || t.seconds >= limit {
+			return 0, OutOfRange
+		}
+		return t.seconds*1e6 + t.nanos/1000, OK
+	}
+	v := t.seconds*1e9 + t.nanos
+	if time.Unix(0, v).Unix() != t.seconds {
+		return 0, OutOfRange
+	}
+	return v, OK
+}
+
+// twoDigits gives the number at s[i:i+2], or one that is too large for any part of a time.
+func twoDigits(s []byte, i int) int {
+	if i+1 >= len(s) || s[i]-'0' > 9 || s[i+1]-'0' > 9 {
+		return 10000
+	}
+	return int(s[i]-'0')*10 + int(s[i+1]-'0')
+}
+
+// parseDate reads 2006-01-02 or 2006/01/02, and 20060102 before a T.
+func parseDate(s []byte) (days int64, rest []byte, ok bool) {
+	var month, day int
+	switch {
+	case len(s) >= 10 && s[4] == s[7] && (s[4] == '-' || s[4] == '/'):
+		month, day, rest = twoDigits(s, 5), twoDigits(s, 8), s[10:]
+	case len(s) > 8 && s[8] == 'T':
+		month, day, rest = twoDigits(s, 4), twoDigits(s, 6), s[8:]
+	default:
+		return 0, nil, false
+	}
+	year := twoDigits(s, 0)*100 + twoDigits(s, 2)
+	if year > 9999 || month < 1 || month > 12 || day < 1 || day > 28 && day > daysIn(year, month) {
+		return 0, nil, false
+	}
+	// Years that start in March have their leap day last. One more cycle of 400
+	// years keeps the year 0 positive.
+	y, m := uint(year)+400, uint(month)
+	if m < 3 {
+		y, m = y-1, m+12
+	}
+	const epoch = 719468 + 146097
+	return int64(365*y+y/4-y/100+y/400+(153*(m-3)+2)/5) + int64(day) - 1 - epoch, rest, true
+}
+
+func daysIn(year, month int) int {
+	if month == 2 && year%4 == 0 && (year%100 != 0 || year%400 == 0) {
+		return 29
+	}
+	return int([...]byte{31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31}[month-1])
+}
+
+// parseClock reads 15:04, or 15:04:05 or 150405 with an optional fraction.
+func parseClock(s []byte) (t instant, rest []byte, ok bool) {
+	hour, minute, second := twoDigits(s, 0), 0, 0
+	hasSeconds := true
+	switch {
+	case len(s) >= 8 && s[2] == ':' && s[5] == ':':
+		minute, second, rest = twoDigits(s, 3), twoDigits(s, 6), s[8:]
+	case len(s) >= 5 && s[2] == ':':
+		minute, rest, hasSeconds = twoDigits(s, 3), s[5:], false
+	case len(s) >= 6:
+		minute, second, rest = twoDigits(s, 2), twoDigits(s, 4), s[6:]
+	default:
+		return t, nil, false
+	}
+	t.seconds = int64(hour*3600 + minute*60 + second)
+	if hasSeconds && len(rest) > 1 && (rest[0] == '.' || rest[0] == ',') {
+		i := 1
+		for ; i < len(rest) && rest[i]-'0' <= 9; i++ {
+			if i <= 9 {
+				t.nanos = t.nanos*10 + int64(rest[i]-'0')
+			} else if rest[i] != '0' {
+				t.finer = true
+			}
+		}
+		if t.places = i - 1; t.places == 0 {
+			return t, nil, false
+		}
+		t.nanos *= int64(pow10[9-min(t.places, 9)])
+		rest = rest[i:]
+	}
+	return t, rest, hour < 24 && minute < 60 && second < 60
+}
+
+// parseZone gives the seconds east of UTC that all of s stands for.
+func parseZone(s []byte) (offset int64, ok bool) {
+	if len(s) == 0 || len(s) == 1 && s[0]|0x20 == 'z' {
+		return 0, true
+	}
+	if s[0] == ' ' {
+		s = s[1:]
+	}
+	if string(s) == "UTC" || string(s) == "GMT" || string(s) == "Z" || string(s) == "Z[UTC]" {
+		return 0, true
+	}
+	if len(s) < 3 || s[0] != '+' && s[0] != '-' {
+		return 0, false
+	}
+	hour, minute, rest := twoDigits(s, 1), 0, s[3:]
+	if len(rest) >= 3 && rest[0] == ':' {
+		minute, rest = twoDigits(rest, 1), rest[3:]
+	} else if len(rest) >= 2 && rest[0]-'0' <= 9 {
+		minute, rest = twoDigits(rest, 0), rest[2:]
+	}
+	if offset = int64(hour*3600 + minute*60); s[0] == '-' {
+		offset = -offset
+	}
+	return offset, hour < 24 && minute < 60 && (len(rest) == 0 || isZoneName(rest))
+}
+
+// isZoneName recognises what Java and Go print after the offset: [Europe/Oslo] and CET.
+func isZoneName(s []byte) bool {
+	if s[0] == '[' {
+		return bytes.IndexByte(s, ']') == len(s)-1
+	}
+	return s[0] == ' ' && len(s) >= 4 && len(s) <= 6 &&
+		!bytes.ContainsFunc(s[1:], func(r rune) bool { return r < 'A' || r > 'Z' })
+}
+
+// parseInstant reads a date, with or without a time and a zone. No zone is UTC.
+func parseInstant(s []byte) (instant, bool) {
+	days, rest, ok := parseDate(s)
+	if !ok {
+		return parseMailDate(s)
+	}
+	if len(rest) == 0 {
+		return instant{seconds: days * secondsPerDay}, true
+	}
+	if rest[0]|0x20 != 't' && rest[0] != ' ' {
+		return instant{}, false
+	}
+	t, rest, ok := parseClock(rest[1:])
+	offset, zoned := parseZone(rest)
+	t.seconds += days*secondsPerDay - offset
+	return t, ok && zoned
+}
+
+// parseMailDate reads RFC 1123. Of zone names only GMT is unambiguous.
+func parseMailDate(s []byte) (instant, bool) {
+	if len(s) < 28 || len(s) > 31 || s[3] != ',' {
+		return instant{}, false
+	}
+	for _, layout := range [...]string{"Mon, 2 Jan 2006 15:04:05 GMT", "Mon, 2 Jan 2006 15:04:05 -0700"} {
+		if t, err := time.Parse(layout, string(s)); err == nil {
+			return instant{seconds: t.Unix(), nanos: int64(t.Nanosecond())}, true
+		}
+	}
+	return instant{}, false
+}
+
+// isMicrosRFC3339 reports whether s is an RFC 3339 time with at most six
+// decimal places. A producer that writes more, even zeros, may use them next time.
+func isMicrosRFC3339(s []byte) bool {
+	if len(s) < 20 || s[4] != '-' || s[13] != ':' || s[16] != ':' {
+		return false
+	}
+	t, ok := parseInstant(s)
+	if !ok || t.places > 6 || s[19] == ',' {
+		return false
+	}
+	zone := s[19+t.places+min(t.places, 1):]
+	return len(zone) == 1 || len(zone) == 6 && zone[3] == ':' && zone[0] != ' '
+}
+
+// epoch reads a count since 1970 in the unit that its size implies. Each unit
+// covers the years 1973 to 5138, and seconds also those before.
+func (n *Number) epoch(scale int) (int64, Reason) {
+	switch digits := n.integerDigits(); {
+	case digits <= 11:
+		return n.int64(scale)
+	case digits <= 14:
+		return n.int64(scale - 3)
+	case digits <= 17:
+		return n.int64(scale - 6)
+	}
+	return n.int64(scale - 9)
+}
+
+// plainlyEpoch reports whether digits in a string are an epoch number of this
+// era, and not something like 2024, 20240102 or 20240102150405.
+func (n *Number) plainlyEpoch() bool {
+	digits := n.integerDigits()
+	return digits >= 10 && digits%3 == 1
+}
+
+// days reads a count of days since 1970, or an epoch number at midnight.
+func (n *Number) days() (int64, Reason) {
+	const first, last = -719528, 2932896 // the years 0 to 9999
+	if n.integerDigits() > 8 {
+		micros, reason := n.epoch(6)
+		if reason == OK && micros%(secondsPerDay*1e6) != 0 {
+			reason = Inexact
+		}
+		return micros / (secondsPerDay * 1e6), reason
+	}
+	days, reason := n.int64(0)
+	if days < first || days > last {
+		reason = OutOfRange
+	}
+	return days, reason
+}
