@@ -110,7 +110,9 @@ func TestOneMistakeOneMessage(t *testing.T) {
 
 		{atTop + "http:\n\tlisten: off", "7: this line is indented with a tab"},
 		{inTable + "writers: 1\n\tevolve: true", "7: this line is indented with a tab"},
-		{atTop + "http:\n\u00a0\u00a0listen: off", "7: this line is indented with no-break spaces"},
+		{atTop + "http:\n\u00a0\u00a0listen: off", "7: this line has no-break spaces"},
+		{atTop + "memory:\u00a01GiB", "6: this line has no-break spaces"},
+		{"```yaml\n" + atTop, "1: this line is a Markdown fence"},
 		{atTop + "state_dir: caf\xe9", "6: this line is not UTF-8"},
 		{atTop + "state_dir: \x1b", "6: this line holds a control character"},
 		{atTop + "---\nmemory: 1GiB", "6: a second YAML document"},

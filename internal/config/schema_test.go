@@ -68,6 +68,7 @@ func TestTypesThatYAMLSplitsAtCommas(t *testing.T) {
 func TestBadTypes(t *testing.T) {
 	for schema, want := range map[string]string{
 		"{a: strng}":                "did you mean string?",
+		"{a: 整数}":                   "unknown type",
 		"{a: money}":                "unknown type",
 		"{a: decimal}":              "the form is decimal(P,S)",
 		"{a: decimal(39,2)}":        "from 1 to 38",

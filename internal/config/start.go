@@ -40,6 +40,7 @@ func parseStart(s string) (Start, error) {
 	if s == "EARLIEST" || s == "LATEST" {
 		return Start{Explicit: true, Latest: s == "LATEST"}, nil
 	}
+	s = strings.ReplaceAll(s, "/", "-") // a date still has to start with its year
 	s = strings.Replace(strings.TrimSuffix(s, " UTC"), " ", "T", 1)
 	for _, clock := range []string{"", "T15:04", "T15:04:05"} {
 		for _, zone := range []string{"", "Z07:00", "Z0700", "Z07", " Z07:00", " Z0700"} {

@@ -61,6 +61,9 @@ func (d *decoder) parse(data []byte) *node {
 	return root
 }
 
+// noBreakSpace matches one where YAML needs a space: in the indentation, or after a dash or a key.
+var noBreakSpace = regexp.MustCompile(`^[ -]*([\w.-]+: *)?\x{a0}`)
+
 // decodeText returns the file as UTF-8 with \n for line ends.
 func (d *decoder) decodeText(data []byte) (string, bool) {
 	if len(data) > maxFileSize {
@@ -76,14 +79,15 @@ func (d *decoder) decodeText(data []byte) (string, bool) {
 	text := string(bytes.ReplaceAll(data, []byte("\r"), []byte("\n")))
 	for i, line := range strings.Split(text, "\n") {
 		at := &node{line: i + 1}
-		content := strings.TrimLeft(line, " ")
 		switch {
 		case !utf8.ValidString(line) || strings.ContainsRune(line, 0):
 			d.fail(at, "this line is not UTF-8; save the file as UTF-8")
 		case strings.ContainsFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' }):
 			d.fail(at, "this line holds a control character; remove it")
-		case strings.HasPrefix(content, "\u00a0"):
-			d.fail(at, "this line is indented with no-break spaces; use plain spaces")
+		case noBreakSpace.MatchString(line):
+			d.fail(at, "this line has no-break spaces, as text from a web page can; use plain spaces")
+		case strings.HasPrefix(line, "```"):
+			d.fail(at, "this line is a Markdown fence; remove it")
 		default:
 			continue
 		}

@@ -68,7 +68,7 @@ type typeParser struct {
 func token(pattern string) *regexp.Regexp { return regexp.MustCompile(`(?i)^\s*(?:` + pattern + `)`) }
 
 var (
-	typeName  = token(`(double\s+precision|timestamp\s+with(?:out)?\s+time\s+zone|\w+)`)
+	typeName  = token(`(double\s+precision|timestamp\s+with(?:out)?\s+time\s+zone|[\pL\pN_]+)`)
 	arguments = token(`[(\[]([^()\[\]]*)[)\]]`)
 	notNull   = token(`not\s+null\b`)
 	fieldName = token("(?:`([^`]+)`|\"([^\"]+)\"|([^\\s:,<>]+))\\s*:?")

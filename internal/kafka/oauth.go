@@ -24,7 +24,7 @@ const (
 )
 
 func newOAuth(cfg config.SASL) (sasl.Mechanism, error) {
-	token := func(context.Context) (string, error) { return cfg.Token, nil }
+	var token func(context.Context) (string, error)
 	switch {
 	case cfg.TokenFile != "":
 		token = func(context.Context) (string, error) { return readToken(cfg.TokenFile) }
@@ -33,6 +33,8 @@ func newOAuth(cfg config.SASL) (sasl.Mechanism, error) {
 		}
 	case cfg.TokenURL != "":
 		token = newTokenCache(cfg).get
+	default:
+		return oauth.Auth{Token: cfg.Token, Extensions: cfg.Extensions}.AsMechanism(), nil
 	}
 	return oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
 		t, err := token(ctx)

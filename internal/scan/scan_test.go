@@ -59,7 +59,7 @@ func batchOf(t *testing.T, schema *iceberg.Schema, rows string) arrow.RecordBatc
 	t.Helper()
 	arrowSchema, err := table.SchemaToArrowSchema(schema, nil, true, false)
 	require.NoError(t, err)
-	batch, _, err := array.RecordFromJSON(memory.DefaultAllocator, arrowSchema, strings.NewReader(rows), array.WithUseNumber())
+	batch, _, err := array.RecordFromJSON(memory.DefaultAllocator, arrowSchema, strings.NewReader(rows))
 	require.NoError(t, err)
 	return batch
 }
