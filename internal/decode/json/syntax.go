@@ -49,7 +49,7 @@ func scanString(b []byte, i int) (end int, t traits) {
 			// A subtraction sets a byte's high bit where it borrows. Flipping bit 1
 			// puts the quote right above the control characters. Only the lowest
 			// mark is sure to be true, and only that one is used.
-			marks := ((w ^ ones*0x02) - ones*0x21 | (w ^ ones*'\\') - ones) &^ w & highs
+			marks := (((w ^ ones*0x02) - ones*0x21) | ((w ^ ones*'\\') - ones)) &^ w & highs
 			if marks == 0 {
 				all |= w
 				i += 8
