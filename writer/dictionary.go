@@ -72,6 +72,11 @@ func (d *dictionary) encode(sc *scratch, n, limit int, final bool) bool {
 	d.values += n
 	d.plainSize += len(sc.plain)
 
+	if d.memory() < int64(n)*512 { // other partitions have had the cache since
+		touch(sc, d.slots)
+		touch(sc, d.starts)
+		touch(sc, d.plain)
+	}
 	probe := min(n, max(0, probeValues-before))
 	rest := d.add(sc.plain, sc.indexes[:probe])
 	ok := before+probe != probeValues || probeValues-d.entries >= minRepeats

@@ -133,7 +133,7 @@ func (f *file) dataFile(l *layout, spec iceberg.PartitionSpec, partition map[int
 		if c.order == byFloat {
 			nans[c.id] = s.nans
 		}
-		if s.min != nil && c.metrics != countsOnly {
+		if s.bounded() && c.metrics != countsOnly {
 			lo, hi := icebergBounds(c, s.min, s.max)
 			if lower[c.id] = lo; hi != nil {
 				upper[c.id] = hi

@@ -43,6 +43,14 @@ func compareLiterals(a, b iceberg.Literal) int {
 	return bytes.Compare(encoded(a), encoded(b))
 }
 
+// mixedSigns reports whether the halves of some UUIDs differ in sign.
+func mixedSigns[T any](uuids []T, bytesOf func(T) []byte) bool {
+	return slices.ContainsFunc(uuids, func(u T) bool {
+		a, b := bytesOf(u), bytesOf(uuids[0])
+		return a[0]^b[0] >= 0x80 || a[8]^b[8] >= 0x80
+	})
+}
+
 // requireMetrics checks a file's metrics, in the default mode, against its structs.
 func requireMetrics(t *testing.T, df iceberg.DataFile, fields []iceberg.NestedField, structs []any) {
 	t.Helper()
@@ -83,7 +91,8 @@ func requireMetrics(t *testing.T, df iceberg.DataFile, fields []iceberg.NestedFi
 		require.Equal(t, nans, gotNaNs)
 
 		lower, bounded := df.LowerBoundValues()[f.ID]
-		require.Equal(t, len(present) > 0, bounded)
+		mixed := f.Type == iceberg.UUIDType{} && mixedSigns(present, encoded)
+		require.Equal(t, len(present) > 0 && !mixed, bounded)
 		if !bounded {
 			continue
 		}
@@ -107,6 +116,7 @@ func TestBounds(t *testing.T) {
 	type f64 = iceberg.Float64Literal
 	type text = iceberg.StringLiteral
 	type binary = iceberg.BinaryLiteral
+	type id = iceberg.UUIDLiteral
 	decimal := func(n int64) iceberg.Literal { return iceberg.DecimalLiteral{Val: decimal128.FromI64(n), Scale: 2} }
 	minusZero, top := f64(math.Copysign(0, -1)), text("\U0010ffff")
 	long := text(strings.Repeat("é", 5000))
@@ -123,6 +133,9 @@ func TestBounds(t *testing.T) {
 		{"zeros", iceberg.Float64Type{}, "", []any{f64(0), minusZero, f64(0)}, minusZero, f64(0), 0},
 		{"small decimals", iceberg.DecimalTypeOf(9, 2), "", []any{decimal(128), decimal(-129), decimal(-1)}, decimal(-129), decimal(128), 0},
 		{"large decimals", iceberg.DecimalTypeOf(30, 2), "", []any{decimal(128), decimal(-129), decimal(-1)}, decimal(-129), decimal(128), 0},
+		{"UUIDs that Java orders alike", iceberg.UUIDType{}, "", []any{id{0: 1, 8: 0x80}, id{0: 2, 8: 0xbf}}, id{0: 1, 8: 0x80}, id{0: 2, 8: 0xbf}, 0},
+		{"UUIDs with both high signs", iceberg.UUIDType{}, "", []any{id{0: 1}, id{0: 0x80}}, nil, nil, 0},
+		{"UUIDs with both low signs", iceberg.UUIDType{}, "", []any{id{8: 1}, id{8: 0x80}}, nil, nil, 0},
 		{"whole characters", iceberg.StringType{}, "truncate(2)", []any{text("aé😀"), text("z😀é")}, text("aé"), text("z😁"), 0},
 		{"carry", iceberg.StringType{}, "truncate(2)", []any{"a" + top + "a"}, "a" + top, text("b"), 0},
 		{"surrogates", iceberg.StringType{}, "truncate(1)", []any{text("\ud7ffa")}, text("\ud7ff"), text("\ue000"), 0},

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"github.com/parquet-go/parquet-go/format"
 )
@@ -19,6 +20,7 @@ type scratch struct {
 	encoded    []byte
 	body       []byte
 	compressed []byte
+	touched    byte // keeps the compiler from dropping loads that only fill the cache
 
 	// While shredding.
 	column *column
@@ -113,6 +115,9 @@ func (sc *scratch) values(lo, hi int32, first, rest uint8) {
 
 // gather copies n values to sc.plain.
 func (sc *scratch) gather(c *column, views []view, spans []span, n int) {
+	if len(spans)*8 > n && c.physical != format.Boolean {
+		sc.prefetch(c, views, spans)
+	}
 	out := slices.Grow(sc.plain[:0], max(n*c.width, 64))
 	switch {
 	case c.width == 0:
@@ -159,6 +164,38 @@ func (sc *scratch) gather(c *column, views []view, spans []span, n int) {
 		}
 	}
 	sc.plain = out
+}
+
+// prefetch loads scattered values into the cache. Its loads overlap, where
+// those of a copy would wait for one another.
+func (sc *scratch) prefetch(c *column, views []view, spans []span) {
+	var sum byte
+	for _, s := range spans {
+		v := &views[s.batch]
+		if c.arrowWidth > 0 {
+			sum += v.data[int(s.lo)*c.arrowWidth]
+		} else {
+			sum += byte(v.offsets[s.lo])
+		}
+	}
+	if c.arrowWidth == 0 {
+		for _, s := range spans {
+			v := &views[s.batch]
+			if lo, hi := v.offsets[s.lo], v.offsets[s.hi]; lo < hi {
+				sum += v.data[lo] + v.data[hi-1]
+			}
+		}
+	}
+	sc.touched = sum
+}
+
+// touch loads s into the cache, faster than look-ups in random order would.
+func touch[T byte | int32 | uint32](sc *scratch, s []T) {
+	var sum T
+	for i := 0; i < len(s); i += 64 / int(unsafe.Sizeof(sum)) {
+		sum += s[i]
+	}
+	sc.touched = byte(sum)
 }
 
 // bigEndian turns round an Arrow decimal.

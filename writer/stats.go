@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"encoding/binary"
 	"math"
+	"math/bits"
 	"slices"
 
+	"github.com/apache/iceberg-go"
 	"github.com/parquet-go/parquet-go/format"
 )
 
@@ -30,7 +32,14 @@ type stats struct {
 	// min and max are nil until there is a value that is not NaN. Those of byte
 	// arrays have no length before them, and are cut to column.boundSize.
 	min, max []byte
+	// uuidSigns has a bit for each pair of signs that the halves of a UUID had.
+	uuidSigns uint8
 }
+
+// bounded reports whether there are bounds that all readers can use. Iceberg's
+// Java library compares a UUID as two signed numbers, so if their signs vary,
+// correct bounds make it skip rows that match.
+func (s *stats) bounded() bool { return s.min != nil && bits.OnesCount8(s.uuidSigns) <= 1 }
 
 func (s *stats) memory() int64 { return int64(cap(s.min) + cap(s.max)) }
 
@@ -51,11 +60,11 @@ func integer(plain []byte) int64 {
 }
 
 // floatKey maps the bits of a float to an integer that sorts as it does, and back.
-func floatKey[T int32 | int64](bits, magnitude T) T {
-	if bits < 0 {
-		return bits ^ magnitude
+func floatKey[T int32 | int64](v, magnitude T) T {
+	if v < 0 {
+		return v ^ magnitude
 	}
-	return bits
+	return v
 }
 
 func (o order) compare(a, b []byte) int {
@@ -99,6 +108,7 @@ func (s *stats) merge(c *column, other *stats) {
 	s.values += other.values
 	s.nulls += other.nulls
 	s.nans += other.nans
+	s.uuidSigns |= other.uuidSigns
 	if other.min != nil {
 		s.widen(c, other.min, other.max)
 	}
@@ -122,7 +132,11 @@ func (s *stats) observe(c *column, plain []byte) {
 		s.observeByteArrays(c, plain)
 	default:
 		lo, hi := plain[:c.width], plain[:c.width]
+		_, uuid := c.typ.(iceberg.UUIDType)
 		for v := range slices.Chunk(plain, c.width) {
+			if uuid {
+				s.uuidSigns |= 1 << (v[0]>>7<<1 | v[8]>>7)
+			}
 			if c.order.compare(v, lo) < 0 {
 				lo = v
 			} else if c.order.compare(v, hi) > 0 {
@@ -200,7 +214,7 @@ func (s *stats) parquet(c *column) format.Statistics {
 	out := format.Statistics{NullCount: s.nulls}
 	// The footer cannot count NaNs, and engines that sort NaN last would skip
 	// them by the bounds of the other values.
-	if s.min == nil || s.nans > 0 {
+	if !s.bounded() || s.nans > 0 {
 		return out
 	}
 	lo, hi := s.min, s.max

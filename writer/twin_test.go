@@ -172,7 +172,8 @@ func requireFooter(t *testing.T, data []byte, df iceberg.DataFile, s *plainShred
 			}
 			s.columns[i] = s.columns[i][m.NumValues:]
 			require.Equal(t, nulls, m.Statistics.NullCount)
-			require.Equal(t, nans == 0 && len(values) > 0, m.Statistics.MinValue != nil)
+			mixed := typ.String() == "UUID" && mixedSigns(values, parquet.Value.Bytes)
+			require.Equal(t, nans == 0 && len(values) > 0 && !mixed, m.Statistics.MinValue != nil)
 			if m.Statistics.MinValue == nil {
 				continue
 			}
