@@ -2,6 +2,7 @@ package decode
 
 import (
 	"bytes"
+	"encoding/binary"
 	"math"
 	"math/bits"
 	"strconv"
@@ -67,22 +68,16 @@ func (n *Number) scan(b []byte, start int, leadingZeros bool) int {
 	if n.negative = i < len(b) && b[i] == '-'; n.negative {
 		i++
 	}
-	var mantissa uint64
 	first := i
-	for ; i < len(b) && b[i]-'0' <= 9; i++ {
-		mantissa = mantissa*10 + uint64(b[i]-'0')
-	}
+	mantissa, i := scanDigits(b, i, 0)
 	digits := i - first
 	if digits == 0 || b[first] == '0' && digits > 1 && !leadingZeros {
 		return -1
 	}
 	n.exponent, n.whole = 0, true
 	if i < len(b) && b[i] == '.' {
-		i++
-		for first = i; i < len(b) && b[i]-'0' <= 9; i++ {
-			mantissa = mantissa*10 + uint64(b[i]-'0')
-		}
-		if i == first {
+		first = i + 1
+		if mantissa, i = scanDigits(b, first, mantissa); i == first {
 			return -1
 		}
 		digits += i - first
@@ -97,6 +92,28 @@ func (n *Number) scan(b []byte, start int, leadingZeros bool) int {
 	}
 	n.text, n.mantissa, n.long = b[start:i], mantissa, digits > 19
 	return i
+}
+
+// scanDigits appends the digits at b[i:] to v, up to eight at a time, so that
+// the processor need not guess each number's length. Beyond 19, v is garbage.
+func scanDigits(b []byte, i int, v uint64) (value uint64, end int) {
+	const ones = 0x0101010101010101
+	for i+8 <= len(b) {
+		w := binary.LittleEndian.Uint64(b[i:]) ^ ones*'0'
+		count := bits.TrailingZeros64(((w+ones*0x76)|w)&(ones*0x80)) / 8
+		// Shift out what follows the digits, then join them in twos, fours and eights.
+		w <<= uint(64 - 8*count)
+		w = (w*10 + w>>8) & 0x00ff00ff00ff00ff
+		w = (w*100 + w>>16) & 0x0000ffff0000ffff
+		v = v*pow10[count] + (w*10000+w>>32)&0xffffffff
+		if i += count; count < 8 {
+			return v, i
+		}
+	}
+	for ; i < len(b) && b[i]-'0' <= 9; i++ {
+		v = v*10 + uint64(b[i]-'0')
+	}
+	return v, i
 }
 
 // scanExponent saturates beyond anything that a record's digits could make up for.

@@ -53,6 +53,10 @@ func (c *Column) Bool(v bool) Reason {
 
 // Number appends a number.
 func (c *Column) Number(n *Number) Reason {
+	if c.Kind == Long && n.whole && !n.long && !n.negative && n.mantissa <= math.MaxInt64 {
+		c.put64(n.mantissa) // the commonest number by far
+		return OK
+	}
 	switch c.Kind {
 	case Int, Long:
 		return c.integer(n.int64(0))

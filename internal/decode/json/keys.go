@@ -28,6 +28,10 @@ type node struct {
 
 // key is one spelling of a member's name.
 type key struct {
+	// head is the first 16 bytes of quoted and a colon, and mask covers those
+	// that exist. A longer key's head matches nothing.
+	head, mask [2]uint64
+
 	quoted string // as in the record, with its quotes
 	hash   uint64
 	child  *node // nil for an unknown field
@@ -35,6 +39,24 @@ type key struct {
 
 	path      string // of an unknown field, once it is needed
 	ignoredIn uint64 // the reader's epoch in which that was last listed
+}
+
+func newKey(quoted []byte, hash uint64) *key {
+	k := &key{quoted: string(quoted), hash: hash}
+	if len(quoted) >= 16 {
+		k.head[0] = 1
+		return k
+	}
+	for i, ch := range []byte(k.quoted + ":") {
+		k.head[i/8] |= uint64(ch) << (i % 8 * 8)
+		k.mask[i/8] |= 0xff << (i % 8 * 8)
+	}
+	return k
+}
+
+// leads reports, in two comparisons, whether b starts with a short key and its colon.
+func (k *key) leads(b []byte) bool {
+	return len(b) >= 16 && binary.LittleEndian.Uint64(b)&k.mask[0] == k.head[0] && binary.LittleEndian.Uint64(b[8:])&k.mask[1] == k.head[1]
 }
 
 func newNode(c *decode.Column, depth int) *node {
@@ -82,7 +104,7 @@ func (r *reader) findKey(n *node, b []byte, i int) (*key, int) {
 	quoted := b[i:end]
 	hash, mask := hashKey(quoted), uint64(len(n.slots)-1)
 	for slot := hash; n.slots[slot&mask] != nil; slot++ {
-		if k := n.slots[slot&mask]; k.hash == hash && k.quoted == string(quoted) {
+		if k := n.slots[slot&mask]; k.hash == hash && (k.leads(b[i:]) || k.quoted == string(quoted)) {
 			return k, end
 		}
 	}
@@ -93,7 +115,7 @@ func (r *reader) findKey(n *node, b []byte, i int) (*key, int) {
 	k := &n.spare
 	index, exact := n.column.Lookup(name)
 	if exact && t&escaped == 0 || n.count < len(n.children)+maxLearned && len(quoted) <= maxLearnedSize {
-		k = &key{quoted: string(quoted), hash: hash}
+		k = newKey(quoted, hash)
 		n.learn(k)
 	}
 	k.child, k.path, k.ignoredIn = nil, "", 0

@@ -215,17 +215,21 @@ func (r *reader) object(n *node, b []byte, i int) int {
 	}
 	for previous := &n.start; ; {
 		k := previous.next
-		if k != nil && hasWord(b, i, k.quoted) {
+		if k != nil && k.leads(b[i:]) {
 			i += len(k.quoted)
-		} else if k, i = r.findKey(n, b, i); i < 0 {
-			return -1
-		} else if k != &n.spare {
-			previous.next = k
+		} else {
+			if k != nil && len(k.quoted) >= 16 && hasWord(b, i, k.quoted) {
+				i += len(k.quoted)
+			} else if k, i = r.findKey(n, b, i); i < 0 {
+				return -1
+			} else if k != &n.spare {
+				previous.next = k
+			}
+			if i = skipSpace(b, i); at(b, i) != ':' {
+				return -1
+			}
 		}
 		previous = k
-		if i = skipSpace(b, i); at(b, i) != ':' {
-			return -1
-		}
 		i = skipSpace(b, i+1)
 
 		if k.child == nil {

@@ -91,6 +91,9 @@ type outcome struct {
 // run decodes records as the pipeline does, and checks what every Result promises.
 func run(t testing.TB, schema *iceberg.Schema, opts decode.Options, records []*kgo.Record) outcome {
 	t.Helper()
+	if schema == nil {
+		schema = schemaOf()
+	}
 	once := func() decode.Result {
 		d, err := New(schema, opts)
 		if err != nil {
