@@ -1,8 +1,11 @@
 package catalog
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -71,4 +74,48 @@ func appendTo(base table.Metadata, branch string) ([]table.Requirement, []table.
 func commitOn(t testing.TB, tbl *Table, base table.Metadata) (table.Metadata, error) {
 	reqs, updates := appendTo(base, table.MainBranch)
 	return tbl.Commit(t.Context(), reqs, updates)
+}
+
+func TestMain(m *testing.M) {
+	// Keep the AWS SDK away from the machine's own settings and metadata service.
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
+			_ = os.Unsetenv(name)
+		}
+	}
+	_ = os.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	_ = os.Setenv("AWS_CONFIG_FILE", os.DevNull)
+	_ = os.Setenv("AWS_SHARED_CREDENTIALS_FILE", os.DevNull)
+	// The same for Google's.
+	_ = os.Setenv("GCE_METADATA_HOST", "127.0.0.1:1")
+	os.Exit(m.Run())
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t testing.TB, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Fatalf("got error %v, want %v", err, want)
+	}
+}
+
+// wantRetriable demands an error that a caller would neither halt on nor take for a missing table.
+func wantRetriable(t testing.TB, err error) {
+	t.Helper()
+	if err == nil || errors.Is(err, ErrRefused) || errors.Is(err, ErrNoTable) {
+		t.Fatalf("got error %v, want a retriable one", err)
+	}
+}
+
+func wantHidden(t testing.TB, err error, secret string) {
+	t.Helper()
+	if err == nil || strings.Contains(err.Error(), secret) {
+		t.Fatalf("got error %v, want one without %q", err, secret)
+	}
 }

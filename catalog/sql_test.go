@@ -1,12 +1,138 @@
 package catalog
 
-import "testing"
+import (
+	"database/sql"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
 
-func TestSQLite(t *testing.T) {
-	dir := t.TempDir() + "/a b%zz"
+func TestSQLiteLocations(t *testing.T) {
+	dir := must(filepath.EvalSymlinks(t.TempDir()))
+	t.Chdir(dir)
+	for _, c := range []struct {
+		cfg                 Config
+		database, tableRoot string
+	}{
+		{Config{}, "warehouse/catalog.db", "file://" + dir + "/warehouse"},
+		{Config{Warehouse: "a b%20c/"}, "a b%20c/catalog.db", "file://" + dir + "/a b%20c"},
+		{Config{Warehouse: "no#1?"}, "no#1?/catalog.db", dir + "/no#1?"},
+		{Config{URI: "sqlite:///rel/c.db", Warehouse: "file://" + dir + "/x"}, "rel/c.db", "file://" + dir + "/x"},
+		{Config{URI: "sqlite:///" + dir + "/abs.db", Warehouse: "file:" + dir + "/y"}, "abs.db", "file://" + dir + "/y"},
+	} {
+		meta := must(open(t, c.cfg).Table("a.b./c").Create(t.Context(), orders()))
+		if want := c.tableRoot + "/a.b.db/_x2Fc"; meta.Location() != want {
+			t.Errorf("location %q, want %q", meta.Location(), want)
+		}
+		must(os.Stat(c.database))
+		must(os.Stat(strings.TrimPrefix(meta.Location(), "file://") + "/metadata"))
+	}
+}
+
+func TestReadOnlyCreatesNothing(t *testing.T) {
+	dir := t.TempDir()
+	c := open(t, Config{Warehouse: dir + "/wh", ReadOnly: true})
+	check(t, c.Ping(t.Context()))
+	tbl := c.Table("shop.orders")
+	_, err := tbl.Load(t.Context())
+	wantError(t, err, ErrNoTable)
+	_, err = tbl.Create(t.Context(), orders())
+	wantError(t, err, ErrRefused)
+	wantError(t, tbl.Put(t.Context(), dir+"/f", nil), ErrRefused)
+	if entries := must(os.ReadDir(dir)); len(entries) > 0 {
+		t.Fatalf("created %v", entries)
+	}
+
+	writer := open(t, Config{Warehouse: dir + "/wh"})
+	must(writer.Table("shop.orders").Create(t.Context(), orders()))
+	check(t, writer.Close())
+	must(tbl.Load(t.Context()))
+	check(t, c.Close())
+	if files := must(filepath.Glob(dir + "/wh/catalog.db*")); len(files) != 1 {
+		t.Fatalf("left %v", files)
+	}
+}
+
+func TestDeletedDatabaseIsNoticed(t *testing.T) {
+	dir := t.TempDir()
 	tbl := open(t, Config{Warehouse: dir}).Table("shop.orders")
-	meta := must(commitOn(t, tbl, must(tbl.Create(t.Context(), orders()))))
-	if got := must(open(t, Config{Warehouse: dir}).Table("shop.orders").Load(t.Context())); !got.Equals(meta) {
-		t.Fatal("the stored metadata differs")
+	meta := must(tbl.Create(t.Context(), orders()))
+	check(t, os.RemoveAll(dir))
+	_, err := commitOn(t, tbl, meta)
+	wantError(t, err, ErrNoTable)
+}
+
+func TestCatalogTablesWithoutIcebergType(t *testing.T) {
+	dir := t.TempDir()
+	db := must(sql.Open("sqlite", dir+"/catalog.db"))
+	defer db.Close()
+	for _, statement := range sqlSchema {
+		must(db.Exec(strings.Replace(statement, "iceberg_type VARCHAR(5),", "", 1)))
+	}
+	must(db.Exec(`INSERT INTO iceberg_namespace_properties VALUES ('default', 'shop', 'location', $1)`, dir+"/elsewhere/"))
+	tbl := open(t, Config{Warehouse: dir}).Table("shop.orders")
+	must(commitOn(t, tbl, must(tbl.Create(t.Context(), orders()))))
+	var current, previous string
+	check(t, db.QueryRow(`SELECT metadata_location, previous_metadata_location FROM iceberg_tables`).Scan(&current, &previous))
+	if prefix := dir + "/elsewhere/orders/metadata/0000"; !strings.HasPrefix(current, prefix+"1-") || !strings.HasPrefix(previous, prefix+"0-") {
+		t.Fatalf("current %s, previous %s", current, previous)
+	}
+}
+
+func TestManyTables(t *testing.T) {
+	c := open(t, Config{Warehouse: t.TempDir()})
+	var wg sync.WaitGroup
+	for i := range 200 {
+		wg.Go(func() {
+			tbl := c.Table(fmt.Sprintf("shop.t%d", i))
+			meta, err := tbl.Create(t.Context(), orders())
+			if err == nil {
+				_, err = commitOn(t, tbl, meta)
+			}
+			if err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func TestMetadataPropertiesAreHonoured(t *testing.T) {
+	dir := t.TempDir()
+	def := orders()
+	def.Properties = map[string]string{
+		"write.metadata.previous-versions-max": "2", "write.metadata.compression-codec": "gzip", "write.metadata.path": dir + "/m",
+	}
+	tbl := open(t, Config{Warehouse: dir}).Table("shop.orders")
+	meta := must(tbl.Create(t.Context(), def))
+	for range 5 {
+		meta = must(commitOn(t, tbl, meta))
+	}
+	stored := must(open(t, Config{Warehouse: dir}).Table("shop.orders").Load(t.Context()))
+	log, files := slices.Collect(stored.PreviousFiles()), must(filepath.Glob(dir+"/m/*.gz.metadata.json"))
+	if !stored.Equals(meta) || len(log) != 2 || len(files) != 6 {
+		t.Fatalf("log %v, files %v", log, files)
+	}
+}
+
+func TestPostgresOutage(t *testing.T) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer listener.Close()
+	wg.Go(func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			conn.Close()
+		}
+	})
+	for _, scheme := range []string{"postgres", "postgresql", "postgresql+psycopg2", "jdbc:postgresql"} {
+		_, err := open(t, Config{URI: fmt.Sprintf("%s://me:hunter2@%s/db", scheme, listener.Addr())}).Table("shop.orders").Load(t.Context())
+		wantRetriable(t, err)
+		wantHidden(t, err, "hunter2")
 	}
 }

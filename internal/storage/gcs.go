@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	gcs "cloud.google.com/go/storage"
@@ -38,12 +39,29 @@ func openGCS(ctx context.Context, n *network, name string, access access) (*buck
 	if err != nil {
 		return nil, err
 	}
-	return &bucket{client: opened, uploadBuffer: partSize, explain: func(err error) error {
+	return &bucket{client: opened, uploadBuffer: partSize, beforeWrite: limitGCSRetries, explain: func(err error) error {
 		if errors.Is(err, gcs.ErrObjectNotExist) {
 			return missing(err)
 		}
 		return err
 	}}, nil
+}
+
+// limitGCSRetries counts a write's attempts, since the SDK's uploads ignore WithMaxAttempts.
+func limitGCSRetries(as func(any) bool) error {
+	var object **gcs.ObjectHandle
+	if !as(&object) {
+		return errors.New("gocloud did not expose its GCS object")
+	}
+	var failures atomic.Int32 // in a row
+	*object = (*object).Retryer(gcs.WithErrorFunc(func(err error) bool {
+		if !gcs.ShouldRetry(err) {
+			failures.Store(0)
+			return false
+		}
+		return failures.Add(1) < attempts
+	}))
+	return nil
 }
 
 func gcsTransport(n *network, access access) (http.RoundTripper, error) {

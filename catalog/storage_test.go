@@ -1,0 +1,172 @@
+package catalog
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+// large takes three parts in every store.
+var large = func() []byte {
+	data := make([]byte, 11<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	return data
+}()
+
+func upload(ctx context.Context, tbl *Table, location string, data []byte) error {
+	w, err := tbl.Upload(ctx, location)
+	if err != nil {
+		return err
+	}
+	_, err = w.Write(data)
+	return errors.Join(err, w.Close())
+}
+
+func TestObjectStores(t *testing.T) {
+	eachCloud(t, func(t *testing.T, f *fakeStore) {
+		ctx, c := t.Context(), f.catalog(t, "token-1")
+		check(t, c.Ping(ctx))
+		tbl := c.Table("shop.orders")
+		location := must(commitOn(t, tbl, must(tbl.Create(ctx, orders())))).Location() + "/a b+é"
+		for _, data := range [][]byte{{}, large, large[:100]} {
+			check(t, upload(ctx, tbl, location, data))
+			if !bytes.Equal(must(tbl.Get(ctx, location)), data) || !bytes.Equal(f.objects["wh/shop.db/orders/a b+é"], data) {
+				t.Fatalf("%d bytes came back changed", len(data))
+			}
+		}
+
+		files := must(tbl.FS(ctx))
+		file := must(files.Open(location))
+		tail := make([]byte, 20)
+		if n, err := file.ReadAt(tail, 90); !errors.Is(err, io.EOF) || !bytes.Equal(tail[:n], large[90:100]) {
+			t.Errorf("ReadAt: %d, %v", n, err)
+		}
+		must(file.Seek(-60, io.SeekEnd))
+		if !bytes.Equal(must(io.ReadAll(file)), large[40:100]) || must(file.Stat()).Size() != 100 {
+			t.Error("wrong bytes after Seek, or a wrong size")
+		}
+		check(t, file.Close())
+		check(t, files.Remove(location))
+		_, err := tbl.Get(ctx, location)
+		wantError(t, err, fs.ErrNotExist)
+
+		f.intercept(func(*http.Request, string) int { return http.StatusForbidden })
+		_, err = tbl.Get(ctx, location)
+		wantHidden(t, err, "token-1")
+		if errors.Is(err, fs.ErrNotExist) || c.Ping(ctx) == nil {
+			t.Errorf("a denied request passed for a missing file or a good Ping: %v", err)
+		}
+	})
+}
+
+func TestAbortedUploadLeavesNoFile(t *testing.T) {
+	eachCloud(t, func(t *testing.T, f *fakeStore) {
+		tbl := f.catalog(t, "token-1").Table("shop.orders")
+		for _, data := range [][]byte{nil, large[:100], large} {
+			ctx, cancel := context.WithCancel(t.Context())
+			w := must(tbl.Upload(ctx, f.root+"/file"))
+			must(w.Write(data))
+			cancel()
+			wantError(t, w.Close(), context.Canceled)
+			// GCS and Azure expire unfinished uploads by themselves; S3 does not.
+			if objects, unfinished := f.counts(); objects > 0 || unfinished > 0 && f.name == "s3" {
+				t.Fatalf("%d objects and %d unfinished uploads", objects, unfinished)
+			}
+		}
+	})
+}
+
+func TestFailedWritesAreReported(t *testing.T) {
+	eachCloud(t, func(t *testing.T, f *fakeStore) {
+		tbl := f.catalog(t, "token-1").Table("shop.orders")
+		base := must(tbl.Create(t.Context(), orders()))
+		var failures atomic.Int32
+		f.intercept(func(r *http.Request, _ string) int {
+			if r.Method != http.MethodGet && failures.Add(-1) >= 0 {
+				return http.StatusServiceUnavailable
+			}
+			return 0
+		})
+		failures.Store(1000)
+		w := must(tbl.Upload(t.Context(), f.root+"/file"))
+		must(w.Write([]byte("rows")))
+		wantRetriable(t, w.Close())
+		wantRetriable(t, w.Close())
+		_, err := commitOn(t, tbl, base)
+		wantRetriable(t, err)
+		if !must(tbl.Load(t.Context())).Equals(base) {
+			t.Fatal("the catalog moved to a metadata file that was not written")
+		}
+		failures.Store(1)
+		must(commitOn(t, tbl, base))
+	})
+}
+
+func TestConnectionsAreReused(t *testing.T) {
+	eachCloud(t, func(t *testing.T, f *fakeStore) {
+		const parallel, rounds = 32, 4
+		c := f.catalog(t, "token-1")
+		for range rounds {
+			var arrived, done sync.WaitGroup
+			arrived.Add(parallel)
+			f.intercept(func(*http.Request, string) int {
+				arrived.Done()
+				arrived.Wait()
+				return 0
+			})
+			for i := range parallel {
+				done.Go(func() {
+					if err := c.Table(fmt.Sprint("shop.t", i)).Put(t.Context(), fmt.Sprint(f.root, "/", i), large[:100]); err != nil {
+						t.Error(err)
+					}
+				})
+			}
+			done.Wait()
+		}
+		if n := f.connections.Load(); n > 2*parallel {
+			t.Fatalf("%d connections for %d rounds of %d writes", n, rounds, parallel)
+		}
+	})
+}
+
+func TestCatalogsKeepTheirCredentials(t *testing.T) {
+	eachCloud(t, func(t *testing.T, f *fakeStore) {
+		var seen atomic.Value
+		f.intercept(func(_ *http.Request, token string) int {
+			seen.Store(token)
+			return 0
+		})
+		catalogs := map[string]*Catalog{"token-a": f.catalog(t, "token-a"), "token-b": f.catalog(t, "token-b")}
+		for _, token := range []string{"token-a", "token-b", "token-a"} {
+			check(t, catalogs[token].Table("shop.orders").Put(t.Context(), f.root+"/file", []byte("rows")))
+			if seen.Load() != token {
+				t.Fatalf("sent %v, want %s", seen.Load(), token)
+			}
+		}
+	})
+}
+
+func TestAzureRefusesKeysThatWouldBeEscaped(t *testing.T) {
+	f := newFakeStore(t, clouds[2])
+	wantError(t, f.catalog(t, "token-1").Table("shop.orders").Put(t.Context(), f.root+"/50%", nil), ErrRefused)
+}
+
+func BenchmarkSmallPut(b *testing.B) {
+	for _, c := range clouds {
+		b.Run(c.name, func(b *testing.B) {
+			tbl := newFakeStore(b, c).catalog(b, "token-1").Table("shop.orders")
+			b.ReportAllocs()
+			for b.Loop() {
+				check(b, tbl.Put(b.Context(), c.root+"/file", large[:4096]))
+			}
+		})
+	}
+}
