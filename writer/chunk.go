@@ -12,6 +12,10 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 )
 
+// indexEncoding marks dictionary pages and the pages that use them. Its successor
+// has the same bytes, but this is what parquet-java writes with version 1 pages.
+const indexEncoding = format.PlainDictionary //nolint:staticcheck // see above
+
 // chunk is one column of an open row group.
 type chunk struct {
 	chunkInfo
@@ -99,7 +103,7 @@ func (c *chunk) appendPage(sc *scratch, s *settings, col *column, src *source, f
 	encoding := format.Plain
 	switch {
 	case indexed:
-		encoding = format.PlainDictionary
+		encoding = indexEncoding
 		runs := rle.Encoding{BitWidth: c.dictionary.bitWidth()}
 		if sc.encoded, err = runs.EncodeInt32(sc.encoded, sc.indexes); err != nil {
 			return err
@@ -156,7 +160,7 @@ func (c *chunk) seal(sc *scratch, s *settings) error {
 	if d == nil {
 		return nil
 	}
-	page, err := c.compress(sc, s, d.plain, format.DictionaryPage, d.entries, format.PlainDictionary)
+	page, err := c.compress(sc, s, d.plain, format.DictionaryPage, d.entries, indexEncoding)
 	c.pages = slices.Insert(c.pages, 0, page)
 	c.dictionary, c.dictionarySize = nil, int32(len(page))
 	d.recycle()

@@ -171,7 +171,7 @@ func (e *encoder) encodeWave(r *round, wave []*partition, last bool) (unfinished
 func (e *encoder) fileOf(p *partition) *file {
 	if p.file == nil {
 		if p.hadFile {
-			e.w.reserveMetadata(1)
+			e.w.reserveMetadata(1, int64(len(p.key)))
 		}
 		location := fmt.Sprintf("%s/%s-%05d.parquet", e.w.settings.dataPath, e.name, e.started)
 		p.file, p.hadFile = newFile(location, p.key), true

@@ -158,10 +158,10 @@ func (c *chunkInfo) metaData(col *column, codec format.CompressionCodec, offset 
 	// Readers learn from EncodingStats whether a dictionary covers the whole chunk.
 	if c.indexPages > 0 {
 		m.DictionaryPageOffset = offset
-		m.Encoding = append(m.Encoding, format.PlainDictionary)
+		m.Encoding = append(m.Encoding, indexEncoding)
 		m.EncodingStats = []format.PageEncodingStats{
-			{PageType: format.DictionaryPage, Encoding: format.PlainDictionary, Count: 1},
-			{PageType: format.DataPage, Encoding: format.PlainDictionary, Count: c.indexPages},
+			{PageType: format.DictionaryPage, Encoding: indexEncoding, Count: 1},
+			{PageType: format.DataPage, Encoding: indexEncoding, Count: c.indexPages},
 		}
 	}
 	if c.plainPages > 0 {

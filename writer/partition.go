@@ -81,9 +81,8 @@ func newPartitionField(f iceberg.PartitionField, schema *iceberg.Schema, l *layo
 	return field, nil
 }
 
-// split sets b.runs, and returns how many partitions are new.
-func (p *partitioner) split(b *batch) int {
-	known := len(p.partitions)
+// split sets b.runs. It returns how many partitions are new, and the size of their keys.
+func (p *partitioner) split(b *batch) (added, keySize int64) {
 	runs := p.runs[:0]
 	for row := range int32(b.rows) {
 		key := p.key[:0]
@@ -100,6 +99,8 @@ func (p *partitioner) split(b *batch) int {
 		if part == nil {
 			part = &partition{key: string(key)}
 			p.partitions[part.key] = part
+			added++
+			keySize += int64(len(key))
 		}
 		runs = append(runs, run{part, row + 1})
 		if len(p.fields) == 0 {
@@ -109,7 +110,7 @@ func (p *partitioner) split(b *batch) int {
 	}
 	p.runs, b.runs = runs, slices.Clone(runs)
 	b.size += int64(len(runs)) * int64(unsafe.Sizeof(run{})+unsafe.Sizeof(span{}))
-	return len(p.partitions) - known
+	return added, keySize
 }
 
 func (f *partitionField) appendValue(key []byte, b *batch, row int32) []byte {

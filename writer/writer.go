@@ -104,7 +104,7 @@ func (w *Writer) Write(ctx context.Context, rows arrow.RecordBatch) error {
 	if err != nil {
 		return err
 	}
-	added := int64(w.partitioner.split(b))
+	added, keySize := w.partitioner.split(b)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -119,7 +119,7 @@ func (w *Writer) Write(ctx context.Context, rows arrow.RecordBatch) error {
 	}
 	rows.Retain()
 	w.partitions.Add(added)
-	w.reserveMetadata(added)
+	w.reserveMetadata(added, keySize)
 	w.charge(b.size)
 	w.queue = append(w.queue, b)
 	w.queued += b.size
@@ -259,8 +259,8 @@ func (w *Writer) charge(n int64) {
 
 // reserveMetadata counts the DataFiles of so many files. A partition's first is
 // counted with its first row, so that Full does not wait for the encoder.
-func (w *Writer) reserveMetadata(files int64) {
-	if n := files * w.layout.metadataSize; n > 0 {
+func (w *Writer) reserveMetadata(files, keySize int64) {
+	if n := files*w.layout.metadataSize + 2*keySize; n > 0 {
 		w.metadata.Add(n)
 		w.charge(n)
 	}

@@ -239,7 +239,8 @@ func TestRepeatedSpillsFreeAllButMetadata(t *testing.T) {
 			synctest.Wait()
 		}
 		require.Len(t, r.store.files, 20)
-		require.Equal(t, 20*r.layout.metadataSize, r.cfg.Memory.Used())
+		const keySize = 8
+		require.Equal(t, 20*(r.layout.metadataSize+2*keySize), r.cfg.Memory.Used())
 		r.write(numbered(1000, 1020, 20, 100)...)
 		r.requireNumbered(r.close(), 1020, 20, 100)
 	})
