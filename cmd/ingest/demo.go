@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"ingest/internal/daemon"
+	"ingest/internal/deadletter"
+	"ingest/internal/demo"
+	"ingest/internal/pipeline"
+)
+
+func (a *app) demoCommand() *cobra.Command {
+	var dir string
+	var duration time.Duration
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Stream sample orders from an embedded broker into a local table",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return a.demo(cmd, dir, duration) },
+	}
+	cmd.Flags().StringVar(&dir, "dir", "ingest-demo", "`DIRECTORY` for the demo's config and warehouse")
+	cmd.Flags().DurationVar(&duration, "duration", 5*time.Second, "how long to send orders")
+	return cmd
+}
+
+func (a *app) demo(cmd *cobra.Command, dir string, duration time.Duration) error {
+	broker, err := demo.Start(dir)
+	if err != nil {
+		return err
+	}
+	defer broker.Close()
+	a.configPath = broker.ConfigPath
+	cfg, services, err := a.connect(cmd, selection{}, false)
+	if err != nil {
+		return err
+	}
+	defer services.Close()
+	if !cmd.Flags().Changed("log-level") {
+		a.logLevel = slog.LevelError
+	}
+	log := a.logger(a.stderr)
+	abort, interrupted, release := onSignals(cmd.Context(), log)
+	defer release()
+
+	a.printf("Streaming orders from an embedded Kafka broker into the Iceberg table %s.", demo.Table)
+	d := daemon.New(cfg, services, false, log)
+	group, failed := errgroup.WithContext(interrupted)
+	stop, finish := context.WithCancel(failed)
+	defer finish()
+	produced := make(chan int64, 1)
+	group.Go(func() error { return d.Run(abort, stop) })
+	group.Go(func() error {
+		sent, err := broker.Produce(stop, duration)
+		produced <- sent
+		return err
+	})
+	sent := a.watchDemo(stop, d, produced)
+	finish()
+	if err := group.Wait(); err != nil || interrupted.Err() != nil {
+		return err
+	}
+
+	p := d.Progress()[0]
+	a.printf("")
+	a.printf("Sent %s records: %s are rows, and %s bad ones are in %s.", count(sent), count(p.Rows), count(p.DeadLetters), deadletter.TableName(demo.Table))
+	a.printf("")
+	if err := a.scan(abort, services.Catalog, demo.Table, 5); err != nil {
+		return err
+	}
+	fmt.Fprintf(a.stdout, `
+Query the tables with ingest (or with "go run ./cmd/ingest" in its place):
+  ingest scan -c %[1]s --table %[2]s --limit 20
+  ingest scan -c %[1]s --table %[3]s --json
+or with PyIceberg:
+  from pyiceberg.catalog import load_catalog
+  load_catalog("default", uri=%[4]q).load_table(%[2]q).scan().to_arrow()
+`, printable(shellWord(filepath.Join(dir, filepath.Base(broker.ConfigPath)))), demo.Table, deadletter.TableName(demo.Table), "sqlite:///"+broker.Warehouse+"/catalog.db")
+	return nil
+}
+
+// watchDemo prints each snapshot until the tables hold all that was produced.
+func (a *app) watchDemo(ctx context.Context, d *daemon.Daemon, produced <-chan int64) (sent int64) {
+	var shown int64
+	for {
+		select {
+		case <-ctx.Done():
+			return sent
+		case sent = <-produced:
+		case <-time.After(50 * time.Millisecond):
+		}
+		p := d.Progress()[0]
+		if p.Snapshots > shown {
+			shown = p.Snapshots
+			a.printf("  snapshot %d: %s rows so far", shown, count(p.Rows))
+		}
+		if sent > 0 && p.Rows+p.DeadLetters >= sent || p.State == pipeline.Halted {
+			return sent
+		}
+	}
+}
+
+func shellWord(s string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("/._-", r)
+	}) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+
+	"ingest/internal/pipeline"
+)
+
+// meter shows a catch-up's progress: a bar on a terminal, log lines elsewhere.
+// Logs are written through it, so that they do not land in the middle of the bar.
+type meter struct {
+	out io.Writer
+	mu  sync.Mutex
+	bar *progressbar.ProgressBar // guarded by mu; nil while none is shown
+}
+
+func (m *meter) Write(line []byte) (int, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.bar != nil {
+		_ = m.bar.Clear() // the write below reports a broken terminal
+	}
+	return m.out.Write(line)
+}
+
+func (m *meter) start(progress func() []pipeline.Progress, log *slog.Logger) (stop func()) {
+	every, show := 5*time.Second, func(read, backlog int64) { log.Info("catching up", "read", read, "of", backlog) }
+	if terminalWidth(m.out) > 0 {
+		every, show = 100*time.Millisecond, m.draw
+	}
+	done := make(chan struct{})
+	var running sync.WaitGroup
+	running.Go(func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(every):
+			}
+			var backlog, unread int64
+			for _, p := range progress() {
+				backlog, unread = backlog+p.Backlog, unread+p.Unread
+			}
+			if backlog > 0 {
+				show(backlog-unread, backlog)
+			}
+		}
+	})
+	return func() {
+		close(done)
+		running.Wait()
+		_, _ = m.Write(nil) // clears the bar
+	}
+}
+
+func (m *meter) draw(read, backlog int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.bar == nil {
+		m.bar = progressbar.NewOptions64(backlog,
+			progressbar.OptionSetWriter(m.out), progressbar.OptionSetDescription("catching up"), progressbar.OptionFullWidth(),
+			progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString("records"))
+	}
+	m.bar.ChangeMax64(backlog)
+	// A bar that has been full draws no more, and tables may still be starting.
+	_ = m.bar.Set64(min(read, backlog-1))
+}

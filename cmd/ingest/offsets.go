@@ -1,0 +1,163 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/inspect"
+)
+
+func (a *app) offsetsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "offsets",
+		Short: "Show or move a table's position in Kafka",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return usageError{errors.New("use `ingest offsets show` or `ingest offsets set`")}
+		},
+	}
+	cmd.AddCommand(a.offsetsShowCommand(), a.offsetsSetCommand())
+	return cmd
+}
+
+func (a *app) offsetsShowCommand() *cobra.Command {
+	var tables selection
+	cmd := &cobra.Command{
+		Use:   "show",
+		Short: "Show where each table stands in each partition",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, services, err := a.connect(cmd, tables, true)
+			if err != nil {
+				return err
+			}
+			defer services.Close()
+			return a.printOffsets(eachTable(cmd.Context(), cfg, services, inspect.OffsetsOf))
+		},
+	}
+	tables.flags(cmd, "only this `TABLE`")
+	a.jsonFlag(cmd)
+	return cmd
+}
+
+func (a *app) printOffsets(tables []inspect.Offsets) (err error) {
+	if a.json {
+		err = a.printJSON(map[string]any{"tables": tables})
+	} else {
+		rows := [][]string{{"TABLE", "TOPIC", "PARTITION", "NEXT", "START", "STABLE", "END", "LAG"}}
+		for _, t := range tables {
+			for _, p := range t.Partitions {
+				rows = append(rows, []string{t.Table, p.Topic, fmt.Sprint(p.Partition), known(p.Next, offset), offset(p.Start), offset(p.Stable), offset(p.End), count(p.Lag)})
+			}
+		}
+		a.printColumns(rows)
+	}
+	for _, t := range tables {
+		if a.printProblems(t.Table, t.Halt, t.Error) {
+			err = errReported
+		}
+	}
+	return err
+}
+
+func (a *app) offsetsSetCommand() *cobra.Command {
+	var tables selection
+	var target inspect.Target
+	var to string
+	var partition int32
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "set",
+		Short: "Move a table's position, after saying what would be skipped or read twice",
+		Example: `  ingest offsets set --table shop.orders --to 2026-01-31T00:00:00Z
+  ingest offsets set --table shop.orders --partition 3 --to 1200 --yes
+  ingest offsets set --table shop.orders --accept-loss --yes`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if n, err := strconv.ParseInt(to, 10, 64); err == nil {
+				target.Offset = &n
+			} else if target.Group == "" && !target.AcceptLoss {
+				start, err := config.ParseStart(to)
+				if err != nil {
+					return usageError{fmt.Errorf("--to: %w", err)}
+				}
+				target.Start = &start
+			}
+			if cmd.Flags().Changed("partition") {
+				target.Partition = &partition
+			}
+			target.Topic = tables.topic
+			return a.setOffsets(cmd, tables, target, yes)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&tables.table, "table", "", "the `TABLE` to move (default: the config's only one)")
+	flags.StringVar(&to, "to", "", "`WHERE`: earliest, latest, a time, or one partition's offset")
+	flags.StringVar(&target.Group, "group", "", "move to the committed offsets of this consumer `GROUP`")
+	flags.BoolVar(&target.AcceptLoss, "accept-loss", false, "move just past the records that Kafka has lost")
+	flags.StringVar(&tables.topic, "topic", "", "move only in this `TOPIC`")
+	flags.Int32Var(&partition, "partition", 0, "move only in this `PARTITION`")
+	flags.StringVar(&tables.brokers, "brokers", "", "with --topic, in place of a config file: `HOST:PORT`[,...]")
+	flags.BoolVar(&yes, "yes", false, "make the move")
+	a.jsonFlag(cmd)
+	cmd.MarkFlagsOneRequired("to", "group", "accept-loss")
+	cmd.MarkFlagsMutuallyExclusive("to", "group", "accept-loss")
+	return cmd
+}
+
+func (a *app) setOffsets(cmd *cobra.Command, tables selection, target inspect.Target, yes bool) error {
+	cfg, services, err := a.connect(cmd, tables, !yes)
+	if err != nil {
+		return err
+	}
+	defer services.Close()
+	table, err := cfg.Table("")
+	if err != nil {
+		return usageError{err}
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), lookTimeout)
+	defer cancel()
+
+	var move *inspect.Move
+	// A running daemon may commit between the plan and the move.
+	for err = checkpoint.ErrStale; errors.Is(err, checkpoint.ErrStale); {
+		if move, err = inspect.PlanMove(ctx, services, table, target); err == nil && yes && len(move.Steps) > 0 {
+			err = move.Apply(ctx, services, a.logger(a.stderr))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if err := a.printMove(move); err != nil || move.Applied || len(move.Steps) == 0 {
+		return err
+	}
+	return usageError{errors.New("nothing was changed: add --yes to make this move")}
+}
+
+func (a *app) printMove(move *inspect.Move) error {
+	if a.json {
+		return a.printJSON(move)
+	}
+	if len(move.Steps) == 0 {
+		a.printf("%s has lost no records, so there is nothing to accept.", move.Table)
+		return nil
+	}
+	rows := [][]string{{"TOPIC", "PARTITION", "FROM", "TO", "SKIPPED", "READ TWICE"}}
+	for _, s := range move.Steps {
+		rows = append(rows, []string{s.Topic, fmt.Sprint(s.Partition), known(s.From, offset), offset(s.To), count(s.Skipped), count(s.Repeated)})
+	}
+	a.printColumns(rows)
+	if move.Lost != "" {
+		a.printf("Lost: %s.", move.Lost)
+	}
+	if move.Applied {
+		a.printf("Moved %s. A running daemon follows by itself.", move.Table)
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/term"
+)
+
+// printable escapes what a terminal would act on rather than show.
+func printable(s string) string {
+	var out strings.Builder
+	for _, r := range s {
+		if strconv.IsGraphic(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}
+
+func printableLines(s string) string {
+	lines := strings.Split(s, "\n")
+	for i, line := range lines {
+		lines[i] = printable(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// printf prints one line, whose arguments may be users' text.
+func (a *app) printf(format string, args ...any) {
+	fmt.Fprintln(a.stdout, printable(fmt.Sprintf(format, args...)))
+}
+
+func (a *app) printJSON(value any) error {
+	encoder := json.NewEncoder(a.stdout)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// printColumns prints rows of cells, aligned.
+func (a *app) printColumns(rows [][]string) {
+	w := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = printable(cell)
+		}
+		fmt.Fprintln(w, strings.Join(row, "\t"))
+	}
+	_ = w.Flush() // as with every print, a closed pipe ends the process
+}
+
+// printProblems prints a table's halt and error, and reports whether it has any.
+func (a *app) printProblems(table, halt, err string) bool {
+	if halt != "" && !a.json {
+		a.printf("%s is halted: %s", table, halt)
+	}
+	if err != "" && !a.json {
+		a.printf("%s: %s", table, err)
+	}
+	return err != ""
+}
+
+// known formats a figure, or a dash for one that is not known.
+func known(n *int64, format func(int64) string) string {
+	if n == nil {
+		return "-"
+	}
+	return format(*n)
+}
+
+func count(n int64) string  { return humanize.Comma(n) }
+func size(n int64) string   { return humanize.IBytes(uint64(n)) }
+func offset(n int64) string { return strconv.FormatInt(n, 10) }
+
+// terminalWidth is 0 if w is not a terminal.
+func terminalWidth(w io.Writer) int {
+	if f, ok := w.(*os.File); ok {
+		if width, _, err := term.GetSize(int(f.Fd())); err == nil {
+			return width
+		}
+	}
+	return 0
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"ingest/internal/daemon"
+	"ingest/internal/pipeline"
+	"ingest/internal/server"
+)
+
+func (a *app) runCommand() *cobra.Command {
+	var tables selection
+	var untilCaughtUp bool
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Stream the configured topics into their tables",
+		Example: `  ingest run -c ingest.yaml
+  ingest run --brokers localhost:9092 --topic orders --table shop.orders --until-caught-up`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.run(cmd, tables, untilCaughtUp) },
+	}
+	tables.flags(cmd, "run only this `TABLE`; with --brokers, the table to write (default default.TOPIC)")
+	cmd.Flags().BoolVar(&untilCaughtUp, "until-caught-up", false, "commit all that is readable now, then exit")
+	cmd.Flags().BoolVar(&a.json, "json", false, "print the closing summary as JSON")
+	return cmd
+}
+
+func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) error {
+	began := time.Now()
+	cfg, services, err := a.connect(cmd, tables, false)
+	if err != nil {
+		return err
+	}
+	defer services.Close()
+	daemon.LimitMemory(cfg.Memory)
+
+	meter := &meter{out: a.stderr}
+	log := a.logger(meter)
+	abort, stop, release := onSignals(cmd.Context(), log)
+	defer release()
+	d := daemon.New(cfg, services, untilCaughtUp, log)
+	if cfg.HTTP.Listen != "" {
+		// A second daemon on one machine finds the port taken, and can still do its job.
+		if stopServer, err := server.Start(cfg.HTTP.Listen, server.Handler(d.Progress), log); err != nil {
+			log.Warn("running without HTTP; set http.listen to a free address, or to off", "error", err)
+		} else {
+			defer stopServer()
+		}
+	}
+
+	log.Info("started", "tables", len(cfg.Tables))
+	stopMeter := func() {}
+	if untilCaughtUp {
+		stopMeter = meter.start(d.Progress, log)
+	}
+	err = d.Run(abort, stop)
+	stopMeter()
+	if err == nil && untilCaughtUp && stop.Err() != nil {
+		err = errors.New("stopped before it caught up; run it again to go on")
+	}
+	return errors.Join(err, a.printSummary(d.Progress(), time.Since(began)))
+}
+
+func (a *app) printSummary(tables []pipeline.Progress, took time.Duration) error {
+	if a.json {
+		return a.printJSON(map[string]any{"tables": tables, "seconds": took.Seconds()})
+	}
+	rows := [][]string{{"TABLE", "ROWS", "DEAD LETTERS", "SKIPPED", "FILES", "SIZE", "SNAPSHOTS", "STATE"}}
+	var total int64
+	for _, t := range tables {
+		rows = append(rows, []string{t.Table, count(t.Rows), count(t.DeadLetters), count(t.Skipped), count(t.Files), size(t.Bytes), count(t.Snapshots), string(t.State)})
+		total += t.Rows
+	}
+	a.printColumns(rows)
+	a.printf("Committed %s rows in %s (%s a second).", count(total), took.Round(10*time.Millisecond), count(int64(float64(total)/took.Seconds())))
+	return nil
+}

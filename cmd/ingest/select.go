@@ -1,0 +1,75 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"ingest/internal/config"
+	"ingest/internal/daemon"
+)
+
+// lookTimeout bounds a command's look at one table, so that it ends in an outage.
+const lookTimeout = time.Minute
+
+// selection is the flags that say which tables a command is about: those of the
+// config file, or one topic's with no file.
+type selection struct {
+	brokers, topic, table string
+}
+
+func (s *selection) flags(cmd *cobra.Command, tableUsage string) {
+	cmd.Flags().StringVar(&s.brokers, "brokers", "", "with --topic, in place of a config file: `HOST:PORT`[,...]")
+	cmd.Flags().StringVar(&s.topic, "topic", "", "with --brokers: the `TOPIC` to read")
+	cmd.Flags().StringVar(&s.table, "table", "", tableUsage)
+	cmd.MarkFlagsRequiredTogether("brokers", "topic")
+}
+
+// connect returns the config with only the selected tables, and its services, which the caller closes.
+func (a *app) connect(cmd *cobra.Command, s selection, readOnly bool) (*config.Config, *daemon.Services, error) {
+	cfg, err := a.load(cmd, s)
+	if err != nil {
+		return nil, nil, usageError{err}
+	}
+	services, err := daemon.Connect(cmd.Context(), cfg, readOnly)
+	if err != nil {
+		return nil, nil, usageError{err}
+	}
+	return cfg, services, nil
+}
+
+func (a *app) load(cmd *cobra.Command, s selection) (*config.Config, error) {
+	if s.brokers != "" {
+		if cmd.Flags().Changed("config") {
+			return nil, errors.New("give either a config file or --brokers, not both")
+		}
+		return config.FromFlags(s.brokers, s.topic, s.table)
+	}
+	cfg, err := config.Load(a.configPath)
+	if err != nil || s.table == "" {
+		return cfg, err
+	}
+	table, err := cfg.Table(s.table)
+	cfg.Tables = []config.Table{table}
+	return cfg, err
+}
+
+// eachTable reports on the config's tables, several at once, in their order.
+func eachTable[T any](ctx context.Context, cfg *config.Config, s *daemon.Services, report func(context.Context, *daemon.Services, config.Table) T) []T {
+	out := make([]T, len(cfg.Tables))
+	var group errgroup.Group
+	group.SetLimit(16)
+	for i, table := range cfg.Tables {
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+			defer cancel()
+			out[i] = report(ctx, s, table)
+			return nil
+		})
+	}
+	_ = group.Wait() // reports carry their own errors
+	return out
+}

@@ -1,0 +1,37 @@
+// Package daemon runs all tables of a config in one process.
+package daemon
+
+import (
+	"context"
+
+	"ingest/catalog"
+	"ingest/internal/config"
+	"ingest/internal/source"
+)
+
+// Services are the connections that a config describes. Neither is reached until it is used.
+type Services struct {
+	Kafka   *source.Cluster
+	Catalog *catalog.Catalog
+}
+
+// Connect fails only for a wrong config. With readOnly, it creates no local catalog.
+func Connect(ctx context.Context, cfg *config.Config, readOnly bool) (*Services, error) {
+	kafka, err := source.Connect(cfg.Kafka)
+	if err != nil {
+		return nil, err
+	}
+	c := cfg.Catalog
+	cat, err := catalog.Open(ctx, catalog.Config{Type: c.Type, Name: c.Name, URI: c.URI, Warehouse: c.Warehouse, Properties: c.Properties, ReadOnly: readOnly})
+	if err != nil {
+		kafka.Close()
+		return nil, err
+	}
+	return &Services{kafka, cat}, nil
+}
+
+// Close ends the connections.
+func (s *Services) Close() {
+	s.Kafka.Close()
+	_ = s.Catalog.Close() // every commit was durable when it returned
+}

@@ -1,0 +1,184 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/config"
+	"ingest/internal/daemon"
+	"ingest/internal/deadletter"
+	"ingest/internal/decode"
+	"ingest/internal/pipeline"
+	"ingest/internal/source"
+)
+
+// Check is what a daemon would do with one table.
+type Check struct {
+	Table  string `json:"table"`
+	Exists bool   `json:"exists"`
+	// Columns are those that the table would have after the sampled records.
+	Columns     []Column `json:"columns"`
+	PartitionBy []string `json:"partition_by"`
+	Lag         int64    `json:"lag"`
+	Sampled     int      `json:"sampled"`
+	// Rejected counts the sampled records that are bad, by reason.
+	Rejected  []Rejected `json:"rejected"`
+	Warnings  []string   `json:"warnings"`
+	Guarantee string     `json:"guarantee"`
+	// Error is why the table would not run.
+	Error string `json:"error,omitempty"`
+}
+
+// Column is one top-level column.
+type Column struct {
+	Name     string `json:"name"`
+	Type     string `json:"type"`
+	Required bool   `json:"required"`
+	// New says that the table does not have it yet.
+	New bool `json:"new"`
+}
+
+// Rejected is the sampled records that are bad for one reason.
+type Rejected struct {
+	Reason  string `json:"reason"`
+	Count   int    `json:"count"`
+	Example string `json:"example"`
+}
+
+// CheckTable tries a table's next records against it, and changes nothing.
+func CheckTable(ctx context.Context, s *daemon.Services, cfg config.Table) Check {
+	c := Check{Table: cfg.Name, Guarantee: guarantee(cfg), Columns: []Column{}, PartitionBy: []string{}, Rejected: []Rejected{}, Warnings: []string{}}
+	c.Error = text(c.fill(ctx, s, cfg))
+	return c
+}
+
+func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) error {
+	v, err := look(ctx, s, cfg)
+	c.Exists = v.meta != nil
+	if err = cmp.Or(err, v.halt); err != nil {
+		return err
+	}
+	next, err := v.next(ctx, s)
+	if err != nil {
+		return err
+	}
+	c.Lag = source.Lag(v.logs, next)
+	sample, err := s.Kafka.Sample(ctx, v.logs, next)
+	if err != nil {
+		return err
+	}
+	c.Sampled = len(sample)
+	if len(v.gaps) > 0 {
+		c.warn("records were lost, and on_data_loss is continue: %s", v.gaps)
+	}
+
+	if c.Exists {
+		stored := v.meta.CurrentSchema()
+		c.compare(cfg, stored)
+		spec := v.meta.PartitionSpec()
+		for _, field := range spec.Fields() {
+			source, _ := stored.FindColumnName(field.SourceID())
+			c.PartitionBy = append(c.PartitionBy, fmt.Sprintf("%s(%s)", field.Transform, source))
+		}
+		schema, _ := decode.Extend(stored, v.meta.LastColumnID(), pipeline.AddedColumns(cfg))
+		return c.try(cfg, stored, schema, v.meta.LastColumnID(), v.meta.Version(), sample)
+	}
+	def, err := pipeline.Define(cfg, sample)
+	if len(sample) == 0 {
+		c.warn("there is no record to infer columns from yet")
+		if err != nil {
+			c.warn("unless the first records bring more columns: %v", err)
+			return nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	c.PartitionBy = append(c.PartitionBy, cfg.PartitionBy...)
+	return c.try(cfg, iceberg.NewSchema(0), def.Schema, 0, cfg.FormatVersion, sample)
+}
+
+// compare warns of declared types that the existing table overrules.
+func (c *Check) compare(cfg config.Table, stored *iceberg.Schema) {
+	for _, declared := range cfg.Schema {
+		have, ok := stored.FindFieldByNameCaseInsensitive(declared.Name)
+		if _, primitive := declared.Type.(iceberg.PrimitiveType); ok && primitive && !have.Type.Equals(declared.Type) {
+			c.warn("column %q is %s in the table and %s in the config; the table's type holds", have.Name, have.Type, declared.Type)
+		}
+	}
+}
+
+// try decodes the sample, growing the schema as a daemon would.
+func (c *Check) try(cfg config.Table, stored, schema *iceberg.Schema, lastColumnID, version int, sample []*kgo.Record) error {
+	decoder, err := pipeline.NewDecoder(cfg, schema, max(lastColumnID, schema.HighestFieldID()), version)
+	if err != nil {
+		return err
+	}
+	result := decoder.Decode(sample)
+	if result.Needs != nil {
+		return c.try(cfg, stored, result.Needs, lastColumnID, version, sample)
+	}
+	if result.Rows != nil {
+		result.Rows.Release()
+	}
+	for _, field := range schema.Fields() {
+		_, have := stored.FindFieldByID(field.ID)
+		c.Columns = append(c.Columns, Column{field.Name, typeName(field.Type), field.Required, !have})
+	}
+	for _, reject := range result.Rejects {
+		i := slices.IndexFunc(c.Rejected, func(r Rejected) bool { return r.Reason == reject.Reason })
+		if i < 0 {
+			r := sample[reject.Index]
+			i, c.Rejected = len(c.Rejected), append(c.Rejected, Rejected{
+				Reason: reject.Reason, Example: fmt.Sprintf("topic %q partition %d offset %d: %s", r.Topic, r.Partition, r.Offset, reject.Message),
+			})
+		}
+		c.Rejected[i].Count++
+	}
+	for _, field := range result.Ignored {
+		c.warn("field %q would be left out, as the table lacks it and evolve is false", field)
+	}
+	if len(result.Rejects) > 0 && cfg.OnError == config.Halt {
+		return fmt.Errorf("the table would halt at a bad record, as on_error says: %s", c.Rejected[0].Example)
+	}
+	return nil
+}
+
+func (c *Check) warn(format string, args ...any) {
+	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
+}
+
+// typeName spells a type as the config's `schema` takes it.
+func typeName(t iceberg.Type) string {
+	switch t := t.(type) {
+	case *iceberg.ListType:
+		return "list<" + typeName(t.Element) + ">"
+	case *iceberg.MapType:
+		return "map<" + typeName(t.KeyType) + ", " + typeName(t.ValueType) + ">"
+	case *iceberg.StructType:
+		fields := make([]string, len(t.FieldList))
+		for i, field := range t.FieldList {
+			fields[i] = field.Name + ": " + typeName(field.Type)
+		}
+		return "struct<" + strings.Join(fields, ", ") + ">"
+	}
+	return t.String()
+}
+
+func guarantee(cfg config.Table) string {
+	out := "each committed Kafka record lands exactly once; a bad record " + map[string]string{
+		config.DeadLetter: "goes to " + deadletter.TableName(cfg.Name),
+		config.Halt:       "halts the table",
+		config.Skip:       "is dropped (on_error: skip)",
+	}[cfg.OnError]
+	if cfg.OnDataLoss == config.Continue {
+		return out + "; records that Kafka deletes before they are read are passed over (on_data_loss: continue)"
+	}
+	return out + "; a loss in Kafka halts the table"
+}

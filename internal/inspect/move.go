@@ -1,0 +1,174 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/config"
+	"ingest/internal/daemon"
+	"ingest/internal/sink"
+	"ingest/internal/source"
+)
+
+// Target says where to move a table. Exactly one of the first four is set.
+type Target struct {
+	Start      *config.Start
+	Offset     *int64
+	Group      string
+	AcceptLoss bool
+
+	// Topic and Partition, if set, narrow the move.
+	Topic     string
+	Partition *int32
+}
+
+// Move is a planned change of a table's position.
+type Move struct {
+	Table string `json:"table"`
+	Steps []Step `json:"partitions"`
+	// Lost names the records that Kafka no longer has.
+	Lost    string `json:"lost,omitempty"`
+	Applied bool   `json:"applied"`
+
+	view view
+	to   checkpoint.Offsets
+}
+
+// Step is one partition's part of a Move.
+type Step struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	// From is nil if the table has no position in this partition.
+	From *int64 `json:"from"`
+	To   int64  `json:"to"`
+	// Skipped counts the offsets that would never be read.
+	Skipped int64 `json:"skipped"`
+	// Repeated counts those that would be read a second time, doubling their rows.
+	Repeated int64 `json:"repeated"`
+}
+
+// PlanMove works out what moving a table would do, and changes nothing.
+func PlanMove(ctx context.Context, s *daemon.Services, cfg config.Table, target Target) (*Move, error) {
+	v, err := look(ctx, s, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if v.meta == nil {
+		return nil, fmt.Errorf("table %s does not exist yet: set `start` in the config to say where it begins", cfg.Name)
+	}
+	if _, err := committer.Recover(v.meta); err != nil && !errors.Is(err, committer.ErrUnsettled) {
+		return nil, err
+	}
+	wanted, err := target.resolve(ctx, s, v)
+	if err != nil {
+		return nil, err
+	}
+
+	m := &Move{Table: cfg.Name, Steps: []Step{}, Lost: v.gaps.String(), view: v, to: v.offsets}
+	for _, log := range v.logs {
+		if target.Topic != "" && log.Topic != target.Topic {
+			continue
+		}
+		positions := maps.Clone(wanted[log.Topic].Positions)
+		maps.DeleteFunc(positions, func(p int32, _ checkpoint.Position) bool { return target.Partition != nil && p != *target.Partition })
+		if err := m.add(log, positions); err != nil {
+			return nil, err
+		}
+	}
+	if len(m.Steps) == 0 && !target.AcceptLoss {
+		return nil, fmt.Errorf("nothing to move: no partition of %s matches, or the group has no offsets in them", strings.Join(cfg.Topics, ", "))
+	}
+	return m, nil
+}
+
+func (t Target) resolve(ctx context.Context, s *daemon.Services, v view) (wanted checkpoint.Offsets, err error) {
+	switch {
+	case t.Start != nil:
+		return s.Kafka.Resolve(ctx, v.logs, *t.Start)
+	case t.Group != "":
+		return s.Kafka.GroupOffsets(ctx, t.Group, v.logs)
+	case t.AcceptLoss:
+		return v.gaps.Accept(nil), nil
+	}
+	if t.Topic == "" && len(v.logs) > 1 {
+		return nil, errors.New("an offset belongs to one topic: add --topic")
+	}
+	for _, log := range v.logs {
+		if t.Topic != "" && t.Topic != log.Topic {
+			continue
+		}
+		if t.Partition == nil && len(log.Partitions) > 1 {
+			return nil, errors.New("an offset belongs to one partition: add --partition")
+		}
+		var partition int32
+		if t.Partition != nil {
+			partition = *t.Partition
+		}
+		wanted = wanted.Move(log.Topic, log.ID, map[int32]checkpoint.Position{partition: {Next: *t.Offset, Epoch: checkpoint.NoEpoch}})
+	}
+	return wanted, nil
+}
+
+func (m *Move) add(log source.Log, positions map[int32]checkpoint.Position) error {
+	if len(positions) == 0 {
+		return nil
+	}
+	// What survives a move of nothing is what still belongs to this topic.
+	before := m.view.offsets.Move(log.Topic, log.ID, nil)[log.Topic]
+	if len(before.Positions) == 0 {
+		// A topic's first position covers all its partitions, or the others would look added later.
+		for p, b := range log.Partitions {
+			if _, ok := positions[int32(p)]; !ok {
+				positions[int32(p)] = checkpoint.Position{Next: b.Start, Epoch: checkpoint.NoEpoch}
+			}
+		}
+	}
+	for _, p := range slices.Sorted(maps.Keys(positions)) {
+		if p < 0 || int(p) >= len(log.Partitions) {
+			return fmt.Errorf("topic %q has no partition %d: it has 0 to %d", log.Topic, p, len(log.Partitions)-1)
+		}
+		b, to := log.Partitions[p], positions[p].Next
+		if to < b.Start || to > b.End {
+			return fmt.Errorf("topic %q partition %d cannot be read from offset %d: choose one from %d to %d", log.Topic, p, to, b.Start, b.End)
+		}
+		from := b.Start
+		if next := before.Next(p); next != checkpoint.None {
+			from = next
+		}
+		m.Steps = append(m.Steps, Step{log.Topic, p, recorded(before, p), to, max(0, to-from), max(0, min(from, b.End)-to)})
+	}
+	m.to = m.to.Move(log.Topic, log.ID, positions)
+	return nil
+}
+
+// Apply commits the move. It returns checkpoint.ErrStale if the table has moved
+// since the plan, whose figures would then be wrong.
+func (m *Move) Apply(ctx context.Context, s *daemon.Services, log *slog.Logger) error {
+	reason := "set by hand:"
+	for _, step := range m.Steps {
+		from := "none"
+		if step.From != nil {
+			from = fmt.Sprint(*step.From)
+		}
+		reason += fmt.Sprintf(" %s/%d %s->%d", step.Topic, step.Partition, from, step.To)
+	}
+	if m.Lost != "" {
+		reason += "; gap: " + m.Lost
+	}
+	c := committer.New(m.view.meta, committer.Config{Table: sink.Existing(s.Catalog.Table(m.Table)), Log: log})
+	if err := c.Move(ctx, committer.Move{From: m.view.offsets, To: m.to, Reason: reason}); err != nil {
+		return err
+	}
+	m.Applied = true
+	if err := s.Kafka.Publish(ctx, m.Table, m.view.cfg.Topics, m.to); err != nil {
+		log.Warn("cannot update the consumer group's offsets, which only lag tools read", "error", err)
+	}
+	return nil
+}

@@ -1,0 +1,72 @@
+package inspect
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/config"
+	"ingest/internal/daemon"
+	"ingest/internal/deadletter"
+	"ingest/internal/source"
+)
+
+// Status is one table's figures. A nil figure is one that is not known.
+type Status struct {
+	Table  string `json:"table"`
+	Exists bool   `json:"exists"`
+	// Lag counts the offsets that are readable in Kafka and not yet in the table.
+	Lag         *int64     `json:"lag"`
+	Rows        *int64     `json:"rows"`
+	Files       *int64     `json:"files"`
+	Bytes       *int64     `json:"bytes"`
+	Snapshots   int        `json:"snapshots"`
+	LastCommit  *time.Time `json:"last_commit"`
+	DeadLetters *int64     `json:"dead_letters"`
+	// Halt is why a daemon would not write the table, with the remedy.
+	Halt string `json:"halt,omitempty"`
+	// Error says what could not be reached.
+	Error string `json:"error,omitempty"`
+}
+
+// StatusOf reports on one table.
+func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status {
+	v, err := look(ctx, s, cfg)
+	out := Status{Table: cfg.Name, Exists: v.meta != nil, Halt: text(v.halt)}
+	if v.meta != nil {
+		out.Rows, out.Files, out.Bytes = total(v.meta, "total-records"), total(v.meta, "total-data-files"), total(v.meta, "total-files-size")
+		out.Snapshots = len(v.meta.Snapshots())
+		if head := v.meta.CurrentSnapshot(); head != nil {
+			out.LastCommit = new(time.UnixMilli(head.TimestampMs).UTC())
+		}
+		if letters, err := load(ctx, s, deadletter.TableName(cfg.Name)); err != nil {
+			out.Error = text(err)
+		} else {
+			out.DeadLetters = total(letters, "total-records")
+		}
+	}
+	if err == nil {
+		next, nextErr := v.next(ctx, s)
+		if err = nextErr; err == nil {
+			out.Lag = new(source.Lag(v.logs, next))
+		}
+	}
+	if err != nil {
+		out.Error = text(err)
+	}
+	return out
+}
+
+func total(meta table.Metadata, key string) *int64 {
+	if meta == nil || meta.CurrentSnapshot() == nil {
+		return new(int64(0))
+	}
+	if summary := meta.CurrentSnapshot().Summary; summary != nil {
+		if n, err := strconv.ParseInt(summary.Properties[key], 10, 64); err == nil {
+			return &n
+		}
+	}
+	return nil
+}

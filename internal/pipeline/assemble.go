@@ -1,0 +1,253 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"time"
+
+	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/deadletter"
+	"ingest/internal/decode"
+	"ingest/internal/sink"
+)
+
+// assembler is the state of the assemble stage.
+type assembler struct {
+	*session
+	open *batch
+	// tick fires at the next checkpoint. It is nil while open is empty, so an
+	// idle table does not wake.
+	tick    <-chan time.Time
+	due     bool            // tick has fired, and open waits for a slot
+	noticed map[string]bool // what has been logged once
+}
+
+// assemble adds jobs to the open batch and seals it at each checkpoint, until
+// the last barrier.
+func (s *session) assemble(ctx context.Context) error {
+	a := &assembler{session: s, open: newBatch(s.cfg.Memory), noticed: map[string]bool{}}
+	defer func() { a.open.release() }()
+	for {
+		// While max_in_flight batches are under way, the open one keeps growing.
+		var slot chan<- struct{}
+		if a.due {
+			slot = s.slots
+		}
+		var err error
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-a.tick:
+			a.due = true
+		case slot <- struct{}{}:
+			a.sealInSlot(ctx)
+		case <-s.pressure:
+			err = a.relieve(ctx)
+		case j := <-s.jobs:
+			if j.barrier == nil {
+				err = a.take(ctx, j)
+				break
+			}
+			a.open.barrier = j.barrier
+			if err = a.seal(ctx); j.barrier.last {
+				return err
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (a *assembler) take(ctx context.Context, j *job) error {
+	<-j.decoded
+	defer a.release(j)
+	if err := a.settleSchema(ctx, j); err != nil {
+		return err
+	}
+	if len(j.result.Rejects) > 0 && a.cfg.OnError == config.Halt {
+		return a.haltAt(ctx, j, j.result.Rejects[0])
+	}
+	if err := a.add(ctx, j, j.chunk.Ranges); err != nil {
+		return err
+	}
+	for _, reject := range j.result.Rejects {
+		a.reject(j, reject)
+	}
+	for _, field := range j.result.Ignored {
+		if a.firstTime("field " + field) {
+			a.cfg.Log.Warn("records have a field that the table lacks; it is left out, as evolve is false", "field", field)
+		}
+	}
+	if a.open.full() {
+		return a.seal(ctx)
+	}
+	return nil
+}
+
+// add puts the job's rows into the open batch, as those of ranges.
+func (a *assembler) add(ctx context.Context, j *job, ranges []checkpoint.Range) (err error) {
+	if err := a.open.extend(ranges); err != nil {
+		return err
+	}
+	if a.tick == nil {
+		a.tick = time.After(untilCheckpoint(time.Now(), a.cfg.Name, a.cfg.Checkpoint.Interval))
+	}
+	a.progress.update(func(now *Progress) {
+		for _, r := range ranges {
+			now.Unread = max(0, now.Unread-(r.End.Next-max(r.Base, 0)))
+		}
+	})
+	if j.result.Rows == nil || j.result.Rows.NumRows() == 0 {
+		return nil
+	}
+	if a.open.writer == nil {
+		a.open.layout = j.layout
+		if a.open.writer, err = sink.NewWriter(a.table, j.layout.meta, j.layout.meta.CurrentSchema(), a.cfg.Memory, a.cfg.Writers); err != nil {
+			return err
+		}
+	}
+	return a.open.writer.Write(ctx, j.result.Rows)
+}
+
+// settleSchema leaves the job decoded for the table's current schema, which it
+// first changes if the records need that. A file has one schema, so a change
+// seals the open batch.
+func (a *assembler) settleSchema(ctx context.Context, j *job) error {
+	for {
+		now := a.layout.Load()
+		if j.layout != now {
+			if j.result.Rows != nil {
+				j.result.Rows.Release()
+			}
+			j.layout, j.result = now, now.decoder.Decode(j.chunk.Records)
+		}
+		if a.open.writer != nil && (a.open.layout != now || j.result.Needs != nil) {
+			if err := a.seal(ctx); err != nil {
+				return err
+			}
+		}
+		if j.result.Needs == nil {
+			return nil
+		}
+		if err := a.evolve(ctx, j); err != nil {
+			return fmt.Errorf("change the schema: %w", err)
+		}
+	}
+}
+
+// evolve commits the schema that the job needs, or follows the change that got there first.
+func (a *assembler) evolve(ctx context.Context, j *job) error {
+	bounded, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
+	defer cancel()
+	meta, err := a.table.Evolve(bounded, j.layout.meta, j.result.Needs)
+	if err == nil {
+		a.cfg.Log.Info("changed the schema to fit the records", "schema_id", meta.CurrentSchema().ID)
+	} else if loaded, loadErr := a.load(ctx); loadErr == nil && !j.layout.fits(loaded) {
+		meta = loaded
+	} else {
+		return sink.Classify(err)
+	}
+	if err := a.follow(meta); err != nil {
+		return err
+	}
+	if a.layout.Load() == j.layout {
+		return errors.New("the catalog did not apply it")
+	}
+	return nil
+}
+
+func (a *assembler) reject(j *job, reject decode.Reject) {
+	record := j.chunk.Records[reject.Index]
+	if a.cfg.OnError == config.Skip {
+		a.open.skipped++
+	} else {
+		a.open.addLetter(deadletter.NewLetter(record, j.chunk.RangeOf(reject.Index).TopicID, reject))
+	}
+	// The message holds part of the record, so it goes to the dead letter and not to the log.
+	if a.firstTime("reason " + reject.Reason) {
+		a.cfg.Log.Warn("bad record; others with this reason are not logged", "reason", reject.Reason, "on_error", a.cfg.OnError,
+			"topic", record.Topic, "partition", record.Partition, "offset", record.Offset)
+	}
+}
+
+// haltAt commits all that precedes a bad record, so that the table stands right at it.
+func (a *assembler) haltAt(ctx context.Context, j *job, reject decode.Reject) error {
+	if rows := j.result.Rows; rows != nil {
+		j.result.Rows = rows.NewSlice(0, int64(reject.Index))
+		rows.Release()
+	}
+	if err := a.add(ctx, j, j.chunk.RangesBefore(reject.Index)); err != nil {
+		return err
+	}
+	if err := a.seal(ctx); err != nil {
+		return err
+	}
+	r := j.chunk.Records[reject.Index]
+	return &checkpoint.Halt{
+		Cause: fmt.Sprintf("topic %q partition %d offset %d is a bad record (%s): %s", r.Topic, r.Partition, r.Offset, reject.Reason, reject.Message),
+		Remedy: fmt.Sprintf("set `on_error: dead_letter`, or skip it with `ingest offsets set --table %s --topic %s --partition %d --to %d`",
+			a.cfg.Name, r.Topic, r.Partition, r.Offset+1),
+	}
+}
+
+func (a *assembler) firstTime(what string) bool {
+	const most = 1000
+	if a.noticed[what] || len(a.noticed) >= most {
+		return false
+	}
+	a.noticed[what] = true
+	return true
+}
+
+// relieve frees memory for intake.
+func (a *assembler) relieve(ctx context.Context) error {
+	if a.open.full() {
+		return a.seal(ctx)
+	}
+	if a.open.writer != nil {
+		a.open.writer.Spill(ctx)
+	}
+	return nil
+}
+
+// seal takes a checkpoint now, waiting for a slot if need be.
+func (a *assembler) seal(ctx context.Context) error {
+	select {
+	case a.slots <- struct{}{}:
+		a.sealInSlot(ctx)
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// sealInSlot hands the open batch to the commit stage, and closes its files in the background.
+func (a *assembler) sealInSlot(ctx context.Context) {
+	b := a.open
+	a.open, a.tick, a.due = newBatch(a.cfg.Memory), nil, false
+	a.sealed <- b // it has room for every slot
+	a.background.Go(func() {
+		defer close(b.closed)
+		if b.writer == nil {
+			return
+		}
+		closing, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
+		defer cancel()
+		if b.Files, b.err = b.writer.Close(closing); b.err != nil && errors.Is(closing.Err(), context.DeadlineExceeded) {
+			b.err = fmt.Errorf("not stored within checkpoint.timeout (%s): %w", a.cfg.Checkpoint.Timeout, b.err)
+		}
+	})
+}
+
+// untilCheckpoint returns the wait for the next wall-clock multiple of the
+// interval. A hash of the name shifts those, so that tables do not commit at once.
+func untilCheckpoint(now time.Time, name string, interval time.Duration) time.Duration {
+	hash := fnv.New64a()
+	hash.Write([]byte(name))
+	shift := time.Duration(hash.Sum64() % uint64(interval))
+	return interval - (time.Duration(now.UnixNano())-shift)%interval
+}

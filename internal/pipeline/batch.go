@@ -1,0 +1,73 @@
+package pipeline
+
+import (
+	"fmt"
+
+	"ingest/checkpoint"
+	"ingest/internal/deadletter"
+	"ingest/writer"
+)
+
+// batch is one checkpoint's work: open while assemble adds to it, then sealed
+// while its files close and it waits for its commit.
+type batch struct {
+	checkpoint.Batch
+	memory *writer.Account
+
+	layout  *layout
+	writer  *writer.Writer // nil until there is a row
+	rangeOf map[partition]int
+	letters []deadletter.Letter
+	held    int64 // the letters' memory
+	skipped int64
+	barrier *barrier // the one that sealed it, if any
+
+	closed chan struct{} // closed once Files and err are set
+	err    error
+}
+
+type partition struct {
+	topic  string
+	number int32
+}
+
+func newBatch(memory *writer.Account) *batch {
+	return &batch{memory: memory, rangeOf: map[partition]int{}, closed: make(chan struct{})}
+}
+
+// extend adds ranges, which must continue those that the batch has.
+func (b *batch) extend(ranges []checkpoint.Range) error {
+	for _, r := range ranges {
+		key := partition{r.Topic, r.Partition}
+		i, ok := b.rangeOf[key]
+		if !ok {
+			b.rangeOf[key] = len(b.Ranges)
+			b.Ranges = append(b.Ranges, r)
+			continue
+		}
+		if have := b.Ranges[i]; have.End.Next != r.Base || have.Generation != r.Generation {
+			return fmt.Errorf("%w: topic %q partition %d was assigned again at another offset", checkpoint.ErrStale, r.Topic, r.Partition)
+		}
+		b.Ranges[i].End = r.End
+	}
+	return nil
+}
+
+func (b *batch) addLetter(l deadletter.Letter) {
+	b.letters = append(b.letters, l)
+	b.held += l.Size()
+	b.memory.Add(l.Size())
+}
+
+// full reports that what only a commit can free has grown too large.
+func (b *batch) full() bool {
+	return b.held > b.memory.Share()/8 || b.writer != nil && b.writer.Full()
+}
+
+func (b *batch) release() {
+	if b.writer != nil {
+		b.writer.Abort()
+	}
+	b.memory.Add(-b.held)
+	b.held, b.letters = 0, nil
+}

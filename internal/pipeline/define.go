@@ -1,0 +1,78 @@
+package pipeline
+
+import (
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/decode"
+	"ingest/internal/decode/json"
+)
+
+// Define returns the table to create: the declared columns, then those that the
+// sample shows, then the Kafka columns.
+func Define(cfg config.Table, sample []*kgo.Record) (catalog.Definition, error) {
+	declared, _ := decode.Extend(nil, 0, cfg.Schema)
+	schema := json.Infer(declared, sample)
+	schema, _ = decode.Extend(schema, schema.HighestFieldID(), kafkaFields(cfg))
+	def := catalog.Definition{Schema: schema, PartitionBy: cfg.PartitionBy, SortBy: cfg.SortBy, FormatVersion: cfg.FormatVersion, Properties: cfg.Properties}
+	if err := def.Validate(); err != nil {
+		return def, &checkpoint.Halt{
+			Cause:  "cannot create the table: " + err.Error(),
+			Remedy: "correct the config, declaring under `schema` any column that the first records lack, then restart ingest",
+		}
+	}
+	return def, nil
+}
+
+// AddedColumns returns the columns that an existing table gets if it lacks them.
+func AddedColumns(cfg config.Table) (fields []iceberg.NestedField) {
+	if cfg.Evolve {
+		for _, field := range cfg.Schema {
+			field.Required = false // older rows have no value for it
+			fields = append(fields, field)
+		}
+	}
+	if cfg.KafkaColumnsListed {
+		fields = append(fields, kafkaFields(cfg)...)
+	}
+	return fields
+}
+
+func kafkaFields(cfg config.Table) (fields []iceberg.NestedField) {
+	for _, name := range cfg.KafkaColumns {
+		if field, ok := decode.KafkaField(name); ok {
+			fields = append(fields, field)
+		}
+	}
+	return fields
+}
+
+// NewDecoder returns the decoder of cfg's records into a schema.
+func NewDecoder(cfg config.Table, schema *iceberg.Schema, lastColumnID, formatVersion int) (decode.Decoder, error) {
+	decoder, err := json.New(schema, decode.Options{Evolve: cfg.Evolve, LastColumnID: lastColumnID, FormatVersion: formatVersion})
+	if err != nil {
+		return nil, &checkpoint.Halt{Cause: "cannot fill this table: " + err.Error(), Remedy: "change the table's schema"}
+	}
+	return decoder, nil
+}
+
+// layout is the schema and partitioning that rows are decoded and written for.
+type layout struct {
+	meta    table.Metadata
+	decoder decode.Decoder
+}
+
+func newLayout(cfg config.Table, meta table.Metadata) (*layout, error) {
+	decoder, err := NewDecoder(cfg, meta.CurrentSchema(), meta.LastColumnID(), meta.Version())
+	return &layout{meta, decoder}, err
+}
+
+// fits reports whether files of this layout are what meta asks for.
+func (l *layout) fits(meta table.Metadata) bool {
+	return l.meta.CurrentSchema().ID == meta.CurrentSchema().ID && l.meta.LastColumnID() == meta.LastColumnID() &&
+		l.meta.DefaultPartitionSpec() == meta.DefaultPartitionSpec() && l.meta.Version() == meta.Version() && l.meta.Location() == meta.Location()
+}

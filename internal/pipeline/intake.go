@@ -1,0 +1,154 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"ingest/internal/decode"
+	"ingest/internal/source"
+)
+
+// job is a chunk on its way from intake to assemble, or else a barrier.
+type job struct {
+	chunk   source.Chunk
+	decoded chan struct{} // closed once layout and result are set
+	layout  *layout
+	result  decode.Result
+
+	barrier *barrier
+}
+
+// barrier asks for a checkpoint of all jobs before it.
+type barrier struct {
+	last      bool          // no job follows
+	committed chan struct{} // closed once the checkpoint is in the table
+}
+
+// held is the memory counted for a job: its records, and as much again for its rows.
+func (j *job) held() int64 { return 2 * j.chunk.Bytes }
+
+func (s *session) release(j *job) {
+	if j.result.Rows != nil {
+		j.result.Rows.Release()
+	}
+	j.chunk.Recycle()
+	s.cfg.Memory.Add(-j.held())
+}
+
+// intake reads until reading ends or Kafka fails, and then asks for a last checkpoint.
+func (s *session) intake(ctx, reading context.Context) error {
+	defer s.sendBarrier(ctx, true)
+
+	limiter, pollLimit := rate.NewLimiter(rate.Inf, 0), 0
+	if s.cfg.RateLimit > 0 {
+		pollLimit = max(1, s.cfg.RateLimit/20)
+		limiter = rate.NewLimiter(rate.Limit(s.cfg.RateLimit), pollLimit)
+	}
+	decoders := make(chan struct{}, s.cfg.Writers)
+	polled := 0
+	deliver := func(chunks []source.Chunk) error {
+		for _, chunk := range chunks {
+			polled += len(chunk.Records)
+		}
+		return s.dispatch(ctx, decoders, chunks)
+	}
+
+	behind, probed := true, time.Now()
+	for reading.Err() == nil {
+		s.awaitMemory(reading)
+		polled = 0
+		polling, cancel := context.WithDeadline(reading, probed.Add(s.cfg.Recheck))
+		err := s.consumer.Poll(polling, pollLimit, min(max(s.cfg.Memory.Share()/64, 32<<10), 1<<20), deliver)
+		if polling.Err() != nil && errors.Is(err, polling.Err()) {
+			err = nil
+		}
+		cancel()
+		if err == nil && reading.Err() == nil && time.Since(probed) >= s.cfg.Recheck {
+			err, probed = s.consumer.SkipEmpty(reading, deliver), time.Now()
+		}
+		if err != nil {
+			return err
+		}
+		// The goal is committed as soon as it is read, not at the next interval.
+		if s.goal != nil {
+			was := behind
+			if behind = s.consumer.Behind(s.goal); was && !behind {
+				s.sendBarrier(ctx, false)
+			}
+		}
+		_ = limiter.WaitN(reading, min(polled, pollLimit)) // fails only when reading ends
+	}
+	return nil
+}
+
+// dispatch queues chunks in order and decodes them in parallel.
+func (s *session) dispatch(ctx context.Context, decoders chan struct{}, chunks []source.Chunk) (err error) {
+	jobs := make([]*job, len(chunks))
+	for i, chunk := range chunks {
+		jobs[i] = &job{chunk: chunk, decoded: make(chan struct{})}
+		s.cfg.Memory.Add(jobs[i].held())
+	}
+	for _, j := range jobs {
+		if err == nil {
+			err = s.send(ctx, j)
+		}
+		if err != nil {
+			s.release(j)
+			continue
+		}
+		decoders <- struct{}{}
+		s.background.Go(func() {
+			j.layout = s.layout.Load()
+			j.result = j.layout.decoder.Decode(j.chunk.Records)
+			close(j.decoded)
+			<-decoders
+		})
+	}
+	return err
+}
+
+var errSessionOver = errors.New("the session has ended")
+
+func (s *session) send(ctx context.Context, j *job) error {
+	select {
+	case s.jobs <- j:
+		return nil
+	case <-s.closing:
+		return errSessionOver
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *session) sendBarrier(ctx context.Context, last bool) <-chan struct{} {
+	b := &barrier{last: last, committed: make(chan struct{})}
+	_ = s.send(ctx, &job{barrier: b}) // if it fails, the session is ending anyway
+	return b.committed
+}
+
+// flush commits what has been read, so that the next owner of a partition need
+// not read it again. Giving up is safe: the commit is then in time or refused.
+func (s *session) flush(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, min(s.cfg.Checkpoint.Timeout, 30*time.Second))
+	defer cancel()
+	select {
+	case <-s.sendBarrier(ctx, false):
+	case <-ctx.Done():
+	}
+}
+
+// awaitMemory pauses while the budget is full, and keeps asking assemble to free some.
+func (s *session) awaitMemory(ctx context.Context) {
+	for s.cfg.Memory.Full() && ctx.Err() == nil {
+		select {
+		case s.pressure <- struct{}{}:
+		default:
+		}
+		waiting, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+		_ = s.cfg.Memory.Wait(waiting) // the loop looks again
+		cancel()
+	}
+}

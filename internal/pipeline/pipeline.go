@@ -1,0 +1,250 @@
+// Package pipeline runs one table, and owns its goroutines from Kafka to the
+// committer.
+//
+// A table runs in sessions. Each starts from the offsets in the table and ends
+// at its first error, dropping whatever it could not commit: Kafka still has
+// it. So there is one way to recover, the same as after a crash, and one place
+// (prepare) that judges whether it is safe to go on.
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+	"github.com/cenkalti/backoff/v5"
+
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/config"
+	"ingest/internal/deadletter"
+	"ingest/internal/sink"
+	"ingest/internal/source"
+	"ingest/writer"
+)
+
+// Config is one table's settings and the parts that it runs on.
+type Config struct {
+	config.Table
+	Kafka *source.Cluster
+	// Open returns a handle on a table of the catalog.
+	Open   func(name string) sink.Table
+	Memory *writer.Account
+	// UntilCaughtUp ends Run once the table holds all that was readable at the
+	// start. A halt or a missing topic then ends it too.
+	UntilCaughtUp bool
+	// Recheck is how often an idle or halted table is looked at for changes
+	// from outside. Zero picks a default.
+	Recheck time.Duration
+	Log     *slog.Logger
+}
+
+// Member is this process's identity in a table's consumer group.
+type Member struct {
+	// InstanceID makes it a static member, whose partitions wait for its return.
+	InstanceID string
+	// Leave gives the partitions up at a clean exit all the same.
+	Leave bool
+}
+
+// Pipeline streams one table's topics into it.
+type Pipeline struct {
+	cfg      Config
+	table    sink.Table
+	letters  *deadletter.Queue
+	progress tracker
+
+	// These belong to Run's goroutine, and during a session to its commit stage.
+	member    Member
+	committer *committer.Committer // nil until the table has been seen
+	goal      []source.Log         // with UntilCaughtUp: the logs at the start
+}
+
+// New returns a Pipeline that has not started.
+func New(cfg Config) *Pipeline {
+	if cfg.Writers == 0 {
+		cfg.Writers = runtime.GOMAXPROCS(0)
+	}
+	if cfg.Recheck == 0 {
+		cfg.Recheck = 30 * time.Second
+		if cfg.UntilCaughtUp {
+			cfg.Recheck = time.Second
+		}
+	}
+	cfg.Log = cfg.Log.With("table", cfg.Name)
+	dlq := deadletter.TableName(cfg.Name)
+	return &Pipeline{
+		cfg:      cfg,
+		table:    cfg.Open(cfg.Name),
+		letters:  &deadletter.Queue{Name: dlq, Table: cfg.Open(dlq), Memory: cfg.Memory, Timeout: cfg.Checkpoint.Timeout, Log: cfg.Log},
+		progress: tracker{now: Progress{Table: cfg.Name, State: Starting}},
+	}
+}
+
+// Progress says how the table is doing. It may be called at any time.
+func (p *Pipeline) Progress() Progress { return p.progress.get() }
+
+// Run streams until stop ends, then commits what is buffered, giving up when ctx
+// ends. Outages are retried, and a halted table waits for someone to act.
+// The error says why the table did not end with all that was read committed.
+func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
+	p.member = member
+	defer p.leave(ctx)
+	stop, cancel := context.WithCancel(stop)
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+
+	delay := backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 10 * time.Second}
+	for stop.Err() == nil {
+		before := p.Progress().Snapshots
+		err := p.runSession(ctx, stop)
+		if p.Progress().Snapshots != before {
+			delay.Reset()
+		}
+		halt, halted := errors.AsType[*checkpoint.Halt](err)
+		switch {
+		case err == nil, errors.Is(err, errNothingToSample) && p.cfg.UntilCaughtUp:
+			p.progress.enter(Stopped, nil)
+			return nil
+		case halted:
+			p.progress.enter(Halted, err)
+			p.cfg.Log.Error("table halted", "cause", halt.Cause, "remedy", halt.Remedy)
+			if p.cfg.UntilCaughtUp || !p.awaitRemedy(stop) {
+				return err
+			}
+			p.cfg.Log.Info("the table has changed; resuming")
+			continue
+		case stop.Err() != nil, errors.Is(err, source.ErrNoTopic) && p.cfg.UntilCaughtUp:
+			p.progress.enter(Stopped, err)
+			return err
+		case errors.Is(err, errNothingToSample):
+			if p.progress.enter(Waiting, nil) {
+				p.cfg.Log.Info("waiting for a first record to create the table from")
+			}
+			sleep(stop, min(delay.NextBackOff(), p.cfg.Recheck, max(p.cfg.Checkpoint.Interval, time.Second)))
+			continue
+		case errors.Is(err, checkpoint.ErrStale):
+			p.cfg.Log.Info("reading again from the table's offsets", "why", err)
+		default:
+			p.progress.enter(Retrying, err)
+			p.cfg.Log.Warn("retrying from the table's offsets", "error", err)
+		}
+		sleep(stop, delay.NextBackOff())
+	}
+	p.progress.enter(Stopped, nil)
+	return nil
+}
+
+// leave tidies the consumer group. Nothing depends on it, so it does not wait long.
+func (p *Pipeline) leave(ctx context.Context) {
+	if p.committer == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	var err error
+	if p.member.Leave {
+		err = p.cfg.Kafka.Leave(ctx, p.cfg.Name, p.member.InstanceID)
+	}
+	// A run that was killed just after its last commit has left the group behind.
+	if offsets, unread := committer.Recover(p.committer.Metadata()); err == nil && unread == nil {
+		err = p.cfg.Kafka.Publish(ctx, p.cfg.Name, p.cfg.Topics, offsets)
+	}
+	if err != nil {
+		p.cfg.Log.Debug("cannot leave the consumer group", "error", err)
+	}
+}
+
+func (p *Pipeline) runSession(ctx, stop context.Context) error {
+	preparing, cancel := context.WithTimeout(stop, p.cfg.Checkpoint.Timeout)
+	offsets, logs, err := p.prepare(preparing)
+	cancel()
+	if err != nil {
+		if stop.Err() != nil {
+			return nil // nothing had been read
+		}
+		return err
+	}
+	if p.cfg.UntilCaughtUp {
+		if p.goal == nil {
+			p.goal = logs
+		}
+		p.progress.update(func(now *Progress) {
+			now.Backlog, now.Unread = max(now.Backlog, source.Lag(p.goal, offsets)), source.Lag(p.goal, offsets)
+		})
+		if p.caughtUp(offsets) {
+			return nil
+		}
+	}
+	s, err := p.newSession(offsets)
+	if err != nil {
+		return err
+	}
+	p.progress.enter(Running, nil)
+	return s.run(ctx, stop)
+}
+
+func (p *Pipeline) caughtUp(offsets checkpoint.Offsets) bool {
+	return p.goal != nil && source.Lag(p.goal, offsets) == 0
+}
+
+// awaitRemedy waits until someone has set the table's offsets or made its
+// history readable, and reports whether that came before stop.
+func (p *Pipeline) awaitRemedy(stop context.Context) bool {
+	look := func() (table.Metadata, error) {
+		ctx, cancel := context.WithTimeout(stop, p.cfg.Checkpoint.Timeout)
+		defer cancel()
+		return p.table.Load(ctx)
+	}
+	halted := ""
+	if p.committer != nil {
+		halted = standing(p.committer.Metadata())
+	}
+	for sleep(stop, min(p.cfg.Recheck, 3*time.Second)) {
+		meta, err := look()
+		if err != nil || standing(meta) == halted {
+			continue
+		}
+		// A table that took the old one's place counts once it was given a position.
+		offsets, _ := committer.Recover(meta)
+		if p.committer == nil || meta.TableUUID() == p.committer.Metadata().TableUUID() || len(offsets) > 0 {
+			p.adopt(meta)
+			return true
+		}
+	}
+	return false
+}
+
+// standing sums up what a person can change to lift a halt: the generations of
+// the table's offsets, or why they cannot be read, and its schema.
+func standing(meta table.Metadata) string {
+	offsets, err := committer.Recover(meta)
+	if err != nil {
+		return err.Error()
+	}
+	out := meta.TableUUID().String() + meta.CurrentSchema().String()
+	for _, name := range slices.Sorted(maps.Keys(offsets)) {
+		out += offsets[name].Generation
+	}
+	return out
+}
+
+// adopt binds the pipeline to the table that meta describes.
+func (p *Pipeline) adopt(meta table.Metadata) {
+	p.committer = committer.New(meta, committer.Config{Table: sink.Existing(p.table), Timeout: p.cfg.Checkpoint.Timeout, Log: p.cfg.Log})
+}
+
+// sleep reports whether it slept for all of d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

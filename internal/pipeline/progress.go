@@ -1,0 +1,62 @@
+package pipeline
+
+import "sync"
+
+// State is what a table is doing.
+type State string
+
+// The states of a table.
+const (
+	Starting State = "starting"
+	Waiting  State = "waiting" // for a first record to create the table from
+	Running  State = "running"
+	Retrying State = "retrying"
+	Halted   State = "halted"
+	Stopped  State = "stopped"
+)
+
+// Progress is a table's state, and what this process has committed to it.
+type Progress struct {
+	Table string `json:"table"`
+	State State  `json:"state"`
+	Error string `json:"error,omitempty"`
+
+	Rows        int64 `json:"rows"`
+	DeadLetters int64 `json:"dead_letters"`
+	Skipped     int64 `json:"skipped"`
+	Files       int64 `json:"files"`
+	Bytes       int64 `json:"bytes"`
+	Snapshots   int64 `json:"snapshots"`
+
+	// With UntilCaughtUp: the offsets to read in all, and those still to be read.
+	Backlog int64 `json:"-"`
+	Unread  int64 `json:"-"`
+}
+
+type tracker struct {
+	mu  sync.Mutex
+	now Progress // guarded by mu
+}
+
+func (t *tracker) get() Progress {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.now
+}
+
+func (t *tracker) update(change func(*Progress)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change(&t.now)
+}
+
+// enter sets the state, and reports whether that was a change.
+func (t *tracker) enter(state State, err error) (changed bool) {
+	t.update(func(now *Progress) {
+		changed, now.State, now.Error = now.State != state, state, ""
+		if err != nil {
+			now.Error = err.Error()
+		}
+	})
+	return changed
+}

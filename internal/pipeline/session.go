@@ -1,0 +1,144 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/sink"
+	"ingest/internal/source"
+)
+
+// session runs three stages, each on one goroutine:
+//
+//	intake ──jobs──► assemble ──sealed──► commit
+//
+// intake polls Kafka and decodes chunks in parallel; assemble takes them in
+// order into the open batch, and seals that at each checkpoint; commit commits
+// sealed batches in order. When a stage fails, those before it stop and those
+// after it finish their work: what is buffered may no longer be in Kafka.
+type session struct {
+	*Pipeline
+	consumer *source.Consumer
+	uuid     string
+
+	jobs     chan *job
+	sealed   chan *batch
+	slots    chan struct{} // one per sealed batch that is not yet committed
+	pressure chan struct{} // intake is waiting for memory
+	closing  chan struct{} // closed when assemble takes no more jobs
+	// background counts the goroutines that decode chunks and close files.
+	background sync.WaitGroup
+
+	layoutMu sync.Mutex // orders the stores to layout
+	layout   atomic.Pointer[layout]
+
+	offsets checkpoint.Offsets // the table's, as the commit stage last saw them
+}
+
+func (p *Pipeline) newSession(offsets checkpoint.Offsets) (*session, error) {
+	meta := p.committer.Metadata()
+	first, err := newLayout(p.cfg.Table, meta)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{
+		Pipeline: p,
+		uuid:     meta.TableUUID().String(),
+		jobs:     make(chan *job, 2*p.cfg.Writers),
+		sealed:   make(chan *batch, p.cfg.Checkpoint.MaxInFlight),
+		slots:    make(chan struct{}, p.cfg.Checkpoint.MaxInFlight),
+		pressure: make(chan struct{}, 1),
+		closing:  make(chan struct{}),
+		offsets:  offsets,
+	}
+	s.layout.Store(first)
+	return s, nil
+}
+
+func (s *session) run(ctx, stop context.Context) (err error) {
+	s.consumer, err = s.cfg.Kafka.Join(source.ConsumerConfig{
+		Table: s.cfg.Name, Topics: s.cfg.Topics, InstanceID: s.member.InstanceID, Log: s.cfg.Log,
+		Memory:  func() int64 { return min(s.cfg.Memory.Share()/8, 16<<20) },
+		Offsets: s.loadOffsets,
+		Flush:   s.flush,
+	})
+	if err != nil {
+		return err
+	}
+	defer s.consumer.Close()
+
+	ctx, abort := context.WithCancel(ctx)
+	defer abort()
+	reading, stopReading := context.WithCancel(stop)
+	defer stopReading()
+	defer context.AfterFunc(ctx, stopReading)()
+
+	var intakeErr, assembleErr error
+	var stages sync.WaitGroup
+	stages.Go(func() { intakeErr = s.intake(ctx, reading) })
+	stages.Go(func() {
+		assembleErr = s.assemble(ctx)
+		close(s.sealed)
+		close(s.closing)
+		stopReading()
+	})
+	commitErr := s.commit(ctx, stopReading)
+	abort()
+	stages.Wait()
+	s.background.Wait()
+	s.discard()
+	return cmp.Or(commitErr, assembleErr, intakeErr)
+}
+
+// discard frees what the stages left between them.
+func (s *session) discard() {
+	for b := range s.sealed {
+		b.release()
+	}
+	for len(s.jobs) > 0 {
+		s.release(<-s.jobs)
+	}
+}
+
+// load reads the table beside the commit stage, which owns the committer.
+func (s *session) load(ctx context.Context) (table.Metadata, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.Checkpoint.Timeout)
+	defer cancel()
+	meta, err := sink.Existing(s.table).Load(ctx)
+	if err == nil && meta.TableUUID().String() != s.uuid {
+		return nil, fmt.Errorf("%w: it has another UUID", checkpoint.ErrStale)
+	}
+	return meta, err
+}
+
+func (s *session) loadOffsets(ctx context.Context) (checkpoint.Offsets, error) {
+	meta, err := s.load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return committer.Recover(meta)
+}
+
+// follow switches to meta's schema and partitioning, unless meta is out of date.
+func (s *session) follow(meta table.Metadata) error {
+	s.layoutMu.Lock()
+	defer s.layoutMu.Unlock()
+	// Two stages see the table at different times. Clocks of other engines
+	// cannot order their views, but these numbers only grow.
+	now := s.layout.Load()
+	if now.fits(meta) || meta.LastColumnID() < now.meta.LastColumnID() || meta.LastSequenceNumber() < now.meta.LastSequenceNumber() {
+		return nil
+	}
+	next, err := newLayout(s.cfg.Table, meta)
+	if err == nil {
+		s.layout.Store(next)
+	}
+	return err
+}

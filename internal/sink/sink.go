@@ -1,0 +1,75 @@
+// Package sink is the seam between a pipeline and an Iceberg table, at which
+// tests inject faults.
+package sink
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/apache/iceberg-go"
+	icebergio "github.com/apache/iceberg-go/io"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/writer"
+)
+
+// Table is what *catalog.Table offers.
+type Table interface {
+	committer.Table
+	Create(ctx context.Context, def catalog.Definition) (table.Metadata, error)
+	Evolve(ctx context.Context, base table.Metadata, schema *iceberg.Schema) (table.Metadata, error)
+	Upload(ctx context.Context, location string) (io.WriteCloser, error)
+	FS(ctx context.Context) (icebergio.IO, error)
+}
+
+// NewWriter returns a writer of schema's columns for the table that meta describes.
+func NewWriter(t Table, meta table.Metadata, schema *iceberg.Schema, memory *writer.Account, workers int) (*writer.Writer, error) {
+	w, err := writer.New(writer.Config{
+		Schema: schema, Spec: meta.PartitionSpec(), Location: meta.Location(), Properties: meta.Properties(),
+		Store: store{t}, Memory: memory, Workers: workers,
+	})
+	if err != nil {
+		return nil, &checkpoint.Halt{Cause: "cannot write this table: " + err.Error(), Remedy: "change the table, then restart ingest"}
+	}
+	return w, nil
+}
+
+type store struct{ Table }
+
+func (s store) Create(ctx context.Context, location string) (io.WriteCloser, error) {
+	return s.Upload(ctx, location)
+}
+
+// Existing wraps a table that is known to exist, and turns the catalog's
+// answers that no retry can change into halts.
+func Existing(t Table) committer.Table { return existing{t} }
+
+type existing struct{ Table }
+
+func (e existing) Load(ctx context.Context) (table.Metadata, error) {
+	meta, err := e.Table.Load(ctx)
+	return meta, Classify(err)
+}
+
+func (e existing) Commit(ctx context.Context, reqs []table.Requirement, updates []table.Update) (table.Metadata, error) {
+	meta, err := e.Table.Commit(ctx, reqs, updates)
+	return meta, Classify(err)
+}
+
+// Classify returns a halt for a missing table or a refused request, and any other error as it is.
+func Classify(err error) error {
+	switch {
+	case errors.Is(err, catalog.ErrNoTable):
+		return &checkpoint.Halt{
+			Cause:  "the table was dropped or renamed while ingest was writing it",
+			Remedy: "restore it, or restart ingest to create it anew and fill it from `start`",
+		}
+	case errors.Is(err, catalog.ErrRefused):
+		return &checkpoint.Halt{Cause: err.Error(), Remedy: "correct the config or the table, then restart ingest"}
+	}
+	return err
+}

@@ -1,0 +1,96 @@
+package source
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/checkpoint"
+)
+
+// recordOverhead is what a fetched record takes beside its key and value.
+const recordOverhead = int64(unsafe.Sizeof(kgo.Record{})) + 16
+
+// Chunk is the unit of decoding: records in order, with the ranges that they
+// complete. Ranges also cover markers and aborted records, which Records lacks.
+type Chunk struct {
+	Records []*kgo.Record
+	Ranges  []checkpoint.Range
+	// Bytes is the memory that Records hold.
+	Bytes int64
+}
+
+// Recycle gives the records' memory back. Nothing may point into them after it.
+func (c *Chunk) Recycle() {
+	for _, r := range c.Records {
+		r.Recycle()
+	}
+	c.Records = nil
+}
+
+// RangeOf returns the range that holds the record at index i.
+func (c *Chunk) RangeOf(i int) checkpoint.Range { return c.Ranges[c.rangeIndex(i)] }
+
+// RangesBefore returns the ranges that end just before the record at index i.
+func (c *Chunk) RangesBefore(i int) []checkpoint.Range {
+	n := c.rangeIndex(i)
+	ranges, cut := slices.Clone(c.Ranges[:n]), c.Ranges[n]
+	cut.End = checkpoint.Position{Next: c.Records[i].Offset, Epoch: checkpoint.NoEpoch}
+	if cut.End.Next > cut.Base {
+		ranges = append(ranges, cut)
+	}
+	return ranges
+}
+
+func (c *Chunk) rangeIndex(i int) int {
+	record := c.Records[i]
+	return slices.IndexFunc(c.Ranges, func(r checkpoint.Range) bool {
+		return r.Topic == record.Topic && r.Partition == record.Partition && record.Offset < r.End.Next
+	})
+}
+
+// cutter cuts the records of one poll into chunks of about size bytes.
+type cutter struct {
+	size   int64
+	open   Chunk
+	chunks []Chunk
+}
+
+// add takes one partition's records, and moves its cursor past them.
+func (c *cutter) add(cursor *checkpoint.Range, records []*kgo.Record) {
+	for i, r := range records {
+		cursor.End = checkpoint.Position{Next: r.Offset + 1, Epoch: max(r.LeaderEpoch, checkpoint.NoEpoch)}
+		if r.Attrs.IsControl() {
+			r.Recycle()
+		} else {
+			if c.open.Records == nil {
+				c.open.Records = make([]*kgo.Record, 0, min(int64(len(records)-i), c.size/recordOverhead))
+			}
+			c.open.Records = append(c.open.Records, r)
+			c.open.Bytes += recordOverhead + int64(len(r.Key)+len(r.Value))
+			for _, h := range r.Headers {
+				c.open.Bytes += int64(len(h.Key) + len(h.Value))
+			}
+		}
+		if c.open.Bytes >= c.size {
+			c.closeRange(cursor)
+			c.cut()
+		}
+	}
+	c.closeRange(cursor)
+}
+
+func (c *cutter) closeRange(cursor *checkpoint.Range) {
+	if cursor.End.Next != cursor.Base {
+		c.open.Ranges = append(c.open.Ranges, *cursor)
+		cursor.Base = cursor.End.Next
+	}
+}
+
+func (c *cutter) cut() {
+	if len(c.open.Ranges) > 0 {
+		c.chunks = append(c.chunks, c.open)
+		c.open = Chunk{}
+	}
+}

@@ -1,0 +1,159 @@
+// Package source reads Kafka for a table: it finds where to start, detects
+// lost records, and consumes from the table's offsets.
+package source
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/kafka"
+)
+
+// requestTimeout bounds one look at the cluster, so that an outage is reported
+// and retried rather than waited out in silence.
+const requestTimeout = 15 * time.Second
+
+// ErrNoTopic reports a topic that does not exist.
+var ErrNoTopic = errors.New("no such topic")
+
+// Cluster is the connection that all tables share for everything but consuming.
+type Cluster struct {
+	cfg     config.Kafka
+	options []kgo.Opt
+	client  *kgo.Client
+	admin   *kadm.Client
+	pools   fetchPools
+}
+
+// Connect prepares a Cluster. Brokers are first reached when it is used.
+func Connect(cfg config.Kafka) (*Cluster, error) {
+	options, err := kafka.Options(cfg)
+	if err != nil {
+		return nil, err
+	}
+	// kadm answers from cached metadata, which would hide a re-created topic.
+	client, err := kgo.NewClient(append(slices.Clip(options), kgo.MetadataMinAge(10*time.Millisecond), kgo.RetryTimeout(requestTimeout/3))...)
+	if err != nil {
+		return nil, err
+	}
+	return &Cluster{cfg: cfg, options: options, client: client, admin: kadm.NewClient(client)}, nil
+}
+
+// Close ends the shared connection.
+func (c *Cluster) Close() { c.client.Close() }
+
+// Log is what Kafka holds of one topic.
+type Log struct {
+	Topic      string
+	ID         string // empty if the brokers have no topic IDs
+	Partitions []Bounds
+}
+
+// Bounds are the offsets that delimit one partition.
+type Bounds struct {
+	Start int64
+	// Stable ends what a read-committed consumer can read. An open transaction holds it below End.
+	Stable int64
+	End    int64
+}
+
+// Logs describes topics, in their order.
+func (c *Cluster) Logs(ctx context.Context, topics []string) ([]Log, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	details, err := c.admin.ListTopics(ctx, topics...)
+	if err != nil {
+		return nil, kafkaError("describe topics", err)
+	}
+	logs := make([]Log, len(topics))
+	for i, topic := range topics {
+		detail := details[topic]
+		if errors.Is(detail.Err, kerr.UnknownTopicOrPartition) {
+			return nil, fmt.Errorf("%w %q: create it, or correct its name", ErrNoTopic, topic)
+		} else if detail.Err != nil {
+			return nil, kafkaError(fmt.Sprintf("describe topic %q", topic), detail.Err)
+		}
+		logs[i] = Log{Topic: topic, ID: topicID(detail.ID), Partitions: make([]Bounds, len(detail.Partitions))}
+	}
+	// In this order the three stay ordered while the log grows.
+	for _, bound := range []struct {
+		list  func(context.Context, ...string) (kadm.ListedOffsets, error)
+		field func(*Bounds) *int64
+	}{
+		{c.admin.ListStartOffsets, func(b *Bounds) *int64 { return &b.Start }},
+		{c.admin.ListCommittedOffsets, func(b *Bounds) *int64 { return &b.Stable }},
+		{c.admin.ListEndOffsets, func(b *Bounds) *int64 { return &b.End }},
+	} {
+		listed, err := bound.list(ctx, topics...)
+		if err != nil {
+			return nil, kafkaError("list offsets", err)
+		}
+		for _, log := range logs {
+			for p := range log.Partitions {
+				if *bound.field(&log.Partitions[p]), err = listedOffset(listed, log.Topic, p); err != nil {
+					return nil, err
+				}
+			}
+		}
+	}
+	return logs, nil
+}
+
+func listedOffset(listed kadm.ListedOffsets, topic string, partition int) (int64, error) {
+	got, ok := listed.Lookup(topic, int32(partition))
+	if got.Err == nil && (!ok || got.Offset < 0) {
+		got.Err = errors.New("its leader gave no offset")
+	}
+	if got.Err != nil {
+		return 0, kafkaError(fmt.Sprintf("list offsets of topic %q partition %d", topic, partition), got.Err)
+	}
+	return got.Offset, nil
+}
+
+// Lag counts the offsets of one partition that are readable and not in the table.
+func (l Log) Lag(at checkpoint.Topic, partition int32) int64 {
+	b := l.Partitions[partition]
+	return max(0, b.Stable-max(at.Next(partition), b.Start))
+}
+
+// Lag counts the offsets of all logs that are readable and not in the table.
+func Lag(logs []Log, at checkpoint.Offsets) (total int64) {
+	for _, log := range logs {
+		for p := range log.Partitions {
+			total += log.Lag(at[log.Topic], int32(p))
+		}
+	}
+	return total
+}
+
+// topicID spells an ID as Kafka's own tools do.
+func topicID(id [16]byte) string {
+	if id == [16]byte{} {
+		return ""
+	}
+	return base64.RawURLEncoding.EncodeToString(id[:])
+}
+
+// replaced reports whether two IDs prove that a topic was re-created.
+func replaced(recorded, current string) bool {
+	return recorded != "" && current != "" && recorded != current
+}
+
+func kafkaError(doing string, err error) error {
+	return fmt.Errorf("kafka: %s: %w", doing, kafka.Explain(err))
+}
+
+// Ping reaches a broker and logs in.
+func (c *Cluster) Ping(ctx context.Context) error {
+	return kafka.Explain(c.client.Ping(ctx))
+}

@@ -1,0 +1,94 @@
+package source
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"ingest/checkpoint"
+)
+
+// SkipEmpty delivers a chunk without records that moves assigned partitions
+// past batches that compaction has emptied. Polls show nothing of those, so a
+// log that ends in them would lag for ever, and their expiry would look like a
+// loss. It is called between polls, now and then, and looks only at partitions
+// that have not moved since the last call.
+func (s *Consumer) SkipEmpty(ctx context.Context, deliver func([]Chunk) error) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	// An outage is for the polls to report.
+	stable, _ := s.cluster.admin.ListCommittedOffsets(ctx, s.cfg.Topics...)
+
+	// A revoke flushes and then takes the lock. If it overtakes the delivery,
+	// the range is committed late or refused as stale; it holds no rows either way.
+	var behind []checkpoint.Range
+	s.mu.Lock()
+	for key, cursor := range s.cursors {
+		end, ok := stable.Lookup(key.topic, key.partition)
+		if ok && end.Err == nil && max(cursor.Base, 0) < end.Offset && s.lastSeen[key] == *cursor {
+			behind = append(behind, *cursor)
+		}
+		s.lastSeen[key] = *cursor
+	}
+	s.mu.Unlock()
+
+	var chunk Chunk
+	for _, r := range behind {
+		next := s.cluster.afterEmpty(ctx, r.Topic, r.Partition, max(r.Base, 0))
+		s.mu.Lock()
+		if cursor := s.cursors[partitionKey{r.Topic, r.Partition}]; next > max(r.Base, 0) && cursor != nil && *cursor == r {
+			cursor.End = checkpoint.Position{Next: next, Epoch: checkpoint.NoEpoch}
+			chunk.Ranges = append(chunk.Ranges, *cursor)
+			cursor.Base = next
+		}
+		s.mu.Unlock()
+	}
+	if len(chunk.Ranges) == 0 {
+		return nil
+	}
+	return deliver([]Chunk{chunk})
+}
+
+// afterEmpty fetches once from offset, and returns the offset up to which the
+// log is proven to hold nothing to read. Without proof that is offset itself.
+func (c *Cluster) afterEmpty(ctx context.Context, topic string, partition int32, offset int64) int64 {
+	const probeBytes = 64 << 10
+	topics, err := c.admin.ListTopics(ctx, topic)
+	detail, ok := topics[topic].Partitions[partition]
+	if err != nil || !ok {
+		return offset
+	}
+	request := kmsg.NewPtrFetchRequest()
+	request.IsolationLevel, request.MaxBytes = 1, probeBytes
+	request.Topics = []kmsg.FetchRequestTopic{probe(topics[topic], partition, offset, probeBytes)}
+	response, err := request.RequestWith(ctx, c.client.Broker(int(detail.Leader)))
+	if err != nil || len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return offset
+	}
+	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
+		KeepControlRecords: true, Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: topic, Partition: partition,
+	}, &response.Topics[0].Partitions[0], noDecompressor{}, nil)
+	if fetched.Err != nil || len(fetched.Records) > 0 {
+		return offset
+	}
+	return next
+}
+
+func probe(topic kadm.TopicDetail, partition int32, offset int64, size int32) kmsg.FetchRequestTopic {
+	p := kmsg.NewFetchRequestTopicPartition()
+	p.Partition, p.FetchOffset, p.PartitionMaxBytes = partition, offset, size
+	t := kmsg.NewFetchRequestTopic()
+	t.Topic, t.TopicID, t.Partitions = topic.Topic, topic.ID, []kmsg.FetchRequestTopicPartition{p}
+	return t
+}
+
+// noDecompressor fails a probe that meets a compressed batch. Kafka writes
+// emptied batches uncompressed, so that one has records.
+type noDecompressor struct{}
+
+func (noDecompressor) Decompress([]byte, kgo.CompressionCodecType) ([]byte, error) {
+	return nil, errors.ErrUnsupported
+}

@@ -1,0 +1,88 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"ingest/checkpoint"
+)
+
+// Group names a table's consumer group.
+func (c *Cluster) Group(table string) string { return c.cfg.Group + "." + table }
+
+// GroupOffsets returns what a consumer group has committed in logs.
+func (c *Cluster) GroupOffsets(ctx context.Context, group string, logs []Log) (checkpoint.Offsets, error) {
+	return c.groupOffsets(ctx, group, logs, func(Log, string) bool { return true })
+}
+
+func (c *Cluster) groupOffsets(ctx context.Context, group string, logs []Log, keep func(log Log, metadata string) bool) (checkpoint.Offsets, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	fetched, err := c.admin.FetchOffsets(ctx, group)
+	if err == nil {
+		err = fetched.Error()
+	}
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, kafkaError(fmt.Sprintf("read offsets of group %q", group), err)
+	}
+	out := checkpoint.Offsets{}
+	for _, log := range logs {
+		positions := map[int32]checkpoint.Position{}
+		for partition, got := range fetched[log.Topic] {
+			if got.At >= 0 && keep(log, got.Metadata) {
+				positions[partition] = checkpoint.Position{Next: got.At, Epoch: checkpoint.NoEpoch}
+			}
+		}
+		if len(positions) > 0 {
+			out = out.Move(log.Topic, log.ID, positions)
+		}
+	}
+	return out, nil
+}
+
+// Publish copies a table's offsets in topics to its consumer group, for the
+// lag tools. It does nothing while the group has members: they publish their own.
+func (c *Cluster) Publish(ctx context.Context, table string, topics []string, offsets checkpoint.Offsets) error {
+	own := maps.Clone(offsets)
+	maps.DeleteFunc(own, func(topic string, _ checkpoint.Topic) bool { return !slices.Contains(topics, topic) })
+	if len(own) == 0 {
+		return nil
+	}
+	err := c.commitGroup(ctx, c.Group(table), own, "ingest")
+	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration) {
+		return nil
+	}
+	return err
+}
+
+func (c *Cluster) commitGroup(ctx context.Context, group string, offsets checkpoint.Offsets, metadata string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var commit kadm.Offsets
+	for name, topic := range offsets {
+		for partition, p := range topic.Positions {
+			commit.Add(kadm.Offset{Topic: name, Partition: partition, At: p.Next, LeaderEpoch: p.Epoch, Metadata: metadata})
+		}
+	}
+	if err := c.admin.CommitAllOffsets(ctx, group, commit); err != nil {
+		return kafkaError(fmt.Sprintf("commit offsets of group %q", group), err)
+	}
+	return nil
+}
+
+// Leave removes a static member from a table's group, so that the others take
+// its partitions now and not after its session times out.
+func (c *Cluster) Leave(ctx context.Context, table, instanceID string) error {
+	// Only the request's own error counts: the member's says that it has left already.
+	_, err := c.admin.LeaveGroup(ctx, kadm.LeaveGroup(c.Group(table)).InstanceIDs(instanceID))
+	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.GroupIDNotFound) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,122 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"ingest/checkpoint"
+)
+
+// Gap is a break between a table's position and what Kafka holds now.
+type Gap struct {
+	Topic, TopicID string
+	// What names the partition and the records that are missing.
+	What string
+	// Resume gives the nearest positions from which reading can go on.
+	Resume map[int32]checkpoint.Position
+}
+
+// Gaps are all the breaks of one table.
+type Gaps []Gap
+
+func (g Gaps) String() string {
+	parts := make([]string, len(g))
+	for i, gap := range g {
+		parts[i] = gap.What
+	}
+	return strings.Join(parts, "; ")
+}
+
+// Accept returns the offsets from which reading goes on past the gaps.
+func (g Gaps) Accept(offsets checkpoint.Offsets) checkpoint.Offsets {
+	for _, gap := range g {
+		offsets = offsets.Move(gap.Topic, gap.TopicID, gap.Resume)
+	}
+	return offsets
+}
+
+// Gaps is the one place that judges whether records were lost. The offsets must
+// have been loaded before logs, or a rival's progress would look like a loss.
+func (c *Cluster) Gaps(ctx context.Context, logs []Log, offsets checkpoint.Offsets) (Gaps, error) {
+	var gaps Gaps
+	for _, log := range logs {
+		at, ok := offsets[log.Topic]
+		if !ok {
+			continue
+		}
+		if replaced(at.ID, log.ID) {
+			gaps = append(gaps, recreated(log, at))
+			continue
+		}
+		diverged, err := c.divergence(ctx, log, at)
+		if err != nil {
+			return nil, err
+		}
+		for i, b := range log.Partitions {
+			p := int32(i)
+			// Every partition is recorded at the start, so one without a
+			// position was added later and is owed from its offset 0.
+			next := max(0, at.Next(p))
+			add := func(resume int64, format string, args ...any) {
+				gaps = append(gaps, Gap{
+					Topic: log.Topic, TopicID: log.ID,
+					What:   fmt.Sprintf("topic %q partition %d: ", log.Topic, p) + fmt.Sprintf(format, args...),
+					Resume: map[int32]checkpoint.Position{p: {Next: resume, Epoch: checkpoint.NoEpoch}},
+				})
+			}
+			switch cut, truncated := diverged[p]; {
+			case next < b.Start:
+				add(b.Start, "offsets %d-%d were deleted before the table had them", next, b.Start-1)
+			case truncated:
+				add(max(cut, b.Start), "the log was truncated, and offsets %d-%d are no longer the records that the table has", cut, next-1)
+			case next > b.End:
+				add(b.End, "the log ends before the table's position, and offsets %d-%d are gone from it", b.End, next-1)
+			}
+		}
+	}
+	return gaps, nil
+}
+
+func recreated(log Log, at checkpoint.Topic) Gap {
+	resume := map[int32]checkpoint.Position{}
+	for p, b := range log.Partitions {
+		resume[int32(p)] = checkpoint.Position{Next: b.Start, Epoch: checkpoint.NoEpoch}
+	}
+	return Gap{
+		Topic: log.Topic, TopicID: log.ID, Resume: resume,
+		What: fmt.Sprintf("topic %q was deleted and created again (its ID was %s and is %s), so whatever it held past the table's position is gone", log.Topic, at.ID, log.ID),
+	}
+}
+
+// divergence returns, for each partition whose log was cut below the table's
+// position, the offset of the cut. The log may have grown past it again.
+func (c *Cluster) divergence(ctx context.Context, log Log, at checkpoint.Topic) (map[int32]int64, error) {
+	var request kadm.OffsetForLeaderEpochRequest
+	for partition, p := range at.Positions {
+		if p.Epoch != checkpoint.NoEpoch && int(partition) < len(log.Partitions) {
+			request.Add(log.Topic, partition, p.Epoch)
+		}
+	}
+	if len(request) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	ends, err := c.admin.OffsetForLeaderEpoch(ctx, request)
+	if err != nil {
+		return nil, kafkaError("check for truncation", err)
+	}
+	cuts := map[int32]int64{}
+	for partition, end := range ends[log.Topic] {
+		if end.Err != nil {
+			return nil, kafkaError(fmt.Sprintf("check topic %q partition %d for truncation", log.Topic, partition), end.Err)
+		}
+		if end.EndOffset >= 0 && end.EndOffset < at.Next(partition) {
+			cuts[partition] = end.EndOffset
+		}
+	}
+	return cuts, nil
+}

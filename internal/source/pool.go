@@ -1,0 +1,80 @@
+package source
+
+import (
+	"math/bits"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// slicePool reuses slices by power-of-two size classes.
+type slicePool[T any] struct{ classes [32]sync.Pool }
+
+func (p *slicePool[T]) get(n int) []T {
+	class := bits.Len(uint(max(n, 1) - 1))
+	if s, ok := p.classes[class].Get().(*[]T); ok {
+		return (*s)[:0]
+	}
+	return make([]T, 0, 1<<class)
+}
+
+func (p *slicePool[T]) put(s []T) {
+	p.classes[bits.Len(uint(cap(s)))-1].Put(&s)
+}
+
+// fetchPools are shared by all consumers, so that an idle one holds nothing.
+type fetchPools struct {
+	bytes   slicePool[byte]
+	records slicePool[kgo.Record]
+}
+
+// fetchMemory lends one consumer its buffers, and learns how much memory a
+// fetched byte turns into: Kafka's fetch limits count compressed bytes.
+type fetchMemory struct {
+	pools *fetchPools
+	// Both are in sixteenths, and follow the newest batches.
+	inflation atomic.Int64 // decompressed bytes per fetched byte
+	footprint atomic.Int64 // the same with the records' structs
+}
+
+var (
+	_ kgo.PoolDecompressBytes = (*fetchMemory)(nil)
+	_ kgo.PoolRecords         = (*fetchMemory)(nil)
+	_ kgo.HookFetchBatchRead  = (*fetchMemory)(nil)
+)
+
+func newFetchMemory(pools *fetchPools) *fetchMemory {
+	m := &fetchMemory{pools: pools}
+	m.inflation.Store(4 * 16)
+	m.footprint.Store(16 * 16) // cautious until a batch has been seen
+	return m
+}
+
+func (m *fetchMemory) GetDecompressBytes(compressed []byte, _ kgo.CompressionCodecType) []byte {
+	// The margin covers the room that bytes.Buffer wants for its last read.
+	return m.pools.bytes.get(int(min(int64(len(compressed))*m.inflation.Load()/15+1024, maxBatchBytes)))
+}
+
+func (m *fetchMemory) PutDecompressBytes(b []byte)   { m.pools.bytes.put(b) }
+func (m *fetchMemory) GetRecords(n int) []kgo.Record { return m.pools.records.get(n) }
+func (m *fetchMemory) PutRecords(rs []kgo.Record)    { m.pools.records.put(rs) }
+
+func (m *fetchMemory) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
+	if batch.CompressedBytes == 0 || batch.NumRecords == 0 {
+		return
+	}
+	fetched, plain := int64(batch.CompressedBytes), int64(batch.UncompressedBytes)
+	follow(&m.inflation, 16*plain/fetched)
+	follow(&m.footprint, 16*(plain+int64(batch.NumRecords)*recordOverhead)/fetched)
+}
+
+// follow rises at once and falls slowly, since guessing low costs more.
+func follow(estimate *atomic.Int64, seen int64) {
+	estimate.Store(max(seen, 16, (7*estimate.Load()+seen)/8))
+}
+
+// fetchLimit returns the fetch size that turns into about the given memory.
+func (m *fetchMemory) fetchLimit(memory int64) int32 {
+	return int32(min(max(16*memory/m.footprint.Load(), 16<<10), 16<<20))
+}

@@ -1,0 +1,70 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/checkpoint"
+)
+
+// A sample ends at whichever of these comes first.
+const (
+	sampleRecords = 10_000
+	sampleBytes   = 4 << 20
+	sampleQuiet   = 2 * time.Second
+)
+
+// Sample returns the first committed records after from, drawn from all
+// partitions. It joins no group and does not wait for records to be produced.
+func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offsets) ([]*kgo.Record, error) {
+	starts, unread := map[string]map[int32]kgo.Offset{}, map[partitionKey]int64{}
+	for _, log := range logs {
+		for i, b := range log.Partitions {
+			if p := int32(i); log.Lag(from[log.Topic], p) > 0 {
+				put(starts, partitionKey{log.Topic, p}, kgo.NewOffset().At(max(from[log.Topic].Next(p), b.Start)))
+				unread[partitionKey{log.Topic, p}] = b.Stable
+			}
+		}
+	}
+	if len(unread) == 0 {
+		return nil, nil
+	}
+	client, err := kgo.NewClient(append(slices.Clip(c.options),
+		kgo.ConsumePartitions(starts),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.KeepControlRecords(),
+		kgo.MaxDecompressBatchBytes(maxBatchBytes),
+		kgo.FetchMaxWait(100*time.Millisecond),
+		kgo.FetchMaxBytes(sampleBytes/16),
+		kgo.FetchMaxPartitionBytes(int32(max(1, sampleBytes/16/len(unread)))),
+	)...)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+
+	var sample []*kgo.Record
+	for size := 0; len(unread) > 0 && len(sample) < sampleRecords && size < sampleBytes; {
+		quiet, cancel := context.WithTimeout(ctx, sampleQuiet)
+		fetches := client.PollFetches(quiet)
+		cancel()
+		if err := fetches.Err(); ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
+			break
+		} else if err != nil {
+			return nil, kafkaError("sample records", err)
+		}
+		for r := range fetches.RecordsAll() {
+			if key := (partitionKey{r.Topic, r.Partition}); r.Offset+1 >= unread[key] {
+				delete(unread, key)
+			}
+			if !r.Attrs.IsControl() {
+				sample, size = append(sample, r), size+len(r.Value)
+			}
+		}
+	}
+	return sample, nil
+}

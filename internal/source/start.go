@@ -1,0 +1,68 @@
+package source
+
+import (
+	"context"
+
+	"ingest/checkpoint"
+	"ingest/internal/config"
+)
+
+// Resolve returns the offsets that start stands for at this moment.
+func (c *Cluster) Resolve(ctx context.Context, logs []Log, start config.Start) (checkpoint.Offsets, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var out checkpoint.Offsets
+	for _, log := range logs {
+		pick := func(p int) (int64, error) { return log.Partitions[p].Start, nil }
+		if start.Latest {
+			// Not the end: records of an open transaction are still to come.
+			pick = func(p int) (int64, error) { return log.Partitions[p].Stable, nil }
+		} else if !start.Time.IsZero() {
+			listed, err := c.admin.ListOffsetsAfterMilli(ctx, max(0, start.Time.UnixMilli()), log.Topic)
+			if err != nil {
+				return nil, kafkaError("find offsets by time", err)
+			}
+			pick = func(p int) (int64, error) { return listedOffset(listed, log.Topic, p) }
+		}
+		positions := make(map[int32]checkpoint.Position, len(log.Partitions))
+		for p := range log.Partitions {
+			next, err := pick(p)
+			if err != nil {
+				return nil, err
+			}
+			positions[int32(p)] = checkpoint.Position{Next: next, Epoch: checkpoint.NoEpoch}
+		}
+		out = out.Move(log.Topic, log.ID, positions)
+	}
+	return out, nil
+}
+
+// HoldStart is Resolve for a table that may not exist yet. `latest` and a time
+// must not be resolved twice, or a restart would skip what came between, so the
+// answer is kept in the consumer group until the table's first snapshot has it.
+func (c *Cluster) HoldStart(ctx context.Context, table string, logs []Log, start config.Start) (checkpoint.Offsets, error) {
+	if !start.Latest && start.Time.IsZero() {
+		return c.Resolve(ctx, logs, start)
+	}
+	// The note tells a held start from the offsets of an earlier table or topic of the same name.
+	note := func(topicID string) string { return "ingest start " + start.String() + " " + topicID }
+	group := c.Group(table)
+	held, err := c.groupOffsets(ctx, group, logs, func(log Log, metadata string) bool { return metadata == note(log.ID) })
+	if err != nil {
+		return nil, err
+	}
+	for _, log := range logs {
+		if _, ok := held[log.Topic]; ok {
+			continue
+		}
+		resolved, err := c.Resolve(ctx, []Log{log}, start)
+		if err == nil {
+			err = c.commitGroup(ctx, group, resolved, note(log.ID))
+		}
+		if err != nil {
+			return nil, err
+		}
+		held[log.Topic] = resolved[log.Topic]
+	}
+	return held, nil
+}
