@@ -64,13 +64,21 @@ type buffer struct {
 
 // extend adds n bytes of any content and returns them.
 func (b *buffer) extend(n int) []byte {
+	b.reserve(n)
 	end := len(b.b)
-	if cap(b.b)-end < n {
-		b.resize(max(end+n, 2*end, b.hint))
-	}
 	b.b = b.b[:end+n]
 	return b.b[end:]
 }
+
+// reserve makes room for n bytes, so that append stays within the pooled block.
+func (b *buffer) reserve(n int) {
+	if cap(b.b)-len(b.b) < n {
+		b.grow(n)
+	}
+}
+
+//go:noinline
+func (b *buffer) grow(n int) { b.resize(max(len(b.b)+n, 2*len(b.b), b.hint)) }
 
 func (b *buffer) resize(n int) {
 	old := b.b

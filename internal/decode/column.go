@@ -75,12 +75,15 @@ func (c *Column) offset(i int) int {
 
 // Put appends a value in its stored form, which the caller has checked.
 func (c *Column) Put(v []byte) {
-	copy(c.data.extend(len(v)), v)
+	c.data.reserve(len(v))
+	c.data.b = append(c.data.b, v...)
 	if c.hasOffsets() {
-		c.putOffset(len(c.data.b))
-	} else {
-		c.n++
+		c.offsets.reserve(4)
+		end := uint32(len(c.data.b))
+		c.offsets.b = append(c.offsets.b, 0, 0, 0, 0)
+		binary.NativeEndian.PutUint32(c.offsets.b[len(c.offsets.b)-4:], end)
 	}
+	c.n++
 }
 
 // Stored gives the stored form of a primitive column's value i.

@@ -178,7 +178,7 @@ func (s *syntax) compact(b []byte) []byte {
 
 // skip checks the value at b[i], which lies inside depth containers.
 func (s *syntax) skip(b []byte, i, depth int) int {
-	end := -1
+	var end int
 	switch ch := at(b, i); {
 	case ch == '{' || ch == '[':
 		return s.skipContainer(b, i, depth+1)
