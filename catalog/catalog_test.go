@@ -72,7 +72,7 @@ func TestCommitErrorsAreClassed(t *testing.T) {
 		base := must(commitOn(t, tbl, must(tbl.Create(t.Context(), orders()))))
 
 		// Another branch takes the sequence number while main stands still.
-		reqs, updates := appendTo(base, table.MainBranch)
+		reqs, updates := appendTo(base)
 		audit := *base.CurrentSnapshot()
 		audit.SnapshotID, audit.SequenceNumber = 7, base.LastSequenceNumber()+1
 		must(tbl.Commit(t.Context(), nil, []table.Update{table.NewAddSnapshotUpdate(&audit)}))
@@ -206,13 +206,13 @@ func BenchmarkWith300Snapshots(b *testing.B) {
 		meta := must(tbl.Create(b.Context(), orders()))
 		var history []table.Update
 		for range 300 {
-			_, updates := appendTo(meta, table.MainBranch)
+			_, updates := appendTo(meta)
 			meta, history = must(table.UpdateTableMetadata(meta, updates, "")), append(history, updates...)
 		}
 		meta = must(tbl.Commit(b.Context(), nil, history))
 		b.Run(name+"/commit", func(b *testing.B) {
 			for b.Loop() {
-				reqs, updates := appendTo(meta, table.MainBranch)
+				reqs, updates := appendTo(meta)
 				meta = must(tbl.Commit(b.Context(), reqs, append(updates, table.NewRemoveSnapshotsUpdate([]int64{meta.Snapshots()[0].SnapshotID}, false))))
 			}
 		})

@@ -49,10 +49,10 @@ func orders() Definition {
 	}
 }
 
-// appendTo returns a commit of one snapshot on top of base's branch.
-func appendTo(base table.Metadata, branch string) ([]table.Requirement, []table.Update) {
+// appendTo returns a commit of one snapshot on top of base.
+func appendTo(base table.Metadata) ([]table.Requirement, []table.Update) {
 	var parent *int64
-	if s := base.SnapshotByName(branch); s != nil {
+	if s := base.CurrentSnapshot(); s != nil {
 		parent = &s.SnapshotID
 	}
 	id := rand.Int64()
@@ -67,12 +67,12 @@ func appendTo(base table.Metadata, branch string) ([]table.Requirement, []table.
 			"ingest.offsets": `{"v":1,"topics":{"orders":{"id":"q2Yp0m1cR0mJ0vVv8m3y7A","gen":"9f2c","next":[120,98,null],"epoch":[3,3,null]}}}`,
 		}},
 	}
-	return []table.Requirement{table.AssertTableUUID(base.TableUUID()), table.AssertRefSnapshotID(branch, parent)},
-		[]table.Update{table.NewAddSnapshotUpdate(snapshot), table.NewSetSnapshotRefUpdate(branch, id, table.BranchRef, 0, 0, 0)}
+	return []table.Requirement{table.AssertTableUUID(base.TableUUID()), table.AssertRefSnapshotID(table.MainBranch, parent)},
+		[]table.Update{table.NewAddSnapshotUpdate(snapshot), table.NewSetSnapshotRefUpdate(table.MainBranch, id, table.BranchRef, 0, 0, 0)}
 }
 
 func commitOn(t testing.TB, tbl *Table, base table.Metadata) (table.Metadata, error) {
-	reqs, updates := appendTo(base, table.MainBranch)
+	reqs, updates := appendTo(base)
 	return tbl.Commit(t.Context(), reqs, updates)
 }
 

@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -38,7 +40,10 @@ func TestObjectStores(t *testing.T) {
 		location := must(commitOn(t, tbl, must(tbl.Create(ctx, orders())))).Location() + "/a b+é"
 		for _, data := range [][]byte{{}, large, large[:100]} {
 			check(t, upload(ctx, tbl, location, data))
-			if !bytes.Equal(must(tbl.Get(ctx, location)), data) || !bytes.Equal(f.objects["wh/shop.db/orders/a b+é"], data) {
+			f.mu.Lock()
+			stored := f.objects["wh/shop.db/orders/a b+é"]
+			f.mu.Unlock()
+			if !bytes.Equal(must(tbl.Get(ctx, location)), data) || !bytes.Equal(stored, data) {
 				t.Fatalf("%d bytes came back changed", len(data))
 			}
 		}
@@ -152,6 +157,43 @@ func TestCatalogsKeepTheirCredentials(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestOtherWaysToConfigure(t *testing.T) {
+	login := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		reply(w, map[string]any{"access_token": "from-key", "expires_in": 3600})
+	}))
+	defer login.Close()
+	type props = map[string]string
+	s3, gcs, azure := newFakeStore(t, clouds[0]), newFakeStore(t, clouds[1]), newFakeStore(t, clouds[2])
+	for _, c := range []struct {
+		store              *fakeStore
+		root, header, want string
+		props              props
+	}{
+		{s3, "s3a://lake", "X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id", "alias/lake", props{
+			"s3.endpoint": s3.url, "client.access-key-id": "key", "client.secret-access-key": "secret-key", "s3.sse.type": "kms", "s3.sse.key": "alias/lake",
+		}},
+		{gcs, "gs://lake", "Authorization", "Bearer from-key", props{
+			"gcs.service.host": gcs.url, "gcs.jsonkey": `{"type":"authorized_user","client_id":"me","refresh_token":"r","token_uri":"` + login.URL + `"}`,
+		}},
+		{azure, "abfs://lake", "Authorization", "SharedKey acct:", props{
+			"adls.endpoint": azure.url + "/acct", "adls.account-name": "acct", "adls.account-key": "a2V5",
+		}},
+		{azure, "wasbs://lake@acct.blob.core.windows.net", "Authorization", "SharedKey acct:", props{
+			"adls.connection-string": "DefaultEndpointsProtocol=http;AccountName=acct;AccountKey=a2V5;BlobEndpoint=" + azure.url + "/acct",
+		}},
+	} {
+		c.store.intercept(func(r *http.Request, _ string) int {
+			if got := r.Header.Get(c.header); !strings.HasPrefix(got, c.want) {
+				t.Errorf("%s: %s is %q, want %q", c.root, c.header, got, c.want)
+			}
+			return 0
+		})
+		tbl := open(t, Config{Warehouse: t.TempDir(), Properties: c.props}).Table("shop.orders")
+		check(t, tbl.Put(t.Context(), c.root+"/file", []byte("rows")))
+	}
 }
 
 func TestAzureRefusesKeysThatWouldBeEscaped(t *testing.T) {

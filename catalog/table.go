@@ -126,9 +126,9 @@ func (t *Table) Get(ctx context.Context, location string) ([]byte, error) {
 	return data, storageError(err)
 }
 
-// Upload streams a file through about 10 MiB of buffers at most. The file is
-// durable once Close returns nil. To abort and leave no file, cancel ctx and
-// then call Close.
+// Upload streams a file through about 10 MiB of buffers; on S3, 15 MiB while the
+// first part of a large file is sent. The file is durable once Close returns
+// nil. To abort and leave no file, cancel ctx and then call Close.
 func (t *Table) Upload(ctx context.Context, location string) (io.WriteCloser, error) {
 	s, err := t.writableStore(ctx)
 	if err != nil {
