@@ -22,6 +22,7 @@ type assembler struct {
 	// idle table does not wake.
 	tick    <-chan time.Time
 	due     bool            // tick has fired, and open waits for a slot
+	begun   bool            // the session has had a record
 	noticed map[string]bool // what has been logged once
 }
 
@@ -94,7 +95,7 @@ func (a *assembler) add(ctx context.Context, j *job, ranges []checkpoint.Range) 
 		return err
 	}
 	if a.tick == nil {
-		a.tick = time.After(untilCheckpoint(time.Now(), a.cfg.Name, a.cfg.Checkpoint.Interval))
+		a.tick = time.After(a.untilDue())
 	}
 	a.progress.update(func(now *Progress) {
 		for _, r := range ranges {
@@ -241,6 +242,21 @@ func (a *assembler) sealInSlot(ctx context.Context) {
 			b.err = fmt.Errorf("not stored within checkpoint.timeout (%s): %w", a.cfg.Checkpoint.Timeout, b.err)
 		}
 	})
+}
+
+// untilDue returns the wait for the checkpoint of a batch that begins now. The
+// first records were waiting while the session joined its group, so a checkpoint
+// that passed meanwhile is made up for, after a moment to gather them.
+func (a *assembler) untilDue() time.Duration {
+	const gather = 100 * time.Millisecond
+	from := time.Now()
+	if !a.begun {
+		from, a.begun = a.began, true
+	}
+	if wait := time.Until(from.Add(untilCheckpoint(from, a.cfg.Name, a.cfg.Checkpoint.Interval))); wait > 0 {
+		return wait
+	}
+	return gather
 }
 
 // untilCheckpoint returns the wait for the next wall-clock multiple of the

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 )
 
 // commit commits sealed batches until there are no more. It calls done once the
-// goal is in the table.
+// goal is in the table, or the table is idle.
 func (s *session) commit(ctx context.Context, done func()) error {
 	published, finish := s.publisher(ctx)
 	defer finish()
@@ -46,7 +47,7 @@ func (s *session) commit(ctx context.Context, done func()) error {
 			return err
 		}
 		published(s.offsets)
-		if s.caughtUp(s.offsets) {
+		if s.caughtUp(s.offsets) || s.idle() {
 			done()
 		}
 	}
@@ -154,6 +155,9 @@ func (s *session) observe() error {
 			if now.Next(partition) < p.Next {
 				return fmt.Errorf("%w: it was rolled back", checkpoint.ErrStale)
 			}
+		}
+		if !maps.Equal(now.Positions, was.Positions) {
+			s.moved = time.Now()
 		}
 	}
 	s.offsets = offsets

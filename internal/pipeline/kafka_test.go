@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -389,5 +390,32 @@ func TestRevokeCommitsWhatIsBuffered(t *testing.T) {
 	a.awaitBuffered()
 	w.start(w.config(oneCheckpoint), "b")
 	w.eventually("A has committed", func() bool { return a.Progress().Rows == 10 })
+	w.assertExact()
+}
+
+func TestIdleTableRestsOutsideItsGroupAndWakes(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 2)
+	w.produce(4)
+	w.mustCatchUp()
+	var joins atomic.Int32
+	w.broker.ControlKey(int16(kmsg.JoinGroup), func(kmsg.Request) (kmsg.Response, error, bool) {
+		joins.Add(1)
+		return nil, nil, false
+	})
+	cfg := w.config("checkpoint: {interval: 5s}")
+	cfg.Recheck = 2 * time.Second // longer than a round of watching
+	r := w.start(cfg, "a")
+	r.await(Running)
+	if n := joins.Load(); n != 0 {
+		t.Fatalf("a table with nothing to read joined its group %d times", n)
+	}
+
+	w.produce(4)
+	w.awaitNoLag()
+	w.eventually("the table has left its group", func() bool { return len(w.broker.GroupInfo("ingest."+tableName).Members) == 0 })
+	w.produce(4)
+	r.awaitBuffered()
+	r.finish()
 	w.assertExact()
 }

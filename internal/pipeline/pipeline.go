@@ -111,6 +111,9 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 		case err == nil, errors.Is(err, errNothingToSample) && p.cfg.UntilCaughtUp:
 			p.progress.enter(Stopped, nil)
 			return nil
+		case errors.Is(err, errResting):
+			delay.Reset()
+			continue
 		case halted:
 			p.progress.enter(Halted, err)
 			p.cfg.Log.Error("table halted", "cause", halt.Cause, "remedy", halt.Remedy)
@@ -181,12 +184,19 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 			return nil
 		}
 	}
+	if p.rest(stop, logs, offsets) {
+		return errResting
+	}
 	s, err := p.newSession(offsets)
 	if err != nil {
 		return err
 	}
 	p.progress.enter(Running, nil)
-	return s.run(ctx, stop)
+	if err = s.run(ctx, stop); err == nil && stop.Err() == nil && p.mayRest() {
+		p.leave(ctx)
+		return errResting
+	}
+	return err
 }
 
 func (p *Pipeline) caughtUp(offsets checkpoint.Offsets) bool {

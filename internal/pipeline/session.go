@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/apache/iceberg-go/table"
 
@@ -39,7 +40,10 @@ type session struct {
 	layoutMu sync.Mutex // orders the stores to layout
 	layout   atomic.Pointer[layout]
 
-	offsets checkpoint.Offsets // the table's, as the commit stage last saw them
+	began time.Time
+	// These two belong to the commit stage.
+	offsets checkpoint.Offsets // the table's, as last seen
+	moved   time.Time          // when they last changed
 }
 
 func (p *Pipeline) newSession(offsets checkpoint.Offsets) (*session, error) {
@@ -56,7 +60,9 @@ func (p *Pipeline) newSession(offsets checkpoint.Offsets) (*session, error) {
 		slots:    make(chan struct{}, p.cfg.Checkpoint.MaxInFlight),
 		pressure: make(chan struct{}, 1),
 		closing:  make(chan struct{}),
+		began:    time.Now(),
 		offsets:  offsets,
+		moved:    time.Now(),
 	}
 	s.layout.Store(first)
 	return s, nil

@@ -33,6 +33,7 @@ type Cluster struct {
 	client  *kgo.Client
 	admin   *kadm.Client
 	pools   fetchPools
+	watch   watcher
 }
 
 // Connect prepares a Cluster. Brokers are first reached when it is used.
