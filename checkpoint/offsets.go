@@ -80,6 +80,8 @@ func (o Offsets) Advance(ranges []Range) (Offsets, error) {
 	for _, r := range ranges {
 		topic, known := after[r.Topic]
 		switch {
+		case r.Partition < 0:
+			return nil, fmt.Errorf("%w: topic %q has no partition %d", ErrStale, r.Topic, r.Partition)
 		case r.End.Next <= r.Base || r.End.Next < 0:
 			return nil, fmt.Errorf("%w: range [%d, %d) of topic %q partition %d does not lead forward", ErrStale, r.Base, r.End.Next, r.Topic, r.Partition)
 		case !known || topic.ID != r.TopicID || topic.Generation != r.Generation:
@@ -93,12 +95,12 @@ func (o Offsets) Advance(ranges []Range) (Offsets, error) {
 }
 
 // Move returns the offsets with the given positions of one topic replaced,
-// under a new generation. The topic's other positions stay, unless its ID
-// differs: they then belong to a topic that no longer exists.
+// under a new generation. The topic's other positions stay, unless both IDs are
+// known and differ: they then belong to a topic that no longer exists.
 func (o Offsets) Move(topic, id string, to map[int32]Position) Offsets {
 	after := o.clone()
 	moved := Topic{ID: id, Generation: newGeneration(), Positions: map[int32]Position{}}
-	if old := after[topic]; old.ID == id || old.ID == "" {
+	if old := after[topic]; old.ID == id || old.ID == "" || id == "" {
 		maps.Copy(moved.Positions, old.Positions)
 	}
 	maps.Copy(moved.Positions, to)

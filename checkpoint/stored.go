@@ -64,6 +64,9 @@ func Parse(text string) (Offsets, error) {
 	}
 	out := make(Offsets, len(in.Topics))
 	for name, st := range in.Topics {
+		if st.Next == nil {
+			return nil, damaged(fmt.Sprintf("no offsets in topic %q", name))
+		}
 		topic := Topic{ID: st.ID, Generation: st.Generation, Positions: make(map[int32]Position, len(st.Next))}
 		for partition, next := range st.Next {
 			if next == nil {

@@ -27,43 +27,20 @@ func (a *app) offsetsCommand() *cobra.Command {
 }
 
 func (a *app) offsetsShowCommand() *cobra.Command {
-	var tables selection
-	cmd := &cobra.Command{
-		Use:   "show",
-		Short: "Show where each table stands in each partition",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, services, err := a.connect(cmd, tables, true)
-			if err != nil {
-				return err
-			}
-			defer services.Close()
-			return a.printOffsets(eachTable(cmd.Context(), cfg, services, inspect.OffsetsOf))
-		},
-	}
-	tables.flags(cmd, "only this `TABLE`")
-	a.jsonFlag(cmd)
-	return cmd
+	return report[inspect.Offsets]{
+		use:    "show",
+		short:  "Show where each table stands in each partition",
+		look:   inspect.OffsetsOf,
+		header: []string{"TABLE", "TOPIC", "PARTITION", "NEXT", "START", "STABLE", "END", "LAG"},
+		rows:   offsetsRows,
+	}.command(a)
 }
 
-func (a *app) printOffsets(tables []inspect.Offsets) (err error) {
-	if a.json {
-		err = a.printJSON(map[string]any{"tables": tables})
-	} else {
-		rows := [][]string{{"TABLE", "TOPIC", "PARTITION", "NEXT", "START", "STABLE", "END", "LAG"}}
-		for _, t := range tables {
-			for _, p := range t.Partitions {
-				rows = append(rows, []string{t.Table, p.Topic, fmt.Sprint(p.Partition), known(p.Next, offset), offset(p.Start), offset(p.Stable), offset(p.End), count(p.Lag)})
-			}
-		}
-		a.printColumns(rows)
+func offsetsRows(t inspect.Offsets) (rows [][]string) {
+	for _, p := range t.Partitions {
+		rows = append(rows, []string{t.Table, p.Topic, fmt.Sprint(p.Partition), known(p.Next, offset), offset(p.Start), offset(p.Stable), offset(p.End), count(p.Lag)})
 	}
-	for _, t := range tables {
-		if a.printProblems(t.Table, t.Halt, t.Error) {
-			err = errReported
-		}
-	}
-	return err
+	return rows
 }
 
 func (a *app) offsetsSetCommand() *cobra.Command {
@@ -155,6 +132,9 @@ func (a *app) printMove(move *inspect.Move) error {
 	a.printColumns(rows)
 	if move.Lost != "" {
 		a.printf("Lost: %s.", move.Lost)
+	}
+	if move.Caution != "" {
+		a.printf("Caution: %s.", move.Caution)
 	}
 	if move.Applied {
 		a.printf("Moved %s. A running daemon follows by itself.", move.Table)

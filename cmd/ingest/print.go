@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"unicode/utf16"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/term"
@@ -40,10 +41,26 @@ func (a *app) printf(format string, args ...any) {
 }
 
 func (a *app) printJSON(value any) error {
-	encoder := json.NewEncoder(a.stdout)
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	// The encoder escapes ASCII's controls only, and terminals act on others too.
+	var out strings.Builder
+	for _, r := range text.String() {
+		if r == '\n' || strconv.IsGraphic(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	_, err := io.WriteString(a.stdout, out.String())
+	return err
 }
 
 // printColumns prints rows of cells, aligned.
@@ -56,17 +73,6 @@ func (a *app) printColumns(rows [][]string) {
 		fmt.Fprintln(w, strings.Join(row, "\t"))
 	}
 	_ = w.Flush() // as with every print, a closed pipe ends the process
-}
-
-// printProblems prints a table's halt and error, and reports whether it has any.
-func (a *app) printProblems(table, halt, err string) bool {
-	if halt != "" && !a.json {
-		a.printf("%s is halted: %s", table, halt)
-	}
-	if err != "" && !a.json {
-		a.printf("%s: %s", table, err)
-	}
-	return err != ""
 }
 
 // known formats a figure, or a dash for one that is not known.

@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"ingest/catalog"
+	"ingest/internal/config"
+	"ingest/internal/daemon"
 	"ingest/internal/scan"
 )
 
@@ -22,30 +24,42 @@ func (a *app) scanCommand() *cobra.Command {
 		Long:  "Print the rows of any table in the catalog. With no config file, the catalog is the one in ./warehouse.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// Scanning needs no Kafka, so after the no-file form of `run` it needs no flags for it.
-			var tables selection
-			if _, err := os.Stat(a.configPath); errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config") && name != "" {
-				tables = selection{brokers: "localhost:9092", topic: "unused"}
-			}
-			cfg, services, err := a.connect(cmd, tables, true)
+			where, name, err := a.locate(cmd, name)
 			if err != nil {
-				return err
+				return usageError{err}
 			}
-			defer services.Close()
-			if name == "" {
-				only, err := cfg.Table("")
-				if err != nil {
-					return usageError{err}
-				}
-				name = only.Name
+			cat, err := daemon.OpenCatalog(cmd.Context(), where, true)
+			if err != nil {
+				return usageError{err}
 			}
-			return a.scan(cmd.Context(), services.Catalog, name, int64(limit))
+			defer cat.Close()
+			return a.scan(cmd.Context(), cat, name, int64(limit))
 		},
 	}
 	cmd.Flags().StringVar(&name, "table", "", "the `TABLE` to print (default: the config's only one)")
 	cmd.Flags().Uint32Var(&limit, "limit", 0, "print at most `N` rows (default: all)")
 	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON Lines")
 	return cmd
+}
+
+// locate returns the catalog and the name of the table to scan. With no config
+// file that is the default catalog, which `ingest run --brokers` writes to.
+func (a *app) locate(cmd *cobra.Command, name string) (config.Catalog, string, error) {
+	if _, err := os.Stat(a.configPath); errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config") {
+		if name == "" {
+			return config.Catalog{}, "", fmt.Errorf("there is no %s in this directory: name a config with -c FILE, or a table in ./warehouse with --table", a.configPath)
+		}
+		return config.Catalog{}, name, nil
+	}
+	cfg, err := config.Load(a.configPath)
+	if err != nil {
+		return config.Catalog{}, "", err
+	}
+	if name != "" {
+		return cfg.Catalog, name, nil
+	}
+	only, err := cfg.Table("")
+	return cfg.Catalog, only.Name, err
 }
 
 func (a *app) scan(ctx context.Context, cat *catalog.Catalog, name string, limit int64) error {

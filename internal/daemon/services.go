@@ -21,13 +21,17 @@ func Connect(ctx context.Context, cfg *config.Config, readOnly bool) (*Services,
 	if err != nil {
 		return nil, err
 	}
-	c := cfg.Catalog
-	cat, err := catalog.Open(ctx, catalog.Config{Type: c.Type, Name: c.Name, URI: c.URI, Warehouse: c.Warehouse, Properties: c.Properties, ReadOnly: readOnly})
+	cat, err := OpenCatalog(ctx, cfg.Catalog, readOnly)
 	if err != nil {
 		kafka.Close()
 		return nil, err
 	}
 	return &Services{kafka, cat}, nil
+}
+
+// OpenCatalog is Connect for a command that needs no Kafka.
+func OpenCatalog(ctx context.Context, c config.Catalog, readOnly bool) (*catalog.Catalog, error) {
+	return catalog.Open(ctx, catalog.Config{Type: c.Type, Name: c.Name, URI: c.URI, Warehouse: c.Warehouse, Properties: c.Properties, ReadOnly: readOnly})
 }
 
 // Close ends the connections.

@@ -24,6 +24,7 @@ const (
 	topic      = "orders"
 	perSecond  = 2000
 	badOneIn   = 2500
+	firstBad   = 50 // early, so that the shortest demo has a dead-letter table to query
 	configName = "ingest.yaml"
 	heading    = "# Written by `ingest demo`, whose broker ends with it.\n"
 )
@@ -109,7 +110,7 @@ func (d *Demo) Produce(ctx context.Context, duration time.Duration) (sent int64,
 func order(id int64) []byte {
 	pick := func(from ...string) string { return from[rand.IntN(len(from))] }
 	total := fmt.Sprintf("%d.%02d", 5+rand.IntN(400), rand.IntN(100))
-	if id%badOneIn == 0 {
+	if id%badOneIn == firstBad {
 		total = `"to be agreed"`
 	}
 	return fmt.Appendf(nil, `{"order_id":%d,"placed_at":%q,"status":%q,"total":%s,"customer":{"id":%d,"country":%q},"items":[{"sku":%q,"quantity":%d}]}`,

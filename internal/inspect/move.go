@@ -34,7 +34,9 @@ type Move struct {
 	Table string `json:"table"`
 	Steps []Step `json:"partitions"`
 	// Lost names the records that Kafka no longer has.
-	Lost    string `json:"lost,omitempty"`
+	Lost string `json:"lost,omitempty"`
+	// Caution says why the steps' counts may be wrong.
+	Caution string `json:"caution,omitempty"`
 	Applied bool   `json:"applied"`
 
 	view view
@@ -56,6 +58,9 @@ type Step struct {
 
 // PlanMove works out what moving a table would do, and changes nothing.
 func PlanMove(ctx context.Context, s *daemon.Services, cfg config.Table, target Target) (*Move, error) {
+	if target.Topic != "" && !slices.Contains(cfg.Topics, target.Topic) {
+		return nil, fmt.Errorf("table %s does not read topic %q: it reads %s", cfg.Name, target.Topic, strings.Join(cfg.Topics, ", "))
+	}
 	v, err := look(ctx, s, cfg)
 	if err != nil {
 		return nil, err
@@ -63,7 +68,8 @@ func PlanMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	if v.meta == nil {
 		return nil, fmt.Errorf("table %s does not exist yet: set `start` in the config to say where it begins", cfg.Name)
 	}
-	if _, err := committer.Recover(v.meta); err != nil && !errors.Is(err, committer.ErrUnsettled) {
+	unsettled := errors.Is(v.halt, committer.ErrUnsettled)
+	if _, err := committer.Recover(v.meta); err != nil && !unsettled {
 		return nil, err
 	}
 	wanted, err := target.resolve(ctx, s, v)
@@ -72,6 +78,9 @@ func PlanMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	}
 
 	m := &Move{Table: cfg.Name, Steps: []Step{}, Lost: v.gaps.String(), view: v, to: v.offsets}
+	if rows := total(v.meta, "total-records"); unsettled || len(v.offsets) == 0 && (rows == nil || *rows > 0) {
+		m.Caution = "nothing says which records the table's rows came from, so more may be skipped or read twice than is counted here"
+	}
 	for _, log := range v.logs {
 		if target.Topic != "" && log.Topic != target.Topic {
 			continue
@@ -84,6 +93,9 @@ func PlanMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	}
 	if len(m.Steps) == 0 && !target.AcceptLoss {
 		return nil, fmt.Errorf("nothing to move: no partition of %s matches, or the group has no offsets in them", strings.Join(cfg.Topics, ", "))
+	}
+	if len(m.Steps) == 0 && m.Lost != "" {
+		return nil, fmt.Errorf("the loss lies outside the chosen topic or partition: %s", m.Lost)
 	}
 	return m, nil
 }

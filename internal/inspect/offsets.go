@@ -12,8 +12,7 @@ import (
 type Offsets struct {
 	Table      string      `json:"table"`
 	Partitions []Partition `json:"partitions"`
-	Halt       string      `json:"halt,omitempty"`
-	Error      string      `json:"error,omitempty"`
+	Problems
 }
 
 // Partition is a table's position beside the bounds of a partition's log.
@@ -35,7 +34,7 @@ func OffsetsOf(ctx context.Context, s *daemon.Services, cfg config.Table) Offset
 	if err == nil {
 		next, err = v.next(ctx, s)
 	}
-	out := Offsets{Table: cfg.Name, Partitions: []Partition{}, Halt: text(v.halt), Error: text(err)}
+	out := Offsets{Table: cfg.Name, Partitions: []Partition{}, Problems: Problems{text(v.halt), text(err)}}
 	for _, log := range v.logs {
 		for i, b := range log.Partitions {
 			p := int32(i)

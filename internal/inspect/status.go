@@ -25,16 +25,13 @@ type Status struct {
 	Snapshots   int        `json:"snapshots"`
 	LastCommit  *time.Time `json:"last_commit"`
 	DeadLetters *int64     `json:"dead_letters"`
-	// Halt is why a daemon would not write the table, with the remedy.
-	Halt string `json:"halt,omitempty"`
-	// Error says what could not be reached.
-	Error string `json:"error,omitempty"`
+	Problems
 }
 
 // StatusOf reports on one table.
 func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status {
 	v, err := look(ctx, s, cfg)
-	out := Status{Table: cfg.Name, Exists: v.meta != nil, Halt: text(v.halt)}
+	out := Status{Table: cfg.Name, Exists: v.meta != nil, Problems: Problems{Halt: text(v.halt)}}
 	if v.meta != nil {
 		out.Rows, out.Files, out.Bytes = total(v.meta, "total-records"), total(v.meta, "total-data-files"), total(v.meta, "total-files-size")
 		out.Snapshots = len(v.meta.Snapshots())

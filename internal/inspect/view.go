@@ -18,6 +18,17 @@ import (
 	"ingest/internal/source"
 )
 
+// Problems is what is wrong with one table.
+type Problems struct {
+	// Halt is why a daemon would not write the table, with the remedy.
+	Halt string `json:"halt,omitempty"`
+	// Error says what could not be reached.
+	Error string `json:"error,omitempty"`
+}
+
+// Trouble returns the problems of the report that embeds them.
+func (p Problems) Trouble() Problems { return p }
+
 // view is one table beside its topics at one moment.
 type view struct {
 	cfg     config.Table

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"ingest/internal/config"
+	"ingest/internal/daemon"
+	"ingest/internal/inspect"
+)
+
+// report is a command that looks at each table, and prints lines of columns for it.
+type report[T interface{ Trouble() inspect.Problems }] struct {
+	use, short string
+	look       func(context.Context, *daemon.Services, config.Table) T
+	header     []string
+	rows       func(T) [][]string
+}
+
+func (r report[T]) command(a *app) *cobra.Command {
+	var tables selection
+	cmd := &cobra.Command{
+		Use:   r.use,
+		Short: r.short,
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, services, err := a.connect(cmd, tables, true)
+			if err != nil {
+				return err
+			}
+			defer services.Close()
+			return r.print(a, cfg, eachTable(cmd.Context(), cfg, services, r.look))
+		},
+	}
+	tables.flags(cmd, "only this `TABLE`")
+	a.jsonFlag(cmd)
+	return cmd
+}
+
+// print fails if a table could not be looked at. A halt is a finding, not a failure.
+func (r report[T]) print(a *app, cfg *config.Config, tables []T) (err error) {
+	rows := [][]string{r.header}
+	var notes []string
+	for i, t := range tables {
+		rows = append(rows, r.rows(t)...)
+		name, problems := cfg.Tables[i].Name, t.Trouble()
+		if problems.Halt != "" {
+			notes = append(notes, name+" is halted: "+problems.Halt)
+		}
+		if problems.Error != "" {
+			notes, err = append(notes, name+": "+problems.Error), errReported
+		}
+	}
+	if a.json {
+		return cmp.Or(a.printJSON(map[string]any{"tables": tables}), err)
+	}
+	a.printColumns(rows)
+	for _, note := range notes {
+		a.printf("%s", note)
+	}
+	return err
+}
