@@ -127,9 +127,14 @@ func (d *draft) writeManifest(kind manifestKind, fill func(*iceberg.ManifestWrit
 	}
 	var out bytes.Buffer
 	w, err := iceberg.NewManifestWriter(d.meta.Version(), &out, withAvroNames(*spec), schemaFor(d.meta, *spec), d.id, iceberg.WithManifestWriterContent(kind.content))
-	if err == nil {
-		err = fill(w)
+	if err != nil {
+		// iceberg-go gives every decimal one Avro name, so it fails on a spec with two.
+		return nil, &checkpoint.Halt{
+			Cause:  fmt.Sprintf("ingest cannot write manifests for partition spec %d: %v", kind.specID, err),
+			Remedy: "change the table's partitioning so that at most one field has decimal values (bucket has none), then restart ingest",
+		}
 	}
+	err = fill(w)
 	if err == nil {
 		err = w.Close()
 	}

@@ -32,7 +32,7 @@ func (s *manifestStore) merge(ctx context.Context, d *draft, manifests []iceberg
 		s.log.Warn("cannot read manifests to merge; leaving them for the next commit", "error", err)
 		return manifests
 	}
-	var current string
+	current := inputs[0].FilePath() // blamed also if no manifest of this kind can be started
 	merged, err := d.writeManifest(kindOfManifest(inputs[0]), func(w *iceberg.ManifestWriter) error {
 		for i, m := range inputs {
 			current = m.FilePath()

@@ -1,0 +1,49 @@
+package committer
+
+import (
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+	"github.com/stretchr/testify/require"
+
+	"ingest/catalog"
+)
+
+// BenchmarkCommit appends one file on SQLite and local disk. It also reports the
+// time inside each kind of call to the table; the two puts overlap.
+func BenchmarkCommit(b *testing.B) {
+	for _, retained := range []int{10, 300} {
+		b.Run(fmt.Sprint(retained, " snapshots"), func(b *testing.B) {
+			r := newRig(b, catalog.Definition{})
+			var mu sync.Mutex
+			spent := map[string]time.Duration{}
+			c := r.through(faulty{r.table, func(op string, call func() error) error {
+				began := time.Now()
+				err := call()
+				mu.Lock()
+				defer mu.Unlock()
+				spent[op] += time.Since(began)
+				return err
+			}})
+			var next int64
+			for ; next < int64(retained); next++ {
+				require.NoError(b, c.Append(b.Context(), r.batchOf(next, next+1, phantom(next))))
+			}
+			clear(spent)
+			b.ReportAllocs()
+			for ; b.Loop(); next++ {
+				b.StopTimer()
+				r.update(table.NewRemoveSnapshotsUpdate([]int64{r.meta().Snapshots()[0].SnapshotID}, false))
+				batch := r.batchOf(next, next+1, phantom(next))
+				b.StartTimer()
+				require.NoError(b, c.Append(b.Context(), batch))
+			}
+			for op, unit := range map[string]string{"commit": "catalog", "put manifest": "manifests", "put list": "list", "get": "reads"} {
+				b.ReportMetric(spent[op].Seconds()*1000/float64(b.N), unit+"-ms/op")
+			}
+		})
+	}
+}
