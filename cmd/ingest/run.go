@@ -14,17 +14,25 @@ import (
 func (a *app) runCommand() *cobra.Command {
 	var tables selection
 	var untilCaughtUp bool
+	var profile string
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Stream the configured topics into their tables",
 		Example: `  ingest run -c ingest.yaml
   ingest run --brokers localhost:9092 --topic orders --table shop.orders --until-caught-up`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.run(cmd, tables, untilCaughtUp) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			stopProfile, err := startProfile(profile)
+			if err != nil {
+				return usageError{err}
+			}
+			return errors.Join(a.run(cmd, tables, untilCaughtUp), stopProfile())
+		},
 	}
 	tables.flags(cmd, "run only this `TABLE`; with --brokers, the table to write (default default.TOPIC)")
 	cmd.Flags().BoolVar(&untilCaughtUp, "until-caught-up", false, "commit all that is readable now, then exit")
 	cmd.Flags().BoolVar(&a.json, "json", false, "print the closing summary as JSON")
+	cmd.Flags().StringVar(&profile, "cpu-profile", "", "write a Go CPU profile of the run to `FILE`")
 	return cmd
 }
 
