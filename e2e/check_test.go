@@ -15,7 +15,7 @@ import (
 func TestCheckChangesNothing(t *testing.T) {
 	r := newRig(t)
 	r.configure("orders, schema: {total: 'decimal(12,2)'}, partition_by: [day(at)]", "clicks, start: latest")
-	r.send("orders", `{"id":1,"at":"2026-03-01T08:00:00Z","total":1.5,"tags":["a"]}`, `{"id":2,"total":"much"}`)
+	r.send(`{"id":1,"at":"2026-03-01T08:00:00Z","total":1.5,"tags":["a"]}`, `{"id":2,"total":"much"}`)
 	before := r.disk()
 	out := r.run(0, "check")
 	require.Empty(t, out.stderr)
@@ -29,7 +29,7 @@ func TestCheckChangesNothing(t *testing.T) {
 	require.Empty(t, must(r.admin().ListGroups(t.Context())))
 
 	r.run(0, "run --until-caught-up --table shop.orders")
-	r.send("orders", `{"id":3,"note":"new"}`)
+	r.send(`{"id":3,"note":"new"}`)
 	before = r.disk()
 	require.Contains(t, squeeze(r.run(0, "check").stdout), " note string (would be added)\n")
 	require.True(t, r.tables(r.run(0, "check --json").stdout)[0].Exists)
@@ -98,7 +98,7 @@ func TestWrongUsage(t *testing.T) {
 func TestControlCharactersNeverReachTheTerminal(t *testing.T) {
 	r := newRig(t)
 	const hostile = `x\u001b[2J\u009b31m\u007f\u202e\r\u0007`
-	r.send("orders", `{"`+hostile+`":1,"text":"`+hostile+`"}`, `{"`+hostile+`":{"`+hostile+`":2}}`, "\x1b[2J\x9b")
+	r.send(`{"`+hostile+`":1,"text":"`+hostile+`"}`, `{"`+hostile+`":{"`+hostile+`":2}}`, "\x1b[2J\x9b")
 	harmless := func(status int, commands ...string) {
 		for _, args := range commands {
 			out := r.run(status, args)

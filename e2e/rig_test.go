@@ -112,10 +112,10 @@ func (r *rig) produce(topic string, from, to int) {
 	require.NoError(r, r.client.ProduceSync(r.Context(), records...).FirstErr())
 }
 
-// send puts values into partition 0.
-func (r *rig) send(topic string, values ...string) {
+// send puts values into partition 0 of orders.
+func (r *rig) send(values ...string) {
 	for _, value := range values {
-		require.NoError(r, r.client.ProduceSync(r.Context(), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
+		require.NoError(r, r.client.ProduceSync(r.Context(), &kgo.Record{Topic: "orders", Value: []byte(value)}).FirstErr())
 	}
 }
 

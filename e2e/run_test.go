@@ -48,7 +48,7 @@ func TestUntilCaughtUp(t *testing.T) {
 	r := newRig(t)
 	r.configure("orders"+seldom, "clicks")
 	r.produce("orders", 0, 1200)
-	r.send("orders", "not JSON")
+	r.send("not JSON")
 	r.produce("clicks", 0, 5)
 	out := r.run(0, "run --until-caught-up")
 	require.Regexp(t, `^TABLE ROWS DEAD LETTERS .*\nshop.orders 1,200 1 0 .*\nshop.clicks 5 0 0 .*\nCommitted 1,205 rows in .*\n$`, squeeze(out.stdout))

@@ -102,5 +102,8 @@ func (a *app) printCheck(c inspect.Check) {
 		return
 	}
 	a.printf("  to read: %s offsets, of which %s records were sampled", count(c.Lag), count(int64(c.Sampled)))
-	a.printf("  guarantee: %s", c.Guarantee)
+	a.printf("  guarantee:")
+	for promise := range strings.SplitSeq(c.Guarantee, "; ") {
+		a.printf("    %s", promise)
+	}
 }

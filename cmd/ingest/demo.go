@@ -51,7 +51,7 @@ func (a *app) demo(cmd *cobra.Command, dir string, duration time.Duration) error
 	abort, interrupted, release := onSignals(cmd.Context(), log)
 	defer release()
 
-	a.printf("Streaming orders from an embedded Kafka broker into the Iceberg table %s.", demo.Table)
+	a.printf("Streaming orders from an embedded Kafka broker into table %s.", demo.Table)
 	d := daemon.New(cfg, services, false, log)
 	group, failed := errgroup.WithContext(interrupted)
 	stop, finish := context.WithCancel(failed)
@@ -82,7 +82,8 @@ Query the tables with ingest (or with "go run ./cmd/ingest" in its place):
   ingest scan -c %[1]s --table %[3]s --json
 or with PyIceberg:
   from pyiceberg.catalog import load_catalog
-  load_catalog("default", uri=%[4]q).load_table(%[2]q).scan().to_arrow()
+  catalog = load_catalog("default", uri=%[4]q)
+  catalog.load_table(%[2]q).scan().to_arrow()
 `, printable(shellWord(filepath.Join(dir, filepath.Base(broker.ConfigPath)))), demo.Table, deadletter.TableName(demo.Table), "sqlite:///"+broker.Warehouse+"/catalog.db")
 	return nil
 }
@@ -100,7 +101,7 @@ func (a *app) watchDemo(ctx context.Context, d *daemon.Daemon, produced <-chan i
 		p := d.Progress()[0]
 		if p.Snapshots > shown {
 			shown = p.Snapshots
-			a.printf("  snapshot %d: %s rows so far", shown, count(p.Rows))
+			a.printf("  commit %d: %s rows so far", shown, count(p.Rows))
 		}
 		if sent > 0 && p.Rows+p.DeadLetters >= sent || p.State == pipeline.Halted {
 			return sent

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"log/slog"
 	"sync"
@@ -17,6 +18,10 @@ type meter struct {
 	out io.Writer
 	mu  sync.Mutex
 	bar *progressbar.ProgressBar // guarded by mu; nil while none is shown
+
+	// When the bar was first drawn, and what had been read by then. Guarded by mu.
+	began time.Time
+	first int64
 }
 
 func (m *meter) Write(line []byte) (int, error) {
@@ -62,10 +67,17 @@ func (m *meter) draw(read, backlog int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.bar == nil {
-		m.bar = progressbar.NewOptions64(backlog,
-			progressbar.OptionSetWriter(m.out), progressbar.OptionSetDescription("catching up"), progressbar.OptionFullWidth(),
-			progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString("records"))
+		m.bar = progressbar.NewOptions64(backlog, progressbar.OptionSetWriter(m.out), progressbar.OptionFullWidth(),
+			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false))
+		m.began, m.first = time.Now(), read
 	}
+	// The library's own figures use a short window, which swings with every fetch.
+	text := fmt.Sprintf("read %s of %s", count(read), count(backlog))
+	if took := time.Since(m.began); took > time.Second && read > m.first {
+		left := time.Duration(float64(took) * float64(backlog-read) / float64(read-m.first))
+		text += fmt.Sprintf(", %s left", left.Round(time.Second))
+	}
+	m.bar.Describe(text)
 	m.bar.ChangeMax64(backlog)
 	// A bar that has been full draws no more, and tables may still be starting.
 	_ = m.bar.Set64(min(read, backlog-1))

@@ -28,8 +28,13 @@ func (a *app) offsetsCommand() *cobra.Command {
 
 func (a *app) offsetsShowCommand() *cobra.Command {
 	return report[inspect.Offsets]{
-		use:    "show",
-		short:  "Show where each table stands in each partition",
+		use:   "show",
+		short: "Show where each table stands in each partition",
+		long: `Show where each table stands in each partition.
+
+NEXT is the first offset that the table lacks. Kafka holds the offsets from START
+to END, and an open transaction keeps those from STABLE on unreadable. LAG counts
+the readable offsets that the table lacks.`,
 		look:   inspect.OffsetsOf,
 		header: []string{"TABLE", "TOPIC", "PARTITION", "NEXT", "START", "STABLE", "END", "LAG"},
 		rows:   offsetsRows,

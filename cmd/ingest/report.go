@@ -13,10 +13,10 @@ import (
 
 // report is a command that looks at each table, and prints lines of columns for it.
 type report[T interface{ Trouble() inspect.Problems }] struct {
-	use, short string
-	look       func(context.Context, *daemon.Services, config.Table) T
-	header     []string
-	rows       func(T) [][]string
+	use, short, long string
+	look             func(context.Context, *daemon.Services, config.Table) T
+	header           []string
+	rows             func(T) [][]string
 }
 
 func (r report[T]) command(a *app) *cobra.Command {
@@ -24,6 +24,7 @@ func (r report[T]) command(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   r.use,
 		Short: r.short,
+		Long:  r.long,
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, services, err := a.connect(cmd, tables, true)

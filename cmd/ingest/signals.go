@@ -6,7 +6,12 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 )
+
+// echoWindow is how soon the same signal again counts as the same request.
+// timeout(1) signals both its child and the child's process group.
+const echoWindow = 200 * time.Millisecond
 
 // onSignals returns two contexts: stop ends at the first SIGINT or SIGTERM, and abort at the second.
 func onSignals(parent context.Context, log *slog.Logger) (abort, stop context.Context, release func()) {
@@ -18,21 +23,32 @@ func onSignals(parent context.Context, log *slog.Logger) (abort, stop context.Co
 	go func() {
 		defer close(done)
 		defer signal.Stop(signals)
-		for _, act := range []func(){
-			func() { log.Info("committing what is buffered; a second signal aborts"); cancelStop() },
-			cancelAbort,
-		} {
-			select {
-			case <-signals:
-				act()
-			case <-abort.Done():
-				return
-			}
-		}
+		watchSignals(abort, signals, cancelStop, cancelAbort, log)
 	}()
 	return abort, stop, func() {
 		cancelStop()
 		cancelAbort()
 		<-done
+	}
+}
+
+func watchSignals(ctx context.Context, signals <-chan os.Signal, stop, abort func(), log *slog.Logger) {
+	var first os.Signal
+	var at time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case got := <-signals:
+			if first == nil {
+				log.Info("committing what is buffered; a second signal aborts")
+				stop()
+				first, at = got, time.Now()
+			} else if got != first || time.Since(at) > echoWindow {
+				log.Warn("aborting; the next run reads what is not committed")
+				abort()
+				return
+			}
+		}
 	}
 }
