@@ -61,7 +61,7 @@ class Job:
 
     def wait_until_caught_up(self, daemon: Process) -> None:
         end = self.rig.kafka.end_offsets(self.topic)
-        daemon.wait_for(f"the table to reach {end}", lambda: self.position() == end)
+        daemon.wait_for(f"the table to reach {end}", lambda: self.position() == end, timeout=60)
 
     def spark(self, statement: str) -> list[Row]:
         return list(self.rig.spark.sql(self.catalog, statement).to_pylist())

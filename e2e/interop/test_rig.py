@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 import pytest
+from py4j.protocol import Py4JJavaError
 
 from rig.kafka import PASSWORD, USER, unsigned_token
 
@@ -34,3 +35,23 @@ def test_librdkafka_logs_in(rig, mechanism):
     sender.send(b"{}", 0)
     sender.flush()
     assert rig.kafka.end_offsets(topic) == {0: 1}
+
+
+def test_pyiceberg_reads_null_collections_of_structs_as_empty(job):
+    """When this fails, PyIceberg is mended and test_types.py can drop its allowance."""
+    job.create_namespace()
+    job.spark(f"CREATE TABLE {job.table} (id int, l array<struct<a: int>>, m map<int, struct<a: int>>)")
+    job.spark(f"INSERT INTO {job.table} VALUES (0, null, null)")
+    job.assert_rows([{"id": 0, "l": None, "m": None}], ["duckdb", "spark"])
+    job.assert_rows([{"id": 0, "l": [], "m": []}], ["pyiceberg"])
+
+
+def test_spark_cannot_read_a_fixed_partition_value(job):
+    """Iceberg's Java reader takes Avro's fixed for bytes. When this fails, test_files.py can add Spark."""
+    rows = pa.table({"id": [0], "f": pa.array([b"\xff\1"], pa.binary(2))})
+    job.create_namespace()
+    job.catalog.client.create_table(job.table, rows.schema).update_spec().add_identity("f").commit()
+    job.load().append(rows)
+    job.assert_ids([0], ["pyiceberg", "duckdb"])
+    with pytest.raises(Py4JJavaError, match="avro"):
+        job.ids("spark")

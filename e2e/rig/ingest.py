@@ -58,6 +58,10 @@ class Ingest:
     def catch_up(self, status: int = 0, timeout: float = 120) -> subprocess.CompletedProcess[str]:
         return self.call("run", "--until-caught-up", status=status, timeout=timeout)
 
+    def report(self, *arguments: str) -> list[dict[str, Any]]:
+        """Returns what a reporting command says of each table."""
+        return list(json.loads(self.call(*arguments, "--json").stdout)["tables"])
+
     def scan(self, table: str) -> list[dict[str, Any]]:
         lines = self.call("scan", "--table", table, "--json").stdout.split("\n")
         return [json.loads(line) for line in lines if line]

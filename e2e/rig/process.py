@@ -60,13 +60,17 @@ def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 120) -> 
 
 
 class Process:
-    """A child in a process group of its own, with its output in a file."""
+    """A child in a process group of its own, with its output in a file.
+
+    The kernel kills it when the thread that started it ends, so it does not outlive a crash in a
+    reader's native code.
+    """
 
     def __init__(self, command: Sequence[str | Path], log: Path, user: int | None = None) -> None:
         self.log = log
         with log.open("wb") as output:
             self._child = subprocess.Popen(
-                command,
+                ["setpriv", "--pdeathsig", "KILL", *command],
                 cwd=log.parent,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
