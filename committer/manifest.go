@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"strings"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
@@ -96,15 +95,31 @@ func kindOfFile(f iceberg.DataFile) manifestKind {
 	return manifestKind{iceberg.ManifestContentDeletes, f.SpecID()}
 }
 
-// addFiles drafts one manifest for each kind of file.
+// manifestGroup is what the entries of one manifest of ours have in common.
+type manifestGroup struct {
+	manifestKind
+	uuidSigns string
+}
+
+func (d *draft) uuidFields(specID int32) uuidFields {
+	fields, ok := d.uuids[specID]
+	if !ok {
+		fields = uuidFieldsOf(d.meta, specID)
+		d.uuids[specID] = fields
+	}
+	return fields
+}
+
+// addFiles drafts one manifest for each group of files.
 func (d *draft) addFiles(files []iceberg.DataFile) ([]iceberg.ManifestFile, error) {
-	byKind := map[manifestKind][]iceberg.DataFile{}
+	groups := map[manifestGroup][]iceberg.DataFile{}
 	for _, f := range files {
-		byKind[kindOfFile(f)] = append(byKind[kindOfFile(f)], f)
+		group := manifestGroup{kindOfFile(f), d.uuidFields(f.SpecID()).signsOfFile(f)}
+		groups[group] = append(groups[group], f)
 	}
 	var out []iceberg.ManifestFile
-	for kind, files := range byKind {
-		m, err := d.writeManifest(kind, func(w *iceberg.ManifestWriter) error {
+	for group, files := range groups {
+		m, err := d.writeManifest(group.manifestKind, func(w *iceberg.ManifestWriter) error {
 			for _, f := range files {
 				if err := w.Add(iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &d.id, nil, nil, f)); err != nil {
 					return err
@@ -142,56 +157,9 @@ func (d *draft) writeManifest(kind manifestKind, fill func(*iceberg.ManifestWrit
 		return nil, fmt.Errorf("encode manifest: %w", err)
 	}
 	file := d.stage(fmt.Sprintf("%s-%d-m%d.avro", d.commitID, d.id, len(d.files)), out.Bytes())
-	return w.ToManifestFile(file.location, int64(len(file.data)))
-}
-
-// schemaFor returns the newest schema that has all of spec's source columns.
-// With a dropped one, iceberg-go would write null for that partition value.
-func schemaFor(meta table.Metadata, spec iceberg.PartitionSpec) *iceberg.Schema {
-	covers := func(schema *iceberg.Schema) bool {
-		for _, field := range spec.Fields() {
-			if _, ok := schema.FindFieldByID(field.SourceID()); !ok {
-				return false
-			}
-		}
-		return true
+	m, err := w.ToManifestFile(file.location, int64(len(file.data)))
+	if err != nil {
+		return nil, err
 	}
-	current := meta.CurrentSchema()
-	if covers(current) {
-		return current
-	}
-	schemas := meta.Schemas()
-	for i := len(schemas) - 1; i >= 0; i-- {
-		if covers(schemas[i]) {
-			return schemas[i]
-		}
-	}
-	return current
-}
-
-// withAvroNames escapes partition field names as Iceberg's Java library does.
-// iceberg-go passes them to Avro as they are, which refuses `my-col` or `a.b`.
-// Readers match the fields by ID.
-func withAvroNames(spec iceberg.PartitionSpec) iceberg.PartitionSpec {
-	var fields []iceberg.PartitionField
-	taken := map[string]bool{}
-	for _, field := range spec.Fields() {
-		var name strings.Builder
-		for i, r := range field.Name {
-			switch digit := '0' <= r && r <= '9'; {
-			case digit && i == 0:
-				name.WriteString("_" + string(r))
-			case digit || r == '_' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z':
-				name.WriteRune(r)
-			default:
-				fmt.Fprintf(&name, "_x%X", r)
-			}
-		}
-		for taken[name.String()] {
-			name.WriteByte('_')
-		}
-		taken[name.String()] = true
-		fields = append(fields, iceberg.PartitionField{SourceIDs: field.SourceIDs, FieldID: field.FieldID, Name: name.String(), Transform: field.Transform})
-	}
-	return iceberg.NewPartitionSpecID(spec.ID(), fields...)
+	return withEmptyBounds(m), nil
 }

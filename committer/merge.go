@@ -14,19 +14,19 @@ import (
 // holds fewer than this many small manifests per tier.
 const mergeFanIn = 8
 
-// merge returns the manifests with one full tier merged, and without earlier
+// merge returns the manifests with full tiers merged, and without earlier
 // snapshots' that list no live file. It only tidies, so it fails no commit.
 func (s *manifestStore) merge(ctx context.Context, d *draft, manifests []iceberg.ManifestFile) []iceberg.ManifestFile {
 	manifests = slices.DeleteFunc(manifests, func(m iceberg.ManifestFile) bool {
 		return m.SnapshotID() != d.id && !m.HasAddedFiles() && !m.HasExistingFiles()
 	})
-	inputs := planMerge(manifests, d.meta.Properties(), func(m iceberg.ManifestFile) bool {
-		// This snapshot's own manifests are the record of what it removed.
-		return m.SnapshotID() == d.id || s.unmergeable[m.FilePath()]
-	})
-	if inputs == nil {
-		return manifests
+	for _, inputs := range d.planMerges(manifests, s.unmergeable) {
+		manifests = s.mergeTier(ctx, d, manifests, inputs)
 	}
+	return manifests
+}
+
+func (s *manifestStore) mergeTier(ctx context.Context, d *draft, manifests, inputs []iceberg.ManifestFile) []iceberg.ManifestFile {
 	contents, err := s.fetch(ctx, inputs)
 	if err != nil {
 		s.log.Warn("cannot read manifests to merge; leaving them for the next commit", "error", err)
@@ -52,26 +52,30 @@ func (s *manifestStore) merge(ctx context.Context, d *draft, manifests []iceberg
 	return slices.DeleteFunc(manifests, func(m iceberg.ManifestFile) bool { return slices.Contains(inputs, m) })
 }
 
-// planMerge picks the manifests of the first tier that is full, or none.
-func planMerge(manifests []iceberg.ManifestFile, properties iceberg.Properties, leave func(iceberg.ManifestFile) bool) []iceberg.ManifestFile {
+// planMerges picks the manifests of each tier that is full. It takes one set per
+// tier, so that a table that arrives with thousands does not hold up a commit.
+func (d *draft) planMerges(manifests []iceberg.ManifestFile, leave map[string]bool) (full [][]iceberg.ManifestFile) {
+	properties := d.meta.Properties()
 	if !properties.GetBool(table.ManifestMergeEnabledKey, true) {
 		return nil
 	}
 	target := int64(properties.GetInt(table.ManifestTargetSizeBytesKey, table.ManifestTargetSizeBytesDefault))
 	type tier struct {
-		manifestKind
+		manifestGroup
 		level int
 	}
 	tiers := map[tier][]iceberg.ManifestFile{}
 	for _, m := range manifests {
-		if m.Length() > target/mergeFanIn || leave(m) {
+		// This snapshot's own manifests are the record of what it removed.
+		if m.Length() > target/mergeFanIn || m.SnapshotID() == d.id || leave[m.FilePath()] {
 			continue
 		}
 		entries := max(1, m.AddedDataFiles()+m.ExistingDataFiles())
-		t := tier{kindOfManifest(m), (bits.Len32(uint32(entries)) - 1) / bits.TrailingZeros(mergeFanIn)}
+		group := manifestGroup{kindOfManifest(m), d.uuidFields(m.PartitionSpecID()).signsOfManifest(m)}
+		t := tier{group, (bits.Len32(uint32(entries)) - 1) / bits.TrailingZeros(mergeFanIn)}
 		if tiers[t] = append(tiers[t], m); len(tiers[t]) == mergeFanIn {
-			return tiers[t]
+			full = append(full, tiers[t])
 		}
 	}
-	return nil
+	return full
 }

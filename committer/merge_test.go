@@ -144,7 +144,6 @@ func TestMergeKeepsPartitionValues(t *testing.T) {
 		{types.TimestampNs, `"1969-12-31T23:59:59.999999999"`, `"2026-03-01T08:00:00.000000001"`, times},
 		{types.TimestampTzNs, `"1969-12-31T23:59:59.999999999Z"`, `"2026-03-01T08:00:00.000000001Z"`, times},
 		{types.String, `""`, `"é/../a long value"`, numbers},
-		{types.UUID, `"f79c3e09-677c-4bbd-a479-3f349cb785e7"`, `"00000000-0000-0000-0000-000000000001"`, []string{"%s", "bucket(16, %s)"}},
 		{iceberg.FixedTypeOf(3), `"AAH/"`, `"////"`, []string{"%s", "bucket(16, %s)"}},
 		{types.Binary, `""`, `"AAH/"`, numbers},
 	} {

@@ -34,6 +34,7 @@ type draft struct {
 	id       int64
 	commitID string
 	files    []metadataFile
+	uuids    map[int32]uuidFields // by partition spec
 }
 
 type metadataFile struct {
@@ -45,7 +46,7 @@ type metadataFile struct {
 // next to meta's current one. All are durable when it returns.
 func produce(ctx context.Context, store *manifestStore, meta table.Metadata, commitID string, next change) (*table.Snapshot, error) {
 	parent := meta.CurrentSnapshot()
-	d := &draft{meta: meta, id: 1 + rand.Int64N(1<<63-1), commitID: commitID}
+	d := &draft{meta: meta, id: 1 + rand.Int64N(1<<63-1), commitID: commitID, uuids: map[int32]uuidFields{}}
 
 	kept, err := store.list(ctx, parent)
 	if err != nil {
