@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"sync"
 	"time"
 
 	"ingest/checkpoint"
@@ -12,6 +13,8 @@ import (
 	"ingest/internal/deadletter"
 	"ingest/internal/decode"
 	"ingest/internal/sink"
+	"ingest/writer"
+	"ingest/internal/source"
 )
 
 // assembler is the state of the assemble stage.
@@ -24,6 +27,8 @@ type assembler struct {
 	due     bool            // tick has fired, and open waits for a slot
 	begun   bool            // the session has had a record
 	noticed map[string]bool // what has been logged once
+
+	spillWarning sync.Once
 }
 
 // assemble adds jobs to the open batch and seals it at each checkpoint, until
@@ -97,21 +102,28 @@ func (a *assembler) add(ctx context.Context, j *job, ranges []checkpoint.Range) 
 	if a.tick == nil {
 		a.tick = time.After(a.untilDue())
 	}
-	a.progress.update(func(now *Progress) {
-		for _, r := range ranges {
-			now.Unread = max(0, now.Unread-(r.End.Next-max(r.Base, 0)))
-		}
-	})
+	a.progress.update(func(now *Progress) { now.Unread = max(0, now.Unread-source.Covered(a.goal, ranges)) })
 	if j.result.Rows == nil || j.result.Rows.NumRows() == 0 {
 		return nil
 	}
 	if a.open.writer == nil {
 		a.open.layout = j.layout
-		if a.open.writer, err = sink.NewWriter(a.table, j.layout.meta, j.layout.meta.CurrentSchema(), a.cfg.Memory, a.cfg.Writers); err != nil {
+		a.open.writer, err = sink.NewWriterWith(a.table, j.layout.meta, writer.Config{
+			Schema: j.layout.meta.CurrentSchema(), Memory: a.cfg.Memory, Workers: a.cfg.Writers,
+			SpillDir: a.cfg.SpillDir, OnSpillError: a.spillFailed,
+		})
+		if err != nil {
 			return err
 		}
 	}
 	return a.open.writer.Write(ctx, j.result.Rows)
+}
+
+// spillFailed runs on a writer's goroutine.
+func (a *assembler) spillFailed(err error) {
+	a.spillWarning.Do(func() {
+		a.cfg.Log.Warn("cannot write to state_dir, so this table's many partitions get more and smaller files", "error", err)
+	})
 }
 
 // settleSchema leaves the job decoded for the table's current schema, which it

@@ -419,3 +419,20 @@ func TestIdleTableRestsOutsideItsGroupAndWakes(t *testing.T) {
 	r.finish()
 	w.assertExact()
 }
+
+// Were it let in, each table would get half of the partitions and say nothing.
+func TestAnotherTableOfTheSameNameCannotShareTheGroup(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 2)
+	w.produce(4)
+	w.start(w.config(), "a")
+	w.awaitNoLag()
+
+	cfg := newWorld(t, 1).config()
+	cfg.Kafka = w.kafka
+	stranger := w.start(cfg, "b")
+	w.eventually("the stranger is told why", func() bool { return strings.Contains(stranger.Progress().Error, "kafka.group") })
+	w.produce(4)
+	w.awaitNoLag()
+	w.assertExact()
+}

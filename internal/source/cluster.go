@@ -137,6 +137,18 @@ func Lag(logs []Log, at checkpoint.Offsets) (total int64) {
 	return total
 }
 
+// Covered counts the offsets of ranges that were readable in logs.
+func Covered(logs []Log, ranges []checkpoint.Range) (total int64) {
+	for _, log := range logs {
+		for _, r := range ranges {
+			if r.Topic == log.Topic && int(r.Partition) < len(log.Partitions) {
+				total += max(0, min(r.End.Next, log.Partitions[r.Partition].Stable)-max(r.Base, 0))
+			}
+		}
+	}
+	return total
+}
+
 // topicID spells an ID as Kafka's own tools do.
 func topicID(id [16]byte) string {
 	if id == [16]byte{} {

@@ -22,6 +22,7 @@ const maxBatchBytes = 128 << 20
 // ConsumerConfig says what a Consumer reads, and for whom.
 type ConsumerConfig struct {
 	Table      string
+	TableUUID  string
 	Topics     []string
 	InstanceID string
 	// Memory returns how much one poll may bring in.
@@ -77,6 +78,7 @@ func (c *Cluster) Join(cfg ConsumerConfig) (*Consumer, error) {
 	options := append(slices.Clip(c.options),
 		kgo.ConsumerGroup(c.Group(cfg.Table)),
 		kgo.ConsumeTopics(cfg.Topics...),
+		kgo.Balancers(tableBalancer{kgo.CooperativeStickyBalancer(), cfg.TableUUID}),
 		kgo.SessionTimeout(c.cfg.SessionTimeout),
 		kgo.HeartbeatInterval(min(c.cfg.SessionTimeout/3, 3*time.Second)),
 		kgo.DisableAutoCommit(),
@@ -181,6 +183,9 @@ func (s *Consumer) cut(fetches kgo.Fetches, chunkBytes int64) []Chunk {
 }
 
 func fetchError(key partitionKey, err error) error {
+	if errors.Is(err, kerr.InconsistentGroupProtocol) {
+		return errors.New("kafka: the table's consumer group is in use for another table of the same name: give this deployment its own kafka.group")
+	}
 	if key.topic == "" {
 		return kafkaError("consume", err)
 	}
