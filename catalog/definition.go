@@ -115,7 +115,20 @@ func partitionSpec(schema *iceberg.Schema, exprs []string) (iceberg.PartitionSpe
 		opts = append(opts, iceberg.AddPartitionFieldBySourceID(t.source, name, t.transform, schema, nil))
 	}
 	spec, err := iceberg.NewPartitionSpecOpts(opts...)
+	if err == nil && countDecimals(spec.PartitionType(schema)) > 1 {
+		// iceberg-go's manifest writer gives all decimals one Avro name.
+		err = errors.New("partition_by: at most one field can have decimal values; use bucket on the others")
+	}
 	return spec, errors.Join(append(errs, err)...)
+}
+
+func countDecimals(partition *iceberg.StructType) (n int) {
+	for _, field := range partition.FieldList {
+		if _, ok := field.Type.(iceberg.DecimalType); ok {
+			n++
+		}
+	}
+	return n
 }
 
 // partitionName picks and takes a name that Avro allows and that neither

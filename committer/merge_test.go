@@ -181,7 +181,12 @@ func TestDecimalPartitions(t *testing.T) {
 	r.mergeKeepsPartitions(func(n int64) []string { return numbered(n - 4) }, func() {})
 	require.Len(t, slices.Compact(slices.Sorted(maps.Values(r.partitions()))), 4)
 
-	r = partitioned("c", "truncate(200, c)")
+	// Another engine can make a spec that we would refuse to create.
+	r = partitioned()
+	spec := iceberg.NewPartitionSpecID(1,
+		iceberg.PartitionField{SourceIDs: []int{2}, FieldID: 1000, Name: "c", Transform: iceberg.IdentityTransform{}},
+		iceberg.PartitionField{SourceIDs: []int{2}, FieldID: 1001, Name: "c_trunc", Transform: iceberg.TruncateTransform{Width: 200}})
+	r.update(table.NewAddPartitionSpecUpdate(&spec, false), table.NewSetDefaultSpecUpdate(-1))
 	r.halts(r.strict().Append(t.Context(), r.batch(0, 1, `"c":1`)), "cannot write manifests")
 	r.exact(0)
 }

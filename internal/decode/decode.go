@@ -31,6 +31,9 @@ const (
 type Options struct {
 	// Evolve asks for a larger schema where a record needs one.
 	Evolve bool
+	// Declared are the columns that the user gave a type. Evolve neither widens
+	// them nor makes them optional, where the table has them as declared.
+	Declared []iceberg.NestedField
 	// LastColumnID is the highest field ID that the table has ever used.
 	LastColumnID int
 	// FormatVersion is the table's. Write defaults apply from version 3.

@@ -53,6 +53,8 @@ type Field struct {
 	kafka     kafkaColumn
 	fill      func(*Column) // appends the write default, if there is one
 	identity  bool          // is or holds an identifier field, so it stays required
+	declared  bool          // has the type that the user gave it, so it keeps it
+	notNull   bool          // the user declared it required
 	mapKey    bool          // Iceberg lets nothing in a map's key change
 
 	exact  map[string]int // children by their name in records
@@ -75,6 +77,7 @@ func Compile(schema *iceberg.Schema, opts Options) (*Table, error) {
 		return nil, fmt.Errorf("the table has a column type that cannot be written; change or drop that column: %w", err)
 	}
 	root := Fields(schema)
+	root.pin(Fields(iceberg.NewSchema(0, opts.Declared...)))
 	for _, f := range root.Children {
 		if err := f.checkKafka(); err != nil {
 			return nil, err
@@ -86,6 +89,23 @@ func Compile(schema *iceberg.Schema, opts Options) (*Table, error) {
 		}
 	}
 	return &Table{Root: root, arrow: arrowSchema}, nil
+}
+
+// pin marks what the user declared in f and below it.
+func (f *Field) pin(declared *Field) {
+	f.notNull = declared.Required
+	f.declared = f.source.Type.Equals(declared.source.Type)
+	if f.Kind != declared.Kind {
+		return
+	}
+	for i, child := range declared.Children {
+		if f.Kind == Struct {
+			i, _ = f.Lookup([]byte(child.source.Name))
+		}
+		if i >= 0 {
+			f.Children[i].pin(child)
+		}
+	}
 }
 
 // Fields gives the tree of a schema's fields, with the record as its root.

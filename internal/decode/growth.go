@@ -37,7 +37,7 @@ func (g *Growth) Unknown(f *Field) *Shape {
 
 // Relax makes f optional, if Iceberg allows that.
 func (g *Growth) Relax(f *Field) bool {
-	if f.identity || f.mapKey {
+	if f.identity || f.mapKey || f.notNull {
 		return false
 	}
 	g.optional[f] = true
@@ -47,7 +47,7 @@ func (g *Growth) Relax(f *Field) bool {
 // Widen gives f a type that holds the number in text, if Iceberg allows one.
 func (g *Growth) Widen(f *Field, text []byte) bool {
 	var n Number
-	if f.mapKey || !n.parse(bytes.TrimSpace(text)) {
+	if f.mapKey || f.declared || !n.parse(bytes.TrimSpace(text)) {
 		return false
 	}
 	var wider iceberg.Type

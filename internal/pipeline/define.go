@@ -53,7 +53,7 @@ func kafkaFields(cfg config.Table) (fields []iceberg.NestedField) {
 
 // NewDecoder returns the decoder of cfg's records into a schema.
 func NewDecoder(cfg config.Table, schema *iceberg.Schema, lastColumnID, formatVersion int) (decode.Decoder, error) {
-	decoder, err := json.New(schema, decode.Options{Evolve: cfg.Evolve, LastColumnID: lastColumnID, FormatVersion: formatVersion})
+	decoder, err := json.New(schema, decode.Options{Evolve: cfg.Evolve, Declared: cfg.Schema, LastColumnID: lastColumnID, FormatVersion: formatVersion})
 	if err != nil {
 		return nil, &checkpoint.Halt{Cause: "cannot fill this table: " + err.Error(), Remedy: "change the table's schema"}
 	}

@@ -381,3 +381,29 @@ func TestUnknownPartitionColumnHalts(t *testing.T) {
 	_, err := w.catchUp(w.config("partition_by: [day(placed_at)]"))
 	w.assertHalt(err, "placed_at", "`schema`")
 }
+
+func TestDeclaredTypesHoldThoughTheTableEvolves(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	w.produceWith(1, `,"cost":1.5,"motor":{"rpm":900}`)
+	w.bad = []string{`{"zone":"no id"}`, `{"id":7,"cost":12345.5}`, `{"id":8,"motor":{"rpm":5000000000}}`}
+	for _, value := range w.bad {
+		w.send(&kgo.Record{Value: []byte(value)})
+	}
+	w.mustCatchUp(`schema: {id: long not null, cost: "decimal(4,1)", motor: {rpm: int}}`)
+	w.assertExact()
+	if n := len(w.meta().Schemas()); n != 1 {
+		t.Errorf("the table has had %d schemas", n)
+	}
+}
+
+func TestTwoDecimalPartitionFieldsAreRefusedBeforeTheTableExists(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	w.produce(1)
+	_, err := w.catchUp(w.config(`schema: {a: "decimal(9,2)", b: "decimal(38,2)"}`, "partition_by: [a, b]"))
+	w.assertHalt(err, "at most one field can have decimal values")
+	if w.offsets() != nil {
+		t.Error("the table was created")
+	}
+}
