@@ -111,7 +111,7 @@ func BenchmarkWrite(b *testing.B) {
 	schema, batches := events(b)
 	for _, partitions := range []int{1, 24, 3000} {
 		b.Run(fmt.Sprint("partitions=", partitions), func(b *testing.B) {
-			cfg := Config{Schema: schema, Memory: NewBudget(processShare).Account()}
+			cfg := Config{Schema: schema, Memory: NewBudget(processShare).Account(), SpillDir: b.TempDir()}
 			if partitions > 1 {
 				cfg.Spec = specOf(1, iceberg.BucketTransform{NumBuckets: partitions})
 			}

@@ -69,19 +69,19 @@ func (c *chunk) append(sc *scratch, s *settings, col *column, src *source, rows 
 			sc.rows = append(sc.rows, r)
 			n -= int64(r.hi - r.lo)
 		}
-		if err := c.appendPage(sc, s, col, src, final && pages == 1); err != nil {
+		levels, values, err := sc.shred(col, src)
+		if err != nil {
+			return err
+		}
+		if err := c.appendPage(sc, s, col, levels, values, final && pages == 1); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// appendPage makes a version 1 data page of sc.rows.
-func (c *chunk) appendPage(sc *scratch, s *settings, col *column, src *source, final bool) error {
-	levels, values, err := sc.shred(col, src)
-	if err != nil {
-		return err
-	}
+// appendPage makes a version 1 data page of the levels and values in sc.
+func (c *chunk) appendPage(sc *scratch, s *settings, col *column, levels, values int, final bool) (err error) {
 	c.stats.values += int64(levels)
 	c.stats.nulls += int64(levels - values)
 
@@ -127,6 +127,9 @@ func (c *chunk) appendPage(sc *scratch, s *settings, col *column, src *source, f
 		c.indexPages++
 	} else {
 		c.plainPages++
+	}
+	if err == nil && final { // the next partition can then reuse the dictionary
+		return c.seal(sc, s)
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -32,6 +33,8 @@ type encoder struct {
 
 	uploads sync.WaitGroup
 	slots   chan struct{} // one per running upload
+	sending atomic.Int64  // the memory that they will release
+	sent    chan struct{} // has a value once one has ended
 
 	done  chan struct{} // closed once files and err are set
 	files []iceberg.DataFile
@@ -44,6 +47,7 @@ func newEncoder(ctx context.Context, w *Writer) *encoder {
 		name:  uuid.NewString(),
 		open:  map[*partition]struct{}{},
 		slots: make(chan struct{}, maxUploads),
+		sent:  make(chan struct{}, 1),
 		done:  make(chan struct{}),
 	}
 	e.ctx, e.fail = context.WithCancelCause(ctx)
@@ -53,6 +57,7 @@ func newEncoder(ctx context.Context, w *Writer) *encoder {
 func (e *encoder) run() {
 	defer close(e.done)
 	e.loop()
+	e.w.spill.close()
 	e.uploads.Wait()
 	e.err = context.Cause(e.ctx)
 	for p := range e.open { // only after a failure
@@ -87,6 +92,7 @@ func (e *encoder) loop() {
 		case len(round) > 0 || last:
 			e.encodeRound(round, last)
 			if last {
+				e.unspill(slices.Collect(maps.Keys(e.w.spill.waiting)), true)
 				e.evict(0, true)
 				return
 			}
@@ -123,14 +129,13 @@ func (e *encoder) encodeRound(batches []*batch, last bool) {
 	}()
 	var todo []*partition
 	todo, e.spans = groupByPartition(batches, e.spans)
+	todo = e.holdBack(r, todo, last)
+	e.unspill(todo, false)
 	for len(todo) > 0 && e.ctx.Err() == nil {
 		n := min(len(todo), waveSize)
 		unfinished := e.encodeWave(r, todo[:n], last)
 		todo = todo[n-len(unfinished):]
 		copy(todo, unfinished)
-		if share := e.w.cfg.Memory.Share(); e.openSize > share/2 {
-			e.evict(share*3/8, false)
-		}
 	}
 }
 
@@ -150,22 +155,34 @@ func (e *encoder) encodeWave(r *round, wave []*partition, last bool) (unfinished
 		return wave[i].file.chunks[col].append(sc, s, columns[col], &r.columns[col], rows[i], final)
 	})
 
+	e.settle(wave, last)
+	for _, p := range wave {
+		if len(p.pending) > 0 {
+			unfinished = append(unfinished, p)
+		}
+	}
+	return unfinished
+}
+
+// settle counts the pages that a wave has added, and flushes what is full. With
+// last it also closes the files that have all their rows.
+func (e *encoder) settle(wave []*partition, last bool) {
+	s := &e.w.settings
 	var flushes []flush
 	var grown int64
 	for _, p := range wave {
 		f := p.file
 		grown += f.measure()
-		if len(p.pending) > 0 {
-			unfinished = append(unfinished, p)
-		}
-		if end := f.full(s) || last && len(p.pending) == 0; end || f.groupFull(s) {
+		if end := f.full(s) || last && p.encoded(); end || f.groupFull(s) {
 			flushes = append(flushes, flush{p, end})
 		}
 	}
 	e.openSize += grown
 	e.w.charge(grown)
 	e.flush(flushes)
-	return unfinished
+	if share := e.w.cfg.Memory.Share(); e.openSize > share/2 {
+		e.evict(share*3/8, false)
+	}
 }
 
 func (e *encoder) fileOf(p *partition) *file {

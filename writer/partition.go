@@ -17,14 +17,19 @@ import (
 type partition struct {
 	// key has, for each field, the length of its value in four bytes and then the
 	// value as Arrow holds it. A null has only nullLength.
-	key string
+	key    string
+	number int // in the order of their first rows
 
 	// The encoder owns the rest.
-	runs    int    // while a round is being grouped
-	pending []span // the rows of this round that are not yet encoded
-	file    *file
-	hadFile bool
+	runs      int        // while a round is being grouped
+	pending   []span     // the rows of this round that are not yet encoded
+	fragments []fragment // its rows on disk, which follow file's and precede pending
+	file      *file
+	hadFile   bool
 }
+
+// encoded reports whether all its rows so far are in files.
+func (p *partition) encoded() bool { return len(p.pending) == 0 && len(p.fragments) == 0 }
 
 const nullLength = math.MaxUint32
 
@@ -97,7 +102,7 @@ func (p *partitioner) split(b *batch) (added, keySize int64) {
 		p.key, p.lastKey = p.lastKey, key
 		part := p.partitions[string(key)]
 		if part == nil {
-			part = &partition{key: string(key)}
+			part = &partition{key: string(key), number: len(p.partitions)}
 			p.partitions[part.key] = part
 			added++
 			keySize += int64(len(key))

@@ -38,6 +38,14 @@ func newRound(batches []*batch, l *layout) *round {
 	return r
 }
 
+// rowSize returns the mean bytes of a row's values.
+func (r *round) rowSize() (size int64) {
+	for i := range r.columns {
+		size += r.columns[i].rowSize
+	}
+	return size
+}
+
 // size returns about what the values of the first so many rows take as PLAIN.
 func (v *view) size(c *column, rows int32) int64 {
 	lo, hi := int32(0), rows

@@ -20,7 +20,8 @@ type scratch struct {
 	encoded    []byte
 	body       []byte
 	compressed []byte
-	touched    byte // keeps the compiler from dropping loads that only fill the cache
+	spilled    []byte // fragments on their way to or from the disk
+	touched    byte   // keeps the compiler from dropping loads that only fill the cache
 
 	// While shredding.
 	column *column
@@ -34,7 +35,7 @@ func getScratch() *scratch { return scratches.Get().(*scratch) }
 
 // putScratch keeps sc unless huge values have blown it up.
 func putScratch(sc *scratch) {
-	if cap(sc.plain)+cap(sc.body)+cap(sc.defs) <= 8<<20 {
+	if cap(sc.plain)+cap(sc.body)+cap(sc.defs)+cap(sc.spilled) <= 8<<20 {
 		scratches.Put(sc)
 	}
 }

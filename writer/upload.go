@@ -49,6 +49,7 @@ func (e *encoder) send(f *file, end bool) (taken int64) {
 	previous, done := u.previous, make(chan struct{})
 	u.previous = done
 	e.w.cfg.Memory.drain(1)
+	e.sending.Add(taken + extra)
 	e.uploads.Go(func() {
 		if previous != nil {
 			<-previous
@@ -67,8 +68,23 @@ func (e *encoder) send(f *file, end bool) (taken int64) {
 		<-e.slots
 		e.w.charge(-taken - extra)
 		e.w.cfg.Memory.drain(-1)
+		e.sending.Add(-taken - extra)
+		select {
+		case e.sent <- struct{}{}:
+		default:
+		}
 	})
 	return taken
+}
+
+// awaitUploads blocks until those under way hold at most so many bytes.
+func (e *encoder) awaitUploads(most int64) {
+	for e.sending.Load() > most && e.ctx.Err() == nil {
+		select {
+		case <-e.sent:
+		case <-e.ctx.Done():
+		}
+	}
 }
 
 // finish uploads the rest of a file and its footer, and makes its DataFile.

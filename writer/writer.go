@@ -6,6 +6,7 @@
 //  1. Write notes each row's partition and queues the batch as it is.
 //  2. One goroutine takes a round of batches at a time. Its workers append
 //     compressed pages to each partition's open row group, a column each.
+//     Rows that are too few for pages first wait on disk for more.
 //  3. Finished row groups and files are uploaded, many at once.
 //
 // Between rounds a partition holds only its pages and dictionaries. A Parquet
@@ -45,6 +46,12 @@ type Config struct {
 	Memory         *Account
 	// Workers is the number of encoders at once. 0 means one per core.
 	Workers int
+	// SpillDir is where rows may wait in a temporary file when there are many
+	// partitions. Without it, or if it fails, such a table gets more and smaller files.
+	SpillDir string
+	// OnSpillError, if set, is told why SpillDir cannot be written. It is called
+	// at most once, from another goroutine.
+	OnSpillError func(error)
 }
 
 var errClosed = errors.New("the writer is closed")
@@ -56,6 +63,7 @@ type Writer struct {
 	settings    settings
 	layout      *layout
 	partitioner *partitioner
+	spill       spill
 
 	held       atomic.Int64 // what this Writer has added to cfg.Memory
 	metadata   atomic.Int64 // the part of held that only Close releases
@@ -82,6 +90,7 @@ func New(cfg Config) (*Writer, error) {
 		cfg.Workers = runtime.GOMAXPROCS(0)
 	}
 	w := &Writer{cfg: cfg, wake: make(chan struct{}, 1)}
+	w.spill.create, w.spill.waiting = createUnlinked, map[*partition]struct{}{}
 	var err error
 	if w.settings, err = newSettings(cfg); err != nil {
 		return nil, err
@@ -143,9 +152,9 @@ func (w *Writer) Spill(ctx context.Context) {
 }
 
 // Full reports that the metadata of the Writer's files takes so much of the
-// account's share that it is time to Close it.
+// account's share, or its rows so much of SpillDir, that it is time to Close it.
 func (w *Writer) Full() bool {
-	return w.metadata.Load() > w.cfg.Memory.Share()/3
+	return w.metadata.Load() > w.cfg.Memory.Share()/3 || w.spill.used.Load() >= maxSpill
 }
 
 // Close returns the files once all are durable; those of one partition are in
@@ -260,7 +269,11 @@ func (w *Writer) charge(n int64) {
 // reserveMetadata counts the DataFiles of so many files. A partition's first is
 // counted with its first row, so that Full does not wait for the encoder.
 func (w *Writer) reserveMetadata(files, keySize int64) {
-	if n := files*w.layout.metadataSize + 2*keySize; n > 0 {
+	w.chargeMetadata(files*w.layout.metadataSize + 2*keySize)
+}
+
+func (w *Writer) chargeMetadata(n int64) {
+	if n > 0 {
 		w.metadata.Add(n)
 		w.charge(n)
 	}

@@ -33,6 +33,7 @@ func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.L
 			Kafka:         services.Kafka,
 			Open:          func(name string) sink.Table { return services.Catalog.Table(name) },
 			Memory:        budget.Account(),
+			SpillDir:      cfg.StateDir,
 			UntilCaughtUp: untilCaughtUp,
 			Log:           log,
 		}))

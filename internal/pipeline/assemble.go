@@ -13,8 +13,8 @@ import (
 	"ingest/internal/deadletter"
 	"ingest/internal/decode"
 	"ingest/internal/sink"
-	"ingest/writer"
 	"ingest/internal/source"
+	"ingest/writer"
 )
 
 // assembler is the state of the assemble stage.

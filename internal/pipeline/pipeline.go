@@ -35,6 +35,8 @@ type Config struct {
 	// Open returns a handle on a table of the catalog.
 	Open   func(name string) sink.Table
 	Memory *writer.Account
+	// SpillDir is where the rows of many partitions may wait for their checkpoint.
+	SpillDir string
 	// UntilCaughtUp ends Run once the table holds all that was readable at the
 	// start. A halt or a missing topic then ends it too.
 	UntilCaughtUp bool

@@ -28,10 +28,13 @@ type Table interface {
 
 // NewWriter returns a writer of schema's columns for the table that meta describes.
 func NewWriter(t Table, meta table.Metadata, schema *iceberg.Schema, memory *writer.Account, workers int) (*writer.Writer, error) {
-	w, err := writer.New(writer.Config{
-		Schema: schema, Spec: meta.PartitionSpec(), Location: meta.Location(), Properties: meta.Properties(),
-		Store: store{t}, Memory: memory, Workers: workers,
-	})
+	return NewWriterWith(t, meta, writer.Config{Schema: schema, Memory: memory, Workers: workers})
+}
+
+// NewWriterWith is NewWriter for a config that lacks only what the table decides.
+func NewWriterWith(t Table, meta table.Metadata, cfg writer.Config) (*writer.Writer, error) {
+	cfg.Spec, cfg.Location, cfg.Properties, cfg.Store = meta.PartitionSpec(), meta.Location(), meta.Properties(), store{t}
+	w, err := writer.New(cfg)
 	if err != nil {
 		return nil, &checkpoint.Halt{Cause: "cannot write this table: " + err.Error(), Remedy: "change the table, then restart ingest"}
 	}
