@@ -1,0 +1,1 @@
+"""The benchmark of ingest beside its peers. docs/benchmarks.md has the method."""

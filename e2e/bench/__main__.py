@@ -1,0 +1,177 @@
+"""Runs the benchmark. With no --workloads or --scenarios it runs all of both."""
+
+import argparse
+import fcntl
+import os
+import shlex
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from bench import report, runs, setting
+from bench.exact import RunError
+from bench.results import Figures, Results, Run
+from bench.scenarios import CASES, SCENARIOS, many_tables
+from bench.stage import HERE, Stage
+from bench.systems import CEILINGS, OURS, TITLES, Ours
+from bench.targets import judge
+from bench.workloads import WORKLOADS, Dataset
+from rig.process import Scope, installed
+
+PAGE = HERE.parents[1] / "docs/benchmarks.md"
+CEILING_RECORDS = 1_200_000  # they have no warm-up to outlast
+
+Step = tuple[str, str, Callable[[], Figures]]
+
+
+def _some_of(choices: Iterable[str]) -> Callable[[str], list[str]]:
+    def names(text: str) -> list[str]:
+        chosen = list(choices) if text == "all" else text.split(",")
+        if unknown := [name for name in chosen if name not in choices]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of all, {', '.join(choices)}")
+        return chosen
+
+    return names
+
+
+def _positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return number
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
+    add = parser.add_argument
+    workloads = [*WORKLOADS, "recovery"]
+    add("--workloads", type=_some_of(workloads), help=f"all, or some of {','.join(workloads)}")
+    add("--scenarios", type=_some_of(SCENARIOS), help=f"all, or some of {','.join(SCENARIOS)}")
+    add("--systems", type=_some_of(TITLES), default="all", help=f"all, or some of {','.join(TITLES)}")
+    add("--records", type=_positive, default=10_000_000, help="of main; the rest scale with it (%(default)s)")
+    add("--repetitions", type=_positive, help="of everything (3 of main, 1 of the rest)")
+    add("--limit", type=_positive, help="seconds for one run (300; 90 for a peer outside main)")
+    add("--binary", type=Path, help="measure this ingest")
+    add(
+        "--memory", type=_positive, default=512, metavar="MIB", help="unless a scenario sets it (%(default)s)"
+    )
+    add("--env", action="append", default=[], metavar="NAME=VALUE", help="for ingest; may be repeated")
+    add("--args", type=shlex.split, default=[], help="more for `ingest run`, as --args='...'")
+    add("--defaults", type=yaml.safe_load, default={}, metavar="YAML", help="such as '{writers: 1}'")
+    add("--results", type=Path, help="the raw results to merge into (results.json in the cache)")
+    add("--fresh", action="store_true", help="discard the saved results first")
+    add("--load-only", action="store_true", help="load the topics and stop")
+    add("--report-only", action="store_true", help="run nothing")
+    add("--publish", action="store_true", help="write docs/benchmarks.md, not a page beside the results")
+    options = parser.parse_args()
+    if not options.workloads and not options.scenarios:
+        options.workloads, options.scenarios = workloads, list(SCENARIOS)
+    options.workloads = options.workloads or []
+    options.cases = list(dict.fromkeys(c for name in options.scenarios or [] for c in SCENARIOS[name]))
+    return options
+
+
+def _compare(stage: Stage, ours: Ours, options: argparse.Namespace, name: str) -> Iterator[Step]:
+    for repetition in range(options.repetitions or (3 if name == "main" else 1)):
+        # Each round starts with another system.
+        turn = repetition % len(options.systems)
+        for system in options.systems[turn:] + options.systems[:turn]:
+            limit = options.limit or (300 if name == "main" or system == OURS else 90)
+            if name == "recovery":
+                if system not in CEILINGS:
+                    yield name, system, partial(runs.recover, stage, system, ours, limit)
+                continue
+            workload = WORKLOADS[name]
+            dataset = workload.dataset(options.records)
+            if system not in CEILINGS:
+                plain = runs.Conditions()
+                yield (
+                    name,
+                    system,
+                    partial(runs.catch_up, stage, system, ours, workload, dataset, limit, plain),
+                )
+            elif not workload.partition_by:
+                part = Dataset(dataset.shape, min(dataset.records, CEILING_RECORDS))
+                yield name, system, partial(runs.convert, stage, system, part, limit)
+
+
+def _plan(stage: Stage, ours: Ours, options: argparse.Namespace) -> Iterator[Step]:
+    """What matters most comes first, in case the benchmark is interrupted."""
+    early = [name for name in options.workloads if name in ("main", "recovery")]
+    for name in early:
+        yield from _compare(stage, ours, options, name)
+    limit = options.limit or 300
+    for case in options.cases * (options.repetitions or 1):
+        if case == "tables":
+            yield case, OURS, partial(many_tables, stage, ours, limit)
+        else:
+            yield case, OURS, partial(CASES[case].run, stage, ours, options.records, limit)
+    for name in options.workloads:
+        if name not in early:
+            yield from _compare(stage, ours, options, name)
+
+
+def _measure(options: argparse.Namespace, cache: Path, results: Results, saved: Path) -> None:
+    binary = (options.binary or installed("RIG_BINARY")).resolve()
+    ours = Ours(binary, options.memory, options.env, options.args, options.defaults)
+    batch = datetime.now(UTC).isoformat()
+    with ExitStack() as cleanup:
+        try:
+            fcntl.flock(cleanup.enter_context((cache / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            sys.exit(f"another benchmark is using {cache}")
+        work = cache / "work"
+        shutil.rmtree(work, ignore_errors=True)
+        work.mkdir()
+        cleanup.callback(shutil.rmtree, work / "s3", ignore_errors=True)
+        stage = Stage(Scope(work, cleanup), cache)
+        loads = [WORKLOADS[name].dataset(options.records) for name in options.workloads if name in WORKLOADS]
+        for dataset in loads + [CASES[c].dataset(options.records) for c in options.cases if c in CASES]:
+            stage.topic(dataset)
+        if options.load_only:
+            return
+
+        results.setting = setting.describe(ours)
+        for case, system, measure in _plan(stage, ours, options):
+            try:
+                run = Run(case, system, batch, measure())
+            except RunError as error:
+                run = Run(case, system, batch, error=str(error))
+            results.add(run)
+            results.save(saved)
+            shown = run.error and f"FAILED: {run.error}; logs are in {work}"
+            print(f"{datetime.now():%T} {case} {system}: {shown or report.line(run)}", flush=True)
+
+
+def main() -> None:
+    options = _arguments()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    cache = Path(
+        os.environ.get("BENCH_CACHE") or sys.exit("BENCH_CACHE is not set; run through `make bench`")
+    )
+    cache.mkdir(parents=True, exist_ok=True)
+    saved = options.results or cache / "results.json"
+    results = Results() if options.fresh else Results.load(saved)
+    try:
+        if not options.report_only:
+            _measure(options, cache, results, saved)
+    except KeyboardInterrupt:
+        sys.exit("interrupted")
+    finally:
+        if results.runs and not options.load_only:
+            page = PAGE if options.publish else saved.with_suffix(".md")
+            report.write(results, PAGE, page)
+            for verdict in judge(results):
+                print(f"{verdict.outcome:>12}  {verdict.target}  {verdict.figure}")
+            print(f"wrote {page} from {saved}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""The figures of docs/benchmarks.md."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from bench.chart import chart
+from bench.results import Results, Run, UnmeasuredError
+from bench.scenarios import CASES, TABLES
+from bench.systems import OURS, PEERS, TITLES
+from bench.targets import MIB, judge
+from bench.workloads import WORKLOADS
+
+BEGIN, END = "<!-- figures: written by make bench -->", "<!-- end of figures -->"
+
+# Heading, unit and decimals, by figure.
+_COLUMNS = {
+    "records": ("Records", 1, 0),
+    "per_cpu": ("Thousand records per CPU second", 1000, 1),
+    "per_second": ("Thousand records per second", 1000, 0),
+    "rss": ("Peak RSS, MiB", MIB, 0),
+    "memory": ("`memory`, MiB", MIB, 0),
+    "bytes_per_record": ("Bytes stored per record", 1, 1),
+    "commits": ("Commits", 1, 0),
+    "first_commit": ("Start to first commit, s", 1, 1),
+    "recovery": ("Kill to next commit, s", 1, 1),
+}
+
+
+def spread(values: Sequence[float], unit: float = 1, decimals: int = 0) -> str:
+    """Returns the median, and the range if it shows."""
+    if not values:
+        return ""
+    low, middle, high = (f"{f(values) / unit:,.{decimals}f}" for f in (min, statistics.median, max))
+    return middle if low == high else f"{middle} ({low} to {high})"
+
+
+def line(run: Run) -> str:
+    """Returns all of a run's figures, for the terminal."""
+    figures = {name: run.figure(name) for name in ["per_cpu", "per_second", *run.figures]}
+    return " ".join(
+        f"{n}={v:,.{0 if v >= 1000 or v == int(v) else 2}f}" for n, v in figures.items() if v is not None
+    )
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+
+
+def _headings(names: Sequence[str]) -> list[str]:
+    return ["Runs", *(_COLUMNS[name][0] for name in names)]
+
+
+def _cells(results: Results, case: str, system: str, names: Sequence[str]) -> list[str]:
+    errors = results.errors(case, system)
+    runs = str(len(results.of(case, system)) - len(errors))
+    if errors:
+        runs += f"; {len(errors)} failed: {errors[0]}"
+    return [runs, *(spread(results.values(case, system, name), *_COLUMNS[name][1:]) for name in names)]
+
+
+def _warm_up(results: Results, case: str, system: str) -> str:
+    try:
+        least = "" if results.values(case, system, "warm_up") else "at least "
+        return f"{least}{results.warm_up(case, system):.0%}" if system in PEERS else ""
+    except UnmeasuredError:
+        return ""
+
+
+def _comparison(results: Results, case: str, title: str, names: Sequence[str]) -> list[str]:
+    systems = [system for system in TITLES if results.of(case, system)]
+    if not systems:
+        return []
+    headings = ["System", *_headings(names)]
+    rows = [[TITLES[system], *_cells(results, case, system, names)] for system in systems]
+    if case in WORKLOADS:
+        headings.append("Warm-up")
+        rows = [[*row, _warm_up(results, case, system)] for row, system in zip(rows, systems, strict=True)]
+    blocks = [f"### {title}", _table(headings, rows)]
+    if len({run.batch for run in results.runs if run.case == case}) > 1:
+        blocks.append("These systems were measured at different times, not interleaved.")
+    return blocks
+
+
+def _alone(results: Results) -> list[str]:
+    blocks = []
+    names = ["records", "per_cpu", "per_second", "rss", "memory", "commits"]
+    rows = [
+        [c.title, *_cells(results, name, OURS, names)] for name, c in CASES.items() if results.of(name, OURS)
+    ]
+    if rows:
+        blocks += ["### ingest alone", _table(["Case", *_headings(names)], rows)]
+    if results.values("tables", OURS, "rss"):
+        units = {"cores": (0.01, 1), "rss": (MIB, 0), "connections": (1, 0)}
+        rows = [
+            [title, *(spread(results.values("tables", OURS, f"{phase}_{n}"), *u) for n, u in units.items())]
+            for phase, title in (("idle", "Idle"), ("trickle", "A record a second each"))
+        ]
+        blocks += [f"### {TABLES} tables", _table(["Load", "% of a core", "RSS, MiB", "Connections"], rows)]
+    return blocks
+
+
+def figures(results: Results, image: str) -> str:
+    blocks = [f"![Records per CPU second and peak RSS of each system]({image})"]
+    blocks += ["### Targets", _table(["Target", "Outcome", "Measured"], judge(results))]
+    for case, workload in WORKLOADS.items():
+        names = ["records", "per_cpu", "per_second", "rss", "bytes_per_record", "commits"]
+        blocks += _comparison(results, case, workload.title, names)
+    blocks += _comparison(results, "recovery", "Start and recovery", ["first_commit", "recovery"])
+    blocks += _alone(results)
+    blocks += ["### Hardware and versions", _table(["Part", "Version"], results.setting.items())]
+    return "\n\n".join(blocks)
+
+
+def write(results: Results, template: Path, page: Path) -> None:
+    """Writes `template` to `page` with new figures between its markers, and the chart beside it."""
+    before, begin, rest = template.read_text().partition(BEGIN)
+    _, end, after = rest.partition(END)
+    if not (begin and end):
+        raise ValueError(f"{template} needs the lines {BEGIN} and {END}")
+    image = page.with_suffix(".svg")
+    image.write_text(chart(results))
+    page.write_text(f"{before}{BEGIN}\n\n{figures(results, image.name)}\n\n{END}{after}")

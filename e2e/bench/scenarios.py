@@ -1,0 +1,113 @@
+"""Runs of ingest alone. targets.py judges them."""
+
+import os
+import time
+from dataclasses import dataclass, field, replace
+
+from confluent_kafka.cimpl import NewTopic
+
+from bench import runs
+from bench.exact import RunError
+from bench.meter import Meter, connections, cpu_seconds, memory
+from bench.results import Figures
+from bench.runs import Conditions
+from bench.stage import Stage
+from bench.systems import OURS, Job, Ours
+from bench.table import Table
+from bench.workloads import INTERVAL, SCHEMAS, WORKLOADS, Dataset
+from rig.catalogs import sqlite_catalog
+
+TABLES = 200
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    workload: str = "main"
+    divisor: int = 3  # of the main workload's record count
+    kafka_partitions: int = 4
+    memory: int | None = None  # MiB
+    conditions: Conditions = field(default_factory=Conditions)
+
+    def dataset(self, records: int) -> Dataset:
+        return Dataset("narrow", max(1, records // self.divisor), self.kafka_partitions)
+
+    def run(self, stage: Stage, ours: Ours, records: int, limit: float) -> Figures:
+        ours = replace(ours, memory=self.memory or ours.memory)
+        workload = WORKLOADS[self.workload]
+        return runs.catch_up(stage, OURS, ours, workload, self.dataset(records), limit, self.conditions)
+
+
+CASES = {
+    "plain": Case("One table partition, two cores"),
+    "by-24": Case("24 table partitions", "24"),
+    "by-3000": Case("3,000 table partitions", "3000", memory=256),
+    "one-core": Case("One core", conditions=Conditions(core=max(os.sched_getaffinity(0)))),
+    "one-partition": Case("One Kafka partition", kafka_partitions=1, conditions=Conditions(ordered=True)),
+    "backlog-1": Case("A backlog", divisor=10, memory=256),
+    "backlog-10": Case("A tenfold backlog", divisor=1, memory=256),
+    "stalled": Case("S3 takes no write for 20 s", memory=256, conditions=Conditions(delay=0, stall=20)),
+    "delay-0": Case("S3 and REST", divisor=1, conditions=Conditions(delay=0)),
+    "delay-50": Case("S3 and REST, 50 ms away", divisor=1, conditions=Conditions(delay=0.05)),
+}
+
+# Each scenario's cases. "tables" is many_tables.
+SCENARIOS = {
+    "partitions": ["plain", "by-24"],
+    "cores": ["plain", "one-core"],
+    "crowded": ["by-3000"],
+    "order": ["one-partition"],
+    "backlog": ["backlog-1", "backlog-10"],
+    "stall": ["stalled"],
+    "latency": ["delay-0", "delay-50"],
+    "tables": ["tables"],
+}
+
+
+def many_tables(stage: Stage, ours: Ours, limit: float) -> Figures:
+    """Each table commits a record, idles for two intervals, then gets a record a second for two more."""
+    window = 2 * INTERVAL
+    dataset = Dataset("narrow", 1 + window)
+    lines, broker = stage.file(dataset).read_bytes().splitlines(), stage.broker
+    with stage.run_scope("tables") as scope:
+        catalog = sqlite_catalog(scope)
+        tables = [Table(catalog, f"t{i}", SCHEMAS[dataset.shape]) for i in range(TABLES)]
+        topics = {table.name: f"{scope.directory.name}-{table.name}" for table in tables}
+        for created in broker.admin.create_topics([NewTopic(t, 1, 1) for t in topics.values()]).values():
+            created.result()
+        scope.cleanup.callback(
+            lambda: [gone.result() for gone in broker.admin.delete_topics([*topics.values()]).values()]
+        )
+        producer = broker.sender("").producer
+
+        def send(line: bytes) -> None:
+            for topic in topics.values():
+                producer.produce(topic, line)
+            if producer.flush(60):
+                raise RunError("Kafka did not take the records")
+
+        send(lines[0])
+        meter = Meter(scope.start(OURS, ours.command(Job(scope, broker, catalog, topics, 0))))
+        pid = meter.process.pid
+
+        def settle(rows: int) -> None:
+            for table in tables:
+                runs.follow(meter, table.rows, rows, limit)
+
+        def watch(phase: str, records: list[bytes]) -> Figures:
+            began, cpu, rss, sockets = time.monotonic(), cpu_seconds(pid), 0, 0
+            for second in range(window):
+                if records:
+                    send(records[second])
+                time.sleep(max(0, began + second + 1 - time.monotonic()))
+                rss, sockets = max(rss, memory(pid, "VmRSS")), max(sockets, connections(pid, broker.port))
+            cores = (cpu_seconds(pid) - cpu) / (time.monotonic() - began)
+            return {f"{phase}_cores": cores, f"{phase}_rss": rss, f"{phase}_connections": sockets}
+
+        settle(1)
+        figures = watch("idle", []) | watch("trickle", lines[1:])
+        settle(len(lines))
+        meter.process.kill()
+        for table in tables:
+            stage.checker.check_table(table.metadata(), table.schema, stage.fingerprint(dataset))
+        return figures | {"rss": meter.peak_rss, "memory": ours.memory << 20}

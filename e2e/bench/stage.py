@@ -1,0 +1,151 @@
+"""The broker, the loaded topics and the catalogs that runs share."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from confluent_kafka.admin import AdminClient
+
+from bench.exact import Checker, Fingerprint
+from bench.workloads import SCHEMAS, Dataset
+from rig import aws, catalogs
+from rig.kafka import Kafka
+from rig.process import HOST, Process, Scope, free_port, installed
+
+HERE = Path(__file__).parent
+LARGEST_KEPT_FILE = 1 << 30
+
+
+class Broker(Kafka):
+    """Unlike the rig's broker, it keeps its topics and has the optimising compiler on."""
+
+    def __init__(self, scope: Scope, data: Path) -> None:
+        self.port = free_port()
+        self.address = f"{HOST}:{self.port}"
+        self.listeners = {"open": self.address, "controller": f"{HOST}:{free_port()}"}
+        settings = self._settings() | {
+            "log.dirs": data,
+            "num.network.threads": 2,
+            "num.io.threads": 4,
+            "socket.send.buffer.bytes": 1 << 20,
+            "log.segment.delete.delay.ms": 0,
+        }
+        config = scope.directory / "server.properties"
+        config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        jvm = ["java", "-XX:+UseSerialGC", "-Xmx1g", "-cp", f"{installed('RIG_JARS')}/kafka/*"]
+        if not (data / "meta.properties").exists():
+            cluster = "--cluster-id=aW5nZXN0LWludGVyb3AtMQ"
+            scope.run("format", [*jvm, "kafka.tools.StorageTool", "format", cluster, "-c", config])
+        self.process = scope.start("kafka", [*jvm, "kafka.Kafka", config])
+        # After a kill, the next start would read every segment.
+        scope.cleanup.callback(self.process.stop)
+        self.process.wait_for("Kafka to start", lambda: "Kafka Server started" in self.process.output(), 300)
+        self.admin = AdminClient({"bootstrap.servers": self.address, "log_level": 0})
+
+
+class Stage:
+    def __init__(self, scope: Scope, cache: Path) -> None:
+        aws.isolate_environment()
+        os.environ.update(SPARK_LOCAL_IP=HOST)
+        self._scope = scope
+        self._cache = cache
+        # A changed generator must not meet the old one's data.
+        self._version = hashlib.sha256((HERE / "tool/generate.go").read_bytes()).hexdigest()[:8]
+        self.checker = Checker(scope.directory)
+
+    @cached_property
+    def broker(self) -> Broker:
+        return Broker(self._scope.child("kafka"), self._cache / "kafka")
+
+    @cached_property
+    def _remote(self) -> tuple[aws.S3, catalogs.Catalog]:
+        s3 = aws.S3(self._scope.child("s3"))
+        self.checker.connection.execute(f"""
+            CREATE SECRET (TYPE s3, KEY_ID '{aws.ACCESS_KEY}', SECRET '{aws.SECRET_KEY}', REGION '{aws.REGION}',
+                           ENDPOINT '{s3.address}', URL_STYLE 'path', USE_SSL false)""")
+        return s3, catalogs.rest_catalog(self._scope.child("rest"), s3)
+
+    @property
+    def rest(self) -> catalogs.Catalog:
+        return self._remote[1]
+
+    def slow_rest(self, scope: Scope, delay: float, stall: float) -> tuple[catalogs.Catalog, list[Process]]:
+        """Returns the REST catalog with proxies before it and its store. Only the store stalls."""
+        proxies = []
+
+        def proxy(name: str, target: str, hold: float) -> str:
+            port = free_port()
+            arguments = [f"{HOST}:{port}", target, f"{delay}s", f"{hold}s"]
+            proxies.append(scope.start(name, [installed("BENCH_TOOL"), "proxy", *arguments]))
+            proxies[-1].wait_for_port(port)
+            return f"http://{HOST}:{port}"
+
+        s3, rest = self._remote
+        settings = rest.settings | {"uri": proxy("catalog-proxy", rest.settings["uri"], 0)}
+        properties = rest.properties | {"s3.endpoint": proxy("store-proxy", s3.endpoint, stall)}
+        return replace(rest, settings=settings, properties=properties), proxies
+
+    @contextmanager
+    def run_scope(self, name: str) -> Iterator[Scope]:
+        """The directory's name is unique, for groups and topics. It stays if the run fails."""
+        directory = self._scope.directory / f"{name}_{uuid.uuid4().hex[:8]}"
+        directory.mkdir()
+        try:
+            with ExitStack() as cleanup:
+                yield Scope(directory, cleanup)
+        finally:
+            shutil.rmtree(directory / "warehouse", ignore_errors=True)
+        shutil.rmtree(directory)
+
+    def _path(self, dataset: Dataset, suffix: str) -> Path:
+        return self._cache / f"{dataset.shape}-{dataset.records}-{self._version}{suffix}"
+
+    def file(self, dataset: Dataset) -> Path:
+        path = self._path(dataset, ".jsonl")
+        if not path.exists():
+            partial = path.with_suffix(".partial")
+            self._tool("generate", dataset.shape, dataset.records, partial)
+            partial.rename(path)
+        return path
+
+    def fingerprint(self, dataset: Dataset) -> Fingerprint:
+        path = self._path(dataset, ".fingerprint")
+        if not path.exists():
+            path.write_text(json.dumps(self.checker.of_json(self.file(dataset), SCHEMAS[dataset.shape])))
+        return Fingerprint(*json.loads(path.read_text()))
+
+    def topic(self, dataset: Dataset) -> str:
+        """Loads the dataset, unless an earlier benchmark did."""
+        topic = self._path(dataset, f"-{dataset.kafka_partitions}").name
+        if topic in self.broker.admin.list_topics(timeout=30).topics:
+            if sum(self.broker.end_offsets(topic).values()) == dataset.records:
+                return topic
+            self.broker.delete_topic(topic)
+        print(f"loading {topic}", flush=True)
+        file = self.file(dataset)
+        self.fingerprint(dataset)
+        self.broker.create_topic(topic, dataset.kafka_partitions)
+        self._tool("load", self.broker.address, topic, dataset.kafka_partitions, file)
+        if file.stat().st_size > LARGEST_KEPT_FILE:
+            file.unlink()
+        os.sync()  # or the kernel would write it out during a run
+        return topic
+
+    def warm(self, topic: str) -> None:
+        """Puts the topic in the page cache, so that the first system does not pay for the disk."""
+        for segment in (self._cache / "kafka").glob(f"{topic}-*/*.log"):
+            with segment.open("rb") as source, open(os.devnull, "wb") as sink:
+                while os.sendfile(sink.fileno(), source.fileno(), None, 1 << 30):
+                    pass
+
+    @staticmethod
+    def _tool(*arguments: object) -> None:
+        subprocess.run([installed("BENCH_TOOL"), *map(str, arguments)], check=True)

@@ -1,0 +1,136 @@
+"""How each system is started. The peers' settings are in peers/."""
+
+import re
+import subprocess
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import yaml
+
+from bench.stage import HERE, Broker
+from bench.workloads import INTERVAL
+from rig.catalogs import Catalog
+from rig.process import Scope, free_port, installed
+
+OURS = "ingest"
+PEERS = ["connect", "spark", "flink"]
+CEILINGS = ["duckdb", "pyarrow"]
+TITLES = {
+    OURS: "ingest",
+    "connect": "Kafka Connect",
+    "spark": "Spark",
+    "flink": "Flink",
+    "duckdb": "DuckDB, from a file",
+    "pyarrow": "pyarrow, from a file",
+}
+
+_OPENED = ["lang", "lang.invoke", "lang.reflect", "io", "net", "nio", "util", "util.concurrent"]
+_OPENS = [
+    f"--add-opens=java.base/{package}=ALL-UNNAMED"
+    for package in [*(f"java.{p}" for p in _OPENED), "sun.nio.ch", "sun.util.calendar"]
+]
+
+# Values in one Spark batch: about an interval's work on two cores.
+_SPARK_BATCH_VALUES = 25_000_000
+
+
+@dataclass
+class Job:
+    """One installation of a system. Its command may be run again, to restart it."""
+
+    scope: Scope
+    broker: Broker
+    catalog: Catalog
+    topics: dict[str, str]  # by table
+    columns: int
+    crowded: bool = False
+
+
+@dataclass(frozen=True)
+class Ours:
+    binary: Path
+    memory: int = 512  # MiB
+    environment: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+    defaults: dict[str, Any] = field(default_factory=dict)
+
+    def command(self, job: Job, *arguments: str) -> list[str]:
+        config = {
+            "memory": f"{self.memory}MiB",
+            "http": {"listen": "off"},
+            "kafka": {"brokers": [job.broker.address], "group": job.scope.directory.name},
+            "catalog": job.catalog.config,
+            "defaults": {
+                "evolve": False,
+                "kafka_columns": [],
+                "on_error": "halt",
+                "checkpoint": {"interval": f"{INTERVAL}s"},
+            }
+            | self.defaults,
+            "tables": [{"name": table, "topics": [topic]} for table, topic in job.topics.items()],
+        }
+        (job.scope.directory / "ingest.yaml").write_text(yaml.safe_dump(config))
+        return ["env", *self.environment, str(self.binary), "run", *arguments, *self.arguments]
+
+    def version(self) -> str:
+        build = subprocess.check_output(["go", "version", "-m", self.binary], text=True)
+        found = re.findall(r"(?:: |vcs\.revision=)(go[\d.]+|[0-9a-f]{12})", build)
+        changed = ["with uncommitted changes"] if "vcs.modified=true" in build else []
+        return ", ".join([*found, *changed, *self.environment, *self.arguments])
+
+
+def peer_command(system: str, job: Job) -> list[str]:
+    directory, jars = job.scope.directory, installed("BENCH_PEERS")
+    [(table, topic)] = job.topics.items()
+    values = {
+        "run": directory.name,
+        "directory": directory,
+        "broker": job.broker.address,
+        "port": free_port(),
+        "topic": topic,
+        "table": table,
+        "interval": INTERVAL,
+        "catalog": job.catalog.name,
+        "jdbc": job.catalog.spark_settings["uri"],
+        "warehouse": job.catalog.settings["warehouse"],
+        "fanout": str(not job.crowded).lower(),
+        "batch": _SPARK_BATCH_VALUES // job.columns,
+    }
+
+    def settings(name: str, more: str = "") -> str:
+        file = f"{name}.properties"
+        (directory / file).write_text(Template((HERE / "peers" / file).read_text()).substitute(values) + more)
+        return file
+
+    class_path = [jars / "classes", HERE / "peers", jars / system / "*"]
+    if system == "connect":
+        control = f"{directory.name}-control"
+        if control not in job.broker.admin.list_topics(timeout=30).topics:
+            job.broker.create_topic(control)
+            job.scope.cleanup.callback(job.broker.delete_topic, control)
+        main = "org.apache.kafka.connect.cli.ConnectStandalone"
+        arguments = [main, settings("connect-worker"), settings("connect-sink")]
+    elif system == "spark":
+        class_path.insert(2, Path(str(files("pyspark"))) / "jars/*")
+        arguments = ["SparkJob", settings("spark")]
+    else:
+        saved = sorted(directory.glob("checkpoints/*/chk-*/_metadata"), key=lambda p: p.stat().st_mtime)
+        restore = f"flink.execution.state-recovery.path=file://{saved[-1].parent}\n" if saved else ""
+        arguments = ["FlinkJob", settings("flink", restore)]
+    return [
+        "java",
+        "-XX:+UseParallelGC",
+        "-Xms256m",
+        "-Xmx12g" if job.crowded else "-Xmx2g",
+        "-XX:+ExitOnOutOfMemoryError",
+        "-XX:-UsePerfData",
+        f"-Djava.io.tmpdir={directory}",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+        *_OPENS,
+        "-cp",
+        ":".join(map(str, class_path)),
+        *arguments,
+    ]

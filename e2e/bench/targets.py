@@ -1,0 +1,140 @@
+"""The targets, each judged from the results."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from bench.results import Results, UnmeasuredError
+from bench.scenarios import CASES, TABLES
+from bench.systems import OURS, PEERS, TITLES
+from bench.workloads import WORKLOADS
+
+MIB = 1 << 20
+
+Finding = tuple[bool, str]
+
+
+class Verdict(NamedTuple):
+    target: str
+    outcome: str
+    figure: str
+
+
+class _FailedError(Exception):
+    """A run of ours failed, which misses every target that rests on it."""
+
+
+class _Judge:
+    def __init__(self, results: Results) -> None:
+        self.results = results
+
+    def _all(self, case: str, name: str) -> list[float]:
+        if errors := self.results.errors(case, OURS):
+            raise _FailedError(f"{case}: {errors[0]}")
+        if values := self.results.values(case, OURS, name):
+            return values
+        raise UnmeasuredError
+
+    def ours(self, case: str, name: str) -> float:
+        self._all(case, name)
+        return self.results.median(case, OURS, name)
+
+    def worst(self, case: str, name: str) -> float:
+        return max(self._all(case, name))
+
+    def _peers(self) -> list[str]:
+        if peers := [peer for peer in PEERS if self.results.values("main", peer, "per_cpu")]:
+            return peers
+        raise UnmeasuredError
+
+    def faster(self, system: str, times: float) -> Finding:
+        ratio = self.ours("main", "per_cpu") / self.results.median("main", system, "per_cpu")
+        return ratio >= times, f"{ratio:.2f} times"
+
+    def faster_than_peers(self, times: float) -> Finding:
+        """Judges by a peer's rate once warm, so that the length of a run does not flatter us."""
+        ours = self.ours("main", "per_cpu")
+        warm = {peer: self.results.median("main", peer, "warm_per_cpu") for peer in self._peers()}
+        best = max(warm, key=lambda peer: warm[peer])
+        whole = ours / self.results.median("main", best, "per_cpu")
+        figure = f"{whole:.2f} times {TITLES[best]}"
+        if self.results.values("main", best, "warm_up"):
+            figure += f"; {ours / warm[best]:.2f} times with its warm-up left out"
+        return ours / warm[best] >= times, figure
+
+    def of_connect(self, name: str, most: float) -> Finding:
+        ratio = self.ours("main", name) / self.results.median("main", "connect", name)
+        return ratio <= most, f"{ratio:.0%} of it"
+
+    def warm_up(self) -> Finding:
+        shares = {peer: self.results.warm_up("main", peer) for peer in self._peers()}
+        return max(shares.values()) < 0.1, ", ".join(f"{TITLES[p]} {s:.0%}" for p, s in shares.items())
+
+    def within_memory(self, *cases: str) -> Finding:
+        share = max(self.worst(case, "of_memory") for case in cases)
+        return share <= 1.15, f"at most {share:.0%} of `memory`"
+
+    def partitions(self) -> Finding:
+        more = self.ours("plain", "per_cpu") / self.ours("by-24", "per_cpu") - 1
+        return more <= 0.25, f"{more:+.0%}"
+
+    def crowded(self) -> Finding:
+        rss, files = self.worst("by-3000", "rss") / MIB, self.worst("by-3000", "files_per_partition")
+        return rss <= 256 and files <= 2, f"{rss:.0f} MiB, at most {files:.0f} each"
+
+    def order(self) -> Finding:
+        cores, wrong = self.ours("one-partition", "cores"), self.worst("one-partition", "out_of_order")
+        return cores > 1 and not wrong, f"{cores:.2f} cores, {wrong:,.0f} out of order"
+
+    def cores(self) -> Finding:
+        ratio = self.ours("plain", "per_second") / self.ours("one-core", "per_second")
+        return (
+            ratio >= 1.7,
+            f"{ratio:.2f} times, while the broker took {self.ours('plain', 'broker_cores'):.2f} cores",
+        )
+
+    def latency(self) -> Finding:
+        change = self.ours("delay-50", "per_second") / self.ours("delay-0", "per_second") - 1
+        return change > -0.1, f"{change:+.0%}"
+
+    def idle(self) -> Finding:
+        cores, rss = self.ours("tables", "idle_cores"), self.worst("tables", "idle_rss") / MIB
+        return cores < 0.05 and rss < 200, f"{cores:.1%} of a core, {rss:.0f} MiB"
+
+    def connections(self) -> Finding:
+        count = self.worst("tables", "idle_connections")
+        return count < TABLES, f"{count:.0f}"
+
+
+def judge(results: Results) -> list[Verdict]:
+    j = _Judge(results)
+    others = [case for case in [*CASES, "tables"] if results.of(case, OURS)]
+    targets: dict[str, Callable[[], Finding]] = {
+        "Records per CPU second: 5 times the fastest JVM peer": partial(j.faster_than_peers, 5),
+        "Records per CPU second: 1.2 times pyarrow": partial(j.faster, "pyarrow", 1.2),
+        "Aim: 10 times the fastest JVM peer": partial(j.faster_than_peers, 10),
+        "Aim: DuckDB's rate": partial(j.faster, "duckdb", 1),
+        "Files at most 10% larger than Kafka Connect's": partial(j.of_connect, "bytes_per_record", 1.1),
+        "Peak RSS at most a quarter of Kafka Connect's": partial(j.of_connect, "rss", 0.25),
+        "Peak RSS within 15% of `memory` in every run": partial(j.within_memory, *WORKLOADS, *others),
+        "The same with a tenfold backlog": partial(j.within_memory, "backlog-1", "backlog-10"),
+        "The same with a stalled store": partial(j.within_memory, "stalled"),
+        "24 table partitions cost at most 25% more CPU than one": j.partitions,
+        "3,000 fit in 256 MiB, with at most two files each per checkpoint": j.crowded,
+        "One Kafka partition uses more than one core, in order": j.order,
+        "Two cores give 1.7 times one": j.cores,
+        "50 ms on every store and catalog call costs under 10% of throughput": j.latency,
+        "200 idle tables take under 5% of a core and 200 MiB": j.idle,
+        "They open fewer than 200 connections to a broker": j.connections,
+        "Method: a JVM's warm-up is under a tenth of its main run": j.warm_up,
+    }
+    verdicts = []
+    for target, find in targets.items():
+        try:
+            met, figure = find()
+            verdicts.append(Verdict(target, "met" if met else "missed", figure))
+        except _FailedError as error:
+            verdicts.append(Verdict(target, "missed", str(error)))
+        except UnmeasuredError:
+            verdicts.append(Verdict(target, "not measured", ""))
+    return verdicts

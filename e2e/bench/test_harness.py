@@ -1,0 +1,127 @@
+"""The harness's own logic. Nothing here starts a service or measures anything."""
+
+import json
+import xml.etree.ElementTree as ET
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from bench import report
+from bench.__main__ import PAGE
+from bench.exact import Checker, RunError
+from bench.meter import Sample, idle, warm_up_share
+from bench.results import Results, Run
+from bench.table import Table
+from bench.targets import judge
+from bench.workloads import SCHEMAS
+from rig.catalogs import sqlite_catalog
+from rig.process import Scope
+
+SCHEMA = SCHEMAS["narrow"]
+
+
+@pytest.fixture(scope="module")
+def checker(tmp_path_factory):
+    return Checker(tmp_path_factory.mktemp("duckdb"))
+
+
+def event(i, price=1.5):
+    return {"id": i, "time": datetime(2026, 3, 1, tzinfo=UTC), "items": [{"sku": "é", "price": price}]}
+
+
+@pytest.mark.parametrize(
+    ("stored", "problem"),
+    [
+        ([event(2), event(0), event(1)], None),
+        ([event(0), event(1), event(2), event(2)], "4 rows and 3 ids"),
+        ([event(0), event(1)], "2 rows and 2 ids"),
+        ([event(0), event(1), event(1)], "3 rows and 2 ids"),
+        ([event(0), event(1), event(2, price=1.51)], "3 rows and 3 ids of 3, checksum differs"),
+    ],
+    ids=["exact", "doubled", "lost", "doubled and lost", "changed"],
+)
+def test_only_an_exact_table_counts(checker, tmp_path, stored, problem):
+    sent = tmp_path / "sent.jsonl"
+    sent.write_text("".join(json.dumps(event(i), default=datetime.isoformat) + "\n" for i in range(3)))
+    expected = checker.of_json(sent, SCHEMA)
+    table = Table(sqlite_catalog(Scope(tmp_path, None)), "events", SCHEMA)
+    assert table.rows() == 0
+    table.catalog.load(table.name).append(pa.Table.from_pylist(stored, SCHEMA))
+    assert table.rows() == len(stored)
+    if problem:
+        with pytest.raises(RunError, match=problem):
+            checker.check_table(table.metadata(), SCHEMA, expected)
+    else:
+        checker.check_table(table.metadata(), SCHEMA, expected)
+
+
+@pytest.mark.parametrize(
+    ("commits", "wrong"), [([[0, 1], [2, 3]], 0), ([[1, 0], [2, 3]], 1), ([[0, 2], [1, 3]], 1)]
+)
+def test_order_is_checked_in_files_and_across_commits(checker, tmp_path, commits, wrong):
+    paths = [(number, str(tmp_path / f"{number}.parquet")) for number in range(len(commits))]
+    for (_, path), ids in zip(paths, commits, strict=True):
+        pq.write_table(pa.table({"id": ids}), path)
+    assert checker.out_of_order(paths) == wrong
+
+
+def test_waiting_is_told_from_work():
+    samples = [Sample(0, 0, 0), Sample(1, 2, 0), Sample(2, 2.05, 0), Sample(3, 2.1, 0), Sample(4, 3, 9)]
+    assert idle(samples) == pytest.approx((2, 0.1))
+
+
+def test_warm_up_is_the_cpu_beyond_the_steady_rate():
+    # 20 CPU seconds of warm-up, then one for each 10 rows.
+    samples = [Sample(0, 0, 0), *(Sample(n, 20 + 10 * n, 100 * n) for n in range(1, 9))]
+    assert warm_up_share(samples) == pytest.approx(0.2)
+    assert warm_up_share(samples[:3]) is None
+
+
+def test_spread_is_the_median_and_range():
+    assert report.spread([9000, 1000, 2000], unit=1000) == "2 (1 to 9)"
+    assert report.spread([1200.2, 1200.3]) == "1,200"
+
+
+def run(system, cpu, batch="first"):
+    return Run("main", system, batch, {"records": 1000, "cpu": cpu, "seconds": 1, "rss": 1 << 20, "bytes": 9})
+
+
+def test_a_rerun_replaces_only_its_own_system(tmp_path):
+    results = Results([run("ingest", 1), run("ingest", 2), run("spark", 8)])
+    results.add(run("ingest", 4, "second"))
+    results.add(run("ingest", 4, "second"))
+    results.save(tmp_path / "results.json")
+    loaded = Results.load(tmp_path / "results.json")
+    assert loaded.values("main", "ingest", "cpu") == [4, 4]
+    assert loaded.values("main", "spark", "cpu") == [8]
+    assert "not interleaved" in report.figures(loaded, "chart.svg")
+
+
+def test_targets_are_judged_against_the_fastest_peer():
+    results = Results([run("ingest", 1), run("spark", 20), run("flink", 6)])
+    five, pyarrow, ten = judge(results)[:3]
+    assert (five.outcome, five.figure) == ("met", "6.00 times Flink")
+    assert (pyarrow.outcome, ten.outcome) == ("not measured", "missed")
+
+    results.of("main", "flink")[0].figures["warm_up"] = 0.25
+    assert judge(results)[0][1:] == ("missed", "6.00 times Flink; 4.50 times with its warm-up left out")
+
+    results.add(Run("main", "ingest", "first", error="not exact"))
+    assert judge(results)[0][1:] == ("missed", "main: not exact")
+
+
+def test_the_page_keeps_its_prose_and_shows_failures(tmp_path):
+    results = Results([run("ingest", 1), run("spark", 4), Run("3000", "flink", "first", error="over 90 s")])
+    page = tmp_path / "page.md"
+    report.write(results, PAGE, page)
+    text = page.read_text()
+    assert text.startswith(PAGE.read_text().partition(report.BEGIN)[0])
+    assert text.endswith(PAGE.read_text().partition(report.END)[2])
+    assert "| Flink | 0; 1 failed: over 90 s |" in text
+    report.write(results, page, page)
+    assert page.read_text() == text
+
+    bars = ET.parse(tmp_path / "page.svg").findall("{*}rect[@x]")
+    assert float(bars[0].get("width")) == 4 * float(bars[1].get("width"))

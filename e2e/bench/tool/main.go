@@ -1,0 +1,94 @@
+// Command tool does the benchmark's work that is too slow in Python.
+//
+//	tool generate SHAPE COUNT FILE       write seeded JSON events, one a line
+//	tool load BROKER TOPIC N FILE        deal a file's lines out to N Kafka partitions
+//	tool proxy LISTEN URL DELAY STALL    forward HTTP slowly
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+func main() {
+	err := errors.New("usage: tool generate SHAPE COUNT FILE | load BROKER TOPIC N FILE | proxy LISTEN URL DELAY STALL")
+	switch a := os.Args[1:]; {
+	case len(a) == 4 && a[0] == "generate":
+		err = generate(a[1], must(strconv.Atoi(a[2])), a[3])
+	case len(a) == 5 && a[0] == "load":
+		err = load(a[1], a[2], must(strconv.Atoi(a[3])), a[4])
+	case len(a) == 5 && a[0] == "proxy":
+		err = proxy(a[1], must(url.Parse(a[2])), must(time.ParseDuration(a[3])), must(time.ParseDuration(a[4])))
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func load(broker, topic string, partitions int, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	client, err := kgo.NewClient(
+		kgo.SeedBrokers(broker),
+		kgo.DefaultProduceTopic(topic),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(kgo.Lz4Compression()),
+		kgo.ProducerBatchMaxBytes(256<<10),
+		kgo.ProducerLinger(time.Second), // full batches, whatever the machine's speed
+		kgo.MaxBufferedRecords(50_000),
+	)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+
+	ctx := context.Background()
+	sent := kgo.AbortingFirstErrPromise(client)
+	lines := bufio.NewScanner(bufio.NewReaderSize(file, 1<<20))
+	for i := 0; lines.Scan(); i++ {
+		client.Produce(ctx, &kgo.Record{Value: bytes.Clone(lines.Bytes()), Partition: int32(i % partitions)}, sent.Promise())
+	}
+	return errors.Join(lines.Err(), client.Flush(ctx), sent.Err())
+}
+
+// proxy delays each request, and holds all writes until stall has passed since
+// the first. It prints a line for each request, to show that it was not bypassed.
+func proxy(listen string, target *url.URL, delay, stall time.Duration) error {
+	forward := &httputil.ReverseProxy{
+		// The Host header stays, since S3's signatures cover it.
+		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = target.Scheme, target.Host },
+		Transport: &http.Transport{MaxIdleConnsPerHost: 64, DisableCompression: true},
+	}
+	resume := sync.OnceValue(func() time.Time { return time.Now().Add(stall) })
+	return http.ListenAndServe(listen, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Println("request", r.Method)
+		if r.Method == http.MethodPut || r.Method == http.MethodPost {
+			time.Sleep(time.Until(resume()))
+		}
+		time.Sleep(delay)
+		forward.ServeHTTP(w, r)
+	}))
+}
