@@ -287,11 +287,11 @@ func TestLoad(t *testing.T) {
 	_, err = Load(".")
 	require.ErrorContains(t, err, "is a directory")
 
-	t.Setenv("INGEST_TEST_MEMORY", "64MiB")
+	t.Setenv("INGEST_TEST_MEMORY", "128MiB")
 	require.NoError(t, os.WriteFile("ingest.yaml", []byte(example+"\n  memory: ${INGEST_TEST_MEMORY}"), 0o600))
 	c, err := Load("ingest.yaml")
 	require.NoError(t, err)
-	require.EqualValues(t, 64<<20, c.Memory)
+	require.EqualValues(t, 128<<20, c.Memory)
 }
 
 func TestFromFlags(t *testing.T) {

@@ -135,7 +135,7 @@ func (d *decoder) config(root *node) *Config {
 		"defaults":         nil,
 		"tables":           nil,
 		"http":             func(n *node) { d.block(n, keys{"listen": d.listen(&c.HTTP.Listen)}) },
-		"memory":           d.size(&c.Memory, 64<<20),
+		"memory":           d.size(&c.Memory, 128<<20),
 		"shutdown_timeout": d.duration(&c.ShutdownTimeout, "1ms", "24h"),
 		"state_dir":        d.path(&c.StateDir),
 	}, "schema_registry")

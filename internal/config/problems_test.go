@@ -68,7 +68,7 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		{atTop + "defaults: {name: a.b}", "6: defaults.name: each table needs"},
 		{inTable + "writers: 1\ndefaults: {writers: many}", "7: defaults.writers"},
 		{"kafka: {brokers: b}", "1: tables: expected a list"},
-		{atTop + "memory: 512", `6: memory: "512" is 512 B; the least is 64 MiB`},
+		{atTop + "memory: 512", `6: memory: "512" is 512 B; the least is 128 MiB`},
 		{atTop + "memory: 1,5GiB", "is not a size"},
 		{atTop + "memory: ${SECRET}", `"${SECRET}" is not a size`},
 		{atTop + "http: {listen: 'host:http'}", "is not HOST:PORT or off"},

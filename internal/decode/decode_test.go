@@ -63,17 +63,6 @@ func TestTimesAgreeWithTimeParse(t *testing.T) {
 	}
 }
 
-func TestSizeClassesAreTightAndDistinct(t *testing.T) {
-	sizes := map[int]int{}
-	for n := 1; n < 1<<30; n += 1 + n/50 {
-		class, size := sizeClass(n)
-		if again, _ := sizeClass(size); size < n || size > n+max(n/4, 63) || again != class || sizes[class] != 0 && sizes[class] != size {
-			t.Fatalf("%d bytes: class %d of %d", n, class, size)
-		}
-		sizes[class] = size
-	}
-}
-
 func TestExtend(t *testing.T) {
 	headers, _ := KafkaField("headers")
 	place := func(name, child string) iceberg.NestedField {

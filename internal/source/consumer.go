@@ -74,6 +74,10 @@ func (c *Cluster) Join(cfg ConsumerConfig) (*Consumer, error) {
 		cursors: map[partitionKey]*checkpoint.Range{}, lastSeen: map[partitionKey]checkpoint.Range{},
 	}
 	s.failed, s.fail = context.WithCancelCause(context.Background())
+	decompressor, err := newDecompressor(s.memory)
+	if err != nil {
+		return nil, err
+	}
 	limit := s.memory.fetchLimit(cfg.Memory() / 4) // the number of brokers is not known yet
 	options := append(slices.Clip(c.options),
 		kgo.ConsumerGroup(c.Group(cfg.Table)),
@@ -98,14 +102,13 @@ func (c *Cluster) Join(cfg ConsumerConfig) (*Consumer, error) {
 
 		kgo.FetchMaxBytes(limit),
 		kgo.FetchMaxPartitionBytes(limit),
-		kgo.MaxDecompressBatchBytes(maxBatchBytes),
+		kgo.WithDecompressor(decompressor),
 		kgo.WithPools(s.memory),
 		kgo.WithHooks(s.memory, &outageLog{log: cfg.Log}),
 	)
 	if cfg.InstanceID != "" {
 		options = append(options, kgo.InstanceID(cfg.InstanceID))
 	}
-	var err error
 	s.client, err = kgo.NewClient(options...)
 	return s, err
 }

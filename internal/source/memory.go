@@ -1,32 +1,17 @@
 package source
 
 import (
-	"math/bits"
-	"sync"
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/pool"
 )
-
-// slicePool reuses slices by power-of-two size classes.
-type slicePool[T any] struct{ classes [32]sync.Pool }
-
-func (p *slicePool[T]) get(n int) []T {
-	class := bits.Len(uint(max(n, 1) - 1))
-	if s, ok := p.classes[class].Get().(*[]T); ok {
-		return (*s)[:0]
-	}
-	return make([]T, 0, 1<<class)
-}
-
-func (p *slicePool[T]) put(s []T) {
-	p.classes[bits.Len(uint(cap(s)))-1].Put(&s)
-}
 
 // fetchPools are shared by all consumers, so that an idle one holds nothing.
 type fetchPools struct {
-	bytes   slicePool[byte]
-	records slicePool[kgo.Record]
+	bytes   pool.Slices[byte]
+	records pool.Slices[kgo.Record]
 }
 
 // fetchMemory lends one consumer its buffers, and learns how much memory a
@@ -53,12 +38,12 @@ func newFetchMemory(pools *fetchPools) *fetchMemory {
 
 func (m *fetchMemory) GetDecompressBytes(compressed []byte, _ kgo.CompressionCodecType) []byte {
 	// The margin covers the room that bytes.Buffer wants for its last read.
-	return m.pools.bytes.get(int(min(int64(len(compressed))*m.inflation.Load()/15+1024, maxBatchBytes)))
+	return m.pools.bytes.Get(int(min(int64(len(compressed))*m.inflation.Load()/15+1024, maxBatchBytes)))
 }
 
-func (m *fetchMemory) PutDecompressBytes(b []byte)   { m.pools.bytes.put(b) }
-func (m *fetchMemory) GetRecords(n int) []kgo.Record { return m.pools.records.get(n) }
-func (m *fetchMemory) PutRecords(rs []kgo.Record)    { m.pools.records.put(rs) }
+func (m *fetchMemory) PutDecompressBytes(b []byte)   { m.pools.bytes.Put(b) }
+func (m *fetchMemory) GetRecords(n int) []kgo.Record { return m.pools.records.Get(n) }
+func (m *fetchMemory) PutRecords(rs []kgo.Record)    { m.pools.records.Put(rs) }
 
 func (m *fetchMemory) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
 	if batch.CompressedBytes == 0 || batch.NumRecords == 0 {

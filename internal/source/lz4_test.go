@@ -1,0 +1,95 @@
+package source
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/pierrec/lz4/v4"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+func frame(t testing.TB, plain []byte, options ...lz4.Option) []byte {
+	var out bytes.Buffer
+	w := lz4.NewWriter(&out)
+	err := w.Apply(options...)
+	_, writeErr := w.Write(plain)
+	if err := errors.Join(err, writeErr, w.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return out.Bytes()
+}
+
+func text(random *rand.Rand, size int) (out []byte) {
+	noise := random.IntN(4) == 0 // makes blocks that are stored as they are
+	for len(out) < size {
+		if noise {
+			out = append(out, byte(random.Uint32()))
+		} else {
+			out = fmt.Appendf(out, `{"id":%d,"kind":"page_view"}`, random.IntN(100_000))
+		}
+	}
+	return out
+}
+
+func newTestDecompressor(t testing.TB) decompressor {
+	d, err := newDecompressor(newFetchMemory(&fetchPools{}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return d
+}
+
+func TestLZ4AgreesWithTheStreamReader(t *testing.T) {
+	d := newTestDecompressor(t)
+	for seed := range uint64(100) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		plain := text(random, 1+random.IntN(200_000))
+		src := frame(t, plain, lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(seed&1 == 0), lz4.BlockChecksumOption(seed&2 == 0),
+			lz4.SizeOption(uint64(len(plain))*(seed>>2&1)))
+
+		dst := make([]byte, len(plain))
+		if n, ok := readLZ4Frame(dst, src); !ok || !bytes.Equal(dst[:n], plain) {
+			t.Fatalf("seed %d: read %d of %d bytes, %v", seed, n, len(plain), ok)
+		}
+		if _, ok := readLZ4Frame(dst[:random.IntN(len(plain))], src); ok {
+			t.Fatalf("seed %d: it fits a buffer that is too short", seed)
+		}
+		for _, bad := range [][]byte{src[:random.IntN(len(src))], bytes.Repeat(src, 2)} {
+			if _, ok := readLZ4Frame(make([]byte, 2*len(plain)), bad); ok {
+				t.Fatalf("seed %d: %d bytes were taken for a frame of %d", seed, len(bad), len(src))
+			}
+		}
+		fast, err := d.Decompress(src, kgo.CodecLz4)
+		twin, twinErr := d.general.Decompress(src, kgo.CodecLz4)
+		if err != nil || twinErr != nil || !bytes.Equal(fast, twin) {
+			t.Fatalf("seed %d: %v, %v, or the results differ", seed, err, twinErr)
+		}
+	}
+}
+
+func TestBatchPastTheLimitIsRefused(t *testing.T) {
+	if _, err := newTestDecompressor(t).Decompress(frame(t, make([]byte, maxBatchBytes+1)), kgo.CodecLz4); !errors.Is(err, kgo.ErrMaxDecompress) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func BenchmarkLZ4(b *testing.B) {
+	plain := text(rand.New(rand.NewPCG(1, 0)), 256<<10)
+	src, d := frame(b, plain), newTestDecompressor(b)
+	d.memory.inflation.Store(int64(16*len(plain)/len(src) + 1))
+	for name, d2 := range map[string]kgo.Decompressor{"direct": d, "franz-go": d.general} {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(int64(len(plain)))
+			for b.Loop() {
+				out, err := d2.Decompress(src, kgo.CodecLz4)
+				if err != nil {
+					b.Fatal(err)
+				}
+				d.memory.PutDecompressBytes(out)
+			}
+		})
+	}
+}
