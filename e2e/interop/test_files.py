@@ -35,13 +35,20 @@ VALUES = {
 }
 
 DATES = ["date", "timestamp", "timestamptz"]
-TRUNCATABLE = ["int", "long", "decimal(9,2)", "decimal(38,2)", "string", "binary"]
+TRUNCATABLE = ["int", "long", "decimal(9,2)", "string", "binary"]
+WIDE = ["long", "decimal(38,2)"]  # a spec can hold only one field with decimal values
 
 # Our spelling, Spark's function for the same transform, and the types that it takes.
 TRANSFORMS = {
     "identity": ("{}", "{}", ["boolean", "double", *TRUNCATABLE, *DATES]),
-    "bucket": ("bucket(16, {})", "system.bucket(16, {})", [*TRUNCATABLE, *DATES, "fixed(2)"]),
+    "bucket": (
+        "bucket(16, {})",
+        "system.bucket(16, {})",
+        [*TRUNCATABLE, *DATES, "decimal(38,2)", "fixed(2)"],
+    ),
     "truncate": ("truncate(3, {})", "system.truncate(3, {})", TRUNCATABLE),
+    "identity-wide": ("{}", "{}", WIDE),
+    "truncate-wide": ("truncate(3, {})", "system.truncate(3, {})", WIDE),
     "year": ("year({})", "system.years({})", DATES),
     "month": ("month({})", "system.months({})", DATES),
     "day": ("day({})", "system.days({})", DATES),
@@ -100,11 +107,17 @@ def test_transform(job, transform):
         assert job.ids(reader, " AND ".join(f"{c} IS NULL" for c in columns)) == [4], reader
 
 
-def test_identity_of_fixed_and_uuid(job):
-    rows = [
-        {"id": i, "f": f, "u": u} for i, (f, u) in enumerate(zip([b"\0\0", b"\xff\1"], UUIDS, strict=False))
-    ]
-    land(job, {"f": "fixed(2)", "u": "uuid"}, [[row | {"f": as_json(row["f"])} for row in rows]], ["f", "u"])
+def test_two_decimal_partition_fields_halt(job):
+    job.settings |= {"schema": {"a": "decimal(9,2)", "b": "decimal(38,2)"}, "partition_by": ["a", "b"]}
+    job.create_topic()
+    job.produce([{"a": 1, "b": 2}])
+    assert "at most one field can have decimal values" in job.ingest.catch_up(status=1).stderr
+    assert sum(job.position().values()) == 0
+
+
+def test_identity_of_fixed(job):
+    rows = [{"id": 0, "f": b"\0\0"}, {"id": 1, "f": b"\xff\1"}]
+    land(job, {"f": "fixed(2)"}, [[row | {"f": as_json(row["f"])} for row in rows]], ["f"])
     # Not Spark, which cannot read anyone's fixed partition values: see test_rig.py.
     job.assert_rows(rows, ["pyiceberg", "duckdb"])
     for row in rows:
@@ -202,10 +215,30 @@ def test_decimals_of_both_signs(job, precision):
         assert job.ids(reader, "d < 0.00") == [i for i, value in enumerate(values) if value < 0], reader
 
 
+def land_uuids(job, partition_by):
+    """Java orders UUIDs as signed numbers and the others as bytes, so the values have both top bits."""
+    rows = [{"id": i, "u": u} for i, u in enumerate(UUIDS)]
+    land(job, {"u": "uuid"}, [rows], partition_by)
+    job.assert_rows(rows)
+
+
+def assert_uuids_found(job, readers):
+    for reader in readers:
+        assert [job.ids(reader, f"u = '{u}'") for u in UUIDS] == [[i] for i in range(len(UUIDS))], reader
+
+
+def test_uuids_are_found_by_equality(job):
+    land_uuids(job, [])
+    assert_uuids_found(job, ALL_READERS)
+
+
+def test_uuid_partitions_are_found_by_equality(job):
+    land_uuids(job, ["u"])
+    assert_uuids_found(job, ["spark", "duckdb"])  # PyIceberg matches no such partition: see test_rig.py
+
+
 def test_bucketed_uuids_are_found_by_equality(job):
-    land(job, {"u": "uuid"}, [[{"id": i, "u": u} for i, u in enumerate(UUIDS)]], ["bucket(4, u)"])
+    land_uuids(job, ["bucket(4, u)"])
     bucket = BucketTransform(4).transform(UUIDType())
     assert {file.partition[0] for file in data_files(job)} == {bucket(UUID(value)) for value in UUIDS}
-    for reader in ALL_READERS:
-        for i, value in enumerate(UUIDS):
-            assert job.ids(reader, f"u = '{value}'") == [i], reader
+    assert_uuids_found(job, ["pyiceberg", "spark"])  # DuckDB looks in the wrong bucket: see test_rig.py

@@ -55,3 +55,15 @@ def test_spark_cannot_read_a_fixed_partition_value(job):
     job.assert_ids([0], ["pyiceberg", "duckdb"])
     with pytest.raises(Py4JJavaError, match="avro"):
         job.ids("spark")
+
+
+@pytest.mark.parametrize(("reader", "transform"), [("duckdb", "bucket[4]"), ("pyiceberg", "identity")])
+def test_a_reader_misses_a_uuid_partition(job, reader, transform):
+    """When this fails, test_files.py can add the reader."""
+    job.create_namespace()
+    table = job.catalog.client.create_table(job.table, pa.schema({"id": pa.int64(), "u": pa.uuid()}))
+    table.update_spec().add_field("u", transform).commit()
+    value = "'00000000-0000-0000-0000-000000000000'"
+    job.spark(f"INSERT INTO {job.table} VALUES (0, {value})")
+    assert job.ids(reader) == job.ids("spark", f"u = {value}") == [0]
+    assert job.ids(reader, f"u = {value}") == []

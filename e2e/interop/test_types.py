@@ -158,3 +158,10 @@ def test_inferred_columns_and_later_ones(job):
         {"id": 2, "tank": {"full": True, "parts": ["lid"]}},
     ]
     job.assert_rows([blank | row for row in rows], ALL_READERS)
+
+
+def test_colliding_names_keep_every_value(job):
+    job.create_topic()
+    job.produce([{"id": 0, "tank": {"id": 1}, "tank.id": 2, "Zone": "n", "zone": "s"}])
+    job.ingest.catch_up()
+    job.assert_rows([{"id": 0, "tank": {"id": 1}, "tank_id": 2, "Zone": "n", "zone_2": "s"}])
