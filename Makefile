@@ -20,7 +20,12 @@ export RIG_JARS      := $(INGEST_CACHE)/java-$(call digest,e2e/java/pom.xml e2e/
 export RIG_SEAWEEDFS := $(INGEST_CACHE)/seaweedfs-$(SEAWEEDFS_VERSION)
 export RIG_POSTGRES  := $(POSTGRES_CACHE)/postgres-$(POSTGRES_VERSION)
 
-.PHONY: build test race lint lint-go lint-python rig interop
+# And so does the benchmark.
+export BENCH_CACHE := $(INGEST_CACHE)/bench
+export BENCH_TOOL  := $(CURDIR)/bin/bench-tool
+export BENCH_PEERS := $(INGEST_CACHE)/peers-$(call digest,e2e/bench/peers/pom.xml e2e/bench/peers/*.java)
+
+.PHONY: build test race lint lint-go lint-python rig interop bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/ingest ./cmd/ingest
@@ -46,6 +51,11 @@ rig: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(RIG_POSTGRES)/.don
 interop: rig build
 	cd e2e && exec $(VENV)/bin/python -m pytest $(ARGS)
 
+# For the options: make bench ARGS=--help
+bench: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(BENCH_PEERS)/.done build
+	CGO_ENABLED=0 go build -o $(BENCH_TOOL) ./e2e/bench/tool
+	cd e2e && exec $(VENV)/bin/python -m bench $(ARGS)
+
 # An install that was cut short has no .done file and starts over.
 $(GOLANGCI)/.done:
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
@@ -63,6 +73,16 @@ $(RIG_JARS)/.done:
 			-DoutputDirectory=$(@D)/$$part || exit; \
 	done
 	javac -cp '$(@D)/rest/*' -d $(@D)/rest e2e/java/RestCatalog.java
+	touch $@
+
+$(BENCH_PEERS)/.done: | $(VENV)/.done
+	rm -rf $(@D)
+	for peer in connect spark flink; do \
+		mvn --batch-mode --quiet -f e2e/bench/peers/pom.xml -P $$peer dependency:copy-dependencies \
+			-DoutputDirectory=$(@D)/$$peer || exit; \
+	done
+	javac -proc:none -cp "$(@D)/flink/*:$$(echo $(VENV)/lib/*/site-packages/pyspark/jars)/*" \
+		-d $(@D)/classes e2e/bench/peers/*.java
 	touch $@
 
 $(RIG_SEAWEEDFS)/.done: PACKAGE := seaweedfs=$(SEAWEEDFS_VERSION)
