@@ -123,7 +123,8 @@ def peer_command(system: str, job: Job) -> list[str]:
     return [
         "java",
         "-XX:+UseParallelGC",
-        "-Xms256m",
+        # Growing to hold 3,000 open writers would take many full collections. Spark sorts instead.
+        "-Xms8g" if job.crowded and system != "spark" else "-Xms256m",
         "-Xmx12g" if job.crowded else "-Xmx2g",
         "-XX:+ExitOnOutOfMemoryError",
         "-XX:-UsePerfData",
