@@ -189,7 +189,9 @@ func glueTable(id identifier, current *types.Table, next *version) *types.TableI
 	}
 	descriptor.Location, descriptor.Columns = new(next.meta.Location()), nil
 	for _, f := range next.meta.CurrentSchema().Fields() {
-		c := types.Column{Name: &f.Name, Type: new(hiveType(f.Type)), Comment: comments[strings.ToLower(f.Name)], Parameters: map[string]string{
+		// The columns are only for display, so they are cut to Glue's limits rather than refused.
+		name := fmt.Sprintf("%.255s", strings.Join(strings.Fields(f.Name), " "))
+		c := types.Column{Name: new(cmp.Or(name, "_")), Type: new(fmt.Sprintf("%.131072s", hiveType(f.Type))), Comment: comments[strings.ToLower(f.Name)], Parameters: map[string]string{
 			"iceberg.field.id": strconv.Itoa(f.ID), "iceberg.field.optional": strconv.FormatBool(!f.Required), "iceberg.field.current": "true",
 		}}
 		if f.Doc != "" {

@@ -24,6 +24,7 @@ const (
 const (
 	keyCopySnapshot = "ingest.offsets.snapshot-id"
 	keyCopySequence = "ingest.offsets.sequence-number"
+	keyCopyRecords  = "ingest.offsets.total-records"
 )
 
 // ErrUnsettled is the halt for a table that was rolled back or replaced in a
@@ -96,11 +97,23 @@ func descendsFromCopy(meta table.Metadata, oldest *table.Snapshot) bool {
 	case oldest.ParentSnapshotID == nil:
 		// Some engines clear the link to an expired parent. While the copy's
 		// snapshot is retained, though, a missing link means REPLACE TABLE.
-		return meta.SnapshotByID(id) == nil
+		// And the very next snapshot must have started from as many rows as it had.
+		before, known := recordsBefore(oldest)
+		differs := known && properties[keyCopyRecords] != "" && properties[keyCopyRecords] != strconv.FormatInt(before, 10)
+		return meta.SnapshotByID(id) == nil && (oldest.SequenceNumber > sequence+1 || !differs)
 	case oldest.SequenceNumber == sequence+1:
 		return *oldest.ParentSnapshotID == id
 	}
 	return true
+}
+
+// recordsBefore returns the rows in data files of a snapshot's parent, from its own summary.
+func recordsBefore(snapshot *table.Snapshot) (records int64, known bool) {
+	figure := func(key string) (int64, error) { return strconv.ParseInt(summaryOf(snapshot)[key], 10, 64) }
+	total, err := figure("total-records")
+	added, _ := figure("added-records") // a figure of zero is left out
+	deleted, _ := figure("deleted-records")
+	return total - added + deleted, err == nil
 }
 
 // propertyCopy returns the table properties that mirror snapshot's offsets.
@@ -113,6 +126,7 @@ func propertyCopy(snapshot *table.Snapshot) iceberg.Properties {
 		keyOffsets:      summary[keyOffsets],
 		keyCopySnapshot: strconv.FormatInt(snapshot.SnapshotID, 10),
 		keyCopySequence: strconv.FormatInt(snapshot.SequenceNumber, 10),
+		keyCopyRecords:  summary["total-records"],
 	}
 	if watermark := summary[keyWatermark]; watermark != "" {
 		out[keyWatermark] = watermark

@@ -142,3 +142,22 @@ func TestTablesThatMustNotBeWritten(t *testing.T) {
 		})
 	}
 }
+
+// PyIceberg's expiry clears the link that would show a rollback. The row counts still do.
+func TestRollbackBehindAClearedParentLink(t *testing.T) {
+	for _, rolledBack := range []bool{false, true} {
+		r := newRig(t, catalog.Definition{})
+		first := r.append(0, 3)
+		r.append(3, 6)
+		if rolledBack {
+			r.update(setMain(first))
+		}
+		r.foreign(change{operation: table.OpAppend, add: r.files(100, 101)}, func(s *table.Snapshot) { s.ParentSnapshotID = nil })
+		r.expire()
+		_, err := Recover(r.meta())
+		require.Equal(t, rolledBack, err != nil)
+		if rolledBack {
+			require.ErrorIs(t, err, ErrUnsettled)
+		}
+	}
+}

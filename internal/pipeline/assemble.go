@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
@@ -154,23 +155,27 @@ func (a *assembler) settleSchema(ctx context.Context, j *job) error {
 
 // evolve commits the schema that the job needs, or follows the change that got there first.
 func (a *assembler) evolve(ctx context.Context, j *job) error {
-	bounded, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
 	defer cancel()
-	meta, err := a.table.Evolve(bounded, j.layout.meta, j.result.Needs)
-	if err == nil {
-		a.cfg.Log.Info("changed the schema to fit the records", "schema_id", meta.CurrentSchema().ID)
-	} else if loaded, loadErr := a.load(ctx); loadErr == nil && !j.layout.fits(loaded) {
-		meta = loaded
-	} else {
-		return sink.Classify(err)
+	for delay := newBackOff(); ; {
+		meta, err := a.table.Evolve(ctx, j.layout.meta, j.result.Needs)
+		if err == nil {
+			a.cfg.Log.Info("changed the schema to fit the records", "schema_id", meta.CurrentSchema().ID)
+		} else if loaded, loadErr := a.load(ctx); loadErr == nil && !j.layout.fits(loaded) {
+			meta = loaded
+		} else if loadErr == nil && !errors.Is(err, catalog.ErrRefused) && sleep(ctx, delay.NextBackOff()) {
+			continue // any snapshot, our own too, can win the catalog's swap
+		} else {
+			return sink.Classify(err)
+		}
+		if err := a.follow(meta); err != nil {
+			return err
+		}
+		if a.layout.Load() == j.layout {
+			return errors.New("the catalog did not apply it")
+		}
+		return nil
 	}
-	if err := a.follow(meta); err != nil {
-		return err
-	}
-	if a.layout.Load() == j.layout {
-		return errors.New("the catalog did not apply it")
-	}
-	return nil
 }
 
 func (a *assembler) reject(j *job, reject decode.Reject) {
@@ -202,7 +207,7 @@ func (a *assembler) haltAt(ctx context.Context, j *job, reject decode.Reject) er
 	r := j.chunk.Records[reject.Index]
 	return &checkpoint.Halt{
 		Cause: fmt.Sprintf("topic %q partition %d offset %d is a bad record (%s): %s", r.Topic, r.Partition, r.Offset, reject.Reason, reject.Message),
-		Remedy: fmt.Sprintf("set `on_error: dead_letter`, or skip it with `ingest offsets set --table %s --topic %s --partition %d --to %d`",
+		Remedy: fmt.Sprintf("set `on_error: dead_letter`, or skip it with `ingest offsets set --table %s --topic %s --partition %d --to %d --yes`",
 			a.cfg.Name, r.Topic, r.Partition, r.Offset+1),
 	}
 }

@@ -136,6 +136,7 @@ func (s *session) flush(ctx context.Context) {
 	defer cancel()
 	select {
 	case <-s.sendBarrier(ctx, false):
+	case <-s.over:
 	case <-ctx.Done():
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -435,4 +436,65 @@ func TestAnotherTableOfTheSameNameCannotShareTheGroup(t *testing.T) {
 	w.produce(4)
 	w.awaitNoLag()
 	w.assertExact()
+}
+
+func TestAbortedRecordsBehindAnOpenTransactionAreNoLag(t *testing.T) {
+	t.Parallel()
+	for _, before := range []int{0, 2} { // without a record before them, it is the sample that meets them
+		w := newWorld(t, 1)
+		w.produce(before)
+		abort := w.transact(200, kgo.TryAbort) // enough to be compressed
+		commit := w.transact(3, kgo.TryCommit)
+		abort()
+		w.mustCatchUp()
+		w.assertExact()
+		commit()
+		w.mustCatchUp()
+		w.assertExact()
+	}
+}
+
+func TestSlowFirstFetchIsNotAnEmptyTopic(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	w.produce(5)
+	w.broker.ControlKey(int16(kmsg.Fetch), func(kmsg.Request) (kmsg.Response, error, bool) {
+		w.broker.DropControl()
+		w.broker.SleepControl(func() { time.Sleep(3 * time.Second) }) // longer than a sample waits for more
+		return nil, nil, false
+	})
+	w.mustCatchUp()
+	w.assertExact()
+}
+
+func TestLogRestoredFromAnOlderCopyHalts(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	w.produce(10)
+	w.mustCatchUp()
+	from := w.offsets()
+	to := from.Move(topic, from[topic].ID, map[int32]checkpoint.Position{0: {Next: 10, Epoch: 5}})
+	w.check(committer.New(w.meta(), committer.Config{Table: w.catalog.Table(tableName)}).Move(t.Context(), committer.Move{From: from, To: to}))
+	w.broker.ControlKey(int16(kmsg.OffsetForLeaderEpoch), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		response := request.ResponseKind().(*kmsg.OffsetForLeaderEpochResponse)
+		unknown := kmsg.OffsetForLeaderEpochResponseTopicPartition{LeaderEpoch: -1, EndOffset: -1}
+		response.Topics = []kmsg.OffsetForLeaderEpochResponseTopic{{Topic: topic, Partitions: []kmsg.OffsetForLeaderEpochResponseTopicPartition{unknown}}}
+		return response, nil, true
+	})
+	_, err := w.catchUp(w.config())
+	w.assertHalt(err, "older copy")
+}
+
+// The revoke comes while the last commit is under way, so its own checkpoint never will.
+func TestRevokeDuringShutdownHoldsNothingUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &session{Pipeline: &Pipeline{}, jobs: make(chan *job, 1), over: make(chan struct{})}
+		s.cfg.Checkpoint.Timeout = time.Hour
+		close(s.over)
+		began := time.Now()
+		s.flush(t.Context())
+		if waited := time.Since(began); waited > 0 {
+			t.Errorf("the revoke waited %s of simulated time", waited)
+		}
+	})
 }

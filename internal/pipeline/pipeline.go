@@ -11,9 +11,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"runtime"
-	"slices"
 	"time"
 
 	"github.com/apache/iceberg-go/table"
@@ -101,7 +99,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 
-	delay := backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 10 * time.Second}
+	delay := newBackOff()
 	for stop.Err() == nil {
 		before := p.Progress().Snapshots
 		err := p.runSession(ctx, stop)
@@ -119,10 +117,10 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 		case halted:
 			p.progress.enter(Halted, err)
 			p.cfg.Log.Error("table halted", "cause", halt.Cause, "remedy", halt.Remedy)
-			if p.cfg.UntilCaughtUp || !p.awaitRemedy(stop) {
+			if p.cfg.UntilCaughtUp || !p.awaitRemedy(stop, err) {
 				return err
 			}
-			p.cfg.Log.Info("the table has changed; resuming")
+			p.cfg.Log.Info("trying the table again")
 			continue
 		case stop.Err() != nil, errors.Is(err, source.ErrNoTopic) && p.cfg.UntilCaughtUp:
 			p.progress.enter(Stopped, err)
@@ -136,6 +134,9 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 		case errors.Is(err, checkpoint.ErrStale):
 			p.cfg.Log.Info("reading again from the table's offsets", "why", err)
 		default:
+			if errors.Is(err, source.ErrGroupTaken) {
+				p.leave(ctx) // it may be taken by this member's past self, from before the table was dropped
+			}
 			p.progress.enter(Retrying, err)
 			p.cfg.Log.Warn("retrying from the table's offsets", "error", err)
 		}
@@ -205,50 +206,13 @@ func (p *Pipeline) caughtUp(offsets checkpoint.Offsets) bool {
 	return p.goal != nil && source.Lag(p.goal, offsets) == 0
 }
 
-// awaitRemedy waits until someone has set the table's offsets or made its
-// history readable, and reports whether that came before stop.
-func (p *Pipeline) awaitRemedy(stop context.Context) bool {
-	look := func() (table.Metadata, error) {
-		ctx, cancel := context.WithTimeout(stop, p.cfg.Checkpoint.Timeout)
-		defer cancel()
-		return p.table.Load(ctx)
-	}
-	halted := ""
-	if p.committer != nil {
-		halted = standing(p.committer.Metadata())
-	}
-	for sleep(stop, min(p.cfg.Recheck, 3*time.Second)) {
-		meta, err := look()
-		if err != nil || standing(meta) == halted {
-			continue
-		}
-		// A table that took the old one's place counts once it was given a position.
-		offsets, _ := committer.Recover(meta)
-		if p.committer == nil || meta.TableUUID() == p.committer.Metadata().TableUUID() || len(offsets) > 0 {
-			p.adopt(meta)
-			return true
-		}
-	}
-	return false
-}
-
-// standing sums up what a person can change to lift a halt: the generations of
-// the table's offsets, or why they cannot be read, and its schema.
-func standing(meta table.Metadata) string {
-	offsets, err := committer.Recover(meta)
-	if err != nil {
-		return err.Error()
-	}
-	out := meta.TableUUID().String() + meta.CurrentSchema().String()
-	for _, name := range slices.Sorted(maps.Keys(offsets)) {
-		out += offsets[name].Generation
-	}
-	return out
-}
-
 // adopt binds the pipeline to the table that meta describes.
 func (p *Pipeline) adopt(meta table.Metadata) {
 	p.committer = committer.New(meta, committer.Config{Table: sink.Existing(p.table), Timeout: p.cfg.Checkpoint.Timeout, Log: p.cfg.Log})
+}
+
+func newBackOff() backoff.BackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 10 * time.Second}
 }
 
 // sleep reports whether it slept for all of d.

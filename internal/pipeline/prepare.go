@@ -96,6 +96,9 @@ func (p *Pipeline) start(ctx context.Context, offsets checkpoint.Offsets, logs [
 	if err != nil {
 		return nil, err
 	}
+	if start.String() != p.cfg.Start.String() {
+		p.cfg.Log.Warn("the table has a position already, so a topic that is new to it is read from its beginning; `ingest offsets set --topic` can choose another place", "topic", fresh[0].Topic)
+	}
 	from, err := p.cfg.Kafka.HoldStart(ctx, p.cfg.Name, fresh, start)
 	if err != nil {
 		return nil, err
@@ -150,7 +153,7 @@ func (p *Pipeline) crossGaps(ctx context.Context, offsets checkpoint.Offsets, lo
 func LossHalt(table string, gaps source.Gaps) error {
 	return &checkpoint.Halt{
 		Cause:  gaps.String(),
-		Remedy: fmt.Sprintf("to go on without them, run `ingest offsets set --table %s --accept-loss`, or set `on_data_loss: continue`", table),
+		Remedy: fmt.Sprintf("to go on without them, run `ingest offsets set --table %s --accept-loss --yes`, or set `on_data_loss: continue`", table),
 	}
 }
 

@@ -34,6 +34,7 @@ type session struct {
 	slots    chan struct{} // one per sealed batch that is not yet committed
 	pressure chan struct{} // intake is waiting for memory
 	closing  chan struct{} // closed when assemble takes no more jobs
+	over     chan struct{} // closed when nothing more will be committed
 	// background counts the goroutines that decode chunks and close files.
 	background sync.WaitGroup
 
@@ -60,6 +61,7 @@ func (p *Pipeline) newSession(offsets checkpoint.Offsets) (*session, error) {
 		slots:    make(chan struct{}, p.cfg.Checkpoint.MaxInFlight),
 		pressure: make(chan struct{}, 1),
 		closing:  make(chan struct{}),
+		over:     make(chan struct{}),
 		began:    time.Now(),
 		offsets:  offsets,
 		moved:    time.Now(),
@@ -96,6 +98,7 @@ func (s *session) run(ctx, stop context.Context) (err error) {
 		stopReading()
 	})
 	commitErr := s.commit(ctx, stopReading)
+	close(s.over)
 	abort()
 	stages.Wait()
 	s.background.Wait()

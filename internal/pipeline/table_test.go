@@ -12,12 +12,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/catalog"
 	"ingest/committer"
+	"ingest/internal/sink"
 	"ingest/writer"
 )
 
@@ -151,8 +153,8 @@ func TestTableWithRowsAndNoPositionNeedsAStart(t *testing.T) {
 	w := newWorld(t, 1)
 	w.createTable(tableName, 3, idColumn, zoneColumn)
 	meta := w.meta()
-	file := must(iceberg.NewDataFileBuilder(meta.PartitionSpec(), iceberg.EntryContentData, meta.Location()+"/old.parquet", iceberg.ParquetFile, nil, nil, nil, 7, 100)).Build()
-	w.check(committer.New(meta, committer.Config{Table: w.catalog.Table(tableName)}).AppendUnpositioned(t.Context(), []iceberg.DataFile{file}))
+	old := must(iceberg.NewDataFileBuilder(meta.PartitionSpec(), iceberg.EntryContentData, meta.Location()+"/old.parquet", iceberg.ParquetFile, nil, nil, nil, 7, 100)).Build()
+	w.check(committer.New(meta, committer.Config{Table: w.catalog.Table(tableName)}).AppendUnpositioned(t.Context(), []iceberg.DataFile{old}))
 	w.produce(3)
 	_, err := w.catchUp(w.config())
 	w.assertHalt(err, "has rows but no Kafka position", "`start`")
@@ -405,5 +407,58 @@ func TestTwoDecimalPartitionFieldsAreRefusedBeforeTheTableExists(t *testing.T) {
 	w.assertHalt(err, "at most one field can have decimal values")
 	if w.offsets() != nil {
 		t.Error("the table was created")
+	}
+}
+
+func TestHaltedTableResumesWhenItIsRestored(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	w.produce(3)
+	var away atomic.Bool
+	r := w.start(intercepted(w.config(), func(_ context.Context, _ string, do func() error) error {
+		if away.Load() {
+			return catalog.ErrNoTable
+		}
+		return do()
+	}), "a")
+	w.awaitNoLag()
+	away.Store(true)
+	r.await(Halted)
+	away.Store(false)
+	w.produce(3)
+	w.awaitNoLag()
+	r.finish()
+	w.assertExact()
+}
+
+// renumbering creates tables with other field IDs than it was given, at every depth.
+type renumbering struct{ sink.Table }
+
+func (r renumbering) Create(ctx context.Context, def catalog.Definition) (table.Metadata, error) {
+	first := iceberg.NestedField{ID: 1000, Name: "first", Type: iceberg.PrimitiveTypes.Int64}
+	def.Schema = iceberg.NewSchema(0, append([]iceberg.NestedField{first}, def.Schema.Fields()...)...)
+	return r.Table.Create(ctx, def)
+}
+
+func TestFilesCarryTheCatalogsFieldIDs(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	w.produceWith(1, `,"motor":{"rpm":900,"parts":[{"grade":"a"}]}`)
+	cfg := w.config("kafka_columns: []")
+	cfg.Open = func(name string) sink.Table { return renumbering{w.catalog.Table(name)} }
+	_, err := w.catchUp(cfg)
+	w.check(err)
+
+	paths := must(filepath.Glob(strings.TrimPrefix(w.meta().Location(), "file://") + "/data/*.parquet"))
+	reader := must(file.OpenParquetFile(paths[0], false))
+	defer reader.Close()
+	if n := reader.MetaData().Schema.NumColumns(); n != 5 {
+		t.Fatalf("the file has %d columns", n)
+	}
+	for _, column := range reader.MetaData().Schema.Columns() {
+		name := strings.ReplaceAll(column.Path(), ".list.", ".")
+		if field, ok := w.meta().CurrentSchema().FindFieldByName(name); !ok || int32(field.ID) != column.SchemaNode().FieldID() {
+			t.Errorf("%s has ID %d in the file and %d in the catalog", name, column.SchemaNode().FieldID(), field.ID)
+		}
 	}
 }

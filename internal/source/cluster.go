@@ -42,8 +42,11 @@ func Connect(cfg config.Kafka) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	// kadm answers from cached metadata, which would hide a re-created topic.
-	client, err := kgo.NewClient(append(slices.Clip(options), kgo.MetadataMinAge(10*time.Millisecond), kgo.RetryTimeout(requestTimeout/3))...)
+	client, err := kgo.NewClient(append(slices.Clip(options),
+		kgo.MetadataMinAge(10*time.Millisecond), // kadm answers from cached metadata, which would hide a re-created topic
+		kgo.RetryTimeout(requestTimeout/3),
+		kgo.MaxDecompressBatchBytes(maxBatchBytes),
+	)...)
 	if err != nil {
 		return nil, err
 	}
@@ -66,6 +69,8 @@ type Bounds struct {
 	// Stable ends what a read-committed consumer can read. An open transaction holds it below End.
 	Stable int64
 	End    int64
+	// epoch is the leader's, or negative if the brokers have none.
+	epoch int32
 }
 
 // Logs describes topics, in their order.
@@ -85,6 +90,9 @@ func (c *Cluster) Logs(ctx context.Context, topics []string) ([]Log, error) {
 			return nil, kafkaError(fmt.Sprintf("describe topic %q", topic), detail.Err)
 		}
 		logs[i] = Log{Topic: topic, ID: topicID(detail.ID), Partitions: make([]Bounds, len(detail.Partitions))}
+		for p := range logs[i].Partitions {
+			logs[i].Partitions[p].epoch = detail.Partitions[int32(p)].LeaderEpoch
+		}
 	}
 	// In this order the three stay ordered while the log grows.
 	for _, bound := range []struct {

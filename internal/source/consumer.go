@@ -19,6 +19,9 @@ import (
 // maxBatchBytes is the most that one Kafka batch may decompress to.
 const maxBatchBytes = 128 << 20
 
+// ErrGroupTaken reports a group whose members write another table of the same name.
+var ErrGroupTaken = errors.New("kafka: the table's consumer group is in use for another table of the same name: if this lasts, give this deployment its own kafka.group")
+
 // ConsumerConfig says what a Consumer reads, and for whom.
 type ConsumerConfig struct {
 	Table      string
@@ -187,7 +190,7 @@ func (s *Consumer) cut(fetches kgo.Fetches, chunkBytes int64) []Chunk {
 
 func fetchError(key partitionKey, err error) error {
 	if errors.Is(err, kerr.InconsistentGroupProtocol) {
-		return errors.New("kafka: the table's consumer group is in use for another table of the same name: give this deployment its own kafka.group")
+		return ErrGroupTaken
 	}
 	if key.topic == "" {
 		return kafkaError("consume", err)

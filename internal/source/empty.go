@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"errors"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -12,7 +11,8 @@ import (
 )
 
 // SkipEmpty delivers a chunk without records that moves assigned partitions
-// past batches that compaction has emptied. Polls show nothing of those, so a
+// past batches that compaction has emptied, and past aborted records whose marker
+// waits behind an open transaction. Polls show nothing of those, so a
 // log that ends in them would lag for ever, and their expiry would look like a
 // loss. It is called between polls, now and then, and looks only at partitions
 // that have not moved since the last call.
@@ -37,7 +37,7 @@ func (s *Consumer) SkipEmpty(ctx context.Context, deliver func([]Chunk) error) e
 
 	var chunk Chunk
 	for _, r := range behind {
-		next := s.cluster.afterEmpty(ctx, r.Topic, r.Partition, max(r.Base, 0))
+		next := s.cluster.afterEmpty(ctx, partitionKey{r.Topic, r.Partition}, max(r.Base, 0), true)
 		s.mu.Lock()
 		if cursor := s.cursors[partitionKey{r.Topic, r.Partition}]; next > max(r.Base, 0) && cursor != nil && *cursor == r {
 			cursor.End = checkpoint.Position{Next: next, Epoch: checkpoint.NoEpoch}
@@ -52,29 +52,32 @@ func (s *Consumer) SkipEmpty(ctx context.Context, deliver func([]Chunk) error) e
 	return deliver([]Chunk{chunk})
 }
 
-// afterEmpty fetches once from offset, and returns the offset up to which the
-// log is proven to hold nothing to read. Without proof that is offset itself.
-func (c *Cluster) afterEmpty(ctx context.Context, topic string, partition int32, offset int64) int64 {
-	const probeBytes = 64 << 10
-	topics, err := c.admin.ListTopics(ctx, topic)
-	detail, ok := topics[topic].Partitions[partition]
+// afterEmpty returns the offset up to which the log, from offset on, is proven
+// to hold no committed record, nor a marker if those count. Without proof that
+// is offset itself.
+func (c *Cluster) afterEmpty(ctx context.Context, key partitionKey, offset int64, markers bool) int64 {
+	const probeBytes = 256 << 10
+	topics, err := c.admin.ListTopics(ctx, key.topic)
+	detail, ok := topics[key.topic].Partitions[key.partition]
 	if err != nil || !ok {
 		return offset
 	}
-	request := kmsg.NewPtrFetchRequest()
-	request.IsolationLevel, request.MaxBytes = 1, probeBytes
-	request.Topics = []kmsg.FetchRequestTopic{probe(topics[topic], partition, offset, probeBytes)}
-	response, err := request.RequestWith(ctx, c.client.Broker(int(detail.Leader)))
-	if err != nil || len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
-		return offset
+	for {
+		request := kmsg.NewPtrFetchRequest()
+		request.IsolationLevel, request.MaxBytes = 1, probeBytes
+		request.Topics = []kmsg.FetchRequestTopic{probe(topics[key.topic], key.partition, offset, probeBytes)}
+		response, err := request.RequestWith(ctx, c.client.Broker(int(detail.Leader)))
+		if err != nil || len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+			return offset
+		}
+		fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
+			KeepControlRecords: markers, Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: key.topic, Partition: key.partition,
+		}, &response.Topics[0].Partitions[0], decompressorOf(c.client), nil)
+		if fetched.Err != nil || len(fetched.Records) > 0 || next <= offset {
+			return offset
+		}
+		offset = next
 	}
-	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
-		KeepControlRecords: true, Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: topic, Partition: partition,
-	}, &response.Topics[0].Partitions[0], noDecompressor{}, nil)
-	if fetched.Err != nil || len(fetched.Records) > 0 {
-		return offset
-	}
-	return next
 }
 
 func probe(topic kadm.TopicDetail, partition int32, offset int64, size int32) kmsg.FetchRequestTopic {
@@ -83,12 +86,4 @@ func probe(topic kadm.TopicDetail, partition int32, offset int64, size int32) km
 	t := kmsg.NewFetchRequestTopic()
 	t.Topic, t.TopicID, t.Partitions = topic.Topic, topic.ID, []kmsg.FetchRequestTopicPartition{p}
 	return t
-}
-
-// noDecompressor fails a probe that meets a compressed batch. Kafka writes
-// emptied batches uncompressed, so that one has records.
-type noDecompressor struct{}
-
-func (noDecompressor) Decompress([]byte, kgo.CompressionCodecType) ([]byte, error) {
-	return nil, errors.ErrUnsupported
 }

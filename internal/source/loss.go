@@ -70,6 +70,8 @@ func (c *Cluster) Gaps(ctx context.Context, logs []Log, offsets checkpoint.Offse
 			switch cut, truncated := diverged[p]; {
 			case next < b.Start:
 				add(b.Start, "offsets %d-%d were deleted before the table had them", next, b.Start-1)
+			case truncated && cut < 0:
+				add(min(next, b.End), "the log is an older copy: it has leader epoch %d, and the table has records of epoch %d up to offset %d", b.epoch, at.Positions[p].Epoch, next-1)
 			case truncated:
 				add(max(cut, b.Start), "the log was truncated, and offsets %d-%d are no longer the records that the table has", cut, next-1)
 			case next > b.End:
@@ -92,7 +94,8 @@ func recreated(log Log, at checkpoint.Topic) Gap {
 }
 
 // divergence returns, for each partition whose log was cut below the table's
-// position, the offset of the cut. The log may have grown past it again.
+// position, the offset of the cut, or -1 if the broker cannot say. The log may
+// have grown past it again.
 func (c *Cluster) divergence(ctx context.Context, log Log, at checkpoint.Topic) (map[int32]int64, error) {
 	var request kadm.OffsetForLeaderEpochRequest
 	for partition, p := range at.Positions {
@@ -114,7 +117,10 @@ func (c *Cluster) divergence(ctx context.Context, log Log, at checkpoint.Topic) 
 		if end.Err != nil {
 			return nil, kafkaError(fmt.Sprintf("check topic %q partition %d for truncation", log.Topic, partition), end.Err)
 		}
-		if end.EndOffset >= 0 && end.EndOffset < at.Next(partition) {
+		// A broker that was restored from a backup has never heard of our epoch.
+		leader := log.Partitions[partition].epoch
+		restored := end.EndOffset < 0 && leader >= 0 && leader < at.Positions[partition].Epoch
+		if restored || end.EndOffset >= 0 && end.EndOffset < at.Next(partition) {
 			cuts[partition] = end.EndOffset
 		}
 	}

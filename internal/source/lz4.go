@@ -22,7 +22,11 @@ func newDecompressor(memory *fetchMemory) (decompressor, error) {
 		return decompressor{}, err
 	}
 	defer client.Close()
-	return decompressor{memory, client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)}, nil
+	return decompressor{memory, decompressorOf(client)}, nil
+}
+
+func decompressorOf(client *kgo.Client) kgo.Decompressor {
+	return client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
 }
 
 func (d decompressor) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {

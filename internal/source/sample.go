@@ -48,14 +48,25 @@ func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offset
 	defer client.Close()
 
 	var sample []*kgo.Record
+	began := time.Now()
 	for size := 0; len(unread) > 0 && len(sample) < sampleRecords && size < sampleBytes; {
 		quiet, cancel := context.WithTimeout(ctx, sampleQuiet)
 		fetches := client.PollFetches(quiet)
 		cancel()
-		if err := fetches.Err(); ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
-			break
-		} else if err != nil {
-			return nil, kafkaError("sample records", err)
+		if failed := fetches.Errors(); len(failed) > 0 {
+			err := failed[0].Err
+			silent := ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded)
+			switch {
+			case len(sample) > 0 && ctx.Err() == nil:
+				return sample, nil // the consumer will meet any error again
+			case !silent:
+				return nil, fetchError(partitionKey{failed[0].Topic, failed[0].Partition}, err)
+			case c.provenEmpty(ctx, starts, unread):
+				return nil, nil
+			case time.Since(began) > requestTimeout:
+				// Silence is not emptiness: the caller would take that for being caught up.
+				return nil, kafkaError("sample records", err)
+			}
 		}
 		for r := range fetches.RecordsAll() {
 			if key := (partitionKey{r.Topic, r.Partition}); r.Offset+1 >= unread[key] {
@@ -67,4 +78,16 @@ func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offset
 		}
 	}
 	return sample, nil
+}
+
+// provenEmpty reports that each unread partition has no record from its start to its end.
+func (c *Cluster) provenEmpty(ctx context.Context, starts map[string]map[int32]kgo.Offset, unread map[partitionKey]int64) bool {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	for key, end := range unread {
+		if c.afterEmpty(ctx, key, starts[key.topic][key.partition].EpochOffset().Offset, false) < end {
+			return false
+		}
+	}
+	return true
 }

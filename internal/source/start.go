@@ -22,7 +22,13 @@ func (c *Cluster) Resolve(ctx context.Context, logs []Log, start config.Start) (
 			if err != nil {
 				return nil, kafkaError("find offsets by time", err)
 			}
-			pick = func(p int) (int64, error) { return listedOffset(listed, log.Topic, p) }
+			pick = func(p int) (int64, error) {
+				// With no record that late, kadm asks again for the end, and would skip what came between.
+				if got, ok := listed.Lookup(log.Topic, int32(p)); ok && got.Err == nil && got.Timestamp < 0 {
+					return log.Partitions[p].End, nil
+				}
+				return listedOffset(listed, log.Topic, p)
+			}
 		}
 		positions := make(map[int32]checkpoint.Position, len(log.Partitions))
 		for p := range log.Partitions {
