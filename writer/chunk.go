@@ -100,10 +100,10 @@ func (c *chunk) appendPage(sc *scratch, s *settings, col *column, levels, values
 	if err := sc.appendLevels(sc.defs, levels, col.maxDef); err != nil {
 		return err
 	}
-	encoding := format.Plain
+	encoding, matches := format.Plain, &col.plainTrial
 	switch {
 	case indexed:
-		encoding = indexEncoding
+		encoding, matches = indexEncoding, &col.indexTrial
 		runs := rle.Encoding{BitWidth: c.dictionary.bitWidth()}
 		if sc.encoded, err = runs.EncodeInt32(sc.encoded, sc.indexes); err != nil {
 			return err
@@ -121,17 +121,19 @@ func (c *chunk) appendPage(sc *scratch, s *settings, col *column, levels, values
 		sc.body = append(sc.body, sc.plain...)
 	}
 
-	page, err := c.compress(sc, s, sc.body, format.DataPage, levels, encoding)
-	c.pages = append(c.pages, page)
+	if err := matches.compress(sc, s.codec, sc.body); err != nil {
+		return fmt.Errorf("compress a page: %w", err)
+	}
+	c.pages = append(c.pages, c.page(sc, len(sc.body), format.DataPage, levels, encoding))
 	if indexed {
 		c.indexPages++
 	} else {
 		c.plainPages++
 	}
-	if err == nil && final { // the next partition can then reuse the dictionary
+	if final { // the next partition can then reuse the dictionary
 		return c.seal(sc, s)
 	}
-	return err
+	return nil
 }
 
 // index tries to express sc.plain as sc.indexes into the chunk's dictionary.
@@ -158,16 +160,19 @@ func (c *chunk) index(sc *scratch, s *settings, col *column, values int, final b
 }
 
 // seal puts the dictionary, if there is one, before the data pages.
-func (c *chunk) seal(sc *scratch, s *settings) error {
+func (c *chunk) seal(sc *scratch, s *settings) (err error) {
 	d := c.dictionary
 	if d == nil {
 		return nil
 	}
-	page, err := c.compress(sc, s, d.plain, format.DictionaryPage, d.entries, indexEncoding)
+	if sc.compressed, err = s.codec.encode(sc.compressed[:0], d.plain); err != nil {
+		return fmt.Errorf("compress a dictionary: %w", err)
+	}
+	page := c.page(sc, len(d.plain), format.DictionaryPage, d.entries, indexEncoding)
 	c.pages = slices.Insert(c.pages, 0, page)
 	c.dictionary, c.dictionarySize = nil, int32(len(page))
 	d.recycle()
-	return err
+	return nil
 }
 
 // appendLevels adds n levels to the page's body. If levels is empty, all are top.
@@ -185,13 +190,8 @@ func (sc *scratch) appendLevels(levels []byte, n int, top uint8) (err error) {
 	return err
 }
 
-// compress returns a finished page and counts its size.
-func (c *chunk) compress(sc *scratch, s *settings, body []byte, kind format.PageType, values int, encoding format.Encoding) ([]byte, error) {
-	var err error
-	if sc.compressed, err = s.codec.encode(sc.compressed[:0], body); err != nil {
-		return nil, fmt.Errorf("compress a page: %w", err)
-	}
-
+// page returns sc.compressed with a header, and counts its size.
+func (c *chunk) page(sc *scratch, rawSize int, kind format.PageType, values int, encoding format.Encoding) []byte {
 	// The header is in Thrift's compact protocol. format.PageHeader would claim
 	// zero nulls for a page without statistics.
 	const i32, structure, stop = 5, 12, 0
@@ -199,7 +199,7 @@ func (c *chunk) compress(sc *scratch, s *settings, body []byte, kind format.Page
 	header := space[:0]
 	next := func(v int32) { header = binary.AppendVarint(append(header, 1<<4|i32), int64(v)) }
 	next(int32(kind))
-	next(int32(len(body)))
+	next(int32(rawSize))
 	next(int32(len(sc.compressed)))
 	next(int32(crc32.ChecksumIEEE(sc.compressed)))
 	if kind == format.DataPage {
@@ -215,7 +215,7 @@ func (c *chunk) compress(sc *scratch, s *settings, body []byte, kind format.Page
 	}
 	header = append(header, stop, stop)
 
-	c.rawSize += int64(len(header) + len(body))
+	c.rawSize += int64(len(header) + rawSize)
 	c.size += int64(len(header) + len(sc.compressed))
-	return slices.Concat(header, sc.compressed), nil
+	return slices.Concat(header, sc.compressed)
 }

@@ -2,6 +2,7 @@ package writer
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/apache/iceberg-go"
@@ -68,4 +69,28 @@ func TestTextWithoutRepeatsIsCompressed(t *testing.T) {
 	out, err := zstdEncoder(1)(nil, page)
 	require.NoError(t, err)
 	require.Less(t, len(out), 3200)
+}
+
+func TestDictionaryAgreesWithAMap(t *testing.T) {
+	g := newGenerator(1)
+	d, known, sc := newDictionary(0), map[string]int32{}, new(scratch)
+	for range 50 {
+		var want []int32
+		sc.plain = nil
+		for range 300 {
+			v := make([]byte, g.IntN(short+2)) // zeros but for a byte, so that values barely differ
+			if len(v) > 0 {
+				v[g.IntN(len(v))] = byte(g.IntN(20))
+			}
+			if _, ok := known[string(v)]; !ok {
+				known[string(v)] = int32(len(known))
+			}
+			want = append(want, known[string(v)])
+			sc.plain = append(append(sc.plain, byte(len(v)), 0, 0, 0), v...)
+		}
+		sc.plain = slices.Clip(sc.plain)
+		d.values = trialValues // whether it pays is not in question
+		require.True(t, d.encode(sc, len(want), 1<<20, false))
+		require.Equal(t, want, sc.indexes)
+	}
 }

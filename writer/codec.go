@@ -20,7 +20,8 @@ import (
 type codec struct {
 	id format.CompressionCodec
 	// encode overwrites dst, or returns a larger slice.
-	encode func(dst, src []byte) ([]byte, error)
+	encode  func(dst, src []byte) ([]byte, error)
+	hurried bool // it is zstd at a level that puts speed first
 }
 
 // codecs has one codec per name and level. Each pools its compressors, which
@@ -56,19 +57,19 @@ func newCodec(name, level string) (*codec, error) {
 	switch name {
 	case "zstd":
 		n, err := parseLevel(1, -7, 22)
-		return &codec{format.Zstd, zstdEncoder(n)}, err
+		return &codec{id: format.Zstd, encode: zstdEncoder(n), hurried: n <= 1}, err
 	case "gzip":
 		n, err := parseLevel(6, -1, 9)
-		return &codec{format.Gzip, (&gzip.Codec{Level: n}).Encode}, err
+		return &codec{id: format.Gzip, encode: (&gzip.Codec{Level: n}).Encode}, err
 	case "brotli":
 		n, err := parseLevel(1, 0, 11)
-		return &codec{format.Brotli, (&brotli.Codec{Quality: n}).Encode}, err
+		return &codec{id: format.Brotli, encode: (&brotli.Codec{Quality: n}).Encode}, err
 	case "snappy":
-		return &codec{format.Snappy, new(snappy.Codec).Encode}, nil
+		return &codec{id: format.Snappy, encode: new(snappy.Codec).Encode}, nil
 	case "lz4", "lz4_raw": // Parquet has deprecated the framing that it calls LZ4
-		return &codec{format.Lz4Raw, (&lz4.Codec{Level: lz4.Fastest}).Encode}, nil
+		return &codec{id: format.Lz4Raw, encode: (&lz4.Codec{Level: lz4.Fastest}).Encode}, nil
 	case "uncompressed", "none":
-		return &codec{format.Uncompressed, new(uncompressed.Codec).Encode}, nil
+		return &codec{id: format.Uncompressed, encode: new(uncompressed.Codec).Encode}, nil
 	}
 	return nil, fmt.Errorf("table property write.parquet.compression-codec is %q: set it to zstd, snappy, gzip, lz4, brotli or uncompressed", name)
 }
@@ -78,6 +79,9 @@ func newCodec(name, level string) (*codec, error) {
 func zstdEncoder(level int) func(dst, src []byte) ([]byte, error) {
 	var pool sync.Pool
 	return func(dst, src []byte) ([]byte, error) {
+		if level <= 1 && len(src) < tinyPage {
+			return appendRawFrame(dst[:0], src), nil
+		}
 		enc, ok := pool.Get().(*zstd.Encoder)
 		if !ok {
 			var err error

@@ -38,6 +38,7 @@ const (
 var (
 	bytesSeed  = maphash.MakeSeed()
 	numberSeed = rand.Uint64()
+	wordSeed   = rand.Uint64()
 )
 
 // dictionaries holds small ones only: a pooled one may go to any of thousands
@@ -69,6 +70,7 @@ func (d *dictionary) bitWidth() int { return max(1, bits.Len(uint(max(d.entries,
 func (d *dictionary) encode(sc *scratch, n, limit int, final bool) bool {
 	entries, size, before := d.entries, len(d.plain), d.values
 	sc.indexes = slices.Grow(sc.indexes[:0], n)[:n]
+	sc.plain = slices.Grow(sc.plain, short)
 	d.values += n
 	d.plainSize += len(sc.plain)
 
@@ -128,15 +130,50 @@ func addNumbers[T uint32 | uint64](d *dictionary, values []T, indexes []int32) {
 	}
 }
 
+// short is the most bytes, its length included, of a byte array that is hashed and
+// compared as two words. That takes no call, and no branch on the length.
+// PLAIN values have as much spare capacity after them.
+const short = 16
+
+// shortMasks has, by length, the bits of the two words that belong to a value.
+var shortMasks = func() (masks [short + 1][2]uint64) {
+	for n := range masks {
+		masks[n] = [2]uint64{1<<(8*n) - 1, 1<<(8*max(n-8, 0)) - 1}
+	}
+	return masks
+}()
+
+// words returns the n bytes at plain[at:].
+func words(plain []byte, at, n uint32) (a, b uint64) {
+	v, masks := (*[short]byte)(plain[at:at+short]), &shortMasks[n]
+	return binary.LittleEndian.Uint64(v[:]) & masks[0], binary.LittleEndian.Uint64(v[8:]) & masks[1]
+}
+
+func hashWords(a, b uint64) uint64 {
+	hi, lo := bits.Mul64(a^numberSeed, b^wordSeed)
+	hi, lo = bits.Mul64(hi^lo, 0x9e3779b97f4a7c15)
+	return hi ^ lo
+}
+
 func (d *dictionary) addBytes(plain []byte, indexes []int32) []byte {
 	for i := range indexes {
 		n := 4 + binary.LittleEndian.Uint32(plain)
 		v := plain[:n]
 		plain = plain[n:]
 		mask := uint64(len(d.slots) - 1)
-		at := maphash.Bytes(bytesSeed, v) & mask
-		for e := d.slots[at]; e != 0 && !bytes.Equal(d.plain[d.starts[e-1]:d.starts[e]], v); e = d.slots[at] {
-			at = (at + 1) & mask
+		var at uint64
+		if n <= short {
+			a, b := words(v, 0, n)
+			for at = hashWords(a, b) & mask; d.slots[at] != 0; at = (at + 1) & mask {
+				if x, y := words(d.plain, d.starts[d.slots[at]-1], n); x == a && y == b {
+					break
+				}
+			}
+		} else {
+			at = maphash.Bytes(bytesSeed, v) & mask
+			for e := d.slots[at]; e != 0 && !bytes.Equal(d.plain[d.starts[e-1]:d.starts[e]], v); e = d.slots[at] {
+				at = (at + 1) & mask
+			}
 		}
 		if indexes[i] = d.slots[at] - 1; indexes[i] < 0 {
 			indexes[i] = d.insert(at, v)
@@ -146,8 +183,8 @@ func (d *dictionary) addBytes(plain []byte, indexes []int32) []byte {
 }
 
 func (d *dictionary) insert(slot uint64, value []byte) int32 {
-	if len(d.plain)+len(value) > cap(d.plain) { // append's smaller steps make more garbage
-		d.plain = slices.Grow(d.plain, max(len(value), len(d.plain), 32))
+	if len(d.plain)+len(value)+short > cap(d.plain) { // append's smaller steps make more garbage
+		d.plain = slices.Grow(d.plain, max(len(value)+short, len(d.plain), 32))
 	}
 	d.plain = append(d.plain, value...)
 	if d.width == 0 {
@@ -156,7 +193,7 @@ func (d *dictionary) insert(slot uint64, value []byte) int32 {
 	d.entries++
 	d.slots[slot] = int32(d.entries)
 	if d.entries*2 > len(d.slots) {
-		d.rehash(len(d.slots) * 4)
+		d.rehash(min(len(d.slots)*4, max(len(d.slots)*2, 4096))) // large tables are dear in memory
 	}
 	return int32(d.entries - 1)
 }
@@ -173,7 +210,11 @@ func (d *dictionary) rehash(size int) {
 		case 8:
 			at = hashNumber(binary.LittleEndian.Uint64(d.plain[e*8:]))
 		default:
-			at = maphash.Bytes(bytesSeed, d.plain[d.starts[e]:d.starts[e+1]])
+			if v := d.plain[d.starts[e]:d.starts[e+1]]; len(v) <= short {
+				at = hashWords(words(v, 0, uint32(len(v))))
+			} else {
+				at = maphash.Bytes(bytesSeed, v)
+			}
 		}
 		for d.slots[at&mask] != 0 {
 			at++

@@ -149,10 +149,17 @@ func (e *encoder) encodeWave(r *round, wave []*partition, last bool) (unfinished
 		rows[i], p.pending = cutSpans(p.pending, f.room(s, r.size/r.rows))
 		f.groupRows += countRows(rows[i])
 	}
-	e.parallel(len(columns)*len(wave), func(sc *scratch, task int) error {
-		col, i := task/len(wave), task%len(wave)
-		final := last && len(wave[i].pending) == 0
-		return wave[i].file.chunks[col].append(sc, s, columns[col], &r.columns[col], rows[i], final)
+	// Partitions share cache lines, so a column is split only to give all workers enough to do.
+	parts := min(len(wave), 1+4*e.w.cfg.Workers/len(columns))
+	e.parallel(len(columns)*parts, func(sc *scratch, task int) error {
+		col := task / parts
+		for i := task % parts; i < len(wave); i += parts {
+			final := last && len(wave[i].pending) == 0
+			if err := wave[i].file.chunks[col].append(sc, s, columns[col], &r.columns[col], rows[i], final); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 
 	e.settle(wave, last)

@@ -45,6 +45,8 @@ type column struct {
 	order          order
 	maxDef, maxRep uint8
 	metrics        metricsMode
+
+	plainTrial, indexTrial trial
 }
 
 // schemaElement is format.SchemaElement, which leaves out a field ID of 0.

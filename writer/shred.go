@@ -3,6 +3,7 @@ package writer
 import (
 	"encoding/binary"
 	"fmt"
+	"math/bits"
 	"slices"
 	"sync"
 	"unsafe"
@@ -70,6 +71,10 @@ func (sc *scratch) walk(steps []step, lo, hi int32, first, rest uint8) {
 		return
 	}
 	s, below := &steps[0], steps[1:]
+	if len(below) == 0 && s.valid == nil { // a step without nulls is a list
+		sc.lists(s, lo, hi, first, rest)
+		return
+	}
 	for i := lo; i < hi; first = rest {
 		next := i + 1
 		switch {
@@ -94,6 +99,37 @@ func (sc *scratch) walk(steps []step, lo, hi int32, first, rest uint8) {
 	}
 }
 
+// lists is walk for lists that have no null and no list in them or among them.
+func (sc *scratch) lists(s *step, lo, hi int32, first, rest uint8) {
+	offsets := s.offsets[lo : hi+1]
+	from, to := offsets[0], offsets[hi-lo]
+	at, most := len(sc.defs), len(sc.defs)+int(to-from+hi-lo)
+	defs, reps := pad(sc.defs, most, sc.column.maxDef), pad(sc.reps, most, s.node.rep+1)
+	empty := s.node.def
+	if !s.node.required {
+		empty++
+	}
+	starts := [2]uint8{empty, sc.column.maxDef}
+	for i, end := range offsets[1:] {
+		n := int(end - offsets[i])
+		some := int(uint(-n) >> (bits.UintSize - 1)) // 1 if n > 0, without a branch to mispredict
+		defs[at], reps[at], first = starts[some], first, rest
+		at += n + 1 - some
+	}
+	sc.defs, sc.reps = defs[:at], reps[:at]
+	if from < to {
+		sc.keep(from, to)
+	}
+}
+
+// pad extends levels to n with one level, eight at a time.
+func pad(levels []byte, n int, level uint8) []byte {
+	for len(levels) < n {
+		levels = binary.LittleEndian.AppendUint64(levels, uint64(level)*0x0101010101010101)
+	}
+	return levels[:n]
+}
+
 func (sc *scratch) level(def, rep uint8) {
 	sc.defs = append(sc.defs, def)
 	if sc.column.maxRep > 0 {
@@ -107,6 +143,11 @@ func (sc *scratch) values(lo, hi int32, first, rest uint8) {
 	for range hi - lo - 1 {
 		sc.level(def, rest)
 	}
+	sc.keep(lo, hi)
+}
+
+// keep adds leaf values to sc.present.
+func (sc *scratch) keep(lo, hi int32) {
 	if n := len(sc.present) - 1; n >= 0 && sc.present[n].hi == lo && sc.present[n].batch == sc.batch {
 		sc.present[n].hi = hi
 	} else {
@@ -124,11 +165,19 @@ func (sc *scratch) gather(c *column, views []view, spans []span, n int) {
 	case c.width == 0:
 		for _, s := range spans {
 			v := &views[s.batch]
-			start := v.offsets[s.lo]
+			data, start := v.data, int(v.offsets[s.lo])
 			for _, end := range v.offsets[s.lo+1 : s.hi+1] {
-				out = binary.LittleEndian.AppendUint32(out, uint32(end-start))
-				out = append(out, v.data[start:end]...)
-				start = end
+				at, size := len(out), int(end)-start
+				// Copying a fixed 32 bytes takes no call, and no branch on the size.
+				if size <= 32 && start+32 <= len(data) && at+36 <= cap(out) {
+					to, from := (*[36]byte)(out[at:at+36]), (*[32]byte)(data[start:])
+					binary.LittleEndian.PutUint32(to[:], uint32(size))
+					*(*[16]byte)(to[4:]), *(*[16]byte)(to[20:]) = [16]byte(from[:]), [16]byte(from[16:])
+					out = out[:at+4+size]
+				} else {
+					out = append(binary.LittleEndian.AppendUint32(out, uint32(size)), data[start:end]...)
+				}
+				start = int(end)
 			}
 		}
 	case c.physical == format.Boolean:

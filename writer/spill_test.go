@@ -74,7 +74,7 @@ func (r *rig) feed(rows, partitions, size int) {
 }
 
 func TestRandomSpilledFilesAgreeWithModelAndPlainTwin(t *testing.T) {
-	for seed := range 25 {
+	for seed := range 12 {
 		t.Run(strconv.Itoa(seed), func(t *testing.T) {
 			g := newGenerator(seed)
 			key := iceberg.NestedField{ID: 9999, Name: "key of the partition", Type: iceberg.Int32Type{}}

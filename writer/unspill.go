@@ -85,7 +85,7 @@ func (c *chunk) appendPieces(sc *scratch, s *settings, col *column, fragments []
 			if rows > 0 && (int64(rows+fragments[i].rows) > s.pageRows || int64(len(sc.plain)+len(p.plain)) > s.pageSize) {
 				break
 			}
-			if len(p.defs) > 0 {
+			if len(p.defs) > 0 { // shred leaves them out where each row has a value
 				sc.defs = append(pad(sc.defs, levels, col.maxDef), p.defs...)
 			}
 			sc.reps, sc.plain = append(sc.reps, p.reps...), append(sc.plain, p.plain...)
@@ -99,12 +99,4 @@ func (c *chunk) appendPieces(sc *scratch, s *settings, col *column, fragments []
 		}
 	}
 	return nil
-}
-
-// pad makes up the levels that shred leaves out when each row has a value.
-func pad(levels []byte, n int, top uint8) []byte {
-	for len(levels) < n {
-		levels = append(levels, top)
-	}
-	return levels
 }
