@@ -96,6 +96,8 @@ def peer_command(system: str, job: Job) -> list[str]:
         "catalog": job.catalog.name,
         "jdbc": job.catalog.spark_settings["uri"],
         "warehouse": job.catalog.settings["warehouse"],
+        # The least that a broker allows by default, or the default where the collector pauses for long.
+        "session": 45_000 if job.crowded else 6_000,
         "fanout": str(not job.crowded).lower(),
         "batch": _SPARK_BATCH_VALUES // job.columns,
     }
