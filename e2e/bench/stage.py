@@ -37,6 +37,7 @@ class Broker(Kafka):
             "num.io.threads": 4,
             "socket.send.buffer.bytes": 1 << 20,
             "log.segment.delete.delay.ms": 0,
+            "message.max.bytes": 16 << 20,  # for Kafka Connect's control topic
         }
         config = scope.directory / "server.properties"
         config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
