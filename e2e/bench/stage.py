@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from bench.exact import Checker, Fingerprint
@@ -50,6 +51,15 @@ class Broker(Kafka):
         scope.cleanup.callback(self.process.stop)
         self.process.wait_for("Kafka to start", lambda: "Kafka Server started" in self.process.output(), 300)
         self.admin = AdminClient({"bootstrap.servers": self.address, "log_level": 0})
+
+    def count(self, topic: str) -> int:
+        def ends() -> dict[int, int]:
+            try:
+                return self.end_offsets(topic)
+            except KafkaException:  # just after a start, the broker does not lead its partitions yet
+                return {}
+
+        return sum(self.process.wait_for(f"leaders of {topic}", ends).values())
 
 
 class Stage:
@@ -127,7 +137,7 @@ class Stage:
         """Loads the dataset, unless an earlier benchmark did."""
         topic = self._path(dataset, f"-{dataset.kafka_partitions}").name
         if topic in self.broker.admin.list_topics(timeout=30).topics:
-            if sum(self.broker.end_offsets(topic).values()) == dataset.records:
+            if self.broker.count(topic) == dataset.records:
                 return topic
             self.broker.delete_topic(topic)
         print(f"loading {topic}", flush=True)
