@@ -48,28 +48,20 @@ func (c *chunk) memory() int64 {
 	return n
 }
 
-// append adds rows as pages of even size. final says that no more will follow.
-func (c *chunk) append(sc *scratch, s *settings, col *column, src *source, rows []span, final bool) error {
-	left := countRows(rows)
+// append adds rows, of which there are left, as pages of even size. final says
+// that no more will follow.
+func (c *chunk) append(sc *scratch, s *settings, col *column, src *source, rows []span, left int64, final bool) error {
 	limit := max(1, min(s.pageRows, s.pageSize/src.rowSize))
-	used := int32(0) // of rows[0]; other columns are reading rows too
+	if left > limit { // cutting changes them, and other columns are reading them too
+		sc.rows = append(sc.rows[:0], rows...)
+		rows = sc.rows
+	}
 	for pages := (left + limit - 1) / limit; pages > 0; pages-- {
-		sc.rows = sc.rows[:0]
-		n := left / pages
-		left -= n
-		for n > 0 {
-			r := rows[0]
-			r.lo += used
-			if int64(r.hi-r.lo) > n {
-				r.hi = r.lo + int32(n)
-				used += int32(n)
-			} else {
-				rows, used = rows[1:], 0
-			}
-			sc.rows = append(sc.rows, r)
-			n -= int64(r.hi - r.lo)
+		page, n := rows, left/pages
+		if left -= n; left > 0 {
+			page, rows = cutSpans(rows, n)
 		}
-		levels, values, err := sc.shred(col, src)
+		levels, values, err := sc.shred(col, src, page, int(n))
 		if err != nil {
 			return err
 		}

@@ -143,19 +143,24 @@ func (e *encoder) encodeRound(batches []*batch, last bool) {
 // has room for, and returns the partitions that have more.
 func (e *encoder) encodeWave(r *round, wave []*partition, last bool) (unfinished []*partition) {
 	s, columns := &e.w.settings, e.w.layout.columns
-	rows := make([][]span, len(wave))
+	rows, counts, total := make([][]span, len(wave)), make([]int64, len(wave)), int64(0)
 	for i, p := range wave {
 		f := e.fileOf(p)
 		rows[i], p.pending = cutSpans(p.pending, f.room(s, r.size/r.rows))
-		f.groupRows += countRows(rows[i])
+		counts[i] = countRows(rows[i])
+		f.groupRows += counts[i]
+		total += counts[i]
 	}
 	// Partitions share cache lines, so a column is split only to give all workers enough to do.
 	parts := min(len(wave), 1+4*e.w.cfg.Workers/len(columns))
 	e.parallel(len(columns)*parts, func(sc *scratch, task int) error {
 		col := task / parts
+		if sc.warmed = len(wave) > parts && total > r.rows/4; sc.warmed {
+			sc.warm(&r.columns[col])
+		}
 		for i := task % parts; i < len(wave); i += parts {
 			final := last && len(wave[i].pending) == 0
-			if err := wave[i].file.chunks[col].append(sc, s, columns[col], &r.columns[col], rows[i], final); err != nil {
+			if err := wave[i].file.chunks[col].append(sc, s, columns[col], &r.columns[col], rows[i], counts[i], final); err != nil {
 				return err
 			}
 		}

@@ -13,7 +13,7 @@ import (
 
 // scratch is a worker's space for making one page at a time.
 type scratch struct {
-	rows       []span // of the page
+	rows       []span // of a column that takes several pages
 	defs, reps []byte
 	present    []span // the leaf values that are not null
 	plain      []byte // those values as PLAIN, but with a byte per boolean
@@ -22,6 +22,7 @@ type scratch struct {
 	body       []byte
 	compressed []byte
 	spilled    []byte // fragments on their way to or from the disk
+	warmed     bool   // the column is in the cache
 	touched    byte   // keeps the compiler from dropping loads that only fill the cache
 
 	// While shredding.
@@ -36,22 +37,22 @@ func getScratch() *scratch { return scratches.Get().(*scratch) }
 
 // putScratch keeps sc unless huge values have blown it up.
 func putScratch(sc *scratch) {
+	sc.warmed = false
 	if cap(sc.plain)+cap(sc.body)+cap(sc.defs)+cap(sc.spilled) <= 8<<20 {
 		scratches.Put(sc)
 	}
 }
 
-// shred fills the levels and values of sc.rows. It returns how many levels there
+// shred fills the levels and values of n rows. It returns how many levels there
 // are, and how many values. It makes no levels if there is a value for each row.
-func (sc *scratch) shred(c *column, src *source) (levels, values int, err error) {
+func (sc *scratch) shred(c *column, src *source, rows []span, n int) (levels, values int, err error) {
 	sc.defs, sc.reps = sc.defs[:0], sc.reps[:0]
 	if src.dense {
-		n := int(countRows(sc.rows))
-		sc.gather(c, src.views, sc.rows, n)
+		sc.gather(c, src.views, rows, n)
 		return n, n, nil
 	}
 	sc.present, sc.column, sc.broken = sc.present[:0], c, nil
-	for _, s := range sc.rows {
+	for _, s := range rows {
 		sc.batch = s.batch
 		sc.walk(src.views[s.batch].steps, s.lo, s.hi, 0, 0)
 	}
@@ -157,7 +158,7 @@ func (sc *scratch) keep(lo, hi int32) {
 
 // gather copies n values to sc.plain.
 func (sc *scratch) gather(c *column, views []view, spans []span, n int) {
-	if len(spans)*8 > n && c.physical != format.Boolean {
+	if !sc.warmed && len(spans)*8 > n && c.physical != format.Boolean {
 		sc.prefetch(c, views, spans)
 	}
 	out := slices.Grow(sc.plain[:0], max(n*c.width, 64))
@@ -237,6 +238,15 @@ func (sc *scratch) prefetch(c *column, views []view, spans []span) {
 		}
 	}
 	sc.touched = sum
+}
+
+// warm loads a whole column into the cache, faster than one partition's
+// scattered reads after another's would.
+func (sc *scratch) warm(src *source) {
+	for i := range src.views {
+		touch(sc, src.views[i].data)
+		touch(sc, src.views[i].offsets)
+	}
 }
 
 // touch loads s into the cache, faster than look-ups in random order would.

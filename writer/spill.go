@@ -165,10 +165,9 @@ func (e *encoder) writeGroups(r *round, groups [][]*partition) (err error) {
 
 // appendFragment adds rows to sc.spilled.
 func (sc *scratch) appendFragment(columns []*column, r *round, rows []span) error {
-	sc.rows = append(sc.rows[:0], rows...)
-	out := sc.spilled
+	out, count := sc.spilled, int(countRows(rows))
 	for i, c := range columns {
-		levels, values, err := sc.shred(c, &r.columns[i])
+		levels, values, err := sc.shred(c, &r.columns[i], rows, count)
 		if err != nil {
 			return err
 		}
