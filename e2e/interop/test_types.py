@@ -1,11 +1,14 @@
 """Every type, with nulls and edge values, as the readers see it."""
 
+import json
+import struct
 from base64 import b64encode
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from math import inf, nan
 
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from interop.job import ALL_READERS
@@ -165,3 +168,30 @@ def test_colliding_names_keep_every_value(job):
     job.produce([{"id": 0, "tank": {"id": 1}, "tank.id": 2, "Zone": "n", "zone": "s"}])
     job.ingest.catch_up()
     job.assert_rows([{"id": 0, "tank": {"id": 1}, "tank_id": 2, "Zone": "n", "zone_2": "s"}])
+
+
+def test_variant_and_unknown(job):
+    job.settings["format_version"] = 3
+    documents = [{"a": [1, "x", None], "b": {"c": True}}, [], "text", 7]
+    land(job, {"variant": same(*documents), "unknown": []})
+    rows = job.spark(f"SELECT to_json(c0_variant) v, c1_unknown IS NULL u FROM {job.table} ORDER BY id")
+    assert [row["v"] and json.loads(row["v"]) for row in rows] == [*documents, None, None]
+    assert all(row["u"] for row in rows)
+
+
+# PyIceberg cannot parse these types as the Java REST server spells them.
+@pytest.mark.parametrize("job", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("kind", ["geometry", "geography"])
+def test_geospatial(job, kind):
+    job.settings["format_version"] = 3
+    point = struct.pack("<BIdd", 1, 1, 13.5, -52.25)  # well-known binary
+    spellings = ["POINT (13.5 -52.25)", {"type": "Point", "coordinates": [13.5, -52.25]}, point.hex()]
+    expected = land(job, {kind: [(spelling, point) for spelling in spellings]})
+
+    # Of the pinned readers only Arrow's knows both types, so it reads the file that PyIceberg plans.
+    table = job.load()
+    (task,) = table.scan().plan_files()
+    with table.io.new_input(task.file.file_path).open() as stream:
+        file = pyarrow.parquet.ParquetFile(stream)
+        assert file.schema.column(1).logical_type.type == kind.upper()
+        assert file.read(["id", f"c0_{kind}"]).to_pylist() == expected

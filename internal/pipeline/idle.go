@@ -37,5 +37,5 @@ func (p *Pipeline) rest(stop context.Context, logs []source.Log, offsets checkpo
 
 // idle reports that no member has moved the table for more than an interval, and that nothing is buffered.
 func (s *session) idle() bool {
-	return s.mayRest() && time.Since(s.moved) > s.cfg.Checkpoint.Interval+2*s.cfg.Recheck && s.cfg.Memory.Used() == 0
+	return s.mayRest() && time.Since(s.moved) > s.cfg.Checkpoint.Interval+s.cfg.Recheck/2 && s.cfg.Memory.Used() == 0
 }
