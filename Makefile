@@ -27,8 +27,9 @@ export BENCH_PEERS := $(INGEST_CACHE)/peers-$(call digest,e2e/bench/peers/pom.xm
 
 .PHONY: build test race lint lint-go lint-python rig interop bench
 
+# The profile is not named default.pgo, which would make `go test` compile every dependency twice.
 build:
-	CGO_ENABLED=0 go build -o bin/ingest ./cmd/ingest
+	CGO_ENABLED=0 go build -trimpath -pgo cmd/ingest/cpu.pprof -o bin/ingest ./cmd/ingest
 
 test:
 	go test ./...
@@ -53,7 +54,7 @@ interop: rig build
 
 # For the options: make bench ARGS=--help
 bench: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(BENCH_PEERS)/.done build
-	CGO_ENABLED=0 go build -o $(BENCH_TOOL) ./e2e/bench/tool
+	go build -o $(BENCH_TOOL) ./e2e/bench/tool
 	cd e2e && exec $(VENV)/bin/python -m bench $(ARGS)
 
 # An install that was cut short has no .done file and starts over.

@@ -18,6 +18,7 @@ from bench.workloads import INTERVAL, SCHEMAS, WORKLOADS, Dataset
 from rig.catalogs import sqlite_catalog
 
 TABLES = 200
+QUIET = 35  # seconds without a record, after which a table counts as idle
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ SCENARIOS = {
 
 
 def many_tables(stage: Stage, ours: Ours, limit: float) -> Figures:
-    """Each table commits a record, idles for two intervals, then gets a record a second for two more."""
-    window = 2 * INTERVAL
+    """Each table commits a record and falls quiet, idles for a window, then gets a record a second."""
+    window = 3 * INTERVAL  # covers one of the looks that an idle table gets every 30 s
     dataset = Dataset("narrow", 1 + window)
     lines, broker = stage.file(dataset).read_bytes().splitlines(), stage.broker
     with stage.run_scope("tables") as scope:
@@ -105,6 +106,7 @@ def many_tables(stage: Stage, ours: Ours, limit: float) -> Figures:
             return {f"{phase}_cores": cores, f"{phase}_rss": rss, f"{phase}_connections": sockets}
 
         settle(1)
+        time.sleep(QUIET)
         figures = watch("idle", []) | watch("trickle", lines[1:])
         settle(len(lines))
         meter.process.kill()

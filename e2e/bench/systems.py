@@ -52,7 +52,7 @@ class Job:
 @dataclass(frozen=True)
 class Ours:
     binary: Path
-    memory: int = 512  # MiB
+    memory: int = 256  # MiB
     environment: list[str] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
     defaults: dict[str, Any] = field(default_factory=dict)

@@ -5,7 +5,7 @@ import "runtime/debug"
 const (
 	// codeBytes is resident whatever the load, and unknown to Go's collector:
 	// the pages of the binary itself.
-	codeBytes = 72 << 20
+	codeBytes = 80 << 20
 	// baseBytes is the heap of a process that has done nothing yet.
 	baseBytes = 16 << 20
 )
