@@ -59,7 +59,7 @@ def _arguments() -> argparse.Namespace:
     add("--limit", type=_positive, help="seconds for one run (300; 90 for a peer outside main)")
     add("--binary", type=Path, help="measure this ingest")
     add(
-        "--memory", type=_positive, default=256, metavar="MIB", help="unless a scenario sets it (%(default)s)"
+        "--memory", type=_positive, default=256, metavar="MIB", help="beside the peers, and for 200 tables (%(default)s)"
     )
     add("--env", action="append", default=[], metavar="NAME=VALUE", help="for ingest; may be repeated")
     add("--args", type=shlex.split, default=[], help="more for `ingest run`, as --args='...'")

@@ -27,14 +27,14 @@ class Case:
     workload: str = "main"
     divisor: int = 3  # of the main workload's record count
     kafka_partitions: int = 4
-    memory: int | None = None  # MiB
+    memory: int = 512  # MiB; ingest's default
     conditions: Conditions = field(default_factory=Conditions)
 
     def dataset(self, records: int) -> Dataset:
         return Dataset("narrow", max(1, records // self.divisor), self.kafka_partitions)
 
     def run(self, stage: Stage, ours: Ours, records: int, limit: float) -> Figures:
-        ours = replace(ours, memory=self.memory or ours.memory)
+        ours = replace(ours, memory=self.memory)
         workload = WORKLOADS[self.workload]
         return runs.catch_up(stage, OURS, ours, workload, self.dataset(records), limit, self.conditions)
 
