@@ -18,9 +18,9 @@ import yaml
 from bench import report, runs, setting
 from bench.exact import RunError
 from bench.results import Figures, Results, Run
-from bench.scenarios import CASES, SCENARIOS, many_tables
+from bench.scenarios import CASES, RATIOS, SCENARIOS, many_tables
 from bench.stage import HERE, Stage
-from bench.systems import CEILINGS, OURS, TITLES, Ours
+from bench.systems import CEILINGS, OURS, PEERS, TITLES, Ours
 from bench.targets import judge
 from bench.workloads import WORKLOADS, Dataset
 from rig.process import Scope, installed
@@ -55,11 +55,15 @@ def _arguments() -> argparse.Namespace:
     add("--scenarios", type=_some_of(SCENARIOS), help=f"all, or some of {','.join(SCENARIOS)}")
     add("--systems", type=_some_of(TITLES), default="all", help=f"all, or some of {','.join(TITLES)}")
     add("--records", type=_positive, default=10_000_000, help="of main; the rest scale with it (%(default)s)")
-    add("--repetitions", type=_positive, help="of everything (3 of main, 1 of the rest)")
+    add("--repetitions", type=_positive, help="of everything (3, or 1 of the slow side runs)")
     add("--limit", type=_positive, help="seconds for one run (300; 90 for a peer outside main)")
     add("--binary", type=Path, help="measure this ingest")
     add(
-        "--memory", type=_positive, default=256, metavar="MIB", help="beside the peers, and for 200 tables (%(default)s)"
+        "--memory",
+        type=_positive,
+        default=256,
+        metavar="MIB",
+        help="beside the peers, and for 200 tables (%(default)s)",
     )
     add("--env", action="append", default=[], metavar="NAME=VALUE", help="for ingest; may be repeated")
     add("--args", type=shlex.split, default=[], help="more for `ingest run`, as --args='...'")
@@ -78,10 +82,12 @@ def _arguments() -> argparse.Namespace:
 
 
 def _compare(stage: Stage, ours: Ours, options: argparse.Namespace, name: str) -> Iterator[Step]:
-    for repetition in range(options.repetitions or (3 if name == "main" else 1)):
+    for repetition in range(options.repetitions or 3):
         # Each round starts with another system.
         turn = repetition % len(options.systems)
         for system in options.systems[turn:] + options.systems[:turn]:
+            if repetition and not options.repetitions and name != "main" and system in PEERS:
+                continue
             limit = options.limit or (300 if name == "main" or system == OURS else 90)
             if name == "recovery":
                 if system not in CEILINGS:
@@ -107,7 +113,8 @@ def _plan(stage: Stage, ours: Ours, options: argparse.Namespace) -> Iterator[Ste
     for name in early:
         yield from _compare(stage, ours, options, name)
     limit = options.limit or 300
-    for case in options.cases * (options.repetitions or 1):
+    again = options.cases if options.repetitions else [case for case in options.cases if case in RATIOS]
+    for case in options.cases + again * ((options.repetitions or 3) - 1):
         if case == "tables":
             yield case, OURS, partial(many_tables, stage, ours, limit)
         else:

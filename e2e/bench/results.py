@@ -10,7 +10,6 @@ Figures = dict[str, float]
 
 _DERIVED: dict[str, Callable[[Figures], float]] = {
     "per_cpu": lambda f: f["records"] / f["cpu"],
-    "warm_per_cpu": lambda f: f["records"] / f["cpu"] / (1 - f.get("warm_up", 0)),
     "per_second": lambda f: f["records"] / f["seconds"],
     "bytes_per_record": lambda f: f["bytes"] / f["records"],
     "cores": lambda f: f["cpu"] / f["seconds"],

@@ -52,6 +52,9 @@ CASES = {
     "delay-50": Case("S3 and REST, 50 ms away", divisor=1, conditions=Conditions(delay=0.05)),
 }
 
+# The cases that are judged by a ratio of rates, and so are repeated.
+RATIOS = ("plain", "by-24", "one-core", "delay-0", "delay-50")
+
 # Each scenario's cases. "tables" is many_tables.
 SCENARIOS = {
     "partitions": ["plain", "by-24"],

@@ -43,9 +43,9 @@ class _Judge:
         return max(self._all(case, name))
 
     def _peers(self) -> list[str]:
-        if peers := [peer for peer in PEERS if self.results.values("main", peer, "per_cpu")]:
-            return peers
-        raise UnmeasuredError
+        if not all(self.results.values("main", peer, "per_cpu") for peer in PEERS):
+            raise UnmeasuredError  # the missing one may be the fastest
+        return list(PEERS)
 
     def faster(self, system: str, times: float) -> Finding:
         ratio = self.ours("main", "per_cpu") / self.results.median("main", system, "per_cpu")
@@ -54,17 +54,27 @@ class _Judge:
     def faster_than_peers(self, times: float) -> Finding:
         """Judges by a peer's rate once warm, so that the length of a run does not flatter us."""
         ours = self.ours("main", "per_cpu")
-        warm = {peer: self.results.median("main", peer, "warm_per_cpu") for peer in self._peers()}
+        warm = {
+            peer: self.results.median("main", peer, "per_cpu")
+            / max(1 - self.results.warm_up("main", peer), 0.01)
+            for peer in self._peers()
+        }
         best = max(warm, key=lambda peer: warm[peer])
         whole = ours / self.results.median("main", best, "per_cpu")
-        figure = f"{whole:.2f} times {TITLES[best]}"
-        if self.results.values("main", best, "warm_up"):
-            figure += f"; {ours / warm[best]:.2f} times with its warm-up left out"
+        figure = f"{whole:.2f} times {TITLES[best]}; {ours / warm[best]:.2f} times with its warm-up left out"
         return ours / warm[best] >= times, figure
 
     def of_connect(self, name: str, most: float) -> Finding:
         ratio = self.ours("main", name) / self.results.median("main", "connect", name)
         return ratio <= most, f"{ratio:.0%} of it"
+
+    def rss(self) -> Finding:
+        met, figure = self.of_connect("rss", 0.25)
+        figure += f" with `memory` at {self.ours('main', 'memory') / MIB:.0f} MiB"
+        if self.results.values("plain", OURS, "rss"):
+            share = self.ours("plain", "rss") / self.results.median("main", "connect", "rss")
+            figure += f"; {share:.0%} at {self.ours('plain', 'memory') / MIB:.0f} MiB"
+        return met, figure
 
     def warm_up(self) -> Finding:
         shares = {peer: self.results.warm_up("main", peer) for peer in self._peers()}
@@ -76,7 +86,7 @@ class _Judge:
 
     def partitions(self) -> Finding:
         more = self.ours("plain", "per_cpu") / self.ours("by-24", "per_cpu") - 1
-        return more <= 0.25, f"{more:+.0%}"
+        return more <= 0.25, f"{more:+.0%} with `memory` at {self.ours('plain', 'memory') / MIB:.0f} MiB"
 
     def crowded(self) -> Finding:
         rss, files = self.worst("by-3000", "rss") / MIB, self.worst("by-3000", "files_per_partition")
@@ -115,7 +125,7 @@ def judge(results: Results) -> list[Verdict]:
         "Aim: 10 times the fastest JVM peer": partial(j.faster_than_peers, 10),
         "Aim: DuckDB's rate": partial(j.faster, "duckdb", 1),
         "Files at most 10% larger than Kafka Connect's": partial(j.of_connect, "bytes_per_record", 1.1),
-        "Peak RSS at most a quarter of Kafka Connect's": partial(j.of_connect, "rss", 0.25),
+        "Peak RSS at most a quarter of Kafka Connect's": j.rss,
         "Peak RSS within 15% of `memory` in every run": partial(j.within_memory, *WORKLOADS, *others),
         "The same with a tenfold backlog": partial(j.within_memory, "backlog-1", "backlog-10"),
         "The same with a stalled store": partial(j.within_memory, "stalled"),

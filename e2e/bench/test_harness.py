@@ -101,8 +101,13 @@ def test_a_rerun_replaces_only_its_own_system(tmp_path):
 
 def test_targets_are_judged_against_the_fastest_peer():
     results = Results([run("ingest", 1), run("spark", 20), run("flink", 6)])
+    assert judge(results)[0].outcome == "not measured"  # the missing peer may be the fastest
+
+    results.add(run("connect", 30))
+    for peer in results.runs[1:]:
+        peer.figures["warm_up"] = 0
     five, pyarrow, ten = judge(results)[:3]
-    assert (five.outcome, five.figure) == ("met", "6.00 times Flink")
+    assert (five.outcome, five.figure) == ("met", "6.00 times Flink; 6.00 times with its warm-up left out")
     assert (pyarrow.outcome, ten.outcome) == ("not measured", "missed")
 
     results.of("main", "flink")[0].figures["warm_up"] = 0.25

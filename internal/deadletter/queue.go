@@ -78,7 +78,7 @@ func (q *Queue) try(ctx context.Context, letters []Letter) error {
 }
 
 func (q *Queue) write(ctx context.Context, meta table.Metadata, schema *iceberg.Schema, letters []Letter) ([]iceberg.DataFile, error) {
-	w, err := sink.NewWriter(q.Table, meta, schema, q.Memory, 1)
+	w, err := sink.NewWriter(q.Table, meta, writer.Config{Schema: schema, Memory: q.Memory, Workers: 1})
 	if err != nil {
 		return nil, err
 	}

@@ -109,7 +109,7 @@ func (a *assembler) add(ctx context.Context, j *job, ranges []checkpoint.Range) 
 	}
 	if a.open.writer == nil {
 		a.open.layout = j.layout
-		a.open.writer, err = sink.NewWriterWith(a.table, j.layout.meta, writer.Config{
+		a.open.writer, err = sink.NewWriter(a.table, j.layout.meta, writer.Config{
 			Schema: j.layout.meta.CurrentSchema(), Memory: a.cfg.Memory, Workers: a.cfg.Writers,
 			SpillDir: a.cfg.SpillDir, OnSpillError: a.spillFailed,
 		})

@@ -60,13 +60,14 @@ func (s *session) intake(ctx, reading context.Context) error {
 	for reading.Err() == nil {
 		s.awaitMemory(reading)
 		polled = 0
-		polling, cancel := context.WithDeadline(reading, probed.Add(s.cfg.Recheck))
+		polling, cancel := context.WithTimeout(reading, s.cfg.Recheck)
 		err := s.consumer.Poll(polling, pollLimit, min(max(s.cfg.Memory.Share()/64, 32<<10), 1<<20), deliver)
-		if polling.Err() != nil && errors.Is(err, polling.Err()) {
+		quiet := polling.Err() != nil && errors.Is(err, polling.Err())
+		if quiet {
 			err = nil
 		}
 		cancel()
-		if err == nil && reading.Err() == nil && time.Since(probed) >= s.cfg.Recheck {
+		if err == nil && reading.Err() == nil && (quiet && polled == 0 || time.Since(probed) >= defaultRecheck) {
 			err, probed = s.consumer.SkipEmpty(reading, deliver), time.Now()
 		}
 		if err != nil {
@@ -143,7 +144,12 @@ func (s *session) flush(ctx context.Context) {
 
 // awaitMemory pauses while the budget is full, and keeps asking assemble to free some.
 func (s *session) awaitMemory(ctx context.Context) {
-	for s.cfg.Memory.Full() && ctx.Err() == nil {
+	const patience = 30 * time.Second
+	for since := time.Now(); s.cfg.Memory.Full() && ctx.Err() == nil; {
+		if time.Since(since) > patience {
+			s.cfg.Log.Warn("intake has been paused for 30 s, as memory is full: the store or the catalog is slow", "held_bytes", s.cfg.Memory.Used())
+			since = time.Now()
+		}
 		select {
 		case s.pressure <- struct{}{}:
 		default:

@@ -26,6 +26,8 @@ import (
 	"ingest/writer"
 )
 
+const defaultRecheck = 30 * time.Second
+
 // Config is one table's settings and the parts that it runs on.
 type Config struct {
 	config.Table
@@ -71,7 +73,7 @@ func New(cfg Config) *Pipeline {
 		cfg.Writers = runtime.GOMAXPROCS(0)
 	}
 	if cfg.Recheck == 0 {
-		cfg.Recheck = 30 * time.Second
+		cfg.Recheck = defaultRecheck
 		if cfg.UntilCaughtUp {
 			cfg.Recheck = time.Second
 		}

@@ -26,13 +26,8 @@ type Table interface {
 	FS(ctx context.Context) (icebergio.IO, error)
 }
 
-// NewWriter returns a writer of schema's columns for the table that meta describes.
-func NewWriter(t Table, meta table.Metadata, schema *iceberg.Schema, memory *writer.Account, workers int) (*writer.Writer, error) {
-	return NewWriterWith(t, meta, writer.Config{Schema: schema, Memory: memory, Workers: workers})
-}
-
-// NewWriterWith is NewWriter for a config that lacks only what the table decides.
-func NewWriterWith(t Table, meta table.Metadata, cfg writer.Config) (*writer.Writer, error) {
+// NewWriter returns a writer for the table that meta describes. It fills in the part of cfg that the table decides.
+func NewWriter(t Table, meta table.Metadata, cfg writer.Config) (*writer.Writer, error) {
 	cfg.Spec, cfg.Location, cfg.Properties, cfg.Store = meta.PartitionSpec(), meta.Location(), meta.Properties(), store{t}
 	w, err := writer.New(cfg)
 	if err != nil {

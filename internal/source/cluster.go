@@ -34,6 +34,8 @@ type Cluster struct {
 	admin   *kadm.Client
 	pools   fetchPools
 	watch   watcher
+	// sampling bounds the samples under way, which no table's budget counts.
+	sampling chan struct{}
 }
 
 // Connect prepares a Cluster. Brokers are first reached when it is used.
@@ -50,7 +52,7 @@ func Connect(cfg config.Kafka) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{cfg: cfg, options: options, client: client, admin: kadm.NewClient(client)}, nil
+	return &Cluster{cfg: cfg, options: options, client: client, admin: kadm.NewClient(client), sampling: make(chan struct{}, 4)}, nil
 }
 
 // Close ends the shared connection.

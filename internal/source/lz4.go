@@ -30,6 +30,16 @@ func decompressorOf(client *kgo.Client) kgo.Decompressor {
 }
 
 func (d decompressor) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	out, err := d.inflate(src, codec)
+	// One batch that compressed very well makes the guesses for the next ones far too large.
+	if err == nil && codec != kgo.CodecNone && cap(out) > 2*len(out)+4096 {
+		defer d.memory.PutDecompressBytes(out)
+		return append(d.memory.pools.bytes.Get(len(out)), out...), nil
+	}
+	return out, err
+}
+
+func (d decompressor) inflate(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
 	if codec == kgo.CodecLz4 {
 		buffer := d.memory.GetDecompressBytes(src, codec)
 		if n, ok := readLZ4Frame(buffer[:cap(buffer)], src); ok {

@@ -93,3 +93,13 @@ func BenchmarkLZ4(b *testing.B) {
 		})
 	}
 }
+
+func TestAGuessFarTooLargeIsNotKept(t *testing.T) {
+	d := newTestDecompressor(t)
+	d.memory.inflation.Store(250 * 16)
+	plain := text(rand.New(rand.NewPCG(1, 0)), 100_000)
+	out, err := d.Decompress(frame(t, plain), kgo.CodecLz4)
+	if err != nil || !bytes.Equal(out, plain) || cap(out) > 2*len(plain) {
+		t.Errorf("%d bytes in a buffer of %d, %v", len(out), cap(out), err)
+	}
+}

@@ -33,6 +33,12 @@ func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offset
 	if len(unread) == 0 {
 		return nil, nil
 	}
+	select {
+	case c.sampling <- struct{}{}:
+		defer func() { <-c.sampling }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	client, err := kgo.NewClient(append(slices.Clip(c.options),
 		kgo.ConsumePartitions(starts),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),

@@ -92,3 +92,15 @@ func TestInstanceIDIsExclusiveAndComesBack(t *testing.T) {
 		t.Errorf("a restart gets %s, not %s", again, first)
 	}
 }
+
+func BenchmarkCut(b *testing.B) {
+	records := make([]*kgo.Record, 10_000)
+	for i := range records {
+		records[i] = &kgo.Record{Offset: int64(i), Value: make([]byte, 500)}
+	}
+	for b.Loop() {
+		c := cutter{size: 1 << 20}
+		c.add(&checkpoint.Range{}, records)
+	}
+	b.ReportMetric(float64(b.N*len(records))/b.Elapsed().Seconds(), "records/s")
+}
