@@ -2,6 +2,7 @@
 
 import re
 import signal
+from itertools import count, islice
 
 from interop.job import ALL_READERS
 
@@ -41,7 +42,7 @@ def test_resumes_after_spark_compacts_and_expires(job):
 
     job.produce_ids(range(300, 400))
     job.install("no-state").catch_up()
-    job.assert_ids(range(400), ALL_READERS)
+    job.assert_ids(range(next(ids)), ALL_READERS)
 
 
 def test_reads_again_what_spark_rolled_back(job):
@@ -101,8 +102,14 @@ def test_a_daemon_that_slept_past_its_session_doubles_nothing(job):
     job.wait_until_caught_up(rival)
 
     sleeper.send(signal.SIGCONT)
-    sleeper.wait_for("the two to share", lambda: kafka.group_assignments(job.group) == [1, 1])
-    job.produce_ids(range(300, 400))
+    ids = count(300)
+
+    def sharing():
+        job.produce_ids(islice(ids, 2))  # with nothing to read, the sleeper would rest outside the group
+        return kafka.group_assignments(job.group) == [1, 1]
+
+    sleeper.wait_for("the two to share", sharing)
+    job.produce_ids(islice(ids, 100))
     assert sleeper.stop() == 0, sleeper.output()
     job.wait_until_caught_up(rival)
     assert rival.stop() == 0, rival.output()
