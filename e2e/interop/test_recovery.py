@@ -42,7 +42,7 @@ def test_resumes_after_spark_compacts_and_expires(job):
 
     job.produce_ids(range(300, 400))
     job.install("no-state").catch_up()
-    job.assert_ids(range(next(ids)), ALL_READERS)
+    job.assert_ids(range(400), ALL_READERS)
 
 
 def test_reads_again_what_spark_rolled_back(job):
@@ -113,7 +113,7 @@ def test_a_daemon_that_slept_past_its_session_doubles_nothing(job):
     assert sleeper.stop() == 0, sleeper.output()
     job.wait_until_caught_up(rival)
     assert rival.stop() == 0, rival.output()
-    job.assert_ids(range(400), ALL_READERS)
+    job.assert_ids(range(next(ids)), ALL_READERS)
 
 
 def test_sigterm_commits_what_is_buffered(job):
