@@ -2,6 +2,7 @@
 
 import argparse
 import fcntl
+import hashlib
 import os
 import shlex
 import shutil
@@ -27,6 +28,7 @@ from rig.process import Scope, installed
 
 PAGE = HERE.parents[1] / "docs/benchmarks.md"
 CEILING_RECORDS = 1_200_000  # they have no warm-up to outlast
+SIDE_PERCENT = 40  # the other workloads and the scenarios divide this share of the main workload's records
 
 Step = tuple[str, str, Callable[[], Figures]]
 
@@ -54,9 +56,9 @@ def _arguments() -> argparse.Namespace:
     add("--workloads", type=_some_of(workloads), help=f"all, or some of {','.join(workloads)}")
     add("--scenarios", type=_some_of(SCENARIOS), help=f"all, or some of {','.join(SCENARIOS)}")
     add("--systems", type=_some_of(TITLES), default="all", help=f"all, or some of {','.join(TITLES)}")
-    add("--records", type=_positive, default=10_000_000, help="of main; the rest scale with it (%(default)s)")
+    add("--records", type=_positive, default=25_000_000, help="of main; the rest scale with it (%(default)s)")
     add("--repetitions", type=_positive, help="of everything (3, or 1 of the slow side runs)")
-    add("--limit", type=_positive, help="seconds for one run (300; 90 for a peer outside main)")
+    add("--limit", type=_positive, help="seconds for one run (900 in main; elsewhere 300, or 90 for a peer)")
     add("--binary", type=Path, help="measure this ingest")
     add(
         "--memory",
@@ -69,7 +71,9 @@ def _arguments() -> argparse.Namespace:
     add("--args", type=shlex.split, default=[], help="more for `ingest run`, as --args='...'")
     add("--defaults", type=yaml.safe_load, default={}, metavar="YAML", help="such as '{writers: 1}'")
     add("--results", type=Path, help="the raw results to merge into (results.json in the cache)")
-    add("--fresh", action="store_true", help="discard the saved results first")
+    saved = parser.add_mutually_exclusive_group().add_argument
+    saved("--fresh", action="store_true", help="discard the saved results first")
+    saved("--append", action="store_true", help="add rounds to those saved of the same binary and options")
     add("--load-only", action="store_true", help="load the topics and stop")
     add("--report-only", action="store_true", help="run nothing")
     add("--publish", action="store_true", help="write docs/benchmarks.md, not a page beside the results")
@@ -78,23 +82,29 @@ def _arguments() -> argparse.Namespace:
         options.workloads, options.scenarios = workloads, list(SCENARIOS)
     options.workloads = options.workloads or []
     options.cases = list(dict.fromkeys(c for name in options.scenarios or [] for c in SCENARIOS[name]))
+    options.side_records = options.records * SIDE_PERCENT // 100
     return options
 
 
-def _compare(stage: Stage, ours: Ours, options: argparse.Namespace, name: str) -> Iterator[Step]:
-    for repetition in range(options.repetitions or 3):
+def _dataset(options: argparse.Namespace, name: str) -> Dataset:
+    return WORKLOADS[name].dataset(options.records if name == "main" else options.side_records)
+
+
+def _compare(stage: Stage, ours: Ours, options: argparse.Namespace, name: str, done: int) -> Iterator[Step]:
+    """`done` counts the rounds that were run before."""
+    for repetition in range(done, done + (options.repetitions or 3)):
         # Each round starts with another system.
         turn = repetition % len(options.systems)
         for system in options.systems[turn:] + options.systems[:turn]:
             if repetition and not options.repetitions and name != "main" and system in PEERS:
                 continue
-            limit = options.limit or (300 if name == "main" or system == OURS else 90)
+            limit = options.limit or (900 if name == "main" else 300 if system == OURS else 90)
             if name == "recovery":
                 if system not in CEILINGS:
                     yield name, system, partial(runs.recover, stage, system, ours, limit)
                 continue
             workload = WORKLOADS[name]
-            dataset = workload.dataset(options.records)
+            dataset = _dataset(options, name)
             if system not in CEILINGS:
                 plain = runs.Conditions()
                 yield (
@@ -107,27 +117,39 @@ def _compare(stage: Stage, ours: Ours, options: argparse.Namespace, name: str) -
                 yield name, system, partial(runs.convert, stage, system, part, limit)
 
 
-def _plan(stage: Stage, ours: Ours, options: argparse.Namespace) -> Iterator[Step]:
+def _plan(stage: Stage, ours: Ours, options: argparse.Namespace, kept: Results) -> Iterator[Step]:
     """What matters most comes first, in case the benchmark is interrupted."""
     early = [name for name in options.workloads if name in ("main", "recovery")]
     for name in early:
-        yield from _compare(stage, ours, options, name)
+        yield from _compare(stage, ours, options, name, kept.rounds(name))
     limit = options.limit or 300
     again = options.cases if options.repetitions else [case for case in options.cases if case in RATIOS]
     for case in options.cases + again * ((options.repetitions or 3) - 1):
         if case == "tables":
             yield case, OURS, partial(many_tables, stage, ours, limit)
         else:
-            yield case, OURS, partial(CASES[case].run, stage, ours, options.records, limit)
+            yield case, OURS, partial(CASES[case].run, stage, ours, options.side_records, limit)
     for name in options.workloads:
         if name not in early:
-            yield from _compare(stage, ours, options, name)
+            yield from _compare(stage, ours, options, name, kept.rounds(name))
+
+
+def _subject(ours: Ours, records: int) -> str:
+    """Identifies the binary and the options that change what is measured."""
+    options = [ours.memory, ours.environment, ours.arguments, ours.defaults, records]
+    return hashlib.sha256(ours.binary.read_bytes() + repr(options).encode()).hexdigest()[:16]
 
 
 def _measure(options: argparse.Namespace, cache: Path, results: Results, saved: Path) -> None:
     binary = (options.binary or installed("RIG_BINARY")).resolve()
     ours = Ours(binary, options.memory, options.env, options.args, options.defaults)
-    batch = datetime.now(UTC).isoformat()
+    batch, subject = datetime.now(UTC).isoformat(), _subject(ours, options.records)
+    kept = Results(list(results.runs) if options.append else [])
+    for run in kept.runs:
+        if run.case in options.workloads + options.cases and run.subject != subject:
+            sys.exit(
+                f"the saved runs of {run.case} had another binary or other options; drop --append to replace them"
+            )
     with ExitStack() as cleanup:
         try:
             fcntl.flock(cleanup.enter_context((cache / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -138,19 +160,19 @@ def _measure(options: argparse.Namespace, cache: Path, results: Results, saved: 
         work.mkdir()
         cleanup.callback(shutil.rmtree, work / "s3", ignore_errors=True)
         stage = Stage(Scope(work, cleanup), cache)
-        loads = [WORKLOADS[name].dataset(options.records) for name in options.workloads if name in WORKLOADS]
-        for dataset in loads + [CASES[c].dataset(options.records) for c in options.cases if c in CASES]:
+        loads = [_dataset(options, name) for name in options.workloads if name in WORKLOADS]
+        for dataset in loads + [CASES[c].dataset(options.side_records) for c in options.cases if c in CASES]:
             stage.topic(dataset)
         if options.load_only:
             return
 
         results.setting = setting.describe(ours)
-        for case, system, measure in _plan(stage, ours, options):
+        for case, system, measure in _plan(stage, ours, options, kept):
             try:
-                run = Run(case, system, batch, measure())
+                run = Run(case, system, batch, measure(), subject=subject)
             except RunError as error:
-                run = Run(case, system, batch, error=str(error))
-            results.add(run)
+                run = Run(case, system, batch, error=str(error), subject=subject)
+            results.add(run, options.append)
             results.save(saved)
             shown = run.error and f"FAILED: {run.error}; logs are in {work}"
             print(f"{datetime.now():%T} {case} {system}: {shown or report.line(run)}", flush=True)

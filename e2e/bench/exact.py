@@ -63,16 +63,15 @@ class Checker:
 
     def out_of_order(self, paths: list[tuple[int, str]]) -> int:
         """Counts ids that follow a larger one in their file, and files that reach back into an earlier
-        commit. `paths` has each data file with its commit's sequence number."""
+        file. `paths` has each data file with its commit's sequence number, a commit's in manifest order."""
         query = """
             WITH steps AS (
                 SELECT id, id < lag(id) OVER (ORDER BY file_row_number) AS back
                 FROM read_parquet(?, file_row_number = true))
             SELECT min(id), max(id), count(*) FILTER (back) FROM steps"""
-        spans = [(commit, *self.connection.execute(query, [path]).fetchall()[0]) for commit, path in paths]
-        inside = sum(back for *_, back in spans)
-        across = sum(
-            any(earlier < commit and high > low for earlier, _, high, _ in spans)
-            for commit, low, _, _ in spans
-        )
-        return int(inside + across)
+        wrong, highest = 0, -1
+        for _, path in sorted(paths, key=lambda entry: entry[0]):
+            low, high, back = self.connection.execute(query, [path]).fetchall()[0]
+            wrong += back + (low < highest)
+            highest = max(highest, high)
+        return wrong

@@ -78,7 +78,7 @@ def _comparison(results: Results, case: str, title: str, names: Sequence[str]) -
         headings.append("Warm-up")
         rows = [[*row, _warm_up(results, case, system)] for row, system in zip(rows, systems, strict=True)]
     blocks = [f"### {title}", _table(headings, rows)]
-    if len({run.batch for run in results.runs if run.case == case}) > 1:
+    if not results.interleaved(case):
         blocks.append("These systems were measured at different times, not interleaved.")
     return blocks
 

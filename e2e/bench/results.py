@@ -29,6 +29,7 @@ class Run:
     batch: str  # the same for the runs of one invocation
     figures: Figures = field(default_factory=dict)
     error: str = ""
+    subject: str = ""  # the same for the runs of one binary with the same options
 
     def figure(self, name: str) -> float | None:
         try:
@@ -54,13 +55,21 @@ class Results:
         partial.write_text(json.dumps(asdict(self), indent=1))
         partial.replace(path)
 
-    def add(self, run: Run) -> None:
-        """Drops what earlier invocations measured of the same case and system."""
-        stale = [old for old in self.of(run.case, run.system) if old.batch != run.batch]
+    def add(self, run: Run, append: bool = False) -> None:
+        """Unless it appends, it drops what earlier invocations measured of the same case and system."""
+        stale = [] if append else [old for old in self.of(run.case, run.system) if old.batch != run.batch]
         self.runs = [old for old in self.runs if old not in stale] + [run]
 
     def of(self, case: str, system: str) -> list[Run]:
         return [run for run in self.runs if (run.case, run.system) == (case, system)]
+
+    def rounds(self, case: str) -> int:
+        return max((len(self.of(case, run.system)) for run in self.runs), default=0)
+
+    def interleaved(self, case: str) -> bool:
+        """Whether each invocation that measured the case ran all of its systems."""
+        systems = {run.system for run in self.runs if run.case == case}
+        return len({frozenset(run.batch for run in self.of(case, system)) for system in systems}) <= 1
 
     def values(self, case: str, system: str, name: str) -> list[float]:
         figures = (run.figure(name) for run in self.of(case, system))

@@ -25,7 +25,7 @@ QUIET = 35  # seconds without a record, after which a table counts as idle
 class Case:
     title: str
     workload: str = "main"
-    divisor: int = 3  # of the main workload's record count
+    divisor: int = 3  # of the record count that it is given
     kafka_partitions: int = 4
     memory: int = 512  # MiB; ingest's default
     conditions: Conditions = field(default_factory=Conditions)

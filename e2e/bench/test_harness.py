@@ -58,11 +58,13 @@ def test_only_an_exact_table_counts(checker, tmp_path, stored, problem):
 
 
 @pytest.mark.parametrize(
-    ("commits", "wrong"), [([[0, 1], [2, 3]], 0), ([[1, 0], [2, 3]], 1), ([[0, 2], [1, 3]], 1)]
+    ("files", "wrong"),
+    [([[2, 3], [0, 1]], 1), ([[0, 1], [2, 3]], 0), ([[1, 0], [2, 3]], 1), ([[0, 2], [1, 3]], 1)],
 )
-def test_order_is_checked_in_files_and_across_commits(checker, tmp_path, commits, wrong):
-    paths = [(number, str(tmp_path / f"{number}.parquet")) for number in range(len(commits))]
-    for (_, path), ids in zip(paths, commits, strict=True):
+@pytest.mark.parametrize("commits", [(1, 2), (1, 1)], ids=["two commits", "one commit"])
+def test_order_is_checked_in_and_across_files(checker, tmp_path, commits, files, wrong):
+    paths = [(commit, str(tmp_path / f"{number}.parquet")) for number, commit in enumerate(commits)]
+    for (_, path), ids in zip(paths, files, strict=True):
         pq.write_table(pa.table({"id": ids}), path)
     assert checker.out_of_order(paths) == wrong
 
@@ -97,6 +99,16 @@ def test_a_rerun_replaces_only_its_own_system(tmp_path):
     assert loaded.values("main", "ingest", "cpu") == [4, 4]
     assert loaded.values("main", "spark", "cpu") == [8]
     assert "not interleaved" in report.figures(loaded, "chart.svg")
+
+
+def test_appended_rounds_are_kept_and_count_as_interleaved():
+    results = Results([run("ingest", 1), run("spark", 8)])
+    results.add(run("spark", 9, "second"), append=True)
+    assert not results.interleaved("main")
+    results.add(run("ingest", 2, "second"), append=True)
+    assert results.interleaved("main")
+    assert results.values("main", "ingest", "cpu") == [1, 2]
+    assert (results.rounds("main"), results.rounds("wide")) == (2, 0)
 
 
 def test_targets_are_judged_against_the_fastest_peer():
