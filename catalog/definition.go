@@ -63,7 +63,7 @@ func (d Definition) draft() (table.Metadata, error) {
 }
 
 func (d Definition) properties() (iceberg.Properties, error) {
-	props := iceberg.Properties{table.ParquetCompressionKey: "zstd"}
+	props := iceberg.Properties{table.ParquetCompressionKey: "zstd", createdKey: "true"}
 	maps.Copy(props, d.Properties)
 	version := cmp.Or(props[table.PropertyFormatVersion], strconv.Itoa(cmp.Or(d.FormatVersion, 2)))
 	if d.FormatVersion != 0 && version != strconv.Itoa(d.FormatVersion) {

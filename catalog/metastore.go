@@ -75,12 +75,12 @@ type metastoreTable struct {
 
 func (t *metastoreTable) store(context.Context) (*storage.Store, error) { return t.files, nil }
 
-func (t *metastoreTable) load(ctx context.Context) (table.Metadata, error) {
-	_, meta, err := t.current(ctx)
-	return meta, err
+func (t *metastoreTable) load(ctx context.Context) (*version, error) {
+	_, v, err := t.current(ctx)
+	return v, err
 }
 
-func (t *metastoreTable) current(ctx context.Context) (pointer, table.Metadata, error) {
+func (t *metastoreTable) current(ctx context.Context) (pointer, *version, error) {
 	p, err := t.registry.get(ctx, t.id)
 	if err != nil {
 		return p, nil, err
@@ -92,7 +92,7 @@ func (t *metastoreTable) current(ctx context.Context) (pointer, table.Metadata, 
 		}
 		t.last.Store(v)
 	}
-	return p, v.meta, nil
+	return p, v, nil
 }
 
 func (t *metastoreTable) create(ctx context.Context, draft table.Metadata) (table.Metadata, error) {
@@ -135,10 +135,11 @@ func creationProperties(draft table.Metadata) iceberg.Properties {
 }
 
 func (t *metastoreTable) commit(ctx context.Context, reqs []table.Requirement, updates []table.Update) (table.Metadata, error) {
-	old, base, err := t.current(ctx)
+	old, current, err := t.current(ctx)
 	if err != nil {
 		return nil, err
 	}
+	base := current.meta
 	for _, r := range reqs {
 		if err := r.Validate(base); err != nil {
 			return nil, conflict(err)

@@ -127,6 +127,7 @@ type parsedMetadata struct {
 }
 
 type tableAnswer struct {
+	Location    string            `json:"metadata-location"`
 	Metadata    json.RawMessage   `json:"metadata"`
 	Config      map[string]string `json:"config"`
 	Credentials []storage.Grant   `json:"storage-credentials"`
@@ -175,12 +176,13 @@ func (t *restTable) fetch(ctx context.Context, snapshots string) (*restSession, 
 	return s, answer, classify(t.catalog.client.call(ctx, http.MethodGet, s.tableURL(t.id)+"?snapshots="+snapshots, nil, answer))
 }
 
-func (t *restTable) load(ctx context.Context) (table.Metadata, error) {
+func (t *restTable) load(ctx context.Context) (*version, error) {
 	s, answer, err := t.fetch(ctx, "all")
 	if err != nil {
 		return nil, err
 	}
-	return t.accept(s, answer)
+	meta, err := t.accept(s, answer)
+	return &version{answer.Location, meta}, err
 }
 
 func (t *restTable) store(ctx context.Context) (*storage.Store, error) {

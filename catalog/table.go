@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
+	"time"
 
 	"github.com/apache/iceberg-go"
 	icebergio "github.com/apache/iceberg-go/io"
@@ -15,7 +17,7 @@ import (
 
 // remoteTable is a table in one kind of catalog.
 type remoteTable interface {
-	load(ctx context.Context) (table.Metadata, error)
+	load(ctx context.Context) (*version, error)
 	// create takes the schema, spec, order and properties from draft. It
 	// returns errExists if the name is taken.
 	create(ctx context.Context, draft table.Metadata) (table.Metadata, error)
@@ -34,12 +36,28 @@ type Table struct {
 
 // Load returns the table's current metadata with its full history, or ErrNoTable.
 func (t *Table) Load(ctx context.Context) (table.Metadata, error) {
-	if t.badName != nil {
-		return nil, t.fail("load", t.badName)
-	}
-	meta, err := t.remote.load(ctx)
-	return meta, t.fail("load", err)
+	meta, _, err := t.LoadVersion(ctx)
+	return meta, err
 }
+
+// LoadVersion is Load, and also returns the location of the file that holds
+// that metadata. It is empty if a REST catalog does not say.
+func (t *Table) LoadVersion(ctx context.Context) (meta table.Metadata, location string, err error) {
+	if t.badName != nil {
+		return nil, "", t.fail("load", t.badName)
+	}
+	v, err := t.remote.load(ctx)
+	if err != nil {
+		return nil, "", t.fail("load", err)
+	}
+	return v.meta, v.location, nil
+}
+
+// createdKey is the table property that Create sets.
+const createdKey = "ingest.created"
+
+// Created reports whether Create made the table.
+func Created(meta table.Metadata) bool { return meta.Properties()[createdKey] == "true" }
 
 // Create makes the table and its namespaces. If the table exists, it is
 // returned as it is. The catalog assigns the field IDs: use those of the result.
@@ -53,7 +71,7 @@ func (t *Table) Create(ctx context.Context, def Definition) (table.Metadata, err
 	}
 	meta, err := t.remote.create(ctx, draft)
 	if errors.Is(err, errExists) {
-		meta, err = t.remote.load(ctx)
+		return t.Load(ctx)
 	}
 	return meta, t.fail("create", err)
 }
@@ -136,6 +154,38 @@ func (t *Table) Upload(ctx context.Context, location string) (io.WriteCloser, er
 	}
 	w, err := s.Upload(ctx, location)
 	return w, storageError(err)
+}
+
+// File is a stored file.
+type File struct {
+	// Location is the listed directory as it was given, a slash and the rest of the name.
+	Location string
+	Size     int64
+	// Modified is by the store's clock.
+	Modified time.Time
+}
+
+// List streams the files at any depth under a directory, in no stated order,
+// until visit fails. A directory that does not exist is empty. It leaves out
+// symbolic links below dir and, on Azure, empty files.
+func (t *Table) List(ctx context.Context, dir string, visit func(File) error) error {
+	s, err := t.store(ctx)
+	if err != nil {
+		return err
+	}
+	prefix := strings.TrimSuffix(dir, "/") + "/"
+	return storageError(s.List(ctx, dir, func(name string, size int64, modified time.Time) error {
+		return visit(File{prefix + name, size, modified})
+	}))
+}
+
+// Delete removes a file. A missing one is no error.
+func (t *Table) Delete(ctx context.Context, location string) error {
+	s, err := t.writableStore(ctx)
+	if err != nil {
+		return err
+	}
+	return storageError(s.Delete(ctx, location))
 }
 
 // FS returns the table's storage for iceberg-go's scans and manifest readers.

@@ -26,7 +26,7 @@ func openAzure(ctx context.Context, n *network, authority string, access access)
 	if err != nil {
 		return nil, err
 	}
-	return &bucket{client: opened, putBuffer: 1 << 20, uploadBuffer: partSize, explain: explainAzure, checkKey: func(key string) error {
+	return &bucket{client: opened, putBuffer: 1 << 20, uploadBuffer: partSize, explain: explainAzure, emptyIsDirectory: true, checkKey: func(key string) error {
 		if strings.ContainsAny(key, `\"#%?`) {
 			return fmt.Errorf(`%w: on Azure, choose a path without \ " # %% or ?`, ErrLocation)
 		}

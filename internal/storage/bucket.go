@@ -35,6 +35,8 @@ type bucket struct {
 	explain func(error) error
 	// checkKey, if set, refuses a key that gocloud would store under another name.
 	checkKey func(string) error
+	// emptyIsDirectory is for a store that lists directories as empty objects.
+	emptyIsDirectory bool
 }
 
 func missing(err error) error { return fmt.Errorf("%w: %w", fs.ErrNotExist, err) }

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"sync"
 	"syscall"
 
@@ -51,6 +52,12 @@ func (disk) upload(ctx context.Context, path string) (io.WriteCloser, error) {
 	}
 	return &diskWriter{ctx: ctx, file: f, path: path}, nil
 }
+
+var unfinishedName = regexp.MustCompile(`^\.[A-Z2-7]{26,}\.tmp$`)
+
+// Unfinished reports whether a file's base name is that of a local upload which
+// is under way, or whose process was killed.
+func Unfinished(name string) bool { return unfinishedName.MatchString(name) }
 
 // ping accepts a directory, or a path where one can still be made.
 func (disk) ping(_ context.Context, path string) error {
