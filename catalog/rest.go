@@ -251,10 +251,33 @@ func (t *restTable) commit(ctx context.Context, reqs []table.Requirement, update
 		"updates":      append([]table.Update{}, updates...),
 	}
 	var answer tableAnswer
-	if err := t.catalog.client.call(ctx, http.MethodPost, s.tableURL(t.id), request, &answer); err != nil {
+	err = t.catalog.client.call(ctx, http.MethodPost, s.tableURL(t.id), request, &answer)
+	if err != nil && strings.Contains(err.Error(), "Invalid set of snapshot ids to remove") {
+		// Older Java servers take one ID in each update, and could not even parse the request.
+		request["updates"] = singleRemovals(updates)
+		err = t.catalog.client.call(ctx, http.MethodPost, s.tableURL(t.id), request, &answer)
+	}
+	if err != nil {
 		return nil, classify(err)
 	}
 	return t.parse(&answer)
+}
+
+// singleRemovals gives each snapshot that updates remove an update of its own.
+func singleRemovals(updates []table.Update) (out []table.Update) {
+	for _, update := range updates {
+		// iceberg-go does not export the update's type.
+		var removal struct {
+			IDs []int64 `json:"snapshot-ids"`
+		}
+		if data, err := json.Marshal(update); err != nil || json.Unmarshal(data, &removal) != nil || len(removal.IDs) == 0 {
+			out = append(out, update)
+		}
+		for _, id := range removal.IDs {
+			out = append(out, table.NewRemoveSnapshotsUpdate([]int64{id}, false))
+		}
+	}
+	return out
 }
 
 // classify gives an answer about a table its meaning.

@@ -26,7 +26,11 @@ func openAzure(ctx context.Context, n *network, authority string, access access)
 	if err != nil {
 		return nil, err
 	}
-	return &bucket{client: opened, putBuffer: 1 << 20, uploadBuffer: partSize, explain: explainAzure, emptyIsDirectory: true, checkKey: func(key string) error {
+	remove := func(ctx context.Context, key string) error {
+		_, err := client.NewBlobClient(key).Delete(ctx, nil)
+		return err
+	}
+	return &bucket{client: opened, putBuffer: 1 << 20, uploadBuffer: partSize, explain: explainAzure, removeExact: remove, emptyIsDirectory: true, checkKey: func(key string) error {
 		if strings.ContainsAny(key, `\"#%?`) {
 			return fmt.Errorf(`%w: on Azure, choose a path without \ " # %% or ?`, ErrLocation)
 		}

@@ -35,6 +35,8 @@ type bucket struct {
 	explain func(error) error
 	// checkKey, if set, refuses a key that gocloud would store under another name.
 	checkKey func(string) error
+	// removeExact, if set, deletes the very key, which gocloud would escape.
+	removeExact func(context.Context, string) error
 	// emptyIsDirectory is for a store that lists directories as empty objects.
 	emptyIsDirectory bool
 }
@@ -95,6 +97,9 @@ func (w objectWriter) Write(p []byte) (int, error) {
 func (w objectWriter) Close() error { return w.bucket.fail(w.to.Close()) }
 
 func (b *bucket) remove(ctx context.Context, key string) error {
+	if b.removeExact != nil {
+		return b.fail(b.removeExact(ctx, key))
+	}
 	return b.fail(b.client.Delete(ctx, key))
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strconv"
 	"strings"
 )
 
@@ -56,6 +57,21 @@ func parse(location string) (address, error) {
 		return address{}, fmt.Errorf("%w: %s:// takes a bucket name; give credentials and endpoints as catalog properties", ErrLocation, scheme)
 	}
 	return address{service: service, bucket: bucket, key: key}, nil
+}
+
+// Identity returns a text that is the same for every scheme under which a
+// location can be written. It is not itself a location.
+func Identity(location string) string {
+	a, err := parse(location)
+	switch {
+	case err != nil:
+		return location
+	case a.service == local:
+		return a.key
+	case a.service == azure:
+		a.bucket, _, _ = strings.Cut(a.bucket, ".") // an account has several hosts
+	}
+	return strconv.Itoa(int(a.service)) + ":" + a.bucket + "/" + a.key
 }
 
 // Root checks a warehouse and returns it as tables should record it. For a
