@@ -53,7 +53,7 @@ func newFakeREST(t testing.TB, root string) *fakeREST {
 		if f.vend != nil {
 			body = f.vend(name)
 		}
-		body["metadata"] = f.tables[name]
+		body["metadata"], body["metadata-location"] = f.tables[name], f.tables[name].Location()+"/metadata/current.metadata.json"
 		reply(w, body)
 	}
 	const ns = "/v1/main|wh/namespaces"

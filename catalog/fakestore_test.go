@@ -8,11 +8,14 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"maps"
 	"mime"
 	"mime/multipart"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -131,6 +134,22 @@ func (f *fakeStore) read(w http.ResponseWriter, r *http.Request, key, missing st
 	}
 }
 
+// page formats the key and size of two objects at most, and returns the token for more.
+func (f *fakeStore) page(q url.Values, token, separator, format string) (items, next string) {
+	var out []string
+	for _, key := range slices.Sorted(maps.Keys(f.objects)) {
+		if !strings.HasPrefix(key, q.Get("prefix")) || key < q.Get(token) {
+			continue
+		}
+		if len(out) == 2 {
+			next = key
+			break
+		}
+		out = append(out, fmt.Sprintf(format, key, len(f.objects[key])))
+	}
+	return strings.Join(out, separator), next
+}
+
 func (f *fakeStore) finish(key string) {
 	f.objects[key] = f.parts[key]
 	delete(f.parts, key)
@@ -140,7 +159,8 @@ func (f *fakeStore) s3(w http.ResponseWriter, r *http.Request, body []byte) {
 	key, q := strings.TrimPrefix(r.URL.Path, "/lake/"), r.URL.Query()
 	switch {
 	case q.Has("list-type"):
-		fmt.Fprint(w, "<ListBucketResult/>")
+		items, next := f.page(q, "continuation-token", "", "<Contents><Key>%s</Key><Size>%d</Size><LastModified>2030-01-02T03:04:05Z</LastModified></Contents>")
+		fmt.Fprintf(w, "<ListBucketResult>%s<NextContinuationToken>%s</NextContinuationToken></ListBucketResult>", items, next)
 	case q.Has("uploads"):
 		f.parts[key] = nil
 		fmt.Fprint(w, "<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>")
@@ -164,7 +184,8 @@ func (f *fakeStore) azure(w http.ResponseWriter, r *http.Request, body []byte) {
 	key := strings.TrimPrefix(r.URL.Path, "/acct/lake/")
 	switch comp := r.URL.Query().Get("comp"); {
 	case comp == "list":
-		fmt.Fprint(w, "<EnumerationResults><Blobs/></EnumerationResults>")
+		items, next := f.page(r.URL.Query(), "marker", "", "<Blob><Name>%s</Name><Properties><Content-Length>%d</Content-Length><Last-Modified>Wed, 02 Jan 2030 03:04:05 GMT</Last-Modified></Properties></Blob>")
+		fmt.Fprintf(w, "<EnumerationResults><Blobs>%s</Blobs><NextMarker>%s</NextMarker></EnumerationResults>", items, next)
 		return
 	case comp == "block":
 		f.parts[key] = append(f.parts[key], body...)
@@ -201,7 +222,8 @@ func (f *fakeStore) gcs(w http.ResponseWriter, r *http.Request, body []byte) {
 		must(parts.NextPart())
 		f.objects[key] = must(io.ReadAll(must(parts.NextPart())))
 	case r.URL.Path == "/storage/v1/b/lake/o":
-		fmt.Fprint(w, "{}")
+		items, next := f.page(r.URL.Query(), "pageToken", ",", `{"name":%q,"size":"%d","updated":"2030-01-02T03:04:05Z"}`)
+		fmt.Fprintf(w, `{"items":[%s],"nextPageToken":%q}`, items, next)
 		return
 	default:
 		f.read(w, r, strings.TrimPrefix(r.URL.Path, "/storage/v1/b/lake/o/"), "notFound")

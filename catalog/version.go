@@ -69,9 +69,18 @@ func metadataCodec(props iceberg.Properties) (string, error) {
 	return codec, nil
 }
 
+// encode skips json.Marshal's second pass over what MarshalJSON returns, which
+// is a sixth of a commit's CPU.
+func encode(meta table.Metadata) ([]byte, error) {
+	if m, ok := meta.(json.Marshaler); ok {
+		return m.MarshalJSON()
+	}
+	return json.Marshal(meta)
+}
+
 // writeVersion stores meta as the successor of the file at previous, if any.
 func writeVersion(ctx context.Context, files *storage.Store, meta table.Metadata, previous string) (*version, error) {
-	data, err := json.Marshal(meta)
+	data, err := encode(meta)
 	if err != nil {
 		return nil, refused(err)
 	}

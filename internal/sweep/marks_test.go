@@ -1,0 +1,224 @@
+package sweep
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"ingest/catalog"
+)
+
+var errInjected = errors.New("503 slow down")
+
+func TestGraceStartsAgain(t *testing.T) {
+	edit := func(change func([]byte) []byte) func(*rig, string) {
+		return func(r *rig, _ string) {
+			require.NoError(r, os.WriteFile(r.marks()[0], change(must(os.ReadFile(r.marks()[0]))), 0o666))
+		}
+	}
+	for name, event := range map[string]func(r *rig, file string){
+		"written again": func(r *rig, file string) { require.NoError(r, os.Chtimes(file, time.Time{}, r.now.Add(time.Minute))) },
+		"reachable again": func(r *rig, file string) {
+			r.commit(file)
+			r.after(0)
+			r.commit(r.put("data/next.parquet", ""))
+			r.expire()
+		},
+		"marks emptied":   edit(func([]byte) []byte { return nil }),
+		"marks cut short": edit(func(data []byte) []byte { return data[:len(data)-1] }),
+		"time damaged":    edit(func(data []byte) []byte { data[len(data)-12] = 0; return data }),
+		"marks of the future": func(r *rig, _ string) {
+			require.NoError(r, os.Remove(r.marks()[0]))
+			r.after(1000 * grace)
+			r.now = r.now.Add(-1000 * grace)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			file := r.put("data/a.parquet", "rows")
+			r.after(0)
+			event(r, file)
+			require.Zero(t, r.after(grace).Deleted)
+			r.after(grace)
+			require.NoFileExists(t, file)
+			require.Len(t, r.marks(), 1)
+		})
+	}
+}
+
+func TestMarksAreForOneTable(t *testing.T) {
+	r, other := newRig(t), newRig(t)
+	require.NoError(t, os.Link(r.put("stray", ""), other.dir+"/stray"))
+	other.after(0)
+	r.put(marksDir+"/theirs"+marksSuffix, string(must(os.ReadFile(other.marks()[0]))))
+	require.Equal(t, Result{Marked: 1}, r.after(2*grace))
+	require.Equal(t, 1, r.after(grace).Deleted)
+}
+
+// skewedStore has a clock that is ahead of this machine's.
+type skewedStore struct {
+	*catalog.Table
+	ahead time.Duration
+}
+
+func (s skewedStore) List(ctx context.Context, dir string, visit func(catalog.File) error) error {
+	return s.Table.List(ctx, dir, func(f catalog.File) error {
+		if strings.HasSuffix(f.Location, "/"+clockName) {
+			f.Modified = f.Modified.Add(s.ahead)
+		}
+		return visit(f)
+	})
+}
+
+func TestTheStoresClockCounts(t *testing.T) {
+	r := newRig(t)
+	r.put("stray", "")
+	r.after(-2 * grace)
+	// By this machine's clock, the mark is long due.
+	require.Equal(t, Result{Marked: 1}, must(Run(t.Context(), Config{Table: skewedStore{r.table, -2*grace + time.Hour}, Grace: grace})))
+	require.Equal(t, Result{Deleted: 1}, must(Run(t.Context(), Config{Table: skewedStore{r.table, -grace + time.Hour}, Grace: grace})))
+}
+
+func TestEachCallFailsInTurn(t *testing.T) {
+	for _, mode := range []string{"fails", "lands and fails", "is the last"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			for turn, struck := int32(1), true; struck; turn++ {
+				r := newRig(t)
+				r.commit(r.put("data/expired.parquet", "rows"))
+				r.commit(r.put("data/live.parquet", "rows"))
+				r.expire()
+				r.after(0)
+				young := r.put("data/young", "rows")
+				before := len(r.files())
+
+				var calls atomic.Int32
+				r.around = func(_, _ string, call func() error) error {
+					switch n := calls.Add(1); {
+					case n == turn && mode == "lands and fails":
+						return errors.Join(call(), errInjected)
+					case n == turn || n > turn && mode == "is the last":
+						return errInjected
+					}
+					return call()
+				}
+				r.now = r.now.Add(grace)
+				_, err := Run(t.Context(), r.config())
+				if struck = calls.Load() >= turn; struck {
+					require.ErrorIs(t, err, errInjected, "call %d", turn)
+					require.NotErrorIs(t, err, ErrRefused)
+				} else {
+					require.NoError(t, err)
+					require.Greater(t, turn, int32(12))
+				}
+
+				r.around = nil
+				require.Equal(t, 1, r.after(0).Marked)
+				require.Len(t, r.files(), before-3, "the expired file, its manifest and its list go")
+				require.FileExists(t, young)
+				require.FileExists(t, r.dir+"/data/live.parquet")
+				require.Len(t, r.marks(), 1)
+			}
+		})
+	}
+}
+
+func TestOneStuckFileHoldsUpNoOther(t *testing.T) {
+	r := newRig(t)
+	for i := range 50 {
+		r.put(fmt.Sprint(i, ".parquet"), "")
+	}
+	r.after(0)
+	r.around = func(op, location string, call func() error) error {
+		if op == "delete" && strings.HasSuffix(location, "/7.parquet") {
+			return errInjected
+		}
+		return call()
+	}
+	r.now = r.now.Add(grace)
+	result, err := Run(t.Context(), r.config())
+	require.ErrorIs(t, err, errInjected)
+	require.Equal(t, Result{Deleted: 49}, result)
+}
+
+func TestRunsAtOnce(t *testing.T) {
+	r := newRig(t)
+	r.commit(r.put("data/live.parquet", "rows"))
+	want := r.files()
+	for i := range 300 {
+		r.put(fmt.Sprint("data/", i, ".parquet"), "")
+	}
+	for round := range 3 {
+		var runs errgroup.Group
+		for range 2 {
+			runs.Go(func() error { _, err := Run(t.Context(), r.config()); return err })
+		}
+		require.NoError(t, runs.Wait())
+		if r.now = r.now.Add(grace / 2); round < 2 {
+			require.Len(t, r.files(), len(want)+300)
+		}
+	}
+	require.Equal(t, want, r.files())
+	require.Equal(t, Result{}, r.after(0))
+	require.Len(t, r.marks(), 1)
+}
+
+func TestSlowRunDoesNotRestoreAMark(t *testing.T) {
+	r := newRig(t)
+	file := r.put("data/a.parquet", "rows")
+	r.after(0)
+	overtake := sync.OnceFunc(func() {
+		r.around = nil
+		r.commit(file)
+		r.after(0)
+	})
+	r.around = func(op, _ string, call func() error) error {
+		if op == "upload" {
+			overtake()
+		}
+		return call()
+	}
+	r.after(0)
+	require.Len(t, r.marks(), 2)
+	r.commit(r.put("data/b.parquet", "rows"))
+	r.expire()
+	require.Zero(t, r.after(grace).Deleted)
+}
+
+func TestMarksReplacedWhileRead(t *testing.T) {
+	r := newRig(t)
+	r.put("stray", "")
+	r.after(0)
+	overtake := sync.OnceFunc(func() {
+		r.around = nil
+		r.after(0)
+	})
+	r.around = func(op, location string, call func() error) error {
+		if op == "open" && strings.HasSuffix(location, marksSuffix) {
+			overtake()
+		}
+		return call()
+	}
+	r.after(grace / 2)
+	require.Equal(t, 1, r.after(grace/2).Deleted)
+}
+
+func TestStoredForm(t *testing.T) {
+	r := newRig(t)
+	r.now = time.Unix(0, 0x0102030405060708)
+	require.NoError(t, os.Chtimes(r.put("data/a.parquet", "rows"), time.Time{}, time.UnixMilli(1000)))
+	r.after(0)
+	records, ok := bytes.CutPrefix(must(os.ReadFile(r.marks()[0])), []byte("ingest-marks 1 "+r.meta().TableUUID().String()+"\n"))
+	require.True(t, ok)
+	require.Equal(t, "987b5aecfaacb52f2fffa885febf4749"+"0102030405060708", fmt.Sprintf("%x", records[:len(records)-4]))
+}
