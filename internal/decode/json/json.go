@@ -72,6 +72,7 @@ func (d *Decoder) rows(records []*kgo.Record) (result decode.Result, fits bool) 
 	defer d.release(r)
 	r.rows.Start(records)
 	for i, record := range records {
+		r.rows.Ahead(records, i)
 		if r.quickly(record) {
 			continue
 		}

@@ -29,7 +29,7 @@ type node struct {
 // key is one spelling of a member's name.
 type key struct {
 	// head is the first 16 bytes of quoted and a colon, and mask covers those
-	// that exist. A longer key's head matches nothing.
+	// that exist. A longer key's head matches nothing in its second word.
 	head, mask [2]uint64
 
 	quoted string // as in the record, with its quotes
@@ -43,20 +43,20 @@ type key struct {
 
 func newKey(quoted []byte, hash uint64) *key {
 	k := &key{quoted: string(quoted), hash: hash}
-	if len(quoted) >= 16 {
-		k.head[0] = 1
-		return k
-	}
-	for i, ch := range []byte(k.quoted + ":") {
+	for i, ch := range []byte(k.quoted + ":")[:min(len(quoted)+1, 16)] {
 		k.head[i/8] |= uint64(ch) << (i % 8 * 8)
 		k.mask[i/8] |= 0xff << (i % 8 * 8)
+	}
+	if len(quoted) >= 16 {
+		k.head[1], k.mask[1] = 1, 0
 	}
 	return k
 }
 
-// leads reports, in two comparisons, whether b starts with a short key and its colon.
-func (k *key) leads(b []byte) bool {
-	return len(b) >= 16 && binary.LittleEndian.Uint64(b)&k.mask[0] == k.head[0] && binary.LittleEndian.Uint64(b[8:])&k.mask[1] == k.head[1]
+// leads reports, in two comparisons, whether a padded text has a short key and its colon at i.
+func (k *key) leads(b []byte, i int) bool {
+	w := (*[2]uint64)(pointerAt(b, i))
+	return (w[0]&k.mask[0]^k.head[0])|(w[1]&k.mask[1]^k.head[1]) == 0
 }
 
 func newNode(c *decode.Column, depth int) *node {
@@ -92,19 +92,21 @@ func hashKey(b []byte) uint64 {
 	return (h ^ h>>32) * odd >> 32
 }
 
-// findKey reads the key at b[i] when it is not the predicted one.
+// findKey reads the key at b[i], in a padded text, when it is not the predicted one.
 func (r *reader) findKey(n *node, b []byte, i int) (*key, int) {
 	if at(b, i) != '"' {
 		return nil, -1
 	}
-	end, t := scanString(b, i)
-	if end < 0 {
-		return nil, -1
+	end, t := r.padded.nextMark(i+1)+1, traits(0)
+	if byteAt(b, end-1) != '"' {
+		if end, t = scanString(b, i); end < 0 {
+			return nil, -1
+		}
 	}
 	quoted := b[i:end]
 	hash, mask := hashKey(quoted), uint64(len(n.slots)-1)
 	for slot := hash; n.slots[slot&mask] != nil; slot++ {
-		if k := n.slots[slot&mask]; k.hash == hash && (k.leads(b[i:]) || k.quoted == string(quoted)) {
+		if k := n.slots[slot&mask]; k.hash == hash && (k.leads(b, i) || k.quoted == string(quoted)) {
 			return k, end
 		}
 	}

@@ -14,6 +14,7 @@ import (
 // reader decodes one batch at a time, on one goroutine.
 type reader struct {
 	syntax
+	padded padded
 	rows   *decode.Builder
 	root   *node
 	evolve bool
@@ -46,12 +47,15 @@ func (r *reader) reset() {
 	if cap(r.scratch) > keep || 8*cap(r.hashes) > keep {
 		r.scratch, r.hashes = nil, nil
 	}
+	if cap(r.padded.text) > keep {
+		r.padded = padded{}
+	}
 }
 
 // quickly appends the record's row if nothing about it is unusual.
 func (r *reader) quickly(record *kgo.Record) bool {
 	r.begin(false)
-	return len(record.Value) <= decode.MaxRecordSize && r.record(record, bytes.TrimPrefix(record.Value, byteOrderMark))
+	return len(record.Value) <= decode.MaxRecordSize && r.record(record, r.padded.load(bytes.TrimPrefix(record.Value, byteOrderMark)))
 }
 
 // carefully appends the record's row or sets the reason. If r.growth is then
@@ -209,49 +213,7 @@ func (r *reader) object(n *node, b []byte, i int) int {
 	if r.careful {
 		return r.carefulObject(n, b, i)
 	}
-	row := n.column.Len()
-	if i = skipSpace(b, i+1); at(b, i) == '}' {
-		return r.closeStruct(n, i+1)
-	}
-	for previous := &n.start; ; {
-		k := previous.next
-		if k != nil && k.leads(b[i:]) {
-			i += len(k.quoted)
-		} else {
-			if k != nil && len(k.quoted) >= 16 && hasWord(b, i, k.quoted) {
-				i += len(k.quoted)
-			} else if k, i = r.findKey(n, b, i); i < 0 {
-				return -1
-			} else if k != &n.spare {
-				previous.next = k
-			}
-			if i = skipSpace(b, i); at(b, i) != ':' {
-				return -1
-			}
-		}
-		previous = k
-		i = skipSpace(b, i+1)
-
-		if k.child == nil {
-			i = r.unknown(n, k, b, i)
-		} else {
-			c := k.child.column
-			if c.Len() > row {
-				return -1 // a second key for this column
-			}
-			c.Pad(row)
-			i = r.value(k.child, b, i)
-		}
-
-		switch i = skipSpace(b, i); at(b, i) {
-		case ',':
-			i = skipSpace(b, i+1)
-		case '}':
-			return r.closeStruct(n, i+1)
-		default:
-			return -1
-		}
-	}
+	return r.quickObject(n, b, i)
 }
 
 // unknown passes over the value of a field that has no column.

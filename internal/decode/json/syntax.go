@@ -41,7 +41,6 @@ const (
 
 // scanString reads the string whose opening quote is b[i], eight bytes at a time.
 func scanString(b []byte, i int) (end int, t traits) {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	var all uint64
 	for i++; ; {
 		if i+8 <= len(b) {
