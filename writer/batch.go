@@ -11,7 +11,8 @@ import (
 
 // batch is a record batch with its buffers looked up, column by column.
 type batch struct {
-	record arrow.RecordBatch
+	record arrow.RecordBatch // nil once the views are of blocks
+	blocks [][]byte
 	rows   int
 	views  []view
 	runs   []run
@@ -22,6 +23,24 @@ type batch struct {
 type run struct {
 	partition *partition
 	end       int32
+}
+
+const runMemory = int64(unsafe.Sizeof(run{}) + unsafe.Sizeof(span{}))
+
+func (b *batch) retain() {
+	if b.record != nil {
+		b.record.Retain()
+	}
+}
+
+func (b *batch) release() {
+	if b.record != nil {
+		b.record.Release()
+	}
+	for _, block := range b.blocks {
+		blocks.Put(block)
+	}
+	b.blocks = nil
 }
 
 // view is one leaf column of one batch.

@@ -80,7 +80,7 @@ func (c *chunk) appendPage(sc *scratch, s *settings, col *column, levels, values
 	indexed := c.index(sc, s, col, values, final)
 	if !indexed {
 		c.stats.observe(col, sc.plain)
-		if err := c.seal(sc, s); err != nil {
+		if err := c.seal(sc, s, col); err != nil {
 			return err
 		}
 	}
@@ -92,10 +92,10 @@ func (c *chunk) appendPage(sc *scratch, s *settings, col *column, levels, values
 	if err := sc.appendLevels(sc.defs, levels, col.maxDef); err != nil {
 		return err
 	}
-	encoding, matches := format.Plain, &col.plainTrial
+	encoding, method, find, start := format.Plain, &col.plainTrial, col.matcher(), len(sc.body)
 	switch {
 	case indexed:
-		encoding, matches = indexEncoding, &col.indexTrial
+		encoding, method, find = indexEncoding, &col.indexTrial, nil
 		runs := rle.Encoding{BitWidth: c.dictionary.bitWidth()}
 		if sc.encoded, err = runs.EncodeInt32(sc.encoded, sc.indexes); err != nil {
 			return err
@@ -113,7 +113,7 @@ func (c *chunk) appendPage(sc *scratch, s *settings, col *column, levels, values
 		sc.body = append(sc.body, sc.plain...)
 	}
 
-	if err := matches.compress(sc, s.codec, sc.body); err != nil {
+	if err := method.compress(sc, s.codec, sc.body, find, start); err != nil {
 		return fmt.Errorf("compress a page: %w", err)
 	}
 	c.pages = append(c.pages, c.page(sc, len(sc.body), format.DataPage, levels, encoding))
@@ -123,7 +123,7 @@ func (c *chunk) appendPage(sc *scratch, s *settings, col *column, levels, values
 		c.plainPages++
 	}
 	if final { // the next partition can then reuse the dictionary
-		return c.seal(sc, s)
+		return c.seal(sc, s, col)
 	}
 	return nil
 }
@@ -140,7 +140,7 @@ func (c *chunk) index(sc *scratch, s *settings, col *column, values int, final b
 		d = newDictionary(col.width)
 	}
 	known := len(d.plain)
-	if !d.encode(sc, values, int(s.dictionarySize), final) {
+	if !d.encode(sc, values, s, final) {
 		if c.dictionary == nil {
 			d.recycle()
 		}
@@ -152,12 +152,12 @@ func (c *chunk) index(sc *scratch, s *settings, col *column, values int, final b
 }
 
 // seal puts the dictionary, if there is one, before the data pages.
-func (c *chunk) seal(sc *scratch, s *settings) (err error) {
+func (c *chunk) seal(sc *scratch, s *settings, col *column) error {
 	d := c.dictionary
 	if d == nil {
 		return nil
 	}
-	if sc.compressed, err = s.codec.encode(sc.compressed[:0], d.plain); err != nil {
+	if err := col.dictionaryTrial.compress(sc, s.codec, d.plain, col.matcher(), 0); err != nil {
 		return fmt.Errorf("compress a dictionary: %w", err)
 	}
 	page := c.page(sc, len(d.plain), format.DictionaryPage, d.entries, indexEncoding)

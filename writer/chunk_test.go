@@ -1,6 +1,7 @@
 package writer
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"testing"
@@ -90,7 +91,20 @@ func TestDictionaryAgreesWithAMap(t *testing.T) {
 		}
 		sc.plain = slices.Clip(sc.plain)
 		d.values = trialValues // whether it pays is not in question
-		require.True(t, d.encode(sc, len(want), 1<<20, false))
+		require.True(t, d.encode(sc, len(want), &settings{dictionarySize: 1 << 20}, false))
 		require.Equal(t, want, sc.indexes)
+	}
+}
+
+func TestCrowdedPartitionsKeepOnlySmallDictionaries(t *testing.T) {
+	for _, c := range []struct {
+		distinct      int
+		crowded, want bool
+	}{{3000, true, true}, {30_000, true, false}, {30_000, false, true}} {
+		g, sc := newGenerator(1), new(scratch)
+		for range 4000 {
+			sc.plain = binary.LittleEndian.AppendUint64(sc.plain, uint64(g.IntN(c.distinct)))
+		}
+		require.Equal(t, c.want, newDictionary(8).encode(sc, 4000, &settings{dictionarySize: 1 << 20, crowded: c.crowded}, false), "%+v", c)
 	}
 }

@@ -27,6 +27,9 @@ const (
 	// A column that repeats fewer than minRepeats of its first probeValues has
 	// too many distinct values, and is given up before it costs more.
 	probeValues, minRepeats = 2048, 8
+	// Where row groups are small, one of more than about 8,000 entries is full of
+	// values that occur once, and takes the memory that would make them larger.
+	minCrowdedRepeats = probeValues / 8
 	// After trialValues a dictionary must have saved space. parquet-java decides
 	// on its first page, which has as many.
 	trialValues = 20_000
@@ -65,9 +68,9 @@ func (d *dictionary) memory() int64 {
 func (d *dictionary) bitWidth() int { return max(1, bits.Len(uint(max(d.entries, 1)-1))) }
 
 // encode turns the n values of sc.plain into sc.indexes, if that pays and the
-// entries stay within limit bytes. If not, the dictionary keeps the entries
+// entries stay within their limit. If not, the dictionary keeps the entries
 // that it had, and is good for nothing but writing them out.
-func (d *dictionary) encode(sc *scratch, n, limit int, final bool) bool {
+func (d *dictionary) encode(sc *scratch, n int, s *settings, final bool) bool {
 	entries, size, before := d.entries, len(d.plain), d.values
 	sc.indexes = slices.Grow(sc.indexes[:0], n)[:n]
 	sc.plain = slices.Grow(sc.plain, short)
@@ -81,13 +84,14 @@ func (d *dictionary) encode(sc *scratch, n, limit int, final bool) bool {
 	}
 	probe := min(n, max(0, probeValues-before))
 	rest := d.add(sc.plain, sc.indexes[:probe])
-	ok := before+probe != probeValues || probeValues-d.entries >= minRepeats
+	repeats := probeValues - d.entries
+	ok := before+probe != probeValues || repeats >= minCrowdedRepeats || repeats >= minRepeats && !s.crowded
 	if ok {
 		d.add(rest, sc.indexes[probe:])
 		// A short first page is a sign of many partitions, where memory is dear.
 		onTrial := before < trialValues && d.values >= trialValues || before == 0 && (final || n < probeValues)
 		saves := len(d.plain)+d.values*d.bitWidth()/8 < d.plainSize
-		ok = len(d.plain) <= limit && (saves || !onTrial)
+		ok = int64(len(d.plain)) <= s.dictionarySize && (saves || !onTrial)
 	}
 	if !ok {
 		d.entries, d.plain = entries, d.plain[:size]

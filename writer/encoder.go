@@ -18,6 +18,9 @@ import (
 // memory. Within a wave work goes column by column, which keeps a column in cache.
 const waveSize = 64
 
+// roomyShare is the memory that a partition needs for large dictionaries to pay.
+const roomyShare = 16 << 20
+
 // encoder is a Writer's background goroutine. It owns the open files.
 type encoder struct {
 	w    *Writer
@@ -123,10 +126,12 @@ func (e *encoder) encodeRound(batches []*batch, last bool) {
 	r := newRound(batches, e.w.layout)
 	defer func() {
 		for _, b := range batches {
-			b.record.Release()
+			b.release()
 		}
 		e.w.charge(-r.size)
 	}()
+	partitions := e.w.partitions.Load()
+	e.w.settings.crowded = partitions > 1 && e.w.cfg.Memory.Share() < partitions*roomyShare
 	var todo []*partition
 	todo, e.spans = groupByPartition(batches, e.spans)
 	todo = e.holdBack(r, todo, last)
@@ -248,7 +253,7 @@ func (e *encoder) flush(flushes []flush) {
 		if f.groupRows == 0 {
 			return nil
 		}
-		return f.chunks[task%len(columns)].seal(sc, &e.w.settings)
+		return f.chunks[task%len(columns)].seal(sc, &e.w.settings, columns[task%len(columns)])
 	})
 	for _, fl := range flushes {
 		if e.ctx.Err() != nil {

@@ -46,7 +46,7 @@ type column struct {
 	maxDef, maxRep uint8
 	metrics        metricsMode
 
-	plainTrial, indexTrial trial
+	plainTrial, indexTrial, dictionaryTrial trial
 }
 
 // schemaElement is format.SchemaElement, which leaves out a field ID of 0.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"unsafe"
 
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
 	"github.com/apache/iceberg-go"
@@ -18,7 +17,8 @@ type partition struct {
 	// key has, for each field, the length of its value in four bytes and then the
 	// value as Arrow holds it. A null has only nullLength.
 	key    string
-	number int // in the order of their first rows
+	number int   // in the order of their first rows
+	place  int32 // while Write regroups a batch: how many rows it has, then where the next goes
 
 	// The encoder owns the rest.
 	runs      int        // while a round is being grouped
@@ -86,7 +86,8 @@ func newPartitionField(f iceberg.PartitionField, schema *iceberg.Schema, l *layo
 	return field, nil
 }
 
-// split sets b.runs. It returns how many partitions are new, and the size of their keys.
+// split sets b.runs, which are valid until its next call. It returns how many
+// partitions are new, and the size of their keys.
 func (p *partitioner) split(b *batch) (added, keySize int64) {
 	runs := p.runs[:0]
 	for row := range int32(b.rows) {
@@ -113,8 +114,7 @@ func (p *partitioner) split(b *batch) (added, keySize int64) {
 			break
 		}
 	}
-	p.runs, b.runs = runs, slices.Clone(runs)
-	b.size += int64(len(runs)) * int64(unsafe.Sizeof(run{})+unsafe.Sizeof(span{}))
+	p.runs, b.runs = runs, runs
 	return added, keySize
 }
 

@@ -17,6 +17,9 @@ type settings struct {
 	pageRows       int64
 	dictionarySize int64
 	codec          *codec
+	// crowded says that partitions have too little memory each for large row
+	// groups. The encoder sets it between rounds.
+	crowded bool
 }
 
 func newSettings(cfg Config) (settings, error) {

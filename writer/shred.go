@@ -21,6 +21,7 @@ type scratch struct {
 	encoded    []byte
 	body       []byte
 	compressed []byte
+	framer     framer
 	spilled    []byte // fragments on their way to or from the disk
 	warmed     bool   // the column is in the cache
 	touched    byte   // keeps the compiler from dropping loads that only fill the cache
@@ -171,9 +172,9 @@ func (sc *scratch) gather(c *column, views []view, spans []span, n int) {
 				at, size := len(out), int(end)-start
 				// Copying a fixed 32 bytes takes no call, and no branch on the size.
 				if size <= 32 && start+32 <= len(data) && at+36 <= cap(out) {
-					to, from := (*[36]byte)(out[at:at+36]), (*[32]byte)(data[start:])
-					binary.LittleEndian.PutUint32(to[:], uint32(size))
-					*(*[16]byte)(to[4:]), *(*[16]byte)(to[20:]) = [16]byte(from[:]), [16]byte(from[16:])
+					to := out[at : at+36]
+					binary.LittleEndian.PutUint32(to, uint32(size))
+					copy32(to[4:], data[start:start+32])
 					out = out[:at+4+size]
 				} else {
 					out = append(binary.LittleEndian.AppendUint32(out, uint32(size)), data[start:end]...)

@@ -3,7 +3,8 @@
 //
 // Rows pass through three stages:
 //
-//  1. Write notes each row's partition and queues the batch as it is.
+//  1. Write notes each row's partition and queues the batch, regrouped if
+//     its partitions are interleaved.
 //  2. One goroutine takes a round of batches at a time. Its workers append
 //     compressed pages to each partition's open row group, a column each.
 //     Rows that are too few for pages first wait on disk for more.
@@ -18,6 +19,7 @@ import (
 	"errors"
 	"io"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -63,6 +65,7 @@ type Writer struct {
 	settings    settings
 	layout      *layout
 	partitioner *partitioner
+	regrouper   regrouper
 	spill       spill
 
 	held       atomic.Int64 // what this Writer has added to cfg.Memory
@@ -104,7 +107,7 @@ func New(cfg Config) (*Writer, error) {
 	return w, nil
 }
 
-// Write retains rows and counts them in Memory. Their columns are those of
+// Write retains or copies rows, and counts them in Memory. Their columns are those of
 // Schema, in order, typed as by iceberg-go's table.SchemaToArrowSchema without
 // large types. It never waits for the store, and returns any earlier failure
 // of background work. If ctx ends, the work that it started fails the Writer.
@@ -114,6 +117,9 @@ func (w *Writer) Write(ctx context.Context, rows arrow.RecordBatch) error {
 		return err
 	}
 	added, keySize := w.partitioner.split(b)
+	w.regrouper.regroup(b, w.layout.columns)
+	b.size += int64(len(b.runs)) * runMemory
+	b.runs = slices.Clone(b.runs)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -126,7 +132,7 @@ func (w *Writer) Write(ctx context.Context, rows arrow.RecordBatch) error {
 	if b.rows == 0 {
 		return nil
 	}
-	rows.Retain()
+	b.retain()
 	w.partitions.Add(added)
 	w.reserveMetadata(added, keySize)
 	w.charge(b.size)
@@ -201,7 +207,7 @@ func (w *Writer) release() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, b := range w.queue {
-		b.record.Release()
+		b.release()
 	}
 	w.queue, w.queued = nil, 0
 	w.metadata.Store(0)

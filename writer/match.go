@@ -1,0 +1,118 @@
+package writer
+
+import (
+	"encoding/binary"
+	"math/bits"
+
+	"github.com/parquet-go/parquet-go/format"
+)
+
+// match says that the length bytes at a position repeat those offset bytes before.
+type match struct{ at, length, offset uint32 }
+
+const (
+	window   = 512 << 10 // offsets are below this
+	maxMatch = 32 << 10
+	hashOdd  = 0x9e3779b97f4a7c15
+)
+
+// A matcher finds at most one match in each PLAIN value of body[start:].
+type matcher func(f *framer, body []byte, start int)
+
+// matcher returns nil if the column's values have no shape to go by.
+func (c *column) matcher() matcher {
+	switch c.physical {
+	case format.Int64:
+		return (*framer).matchIntegers
+	case format.Double:
+		return (*framer).matchDoubles
+	case format.ByteArray:
+		return (*framer).matchPrefixes
+	}
+	return nil
+}
+
+func (f *framer) add(at, length, offset int) {
+	f.matches = append(f.matches, match{uint32(at), uint32(length), uint32(offset)})
+}
+
+// matchIntegers matches the high bytes that a number shares with the one before,
+// as counters, times and small numbers do.
+func (f *framer) matchIntegers(body []byte, start int) {
+	for at := start + 8; at+8 <= len(body); at += 8 {
+		pair := body[at-8 : at+8]
+		if same := bits.LeadingZeros64(binary.LittleEndian.Uint64(pair)^binary.LittleEndian.Uint64(pair[8:])) / 8; same >= 3 {
+			f.add(at+8-same, same, 8)
+		}
+	}
+}
+
+// matchDoubles matches low bytes. Those of numbers with few decimal places have
+// few patterns.
+func (f *framer) matchDoubles(body []byte, start int) {
+	clear(f.seen[:])
+	for at := start; at+8 <= len(body); at += 8 {
+		v := binary.LittleEndian.Uint64(body[at:])
+		seen := &f.seen[v<<24*hashOdd>>(64-seenBits)]
+		from := int(seen.at)
+		seen.at = uint32(at)
+		if same := bits.TrailingZeros64(v^binary.LittleEndian.Uint64(body[from:])) / 8; same >= 4 && from < at && at-from < window {
+			f.add(at, same, at-from)
+		}
+	}
+}
+
+// matchPrefixes matches the start of a byte array, its length included, with the
+// one before, or with an earlier one that shares much more.
+func (f *framer) matchPrefixes(body []byte, start int) {
+	const farCost = 6 // the bytes that a match must gain to be worth a new offset
+	clear(f.seen[:])
+	for previous, at := start, start; at < len(body); {
+		size := 4 + int(binary.LittleEndian.Uint32(body[at:]))
+		value := body[at : at+min(size, maxMatch)]
+		from, length := previous, 0
+		if previous < at && at-previous < window {
+			length = commonPrefix(body[previous:], value)
+		}
+		if far := f.visit(value, at); far < at && at-far < window {
+			if n := commonPrefix(body[far:], value); n >= length+farCost {
+				from, length = far, n
+			}
+		}
+		if length >= 4 {
+			f.add(at, length, at-from)
+		}
+		previous, at = at, at+size
+	}
+}
+
+// visit returns the position of the last value that began with the most of the
+// same eight-byte words, or else at. f.seen is a tree of such beginnings, which
+// each value grows by one word.
+func (f *framer) visit(value []byte, at int) (last int) {
+	last = at
+	for h := uint64(0); len(value) >= 8; value = value[8:] {
+		hi, lo := bits.Mul64(h^binary.LittleEndian.Uint64(value), hashOdd)
+		h = hi ^ lo
+		seen := &f.seen[lo>>(64-seenBits)]
+		was := *seen
+		if *seen = (sighting{uint32(h), uint32(at)}); was.hash != uint32(h) {
+			break
+		}
+		last = int(was.at)
+	}
+	return last
+}
+
+// commonPrefix counts the bytes that b begins with and a, which is no shorter, too.
+func commonPrefix(a, b []byte) (n int) {
+	for ; n+8 <= len(b); n += 8 {
+		if x := binary.LittleEndian.Uint64(a[n:n+8]) ^ binary.LittleEndian.Uint64(b[n:n+8]); x != 0 {
+			return n + bits.TrailingZeros64(x)/8
+		}
+	}
+	for n < len(b) && a[n] == b[n] {
+		n++
+	}
+	return n
+}
