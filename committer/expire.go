@@ -130,6 +130,11 @@ func valueOr[T any](set *T, otherwise T) T {
 // go and the refs that have outlived their own age limit. It returns the number
 // of snapshots and deletes no file. It retries a lost race, but not an outage.
 func (c *Committer) Expire(ctx context.Context, r Retention) (expired int, err error) {
+	endTurn, err := c.takeTurn(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer endTurn()
 	if err := c.Refresh(ctx); err != nil {
 		return 0, err
 	}
