@@ -197,7 +197,11 @@ func (e *encoder) settle(wave []*partition, last bool) {
 	e.openSize += grown
 	e.w.charge(grown)
 	e.flush(flushes)
-	if share := e.w.cfg.Memory.Share(); e.openSize > share/2 {
+	share := e.w.cfg.Memory.Share()
+	if e.w.cfg.KeepOpen { // pages get half of what the stream leaves
+		share += streamCost
+	}
+	if e.openSize > share/2 {
 		e.evict(share*3/8, false)
 	}
 }
@@ -233,7 +237,9 @@ func (e *encoder) evict(keep int64, end bool) {
 			break
 		}
 		left -= p.file.memory
-		flushes = append(flushes, flush{p, end || p.file.buffered() < streamFrom})
+		keepOpen := e.w.cfg.KeepOpen && !end && p.file.groupRows > 0
+		p.file.streamed = p.file.streamed || keepOpen
+		flushes = append(flushes, flush{p, end || !keepOpen && p.file.buffered() < streamFrom})
 	}
 	for wave := range slices.Chunk(flushes, waveSize) {
 		e.flush(wave)

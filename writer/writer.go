@@ -44,8 +44,11 @@ type Config struct {
 	Properties iceberg.Properties // the table's
 	// TargetFileSize is in bytes. 0 means the table property, else its default.
 	TargetFileSize int64
-	Store          Store
-	Memory         *Account
+	// KeepOpen makes a Writer that is short of memory end a row group rather than
+	// a file. It suits few partitions: each needs 16 MiB of the account's share.
+	KeepOpen bool
+	Store    Store
+	Memory   *Account
 	// Workers is the number of encoders at once. 0 means one per core.
 	Workers int
 	// SpillDir is where rows may wait in a temporary file when there are many
