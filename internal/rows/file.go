@@ -1,0 +1,224 @@
+package rows
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/apache/iceberg-go"
+	icebergio "github.com/apache/iceberg-go/io"
+	"github.com/parquet-go/parquet-go/deprecated"
+	"github.com/parquet-go/parquet-go/encoding/thrift"
+	"github.com/parquet-go/parquet-go/format"
+)
+
+// The types below are the parts of parquet-go's format package that are needed
+// here. They skip statistics, and tell a field ID of 0 from none.
+
+type footer struct {
+	Schema []element  `thrift:"2,required"`
+	Groups []rowGroup `thrift:"4,required"`
+}
+
+type element struct {
+	Type       thrift.Null[format.Type]              `thrift:"1,optional"`
+	Length     int32                                 `thrift:"2,optional"`
+	Repetition format.FieldRepetitionType            `thrift:"3,optional"`
+	Name       string                                `thrift:"4,required"`
+	Children   int32                                 `thrift:"5,optional"`
+	Converted  thrift.Null[deprecated.ConvertedType] `thrift:"6,optional"`
+	Scale      int32                                 `thrift:"7,optional"`
+	Precision  int32                                 `thrift:"8,optional"`
+	ID         thrift.Null[int32]                    `thrift:"9,optional"`
+	Logical    format.LogicalType                    `thrift:"10,optional"`
+}
+
+type rowGroup struct {
+	Columns []columnChunk `thrift:"1,required"`
+	Rows    int64         `thrift:"3,required"`
+}
+
+type columnChunk struct {
+	Meta chunk `thrift:"3,optional"`
+}
+
+type chunk struct {
+	Codec      format.CompressionCodec `thrift:"4,required"`
+	Values     int64                   `thrift:"5,required"`
+	RawSize    int64                   `thrift:"6,required"`
+	Size       int64                   `thrift:"7,required"`
+	Data       int64                   `thrift:"9,required"`
+	Dictionary int64                   `thrift:"11,optional"`
+}
+
+func (c *chunk) start() int64 {
+	if c.Dictionary > 0 && (c.Dictionary < c.Data || c.Data == 0) {
+		return c.Dictionary
+	}
+	return c.Data
+}
+
+// file is an open Parquet file.
+type file struct {
+	footer
+	size   int64
+	whole  []byte         // of a small file
+	remote icebergio.File // of any other
+	memory int64          // about what the footer takes
+}
+
+// open reads a file of up to whole bytes in one request, and only the footer of a larger one.
+func open(fs icebergio.IO, df iceberg.DataFile, whole int64) (_ *file, err error) {
+	if df.FileFormat() != iceberg.ParquetFile {
+		return nil, unsupported("it is in %s format, and only Parquet can be read", df.FileFormat())
+	}
+	if len(df.KeyMetadata()) > 0 {
+		return nil, unsupported("it is encrypted")
+	}
+	remote, err := fs.Open(df.FilePath())
+	if err != nil {
+		return nil, err
+	}
+	f := &file{remote: remote}
+	defer func() {
+		if err != nil || f.whole != nil {
+			f.close()
+		}
+	}()
+	defer survive(&err)
+	info, err := remote.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if f.size = info.Size(); f.size <= whole {
+		f.whole = make([]byte, f.size)
+		if _, err := io.ReadFull(remote, f.whole); err != nil {
+			return nil, err
+		}
+	}
+	return f, f.readFooter()
+}
+
+func (f *file) readFooter() error {
+	const guess = 64 << 10
+	tail, err := f.read(max(0, f.size-guess), f.size)
+	if err != nil {
+		return err
+	}
+	end := len(tail) - 8
+	if end >= 4 && string(tail[end+4:]) == "PARE" {
+		return unsupported("it is encrypted")
+	}
+	if end < 4 || string(tail[end+4:]) != "PAR1" {
+		return errors.New("it does not end as a Parquet file does: it may have been cut short")
+	}
+	size := int64(binary.LittleEndian.Uint32(tail[end:]))
+	if size <= int64(end) {
+		tail = tail[int64(end)-size : end]
+	} else if tail, err = f.read(f.size-8-size, f.size-8); err != nil {
+		return err
+	}
+	f.memory = 2 * size
+	// Unmarshal copies, so a schema that is kept does not pin the file.
+	if err := thrift.Unmarshal(new(thrift.CompactProtocol), tail, &f.footer); err != nil {
+		return fmt.Errorf("its footer is damaged: %w", err)
+	}
+	return nil
+}
+
+// read returns the bytes from lo up to hi, which must not be changed.
+func (f *file) read(lo, hi int64) ([]byte, error) {
+	if lo < 0 || hi < lo || hi > f.size {
+		return nil, errors.New("its footer points outside the file")
+	}
+	if f.whole != nil {
+		return f.whole[lo:hi:hi], nil
+	}
+	data := make([]byte, hi-lo)
+	return data, f.readAt(data, lo)
+}
+
+func (f *file) readAt(p []byte, offset int64) error {
+	if n, err := f.remote.ReadAt(p, offset); n < len(p) {
+		return fmt.Errorf("read at byte %d: %w", offset, err)
+	}
+	return nil
+}
+
+func (f *file) close() {
+	if f.remote != nil {
+		_ = f.remote.Close() // it was only read
+		f.remote = nil
+	}
+}
+
+// window is the unread bytes of a column chunk, of which it holds the first few.
+type window struct {
+	file      *file
+	held      []byte
+	next, end int64 // the rest, in the file
+	step      int64 // how much to read at once
+	buffer    []byte
+}
+
+// peek returns at least n bytes, unless the chunk ends before.
+func (w *window) peek(n int) ([]byte, error) {
+	if len(w.held) >= n || w.next == w.end {
+		return w.held, nil
+	}
+	kept := len(w.held)
+	size := kept + int(min(max(int64(n), w.step)-int64(kept), w.end-w.next))
+	if size > cap(w.buffer) {
+		w.buffer = make([]byte, size)
+	}
+	copy(w.buffer[:size], w.held)
+	w.held = w.buffer[:size:size]
+	err := w.file.readAt(w.held[kept:], w.next)
+	w.next += int64(size - kept)
+	return w.held, err
+}
+
+// openWindows divides so many bytes among the leaves' chunks in a row group.
+// Neighbours that fit their part are read together.
+func openWindows(f *file, g *rowGroup, leaves []*leaf, budget int64) error {
+	const gap = 4 << 10
+	total := int64(1)
+	for _, l := range leaves {
+		total += g.Columns[l.index].Meta.Size
+	}
+	var run []*window
+	flush := func() error {
+		if len(run) == 0 {
+			return nil
+		}
+		lo := run[0].next
+		data, err := f.read(lo, run[len(run)-1].end)
+		if err != nil {
+			return err
+		}
+		for _, w := range run {
+			w.held, w.next = data[w.next-lo:w.end-lo:w.end-lo], w.end
+		}
+		run = run[:0]
+		return nil
+	}
+	for _, l := range leaves {
+		c := &g.Columns[l.index].Meta
+		if c.start() < 0 || c.Size < 0 || c.Size > f.size-c.start() {
+			return errors.New("its footer points outside the file")
+		}
+		step := budget/4/int64(len(leaves)) + int64(float64(budget*3/4)*float64(c.Size)/float64(total))
+		l.window = window{file: f, next: c.start(), end: c.start() + c.Size, step: step}
+		if f.whole == nil && total > budget && c.Size > step {
+			continue
+		}
+		if n := len(run); n > 0 && (c.start() < run[n-1].end || c.start() > run[n-1].end+gap) {
+			if err := flush(); err != nil {
+				return err
+			}
+		}
+		run = append(run, &l.window)
+	}
+	return flush()
+}

@@ -1,0 +1,30 @@
+package rows
+
+import (
+	"fmt"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+)
+
+// Beside starts the DataFile of a new file in the spec and partition of an existing one.
+func Beside(meta table.Metadata, existing iceberg.DataFile, content iceberg.ManifestEntryContent,
+	path string, format iceberg.FileFormat, rows, size int64) (*iceberg.DataFileBuilder, error) {
+	spec := meta.PartitionSpecByID(int(existing.SpecID()))
+	if spec == nil {
+		return nil, fmt.Errorf("%s has partition spec %d, which the table lacks", existing.FilePath(), existing.SpecID())
+	}
+	return iceberg.NewDataFileBuilder(*spec, content, path, format, existing.Partition(), nil, nil, rows, size)
+}
+
+// Move returns a file that an unpartitioned writer made, with its metrics, in
+// the spec and partition of an existing one.
+func Move(meta table.Metadata, f, existing iceberg.DataFile, content iceberg.ManifestEntryContent) (*iceberg.DataFileBuilder, error) {
+	b, err := Beside(meta, existing, content, f.FilePath(), f.FileFormat(), f.Count(), f.FileSizeBytes())
+	if err != nil {
+		return nil, err
+	}
+	return b.ColumnSizes(f.ColumnSizes()).ValueCounts(f.ValueCounts()).NullValueCounts(f.NullValueCounts()).
+		NaNValueCounts(f.NaNValueCounts()).LowerBoundValues(f.LowerBoundValues()).UpperBoundValues(f.UpperBoundValues()).
+		SplitOffsets(f.SplitOffsets()), nil
+}

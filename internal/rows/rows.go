@@ -1,0 +1,292 @@
+// Package rows reads Parquet files in an Iceberg schema, with the position of each row.
+//
+// It holds one page and one dictionary per column, so its memory depends on
+// neither the size of a file nor that of its row groups. What it cannot read
+// without loss is an error that wraps errors.ErrUnsupported.
+//
+// Pages are decoded straight into the wanted columns. BenchmarkScan compares
+// that with arrow-go's reader, which would still leave the projection to do.
+package rows
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"runtime"
+	"sync"
+
+	"github.com/apache/iceberg-go"
+	icebergio "github.com/apache/iceberg-go/io"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/writer"
+)
+
+// Config describes a scan.
+type Config struct {
+	FS     icebergio.IO
+	Schema *iceberg.Schema
+	// Meta gives the name mapping and the partition specs. Delete files need none.
+	Meta table.Metadata
+	// Complete refuses a file that lacks a field of Schema.
+	Complete bool
+	// Buffer is about the bytes to use for reading ahead and for the batch.
+	// Pages and dictionaries, whose sizes the writer chose, come on top.
+	Buffer int64
+	// Memory, if set, counts what the scan holds. The scan never waits for it.
+	Memory *writer.Account
+}
+
+const (
+	minBuffer  = 256 << 10
+	maxFetches = 16 // at once, to hide the store's latency
+
+	maxBatchSize = 1 << 20
+	maxBatchRows = 8192
+	// Batches grow from this, in case a footer understates the size of the rows.
+	firstBatchRows = 512
+)
+
+// Scan calls visit with the rows of each file, in order. The batch is visit's to
+// change, and is reused afterwards. It fails unless a file has as many rows as its DataFile says.
+func Scan(ctx context.Context, cfg Config, files []iceberg.DataFile, visit func(file int, b *Batch) error) (err error) {
+	cfg.Buffer = max(cfg.Buffer, minBuffer)
+	s := &scanner{Config: cfg, mapping: map[int][]iceberg.MappedField{}, headers: newHeaders(), sources: map[int32]map[int]int{}}
+	var properties iceberg.Properties
+	if cfg.Meta != nil {
+		properties = cfg.Meta.Properties()
+		indexMapping(s.mapping, rootID, cfg.Meta.NameMapping())
+	}
+	if s.batch, err = NewBatch(cfg.Schema, properties); err != nil {
+		return err
+	}
+	defer s.close()
+	for i, next := 0, 0; i < len(files); i++ {
+		for next < len(files) && s.fetch(files[next]) {
+			next++
+		}
+		if err := s.scanNext(ctx, func() error { return visit(i, s.batch) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type scanner struct {
+	Config
+	mapping map[int][]iceberg.MappedField
+	sources map[int32]map[int]int // by spec, the source of each identity field
+	headers *headers
+	batch   *Batch
+	plan    *plan // the last file's
+
+	fetches []*fetch // the first is the file being read
+	fetched int64    // the bytes that they may take
+	held    int64    // as counted in Memory
+}
+
+// fetch is a file that is being opened.
+type fetch struct {
+	iceberg.DataFile
+	cost int64
+	done sync.WaitGroup
+	file *file
+	err  error
+}
+
+// fetch starts opening a file, if there is room.
+func (s *scanner) fetch(df iceberg.DataFile) bool {
+	// A large file takes all the room, for its windows.
+	room := s.Buffer * 3 / 4
+	f := &fetch{DataFile: df, cost: min(df.FileSizeBytes(), room)}
+	if len(s.fetches) == maxFetches || len(s.fetches) > 0 && s.fetched+f.cost > room {
+		return false
+	}
+	s.fetches, s.fetched = append(s.fetches, f), s.fetched+f.cost
+	f.done.Go(func() { f.file, f.err = open(s.FS, df, room) })
+	return true
+}
+
+// drop closes the first file.
+func (s *scanner) drop() {
+	f := s.fetches[0]
+	if f.done.Wait(); f.file != nil {
+		f.file.close()
+	}
+	s.fetches[0] = nil
+	s.fetches, s.fetched = s.fetches[1:], s.fetched-f.cost
+}
+
+func (s *scanner) close() {
+	for len(s.fetches) > 0 {
+		s.drop()
+	}
+	s.hold(0)
+}
+
+func (s *scanner) hold(bytes int64) {
+	if s.Memory != nil && bytes != s.held {
+		s.Memory.Add(bytes - s.held)
+		s.held = bytes
+	}
+}
+
+func (s *scanner) scanNext(ctx context.Context, visit func() error) error {
+	defer s.drop()
+	f := s.fetches[0]
+	fail := func(err error) error { return fmt.Errorf("read %s: %w", f.FilePath(), err) }
+	if f.done.Wait(); f.err != nil {
+		return fail(f.err)
+	}
+	if err := s.startFile(f); err != nil {
+		return fail(err)
+	}
+	position, limit := int64(0), int64(firstBatchRows)
+	target := min(s.Buffer/8, maxBatchSize)
+	for i := range f.file.Groups {
+		g := &f.file.Groups[i]
+		if g.Rows == 0 {
+			continue
+		}
+		rowSize, err := s.startGroup(f.file, g)
+		if err != nil {
+			return fail(err)
+		}
+		limit = min(limit, target/rowSize+1)
+		for left := g.Rows; left > 0; {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			n := min(left, limit)
+			if left -= n; left < n/4 && n+left <= maxBatchRows { // spares a tiny last batch
+				n, left = n+left, 0
+			}
+			if err := s.readBatch(int(n), left == 0); err != nil {
+				return fail(err)
+			}
+			used, held := s.batch.Size()
+			limit = min(2*limit, target*n/(used+1)+1, maxBatchRows)
+			for _, l := range s.plan.leaves {
+				held += l.memory()
+			}
+			s.hold(held + s.fetched + f.file.memory)
+			s.batch.First = position
+			position += n
+			if err := visit(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *scanner) startFile(f *fetch) (err error) {
+	defer survive(&err)
+	count := int64(0)
+	for _, g := range f.file.Groups {
+		count += max(g.Rows, 0)
+	}
+	if count != f.Count() {
+		return fmt.Errorf("it has %d rows, but its manifest says %d", count, f.Count())
+	}
+	if s.plan == nil || !reflect.DeepEqual(s.plan.elements, f.file.Schema) {
+		s.plan = &plan{elements: f.file.Schema, mapping: s.mapping, complete: s.Complete, headers: s.headers}
+		if err := s.plan.compile(s.Schema, &s.batch.root); err != nil {
+			return err
+		}
+	}
+	if len(s.plan.missing) == 0 {
+		return nil
+	}
+	identities := s.identities(f)
+	for _, m := range s.plan.missing {
+		if m.node.constant, err = packConstant(m.node.constant[:0], m.field, identities); err != nil {
+			return inColumn(m.node.name, err)
+		}
+	}
+	return nil
+}
+
+// identities returns a file's identity partition values by the IDs of their sources.
+func (s *scanner) identities(f iceberg.DataFile) map[int]any {
+	sources, known := s.sources[f.SpecID()]
+	if !known && s.Meta != nil {
+		sources = map[int]int{}
+		if spec := s.Meta.PartitionSpecByID(int(f.SpecID())); spec != nil {
+			for _, field := range spec.Fields() {
+				if field.Transform.String() == "identity" {
+					sources[field.FieldID] = field.SourceID()
+				}
+			}
+		}
+		s.sources[f.SpecID()] = sources
+	}
+	values := map[int]any{}
+	for id, v := range f.Partition() {
+		if source, ok := sources[id]; ok {
+			values[source] = v
+		}
+	}
+	return values
+}
+
+// startGroup returns an estimate of a row's size in memory.
+func (s *scanner) startGroup(f *file, g *rowGroup) (rowSize int64, err error) {
+	defer survive(&err)
+	if err := openWindows(f, g, s.plan.leaves, s.Buffer*3/4); err != nil {
+		return 0, err
+	}
+	var size int64
+	for _, l := range s.plan.leaves {
+		c := &g.Columns[l.index].Meta
+		if err := l.startChunk(c); err != nil {
+			return 0, inColumn(l.name, err)
+		}
+		dictionary, _ := l.dictionary.size()
+		size += max(c.RawSize, c.Values*max(int64(l.dictionary.width), dictionary/int64(l.dictionary.n+1)))
+	}
+	return max(size/g.Rows, 1), nil
+}
+
+func (s *scanner) readBatch(rows int, last bool) (err error) {
+	defer survive(&err)
+	root := &s.batch.root
+	root.reset()
+	root.n = rows
+	for _, l := range s.plan.leaves {
+		if err := l.read(rows); err != nil {
+			return inColumn(l.name, err)
+		}
+		if last && (l.left > 0 || l.unread > 0) {
+			return inColumn(l.name, errors.New("it has more rows than the footer says"))
+		}
+	}
+	for _, n := range s.plan.root.children {
+		if err := n.assemble(rows, root); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// survive turns a read out of bounds, to which a damaged file can lead this
+// package or a library's decoder, into an error.
+func survive(err *error) {
+	switch r := recover().(type) {
+	case nil:
+	case runtime.Error:
+		*err = fmt.Errorf("it is damaged: %w", r)
+	default:
+		panic(r)
+	}
+}
+
+type unsupportedError string
+
+func unsupported(format string, args ...any) error {
+	return unsupportedError(fmt.Sprintf(format, args...))
+}
+
+func (e unsupportedError) Error() string { return string(e) }
+func (e unsupportedError) Unwrap() error { return errors.ErrUnsupported }
