@@ -81,20 +81,20 @@ type sorter struct {
 
 	blocks  [][]byte
 	size    int64 // of blocks
-	entries []entry
+	slots   []slot
 	scratch []byte
 	longest int // of all records
 
 	runs *runs // nil until some are spilled
 }
 
-// entry locates a record. It has no pointer for the collector to follow.
-type entry struct {
+// slot locates a record. It has no pointer for the collector to follow.
+type slot struct {
 	prefix              [2]uint64 // of the key, which mostly decides without a look at the block
 	block, at, key, row uint32
 }
 
-func (s *sorter) record(e entry) record {
+func (s *sorter) record(e slot) record {
 	data := s.blocks[e.block][e.at:]
 	return record{data[:e.key], data[e.key:][:e.row]}
 }
@@ -119,13 +119,13 @@ func (s *sorter) add(b *rows.Batch) (err error) {
 			last++
 			s.size += int64(cap(s.blocks[last]))
 		}
-		s.entries = append(s.entries, entry{
+		s.slots = append(s.slots, slot{
 			prefix: [2]uint64{binary.BigEndian.Uint64(prefix[:]), binary.BigEndian.Uint64(prefix[8:])},
 			block:  uint32(last), at: uint32(len(s.blocks[last])), key: uint32(key), row: uint32(len(data) - key),
 		})
 		s.blocks[last] = append(s.blocks[last], data...)
 	}
-	s.memory.set(s.size + int64(cap(s.entries))*int64(unsafe.Sizeof(entry{})))
+	s.memory.set(s.size + int64(cap(s.slots))*int64(unsafe.Sizeof(slot{})))
 	if s.memory.bytes > s.cfg.Memory.Share()/2 {
 		return s.spill()
 	}
@@ -134,18 +134,18 @@ func (s *sorter) add(b *rows.Batch) (err error) {
 
 // emitHeld passes on the records that are in memory, in order, and frees them.
 func (s *sorter) emitHeld(emit func(record) error) error {
-	slices.SortFunc(s.entries, func(a, b entry) int {
+	slices.SortFunc(s.slots, func(a, b slot) int {
 		if a.prefix != b.prefix {
 			return cmp.Or(cmp.Compare(a.prefix[0], b.prefix[0]), cmp.Compare(a.prefix[1], b.prefix[1]))
 		}
 		return bytes.Compare(s.record(a).key, s.record(b).key)
 	})
-	for _, e := range s.entries {
+	for _, e := range s.slots {
 		if err := emit(s.record(e)); err != nil {
 			return err
 		}
 	}
-	s.blocks, s.entries, s.size = nil, nil, 0
+	s.blocks, s.slots, s.size = nil, nil, 0
 	s.memory.set(0)
 	return nil
 }
@@ -211,6 +211,6 @@ func (s *sorter) close() {
 	if s.runs != nil {
 		s.runs.close()
 	}
-	s.runs, s.blocks, s.entries = nil, nil, nil
+	s.runs, s.blocks, s.slots = nil, nil, nil
 	s.memory.set(0)
 }
