@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/apache/iceberg-go"
 )
@@ -70,6 +71,8 @@ type Range struct {
 type Batch struct {
 	Ranges []Range
 	Files  []iceberg.DataFile
+	// Written is a time before the first of Files was stored, or zero if that was just now.
+	Written time.Time
 }
 
 // Advance returns the offsets after ranges, in their order. It returns ErrStale

@@ -11,6 +11,8 @@
 //   - No error is believed. A timeout, a 5xx and even a conflict can hide a
 //     success, so after any error the table is loaded and searched for the
 //     commit's ID. No file is ever deleted because of an error.
+//   - A file that no snapshot names is deleted after a grace period, so one that
+//     has used up half of it is not committed.
 //
 // iceberg-go's transactions are not used: they can rebase onto another parent
 // by themselves, which would skip the offset check and double rows.
@@ -19,15 +21,16 @@ package committer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/cenkalti/backoff/v5"
-	"github.com/google/uuid"
 
 	"ingest/checkpoint"
+	"ingest/internal/retry"
 )
 
 // Table is one table's catalog entry and storage. *catalog.Table implements it.
@@ -46,6 +49,11 @@ type Config struct {
 	Table Table
 	// Timeout bounds each attempt. Zero means no bound.
 	Timeout time.Duration
+	// FileGrace is how long files that the table does not name are left alone.
+	// A change whose files are older than half of it is stale. Zero means for ever.
+	FileGrace time.Duration
+	// Turns, if set, is shared with the table's other Committers in this process.
+	Turns *Turns
 	// Log receives a warning for each failed attempt. Nil discards them.
 	Log *slog.Logger
 }
@@ -55,6 +63,7 @@ type Config struct {
 type Committer struct {
 	cfg       Config
 	meta      table.Metadata // the newest seen; a guess that the catalog checks
+	seen      time.Time      // when meta was handed over, loaded or committed
 	manifests manifestStore
 }
 
@@ -64,7 +73,7 @@ func New(meta table.Metadata, cfg Config) *Committer {
 	if cfg.Log == nil {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
-	return &Committer{cfg: cfg, meta: meta, manifests: manifestStore{table: cfg.Table, log: cfg.Log, unmergeable: map[string]bool{}}}
+	return &Committer{cfg: cfg, meta: meta, seen: time.Now(), manifests: manifestStore{table: cfg.Table, log: cfg.Log, unmergeable: map[string]bool{}}}
 }
 
 // Metadata returns the table as it was last seen.
@@ -84,7 +93,7 @@ func (c *Committer) Refresh(ctx context.Context) error {
 			Remedy: "give the new table a position with `ingest offsets set`, or restart ingest to fill it from `start`",
 		}
 	}
-	c.meta = meta
+	c.meta, c.seen = meta, time.Now()
 	return nil
 }
 
@@ -94,59 +103,68 @@ func (c *Committer) Refresh(ctx context.Context) error {
 func (c *Committer) Append(ctx context.Context, batches ...checkpoint.Batch) error {
 	var ranges []checkpoint.Range
 	var files []iceberg.DataFile
+	written := time.Now()
 	for _, b := range batches {
 		ranges = append(ranges, b.Ranges...)
 		files = append(files, b.Files...)
+		if !b.Written.IsZero() && b.Written.Before(written) {
+			written = b.Written
+		}
 	}
 	if len(ranges) == 0 {
 		return errors.New("a batch needs a range: nothing else tells a repeat from new rows")
 	}
-	return c.commit(ctx, func(meta table.Metadata) (change, error) {
+	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
 		at, err := recoverCarried(meta)
 		if err != nil {
 			return change{}, err
 		}
 		at.offsets, err = at.offsets.Advance(ranges)
-		return change{operation: table.OpAppend, add: files, carried: at}, err
+		return change{operation: table.OpAppend, add: files, written: written, carried: at}, err
 	})
 }
 
 // AppendUnpositioned commits files that stand for no Kafka range, such as dead
 // letters. The caller decides from Metadata that they are new, so they are
-// stale if the table has gained any other snapshot since. It retries like Append.
+// stale if the table has gained any other snapshot since. Their age
+// counts from when Metadata was seen. It retries like Append.
 func (c *Committer) AppendUnpositioned(ctx context.Context, files []iceberg.DataFile) error {
-	judged := headID(c.meta)
-	return c.commit(ctx, func(meta table.Metadata) (change, error) {
+	judged, written := headID(c.meta), c.seen
+	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
 		if headID(meta) != judged {
 			return change{}, checkpoint.ErrStale
 		}
 		at, err := recoverCarried(meta)
-		return change{operation: table.OpAppend, add: files, carried: at}, err
+		return change{operation: table.OpAppend, add: files, written: written, carried: at}, err
 	})
 }
 
+// planner returns the change to make to meta's current snapshot.
+type planner func(ctx context.Context, meta table.Metadata) (change, error)
+
 // commit makes plan's change, planning anew for each parent that it tries.
-func (c *Committer) commit(ctx context.Context, plan func(table.Metadata) (change, error)) error {
-	// One ID for all attempts: an earlier one may land while a later one runs.
-	id := uuid.NewString()
-	delay := backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 10 * time.Second}
-	first := c.meta.LastSequenceNumber()
+func (c *Committer) commit(ctx context.Context, plan planner) error {
+	return c.commitDraft(ctx, newDraft(c.meta), plan)
+}
+
+func (c *Committer) commitDraft(ctx context.Context, d *draft, plan planner) error {
+	delay := retry.NewBackOff()
 	for fresh := false; ; fresh = true {
 		base := c.meta
-		err := c.attempt(ctx, id, plan)
+		err := c.attempt(ctx, d, plan)
 		// A refusal is believed only from metadata that was just loaded.
 		if err == nil || fresh && refused(err) {
 			return err
 		}
-		if err := c.look(ctx, &delay); err != nil {
+		if err := c.look(ctx, delay); err != nil {
 			return err
 		}
-		if holdsCommit(c.meta, id, first) {
+		if holdsCommit(c.meta, d.commitID, d.after) {
 			return nil
 		}
 		if refused(err) || headID(c.meta) != headID(base) || c.meta.LastUpdatedMillis() != base.LastUpdatedMillis() {
 			c.cfg.Log.Debug("the table changed under a commit", "error", err)
-		} else if err := c.pause(ctx, &delay, "commit failed; retrying", err); err != nil {
+		} else if err := c.pause(ctx, delay, "commit failed; retrying", err); err != nil {
 			return err
 		}
 	}
@@ -155,25 +173,48 @@ func (c *Committer) commit(ctx context.Context, plan func(table.Metadata) (chang
 // refused reports an error that no retry can change.
 func refused(err error) bool {
 	_, halt := errors.AsType[*checkpoint.Halt](err)
-	return halt || errors.Is(err, checkpoint.ErrStale)
+	return halt || errors.Is(err, checkpoint.ErrStale) || errors.Is(err, errNoChange)
 }
 
-func (c *Committer) attempt(ctx context.Context, id string, plan func(table.Metadata) (change, error)) error {
-	next, err := plan(c.meta)
+func (c *Committer) attempt(ctx context.Context, d *draft, plan planner) error {
+	endTurn, err := c.takeTurn(ctx)
 	if err != nil {
 		return err
 	}
+	defer endTurn()
+	if holdsCommit(c.meta, d.commitID, d.after) {
+		return nil
+	}
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	snapshot, err := produce(ctx, &c.manifests, c.meta, id, next)
+	next, err := plan(ctx, c.meta)
 	if err != nil {
+		return err
+	}
+	snapshot, err := produce(ctx, &c.manifests, d.on(c.meta), next)
+	if err != nil {
+		return err
+	}
+	if err := c.checkAge(d.began, next.written); err != nil {
 		return err
 	}
 	meta, err := c.cfg.Table.Commit(ctx, requirements(c.meta), updates(c.meta, snapshot))
 	if err == nil {
-		c.meta = meta
+		c.meta, c.seen = meta, time.Now()
 	}
 	return err
+}
+
+func (c *Committer) checkAge(times ...time.Time) error {
+	for _, t := range times {
+		// The monotonic clock may stand still while a machine is suspended.
+		age := max(time.Since(t), time.Since(t.Round(0)))
+		if c.cfg.FileGrace > 0 && !t.IsZero() && age > c.cfg.FileGrace/2 {
+			return fmt.Errorf("%w: files that were written %s ago may be deleted as orphans before long; if this recurs, raise retention.file_grace (%s)",
+				checkpoint.ErrStale, age.Round(time.Millisecond), c.cfg.FileGrace)
+		}
+	}
+	return nil
 }
 
 // look loads the table, through any outage.
@@ -193,12 +234,10 @@ func (c *Committer) pause(ctx context.Context, delay backoff.BackOff, message st
 	if ctx.Err() == nil {
 		c.cfg.Log.Warn(message, "error", cause)
 	}
-	select {
-	case <-ctx.Done():
+	if !retry.Sleep(ctx, delay.NextBackOff()) {
 		return errors.Join(ctx.Err(), cause)
-	case <-time.After(delay.NextBackOff()):
-		return nil
 	}
+	return nil
 }
 
 func (c *Committer) bound(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -129,7 +129,7 @@ func (hanging) Commit(ctx context.Context, _ []table.Requirement, _ []table.Upda
 func TestTimeoutEndsAnAttempt(t *testing.T) {
 	r := newRig(t, catalog.Definition{})
 	c := New(r.meta(), Config{Table: hanging{r.table}, Timeout: 50 * time.Millisecond})
-	err := c.attempt(t.Context(), "id", func(table.Metadata) (change, error) { return change{operation: table.OpAppend}, nil })
+	err := c.attempt(t.Context(), newDraft(c.meta), func(context.Context, table.Metadata) (change, error) { return change{operation: table.OpAppend}, nil })
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.False(t, refused(err))
 }
@@ -204,7 +204,7 @@ func TestBranchRetentionSurvives(t *testing.T) {
 func TestCommitToAnotherBranchUsesUpOurSequenceNumber(t *testing.T) {
 	eachVersion(t, func(r *rig) {
 		c := r.committer()
-		side := must(produce(r.Context(), &r.strict().manifests, r.meta(), "side", change{operation: table.OpAppend, add: r.files(100, 105)}))
+		side := must(produce(r.Context(), &r.strict().manifests, newDraft(r.meta()), change{operation: table.OpAppend, add: r.files(100, 105)}))
 		r.update(table.NewAddSnapshotUpdate(side), table.NewSetSnapshotRefUpdate("audit", side.SnapshotID, table.BranchRef, 0, 0, 0))
 		require.NoError(r, c.Append(r.Context(), r.batch(0, 10)))
 		require.Greater(r, r.meta().CurrentSnapshot().SequenceNumber, side.SequenceNumber)

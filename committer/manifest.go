@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"ingest/checkpoint"
+	"ingest/internal/live"
 )
 
 // manifestStore reads a table's manifests.
@@ -23,6 +24,8 @@ type manifestStore struct {
 	lastList metadataFile
 	// unmergeable holds manifests that could not be decoded or encoded again.
 	unmergeable map[string]bool
+	// known holds the entries of the last snapshot's manifests that were asked for.
+	known map[manifestID][]iceberg.ManifestEntry
 }
 
 func (s *manifestStore) list(ctx context.Context, snapshot *table.Snapshot) ([]iceberg.ManifestFile, error) {
@@ -89,7 +92,7 @@ func kindOfManifest(m iceberg.ManifestFile) manifestKind {
 }
 
 func kindOfFile(f iceberg.DataFile) manifestKind {
-	if isData(f) {
+	if live.IsData(f) {
 		return manifestKind{iceberg.ManifestContentData, f.SpecID()}
 	}
 	return manifestKind{iceberg.ManifestContentDeletes, f.SpecID()}
@@ -111,7 +114,7 @@ func (d *draft) uuidFields(specID int32) uuidFields {
 }
 
 // addFiles drafts one manifest for each group of files.
-func (d *draft) addFiles(files []iceberg.DataFile) ([]iceberg.ManifestFile, error) {
+func (d *draft) addFiles(files []iceberg.DataFile, dataSequence *int64) ([]iceberg.ManifestFile, error) {
 	groups := map[manifestGroup][]iceberg.DataFile{}
 	for _, f := range files {
 		group := manifestGroup{kindOfFile(f), d.uuidFields(f.SpecID()).signsOfFile(f)}
@@ -119,9 +122,13 @@ func (d *draft) addFiles(files []iceberg.DataFile) ([]iceberg.ManifestFile, erro
 	}
 	var out []iceberg.ManifestFile
 	for group, files := range groups {
+		sequence := dataSequence
+		if group.content != iceberg.ManifestContentData {
+			sequence = nil
+		}
 		m, err := d.writeManifest(group.manifestKind, func(w *iceberg.ManifestWriter) error {
 			for _, f := range files {
-				if err := w.Add(iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &d.id, nil, nil, f)); err != nil {
+				if err := w.Add(iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &d.id, sequence, nil, f)); err != nil {
 					return err
 				}
 			}
@@ -156,7 +163,7 @@ func (d *draft) writeManifest(kind manifestKind, fill func(*iceberg.ManifestWrit
 	if err != nil {
 		return nil, fmt.Errorf("encode manifest: %w", err)
 	}
-	file := d.stage(fmt.Sprintf("%s-%d-m%d.avro", d.commitID, d.id, len(d.files)), out.Bytes())
+	file := d.stage(fmt.Sprintf("%s-m%d.avro", d.commitID, d.staged), out.Bytes())
 	m, err := w.ToManifestFile(file.location, int64(len(file.data)))
 	if err != nil {
 		return nil, err

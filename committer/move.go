@@ -26,7 +26,7 @@ type Move struct {
 // checkpoint.ErrStale if the table no longer stands at m.From, and otherwise
 // retries like Append. It is the way out of ErrUnsettled.
 func (c *Committer) Move(ctx context.Context, m Move) error {
-	return c.commit(ctx, func(meta table.Metadata) (change, error) {
+	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
 		at, err := recoverCarried(meta)
 		if err != nil && !errors.Is(err, ErrUnsettled) {
 			return change{}, err

@@ -3,6 +3,7 @@ package committer
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/apache/iceberg-go"
 
@@ -20,40 +21,54 @@ func idOf(f iceberg.DataFile) fileID { return fileID{f.FilePath(), orZero(f.Cont
 // remove returns the manifests with those that list one of files rewritten to
 // mark it deleted. It returns checkpoint.ErrStale if a file is not live.
 func (s *manifestStore) remove(ctx context.Context, d *draft, manifests []iceberg.ManifestFile, files []iceberg.DataFile) ([]iceberg.ManifestFile, error) {
-	wanted, kinds := map[fileID]bool{}, map[manifestKind]bool{}
+	if len(files) == 0 {
+		return manifests, nil
+	}
+	entries, err := s.entries(ctx, manifests)
+	if err != nil {
+		return nil, err
+	}
+	found := make(map[fileID]bool, len(files))
 	for _, f := range files {
-		wanted[idOf(f)], kinds[kindOfFile(f)] = true, true
+		found[idOf(f)] = false
 	}
+	gone := removals{}
+	var hit []iceberg.ManifestFile
 	for i, m := range manifests {
-		if len(wanted) == 0 || !kinds[kindOfManifest(m)] {
-			continue
+		for _, entry := range entries[i] {
+			id := idOf(entry.DataFile())
+			if _, wanted := found[id]; wanted {
+				found[id], gone[m.FilePath()] = true, append(gone[m.FilePath()], id)
+			}
 		}
-		data, err := s.table.Get(ctx, m.FilePath())
-		if err != nil {
-			return nil, fmt.Errorf("read manifest: %w", err)
-		}
-		hit := false
-		err = eachLive(m, data, func(entry iceberg.ManifestEntry) error {
-			hit = hit || wanted[idOf(entry.DataFile())]
-			return nil
-		})
-		if err == nil && hit {
-			manifests[i], err = d.writeManifest(kindOfManifest(m), func(w *iceberg.ManifestWriter) error {
-				return eachLive(m, data, func(entry iceberg.ManifestEntry) error {
-					if id := idOf(entry.DataFile()); wanted[id] {
-						delete(wanted, id)
-						return w.Delete(entry)
-					}
-					return w.Existing(entry)
-				})
-			})
-		}
-		if err != nil {
-			return nil, fmt.Errorf("rewrite %s: %w", m.FilePath(), err)
+		if gone[m.FilePath()] != nil {
+			hit = append(hit, m)
 		}
 	}
-	for id := range wanted {
-		return nil, fmt.Errorf("%w: %s is no longer live", checkpoint.ErrStale, id.path)
+	for id, ok := range found {
+		if !ok {
+			return nil, fmt.Errorf("%w: %s is no longer live", checkpoint.ErrStale, id.path)
+		}
+	}
+
+	manifests = slices.DeleteFunc(manifests, func(m iceberg.ManifestFile) bool { return gone[m.FilePath()] != nil })
+	reused, hit := d.reuse(hit, gone)
+	manifests = append(manifests, reused...)
+	for _, tier := range d.tiers(hit) {
+		for inputs := range chunks(tier, mostMerged) {
+			contents, err := s.fetch(ctx, inputs)
+			if err != nil {
+				return nil, fmt.Errorf("read manifest: %w", err)
+			}
+			m, blamed, err := d.rebuild(inputs, contents, gone)
+			if err != nil {
+				return nil, fmt.Errorf("rewrite %s: %w", blamed, err)
+			}
+			manifests = append(manifests, m)
+			if err := d.flush(ctx, s.table, heldBytes); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return manifests, nil
 }

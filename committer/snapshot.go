@@ -4,13 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"math/rand/v2"
-	"strings"
 	"time"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
-	"golang.org/x/sync/errgroup"
 )
 
 // parallelCalls bounds the store requests that one snapshot makes at once.
@@ -23,40 +20,35 @@ type change struct {
 	// add holds data files and delete files, of any partition spec.
 	add []iceberg.DataFile
 	// remove holds files that must be live in the parent, or the change is stale.
-	remove  []iceberg.DataFile
-	carried carried
-	notes   map[string]string // further summary entries
+	remove []iceberg.DataFile
+	// sequence is the data sequence number of added data files. Nil means the snapshot's own.
+	sequence *int64
+	written  time.Time // before the first added file was stored; zero: just now
+	carried  carried
+	notes    map[string]string // further summary entries
 }
 
-// draft is a snapshot whose metadata files are still in memory.
-type draft struct {
-	meta     table.Metadata
-	id       int64
-	commitID string
-	files    []metadataFile
-	uuids    map[int32]uuidFields // by partition spec
-}
-
-type metadataFile struct {
-	location string
-	data     []byte
-}
-
-// produce writes the manifests and the manifest list of a snapshot that applies
-// next to meta's current one. All are durable when it returns.
-func produce(ctx context.Context, store *manifestStore, meta table.Metadata, commitID string, next change) (*table.Snapshot, error) {
-	parent := meta.CurrentSnapshot()
-	d := &draft{meta: meta, id: 1 + rand.Int64N(1<<63-1), commitID: commitID, uuids: map[int32]uuidFields{}}
-
-	kept, err := store.list(ctx, parent)
+// inherit returns the parent's manifests as they are after next's removals, and tidied.
+func inherit(ctx context.Context, store *manifestStore, d *draft, next change) ([]iceberg.ManifestFile, error) {
+	kept, err := store.list(ctx, d.meta.CurrentSnapshot())
 	if err != nil {
 		return nil, err
 	}
 	if kept, err = store.remove(ctx, d, kept, next.remove); err != nil {
 		return nil, err
 	}
-	kept = store.merge(ctx, d, kept)
-	added, err := d.addFiles(next.add)
+	return store.merge(ctx, d, kept, next.operation == table.OpReplace), nil
+}
+
+// produce writes the manifests and the manifest list of a snapshot that applies
+// next to the draft's parent. All are durable when it returns.
+func produce(ctx context.Context, store *manifestStore, d *draft, next change) (*table.Snapshot, error) {
+	meta, parent := d.meta, d.meta.CurrentSnapshot()
+	kept, err := inherit(ctx, store, d, next)
+	if err != nil {
+		return nil, err
+	}
+	added, err := d.addFiles(next.add, next.sequence)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +60,7 @@ func produce(ctx context.Context, store *manifestStore, meta table.Metadata, com
 		// Catalogs refuse a snapshot that is much older than the last change,
 		// which a writer with a faster clock may have made.
 		TimestampMs: max(time.Now().UnixMilli(), meta.LastUpdatedMillis()),
-		Summary:     summarize(parent, commitID, next),
+		Summary:     summarize(parent, d.commitID, next),
 		SchemaID:    &schemaID,
 	}
 	if parent != nil {
@@ -78,14 +70,8 @@ func produce(ctx context.Context, store *manifestStore, meta table.Metadata, com
 	if err != nil {
 		return nil, err
 	}
-
-	puts, ctx := errgroup.WithContext(ctx)
-	puts.SetLimit(parallelCalls)
-	for _, file := range d.files {
-		puts.Go(func() error { return store.table.Put(ctx, file.location, file.data) })
-	}
-	if err := puts.Wait(); err != nil {
-		return nil, fmt.Errorf("write manifests: %w", err)
+	if err := d.flush(ctx, store.table, 0); err != nil {
+		return nil, err
 	}
 	store.lastList = list
 	return snapshot, nil
@@ -115,16 +101,9 @@ func (d *draft) writeList(snapshot *table.Snapshot, manifests []iceberg.Manifest
 		assigned := *w.NextRowID() - firstRowID
 		snapshot.FirstRowID, snapshot.AddedRows = &firstRowID, &assigned
 	}
-	list := d.stage(fmt.Sprintf("snap-%d-%s.avro", d.id, d.commitID), out.Bytes())
+	list := d.stage(fmt.Sprintf("snap-%d-%d-%s.avro", d.id, d.staged, d.commitID), out.Bytes())
 	snapshot.ManifestList = list.location
 	return list, nil
-}
-
-func (d *draft) stage(name string, data []byte) metadataFile {
-	dir := d.meta.Properties().Get(table.WriteMetadataPathKey, strings.TrimRight(d.meta.Location(), "/")+"/metadata")
-	file := metadataFile{strings.TrimRight(dir, "/") + "/" + name, data}
-	d.files = append(d.files, file)
-	return file
 }
 
 // requirements pin everything that a snapshot was computed from.

@@ -6,6 +6,8 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/live"
 )
 
 // figures are the summary fields of the Iceberg spec, with each file's share.
@@ -13,9 +15,9 @@ var figures = []struct {
 	added, removed, total string
 	of                    func(iceberg.DataFile) int64
 }{
-	{"added-data-files", "deleted-data-files", "total-data-files", func(f iceberg.DataFile) int64 { return oneIf(isData(f)) }},
-	{"added-delete-files", "removed-delete-files", "total-delete-files", func(f iceberg.DataFile) int64 { return oneIf(!isData(f)) }},
-	{"added-files-size", "removed-files-size", "total-files-size", storedSize},
+	{"added-data-files", "deleted-data-files", "total-data-files", func(f iceberg.DataFile) int64 { return oneIf(live.IsData(f)) }},
+	{"added-delete-files", "removed-delete-files", "total-delete-files", func(f iceberg.DataFile) int64 { return oneIf(!live.IsData(f)) }},
+	{"added-files-size", "removed-files-size", "total-files-size", live.StoredSize},
 	{"added-records", "deleted-records", "total-records", rowsOf(iceberg.EntryContentData)},
 	{"added-position-deletes", "removed-position-deletes", "total-position-deletes", rowsOf(iceberg.EntryContentPosDeletes)},
 	{"added-equality-deletes", "removed-equality-deletes", "total-equality-deletes", rowsOf(iceberg.EntryContentEqDeletes)},
@@ -53,8 +55,6 @@ func sum(files []iceberg.DataFile, of func(iceberg.DataFile) int64) (total int64
 	return total
 }
 
-func isData(f iceberg.DataFile) bool { return f.ContentType() == iceberg.EntryContentData }
-
 func oneIf(b bool) int64 {
 	if b {
 		return 1
@@ -64,12 +64,4 @@ func oneIf(b bool) int64 {
 
 func rowsOf(content iceberg.ManifestEntryContent) func(iceberg.DataFile) int64 {
 	return func(f iceberg.DataFile) int64 { return oneIf(f.ContentType() == content) * f.Count() }
-}
-
-// storedSize counts a deletion vector by its blob, since several share a file.
-func storedSize(f iceberg.DataFile) int64 {
-	if size := f.ContentSizeInBytes(); size != nil {
-		return *size
-	}
-	return f.FileSizeBytes()
 }

@@ -29,7 +29,7 @@ func newSettings(cfg Config) (settings, error) {
 	const most = 256 << 20 // keeps a page's size well within its 32 bits
 	return settings{
 		dataPath:       strings.TrimRight(dataPath, "/"),
-		fileSize:       cmp.Or(max(cfg.TargetFileSize, 0), positive(p, "write.target-file-size-bytes", 512<<20)),
+		fileSize:       cmp.Or(max(cfg.TargetFileSize, 0), positive(p, "write.target-file-size-bytes", 256<<20)),
 		rowGroupSize:   positive(p, "write.parquet.row-group-size-bytes", 128<<20),
 		pageSize:       min(positive(p, "write.parquet.page-size-bytes", 1<<20), most),
 		pageRows:       positive(p, "write.parquet.page-row-limit", 20_000),

@@ -5,14 +5,13 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
-
-	"ingest/internal/pipeline"
 )
 
-// meter shows a catch-up's progress: a bar on a terminal, log lines elsewhere.
+// meter shows the progress of a catch-up or a compaction: a bar on a terminal, log lines elsewhere.
 // Logs are written through it, so that they do not land in the middle of the bar.
 type meter struct {
 	out io.Writer
@@ -33,8 +32,18 @@ func (m *meter) Write(line []byte) (int, error) {
 	return m.out.Write(line)
 }
 
-func (m *meter) start(progress func() []pipeline.Progress, log *slog.Logger) (stop func()) {
-	every, show := 5*time.Second, func(read, backlog int64) { log.Info("catching up", "read", read, "of", backlog) }
+// gauge holds progress that is reported rather than asked for.
+type gauge struct{ read, total atomic.Int64 }
+
+func (g *gauge) set(read, total int64) {
+	g.read.Store(read)
+	g.total.Store(total)
+}
+
+func (g *gauge) get() (read, total int64) { return g.read.Load(), g.total.Load() }
+
+func (m *meter) start(doing string, progress func() (read, total int64), log *slog.Logger) (stop func()) {
+	every, show := 5*time.Second, func(read, backlog int64) { log.Info(doing, "read", read, "of", backlog) }
 	if terminalWidth(m.out) > 0 {
 		every, show = 100*time.Millisecond, m.draw
 	}
@@ -47,12 +56,8 @@ func (m *meter) start(progress func() []pipeline.Progress, log *slog.Logger) (st
 				return
 			case <-time.After(every):
 			}
-			var backlog, unread int64
-			for _, p := range progress() {
-				backlog, unread = backlog+p.Backlog, unread+p.Unread
-			}
-			if backlog > 0 {
-				show(backlog-unread, backlog)
+			if read, total := progress(); total > 0 {
+				show(read, total)
 			}
 		}
 	})

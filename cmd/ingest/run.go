@@ -62,7 +62,12 @@ func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) erro
 	log.Info("started", "tables", len(cfg.Tables))
 	stopMeter := func() {}
 	if untilCaughtUp {
-		stopMeter = meter.start(d.Progress, log)
+		stopMeter = meter.start("catching up", func() (read, total int64) {
+			for _, p := range d.Progress() {
+				read, total = read+p.Backlog-p.Unread, total+p.Backlog
+			}
+			return read, total
+		}, log)
 	}
 	err = d.Run(abort, stop)
 	stopMeter()

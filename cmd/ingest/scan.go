@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -42,16 +40,9 @@ func (a *app) scanCommand() *cobra.Command {
 	return cmd
 }
 
-// locate returns the catalog and the name of the table to scan. With no config
-// file that is the default catalog, which `ingest run --brokers` writes to.
+// locate returns the catalog and the name of the table to scan.
 func (a *app) locate(cmd *cobra.Command, name string) (config.Catalog, string, error) {
-	if _, err := os.Stat(a.configPath); errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("config") {
-		if name == "" {
-			return config.Catalog{}, "", fmt.Errorf("there is no %s in this directory: name a config with -c FILE, or a table in ./warehouse with --table", a.configPath)
-		}
-		return config.Catalog{}, name, nil
-	}
-	cfg, err := config.Load(a.configPath)
+	cfg, err := a.loadWithoutKafka(cmd, name)
 	if err != nil {
 		return config.Catalog{}, "", err
 	}

@@ -3,6 +3,9 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -55,6 +58,17 @@ func (a *app) load(cmd *cobra.Command, s selection) (*config.Config, error) {
 	table, err := cfg.Table(s.table)
 	cfg.Tables = []config.Table{table}
 	return cfg, err
+}
+
+// loadWithoutKafka falls back on the default catalog, which `ingest run --brokers` writes to.
+func (a *app) loadWithoutKafka(cmd *cobra.Command, table string) (*config.Config, error) {
+	if _, err := os.Stat(a.configPath); !errors.Is(err, fs.ErrNotExist) || cmd.Flags().Changed("config") {
+		return config.LoadWithoutKafka(a.configPath)
+	}
+	if table == "" {
+		return nil, fmt.Errorf("there is no %s in this directory: name a config with -c FILE, or a table in ./warehouse with --table", a.configPath)
+	}
+	return config.Default(), nil
 }
 
 // eachTable reports on the config's tables, several at once, in their order.

@@ -40,6 +40,8 @@ type Config struct {
 	ShutdownTimeout time.Duration
 	StateDir        string
 	Tables          []Table
+	// Defaults holds the settings of a table that Tables lacks.
+	Defaults Table
 }
 
 // Kafka says how to reach the brokers.
@@ -107,6 +109,22 @@ type Table struct {
 	Writers            int // 0: by cores
 	RateLimit          int // records a second; 0: none
 	Checkpoint         Checkpoint
+	Compaction         Compaction
+	Retention          Retention
+}
+
+// Compaction says how a table's files are rewritten.
+type Compaction struct {
+	Enabled        bool  // inside the daemon
+	TargetFileSize int64 // 0: the table's property, else compaction's default
+}
+
+// Retention says what a table keeps of its past.
+type Retention struct {
+	Explicit  bool // the file asks for it, so it holds for a table that ingest did not create too
+	Snapshots int
+	Age       time.Duration
+	FileGrace time.Duration
 }
 
 // Checkpoint sets the rhythm of a table's commits.
@@ -134,6 +152,7 @@ func defaultConfig() *Config {
 		Memory:          512 << 20,
 		ShutdownTimeout: 25 * time.Second,
 		StateDir:        "./state",
+		Defaults:        defaultTable(),
 	}
 }
 
@@ -145,6 +164,8 @@ func defaultTable() Table {
 		OnError:       DeadLetter,
 		OnDataLoss:    Halt,
 		Checkpoint:    Checkpoint{Interval: 10 * time.Second, Timeout: 2 * time.Minute, MaxInFlight: 2},
+		Compaction:    Compaction{Enabled: true},
+		Retention:     Retention{Snapshots: 300, Age: 24 * time.Hour, FileGrace: 6 * time.Hour},
 	}
 }
 

@@ -54,8 +54,11 @@ func TestDefaults(t *testing.T) {
 			Name: "shop.orders", Topics: []string{"orders"}, Evolve: true, FormatVersion: 2,
 			KafkaColumns: []string{"topic", "partition", "offset", "timestamp"}, OnError: DeadLetter, OnDataLoss: Halt,
 			Checkpoint: Checkpoint{Interval: 10 * time.Second, Timeout: 2 * time.Minute, MaxInFlight: 2},
+			Compaction: Compaction{Enabled: true}, Retention: Retention{Snapshots: 300, Age: 24 * time.Hour, FileGrace: 6 * time.Hour},
 		}},
 	}
+	want.Defaults = want.Tables[0]
+	want.Defaults.Name, want.Defaults.Topics = "", nil
 	require.Equal(t, want, parse(t, atTop))
 	require.Equal(t, want, parse(t, atTop+"catalog:\ndefaults: {}\nmemory: ${EMPTY}\nhttp: ~\n"))
 
@@ -102,6 +105,8 @@ tables:
     writers: 3
     rate_limit: 50_000
     checkpoint: {interval: 100ms, timeout: 1h, max_in_flight: 1}
+    compaction: {enabled: false, target_file_size: 64MiB}
+    retention: {snapshots: 5, age: 7d, file_grace: 1m}
 `
 
 func TestEveryKey(t *testing.T) {
@@ -122,7 +127,9 @@ func TestEveryKey(t *testing.T) {
 			Properties: map[string]string{"k": "007"}, KafkaColumns: []string{"key", "headers", "ingested_at"}, KafkaColumnsListed: true,
 			OnError: Skip, OnDataLoss: Continue, Writers: 3, RateLimit: 50000,
 			Checkpoint: Checkpoint{Interval: 100 * time.Millisecond, Timeout: time.Hour, MaxInFlight: 1},
+			Compaction: Compaction{TargetFileSize: 64 << 20}, Retention: Retention{Explicit: true, Snapshots: 5, Age: 7 * 24 * time.Hour, FileGrace: time.Minute},
 		}},
+		Defaults: defaultTable(),
 	}, parse(t, everyKey))
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
 )
 
 func read(t *testing.T, path string) string {
@@ -36,6 +37,9 @@ func TestExamplesLoad(t *testing.T) {
 		loadExample(t, path, read(t, path))
 		require.Contains(t, docs, "(../"+path+")")
 	}
+	var job struct{ Data map[string]string }
+	require.NoError(t, yaml.Unmarshal([]byte(read(t, "configs/kubernetes/compact-cronjob.yaml")), &job))
+	loadExample(t, "the CronJob's", job.Data["ingest.yaml"])
 	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(docs, -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
@@ -56,6 +60,8 @@ func TestDocsNameEveryKey(t *testing.T) {
 		{"http: " + strange, "http."},
 		{"defaults: " + strange, ""},
 		{"defaults: {checkpoint: " + strange + "}", "checkpoint."},
+		{"defaults: {compaction: " + strange + "}", "compaction."},
+		{"defaults: {retention: " + strange + "}", "retention."},
 	} {
 		listed := regexp.MustCompile(`the keys here are (.*)`).FindStringSubmatch(problems(t, block.text))
 		require.NotNil(t, listed, block.text)

@@ -20,7 +20,23 @@ const example = `  kafka:
       topics: [orders]`
 
 // Load reads the file at path, with variables from the process's environment.
-func Load(path string) (*Config, error) {
+func Load(path string) (*Config, error) { return load(&decoder{file: path, getenv: os.LookupEnv}) }
+
+// LoadWithoutKafka is Load for a command that uses only the catalog. The file
+// may then lack kafka, tables and topics, and nothing under kafka is read.
+func LoadWithoutKafka(path string) (*Config, error) {
+	return load(&decoder{file: path, getenv: os.LookupEnv, catalogOnly: true})
+}
+
+// Default returns the config of a command that has no file and needs no Kafka.
+func Default() *Config {
+	c := defaultConfig()
+	new(decoder).catalog(&c.Catalog, &node{kind: null})
+	return c
+}
+
+func load(d *decoder) (*Config, error) {
+	path := d.file
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) && path == defaultPath {
 		return nil, fmt.Errorf("there is no %s in this directory. Name another file with -c FILE, or load one topic with no file:\n\n"+
@@ -34,13 +50,16 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
-	return Parse(path, data, os.LookupEnv)
+	return d.decode(data)
 }
 
 // Parse reads a config from data. Its error has a line for each problem, in
 // the form "name:line: key: cause".
 func Parse(name string, data []byte, getenv func(string) (string, bool)) (*Config, error) {
-	d := &decoder{file: name, getenv: getenv}
+	return (&decoder{file: name, getenv: getenv}).decode(data)
+}
+
+func (d *decoder) decode(data []byte) (*Config, error) {
 	root := d.parse(data)
 	if root == nil {
 		return nil, d.err()
@@ -79,9 +98,11 @@ func FromFlags(brokers, topic, table string) (*Config, error) {
 
 // A decoder reads one config and collects its problems.
 type decoder struct {
-	file     string
-	getenv   func(string) (string, bool)
-	problems []problem
+	file   string
+	getenv func(string) (string, bool)
+	// catalogOnly leaves out what only Kafka needs.
+	catalogOnly bool
+	problems    []problem
 }
 
 type problem struct {
@@ -139,8 +160,11 @@ func (d *decoder) config(root *node) *Config {
 		"shutdown_timeout": d.duration(&c.ShutdownTimeout, "1ms", "24h"),
 		"state_dir":        d.path(&c.StateDir),
 	}, "schema_registry")
-	d.kafka(&c.Kafka, root.get("kafka"))
+	if !d.catalogOnly {
+		d.kafka(&c.Kafka, root.get("kafka"))
+	}
 	d.catalog(&c.Catalog, root.get("catalog"))
+	c.Defaults = d.table(root.get("defaults")) // so a mistake shows even where every table overrides it
 	c.Tables = d.tables(root.get("tables"), root.get("defaults"))
 	return c
 }

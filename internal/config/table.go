@@ -11,12 +11,14 @@ import (
 const deadLetterSuffix = "_dlq"
 
 func (d *decoder) tables(n, defaults *node) []Table {
-	d.table(defaults) // so that a mistake shows even where every table overrides it
 	if name := defaults.get("name"); !name.absent() {
 		d.fail(name, "each table needs a name of its own")
 	}
 	if defaults.kind != mapping {
 		defaults = &node{kind: mapping}
+	}
+	if n.absent() && d.catalogOnly {
+		return nil
 	}
 	if n.kind != list || len(n.children) == 0 {
 		d.fail(n, `expected a list of one or more tables, each starting with "- name: NAMESPACE.TABLE"`)
@@ -36,7 +38,7 @@ func (d *decoder) tables(n, defaults *node) []Table {
 			d.fail(name, "is required, as NAMESPACE.TABLE")
 		}
 		entry = overlay(defaults, entry)
-		if topics := entry.get("topics"); topics.absent() && entry.get("topic_pattern").absent() {
+		if topics := entry.get("topics"); topics.absent() && entry.get("topic_pattern").absent() && !d.catalogOnly {
 			d.fail(topics, "is required: the topics to read")
 		}
 		t := d.table(entry)
@@ -82,7 +84,21 @@ func (d *decoder) table(n *node) Table {
 				"max_in_flight": d.integer(&t.Checkpoint.MaxInFlight, 1, 1024),
 			}, "freshness")
 		},
-	}, "topic_pattern", "key", "where", "drop", "event_time", "watermark", "compaction", "retention")
+		"compaction": func(n *node) {
+			d.block(n, keys{
+				"enabled":          d.boolean(&t.Compaction.Enabled),
+				"target_file_size": d.size(&t.Compaction.TargetFileSize, 1<<10),
+			})
+		},
+		"retention": func(n *node) {
+			t.Retention.Explicit = true
+			d.block(n, keys{
+				"snapshots":  d.integer(&t.Retention.Snapshots, 1, math.MaxInt32),
+				"age":        d.duration(&t.Retention.Age, "1ms", "36500d"),
+				"file_grace": d.duration(&t.Retention.FileGrace, "1s", "36500d"),
+			})
+		},
+	}, "topic_pattern", "key", "where", "drop", "event_time", "watermark")
 	return t
 }
 

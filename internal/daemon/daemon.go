@@ -9,30 +9,37 @@ import (
 	"time"
 
 	"ingest/internal/config"
+	"ingest/internal/maintain"
 	"ingest/internal/pipeline"
 	"ingest/internal/sink"
 	"ingest/internal/source"
 	"ingest/writer"
 )
 
-// Daemon is one process's pipelines.
+// Daemon is one process's pipelines, and the maintenance of their tables.
 type Daemon struct {
 	cfg       *config.Config
 	services  *Services
 	log       *slog.Logger
 	pipelines []*pipeline.Pipeline
+	keepers   []*maintain.Keeper
 }
 
 // New returns a Daemon that has not started.
 func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.Logger) *Daemon {
 	d := &Daemon{cfg: cfg, services: services, log: log}
 	budget := writer.NewBudget(bufferBytes(cfg.Memory))
+	crew := maintain.NewCrew(services.Catalog, budget, cfg.StateDir, log)
 	for _, table := range cfg.Tables {
+		keeper, letters := crew.Keeper(table), crew.Keeper(maintain.DeadLetters(table))
+		d.keepers = append(d.keepers, keeper, letters)
 		d.pipelines = append(d.pipelines, pipeline.New(pipeline.Config{
 			Table:         table,
 			Kafka:         services.Kafka,
 			Open:          func(name string) sink.Table { return services.Catalog.Table(name) },
 			Memory:        budget.Account(),
+			Turns:         keeper.Turns(),
+			LetterTurns:   letters.Turns(),
 			SpillDir:      cfg.StateDir,
 			UntilCaughtUp: untilCaughtUp,
 			Log:           log,
@@ -75,6 +82,13 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 		}
 	}
 
+	// An unfinished rewrite is dropped at once: shutdown_timeout is for the last checkpoint.
+	maintaining, stopMaintaining := context.WithCancel(stop)
+	var upkeep sync.WaitGroup
+	for _, keeper := range d.keepers {
+		upkeep.Go(func() { keeper.Run(maintaining, d.strained) })
+	}
+
 	errs := make([]error, len(d.pipelines))
 	var running sync.WaitGroup
 	for i, p := range d.pipelines {
@@ -85,5 +99,10 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 		})
 	}
 	running.Wait()
+	stopMaintaining()
+	upkeep.Wait()
+	for _, keeper := range d.keepers {
+		keeper.Expire(stop) // for a run that ends by itself, and is too short for the loop
+	}
 	return errors.Join(errs...)
 }

@@ -24,11 +24,13 @@ import (
 // and offset are there already: skipping by position would lose a record that
 // was good before a crash and is bad after a change of config.
 type Queue struct {
-	Name    string
-	Table   sink.Table
-	Memory  *writer.Account
-	Timeout time.Duration
-	Log     *slog.Logger
+	Name      string
+	Table     sink.Table
+	Memory    *writer.Account
+	Timeout   time.Duration
+	FileGrace time.Duration
+	Turns     *committer.Turns
+	Log       *slog.Logger
 
 	index index
 }
@@ -65,11 +67,11 @@ func (q *Queue) try(ctx context.Context, letters []Letter) error {
 	if letters, err = q.index.absent(bounded, q.Table, meta, letters); err != nil || len(letters) == 0 {
 		return err
 	}
+	c := committer.New(meta, committer.Config{Table: sink.Existing(q.Table), Timeout: q.Timeout, FileGrace: q.FileGrace, Turns: q.Turns, Log: q.Log})
 	files, err := q.write(bounded, meta, schema, letters)
 	if err != nil {
 		return err
 	}
-	c := committer.New(meta, committer.Config{Table: sink.Existing(q.Table), Timeout: q.Timeout, Log: q.Log})
 	if err := c.AppendUnpositioned(ctx, files); err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
 	"ingest/internal/decode"
+	"ingest/internal/retry"
 	"ingest/internal/sink"
 	"ingest/internal/source"
 	"ingest/writer"
@@ -108,10 +109,10 @@ func (a *assembler) add(ctx context.Context, j *job, ranges []checkpoint.Range) 
 		return nil
 	}
 	if a.open.writer == nil {
-		a.open.layout = j.layout
-		a.open.writer, err = sink.NewWriter(a.table, j.layout.meta, writer.Config{
+		a.open.layout, a.open.store.Table = j.layout, a.table
+		a.open.writer, err = sink.NewWriter(&a.open.store, j.layout.meta, writer.Config{
 			Schema: j.layout.meta.CurrentSchema(), Memory: a.cfg.Memory, Workers: a.cfg.Writers,
-			SpillDir: a.cfg.SpillDir, OnSpillError: a.spillFailed,
+			TargetFileSize: a.cfg.Compaction.TargetFileSize, SpillDir: a.cfg.SpillDir, OnSpillError: a.spillFailed,
 		})
 		if err != nil {
 			return err
@@ -157,13 +158,13 @@ func (a *assembler) settleSchema(ctx context.Context, j *job) error {
 func (a *assembler) evolve(ctx context.Context, j *job) error {
 	ctx, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
 	defer cancel()
-	for delay := newBackOff(); ; {
+	for delay := retry.NewBackOff(); ; {
 		meta, err := a.table.Evolve(ctx, j.layout.meta, j.result.Needs)
 		if err == nil {
 			a.cfg.Log.Info("changed the schema to fit the records", "schema_id", meta.CurrentSchema().ID)
 		} else if loaded, loadErr := a.load(ctx); loadErr == nil && !j.layout.fits(loaded) {
 			meta = loaded
-		} else if loadErr == nil && !errors.Is(err, catalog.ErrRefused) && sleep(ctx, delay.NextBackOff()) {
+		} else if loadErr == nil && !errors.Is(err, catalog.ErrRefused) && retry.Sleep(ctx, delay.NextBackOff()) {
 			continue // any snapshot, our own too, can win the catalog's swap
 		} else {
 			return sink.Classify(err)
@@ -258,6 +259,7 @@ func (a *assembler) sealInSlot(ctx context.Context) {
 		if b.Files, b.err = b.writer.Close(closing); b.err != nil && errors.Is(closing.Err(), context.DeadlineExceeded) {
 			b.err = fmt.Errorf("not stored within checkpoint.timeout (%s): %w", a.cfg.Checkpoint.Timeout, b.err)
 		}
+		b.Written = b.store.first
 	})
 }
 
@@ -266,11 +268,15 @@ func (a *assembler) sealInSlot(ctx context.Context) {
 // that passed meanwhile is made up for, after a moment to gather them.
 func (a *assembler) untilDue() time.Duration {
 	const gather = 100 * time.Millisecond
+	interval := a.cfg.Checkpoint.Interval
+	if grace := a.cfg.Retention.FileGrace; grace > 0 {
+		interval = min(interval, grace/4) // or its first files would be too old to commit
+	}
 	from := time.Now()
 	if !a.begun {
 		from, a.begun = a.began, true
 	}
-	if wait := time.Until(from.Add(untilCheckpoint(from, a.cfg.Name, a.cfg.Checkpoint.Interval))); wait > 0 {
+	if wait := time.Until(from.Add(untilCheckpoint(from, a.cfg.Name, interval))); wait > 0 {
 		return wait
 	}
 	return gather

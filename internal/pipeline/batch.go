@@ -1,10 +1,15 @@
 package pipeline
 
 import (
+	"context"
 	"fmt"
+	"io"
+	"sync"
+	"time"
 
 	"ingest/checkpoint"
 	"ingest/internal/deadletter"
+	"ingest/internal/sink"
 	"ingest/writer"
 )
 
@@ -15,6 +20,7 @@ type batch struct {
 	memory *writer.Account
 
 	layout  *layout
+	store   timedStore
 	writer  *writer.Writer // nil until there is a row
 	rangeOf map[partition]int
 	letters []deadletter.Letter
@@ -24,6 +30,25 @@ type batch struct {
 
 	closed chan struct{} // closed once Files and err are set
 	err    error
+}
+
+// timedStore notes when a batch begins to store files: their grace period runs from then.
+type timedStore struct {
+	sink.Table
+	once  sync.Once
+	first time.Time
+}
+
+func (s *timedStore) note() { s.once.Do(func() { s.first = time.Now() }) }
+
+func (s *timedStore) Put(ctx context.Context, location string, data []byte) error {
+	s.note()
+	return s.Table.Put(ctx, location, data)
+}
+
+func (s *timedStore) Upload(ctx context.Context, location string) (io.WriteCloser, error) {
+	s.note()
+	return s.Table.Upload(ctx, location)
 }
 
 type partition struct {

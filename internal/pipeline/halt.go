@@ -10,6 +10,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/committer"
+	"ingest/internal/retry"
 )
 
 // awaitRemedy waits until someone may have lifted a halt, and reports whether
@@ -23,7 +24,7 @@ func (p *Pipeline) awaitRemedy(stop context.Context, halt error) bool {
 		before = standing(p.committer.Metadata())
 	}
 	since := time.Now()
-	for sleep(stop, min(p.cfg.Recheck, 3*time.Second)) {
+	for retry.Sleep(stop, min(p.cfg.Recheck, 3*time.Second)) {
 		// What the catalog refused may pass after a change that we cannot see.
 		if errors.Is(halt, catalog.ErrRefused) && time.Since(since) >= p.cfg.Recheck {
 			return true

@@ -114,6 +114,9 @@ func (s *session) dispatch(ctx context.Context, decoders chan struct{}, chunks [
 var errSessionOver = errors.New("the session has ended")
 
 func (s *session) send(ctx context.Context, j *job) error {
+	if len(s.jobs) == cap(s.jobs) {
+		s.waited.Store(time.Now().UnixNano())
+	}
 	select {
 	case s.jobs <- j:
 		return nil
@@ -146,6 +149,7 @@ func (s *session) flush(ctx context.Context) {
 func (s *session) awaitMemory(ctx context.Context) {
 	const patience = 30 * time.Second
 	for since := time.Now(); s.cfg.Memory.Full() && ctx.Err() == nil; {
+		s.waited.Store(time.Now().UnixNano())
 		if time.Since(since) > patience {
 			s.cfg.Log.Warn("intake has been paused for 30 s, as memory is full: the store or the catalog is slow", "held_bytes", s.cfg.Memory.Used())
 			since = time.Now()

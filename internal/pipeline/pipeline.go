@@ -12,15 +12,16 @@ import (
 	"errors"
 	"log/slog"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/iceberg-go/table"
-	"github.com/cenkalti/backoff/v5"
 
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
+	"ingest/internal/retry"
 	"ingest/internal/sink"
 	"ingest/internal/source"
 	"ingest/writer"
@@ -35,6 +36,8 @@ type Config struct {
 	// Open returns a handle on a table of the catalog.
 	Open   func(name string) sink.Table
 	Memory *writer.Account
+	// Turns and LetterTurns, if set, are shared with the maintenance of the table and of its dead letters.
+	Turns, LetterTurns *committer.Turns
 	// SpillDir is where the rows of many partitions may wait for their checkpoint.
 	SpillDir string
 	// UntilCaughtUp ends Run once the table holds all that was readable at the
@@ -60,6 +63,8 @@ type Pipeline struct {
 	table    sink.Table
 	letters  *deadletter.Queue
 	progress tracker
+	// waited is when intake last found the stages behind it full, in Unix nanoseconds.
+	waited atomic.Int64
 
 	// These belong to Run's goroutine, and during a session to its commit stage.
 	member    Member
@@ -81,15 +86,19 @@ func New(cfg Config) *Pipeline {
 	cfg.Log = cfg.Log.With("table", cfg.Name)
 	dlq := deadletter.TableName(cfg.Name)
 	return &Pipeline{
-		cfg:      cfg,
-		table:    cfg.Open(cfg.Name),
-		letters:  &deadletter.Queue{Name: dlq, Table: cfg.Open(dlq), Memory: cfg.Memory, Timeout: cfg.Checkpoint.Timeout, Log: cfg.Log},
+		cfg:   cfg,
+		table: cfg.Open(cfg.Name),
+		letters: &deadletter.Queue{Name: dlq, Table: cfg.Open(dlq), Memory: cfg.Memory, Timeout: cfg.Checkpoint.Timeout,
+			FileGrace: cfg.Retention.FileGrace, Turns: cfg.LetterTurns, Log: cfg.Log},
 		progress: tracker{now: Progress{Table: cfg.Name, State: Starting}},
 	}
 }
 
 // Progress says how the table is doing. It may be called at any time.
 func (p *Pipeline) Progress() Progress { return p.progress.get() }
+
+// Strained reports that records have just been arriving faster than they are written. It may be called at any time.
+func (p *Pipeline) Strained() bool { return time.Since(time.Unix(0, p.waited.Load())) < time.Second }
 
 // Run streams until stop ends, then commits what is buffered, giving up when ctx
 // ends. Outages are retried, and a halted table waits for someone to act.
@@ -101,7 +110,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 
-	delay := newBackOff()
+	delay := retry.NewBackOff()
 	for stop.Err() == nil {
 		before := p.Progress().Snapshots
 		err := p.runSession(ctx, stop)
@@ -131,7 +140,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 			if p.progress.enter(Waiting, nil) {
 				p.cfg.Log.Info("waiting for a first record to create the table from")
 			}
-			sleep(stop, min(delay.NextBackOff(), p.cfg.Recheck, max(p.cfg.Checkpoint.Interval, time.Second)))
+			retry.Sleep(stop, min(delay.NextBackOff(), p.cfg.Recheck, max(p.cfg.Checkpoint.Interval, time.Second)))
 			continue
 		case errors.Is(err, checkpoint.ErrStale):
 			p.cfg.Log.Info("reading again from the table's offsets", "why", err)
@@ -142,7 +151,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 			p.progress.enter(Retrying, err)
 			p.cfg.Log.Warn("retrying from the table's offsets", "error", err)
 		}
-		sleep(stop, delay.NextBackOff())
+		retry.Sleep(stop, delay.NextBackOff())
 	}
 	p.progress.enter(Stopped, nil)
 	return nil
@@ -210,19 +219,7 @@ func (p *Pipeline) caughtUp(offsets checkpoint.Offsets) bool {
 
 // adopt binds the pipeline to the table that meta describes.
 func (p *Pipeline) adopt(meta table.Metadata) {
-	p.committer = committer.New(meta, committer.Config{Table: sink.Existing(p.table), Timeout: p.cfg.Checkpoint.Timeout, Log: p.cfg.Log})
-}
-
-func newBackOff() backoff.BackOff {
-	return &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 10 * time.Second}
-}
-
-// sleep reports whether it slept for all of d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
+	p.committer = committer.New(meta, committer.Config{
+		Table: sink.Existing(p.table), Timeout: p.cfg.Checkpoint.Timeout, FileGrace: p.cfg.Retention.FileGrace, Turns: p.cfg.Turns, Log: p.cfg.Log,
+	})
 }

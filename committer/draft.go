@@ -1,0 +1,79 @@
+package committer
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
+)
+
+// draft is one commit's snapshot in the making, over all attempts.
+type draft struct {
+	// commitID is the same for all attempts: an earlier one may land while a later one runs.
+	commitID string
+	after    int64 // the table's last sequence number before the first attempt
+	began    time.Time
+
+	meta    table.Metadata // its current snapshot is the parent
+	id      int64
+	uuids   map[int32]uuidFields // by partition spec
+	rebuilt []rebuilt
+	files   []metadataFile // not yet stored
+	staged  int            // counts the files, to name them
+}
+
+type metadataFile struct {
+	location string
+	data     []byte
+}
+
+func newDraft(meta table.Metadata) *draft {
+	d := &draft{commitID: uuid.NewString(), after: meta.LastSequenceNumber(), began: time.Now()}
+	return d.on(meta)
+}
+
+// on moves the draft to another parent. It keeps the snapshot's ID, which the
+// manifests of earlier attempts hold, unless one of those landed and was rolled back.
+func (d *draft) on(meta table.Metadata) *draft {
+	if d.meta == nil || d.meta.Version() != meta.Version() || meta.SnapshotByID(d.id) != nil {
+		d.id, d.rebuilt = 1+rand.Int64N(1<<63-1), nil
+	}
+	// An attempt that failed before its files were stored leaves nothing to use again.
+	if len(d.files) > 0 {
+		d.files, d.rebuilt = nil, nil
+	}
+	d.meta, d.uuids = meta, map[int32]uuidFields{}
+	return d
+}
+
+func (d *draft) stage(name string, data []byte) metadataFile {
+	dir := d.meta.Properties().Get(table.WriteMetadataPathKey, strings.TrimRight(d.meta.Location(), "/")+"/metadata")
+	file := metadataFile{strings.TrimRight(dir, "/") + "/" + name, data}
+	d.files, d.staged = append(d.files, file), d.staged+1
+	return file
+}
+
+// flush stores the staged files, if they have more than so many bytes.
+func (d *draft) flush(ctx context.Context, t Table, above int) error {
+	for _, file := range d.files {
+		above -= len(file.data)
+	}
+	if above >= 0 {
+		return nil
+	}
+	puts, ctx := errgroup.WithContext(ctx)
+	puts.SetLimit(parallelCalls)
+	for _, file := range d.files {
+		puts.Go(func() error { return t.Put(ctx, file.location, file.data) })
+	}
+	if err := puts.Wait(); err != nil {
+		return fmt.Errorf("write manifests: %w", err)
+	}
+	d.files = nil
+	return nil
+}

@@ -1,0 +1,89 @@
+package committer
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+)
+
+// Replacement exchanges files for others that hold the same rows.
+type Replacement struct {
+	// Add and Remove hold data files and delete files.
+	Add, Remove []iceberg.DataFile
+	// Sequence is that of the snapshot which the new data files were read from.
+	// They keep it, so that later equality deletes still apply to them.
+	Sequence int64
+	// Written is a time before the first of Add was stored.
+	Written time.Time
+}
+
+// errNoChange ends a commit that would change nothing.
+var errNoChange = errors.New("nothing to commit")
+
+// Replace commits a snapshot that changes files but no rows, and merges all
+// manifests that are due. It reports whether there was anything to commit.
+//
+// For each parent that it tries, it calls plan with that snapshot's Files: what
+// was deleted from the files meanwhile is for plan to carry over. It retries like
+// Append, also after plan's errors, and returns checkpoint.ErrStale if a file to
+// remove is not live.
+func (c *Committer) Replace(ctx context.Context, plan func(context.Context, table.Metadata, []iceberg.ManifestEntry) (Replacement, error)) (bool, error) {
+	planned := func(ctx context.Context, meta table.Metadata) (change, error) {
+		at, err := recoverCarried(meta)
+		if err != nil {
+			return change{}, err
+		}
+		files, err := c.Files(ctx)
+		if err != nil {
+			return change{}, err
+		}
+		r, err := plan(ctx, meta, files)
+		if err != nil {
+			return change{}, err
+		}
+		if len(r.Add)+len(r.Remove) == 0 {
+			manifests, err := c.manifests.list(ctx, meta.CurrentSnapshot())
+			if err != nil {
+				return change{}, err
+			}
+			// A tier that has only just filled is not worth a snapshot: the next commit merges it.
+			sets := newDraft(meta).planMerges(manifests, c.manifests.unmergeable, true)
+			if !slices.ContainsFunc(sets, func(set []iceberg.ManifestFile) bool { return len(set) > mergeFanIn }) {
+				return change{}, errNoChange
+			}
+		}
+		return change{operation: table.OpReplace, add: r.Add, remove: r.Remove, sequence: &r.Sequence, written: r.Written, carried: at}, nil
+	}
+	d := newDraft(c.meta)
+	// Any other error of the rehearsal comes again in the commit, and is handled there.
+	err := c.rehearse(ctx, d, planned)
+	if !errors.Is(err, errNoChange) {
+		err = c.commitDraft(ctx, d, planned)
+	}
+	if errors.Is(err, errNoChange) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// rehearse does a commit's slow work ahead of its turn, so that it holds up no
+// checkpoint, and leaves another process little time to get ahead of it.
+func (c *Committer) rehearse(ctx context.Context, d *draft, plan planner) error {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	next, err := plan(ctx, c.meta)
+	if err != nil {
+		return err
+	}
+	if _, err := inherit(ctx, &c.manifests, d, next); err != nil {
+		return err
+	}
+	if err := d.flush(ctx, c.cfg.Table, 0); err != nil {
+		return err
+	}
+	return c.Refresh(ctx)
+}

@@ -1,0 +1,40 @@
+package committer
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+)
+
+func TestCommittersThatTakeTurnsDoNotConflict(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	var commits, told int
+	cfg := Config{Turns: NewTurns(func() { told++ }), Table: faulty{r.table, func(op string, call func() error) error {
+		if op == "commit" {
+			commits++
+		}
+		require.NotEqual(t, "load", op)
+		return call()
+	}}}
+	both := []*Committer{New(r.meta(), cfg), New(r.meta(), cfg)}
+	for n := range int64(4) {
+		require.NoError(t, both[n%2].Append(t.Context(), r.batch(n, n+1)))
+	}
+	require.Equal(t, []int{4, 4}, []int{commits, told})
+	r.exact(4)
+}
+
+func TestAnOldBatchIsRefused(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	c := New(r.meta(), Config{Table: r.table, FileGrace: 6 * time.Hour})
+	young, old := r.batch(0, 1), r.batch(1, 2)
+	young.Written, old.Written = time.Now().Add(-2*time.Hour), time.Now().Add(-4*time.Hour)
+	require.ErrorIs(t, c.Append(t.Context(), young, old), checkpoint.ErrStale)
+	r.exact(0)
+	require.NoError(t, c.Append(t.Context(), young))
+	r.exact(1)
+}

@@ -1,0 +1,192 @@
+// Package compaction rewrites a table's small files and deleted rows away,
+// beside any number of writers and other compactors.
+//
+// A pass plans from one snapshot, runs some rewrites, commits them as one
+// snapshot, and plans again. A rewrite is committed only if, in that snapshot's
+// very parent,
+//
+//   - its inputs are still live, and
+//   - every row that it dropped is still deleted.
+//
+// Rows that were deleted by position meanwhile are deleted from the outputs in
+// the same snapshot. Equality deletes go on applying by themselves, because the
+// outputs keep the partition and the sequence number that they were read at.
+//
+// iceberg-go's compaction is not used: it loses rows of large files, and deletes
+// that are shared between files or that arrive during the rewrite.
+package compaction
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"time"
+
+	"github.com/apache/iceberg-go"
+	icebergio "github.com/apache/iceberg-go/io"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/committer"
+	"ingest/internal/live"
+	"ingest/writer"
+)
+
+// Table is a table's storage. *catalog.Table implements it.
+type Table interface {
+	FS(ctx context.Context) (icebergio.IO, error)
+	Put(ctx context.Context, location string, data []byte) error
+	Upload(ctx context.Context, location string) (io.WriteCloser, error)
+}
+
+// Config configures a Compactor.
+type Config struct {
+	Table Table
+	// Committer is for the Compactor's use alone.
+	Committer *committer.Committer
+	// Memory lends an account while files are rewritten.
+	Memory *writer.Budget
+	// SpillDir takes the temporary files of a sort. Empty means the system's directory for them.
+	SpillDir string
+	// TargetFileSize is in bytes. Zero means the table's write.target-file-size-bytes, else 256 MiB.
+	TargetFileSize int64
+	Effort         Effort
+	// CommitEvery is how long finished rewrites may wait to share a snapshot
+	// with others. Zero commits each by itself.
+	CommitEvery time.Duration
+	// Slots, if set, limits the Compactors that share it to cap(Slots) at work.
+	Slots chan struct{}
+	// Pace, if set, is told of the rows read as work goes on. It may block, to leave the CPU to others.
+	Pace func(ctx context.Context, rows int64) error
+	// Log receives what the result does not say. Nil discards it.
+	Log *slog.Logger
+}
+
+// Rewrite describes the input files of one rewrite.
+type Rewrite struct {
+	Partition string `json:"partition"`
+	Reason    string `json:"reason"`
+	Files     int    `json:"files"`
+	Bytes     int64  `json:"bytes"`
+	Rows      int64  `json:"rows"`
+}
+
+// Result says what a pass did, or would do.
+type Result struct {
+	Rewrites []Rewrite
+	// Notes name the files that are left as they are, and why.
+	Notes []string
+}
+
+// Compactor compacts one table, in its sort order if it has one. It is not safe for concurrent use.
+type Compactor struct {
+	cfg     Config
+	targets live.Targets
+	// unfit holds, by path, the files whose rewrite can never succeed.
+	unfit map[string]bool
+}
+
+// New returns a Compactor. It starts nothing.
+func New(cfg Config) *Compactor {
+	if cfg.Log == nil {
+		cfg.Log = slog.New(slog.DiscardHandler)
+	}
+	if cfg.Pace == nil {
+		cfg.Pace = func(ctx context.Context, _ int64) error { return ctx.Err() }
+	}
+	return &Compactor{cfg: cfg, targets: live.Targets{}, unfit: map[string]bool{}}
+}
+
+// Plan returns what Run would do now, and changes nothing.
+func (c *Compactor) Plan(ctx context.Context) (Result, error) {
+	p := c.newPass()
+	tasks, err := p.plan(ctx)
+	for _, t := range tasks {
+		p.Rewrites = append(p.Rewrites, t.Rewrite)
+	}
+	return p.Result, err
+}
+
+// Run makes one pass over the files that the table has now. It also drops dead
+// delete files and merges manifests. A rewrite that fails does not stop the
+// others; with an error, the result holds those that were committed.
+func (c *Compactor) Run(ctx context.Context) (Result, error) {
+	p := c.newPass()
+	err := p.run(ctx)
+	return p.Result, errors.Join(append(p.failures, err)...)
+}
+
+// pass is the state of one call of Run.
+type pass struct {
+	*Compactor
+	Result
+	meta table.Metadata // what the present tasks were planned from
+	// horizon is the sequence number at the start. Later files are left for the
+	// next pass, so that this one ends however fast they come.
+	horizon int64
+	// losses counts, by path, a file's rewrites that came to nothing.
+	losses   map[string]int
+	failures []error
+}
+
+func (c *Compactor) newPass() *pass {
+	return &pass{Compactor: c, horizon: -1, losses: map[string]int{}}
+}
+
+const (
+	mostLosses   = 3  // of one file's rewrite to conflicts, in one pass
+	mostFailures = 10 // of rewrites in one pass: more suggest an outage
+	mostTidying  = 8  // commits at the end of a pass; each merges a tier of manifests
+)
+
+func (p *pass) run(ctx context.Context) error {
+	for len(p.failures) < mostFailures {
+		tasks, err := p.plan(ctx)
+		if err != nil {
+			return err
+		}
+		if len(tasks) == 0 {
+			break
+		}
+		if err := p.step(ctx, tasks); err != nil {
+			return err
+		}
+	}
+	for range mostTidying {
+		if changed, err := p.tidy(ctx); err != nil || !changed {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pass) plan(ctx context.Context) ([]*task, error) {
+	if err := p.cfg.Committer.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	p.meta = p.cfg.Committer.Metadata()
+	if _, err := committer.Recover(p.meta); err != nil {
+		return nil, err
+	}
+	files, err := p.cfg.Committer.Files(ctx)
+	if err != nil {
+		return nil, err
+	}
+	x, err := p.index(ctx, p.meta, files)
+	if err != nil {
+		return nil, err
+	}
+	first := p.horizon < 0
+	if first {
+		p.horizon = p.meta.LastSequenceNumber()
+	}
+	tasks, foreign := p.survey(p.meta, x, time.Now(), func(e iceberg.ManifestEntry) bool {
+		path := e.DataFile().FilePath()
+		return addedAt(e) <= p.horizon && !p.unfit[path] && p.losses[path] < mostLosses
+	})
+	if first && foreign > 0 {
+		p.Notes = append(p.Notes, fmt.Sprintf("%d files are left as they are: they or their deletes are ORC or Avro, and ingest reads only Parquet", foreign))
+	}
+	return tasks, nil
+}

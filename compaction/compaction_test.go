@@ -1,0 +1,257 @@
+package compaction
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+	"github.com/stretchr/testify/require"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/committer"
+)
+
+const (
+	data    = iceberg.ManifestContentData
+	deleted = iceberg.ManifestContentDeletes
+)
+
+func span(from, to int64, without ...int64) (ids []int64) {
+	for id := from; id < to; id++ {
+		if !slices.Contains(without, id) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+func TestAnAppendWinsTheRace(t *testing.T) {
+	eachVersion(t, func(r *rig) {
+		r.append(3)
+		r.append(3)
+		result := r.race(func() { r.append(2) })
+		require.Equal(r, []Rewrite{{Reason: smallFiles, Files: 2, Rows: 6, Bytes: result.Rewrites[0].Bytes}}, result.Rewrites)
+		var contents [][]int64
+		for _, f := range r.files(data) {
+			contents = append(contents, r.stored(f))
+		}
+		require.ElementsMatch(r, [][]int64{span(0, 6), {6, 7}}, contents)
+		require.Equal(r, table.OpReplace, r.meta().CurrentSnapshot().Summary.Operation)
+		require.Contains(r, r.meta().CurrentSnapshot().Summary.Properties["ingest.offsets"], `"next":[8]`)
+	})
+}
+
+var deleters = map[string]func(*rig, ...int64){
+	"position":        func(r *rig, ids ...int64) { r.deleteByPosition(false, ids...) },
+	"shared position": func(r *rig, ids ...int64) { r.deleteByPosition(true, ids...) },
+	"equality":        (*rig).deleteByEquality,
+}
+
+func TestARowDeletedDuringARewriteStaysDeleted(t *testing.T) {
+	for name, remove := range deleters {
+		for _, sortBy := range [][]string{nil, {"id desc"}} {
+			t.Run(name, func(t *testing.T) {
+				eachVersion(t, func(r *rig) {
+					if sortBy != nil {
+						must(r.table.Sort(r.Context(), r.meta(), sortBy))
+					}
+					r.append(5)
+					r.append(5)
+					remove(r, 1, 6)
+					result := r.race(func() { remove(r, 3, 9) }, func() { remove(r, 0) })
+					require.Len(r, result.Rewrites, 1)
+					require.Equal(r, span(0, 10, 0, 1, 3, 6, 9), r.ids())
+					// The first rewrite was committed, not made again.
+					require.Len(r, r.files(data), 1)
+					require.ElementsMatch(r, span(0, 10, 1, 6), r.stored(r.files(data)[0]))
+
+					r.compact()
+					require.Equal(r, span(0, 10, 0, 1, 3, 6, 9), r.ids())
+					require.Empty(r, r.files(deleted))
+				})
+			})
+		}
+	}
+}
+
+func TestADeleteIsRolledBackDuringARewrite(t *testing.T) {
+	for name, remove := range deleters {
+		t.Run(name, func(t *testing.T) {
+			eachVersion(t, func(r *rig) {
+				r.append(3)
+				r.append(3)
+				before := r.head()
+				remove(r, 1, 4)
+				r.race(func() { r.setRef(table.MainBranch, table.BranchRef, before) })
+				require.Equal(r, span(0, 6), r.ids())
+				require.Len(r, r.files(data), 1, "it planned again")
+			})
+		})
+	}
+}
+
+func TestADeleteFileSharedWithAnotherFileStays(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.append(100)
+	r.append(2)
+	r.deleteByPosition(true, 7, 100)
+	result := must(New(r.config(Steady, nil)).Run(t.Context()))
+	require.Len(t, result.Rewrites, 1)
+	require.Equal(t, 1, result.Rewrites[0].Files)
+	require.Len(t, r.files(deleted), 1)
+	require.Equal(t, span(0, 102, 7, 100), r.ids())
+}
+
+func TestDeadDeleteFilesGoWithoutARewrite(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.deleteByEquality(0) // older than all rows
+	r.append(2)
+	require.Empty(t, r.compact().Rewrites)
+	require.Empty(t, r.files(deleted))
+	require.Equal(t, span(0, 2), r.ids())
+}
+
+func TestTwoCompactorsCommitOnce(t *testing.T) {
+	eachVersion(t, func(r *rig) {
+		r.append(3)
+		r.append(3)
+		require.Empty(r, r.race(func() { r.compact() }).Rewrites)
+		require.Equal(r, span(0, 6), r.ids())
+		require.Len(r, r.meta().Snapshots(), 4)
+	})
+}
+
+func TestALostAnswerIsASuccess(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.append(3)
+	r.append(3)
+	result := must(New(r.config(Full, func(op string, call func() error) error {
+		if err := call(); err != nil || op != "commit" {
+			return err
+		}
+		return errors.New("504 gateway timeout")
+	})).Run(t.Context()))
+	require.Len(t, result.Rewrites, 1)
+	require.Equal(t, span(0, 6), r.ids())
+}
+
+func TestFilesStayInTheirSpec(t *testing.T) {
+	eachVersion(t, func(r *rig) {
+		r.append(4)
+		r.append(4)
+		spec := iceberg.NewPartitionSpecID(1, iceberg.PartitionField{SourceIDs: []int{2}, FieldID: 1000, Name: "parity", Transform: iceberg.IdentityTransform{}})
+		r.update(table.NewAddPartitionSpecUpdate(&spec, false), table.NewSetDefaultSpecUpdate(-1))
+		r.append(4)
+		r.append(4)
+		cfg := r.config(Full, nil)
+		cfg.CommitEvery = time.Hour
+		planned, before := must(New(cfg).Plan(r.Context())), len(r.meta().Snapshots())
+		require.Equal(r, planned, must(New(cfg).Run(r.Context())))
+		var partitions []string
+		for _, rewrite := range planned.Rewrites {
+			partitions = append(partitions, rewrite.Partition)
+		}
+		require.Equal(r, []string{"", "parity=0", "parity=1"}, partitions)
+		require.Len(r, r.meta().Snapshots(), before+1)
+		require.Len(r, r.files(data), 3)
+		require.Equal(r, []int64{1, 3, 5, 7, 9, 11, 13, 15}, r.ids(table.WithRowFilter(iceberg.EqualTo(iceberg.Reference("parity"), int32(1)))))
+	})
+}
+
+func TestSortOrderIsRecorded(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.append(3)
+	r.append(3)
+	for _, c := range []struct {
+		by   []string
+		id   int
+		want []int64
+	}{{[]string{"parity", "id desc"}, 1, []int64{4, 2, 0, 5, 3, 1}}, {[]string{"id"}, 2, span(0, 6)}, {[]string{"parity", "id desc"}, 1, []int64{4, 2, 0, 5, 3, 1}}} {
+		must(r.table.Sort(t.Context(), r.meta(), c.by))
+		r.compact()
+		require.Len(t, r.files(data), 1)
+		require.Equal(t, c.want, r.stored(r.files(data)[0]))
+		require.Equal(t, &c.id, r.files(data)[0].SortOrderID())
+		require.Empty(t, r.compact().Rewrites)
+	}
+}
+
+func TestRowIDsThatComeDuringARewriteAreKept(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.append(3)
+	r.append(3)
+	r.update(table.NewUpgradeFormatVersionUpdate(3))
+	var want map[int64]int64
+	r.race(func() {
+		r.append(1)
+		want = r.scan("_row_id", table.WithRowLineage())
+	})
+	require.Len(t, r.files(data), 2)
+	require.Equal(t, want, r.scan("_row_id", table.WithRowLineage()))
+}
+
+func TestAnOldRewriteIsRefused(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.append(3)
+	r.append(3)
+	cfg := r.config(Full, nil)
+	cfg.Committer = committer.New(r.meta(), committer.Config{Table: r.table, FileGrace: time.Nanosecond})
+	_, err := New(cfg).Run(t.Context())
+	require.ErrorIs(t, err, checkpoint.ErrStale)
+	require.ErrorContains(t, err, "file_grace")
+	require.Len(t, r.files(data), 2)
+}
+
+func TestADamagedFileStopsOnlyItsPartition(t *testing.T) {
+	r := newRig(t, catalog.Definition{PartitionBy: []string{"parity"}})
+	r.append(4)
+	r.append(4)
+	victim := r.files(data)[0].FilePath()
+	whole := must(r.table.Get(t.Context(), victim))
+	require.NoError(t, r.table.Put(t.Context(), victim, whole[:len(whole)/2]))
+	result, err := New(r.config(Full, nil)).Run(t.Context())
+	require.ErrorContains(t, err, victim)
+	require.Len(t, result.Rewrites, 1)
+	require.NoError(t, r.table.Put(t.Context(), victim, whole))
+	require.Equal(t, span(0, 8), r.ids())
+}
+
+func TestAnotherEnginesManifestsAreMerged(t *testing.T) {
+	r := newRig(t, catalog.Definition{Properties: map[string]string{table.ManifestMergeEnabledKey: "false"}})
+	for range 40 {
+		r.append(1)
+	}
+	r.update(table.NewRemovePropertiesUpdate([]string{table.ManifestMergeEnabledKey}))
+	cfg := r.config(Scheduled, nil)
+	cfg.TargetFileSize = 1 // so that no file is small
+	require.Empty(t, must(New(cfg).Run(t.Context())).Rewrites)
+	require.Len(t, must(r.meta().CurrentSnapshot().Manifests(must(r.table.FS(t.Context())))), 2)
+	require.Equal(t, span(0, 40), r.ids())
+}
+
+// A retry that did all its work again would lose to a busy daemon for ever.
+func TestARetryDoesNotRewriteManifestsAgain(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	for range 10 {
+		r.append(1)
+	}
+	var stores []int
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	count := make(chan struct{}, 100)
+	must(New(r.config(Full, func(op string, call func() error) error {
+		if op == "store" {
+			count <- struct{}{}
+		} else if stores = append(stores, len(count)); len(stores) < 3 {
+			r.append(1)
+		}
+		return call()
+	})).Run(ctx))
+	require.Equal(t, []int{2, 2}, []int{stores[1] - stores[0], stores[2] - stores[1]}, "the new file's manifest, and the list")
+	require.Equal(t, span(0, 12), r.ids())
+}

@@ -1,0 +1,187 @@
+package compaction
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+	"github.com/stretchr/testify/require"
+
+	"ingest/catalog"
+	"ingest/committer"
+	"ingest/internal/sweep"
+)
+
+// state is what one snapshot must hold.
+type state struct {
+	ids  []int64
+	next int64
+}
+
+// model plays a seeded history, and knows the rows of each snapshot.
+type model struct {
+	*rig
+	random *rand.Rand
+	now    state
+	states map[int64]state
+	// rowIDs holds each id's _row_id, from when it was first seen.
+	rowIDs map[int64]int64
+	clock  time.Time
+	// busy counts the compactions under way. Time stands still for them, as the
+	// committer refuses a rewrite that has taken a good part of the grace period.
+	busy int
+}
+
+const grace = time.Hour
+
+func TestModel(t *testing.T) {
+	for seed := range uint64(8) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			def := catalog.Definition{FormatVersion: 2 + int(seed%2)}
+			if seed&2 != 0 {
+				def.PartitionBy = []string{"parity"}
+			}
+			if seed&4 != 0 {
+				def.SortBy = []string{"id desc"}
+			}
+			m := &model{rig: newRig(t, def), random: rand.New(rand.NewPCG(seed, 4)), states: map[int64]state{}, rowIDs: map[int64]int64{}, clock: time.Now()}
+			for range 70 {
+				m.step()
+			}
+			m.compact()
+			m.check()
+			m.checkHistory()
+			require.Empty(t, m.files(deleted))
+			require.LessOrEqual(t, len(m.files(data)), 2)
+		})
+	}
+}
+
+func (m *model) step() {
+	m.record()
+	switch n := m.random.IntN(20); {
+	case n < 7:
+		added := m.append(1 + m.random.Int64N(6))
+		m.now = state{append(slices.Clone(m.now.ids), added...), m.now.next + int64(len(added))}
+		for _, id := range added {
+			delete(m.rowIDs, id) // read again after a rollback
+		}
+	case n < 11:
+		m.delete()
+	case n < 15 && m.busy < 2:
+		m.rewrite()
+	case n == 15:
+		m.rollBack()
+	case n == 16:
+		m.setRef(fmt.Sprint("tag", m.random.IntN(2)), table.TagRef, m.head())
+	case n == 17:
+		must(m.committer().Expire(m.Context(), committer.Retention{Snapshots: 1 + m.random.IntN(6), Age: time.Duration(m.random.IntN(2))}))
+	default:
+		m.sweep()
+	}
+	m.check()
+}
+
+// record notes the present rows for each snapshot that is new.
+func (m *model) record() {
+	for _, s := range m.meta().Snapshots() {
+		if _, known := m.states[s.SnapshotID]; !known {
+			m.states[s.SnapshotID] = m.now
+		}
+	}
+}
+
+func (m *model) check() {
+	m.record()
+	require.ElementsMatch(m, m.now.ids, m.ids())
+	require.Equal(m, m.now.next, m.next())
+	if m.meta().Version() > 2 {
+		for id, rowID := range m.scan("_row_id", table.WithRowLineage()) {
+			if was, known := m.rowIDs[id]; known {
+				require.Equal(m, was, rowID, "row ID of %d", id)
+			}
+			m.rowIDs[id] = rowID
+		}
+	}
+}
+
+func (m *model) checkHistory() {
+	for _, s := range m.meta().Snapshots() {
+		require.ElementsMatch(m, m.states[s.SnapshotID].ids, m.ids(table.WithSnapshotID(s.SnapshotID)))
+	}
+}
+
+func (m *model) delete() {
+	var kept, gone []int64
+	for _, id := range m.now.ids {
+		if m.random.IntN(5) == 0 {
+			gone = append(gone, id)
+		} else {
+			kept = append(kept, id)
+		}
+	}
+	if len(gone) > 0 {
+		names := slices.Sorted(maps.Keys(deleters))
+		deleters[names[m.random.IntN(len(names))]](m.rig, gone...)
+		m.now.ids = kept
+	}
+}
+
+// rollBack makes any snapshot of ours current: an ancestor, or one that was rolled back itself.
+func (m *model) rollBack() {
+	ours := slices.DeleteFunc(slices.Clone(m.meta().Snapshots()), func(s table.Snapshot) bool { return s.Summary.Properties["ingest.offsets"] == "" })
+	to := ours[len(ours)-1-m.random.IntN(min(len(ours), 5))].SnapshotID
+	m.setRef(table.MainBranch, table.BranchRef, to)
+	m.now, m.rowIDs = m.states[to], map[int64]int64{}
+}
+
+func (m *model) sweep() {
+	if m.busy == 0 {
+		m.clock = m.clock.Add(grace / 3 * 2)
+	}
+	must(sweep.Run(m.Context(), sweep.Config{Table: m.table, Grace: grace, SpillDir: m.TempDir(), Now: func() time.Time { return m.clock }}))
+	m.checkHistory()
+}
+
+// rewrite runs a pass, with any other steps ahead of its commits. It may crash,
+// or lose an answer, before or after the effect of a call.
+func (m *model) rewrite() {
+	m.busy++
+	defer func() { m.busy-- }()
+	ctx, crash := context.WithCancel(m.Context())
+	defer crash()
+	faultAt, before, crashes := m.random.IntN(16), m.random.IntN(2) == 0, m.random.IntN(2) == 0
+	rivals, struck := m.random.IntN(4), false
+	var calls sync.Mutex
+	cfg := m.config(Effort(m.random.IntN(3)), func(op string, call func() error) error {
+		calls.Lock()
+		defer calls.Unlock()
+		if op == "commit" && rivals > 0 {
+			rivals--
+			m.step()
+			m.step()
+		}
+		if faultAt--; faultAt != -1 {
+			return call()
+		}
+		if struck = true; !before {
+			_ = call()
+		}
+		if crashes {
+			crash()
+		}
+		return errors.New("injected")
+	})
+	cfg.CommitEvery = time.Duration(m.random.IntN(2)) * time.Hour
+	if _, err := New(cfg).Run(ctx); !struck {
+		require.NoError(m, err)
+	}
+}

@@ -1,0 +1,163 @@
+package compaction
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Effort says how readily files are rewritten.
+type Effort int
+
+const (
+	// Steady suits passes that follow every few checkpoints: it waits until a
+	// merge makes a file 16 times larger, so a row is rewritten few times.
+	Steady Effort = iota
+	// Scheduled suits passes that are minutes or hours apart: it merges for a
+	// gain of 4, and any files that have never been rewritten.
+	Scheduled
+	// Full merges all small files, applies all deletes and sorts all unsorted files.
+	Full
+)
+
+// Why files are rewritten.
+const (
+	smallFiles  = "small files"
+	deletedRows = "deleted rows"
+	lastPass    = "last pass"
+)
+
+const (
+	// A partition is quiet after this long or, where history does not reach back so far, this many commits.
+	quietTime    = 15 * time.Minute
+	quietCommits = 900
+	// A file is worth rewriting for its deletes alone if it has lost one row in so many,
+	// or if a reader must open so many position delete files for it.
+	oneDeletedIn      = 10
+	oneDeletedInQuiet = 100
+	manyDeleteFiles   = 64
+	// These bound one rewrite, and so the work that a crash or a conflict wastes.
+	mostFiles   = 20_000
+	mostBytes   = 2 << 30
+	mostTargets = 4 // in place of mostBytes, for a large target
+)
+
+// file is what the planner knows of a data file.
+type file struct {
+	index       int // the caller's
+	bytes, rows int64
+	sequence    int64
+	deleted     int64 // rows; an estimate where equality deletes apply
+	deleteFiles int   // of positions
+	rewritten   bool
+	unsorted    bool // the table has a sort order, and the file is not in it
+}
+
+func (f file) liveRows() int64 { return max(1, f.rows-f.deleted) }
+
+// policy plans one partition at a time, from its files alone.
+type policy struct {
+	target int64
+	effort Effort
+}
+
+type group struct {
+	reason string
+	files  []file
+}
+
+// plan returns the partition's rewrites, each with its files from oldest to newest.
+func (p policy) plan(files []file, quiet bool) []group {
+	var small, chosen []file
+	for _, f := range files {
+		if f.bytes < p.target/4*3 {
+			small = append(small, f)
+		}
+	}
+	slices.SortFunc(small, func(a, b file) int {
+		return cmp.Or(cmp.Compare(a.liveRows(), b.liveRows()), cmp.Compare(a.index, b.index))
+	})
+
+	reason := smallFiles
+	switch p.effort {
+	case Steady:
+		chosen = p.tier(small, 16)
+	case Scheduled:
+		chosen = union(p.tier(small, 4), several(filter(small, func(f file) bool { return !f.rewritten })))
+	case Full:
+		chosen = several(small)
+	}
+	// A gain of two is still asked for, or each late row would rewrite its whole partition.
+	if last := union(chosen, p.tier(small, 2)); quiet && len(last) > len(chosen) {
+		reason, chosen = lastPass, last
+	}
+	if worn := union(chosen, filter(files, func(f file) bool { return p.worn(f, quiet) })); len(worn) > len(chosen) {
+		reason, chosen = deletedRows, worn
+	}
+	if all := union(chosen, filter(files, func(f file) bool { return f.unsorted })); p.effort == Full && len(all) > len(chosen) {
+		reason, chosen = lastPass, all
+	}
+	return p.split(reason, chosen)
+}
+
+// tier returns the most files, smallest first, whose merge either has gain times
+// the rows of the largest or fills a file of the target size. So each rewrite
+// makes a row's file that much larger or final, whatever the size of checkpoints.
+func (p policy) tier(small []file, gain int64) (chosen []file) {
+	var rows int64
+	for i, largest := range small {
+		rows += largest.liveRows()
+		// Small files are mostly overhead, so the largest says best what a row takes.
+		outputs := float64(rows) * float64(largest.bytes) / float64(max(1, largest.rows)) / float64(p.target)
+		if i > 0 && (rows >= gain*largest.liveRows() || outputs >= 1 && outputs <= float64(i)) {
+			chosen = small[:i+1]
+		}
+	}
+	return chosen
+}
+
+func (p policy) worn(f file, quiet bool) bool {
+	switch {
+	case f.deleted == 0:
+		return false
+	case p.effort == Full, f.deleteFiles >= manyDeleteFiles:
+		return true
+	case quiet:
+		return f.deleted*oneDeletedInQuiet >= f.rows
+	}
+	return f.deleted*oneDeletedIn >= f.rows
+}
+
+// split bounds the rewrites. Files stay in the order of their rows' arrival, which keeps time bounds narrow.
+func (p policy) split(reason string, files []file) (groups []group) {
+	files = slices.SortedFunc(slices.Values(files), func(a, b file) int {
+		return cmp.Or(cmp.Compare(a.sequence, b.sequence), cmp.Compare(a.index, b.index))
+	})
+	start, bytes := 0, int64(0)
+	for i, f := range files {
+		bytes += f.bytes
+		full := i+1-start >= mostFiles || bytes >= mostBytes && bytes/mostTargets >= p.target
+		// One last file would be copied for nothing.
+		if i == len(files)-1 || full && i < len(files)-2 {
+			groups, start, bytes = append(groups, group{reason, files[start : i+1]}), i+1, 0
+		}
+	}
+	return groups
+}
+
+func filter(files []file, keep func(file) bool) []file {
+	return slices.DeleteFunc(slices.Clone(files), func(f file) bool { return !keep(f) })
+}
+
+func several(files []file) []file {
+	if len(files) < 2 {
+		return nil
+	}
+	return files
+}
+
+func union(a, b []file) []file {
+	all := slices.Concat(a, b)
+	slices.SortFunc(all, func(a, b file) int { return cmp.Compare(a.index, b.index) })
+	return slices.Compact(all)
+}

@@ -1,0 +1,199 @@
+package compaction
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/deletes"
+	"ingest/internal/live"
+	"ingest/internal/rewrite"
+)
+
+// task is a rewrite, planned from one snapshot.
+type task struct {
+	Rewrite
+	inputs []rewrite.Input
+	result *rewrite.Result // nil until it has run
+}
+
+// index matches a snapshot's deletes to its data. It reads each position
+// delete file that does not say which data file it is for, once in its life.
+func (c *Compactor) index(ctx context.Context, meta table.Metadata, files []iceberg.ManifestEntry) (*live.Index, error) {
+	current := map[string]bool{}
+	for _, entry := range files {
+		f := entry.DataFile()
+		if !live.Shared(f) || f.FileFormat() != iceberg.ParquetFile {
+			continue
+		}
+		if current[f.FilePath()] = true; c.targets[f.FilePath()] != nil {
+			continue
+		}
+		fs, err := c.cfg.Table.FS(ctx)
+		if err != nil {
+			return nil, err
+		}
+		positions, err := deletes.Positions(ctx, fs, f)
+		if err != nil {
+			return nil, err
+		}
+		counts := make(map[string]int64, len(positions))
+		for path, rows := range positions {
+			counts[path] = int64(rows.Cardinality())
+		}
+		c.targets[f.FilePath()] = counts
+	}
+	maps.DeleteFunc(c.targets, func(path string, _ map[string]int64) bool { return !current[path] })
+	return live.NewIndex(meta, files, c.targets), nil
+}
+
+// partition is one partition's files in a snapshot.
+type partition struct {
+	data   []iceberg.ManifestEntry
+	rows   int64
+	newest int64 // the highest sequence number among its data and deletes
+}
+
+// survey plans the rewrites of meta's current snapshot, among the files that admit lets in.
+// It also counts the files that cannot be rewritten for their format, or that of their deletes.
+func (c *Compactor) survey(meta table.Metadata, x *live.Index, now time.Time, admit func(iceberg.ManifestEntry) bool) (tasks []*task, foreign int) {
+	partitions := map[live.Partition]*partition{}
+	var tableRows int64
+	for _, entry := range slices.Concat(x.Data, x.Deletes) {
+		key := live.PartitionOf(entry.DataFile())
+		p := partitions[key]
+		if p == nil {
+			p = &partition{}
+			partitions[key] = p
+		}
+		if p.newest = max(p.newest, entry.SequenceNum()); live.IsData(entry.DataFile()) {
+			p.data, p.rows, tableRows = append(p.data, entry), p.rows+entry.DataFile().Count(), tableRows+entry.DataFile().Count()
+		}
+	}
+
+	quiet := quietThrough(meta, now)
+	rules := policy{target: c.target(meta), effort: c.cfg.Effort}
+	for key, p := range partitions {
+		var files []file
+		for i, entry := range p.data {
+			applying := x.For(entry)
+			if !readable(entry) || slices.ContainsFunc(applying, func(e iceberg.ManifestEntry) bool { return !readable(e) }) {
+				foreign++
+				continue
+			}
+			if !admit(entry) {
+				continue
+			}
+			f := describe(entry, meta.SortOrder())
+			f.index = i
+			for _, e := range applying {
+				reach := p.rows
+				if live.PartitionOf(e.DataFile()) != key {
+					reach = tableRows
+				}
+				c.countDeletes(&f, entry.DataFile().FilePath(), e.DataFile(), reach)
+			}
+			files = append(files, f)
+		}
+		for _, g := range rules.plan(files, p.newest <= quiet) {
+			t := &task{Rewrite: Rewrite{Partition: label(meta, p.data[0].DataFile()), Reason: g.reason, Files: len(g.files)}}
+			for _, f := range g.files {
+				t.Bytes, t.Rows = t.Bytes+f.bytes, t.Rows+f.rows
+				t.inputs = append(t.inputs, rewrite.Input{Data: p.data[f.index], Deletes: x.For(p.data[f.index])})
+			}
+			tasks = append(tasks, t)
+		}
+	}
+	// What frees the most files comes first, in case the pass is cut short.
+	slices.SortStableFunc(tasks, func(a, b *task) int {
+		return cmp.Or(cmp.Compare(b.Files, a.Files), cmp.Compare(a.Partition, b.Partition))
+	})
+	return tasks, foreign
+}
+
+func readable(e iceberg.ManifestEntry) bool {
+	format := e.DataFile().FileFormat()
+	return strings.EqualFold(string(format), string(iceberg.ParquetFile)) || format == iceberg.PuffinFile
+}
+
+func describe(entry iceberg.ManifestEntry, order table.SortOrder) file {
+	f := entry.DataFile()
+	return file{
+		bytes: f.FileSizeBytes(), rows: f.Count(), sequence: entry.SequenceNum(),
+		// Only a rewrite gives a file a data sequence number from before its commit.
+		rewritten: addedAt(entry) > entry.SequenceNum(),
+		unsorted:  !order.IsUnsorted() && (f.SortOrderID() == nil || *f.SortOrderID() != order.OrderID()),
+	}
+}
+
+// addedAt is the sequence number of the commit that added the file.
+func addedAt(entry iceberg.ManifestEntry) int64 {
+	if n := entry.FileSequenceNum(); n != nil {
+		return *n
+	}
+	return entry.SequenceNum()
+}
+
+// countDeletes adds one delete file's share to f. An equality delete is taken
+// to remove one row, anywhere among the reach rows that it applies to.
+func (c *Compactor) countDeletes(f *file, path string, d iceberg.DataFile, reach int64) {
+	switch {
+	case d.ContentType() == iceberg.EntryContentEqDeletes:
+		f.deleted += int64(math.Ceil(float64(d.Count()) * float64(f.rows) / float64(max(1, reach))))
+		return
+	case live.Shared(d):
+		f.deleted += c.targets[d.FilePath()][path]
+	default:
+		f.deleted += d.Count()
+	}
+	f.deleteFiles++
+}
+
+// quietThrough returns the highest sequence number that is long past.
+func quietThrough(meta table.Metadata, now time.Time) int64 {
+	through := meta.LastSequenceNumber() - quietCommits
+	for _, s := range meta.Snapshots() {
+		if now.Sub(time.UnixMilli(s.TimestampMs)) >= quietTime {
+			through = max(through, s.SequenceNumber)
+		}
+	}
+	return through
+}
+
+func (c *Compactor) target(meta table.Metadata) int64 {
+	return cmp.Or(c.cfg.TargetFileSize, max(0, meta.Properties().GetInt64(table.WriteTargetFileSizeBytesKey, 0)), 256<<20)
+}
+
+// label words a file's partition for people.
+func label(meta table.Metadata, f iceberg.DataFile) string {
+	var parts []string
+	if spec := meta.PartitionSpecByID(int(f.SpecID())); spec != nil {
+		values := f.Partition()
+		for _, field := range spec.Fields() {
+			value := values[field.FieldID]
+			if day, ok := value.(iceberg.Date); ok {
+				value = day.ToTime().Format(time.DateOnly)
+			} else if _, ok := field.Transform.(iceberg.TimeTransform); ok || value == nil {
+				value = field.Transform.ToHumanStr(asInt32(value))
+			}
+			parts = append(parts, fmt.Sprint(field.Name, "=", value))
+		}
+	}
+	return strings.Join(parts, "/")
+}
+
+// asInt32 undoes the Avro decoder's choice of int for some ordinals.
+func asInt32(value any) any {
+	if n, ok := value.(int); ok {
+		return int32(n)
+	}
+	return value
+}

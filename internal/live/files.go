@@ -1,0 +1,114 @@
+// Package live says which files a snapshot holds, and which of its deletes
+// apply to which of its data.
+package live
+
+import (
+	"bytes"
+	"errors"
+	"io"
+
+	"github.com/apache/iceberg-go"
+)
+
+// pathField is the ID of the file_path column of position delete files.
+const pathField = 2147483546
+
+// Reader decodes manifests into entries that take about 300 bytes each. They
+// have no column statistics, so they cannot be written to another manifest.
+// The zero Reader is ready for use.
+type Reader struct {
+	shared map[likeness]*common
+}
+
+// likeness is what many data files have in common.
+type likeness struct {
+	partition Partition
+	format    iceberg.FileFormat
+	sortOrder int // -1: none
+}
+
+// common stands in for all data files of one likeness.
+type common struct {
+	iceberg.DataFile
+	partition Partition
+}
+
+type dataFile struct {
+	*common
+	path        string
+	count, size int64
+	firstRowID  *int64
+}
+
+func (f *dataFile) FilePath() string      { return f.path }
+func (f *dataFile) Count() int64          { return f.count }
+func (f *dataFile) FileSizeBytes() int64  { return f.size }
+func (f *dataFile) FirstRowID() *int64    { return f.firstRowID }
+func (f *dataFile) SplitOffsets() []int64 { return nil }
+
+// scopedDelete is a position delete file whose bounds showed that it names one data file.
+type scopedDelete struct {
+	iceberg.DataFile
+	target string
+}
+
+func (f *scopedDelete) ReferencedDataFile() *string { return &f.target }
+
+// Read returns the live entries of a manifest.
+func (r *Reader) Read(m iceberg.ManifestFile, data []byte) ([]iceberg.ManifestEntry, error) {
+	projection := iceberg.ManifestEntryProjection{IncludePruningStats: m.ManifestContent() == iceberg.ManifestContentDeletes}
+	in, err := iceberg.NewManifestReaderWithProjection(m, bytes.NewReader(data), projection)
+	if err != nil {
+		return nil, err
+	}
+	defer in.Close()
+	var out []iceberg.ManifestEntry
+	for {
+		entry, err := in.ReadEntry()
+		if errors.Is(err, io.EOF) {
+			return out, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		if entry.Status() != iceberg.EntryStatusDELETED {
+			out = append(out, iceberg.NewManifestEntry(entry.Status(), new(entry.SnapshotID()), new(entry.SequenceNum()), entry.FileSequenceNum(), r.shrink(entry.DataFile())))
+		}
+	}
+}
+
+func (r *Reader) shrink(f iceberg.DataFile) iceberg.DataFile {
+	if !IsData(f) {
+		bare := iceberg.DataFileWithoutColumnStats(f)
+		if f.ContentType() == iceberg.EntryContentPosDeletes && f.ReferencedDataFile() == nil {
+			if lower := f.LowerBoundValues()[pathField]; len(lower) > 0 && bytes.Equal(lower, f.UpperBoundValues()[pathField]) {
+				return &scopedDelete{bare, string(lower)}
+			}
+		}
+		return bare
+	}
+	like := likeness{PartitionOf(f), f.FileFormat(), -1}
+	if id := f.SortOrderID(); id != nil {
+		like.sortOrder = *id
+	}
+	shared := r.shared[like]
+	if shared == nil {
+		if r.shared == nil {
+			r.shared = map[likeness]*common{}
+		}
+		shared = &common{f, like.partition}
+		r.shared[like] = shared
+	}
+	return &dataFile{shared, f.FilePath(), f.Count(), f.FileSizeBytes(), f.FirstRowID()}
+}
+
+// IsData tells data files from delete files.
+func IsData(f iceberg.DataFile) bool { return f.ContentType() == iceberg.EntryContentData }
+
+// StoredSize counts a deletion vector by its blob, since several share a file.
+func StoredSize(f iceberg.DataFile) int64 {
+	if size := f.ContentSizeInBytes(); size != nil {
+		return *size
+	}
+	return f.FileSizeBytes()
+}

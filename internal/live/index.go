@@ -1,0 +1,106 @@
+package live
+
+import (
+	"slices"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+)
+
+// Targets holds, for position delete files that may name several data files,
+// how many rows of each they name. Both levels are keyed by path. A file that
+// is missing here is taken to apply to its whole partition.
+type Targets map[string]map[string]int64
+
+// Shared reports a position delete file that must be read to learn its targets.
+func Shared(f iceberg.DataFile) bool {
+	return f.ContentType() == iceberg.EntryContentPosDeletes && f.ReferencedDataFile() == nil
+}
+
+// Index matches one snapshot's deletes to its data, by the spec's rules for scan planning.
+type Index struct {
+	Data, Deletes []iceberg.ManifestEntry
+
+	byTarget    map[string][]iceberg.ManifestEntry
+	byPartition map[Partition][]iceberg.ManifestEntry
+	global      []iceberg.ManifestEntry
+}
+
+// NewIndex indexes the live entries of a snapshot of meta.
+func NewIndex(meta table.Metadata, entries []iceberg.ManifestEntry, targets Targets) *Index {
+	x := &Index{byTarget: map[string][]iceberg.ManifestEntry{}, byPartition: map[Partition][]iceberg.ManifestEntry{}}
+	for _, entry := range entries {
+		f := entry.DataFile()
+		if IsData(f) {
+			x.Data = append(x.Data, entry)
+			continue
+		}
+		x.Deletes = append(x.Deletes, entry)
+		named, read := targets[f.FilePath()]
+		switch spec := meta.PartitionSpecByID(int(f.SpecID())); {
+		case f.ContentType() == iceberg.EntryContentPosDeletes && !Shared(f):
+			x.byTarget[*f.ReferencedDataFile()] = append(x.byTarget[*f.ReferencedDataFile()], entry)
+		case read:
+			for path := range named {
+				x.byTarget[path] = append(x.byTarget[path], entry)
+			}
+		case f.ContentType() == iceberg.EntryContentEqDeletes && spec != nil && spec.IsUnpartitioned():
+			x.global = append(x.global, entry)
+		default:
+			x.byPartition[PartitionOf(f)] = append(x.byPartition[PartitionOf(f)], entry)
+		}
+	}
+	return x
+}
+
+// For returns the deletes that apply to a data file. Beside a vector, position delete files do not.
+func (x *Index) For(data iceberg.ManifestEntry) []iceberg.ManifestEntry {
+	out := x.reaching(data)
+	if slices.ContainsFunc(out, isVector) {
+		out = slices.DeleteFunc(out, func(e iceberg.ManifestEntry) bool {
+			return e.DataFile().ContentType() == iceberg.EntryContentPosDeletes && !isVector(e)
+		})
+	}
+	return out
+}
+
+func (x *Index) reaching(data iceberg.ManifestEntry) (out []iceberg.ManifestEntry) {
+	if len(x.Deletes) == 0 {
+		return nil
+	}
+	partition := PartitionOf(data.DataFile())
+	for _, e := range x.byTarget[data.DataFile().FilePath()] {
+		if e.SequenceNum() >= data.SequenceNum() && (!Shared(e.DataFile()) || PartitionOf(e.DataFile()) == partition) {
+			out = append(out, e)
+		}
+	}
+	for _, list := range [][]iceberg.ManifestEntry{x.byPartition[partition], x.global} {
+		for _, e := range list {
+			if e.SequenceNum() > data.SequenceNum() || e.SequenceNum() == data.SequenceNum() && Shared(e.DataFile()) {
+				out = append(out, e)
+			}
+		}
+	}
+	return out
+}
+
+func isVector(e iceberg.ManifestEntry) bool { return e.DataFile().FileFormat() == iceberg.PuffinFile }
+
+// Dead returns the delete files that would apply to nothing if data were the snapshot's data files.
+func (x *Index) Dead(data []iceberg.ManifestEntry) (dead []iceberg.DataFile) {
+	if len(x.Deletes) == 0 {
+		return nil
+	}
+	needed := map[iceberg.ManifestEntry]bool{}
+	for _, entry := range data {
+		for _, e := range x.reaching(entry) {
+			needed[e] = true
+		}
+	}
+	for _, e := range x.Deletes {
+		if !needed[e] {
+			dead = append(dead, e.DataFile())
+		}
+	}
+	return dead
+}

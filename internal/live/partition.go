@@ -1,0 +1,42 @@
+package live
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/apache/iceberg-go"
+)
+
+// Partition identifies one partition of one spec.
+type Partition struct {
+	Spec   int32
+	Values string
+}
+
+// PartitionOf returns the same for equal values, although manifests written
+// before and after a type promotion, or by two engines, give them different Go types.
+func PartitionOf(f iceberg.DataFile) Partition {
+	if known, ok := f.(*dataFile); ok {
+		return known.partition
+	}
+	var key []byte
+	values := f.Partition()
+	for _, id := range slices.Sorted(maps.Keys(values)) {
+		switch v := reflect.ValueOf(values[id]); {
+		case !v.IsValid():
+		case v.CanInt():
+			key = fmt.Appendf(key, "%d=%d,", id, v.Int())
+		case v.CanFloat():
+			key = fmt.Appendf(key, "%d=%v,", id, v.Float())
+		case v.Kind() == reflect.String:
+			key = fmt.Appendf(key, "%d=%q,", id, v.String())
+		case v.Kind() == reflect.Slice || v.Kind() == reflect.Array:
+			key = fmt.Appendf(key, "%d=%d,", id, values[id])
+		default:
+			key = fmt.Appendf(key, "%d=%v,", id, values[id])
+		}
+	}
+	return Partition{f.SpecID(), string(key)}
+}

@@ -1,0 +1,5 @@
+//go:build !race
+
+package maintain
+
+const levelOffCommits = 5000

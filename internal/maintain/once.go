@@ -1,0 +1,158 @@
+package maintain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/catalog"
+	"ingest/committer"
+	"ingest/compaction"
+	"ingest/internal/live"
+)
+
+// Options say how one pass is made.
+type Options struct {
+	DryRun bool
+	Full   bool
+	// Progress is told how many of the planned rows have been read.
+	Progress func(read, planned int64)
+}
+
+// Report says what a pass did to a table, or in a dry run would do.
+type Report struct {
+	Table  string `json:"table"`
+	Exists bool   `json:"exists"`
+	// Before is nil if the table could not be read, and After also in a dry run.
+	Before           *Shape               `json:"before,omitempty"`
+	After            *Shape               `json:"after,omitempty"`
+	Rewrites         []compaction.Rewrite `json:"rewrites"`
+	ExpiredSnapshots int                  `json:"expired_snapshots"`
+	DeletedFiles     int                  `json:"deleted_files"`
+	DeletedBytes     int64                `json:"deleted_bytes"`
+	MarkedFiles      int                  `json:"marked_files"`
+	Notes            []string             `json:"notes"`
+	Error            string               `json:"error,omitempty"`
+}
+
+// Shape is what a table's current snapshot consists of, and the length of its history.
+type Shape struct {
+	DataFiles   int64 `json:"data_files"`
+	DeleteFiles int64 `json:"delete_files"`
+	Bytes       int64 `json:"bytes"`
+	Manifests   int64 `json:"manifests"`
+	Snapshots   int64 `json:"snapshots"`
+}
+
+// Once makes one pass of each job. One that fails does not stop the next.
+func (k *Keeper) Once(ctx context.Context, opts Options) Report {
+	report := Report{Table: k.cfg.Name, Rewrites: []compaction.Rewrite{}, Notes: []string{}}
+	if err := k.once(ctx, opts, &report); err != nil {
+		report.Error = err.Error()
+	}
+	return report
+}
+
+func (k *Keeper) once(ctx context.Context, opts Options, report *Report) error {
+	meta, err := k.load(ctx)
+	if errors.Is(err, catalog.ErrNoTable) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	report.Exists = true
+	if _, err := committer.Recover(meta); err != nil {
+		return err
+	}
+	c := k.newCommitter(meta)
+	if report.Before, err = k.shape(ctx, c); err != nil {
+		return err
+	}
+
+	errs := []error{k.compactOnce(ctx, c, opts, report)}
+	switch {
+	case ctx.Err() != nil:
+		return errors.New("stopped before the end; what was committed stays, and the next run goes on")
+	case !k.mayForget(meta):
+		report.Notes = append(report.Notes, "ingest did not create this table, so it expires no snapshot and deletes no file; to allow that, set `retention` for it in the config")
+	case !meta.Properties().GetBool(table.GCEnabledKey, true):
+		report.Notes = append(report.Notes, "the table has gc.enabled=false, so no snapshot expires and no file is deleted")
+	default:
+		errs = append(errs, k.forgetOnce(ctx, c, opts, report))
+	}
+	if !opts.DryRun {
+		report.After, err = k.shape(ctx, c)
+	}
+	return errors.Join(append(errs, err)...)
+}
+
+func (k *Keeper) compactOnce(ctx context.Context, c *committer.Committer, opts Options, report *Report) error {
+	effort := compaction.Scheduled
+	if opts.Full {
+		effort = compaction.Full
+	}
+	var read, planned int64
+	compactor := k.newCompactor(c, effort, func(ctx context.Context, rows int64) error {
+		if read += rows; opts.Progress != nil {
+			opts.Progress(read, max(read, planned))
+		}
+		return ctx.Err()
+	})
+	if !opts.DryRun {
+		if err := k.sort(ctx, c.Metadata()); err != nil {
+			return err
+		}
+	}
+	result, err := compactor.Plan(ctx)
+	if err == nil && !opts.DryRun {
+		for _, r := range result.Rewrites {
+			planned += r.Rows
+		}
+		result, err = compactor.Run(ctx)
+	}
+	report.Rewrites, report.Notes = append(report.Rewrites, result.Rewrites...), append(report.Notes, result.Notes...)
+	return err
+}
+
+func (k *Keeper) forgetOnce(ctx context.Context, c *committer.Committer, opts Options, report *Report) (err error) {
+	if opts.DryRun {
+		report.ExpiredSnapshots = len(k.retention().Expired(c.Metadata(), time.Now()))
+	} else {
+		report.ExpiredSnapshots, err = c.Expire(ctx, k.retention())
+	}
+	swept, sweepErr := k.sweep(ctx, opts.DryRun)
+	report.DeletedFiles, report.DeletedBytes, report.MarkedFiles = swept.Deleted, swept.DeletedBytes, swept.Marked
+	return errors.Join(err, sweepErr)
+}
+
+// shape counts the files themselves, as other engines' summaries may lack totals.
+func (k *Keeper) shape(ctx context.Context, c *committer.Committer) (*Shape, error) {
+	files, err := c.Files(ctx)
+	if err != nil {
+		return nil, err
+	}
+	out := &Shape{Snapshots: int64(len(c.Metadata().Snapshots()))}
+	for _, entry := range files {
+		f := entry.DataFile()
+		if out.Bytes += live.StoredSize(f); live.IsData(f) {
+			out.DataFiles++
+		} else {
+			out.DeleteFiles++
+		}
+	}
+	if head := c.Metadata().CurrentSnapshot(); head != nil {
+		fs, err := k.table.FS(ctx)
+		if err != nil {
+			return nil, err
+		}
+		manifests, err := head.Manifests(fs)
+		if err != nil {
+			return nil, fmt.Errorf("read manifest list: %w", err)
+		}
+		out.Manifests = int64(len(manifests))
+	}
+	return out, nil
+}
