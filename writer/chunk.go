@@ -1,6 +1,7 @@
 package writer
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -209,5 +210,5 @@ func (c *chunk) page(sc *scratch, rawSize int, kind format.PageType, values int,
 
 	c.rawSize += int64(len(header) + rawSize)
 	c.size += int64(len(header) + len(sc.compressed))
-	return slices.Concat(header, sc.compressed)
+	return bytes.Join([][]byte{header, sc.compressed}, nil) // slices.Concat would first zero it
 }

@@ -35,6 +35,8 @@ const (
 	trialValues = 20_000
 
 	minSlots = 16
+	// A long page pays for a table so empty that the processor can guess each look-up's course.
+	sparseSlots = 1024
 )
 
 // Seeds are random so that no producer can choose values that collide.
@@ -77,6 +79,9 @@ func (d *dictionary) encode(sc *scratch, n int, s *settings, final bool) bool {
 	d.values += n
 	d.plainSize += len(sc.plain)
 
+	if n >= probeValues && len(d.slots) < sparseSlots {
+		d.rehash(sparseSlots)
+	}
 	if d.memory() < int64(n)*512 { // other partitions have had the cache since
 		touch(sc, d.slots)
 		touch(sc, d.starts)

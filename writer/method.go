@@ -70,16 +70,11 @@ func (t *trial) compress(sc *scratch, c *codec, body []byte, find matcher, start
 	return err
 }
 
-// cheapest picks a method by the size that each gave.
+// cheapest picks the cheapest method whose size is at most a tenth above the least.
 func cheapest(sizes [stored + 1]int) method {
-	least := slices.Min(sizes[:])
-	switch {
-	case sizes[stored] <= least+least/32:
-		return stored
-	case sizes[coded] <= least+least/10:
-		return coded
-	case sizes[shaped] <= least+least/10:
-		return shaped
+	least, m := slices.Min(sizes[:]), stored
+	for sizes[m] > least+least/10 {
+		m--
 	}
-	return searched
+	return m
 }

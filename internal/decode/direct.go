@@ -53,7 +53,8 @@ func (c *Column) TryText(v *[ShortText]byte, size int) bool {
 // write. Both are cold, and there are more columns than a processor can follow.
 func (b *Builder) Ahead(records []*kgo.Record, i int) {
 	const most = 2 << 10 // it does follow one long record
-	if i+2 < len(records) {
+	if i+4 < len(records) {
+		prefetch(unsafe.Slice((*byte)(unsafe.Pointer(records[i+4])), unsafe.Sizeof(kgo.Record{})))
 		next := records[i+2].Value
 		prefetch(next[:min(len(next), most)])
 	}

@@ -128,6 +128,11 @@ func (c *Column) Text(s []byte) Reason {
 		c.Put(s)
 		return OK
 	}
+	if c.Kind == Timestamp {
+		if t, ok := parseUTC(s); ok {
+			return c.integer(t.units(c.scale))
+		}
+	}
 	s = bytes.TrimSpace(s)
 	var n Number
 	switch c.Kind {

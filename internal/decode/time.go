@@ -2,6 +2,7 @@ package decode
 
 import (
 	"bytes"
+	"encoding/binary"
 	"math"
 	"time"
 )
@@ -61,6 +62,10 @@ func parseDate(s []byte) (days int64, rest []byte, ok bool) {
 	if year > 9999 || month < 1 || month > 12 || day < 1 || day > 28 && day > daysIn(year, month) {
 		return 0, nil, false
 	}
+	return daysSince1970(year, month, day), rest, true
+}
+
+func daysSince1970(year, month, day int) int64 {
 	// Years that start in March have their leap day last. One more cycle of 400
 	// years keeps the year 0 positive.
 	y, m := uint(year)+400, uint(month)
@@ -68,7 +73,7 @@ func parseDate(s []byte) (days int64, rest []byte, ok bool) {
 		y, m = y-1, m+12
 	}
 	const epoch = 719468 + 146097
-	return int64(365*y+y/4-y/100+y/400+(153*(m-3)+2)/5) + int64(day) - 1 - epoch, rest, true
+	return int64(365*y+y/4-y/100+y/400+(153*(m-3)+2)/5) + int64(day) - 1 - epoch
 }
 
 func daysIn(year, month int) int {
@@ -162,6 +167,44 @@ func parseInstant(s []byte) (instant, bool) {
 	offset, zoned := parseZone(rest)
 	t.seconds += days*secondsPerDay - offset
 	return t, ok && zoned
+}
+
+// parseUTC is parseInstant for the commonest layout alone, 2006-01-02T15:04:05Z
+// with up to nine decimal places. It reads eight bytes at a time.
+func parseUTC(s []byte) (t instant, ok bool) {
+	if len(s) < 20 || len(s) == 21 || len(s) > 30 || s[len(s)-1] != 'Z' {
+		return t, false
+	}
+	// pairs gives, at each byte, the number that it makes with the next.
+	var bad uint64
+	pairs := func(text []byte, layout, limits uint64) uint64 {
+		w := binary.BigEndian.Uint64(text) ^ layout
+		bad |= (w + limits) | w
+		return w*10 + w<<8
+	}
+	// A limit added to a byte sets its high bit unless that is a digit (76) or the layout's (7f).
+	date := pairs(s, 0x30303030_2d_3030_2d, 0x76767676_7f_7676_7f)         // 0000-00-
+	middle := pairs(s[8:], 0x3030_54_3030_3a_3030, 0x7676_7f_7676_7f_7676) // 00T00:00
+	clock := pairs(s[11:], 0x3030_3a_3030_3a_3030, 0x7676_7f_7676_7f_7676) // 00:00:00
+	year, month, day := int(date>>56)*100+int(byte(date>>40)), int(byte(date>>16)), int(middle>>56)
+	hour, minute, second := int64(clock>>56), int64(byte(clock>>32)), int64(byte(clock>>8))
+	if bad&0x8080808080808080 != 0 || month < 1 || month > 12 || day < 1 || day > 28 && day > daysIn(year, month) ||
+		hour > 23 || minute > 59 || second > 59 {
+		return t, false
+	}
+	t.seconds = daysSince1970(year, month, day)*secondsPerDay + hour*3600 + minute*60 + second
+	if len(s) == 20 {
+		return t, true
+	}
+	for _, ch := range s[20 : len(s)-1] {
+		if ch-'0' > 9 {
+			return t, false
+		}
+		t.nanos = t.nanos*10 + int64(ch-'0')
+	}
+	t.places = len(s) - 21
+	t.nanos *= int64(pow10[9-t.places])
+	return t, s[19] == '.'
 }
 
 // parseMailDate reads RFC 1123. Of zone names only GMT is unambiguous.

@@ -111,6 +111,9 @@ func (r *reader) quickValue(n *node, b []byte, i int) int {
 			}
 			return end + 1
 		}
+	case ch == 'n' && !c.Required && uint32(wordAt(b, i)) == 'n'|'u'<<8|'l'<<16|'l'<<24:
+		c.Pad(c.Len() + 1)
+		return i + 4
 	case kind == decode.Long || kind == decode.Double || kind == decode.Int:
 		if end := quickNumber(n, b, i); end >= 0 {
 			return end
