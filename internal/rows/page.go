@@ -175,7 +175,7 @@ func (l *leaf) startValues(count int32, encoding format.Encoding, reps, defs, va
 		return unsupported("its encoding, %s, cannot be read", encoding)
 	case encoding == format.Plain:
 		l.plain = values
-	case encoding == format.RLEDictionary || encoding == format.PlainDictionary:
+	case encoding == format.RLEDictionary || encoding == format.PlainDictionary: //nolint:staticcheck // Java still writes it
 		l.indexed, l.runs = true, hybrid{width: int(values[0]), data: values[1:]}
 	default:
 		l.plain, err = l.toPlain(encoding, values)

@@ -34,7 +34,8 @@ var (
 func rawFile(t *testing.T, field schema.Node, defs, reps []int16, values any) []byte {
 	var out bytes.Buffer
 	w := pqfile.NewParquetWriter(&out, schema.MustGroup(schema.NewGroupNode("m", required, schema.FieldList{field}, -1)))
-	group := w.AppendRowGroup()
+	group, err := w.AppendRowGroupChecked()
+	require.NoError(t, err)
 	for range w.Schema.NumColumns() {
 		c, err := group.NextColumn()
 		require.NoError(t, err)
