@@ -130,8 +130,6 @@ func (e *encoder) encodeRound(batches []*batch, last bool) {
 		}
 		e.w.charge(-r.size)
 	}()
-	partitions := e.w.partitions.Load()
-	e.w.settings.crowded = partitions > 1 && e.w.cfg.Memory.Share() < partitions*roomyShare
 	var todo []*partition
 	todo, e.spans = groupByPartition(batches, e.spans)
 	todo = e.holdBack(r, todo, last)
@@ -156,6 +154,9 @@ func (e *encoder) encodeWave(r *round, wave []*partition, last bool) (unfinished
 		f.groupRows += counts[i]
 		total += counts[i]
 	}
+	// Only a few partitions can each have a quarter of the rows, so there is room for those.
+	minor := *s
+	minor.crowded = e.w.cfg.Memory.Share() < e.w.partitions.Load()*roomyShare
 	// Partitions share cache lines, so a column is split only to give all workers enough to do.
 	parts := min(len(wave), 1+4*e.w.cfg.Workers/len(columns))
 	e.parallel(len(columns)*parts, func(sc *scratch, task int) error {
@@ -165,7 +166,11 @@ func (e *encoder) encodeWave(r *round, wave []*partition, last bool) (unfinished
 		}
 		for i := task % parts; i < len(wave); i += parts {
 			final := last && len(wave[i].pending) == 0
-			if err := wave[i].file.chunks[col].append(sc, s, columns[col], &r.columns[col], rows[i], counts[i], final); err != nil {
+			own := s
+			if counts[i] < r.rows/4 && e.w.partitions.Load() > 1 {
+				own = &minor
+			}
+			if err := wave[i].file.chunks[col].append(sc, own, columns[col], &r.columns[col], rows[i], counts[i], final); err != nil {
 				return err
 			}
 		}

@@ -131,3 +131,31 @@ func TestEachMethodIsChosenAndReadsBack(t *testing.T) {
 		require.EqualValues(t, want, r.layout.columns[i].plainTrial.method.Load(), "column %d", i)
 	}
 }
+
+func TestASmallPageDoesNotChooseForLargeOnes(t *testing.T) {
+	c, err := codecFor("zstd", "1")
+	require.NoError(t, err)
+	var matches trial
+	sc := new(scratch)
+	require.NoError(t, matches.compress(sc, c, []byte(hex.EncodeToString(noise[:minTrialPage])), nil, 0))
+	large := bytes.Repeat([]byte(hex.EncodeToString(noise[:32])), 1000)
+	require.NoError(t, matches.compress(sc, c, large, nil, 0))
+	require.Less(t, len(sc.compressed), len(large)/10)
+}
+
+func TestABusyPartitionKeepsItsDictionaryAmongMany(t *testing.T) {
+	spec := iceberg.NewPartitionSpec(iceberg.PartitionField{SourceIDs: []int{1}, FieldID: 1000, Name: "p", Transform: iceberg.IdentityTransform{}})
+	r := newRig(t, Config{Schema: schemaOf(iceberg.Int32Type{}, iceberg.Int64Type{}), Spec: spec, Memory: NewBudget(64 << 20).Account()})
+	const rows, late = 100_000, 15
+	g := newGenerator(1)
+	var batch []any
+	for i := range rows {
+		batch = append(batch, []any{iceberg.Int32Literal(min(i, late)), iceberg.Int64Literal(hashNumber(g.Uint64N(20_000)))})
+	}
+	r.write(batch...)
+	var size int64
+	for _, f := range r.close() {
+		size += f.FileSizeBytes()
+	}
+	require.Less(t, size, int64(5*rows), "PLAIN takes 8 bytes a row")
+}

@@ -31,6 +31,7 @@ const (
 type trial struct {
 	left   atomic.Int32 // pages until the next
 	method atomic.Int32
+	size   atomic.Int64 // of the page that was tried; it says little of a much larger one
 }
 
 // compress sets sc.compressed to a page's body in the codec's form. find may be
@@ -50,10 +51,11 @@ func (t *trial) compress(sc *scratch, c *codec, body []byte, find matcher, start
 	switch {
 	case !c.hurried || len(body) < minTrialPage:
 		sc.compressed = encode(searched, sc.compressed)
-	case t.left.Add(-1) >= 0:
+	case t.left.Add(-1) >= 0 && int64(len(body)) <= 4*t.size.Load():
 		sc.compressed = encode(method(t.method.Load()), sc.compressed)
 	default:
 		t.left.Store(pagesPerTrial - 1)
+		t.size.Store(int64(len(body)))
 		sc.compressed = encode(searched, sc.compressed)
 		sizes := [...]int{searched: len(sc.compressed), shaped: len(body), coded: len(body), stored: len(body)}
 		for _, m := range [...]method{shaped, coded} {

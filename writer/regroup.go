@@ -40,6 +40,9 @@ func (g *regrouper) regroup(b *batch, columns []*column) {
 		for _, p := range g.partitions {
 			p.place = 0
 		}
+		if slices.ContainsFunc(g.picks, func(level []int32) bool { return cap(level) > 1<<18 }) {
+			g.picks = nil // the budget does not count them, so those of long lists are not kept
+		}
 	}()
 	if len(b.runs) < minRunsJoined*len(g.partitions) || len(b.runs) <= b.rows/16 {
 		return

@@ -17,8 +17,7 @@ type settings struct {
 	pageRows       int64
 	dictionarySize int64
 	codec          *codec
-	// crowded says that partitions have too little memory each for large row
-	// groups. The encoder sets it between rounds.
+	// crowded says that the partition has too little memory for large row groups.
 	crowded bool
 }
 

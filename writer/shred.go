@@ -39,7 +39,7 @@ func getScratch() *scratch { return scratches.Get().(*scratch) }
 // putScratch keeps sc unless huge values have blown it up.
 func putScratch(sc *scratch) {
 	sc.warmed = false
-	if cap(sc.plain)+cap(sc.body)+cap(sc.defs)+cap(sc.spilled) <= 8<<20 {
+	if cap(sc.plain)+cap(sc.body)+cap(sc.defs)+cap(sc.spilled)+cap(sc.encoded)+cap(sc.compressed)+12*cap(sc.framer.matches) <= 12<<20 {
 		scratches.Put(sc)
 	}
 }

@@ -55,7 +55,8 @@ func (r *reader) reset() {
 // quickly appends the record's row if nothing about it is unusual.
 func (r *reader) quickly(record *kgo.Record) bool {
 	r.begin(false)
-	return len(record.Value) <= decode.MaxRecordSize && r.record(record, r.padded.load(bytes.TrimPrefix(record.Value, byteOrderMark)))
+	const mostCopied = 4 << 20 // the budget does not count the padded copy
+	return len(record.Value) <= mostCopied && r.record(record, r.padded.load(bytes.TrimPrefix(record.Value, byteOrderMark)))
 }
 
 // carefully appends the record's row or sets the reason. If r.growth is then
