@@ -185,6 +185,15 @@ func (r *rig) run(status int, args string) result {
 	return r.start(args).exit(status)
 }
 
+func (p *process) ended() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
 func (p *process) signal(s os.Signal) { require.NoError(p, p.cmd.Process.Signal(s)) }
 
 // await polls until done, while the process runs.

@@ -12,12 +12,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import yaml
 
 from bench import report, runs, setting
 from bench.exact import RunError
+from bench.maintenance import REWRITES, SPANS, Maintenance
 from bench.results import Figures, Results, Run
 from bench.scenarios import CASES, RATIOS, SCENARIOS, many_tables
 from bench.stage import HERE, Stage
@@ -57,8 +59,18 @@ def _arguments() -> argparse.Namespace:
     add("--scenarios", type=_some_of(SCENARIOS), help=f"all, or some of {','.join(SCENARIOS)}")
     add("--systems", type=_some_of(TITLES), default="all", help=f"all, or some of {','.join(TITLES)}")
     add("--records", type=_positive, default=25_000_000, help="of main; the rest scale with it (%(default)s)")
+    add(
+        "--checkpoints",
+        type=_positive,
+        default=20_000,
+        help="of the long run; the small files scale with it (%(default)s)",
+    )
     add("--repetitions", type=_positive, help="of everything (3, or 1 of the slow side runs)")
-    add("--limit", type=_positive, help="seconds for one run (900 in main; elsewhere 300, or 90 for a peer)")
+    add(
+        "--limit",
+        type=_positive,
+        help="seconds for one run (900 in main and maintenance; elsewhere 300, or 90 for a peer)",
+    )
     add("--binary", type=Path, help="measure this ingest")
     add(
         "--memory",
@@ -78,6 +90,8 @@ def _arguments() -> argparse.Namespace:
     add("--report-only", action="store_true", help="run nothing")
     add("--publish", action="store_true", help="write docs/benchmarks.md, not a page beside the results")
     options = parser.parse_args()
+    if options.checkpoints < SPANS:
+        parser.error(f"--checkpoints must be at least {SPANS}")
     if not options.workloads and not options.scenarios:
         options.workloads, options.scenarios = workloads, list(SCENARIOS)
     options.workloads = options.workloads or []
@@ -123,10 +137,19 @@ def _plan(stage: Stage, ours: Ours, options: argparse.Namespace, kept: Results) 
     for name in early:
         yield from _compare(stage, ours, options, name, kept.rounds(name))
     limit = options.limit or 300
+    maintenance = Maintenance(stage, ours, options.checkpoints, options.limit or 900)
+    turns = count(kept.rounds("rewrite"))
     again = options.cases if options.repetitions else [case for case in options.cases if case in RATIOS]
     for case in options.cases + again * ((options.repetitions or 3) - 1):
         if case == "tables":
             yield case, OURS, partial(many_tables, stage, ours, limit)
+        elif case == "checkpoints":
+            yield case, OURS, maintenance.long_run
+        elif case in REWRITES:
+            systems = [OURS] if case != "rewrite" else ["spark", OURS] if next(turns) % 2 else [OURS, "spark"]
+            for system in systems:
+                if system in options.systems:
+                    yield case, system, partial(maintenance.rewrite, REWRITES[case], system)
         else:
             yield case, OURS, partial(CASES[case].run, stage, ours, options.side_records, limit)
     for name in options.workloads:
@@ -134,16 +157,16 @@ def _plan(stage: Stage, ours: Ours, options: argparse.Namespace, kept: Results) 
             yield from _compare(stage, ours, options, name, kept.rounds(name))
 
 
-def _subject(ours: Ours, records: int) -> str:
+def _subject(ours: Ours, *sizes: int) -> str:
     """Identifies the binary and the options that change what is measured."""
-    options = [ours.memory, ours.environment, ours.arguments, ours.defaults, records]
+    options = [ours.memory, ours.environment, ours.arguments, ours.defaults, *sizes]
     return hashlib.sha256(ours.binary.read_bytes() + repr(options).encode()).hexdigest()[:16]
 
 
 def _measure(options: argparse.Namespace, cache: Path, results: Results, saved: Path) -> None:
     binary = (options.binary or installed("RIG_BINARY")).resolve()
     ours = Ours(binary, options.memory, options.env, options.args, options.defaults)
-    batch, subject = datetime.now(UTC).isoformat(), _subject(ours, options.records)
+    batch, subject = datetime.now(UTC).isoformat(), _subject(ours, options.records, options.checkpoints)
     kept = Results(list(results.runs) if options.append else [])
     for run in kept.runs:
         if run.case in options.workloads + options.cases and run.subject != subject:

@@ -61,6 +61,13 @@ class Checker:
         query = f"SELECT count(*), count(DISTINCT id), coalesce(sum(hash({columns})), 0) FROM {source}"
         return Fingerprint(*self.connection.execute(query, [path]).fetchall()[0])
 
+    def unsorted(self, path: str, column: str) -> bool:
+        query = f"""
+            SELECT bool_or(back) FROM (
+                SELECT {column} < lag({column}) OVER (ORDER BY file_row_number) AS back
+                FROM read_parquet(?, file_row_number = true))"""
+        return bool(self.connection.execute(query, [path]).fetchall()[0][0])
+
     def out_of_order(self, paths: list[tuple[int, str]]) -> int:
         """Counts ids that follow a larger one in their file, and files that reach back into an earlier
         file. `paths` has each data file with its commit's sequence number, a commit's in manifest order."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bench.chart import chart
+from bench.maintenance import REWRITES, SPANS
 from bench.results import Results, Run, UnmeasuredError
 from bench.scenarios import CASES, TABLES
 from bench.systems import OURS, PEERS, TITLES
@@ -24,6 +25,11 @@ _COLUMNS = {
     "commits": ("Commits", 1, 0),
     "first_commit": ("Start to first commit, s", 1, 1),
     "recovery": ("Kill to next commit, s", 1, 1),
+    "files_in": ("Files before", 1, 0),
+    "files_out": ("Files after", 1, 0),
+    "cpu": ("CPU seconds", 1, 1),
+    "procedure_cpu": ("Of which the procedure", 1, 1),
+    "seconds": ("Seconds", 1, 1),
 }
 
 
@@ -36,8 +42,8 @@ def spread(values: Sequence[float], unit: float = 1, decimals: int = 0) -> str:
 
 
 def line(run: Run) -> str:
-    """Returns all of a run's figures, for the terminal."""
-    figures = {name: run.figure(name) for name in ["per_cpu", "per_second", *run.figures]}
+    """Returns a run's figures but for its series, for the terminal."""
+    figures = {name: run.figure(name) for name in ["per_cpu", "per_second", *run.figures] if "@" not in name}
     return " ".join(
         f"{n}={v:,.{0 if v >= 1000 or v == int(v) else 2}f}" for n, v in figures.items() if v is not None
     )
@@ -101,6 +107,69 @@ def _alone(results: Results) -> list[str]:
     return blocks
 
 
+def _long_run(results: Results) -> list[str]:
+    if not (checkpoints := results.values("checkpoints", OURS, "checkpoints")):
+        return []
+
+    def cell(name: str, unit: float = 1, decimals: int = 0) -> str:
+        return spread(results.values("checkpoints", OURS, name), unit, decimals)
+
+    series = {
+        "Commit p50, ms": ("commit", 0.001, 1),
+        "Commit p99, ms": ("commit_p99", 0.001, 1),
+        "Live files": ("files", 1, 0),
+        "Live files, p99": ("files_p99", 1, 0),
+        "Manifests": ("manifests", 1, 0),
+        "Snapshots": ("snapshots", 1, 0),
+        "Metadata file, KiB": ("metadata", 1024, 0),
+    }
+    step = int(checkpoints[0]) // SPANS
+    history = [
+        [
+            f"{(span - 1) * step + 1:,} to {span * step:,}",
+            *(cell(f"{n}@{span}", u, d) for n, u, d in series.values()),
+        ]
+        for span in (1, 2, SPANS // 4, SPANS // 2, SPANS * 3 // 4, SPANS)
+    ]
+    scans = [
+        [
+            title,
+            cell(f"files_{state}"),
+            *(cell(f"{n}_{state}{of}", 0.001) for n in ("scan", "query") for of in ("", "_whole")),
+        ]
+        for state, title in (("left", "At the last checkpoint"), ("compacted", "After `ingest compact`"))
+    ]
+    one_go = "Written in one go, ms"
+    return [
+        f"### {checkpoints[0]:,.0f} checkpoints",
+        _table(["Checkpoints", *series], history),
+        _table(
+            ["DuckDB reads the table", "Files", "All columns, ms", one_go, "Two columns, ms", one_go], scans
+        ),
+    ]
+
+
+def _rewrites(results: Results) -> list[str]:
+    names = [
+        "records",
+        "files_in",
+        "files_out",
+        "cpu",
+        "procedure_cpu",
+        "seconds",
+        "rss",
+        "memory",
+        "bytes_per_record",
+    ]
+    rows = [
+        [case.title, TITLES[system], *_cells(results, name, system, names)]
+        for name, case in REWRITES.items()
+        for system in TITLES
+        if results.of(name, system)
+    ]
+    return ["### Compacting small files", _table(["Case", "System", *_headings(names)], rows)] if rows else []
+
+
 def figures(results: Results, image: str) -> str:
     blocks = [f"![Records per CPU second and peak RSS of each system]({image})"]
     blocks += ["### Targets", _table(["Target", "Outcome", "Measured"], judge(results))]
@@ -108,7 +177,7 @@ def figures(results: Results, image: str) -> str:
         names = ["records", "per_cpu", "per_second", "rss", "bytes_per_record", "commits"]
         blocks += _comparison(results, case, workload.title, names)
     blocks += _comparison(results, "recovery", "Start and recovery", ["first_commit", "recovery"])
-    blocks += _alone(results)
+    blocks += _alone(results) + _long_run(results) + _rewrites(results)
     blocks += ["### Hardware and versions", _table(["Part", "Version"], results.setting.items())]
     return "\n\n".join(blocks)
 

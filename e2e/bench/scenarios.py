@@ -53,9 +53,9 @@ CASES = {
 }
 
 # The cases that are judged by a ratio of rates, and so are repeated.
-RATIOS = ("plain", "by-24", "one-core", "delay-0", "delay-50")
+RATIOS = ("plain", "by-24", "one-core", "delay-0", "delay-50", "rewrite")
 
-# Each scenario's cases. "tables" is many_tables.
+# Each scenario's cases. "tables" is many_tables, and those after it are in maintenance.py.
 SCENARIOS = {
     "partitions": ["plain", "by-24"],
     "cores": ["plain", "one-core"],
@@ -65,6 +65,9 @@ SCENARIOS = {
     "stall": ["stalled"],
     "latency": ["delay-0", "delay-50"],
     "tables": ["tables"],
+    "checkpoints": ["checkpoints"],
+    "rewrite": ["rewrite"],
+    "rewrite-memory": ["rewrite-10", "rewrite-sorted"],
 }
 
 

@@ -116,6 +116,10 @@ class Stage:
             shutil.rmtree(directory / "warehouse", ignore_errors=True)
         shutil.rmtree(directory)
 
+    def lasting_scope(self, name: str) -> Scope:
+        """For what several runs share. It goes when the benchmark ends."""
+        return self._scope.cleanup.enter_context(self.run_scope(name))
+
     def _path(self, dataset: Dataset, suffix: str) -> Path:
         return self._cache / f"{dataset.shape}-{dataset.records}-{self._version}{suffix}"
 
@@ -130,7 +134,11 @@ class Stage:
     def fingerprint(self, dataset: Dataset) -> Fingerprint:
         path = self._path(dataset, ".fingerprint")
         if not path.exists():
-            path.write_text(json.dumps(self.checker.of_json(self.file(dataset), SCHEMAS[dataset.shape])))
+            found = self._path(dataset, ".jsonl").exists()
+            file = self.file(dataset)
+            path.write_text(json.dumps(self.checker.of_json(file, SCHEMAS[dataset.shape])))
+            if not found and file.stat().st_size > LARGEST_KEPT_FILE:
+                file.unlink()
         return Fingerprint(*json.loads(path.read_text()))
 
     def topic(self, dataset: Dataset) -> str:

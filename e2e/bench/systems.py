@@ -13,7 +13,7 @@ import yaml
 from bench.stage import HERE, Broker
 from bench.workloads import INTERVAL
 from rig.catalogs import Catalog
-from rig.process import Scope, free_port, installed
+from rig.process import HOST, Scope, free_port, installed
 
 OURS = "ingest"
 PEERS = ["connect", "spark", "flink"]
@@ -75,6 +75,19 @@ class Ours:
         (job.scope.directory / "ingest.yaml").write_text(yaml.safe_dump(config))
         return ["env", *self.environment, str(self.binary), "run", *arguments, *self.arguments]
 
+    def configure_without_kafka(
+        self, scope: Scope, catalog: Catalog, table: str, settings: dict[str, Any]
+    ) -> None:
+        """The broker and topic only make the file valid: nothing contacts them."""
+        config = {
+            "memory": f"{self.memory}MiB",
+            "kafka": {"brokers": [f"{HOST}:{free_port()}"]},
+            "catalog": catalog.config,
+            "defaults": {"evolve": False} | self.defaults,
+            "tables": [{"name": table, "topics": ["events"]} | settings],
+        }
+        (scope.directory / "ingest.yaml").write_text(yaml.safe_dump(config))
+
     def version(self) -> str:
         build = subprocess.check_output(["go", "version", "-m", self.binary], text=True)
         found = re.findall(r"(?:: |vcs\.revision=)(go[\d.]+|[0-9a-f]{12})", build)
@@ -83,19 +96,15 @@ class Ours:
 
 
 def peer_command(system: str, job: Job) -> list[str]:
-    directory, jars = job.scope.directory, installed("BENCH_PEERS")
+    directory = job.scope.directory
     [(table, topic)] = job.topics.items()
-    values = {
+    values = _table_values(job.catalog, table) | {
         "run": directory.name,
         "directory": directory,
         "broker": job.broker.address,
         "port": free_port(),
         "topic": topic,
-        "table": table,
         "interval": INTERVAL,
-        "catalog": job.catalog.name,
-        "jdbc": job.catalog.spark_settings["uri"],
-        "warehouse": job.catalog.settings["warehouse"],
         # The least that a broker allows by default, or the default where the collector pauses for long.
         "session": 45_000 if job.crowded else 6_000,
         "fanout": str(not job.crowded).lower(),
@@ -107,7 +116,6 @@ def peer_command(system: str, job: Job) -> list[str]:
         (directory / file).write_text(Template((HERE / "peers" / file).read_text()).substitute(values) + more)
         return file
 
-    class_path = [jars / "classes", HERE / "peers", jars / system / "*"]
     if system == "connect":
         control = f"{directory.name}-control"
         if control not in job.broker.admin.list_topics(timeout=30).topics:
@@ -116,18 +124,44 @@ def peer_command(system: str, job: Job) -> list[str]:
         main = "org.apache.kafka.connect.cli.ConnectStandalone"
         arguments = [main, settings("connect-worker"), settings("connect-sink")]
     elif system == "spark":
-        class_path.insert(2, Path(str(files("pyspark"))) / "jars/*")
         arguments = ["SparkJob", settings("spark")]
     else:
         saved = sorted(directory.glob("checkpoints/*/chk-*/_metadata"), key=lambda p: p.stat().st_mtime)
         restore = f"flink.execution.state-recovery.path=file://{saved[-1].parent}\n" if saved else ""
         arguments = ["FlinkJob", settings("flink", restore)]
+    # Growing to hold 3,000 open writers would take many full collections. Spark sorts instead.
+    least = "8g" if job.crowded and system != "spark" else "256m"
+    return [*_java(system, directory, least, "12g" if job.crowded else "2g"), *arguments]
+
+
+def spark_rewrite_command(scope: Scope, catalog: Catalog, table: str) -> list[str]:
+    """The session has the streaming job's settings, of which those for Kafka go unused."""
+    text = Template((HERE / "peers/spark.properties").read_text()).safe_substitute(
+        _table_values(catalog, table)
+    )
+    (scope.directory / "spark.properties").write_text(text)
+    return [*_java("spark", scope.directory, "256m", "2g"), "SparkRewrite", "spark.properties"]
+
+
+def _table_values(catalog: Catalog, table: str) -> dict[str, object]:
+    return {
+        "table": table,
+        "catalog": catalog.name,
+        "jdbc": catalog.spark_settings["uri"],
+        "warehouse": catalog.settings["warehouse"],
+    }
+
+
+def _java(system: str, directory: Path, least_heap: str, most_heap: str) -> list[str]:
+    jars = installed("BENCH_PEERS")
+    class_path = [jars / "classes", HERE / "peers", jars / system / "*"]
+    if system == "spark":
+        class_path.insert(2, Path(str(files("pyspark"))) / "jars/*")
     return [
         "java",
         "-XX:+UseParallelGC",
-        # Growing to hold 3,000 open writers would take many full collections. Spark sorts instead.
-        "-Xms8g" if job.crowded and system != "spark" else "-Xms256m",
-        "-Xmx12g" if job.crowded else "-Xmx2g",
+        f"-Xms{least_heap}",
+        f"-Xmx{most_heap}",
         "-XX:+ExitOnOutOfMemoryError",
         "-XX:-UsePerfData",
         f"-Djava.io.tmpdir={directory}",
@@ -135,5 +169,4 @@ def peer_command(system: str, job: Job) -> list[str]:
         *_OPENS,
         "-cp",
         ":".join(map(str, class_path)),
-        *arguments,
     ]

@@ -1,5 +1,6 @@
 """A run's table: created alike for every system, and watched cheaply."""
 
+import copy
 import json
 import sqlite3
 from contextlib import closing
@@ -9,6 +10,10 @@ import pyarrow as pa
 from pyiceberg.manifest import ManifestEntry
 
 from rig.catalogs import Catalog
+
+
+def _database(catalog: Catalog) -> str:
+    return catalog.settings["uri"].partition("sqlite:///")[2]
 
 
 class Table:
@@ -22,7 +27,7 @@ class Table:
     ) -> None:
         self.catalog, self.name, self.schema = catalog, f"bench.{name}", schema
         self._metadata, self._rows = "", 0
-        self._database = catalog.settings["uri"].partition("sqlite:///")[2]
+        self._database = _database(catalog)
         properties = {
             "write.parquet.compression-codec": "zstd",
             "write.parquet.compression-level": "1",
@@ -36,6 +41,14 @@ class Table:
         table = catalog.client.create_table(self.name, schema, properties=properties)
         if partition_by:
             table.update_spec().add_identity(partition_by).commit()
+
+    def registered_in(self, catalog: Catalog) -> "Table":
+        """Returns a table of another SQLite catalog that starts from this one's files."""
+        catalog.client.create_namespace("bench")
+        catalog.client.register_table(self.name, self.metadata())
+        other = copy.copy(self)
+        other.catalog, other._database = catalog, _database(catalog)
+        return other
 
     def metadata(self) -> str:
         if not self._database:

@@ -1,9 +1,11 @@
 """The targets, each judged from the results."""
 
+import statistics
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from bench.maintenance import REWRITES, SPANS
 from bench.results import Results, UnmeasuredError
 from bench.scenarios import CASES, TABLES
 from bench.systems import OURS, PEERS, TITLES
@@ -115,10 +117,49 @@ class _Judge:
         count = self.worst("tables", "idle_connections")
         return count < TABLES, f"{count:.0f}"
 
+    def steady_commits(self) -> Finding:
+        early, late = (self.ours("checkpoints", f"commit_p99@{span}") for span in (2, SPANS))
+        return (
+            late <= 1.5 * early,
+            f"{late / early:.2f} times: {early * 1000:.0f} ms, then {late * 1000:.0f} ms",
+        )
+
+    def levels_off(self) -> Finding:
+        """Steady growth would give 2.3 times."""
+
+        def quarter(name: str, number: int) -> float:
+            spans = range((number - 1) * SPANS // 4 + 1, number * SPANS // 4 + 1)
+            return statistics.mean(self.ours("checkpoints", f"{name}@{span}") for span in spans)
+
+        ratios = {name: quarter(name, 4) / quarter(name, 2) for name in ("files", "manifests", "metadata")}
+        return max(ratios.values()) <= 1.5, ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
+
+    def rewritten(self) -> Finding:
+        most = self.worst("checkpoints", "most_rewrites")
+        rows, size = (
+            self.ours("checkpoints", f"rewritten_{unit}") / self.ours("checkpoints", f"ingested_{unit}")
+            for unit in ("rows", "bytes")
+        )
+        figure = f"at most {most:.0f}; {rows:.2f} rows and {size:.2f} bytes rewritten for each ingested"
+        return max(most, rows, size) <= 4, figure
+
+    def scan(self, state: str) -> Finding:
+        ratio = self.ours("checkpoints", f"scan_{state}") / self.ours("checkpoints", f"scan_{state}_whole")
+        return ratio <= 1.3, f"{ratio:.2f} times"
+
+    def rewrite_cpu(self) -> Finding:
+        ours = self.ours("rewrite", "cpu")
+        alone, whole = (ours / self.results.median("rewrite", "spark", n) for n in ("procedure_cpu", "cpu"))
+        return max(alone, whole) <= 1 / 3, f"{alone:.0%} of the procedure alone; {whole:.0%} of the process"
+
+    def rewrite_memory(self) -> Finding:
+        plain, ordered = (self.worst(case, "of_memory") for case in ("rewrite-10", "rewrite-sorted"))
+        return max(plain, ordered) <= 1, f"{plain:.0%} of `memory`; {ordered:.0%} when sorting"
+
 
 def judge(results: Results) -> list[Verdict]:
     j = _Judge(results)
-    others = [case for case in [*CASES, "tables"] if results.of(case, OURS)]
+    others = [case for case in [*CASES, "tables", *REWRITES] if results.of(case, OURS)]
     targets: dict[str, Callable[[], Finding]] = {
         "Records per CPU second: 5 times the fastest JVM peer": partial(j.faster_than_peers, 5),
         "Records per CPU second: 1.2 times pyarrow": partial(j.faster, "pyarrow", 1.2),
@@ -136,6 +177,13 @@ def judge(results: Results) -> list[Verdict]:
         "50 ms on every store and catalog call costs under 10% of throughput": j.latency,
         "200 idle tables take under 5% of a core and 200 MiB": j.idle,
         "They open fewer than 200 connections to a broker": j.connections,
+        "Commit p99 in a long run's last twentieth within 1.5 times its second": j.steady_commits,
+        "Files, manifests and metadata level off: last quarter within 1.5 times the second": j.levels_off,
+        "Each byte is rewritten at most 4 times": j.rewritten,
+        "A DuckDB scan takes at most 1.3 times that of rows written in one go": partial(j.scan, "left"),
+        "The same after `ingest compact`": partial(j.scan, "compacted"),
+        "Compacting small files takes at most a third of Spark's CPU": j.rewrite_cpu,
+        "Compacting ten times as many stays within `memory`": j.rewrite_memory,
         "Method: a JVM's warm-up is under a tenth of its main run": j.warm_up,
     }
     verdicts = []

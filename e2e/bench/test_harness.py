@@ -11,6 +11,7 @@ import pytest
 from bench import report
 from bench.__main__ import PAGE
 from bench.exact import Checker, RunError
+from bench.maintenance import spans
 from bench.meter import Sample, idle, warm_up_share
 from bench.results import Results, Run
 from bench.table import Table
@@ -127,6 +128,25 @@ def test_targets_are_judged_against_the_fastest_peer():
 
     results.add(Run("main", "ingest", "first", error="not exact"))
     assert judge(results)[0][1:] == ("missed", "main: not exact")
+
+
+def outcome(results, target):
+    return next(verdict.outcome for verdict in judge(results) if verdict.target.startswith(target))
+
+
+@pytest.mark.parametrize(("value", "expected"), [(lambda n: 20 + n % 16, "met"), (lambda n: 1 + n, "missed")])
+def test_growth_is_told_from_a_sawtooth(value, expected):
+    series = [value(n) for n in range(2000)]
+    figures = spans(dict.fromkeys(["commit", "files", "manifests", "metadata"], series))
+    results = Results([Run("checkpoints", "ingest", "first", figures)])
+    assert outcome(results, "Commit p99") == outcome(results, "Files, manifests") == expected
+
+
+@pytest.mark.parametrize(("procedure", "expected"), [(31, "met"), (29, "missed")])
+def test_compaction_is_judged_against_sparks_procedure_alone(procedure, expected):
+    spark = Run("rewrite", "spark", "first", {"cpu": 60, "procedure_cpu": procedure})
+    results = Results([Run("rewrite", "ingest", "first", {"cpu": 10}), spark])
+    assert outcome(results, "Compacting small files") == expected
 
 
 def test_the_page_keeps_its_prose_and_shows_failures(tmp_path):

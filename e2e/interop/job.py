@@ -27,7 +27,7 @@ class Job:
         # The table's entry in ingest.yaml, and the kafka section, for tests to change.
         self.settings: Row = {"name": self.table, "topics": [self.topic], "checkpoint": {"interval": "200ms"}}
         self.kafka: Row = {"brokers": [rig.kafka.address]}
-        self._scope = scope
+        self.scope = scope
         self.ingest = self.install("first")
 
     def install(self, name: str) -> Ingest:
@@ -38,7 +38,7 @@ class Job:
             "http": {"listen": "off"},
             "tables": [self.settings],
         }
-        return Ingest(self._scope.child(name), config)
+        return Ingest(self.scope.child(name), config)
 
     def create_topic(self, partitions: int = 1) -> None:
         self.partitions = partitions
@@ -62,6 +62,10 @@ class Job:
     def wait_until_caught_up(self, daemon: Process) -> None:
         end = self.rig.kafka.end_offsets(self.topic)
         daemon.wait_for(f"the table to reach {end}", lambda: self.position() == end, timeout=60)
+
+    def compact(self, *arguments: str) -> Row:
+        [report] = self.ingest.report("compact", "--table", self.table, *arguments)
+        return report
 
     def spark(self, statement: str) -> list[Row]:
         return list(self.rig.spark.sql(self.catalog, statement).to_pylist())

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from typing import Any, Protocol
 
@@ -99,6 +99,45 @@ class Spark:
                 self.session.conf.set(f"{prefix}.{key}", value)
         self.session.catalog.setCurrentCatalog(catalog.name)
         return self.session.sql(statement).toArrow()
+
+    def delete_equal(
+        self, catalog: Catalog, table: str, rows: Sequence[dict[str, Any]], partition: Sequence[Any] = ()
+    ) -> None:
+        """Commits an equality delete file through Iceberg's Java API, since Spark's SQL writes none.
+
+        Without a partition it takes the table's first spec, which must have no fields. Integers go to
+        Java as `int`.
+        """
+        self.sql(catalog, "SELECT 1")
+        gateway: Any = SparkContext._gateway
+        java, iceberg = gateway.jvm.java, gateway.jvm.org.apache.iceberg
+        target = iceberg.spark.Spark3Util.loadIcebergTable(self.session._jsparkSession, table)
+
+        def record(kind: Any, values: Iterable[Any]) -> Any:
+            made = iceberg.data.GenericRecord.create(kind)
+            for position, value in enumerate(values):
+                made.set(position, value)
+            return made
+
+        schema = target.schema().select(java.util.ArrayList(list(rows[0])))
+        ids = gateway.new_array(gateway.jvm.int, len(rows[0]))
+        for position, column in enumerate(schema.columns()):
+            ids[position] = column.fieldId()
+        builder = iceberg.data.GenericFileWriterFactory.Builder(target)
+        writer = (
+            builder.equalityFieldIds(ids)
+            .equalityDeleteRowSchema(schema)
+            .build()
+            .newEqualityDeleteWriter(
+                iceberg.io.OutputFileFactory.builderFor(target, 0, 0).build().newOutputFile(),
+                target.spec() if partition else target.specs()[0],
+                record(target.spec().partitionType(), partition) if partition else None,
+            )
+        )
+        for row in rows:
+            writer.write(record(schema, (row[column.name()] for column in schema.columns())))
+        writer.close()
+        target.newRowDelta().addDeletes(writer.toDeleteFile()).commit()
 
     def read(
         self, catalog: Catalog, table: str, columns: Sequence[str] = ("*",), where: str = "true"

@@ -6,4 +6,9 @@ import org.apache.hadoop.fs.permission.FsPermission;
 public final class PlainFileSystem extends RawLocalFileSystem {
   @Override
   public void setPermission(Path path, FsPermission permission) {}
+
+  @Override
+  public String getScheme() {
+    return "file";
+  }
 }

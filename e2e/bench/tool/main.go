@@ -3,6 +3,8 @@
 //	tool generate SHAPE COUNT FILE       write seeded JSON events, one a line
 //	tool load BROKER TOPIC N FILE        deal a file's lines out to N Kafka partitions
 //	tool proxy LISTEN URL DELAY STALL    forward HTTP slowly
+//	tool fill FILES ROWS                 add small files to the table of ./ingest.yaml
+//	tool checkpoints COUNT ROWS FILE     commit to it beside its maintenance, and write the history as JSON
 package main
 
 import (
@@ -24,7 +26,7 @@ import (
 )
 
 func main() {
-	err := errors.New("usage: tool generate SHAPE COUNT FILE | load BROKER TOPIC N FILE | proxy LISTEN URL DELAY STALL")
+	err := errors.New("usage: tool generate SHAPE COUNT FILE | load BROKER TOPIC N FILE | proxy LISTEN URL DELAY STALL | fill FILES ROWS | checkpoints COUNT ROWS FILE")
 	switch a := os.Args[1:]; {
 	case len(a) == 4 && a[0] == "generate":
 		err = generate(a[1], must(strconv.Atoi(a[2])), a[3])
@@ -32,16 +34,23 @@ func main() {
 		err = load(a[1], a[2], must(strconv.Atoi(a[3])), a[4])
 	case len(a) == 5 && a[0] == "proxy":
 		err = proxy(a[1], must(url.Parse(a[2])), must(time.ParseDuration(a[3])), must(time.ParseDuration(a[4])))
+	case len(a) == 3 && a[0] == "fill":
+		fill(context.Background(), must(strconv.Atoi(a[1])), must(strconv.Atoi(a[2])))
+		return
+	case len(a) == 4 && a[0] == "checkpoints":
+		err = checkpoints(context.Background(), must(strconv.Atoi(a[1])), must(strconv.Atoi(a[2])), a[3])
 	}
+	check(err)
+}
+
+func check(err error) {
 	if err != nil {
 		log.Fatal(err)
 	}
 }
 
 func must[T any](value T, err error) T {
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	return value
 }
 

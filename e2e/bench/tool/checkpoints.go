@@ -1,0 +1,35 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"sync"
+	"time"
+)
+
+// checkpoints commits back to back beside the daemon's maintenance loop, and stops
+// that as the daemon does: at once, whatever it has left to do.
+func checkpoints(ctx context.Context, count, rows int, path string) error {
+	f := newFeed(ctx, count*rows)
+	h := history{Series: map[string][]float64{}, Totals: map[string]int64{}}
+
+	maintaining, stop := context.WithCancel(ctx)
+	var loop sync.WaitGroup
+	// Checkpoints of this size leave a daemon's intake waiting, not strained.
+	loop.Go(func() { f.keeper.Run(maintaining, func() bool { return false }) })
+	for range count {
+		files := f.write(ctx, rows)
+		began := time.Now()
+		f.commit(ctx, files)
+		h.observe(f.committer.Metadata(), time.Since(began))
+	}
+	stop()
+	loop.Wait()
+
+	meta := must(f.table.Load(ctx))
+	h.count(meta)
+	id, _ := meta.CurrentSchema().FindFieldByName("id")
+	h.Totals["most_rewrites"] = h.mostRewrites(id.ID)
+	return os.WriteFile(path, must(json.Marshal(h)), 0o600)
+}
