@@ -162,6 +162,11 @@ func (c *Committer) commitDraft(ctx context.Context, d *draft, plan planner) err
 		if holdsCommit(c.meta, d.commitID, d.after) {
 			return nil
 		}
+		if !refused(err) && !errors.Is(err, table.ErrCommitFailed) {
+			if d.patience--; d.patience == -1 {
+				return err
+			}
+		}
 		if refused(err) || headID(c.meta) != headID(base) || c.meta.LastUpdatedMillis() != base.LastUpdatedMillis() {
 			c.cfg.Log.Debug("the table changed under a commit", "error", err)
 		} else if err := c.pause(ctx, delay, "commit failed; retrying", err); err != nil {
@@ -210,8 +215,8 @@ func (c *Committer) checkAge(times ...time.Time) error {
 		// The monotonic clock may stand still while a machine is suspended.
 		age := max(time.Since(t), time.Since(t.Round(0)))
 		if c.cfg.FileGrace > 0 && !t.IsZero() && age > c.cfg.FileGrace/2 {
-			return fmt.Errorf("%w: files that were written %s ago may be deleted as orphans before long; if this recurs, raise retention.file_grace (%s)",
-				checkpoint.ErrStale, age.Round(time.Millisecond), c.cfg.FileGrace)
+			c.cfg.Log.Warn("files are too old to commit, so their work is done again; if this recurs, raise retention.file_grace", "age", age, "file_grace", c.cfg.FileGrace)
+			return fmt.Errorf("%w: the files are older than half of retention.file_grace (%s)", checkpoint.ErrStale, c.cfg.FileGrace)
 		}
 	}
 	return nil

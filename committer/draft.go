@@ -18,6 +18,8 @@ type draft struct {
 	commitID string
 	after    int64 // the table's last sequence number before the first attempt
 	began    time.Time
+	// patience is how many more attempts may fail, lost races aside. Negative means no limit.
+	patience int
 
 	meta    table.Metadata // its current snapshot is the parent
 	id      int64
@@ -33,7 +35,7 @@ type metadataFile struct {
 }
 
 func newDraft(meta table.Metadata) *draft {
-	d := &draft{commitID: uuid.NewString(), after: meta.LastSequenceNumber(), began: time.Now()}
+	d := &draft{commitID: uuid.NewString(), after: meta.LastSequenceNumber(), began: time.Now(), patience: -1}
 	return d.on(meta)
 }
 

@@ -21,8 +21,9 @@ const expireAttempts = 100
 //
 // Whatever it says, main keeps its head and the ancestry back to the newest
 // snapshot with offsets. Tags and branches keep their snapshots, and retention
-// that is set on a ref, main included, comes first. Other branches fall back on
-// the table's history.expire properties, and then on Age.
+// that is set on a ref, main included, comes first, as does the table's
+// history.expire.min-snapshots-to-keep. Other branches fall back on its other
+// history.expire properties, and then on Age.
 type Retention struct {
 	// Snapshots is the most that main keeps. Zero means no limit.
 	Snapshots int
@@ -77,8 +78,8 @@ func (r Retention) plan(meta table.Metadata, now time.Time) (out expiry) {
 
 		line := lineOf(head, byID)
 		least, most, maxAge := 1, math.MaxInt, r.maxAgeMs()
+		least = max(least, properties.GetInt(table.MinSnapshotsToKeepKey, least))
 		if name != table.MainBranch {
-			least = properties.GetInt(table.MinSnapshotsToKeepKey, least)
 			maxAge = properties.GetInt64(table.MaxSnapshotAgeMsKey, maxAge)
 		} else if r.Snapshots > 0 && ref.MaxSnapshotAgeMs == nil {
 			most = r.Snapshots

@@ -19,7 +19,7 @@ type fileID struct {
 func idOf(f iceberg.DataFile) fileID { return fileID{f.FilePath(), orZero(f.ContentOffset())} }
 
 // remove returns the manifests with those that list one of files rewritten to
-// mark it deleted. It returns checkpoint.ErrStale if a file is not live.
+// mark it deleted. It returns checkpoint.ErrStale if a file is not live exactly once.
 func (s *manifestStore) remove(ctx context.Context, d *draft, manifests []iceberg.ManifestFile, files []iceberg.DataFile) ([]iceberg.ManifestFile, error) {
 	if len(files) == 0 {
 		return manifests, nil
@@ -37,7 +37,9 @@ func (s *manifestStore) remove(ctx context.Context, d *draft, manifests []iceber
 	for i, m := range manifests {
 		for _, entry := range entries[i] {
 			id := idOf(entry.DataFile())
-			if _, wanted := found[id]; wanted {
+			if seen, wanted := found[id]; seen {
+				return nil, fmt.Errorf("%w: it lists %s twice", checkpoint.ErrStale, id.path)
+			} else if wanted {
 				found[id], gone[m.FilePath()] = true, append(gone[m.FilePath()], id)
 			}
 		}

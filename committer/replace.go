@@ -21,6 +21,9 @@ type Replacement struct {
 	Written time.Time
 }
 
+// replaceAttempts bounds the failures of a replacement, and its time in attempts' timeouts.
+const replaceAttempts = 5
+
 // errNoChange ends a commit that would change nothing.
 var errNoChange = errors.New("nothing to commit")
 
@@ -28,9 +31,9 @@ var errNoChange = errors.New("nothing to commit")
 // manifests that are due. It reports whether there was anything to commit.
 //
 // For each parent that it tries, it calls plan with that snapshot's Files: what
-// was deleted from the files meanwhile is for plan to carry over. It retries like
-// Append, also after plan's errors, and returns checkpoint.ErrStale if a file to
-// remove is not live.
+// was deleted from the files meanwhile is for plan to carry over. It returns
+// checkpoint.ErrStale if a file to remove is not live. Unlike Append it gives up
+// after a few failures, plan's included, and the outcome is then unknown.
 func (c *Committer) Replace(ctx context.Context, plan func(context.Context, table.Metadata, []iceberg.ManifestEntry) (Replacement, error)) (bool, error) {
 	planned := func(ctx context.Context, meta table.Metadata) (change, error) {
 		at, err := recoverCarried(meta)
@@ -58,7 +61,13 @@ func (c *Committer) Replace(ctx context.Context, plan func(context.Context, tabl
 		}
 		return change{operation: table.OpReplace, add: r.Add, remove: r.Remove, sequence: &r.Sequence, written: r.Written, carried: at}, nil
 	}
+	if c.cfg.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, replaceAttempts*c.cfg.Timeout)
+		defer cancel()
+	}
 	d := newDraft(c.meta)
+	d.patience = replaceAttempts - 1
 	// Any other error of the rehearsal comes again in the commit, and is handled there.
 	err := c.rehearse(ctx, d, planned)
 	if !errors.Is(err, errNoChange) {

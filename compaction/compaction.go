@@ -22,6 +22,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/apache/iceberg-go"
@@ -121,13 +122,15 @@ func (c *Compactor) Run(ctx context.Context) (Result, error) {
 type pass struct {
 	*Compactor
 	Result
-	meta table.Metadata // what the present tasks were planned from
+	meta    table.Metadata // what the present tasks were planned from
+	deletes *live.Index    // of meta's current snapshot
 	// horizon is the sequence number at the start. Later files are left for the
 	// next pass, so that this one ends however fast they come.
 	horizon int64
 	// losses counts, by path, a file's rewrites that came to nothing.
-	losses   map[string]int
-	failures []error
+	losses     map[string]int
+	failures   []error
+	singledOut int // the files that were left out so that their neighbours could go on
 }
 
 func (c *Compactor) newPass() *pass {
@@ -135,9 +138,10 @@ func (c *Compactor) newPass() *pass {
 }
 
 const (
-	mostLosses   = 3  // of one file's rewrite to conflicts, in one pass
-	mostFailures = 10 // of rewrites in one pass: more suggest an outage
-	mostTidying  = 8  // commits at the end of a pass; each merges a tier of manifests
+	mostLosses     = 3  // of one file's rewrite to conflicts, in one pass
+	mostFailures   = 10 // of rewrites in one pass: more suggest an outage
+	mostSingledOut = 20 // in one pass: each costs the work done on its neighbours
+	mostTidying    = 8  // commits at the end of a pass; each merges a tier of manifests
 )
 
 func (p *pass) run(ctx context.Context) error {
@@ -173,16 +177,22 @@ func (p *pass) plan(ctx context.Context) ([]*task, error) {
 	if err != nil {
 		return nil, err
 	}
-	x, err := p.index(ctx, p.meta, files)
-	if err != nil {
+	if p.deletes, err = p.index(ctx, p.meta, files); err != nil {
 		return nil, err
 	}
 	first := p.horizon < 0
 	if first {
 		p.horizon = p.meta.LastSequenceNumber()
 	}
-	tasks, foreign := p.survey(p.meta, x, time.Now(), func(e iceberg.ManifestEntry) bool {
+	single := byPath(p.deletes.Data)
+	tasks, foreign := p.survey(p.meta, p.deletes, time.Now(), func(e iceberg.ManifestEntry) bool {
 		path := e.DataFile().FilePath()
+		if single[path] == nil {
+			if note := path + " is left as it is: the table lists it twice"; !slices.Contains(p.Notes, note) && len(p.Notes) < mostSingledOut {
+				p.Notes = append(p.Notes, note)
+			}
+			return false
+		}
 		return addedAt(e) <= p.horizon && !p.unfit[path] && p.losses[path] < mostLosses
 	})
 	if first && foreign > 0 {

@@ -207,9 +207,40 @@ func TestAnOldRewriteIsRefused(t *testing.T) {
 	require.Len(t, r.files(data), 2)
 }
 
-func TestADamagedFileStopsOnlyItsPartition(t *testing.T) {
-	r := newRig(t, catalog.Definition{PartitionBy: []string{"parity"}})
-	r.append(4)
+func TestAFileThatIsListedTwiceIsLeftAlone(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.append(3)
+	twice := r.files(data)
+	r.append(3)
+	r.append(3)
+	result := r.race(func() { require.NoError(t, r.committer().AppendUnpositioned(t.Context(), twice)) })
+	require.Contains(t, result.Notes[0], twice[0].FilePath())
+	var contents [][]int64
+	for _, f := range r.files(data) {
+		contents = append(contents, r.stored(f))
+	}
+	require.ElementsMatch(t, [][]int64{span(0, 3), span(0, 3), span(3, 9)}, contents)
+}
+
+func TestALastingFailureEndsThePass(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.append(3)
+	r.append(3)
+	forbidden := errors.New("403 forbidden")
+	_, err := New(r.config(Full, func(op string, call func() error) error {
+		if op == "commit" {
+			r.append(1) // a busy table must not hide it
+			return forbidden
+		}
+		return call()
+	})).Run(t.Context())
+	require.ErrorIs(t, err, forbidden)
+}
+
+func TestADamagedFileStopsOnlyItself(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.append(2)
+	r.append(2)
 	r.append(4)
 	victim := r.files(data)[0].FilePath()
 	whole := must(r.table.Get(t.Context(), victim))

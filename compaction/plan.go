@@ -39,7 +39,8 @@ const (
 	// These bound one rewrite, and so the work that a crash or a conflict wastes.
 	mostFiles   = 20_000
 	mostBytes   = 2 << 30
-	mostTargets = 4 // in place of mostBytes, for a large target
+	mostPairs   = 100_000 // of a data file and a delete file that applies to it
+	mostTargets = 4       // in place of mostBytes, for a large target
 )
 
 // file is what the planner knows of a data file.
@@ -49,6 +50,7 @@ type file struct {
 	sequence    int64
 	deleted     int64 // rows; an estimate where equality deletes apply
 	deleteFiles int   // of positions
+	pairs       int   // its delete files of any kind
 	rewritten   bool
 	unsorted    bool // the table has a sort order, and the file is not in it
 }
@@ -133,13 +135,13 @@ func (p policy) split(reason string, files []file) (groups []group) {
 	files = slices.SortedFunc(slices.Values(files), func(a, b file) int {
 		return cmp.Or(cmp.Compare(a.sequence, b.sequence), cmp.Compare(a.index, b.index))
 	})
-	start, bytes := 0, int64(0)
+	start, pairs, bytes := 0, 0, int64(0)
 	for i, f := range files {
-		bytes += f.bytes
-		full := i+1-start >= mostFiles || bytes >= mostBytes && bytes/mostTargets >= p.target
+		pairs, bytes = pairs+f.pairs, bytes+f.bytes
+		full := i+1-start >= mostFiles || pairs >= mostPairs || bytes >= mostBytes && bytes/mostTargets >= p.target
 		// One last file would be copied for nothing.
 		if i == len(files)-1 || full && i < len(files)-2 {
-			groups, start, bytes = append(groups, group{reason, files[start : i+1]}), i+1, 0
+			groups, start, pairs, bytes = append(groups, group{reason, files[start : i+1]}), i+1, 0, 0
 		}
 	}
 	return groups

@@ -3,9 +3,7 @@ package compaction
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"reflect"
 	"slices"
 	"time"
 
@@ -41,89 +39,51 @@ func (p *pass) step(ctx context.Context, tasks []*task) error {
 		TargetFileSize: p.target(p.meta), Order: p.meta.SortOrder(), Pace: p.cfg.Pace,
 	}
 
-	began := time.Now()
+	began, pairs := time.Now(), 0
 	var done []*task
 	errs := map[*task]error{}
 	for _, t := range tasks[:min(len(tasks), mostTasks)] {
-		if t.result, err = rewrite.Run(ctx, cfg, t.inputs); err == nil {
+		if err := p.rewrite(ctx, cfg, t); err == nil {
 			defer t.result.Close()
-			done = append(done, t)
+			done, pairs = append(done, t), pairs+t.pairs
 		} else if errs[t] = err; ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if time.Since(began) >= p.cfg.CommitEvery || memory.Used() > memory.Share()/4 || len(errs) >= mostFailures {
+		if time.Since(began) >= p.cfg.CommitEvery || memory.Used() > memory.Share()/4 || pairs >= mostPairs || len(errs) >= mostFailures {
 			break
 		}
 	}
-	if err := p.commit(ctx, done, began); err != nil {
+	// Rewrites that took too long for the grace period must not keep out those behind them.
+	if err := p.commit(ctx, done, began); errors.Is(err, checkpoint.ErrStale) {
+		for _, t := range done {
+			errs[t] = err
+		}
+	} else if err != nil {
 		return err
 	}
 	return p.judge(ctx, errs)
+}
+
+func (p *pass) rewrite(ctx context.Context, cfg rewrite.Config, t *task) (err error) {
+	inputs := make([]rewrite.Input, len(t.inputs))
+	for i, entry := range t.inputs {
+		inputs[i] = rewrite.Input{Data: entry, Deletes: p.deletes.For(entry)}
+	}
+	if t.result, err = rewrite.Run(ctx, cfg, inputs); err != nil {
+		return err
+	}
+	// Its outputs would be planned again in every pass.
+	if t.Reason != deletedRows && p.cfg.Effort != Full && len(t.result.Files) >= len(inputs) {
+		t.result.Close()
+		return errNoGain
+	}
+	return nil
 }
 
 type store struct{ Table }
 
 func (s store) Create(ctx context.Context, location string) (io.WriteCloser, error) {
 	return s.Upload(ctx, location)
-}
-
-// judge decides what each failed rewrite means.
-func (p *pass) judge(ctx context.Context, errs map[*task]error) error {
-	if len(errs) == 0 {
-		return nil
-	}
-	if err := p.cfg.Committer.Refresh(ctx); err != nil {
-		return err
-	}
-	files, err := p.cfg.Committer.Files(ctx)
-	if err != nil {
-		return err
-	}
-	now := byPath(files)
-	for t, err := range errs {
-		if t.overtaken(now) { // and so a file may have been deleted under it
-			p.lose(t, 1)
-			continue
-		}
-		p.lose(t, mostLosses)
-		where := ""
-		if t.Partition != "" {
-			where = " in " + t.Partition
-		}
-		if !errors.Is(err, errors.ErrUnsupported) {
-			p.failures = append(p.failures, fmt.Errorf("rewrite %d files%s: %w", t.Files, where, err))
-			continue
-		}
-		p.Notes = append(p.Notes, fmt.Sprintf("%d files%s are left as they are: %v", t.Files, where, err))
-		for _, in := range t.inputs {
-			p.unfit[in.Data.DataFile().FilePath()] = true
-		}
-	}
-	return nil
-}
-
-func (p *pass) lose(t *task, times int) {
-	for _, in := range t.inputs {
-		p.losses[in.Data.DataFile().FilePath()] += times
-	}
-}
-
-func byPath(files []iceberg.ManifestEntry) map[string]iceberg.ManifestEntry {
-	out := make(map[string]iceberg.ManifestEntry, len(files))
-	for _, entry := range files {
-		out[entry.DataFile().FilePath()] = entry
-	}
-	return out
-}
-
-// overtaken reports that an input is gone, or is no longer the same rows: a file
-// that was added again escapes older deletes, and an upgrade gives it row IDs.
-func (t *task) overtaken(now map[string]iceberg.ManifestEntry) bool {
-	return slices.ContainsFunc(t.inputs, func(in rewrite.Input) bool {
-		entry := now[in.Data.DataFile().FilePath()]
-		return entry == nil || entry.SequenceNum() != in.Data.SequenceNum() ||
-			!reflect.DeepEqual(entry.DataFile().FirstRowID(), in.Data.DataFile().FirstRowID())
-	})
 }
 
 // commit commits those of the finished tasks that still fit.
@@ -146,7 +106,7 @@ func (p *pass) commit(ctx context.Context, tasks []*task, written time.Time) err
 			continue
 		}
 		p.cfg.Log.Debug("a rewrite no longer fits the table; planning again", "partition", t.Partition)
-		p.lose(t, 1)
+		p.lose(t.inputs, 1)
 	}
 	return nil
 }
@@ -176,7 +136,7 @@ func (p *pass) replacement(ctx context.Context, meta table.Metadata, files []ice
 		}
 		applying := make([][]iceberg.ManifestEntry, len(t.inputs))
 		for i, in := range t.inputs {
-			applying[i] = x.For(in.Data)
+			applying[i] = x.For(in)
 		}
 		carried, err := t.result.Carry(ctx, applying)
 		if errors.Is(err, checkpoint.ErrStale) || errors.Is(err, errors.ErrUnsupported) {
@@ -186,7 +146,7 @@ func (p *pass) replacement(ctx context.Context, meta table.Metadata, files []ice
 		}
 		fitting, r.Add = append(fitting, t), append(append(r.Add, t.result.Files...), carried...)
 		for _, in := range t.inputs {
-			r.Remove, replaced[data[in.Data.DataFile().FilePath()]] = append(r.Remove, in.Data.DataFile()), true
+			r.Remove, replaced[data[in.DataFile().FilePath()]] = append(r.Remove, in.DataFile()), true
 		}
 		for _, f := range t.result.Files {
 			after = append(after, iceberg.NewManifestEntry(iceberg.EntryStatusADDED, nil, &r.Sequence, nil, f))

@@ -21,7 +21,8 @@ import (
 // task is a rewrite, planned from one snapshot.
 type task struct {
 	Rewrite
-	inputs []rewrite.Input
+	inputs []iceberg.ManifestEntry
+	pairs  int
 	result *rewrite.Result // nil until it has run
 }
 
@@ -93,7 +94,7 @@ func (c *Compactor) survey(meta table.Metadata, x *live.Index, now time.Time, ad
 				continue
 			}
 			f := describe(entry, meta.SortOrder())
-			f.index = i
+			f.index, f.pairs = i, len(applying)
 			for _, e := range applying {
 				reach := p.rows
 				if live.PartitionOf(e.DataFile()) != key {
@@ -107,7 +108,7 @@ func (c *Compactor) survey(meta table.Metadata, x *live.Index, now time.Time, ad
 			t := &task{Rewrite: Rewrite{Partition: label(meta, p.data[0].DataFile()), Reason: g.reason, Files: len(g.files)}}
 			for _, f := range g.files {
 				t.Bytes, t.Rows = t.Bytes+f.bytes, t.Rows+f.rows
-				t.inputs = append(t.inputs, rewrite.Input{Data: p.data[f.index], Deletes: x.For(p.data[f.index])})
+				t.inputs, t.pairs = append(t.inputs, p.data[f.index]), t.pairs+f.pairs
 			}
 			tasks = append(tasks, t)
 		}

@@ -195,7 +195,7 @@ func (e *encoder) settle(wave []*partition, last bool) {
 	for _, p := range wave {
 		f := p.file
 		grown += f.measure()
-		if end := f.full(s) || last && p.encoded(); end || f.groupFull(s) {
+		if end := last && p.encoded(); end || f.full(s) || f.groupFull(s) {
 			flushes = append(flushes, flush{p, end})
 		}
 	}
@@ -272,7 +272,7 @@ func (e *encoder) flush(flushes []flush) {
 		}
 		f := fl.file
 		f.endGroup()
-		end := fl.end || len(f.groups) == math.MaxInt16 // the limit of a row group's ordinal
+		end := fl.end || f.done(&e.w.settings) || len(f.groups) == math.MaxInt16 // the limit of a row group's ordinal
 		send := end || f.streamed || f.buffered() >= streamFrom
 		if send {
 			select {

@@ -49,6 +49,10 @@ func reached(size, limit int64) bool { return size >= limit-limit/16 }
 
 func (f *file) full(s *settings) bool { return reached(f.size+f.groupSize, s.fileSize) }
 
+// done judges by finished row groups alone. The estimate of an open one can be
+// many times too high, and compaction would rewrite so small a file for ever.
+func (f *file) done(s *settings) bool { return f.size >= s.fileSize-s.fileSize/16*3 }
+
 func (f *file) groupFull(s *settings) bool { return reached(f.groupSize, s.rowGroupSize) }
 
 // room estimates the rows that the open row group can still take, at least one.

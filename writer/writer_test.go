@@ -3,6 +3,7 @@ package writer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
 	"testing"
@@ -314,4 +315,19 @@ func TestThirtyThousandPartitionsStayInBudget(t *testing.T) {
 	}
 	require.Equal(t, partitions, len(seen))
 	require.Greater(t, checkpoints, 1)
+}
+
+func TestFilesReachTheTargetWhenDictionariesCompressWell(t *testing.T) {
+	const target = 64 << 10
+	r := newRig(t, Config{Schema: schemaOf(iceberg.StringType{}), TargetFileSize: target})
+	var rows []any
+	for i := range 100_000 {
+		rows = append(rows, []any{iceberg.StringLiteral(fmt.Sprintf("https://shop.example.com/garden/furniture/chairs/folding/%d", i/4))})
+	}
+	r.write(rows...)
+	files := r.close()
+	require.Greater(t, len(files), 1)
+	for _, f := range files[:len(files)-1] {
+		require.Greater(t, f.FileSizeBytes(), int64(target/4*3))
+	}
 }

@@ -30,6 +30,7 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 1
+      activeDeadlineSeconds: 10800 # what it has committed by then stays
       template:
         spec:
           restartPolicy: Never

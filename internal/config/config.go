@@ -122,6 +122,7 @@ type Compaction struct {
 // Retention says what a table keeps of its past.
 type Retention struct {
 	Explicit  bool // the file asks for it, so it holds for a table that ingest did not create too
+	Limited   bool // the file sets Snapshots or Age
 	Snapshots int
 	Age       time.Duration
 	FileGrace time.Duration

@@ -91,7 +91,7 @@ func (d *decoder) table(n *node) Table {
 			})
 		},
 		"retention": func(n *node) {
-			t.Retention.Explicit = true
+			t.Retention.Explicit, t.Retention.Limited = true, !n.get("snapshots").absent() || !n.get("age").absent()
 			d.block(n, keys{
 				"snapshots":  d.integer(&t.Retention.Snapshots, 1, math.MaxInt32),
 				"age":        d.duration(&t.Retention.Age, "1ms", "36500d"),

@@ -31,6 +31,9 @@ func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.L
 	budget := writer.NewBudget(bufferBytes(cfg.Memory))
 	crew := maintain.NewCrew(services.Catalog, budget, cfg.StateDir, log)
 	for _, table := range cfg.Tables {
+		if table.Retention.FileGrace < 2*table.Checkpoint.Timeout {
+			log.Warn("retention.file_grace is under twice checkpoint.timeout, so a very slow commit could name files that were deleted; raise it", "table", table.Name)
+		}
 		keeper, letters := crew.Keeper(table), crew.Keeper(maintain.DeadLetters(table))
 		d.keepers = append(d.keepers, keeper, letters)
 		d.pipelines = append(d.pipelines, pipeline.New(pipeline.Config{

@@ -57,7 +57,7 @@ func settingsOf(cfg *config.Config, name string) (config.Table, bool) {
 		}
 	}
 	table := cfg.Defaults
-	table.Name = name
+	table.Name, table.SortBy = name, nil // that would change the order of a table that is not ours
 	return table, false
 }
 

@@ -27,11 +27,13 @@ type likeness struct {
 	sortOrder int // -1: none
 }
 
-// common stands in for all data files of one likeness.
+// common is a file that knows its partition. One stands in for all data files of a likeness.
 type common struct {
 	iceberg.DataFile
 	partition Partition
 }
+
+func (c *common) known() Partition { return c.partition }
 
 type dataFile struct {
 	*common
@@ -48,7 +50,7 @@ func (f *dataFile) SplitOffsets() []int64 { return nil }
 
 // scopedDelete is a position delete file whose bounds showed that it names one data file.
 type scopedDelete struct {
-	iceberg.DataFile
+	*common
 	target string
 }
 
@@ -79,7 +81,7 @@ func (r *Reader) Read(m iceberg.ManifestFile, data []byte) ([]iceberg.ManifestEn
 
 func (r *Reader) shrink(f iceberg.DataFile) iceberg.DataFile {
 	if !IsData(f) {
-		bare := iceberg.DataFileWithoutColumnStats(f)
+		bare := &common{iceberg.DataFileWithoutColumnStats(f), PartitionOf(f)}
 		if f.ContentType() == iceberg.EntryContentPosDeletes && f.ReferencedDataFile() == nil {
 			if lower := f.LowerBoundValues()[pathField]; len(lower) > 0 && bytes.Equal(lower, f.UpperBoundValues()[pathField]) {
 				return &scopedDelete{bare, string(lower)}

@@ -64,16 +64,21 @@ func (x *Index) For(data iceberg.ManifestEntry) []iceberg.ManifestEntry {
 	return out
 }
 
-func (x *Index) reaching(data iceberg.ManifestEntry) (out []iceberg.ManifestEntry) {
-	if len(x.Deletes) == 0 {
-		return nil
-	}
-	partition := PartitionOf(data.DataFile())
+// naming returns the position deletes that name the file and apply to it.
+func (x *Index) naming(data iceberg.ManifestEntry) (out []iceberg.ManifestEntry) {
 	for _, e := range x.byTarget[data.DataFile().FilePath()] {
-		if e.SequenceNum() >= data.SequenceNum() && (!Shared(e.DataFile()) || PartitionOf(e.DataFile()) == partition) {
+		if e.SequenceNum() >= data.SequenceNum() && (!Shared(e.DataFile()) || PartitionOf(e.DataFile()) == PartitionOf(data.DataFile())) {
 			out = append(out, e)
 		}
 	}
+	return out
+}
+
+func (x *Index) reaching(data iceberg.ManifestEntry) []iceberg.ManifestEntry {
+	if len(x.Deletes) == 0 {
+		return nil
+	}
+	out, partition := x.naming(data), PartitionOf(data.DataFile())
 	for _, list := range [][]iceberg.ManifestEntry{x.byPartition[partition], x.global} {
 		for _, e := range list {
 			if e.SequenceNum() > data.SequenceNum() || e.SequenceNum() == data.SequenceNum() && Shared(e.DataFile()) {
@@ -91,14 +96,38 @@ func (x *Index) Dead(data []iceberg.ManifestEntry) (dead []iceberg.DataFile) {
 	if len(x.Deletes) == 0 {
 		return nil
 	}
-	needed := map[iceberg.ManifestEntry]bool{}
+	// What applies to no partition's oldest file applies to none of it, so the pairs need not be walked.
+	needed, oldest := map[iceberg.ManifestEntry]bool{}, map[Partition]iceberg.ManifestEntry{}
 	for _, entry := range data {
+		for _, e := range x.naming(entry) {
+			needed[e] = true
+		}
+		if p := PartitionOf(entry.DataFile()); oldest[p] == nil || entry.SequenceNum() < oldest[p].SequenceNum() {
+			oldest[p] = entry
+		}
+	}
+	for _, entry := range oldest {
 		for _, e := range x.reaching(entry) {
 			needed[e] = true
 		}
 	}
+	type fileID struct {
+		path   string
+		vector string
+	}
+	idOf := func(f iceberg.DataFile) fileID {
+		if target := f.ReferencedDataFile(); target != nil {
+			return fileID{f.FilePath(), *target}
+		}
+		return fileID{path: f.FilePath()}
+	}
+	listed := map[fileID]int{}
 	for _, e := range x.Deletes {
-		if !needed[e] {
+		listed[idOf(e.DataFile())]++
+	}
+	for _, e := range x.Deletes {
+		// Removing a file that is listed twice would remove both entries.
+		if !needed[e] && listed[idOf(e.DataFile())] == 1 {
 			dead = append(dead, e.DataFile())
 		}
 	}

@@ -18,8 +18,8 @@ type Partition struct {
 // PartitionOf returns the same for equal values, although manifests written
 // before and after a type promotion, or by two engines, give them different Go types.
 func PartitionOf(f iceberg.DataFile) Partition {
-	if known, ok := f.(*dataFile); ok {
-		return known.partition
+	if read, ok := f.(interface{ known() Partition }); ok {
+		return read.known()
 	}
 	var key []byte
 	values := f.Partition()

@@ -89,29 +89,27 @@ func (k *Keeper) newCompactor(c *committer.Committer, effort compaction.Effort, 
 }
 
 // sort gives the table the config's sort order, which compaction then follows.
-func (k *Keeper) sort(ctx context.Context, meta table.Metadata) (err error) {
+func (k *Keeper) sort(ctx context.Context, meta table.Metadata) error {
 	if len(k.cfg.SortBy) == 0 {
 		return nil
 	}
+	return k.amend(ctx, meta, func(ctx context.Context, meta table.Metadata) error {
+		_, err := k.table.Sort(ctx, meta, k.cfg.SortBy)
+		return err
+	})
+}
+
+// amend makes a change other than a snapshot. It tries again, since any snapshot can win the catalog's swap.
+func (k *Keeper) amend(ctx context.Context, meta table.Metadata, change job) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, k.cfg.Checkpoint.Timeout)
 	defer cancel()
 	for err == nil {
-		// Any snapshot can win the catalog's swap.
-		if _, err = k.table.Sort(ctx, meta, k.cfg.SortBy); !errors.Is(err, table.ErrCommitFailed) {
+		if err = change(ctx, meta); !errors.Is(err, table.ErrCommitFailed) {
 			break
 		}
 		meta, err = k.table.Load(ctx)
 	}
 	return err
-}
-
-// mayForget reports whether snapshots may expire and files be deleted. The history of another's table is not ours to cut unasked.
-func (k *Keeper) mayForget(meta table.Metadata) bool {
-	return k.cfg.Retention.Explicit || catalog.Created(meta)
-}
-
-func (k *Keeper) retention() committer.Retention {
-	return committer.Retention{Snapshots: k.cfg.Retention.Snapshots, Age: k.cfg.Retention.Age}
 }
 
 func (k *Keeper) sweep(ctx context.Context, dryRun bool) (sweep.Result, error) {

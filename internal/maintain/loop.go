@@ -105,8 +105,8 @@ func (k *Keeper) expire(ctx context.Context, meta table.Metadata) error {
 	if !k.mayForget(meta) {
 		return nil
 	}
-	_, err := k.newCommitter(meta).Expire(ctx, k.retention())
-	return err
+	_, err := k.newCommitter(meta).Expire(ctx, k.retention(meta))
+	return errors.Join(err, k.declare(ctx, meta))
 }
 
 func (k *Keeper) deleteFiles(ctx context.Context, meta table.Metadata) error {

@@ -187,3 +187,29 @@ func TestADryRunSaysWhatARunDoes(t *testing.T) {
 	require.Equal(t, []int64{5, 5}, []int64{read, planned})
 	require.Equal(t, r.now(), *report.After)
 }
+
+func TestAPassWithoutTheDaemonsRetentionCutsNothing(t *testing.T) {
+	r := newRig(t, func(cfg *config.Table) { cfg.Retention.Explicit, cfg.Retention.Snapshots = true, 1000 })
+	r.append(3)
+	r.Expire(t.Context())
+	r.cfg.Retention.Explicit, r.cfg.Retention.Snapshots = false, 1
+	report := r.Once(t.Context(), Options{})
+	require.Zero(t, report.ExpiredSnapshots+report.MarkedFiles)
+	require.Contains(t, report.Notes[0], "snapshots: 1000")
+
+	r.Expire(t.Context()) // now the daemon has none either
+	require.Empty(t, r.Once(t.Context(), Options{}).Notes)
+}
+
+func TestTheTablesOwnRetentionComesBeforeTheDefaults(t *testing.T) {
+	r := newRig(t, func(cfg *config.Table) {
+		cfg.Retention.Snapshots = 1
+		cfg.Properties = map[string]string{table.MaxSnapshotAgeMsKey: "86400000", table.MinSnapshotsToKeepKey: "2"}
+	})
+	r.append(3)
+	r.Expire(t.Context())
+	require.Len(t, r.meta().Snapshots(), 4)
+	r.cfg.Retention.Limited = true
+	r.Expire(t.Context())
+	require.Len(t, r.meta().Snapshots(), 2)
+}

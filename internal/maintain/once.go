@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/apache/iceberg-go/table"
-
 	"ingest/catalog"
 	"ingest/committer"
 	"ingest/compaction"
@@ -73,13 +71,11 @@ func (k *Keeper) once(ctx context.Context, opts Options, report *Report) error {
 	}
 
 	errs := []error{k.compactOnce(ctx, c, opts, report)}
-	switch {
+	switch why := k.whyKeep(meta); {
 	case ctx.Err() != nil:
 		return errors.New("stopped before the end; what was committed stays, and the next run goes on")
-	case !k.mayForget(meta):
-		report.Notes = append(report.Notes, "ingest did not create this table, so it expires no snapshot and deletes no file; to allow that, set `retention` for it in the config")
-	case !meta.Properties().GetBool(table.GCEnabledKey, true):
-		report.Notes = append(report.Notes, "the table has gc.enabled=false, so no snapshot expires and no file is deleted")
+	case why != "":
+		report.Notes = append(report.Notes, "no snapshot expires and no file is deleted: "+why)
 	default:
 		errs = append(errs, k.forgetOnce(ctx, c, opts, report))
 	}
@@ -101,10 +97,9 @@ func (k *Keeper) compactOnce(ctx context.Context, c *committer.Committer, opts O
 		}
 		return ctx.Err()
 	})
+	var sortErr error
 	if !opts.DryRun {
-		if err := k.sort(ctx, c.Metadata()); err != nil {
-			return err
-		}
+		sortErr = k.sort(ctx, c.Metadata())
 	}
 	result, err := compactor.Plan(ctx)
 	if err == nil && !opts.DryRun {
@@ -114,14 +109,14 @@ func (k *Keeper) compactOnce(ctx context.Context, c *committer.Committer, opts O
 		result, err = compactor.Run(ctx)
 	}
 	report.Rewrites, report.Notes = append(report.Rewrites, result.Rewrites...), append(report.Notes, result.Notes...)
-	return err
+	return errors.Join(sortErr, err)
 }
 
 func (k *Keeper) forgetOnce(ctx context.Context, c *committer.Committer, opts Options, report *Report) (err error) {
 	if opts.DryRun {
-		report.ExpiredSnapshots = len(k.retention().Expired(c.Metadata(), time.Now()))
+		report.ExpiredSnapshots = len(k.retention(c.Metadata()).Expired(c.Metadata(), time.Now()))
 	} else {
-		report.ExpiredSnapshots, err = c.Expire(ctx, k.retention())
+		report.ExpiredSnapshots, err = c.Expire(ctx, k.retention(c.Metadata()))
 	}
 	swept, sweepErr := k.sweep(ctx, opts.DryRun)
 	report.DeletedFiles, report.DeletedBytes, report.MarkedFiles = swept.Deleted, swept.DeletedBytes, swept.Marked

@@ -135,7 +135,7 @@ func (s *scanner) hold(bytes int64) {
 func (s *scanner) scanNext(ctx context.Context, visit func() error) error {
 	defer s.drop()
 	f := s.fetches[0]
-	fail := func(err error) error { return fmt.Errorf("read %s: %w", f.FilePath(), err) }
+	fail := func(err error) error { return &FileError{f.FilePath(), err} }
 	if f.done.Wait(); f.err != nil {
 		return fail(f.err)
 	}
@@ -290,3 +290,12 @@ func unsupported(format string, args ...any) error {
 
 func (e unsupportedError) Error() string { return string(e) }
 func (e unsupportedError) Unwrap() error { return errors.ErrUnsupported }
+
+// FileError is the failure to read one file.
+type FileError struct {
+	Path string
+	Err  error
+}
+
+func (e *FileError) Error() string { return fmt.Sprintf("read %s: %v", e.Path, e.Err) }
+func (e *FileError) Unwrap() error { return e.Err }
