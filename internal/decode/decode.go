@@ -38,6 +38,8 @@ type Options struct {
 	LastColumnID int
 	// FormatVersion is the table's. Write defaults apply from version 3.
 	FormatVersion int
+	// Sieve names the fields that a writer's schema must give no column for.
+	Sieve *Sieve
 }
 
 // Reject is a record that gave no row.

@@ -1,0 +1,168 @@
+package decode
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// MaxConditions is how many paths a table's `where` may test.
+const MaxConditions = 64
+
+// Condition asks that the field at Path hold one of Values or, with Null, nothing.
+type Condition struct {
+	Path   string
+	Values []string
+	Null   bool
+}
+
+// Sieve is a table's `where` and `drop`, as a tree that follows the fields of
+// its records. Letter case does not count, a map's keys are field names, and a
+// list's elements share the list's node. A nil Sieve has no rules at all.
+type Sieve struct {
+	fields map[string]*Sieve // by name in lower case
+	drop   bool
+	cuts   bool   // it or a node below it is dropped
+	tests  []test // on this very field
+	// Sets of conditions, a bit for each: those on this node or below it, and,
+	// at the root, those that null meets.
+	below, nullable uint64
+}
+
+type test struct {
+	bit     uint64
+	values  map[string]bool
+	numbers map[string]bool // the values that are numbers, in plainNumber's spelling
+}
+
+// NewSieve compiles at most MaxConditions conditions, and the paths to drop.
+func NewSieve(where []Condition, drop []string) *Sieve {
+	if len(where)+len(drop) == 0 {
+		return nil
+	}
+	root := &Sieve{}
+	for _, path := range drop {
+		root.extend(path, func(s *Sieve) { s.cuts = true }).drop = true
+	}
+	for i, c := range where {
+		t := test{bit: 1 << i, values: map[string]bool{}, numbers: map[string]bool{}}
+		for _, value := range c.Values {
+			t.values[value] = true
+			if number, ok := plainNumber(nil, []byte(value)); ok {
+				t.numbers[string(number)] = true
+			}
+		}
+		leaf := root.extend(c.Path, func(s *Sieve) { s.below |= t.bit })
+		leaf.tests = append(leaf.tests, t)
+		if c.Null {
+			root.nullable |= t.bit
+		}
+	}
+	return root
+}
+
+// extend returns the node at path, and marks each node on the way.
+func (s *Sieve) extend(path string, mark func(*Sieve)) *Sieve {
+	mark(s)
+	for name := range strings.SplitSeq(strings.ToLower(path), ".") {
+		if s.fields == nil {
+			s.fields = map[string]*Sieve{}
+		}
+		if s.fields[name] == nil {
+			s.fields[name] = &Sieve{}
+		}
+		s = s.fields[name]
+		mark(s)
+	}
+	return s
+}
+
+// Field returns the rules for a field, or nil if there are none. A name with
+// dots in it counts as the path that it spells.
+func (s *Sieve) Field(name string) *Sieve {
+	for more := true; more && s != nil; {
+		var first string
+		first, name, more = strings.Cut(name, ".")
+		if s = s.fields[strings.ToLower(first)]; s.Drops() {
+			break
+		}
+	}
+	return s
+}
+
+// Drops reports whether the field is dropped, with all that it holds.
+func (s *Sieve) Drops() bool { return s != nil && s.drop }
+
+// Cuts reports whether the field, or anything inside it, is dropped.
+func (s *Sieve) Cuts() bool { return s != nil && s.cuts }
+
+// Tests reports whether a condition looks at the field, or at anything inside it.
+func (s *Sieve) Tests() bool { return s != nil && s.below != 0 }
+
+// Verdict gathers what one record's values say to the conditions. A value that
+// is null is not reported to it.
+type Verdict struct {
+	met, seen uint64
+}
+
+// Forget takes back what a field said, because the record gives it once more.
+func (v *Verdict) Forget(s *Sieve) {
+	v.met &^= s.below
+	v.seen &^= s.below
+}
+
+// Present notes an object, or another value that equals no text.
+func (v *Verdict) Present(s *Sieve) {
+	for _, t := range s.tests {
+		v.seen |= t.bit
+	}
+}
+
+// Text notes a string, a boolean's word or an enum's symbol.
+func (v *Verdict) Text(s *Sieve, text []byte) {
+	for _, t := range s.tests {
+		if v.seen |= t.bit; t.values[string(text)] {
+			v.met |= t.bit
+		}
+	}
+}
+
+// Number notes a number that is written in decimal.
+func (v *Verdict) Number(s *Sieve, text []byte) {
+	var buffer [48]byte
+	for _, t := range s.tests {
+		v.seen |= t.bit
+		if number, ok := plainNumber(buffer[:0], text); ok && t.numbers[string(number)] {
+			v.met |= t.bit
+		}
+	}
+}
+
+// Keeps reports whether the record meets every condition of the root s.
+func (s *Sieve) Keeps(v Verdict) bool { return v.met|s.nullable&^v.seen == s.below }
+
+// plainNumber appends the one spelling that all of 30, 30.0 and 3e1 have.
+func plainNumber(out, text []byte) ([]byte, bool) {
+	var n Number
+	if !n.parse(text) {
+		return nil, false
+	}
+	for _, ch := range n.text {
+		if ch|0x20 == 'e' {
+			break
+		}
+		if ch-'0' <= 9 && (ch != '0' || len(out) > 0) {
+			out = append(out, ch)
+		}
+	}
+	digits := bytes.TrimRight(out, "0")
+	if len(digits) == 0 {
+		return digits, true
+	}
+	exponent := n.exponent + len(out) - len(digits)
+	if n.negative {
+		digits = slices.Insert(digits, 0, '-')
+	}
+	return strconv.AppendInt(append(digits, 'e'), int64(exponent), 10), true
+}
