@@ -40,6 +40,7 @@ func (d *decoder) fields(n *node) []iceberg.NestedField {
 }
 
 func (d *decoder) checkFormatVersion(t Table, schema *node) {
+	resolveJSON(t.Schema, t.FormatVersion)
 	for _, f := range t.Schema {
 		if t.FormatVersion < 3 && needsV3(f.Type) {
 			d.fail(schema.get(f.Name), "this type needs format_version: 3")

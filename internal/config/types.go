@@ -34,6 +34,7 @@ var plainTypes = func() map[string]iceberg.Type {
 		iceberg.VariantType{}:       nil,
 		iceberg.GeometryType{}:      nil,
 		iceberg.GeographyType{}:     nil,
+		jsonType{}:                  {"jsonb"},
 	} {
 		for _, name := range append(aliases, t.String()) {
 			byName[name] = t

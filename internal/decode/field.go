@@ -56,6 +56,7 @@ type Field struct {
 	declared  bool          // has the type that the user gave it, so it keeps it
 	notNull   bool          // the user declared it required
 	mapKey    bool          // Iceberg lets nothing in a map's key change
+	freeForm  bool          // is a string that holds JSON text
 
 	exact  map[string]int // children by their name in records
 	folded map[string]int // the same in lower case; -1 where that is ambiguous
@@ -98,6 +99,7 @@ func (f *Field) pin(declared *Field) {
 	if f.Kind != declared.Kind {
 		return
 	}
+	f.freeForm = f.freeForm || declared.freeForm
 	for i, child := range declared.Children {
 		if f.Kind == Struct {
 			i, _ = f.Lookup([]byte(child.source.Name))
@@ -175,6 +177,7 @@ func newField(source iceberg.NestedField, path string, identifiers []int, mapKey
 		add(t.KeyField(), path+".key", true)
 		add(t.ValueField(), path+".value", mapKey)
 	}
+	f.markFreeForm()
 	return f
 }
 

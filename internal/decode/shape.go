@@ -31,6 +31,7 @@ type Shape struct {
 	fields  map[string]*Shape
 	// clashes has, in lower case, the names of which one object had several spellings.
 	clashes map[string]bool
+	filled  int // how many columns the object had values for, besides these fields
 }
 
 // Bool notes a boolean.

@@ -67,8 +67,11 @@ func (r *reader) matchMembers(f *decode.Field, b []byte, i int) (m members, chil
 			r.ignore(ignoredPath(f, name))
 		}
 	}
-	if len(unknown.names) > 0 && !r.observeMembers(r.growth.Unknown(f), f.Path, unknown, b) {
-		end = -1
+	if len(unknown.names) > 0 {
+		r.growth.Filled(f, len(m.names)-len(unknown.names))
+		if !r.observeMembers(r.growth.Unknown(f), f.Path, unknown, b) {
+			end = -1
+		}
 	}
 	return m, children, end
 }

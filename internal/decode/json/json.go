@@ -79,7 +79,7 @@ func (d *Decoder) rows(records []*kgo.Record) (result decode.Result, fits bool) 
 			if r.growth == nil || !r.growth.Needed() {
 				continue
 			}
-			err := decode.NewGrowth(d.table.Root).Merge(r.growth)
+			err := decode.NewGrowth(d.table.Root).MergeSampled(r.growth)
 			if err == nil {
 				r.rows.Discard()
 				return decode.Result{}, false
@@ -105,7 +105,7 @@ func (d *Decoder) grow(records []*kgo.Record) *iceberg.Schema {
 	growth := decode.NewGrowth(d.table.Root)
 	for _, record := range records {
 		if r.carefully(record) {
-			_ = growth.Merge(r.growth) // one that passes the limit is rejected under the new schema
+			_ = growth.MergeSampled(r.growth) // one that passes the limit is rejected under the new schema
 			r.undo()
 		}
 	}
@@ -133,7 +133,7 @@ func Infer(declared *iceberg.Schema, sample []*kgo.Record) *iceberg.Schema {
 		}
 		r.growth = decode.NewGrowth(root)
 		if _, _, end := r.matchMembers(root, b, skipSpace(b, 0)); end >= 0 {
-			_ = growth.Merge(r.growth) // Decode explains the limit when it meets the record
+			_ = growth.MergeSampled(r.growth) // Decode explains the limit when it meets the record
 		}
 	}
 	return growth.Apply(declared, 0)

@@ -61,6 +61,9 @@ func (k *key) leads(b []byte) bool {
 
 func newNode(c *decode.Column, depth int) *node {
 	n := &node{column: c, kind: c.Kind, depth: depth}
+	if c.FreeForm() {
+		n.kind = decode.Variant
+	}
 	for _, child := range c.Columns {
 		n.children = append(n.children, newNode(child, depth+1))
 		if c.Kind == decode.Struct && child.Expected() {

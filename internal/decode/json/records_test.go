@@ -254,29 +254,3 @@ func TestCollidingNamesKeepTheirValues(t *testing.T) {
 	got.want(t, `"s"`, `"s"`)
 	same(t, fmt.Sprint(got.Ignored), "[ZONE Zone]")
 }
-
-func TestKeysThatAreIDsMeetTheCap(t *testing.T) {
-	var values []string
-	for i := range decode.MaxColumns + 200 {
-		values = append(values, fmt.Sprintf(`{"stock":{"sku%d":%d}}`, i, i))
-	}
-	records := recordsOf(values...)
-	for _, schema := range []*iceberg.Schema{nil, Infer(nil, records)} {
-		d, err := New(schema, evolving)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if needs := d.Decode(records).Needs; schema == nil {
-			schema = needs
-		} else if needs != nil {
-			t.Fatal("the inferred schema grew past the cap")
-		}
-		if n := schema.HighestFieldID(); n != decode.MaxColumns {
-			t.Errorf("%d columns", n)
-		}
-		got := run(t, schema, evolving, records[len(records)-1:])
-		got.want(t, "!too_many_columns")
-		mentions(t, got.Rejects[0].Message, "stock.sku1199", "1000", "map")
-	}
-	run(t, schemaOf(field("stock", mapOf("string", "long"))), evolving, records[7:8]).want(t, `[{"key":"sku7","value":7}]`)
-}

@@ -6,11 +6,17 @@ import (
 	"ingest/internal/decode"
 )
 
-// variant appends the value at b[i] to a variant column.
+// variant appends the value at b[i] to a column of free-form JSON: a variant, or text.
 func (r *reader) variant(n *node, b []byte, i int) int {
 	end := r.skip(b, i, n.depth)
 	if end < 0 {
 		return -1
+	}
+	if c := n.column; c.Kind == decode.String {
+		if reason := r.document(c, b[i:end]); reason != decode.OK && !r.excuse(c.Field, reason, b[i:end]) {
+			return -1
+		}
+		return end
 	}
 	// Not reused: Reset keeps the dictionary's size, so each value's metadata
 	// would be larger than the last.
