@@ -9,13 +9,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"ingest/internal/inspect"
+	"ingest/internal/registry"
 )
 
 func (a *app) checkCommand() *cobra.Command {
 	var tables selection
 	cmd := &cobra.Command{
 		Use:   "check",
-		Short: "Try the config against Kafka and the catalog, changing nothing",
+		Short: "Try the config against Kafka, the registry and the catalog, changing nothing",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return a.check(cmd, tables) },
 	}
@@ -45,6 +46,9 @@ func (a *app) check(cmd *cobra.Command, tables selection) error {
 		return reach{Service: service}
 	}
 	reached := []reach{try("kafka", services.Kafka.Ping), try("catalog", services.Catalog.Ping)}
+	if len(cfg.Registry.URLs) > 0 {
+		reached = append(reached, try("schema registry", func(ctx context.Context) error { return registry.Check(ctx, cfg.Registry) }))
+	}
 	checks := []inspect.Check{}
 	ok := !slices.ContainsFunc(reached, func(r reach) bool { return r.Error != "" })
 	if ok {

@@ -34,6 +34,7 @@ const (
 // Config is a valid configuration with every default filled in.
 type Config struct {
 	Kafka           Kafka
+	Registry        Registry
 	Catalog         Catalog
 	HTTP            HTTP
 	Memory          int64 // bytes, for the whole process
@@ -94,6 +95,13 @@ type Table struct {
 	Name               string // namespace.table
 	Topics             []string
 	Start              Start
+	Format             string
+	SchemaFile         string // of unframed values, in place of the registry
+	Message            string // in a Protobuf SchemaFile; "" for the first
+	KeyFormat          string
+	KeySchemaFile      string
+	KeyMessage         string
+	Registry           Registry              // the config's
 	Schema             []iceberg.NestedField // in file order, with IDs unset
 	Evolve             bool
 	PartitionBy        []string
@@ -139,6 +147,8 @@ func defaultConfig() *Config {
 
 func defaultTable() Table {
 	return Table{
+		Format:        JSON,
+		KeyFormat:     Raw,
 		Evolve:        true,
 		FormatVersion: 2,
 		KafkaColumns:  []string{"topic", "partition", "offset", "timestamp"},

@@ -52,6 +52,7 @@ func TestDocsNameEveryKey(t *testing.T) {
 		{"kafka: " + strange, "kafka."},
 		{"kafka: {tls: " + strange + "}", "kafka.tls."},
 		{"kafka: {sasl: " + strange + "}", "(kafka.sasl.)?"},
+		{"schema_registry: " + strange, "schema_registry."},
 		{"catalog: " + strange, "catalog."},
 		{"http: " + strange, "http."},
 		{"defaults: " + strange, ""},

@@ -82,6 +82,8 @@ type decoder struct {
 	file     string
 	getenv   func(string) (string, bool)
 	problems []problem
+
+	hasRegistry bool
 }
 
 type problem struct {
@@ -131,6 +133,7 @@ func (d *decoder) config(root *node) *Config {
 	}
 	d.block(root, keys{
 		"kafka":            nil,
+		"schema_registry":  nil,
 		"catalog":          nil,
 		"defaults":         nil,
 		"tables":           nil,
@@ -138,10 +141,14 @@ func (d *decoder) config(root *node) *Config {
 		"memory":           d.size(&c.Memory, 128<<20),
 		"shutdown_timeout": d.duration(&c.ShutdownTimeout, "1ms", "24h"),
 		"state_dir":        d.path(&c.StateDir),
-	}, "schema_registry")
+	})
+	c.Registry, d.hasRegistry = d.registry(root.get("schema_registry")), !root.get("schema_registry").absent()
 	d.kafka(&c.Kafka, root.get("kafka"))
 	d.catalog(&c.Catalog, root.get("catalog"))
 	c.Tables = d.tables(root.get("tables"), root.get("defaults"))
+	for i := range c.Tables {
+		c.Tables[i].Registry = c.Registry
+	}
 	return c
 }
 

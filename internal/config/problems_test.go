@@ -35,7 +35,7 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		plain   = inKafka + "sasl:\n    mechanism: plain\n    username: u\n    password: "
 	)
 	for _, c := range [][2]string{
-		{atTop + "schema_registry: {url: x}", "6: schema_registry: this version does not support"},
+		{atTop + "schema_registry: {url: x}", "6: schema_registry.url: is not an http:// or https:// URL"},
 		{inTable + "where: {a: b}", "6: tables[0].where: this version does not support"},
 		{inTable + "checkpoint: {freshness: 1s}", "6: tables[0].checkpoint.freshness: this version does not support"},
 		{strings.Replace(atTop, "topics", "topic_pattern", 1), "5: tables[0].topic_pattern: this version does not support"},

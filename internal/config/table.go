@@ -41,6 +41,10 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		}
 		t := d.table(entry)
 		d.checkFormatVersion(t, entry.get("schema"))
+		d.checkFormats(t, entry)
+		if t.KeyFormat != Raw && !t.KafkaColumnsListed {
+			t.KafkaColumns = append(t.KafkaColumns, "key")
+		}
 		tables = append(tables, t)
 		if first := names[strings.ToLower(t.Name)]; first != nil {
 			d.fail(name, "%q is also on line %d; list all of a table's topics in one entry", name.raw, first.line)
@@ -59,22 +63,27 @@ func (d *decoder) tables(n, defaults *node) []Table {
 func (d *decoder) table(n *node) Table {
 	t := defaultTable()
 	d.block(n, keys{
-		"name":           d.tableName(&t.Name),
-		"topics":         d.topics(&t.Topics),
-		"start":          d.start(&t.Start),
-		"format":         d.enum(new(string), []string{"json"}, "avro", "protobuf", "raw"),
-		"mode":           d.enum(new(string), []string{"append"}, "dedup", "upsert", "debezium"),
-		"schema":         func(n *node) { t.Schema = d.fields(n) },
-		"evolve":         d.boolean(&t.Evolve),
-		"partition_by":   d.expressions(&t.PartitionBy),
-		"sort_by":        d.expressions(&t.SortBy),
-		"format_version": d.integer(&t.FormatVersion, 2, 3),
-		"properties":     d.properties(&t.Properties),
-		"kafka_columns":  d.kafkaColumns(&t),
-		"on_error":       d.enum(&t.OnError, []string{DeadLetter, Halt, Skip}),
-		"on_data_loss":   d.enum(&t.OnDataLoss, []string{Halt, Continue}),
-		"writers":        d.integer(&t.Writers, 0, 1024),
-		"rate_limit":     d.integer(&t.RateLimit, 0, math.MaxInt32),
+		"name":            d.tableName(&t.Name),
+		"topics":          d.topics(&t.Topics),
+		"start":           d.start(&t.Start),
+		"format":          d.enum(&t.Format, formats),
+		"schema_file":     d.path(&t.SchemaFile),
+		"message":         d.text(&t.Message),
+		"key_format":      d.enum(&t.KeyFormat, formats),
+		"key_schema_file": d.path(&t.KeySchemaFile),
+		"key_message":     d.text(&t.KeyMessage),
+		"mode":            d.enum(new(string), []string{"append"}, "dedup", "upsert", "debezium"),
+		"schema":          func(n *node) { t.Schema = d.fields(n) },
+		"evolve":          d.boolean(&t.Evolve),
+		"partition_by":    d.expressions(&t.PartitionBy),
+		"sort_by":         d.expressions(&t.SortBy),
+		"format_version":  d.integer(&t.FormatVersion, 2, 3),
+		"properties":      d.properties(&t.Properties),
+		"kafka_columns":   d.kafkaColumns(&t),
+		"on_error":        d.enum(&t.OnError, []string{DeadLetter, Halt, Skip}),
+		"on_data_loss":    d.enum(&t.OnDataLoss, []string{Halt, Continue}),
+		"writers":         d.integer(&t.Writers, 0, 1024),
+		"rate_limit":      d.integer(&t.RateLimit, 0, math.MaxInt32),
 		"checkpoint": func(n *node) {
 			d.block(n, keys{
 				"interval":      d.duration(&t.Checkpoint.Interval, "100ms", "24h"),

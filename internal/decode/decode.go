@@ -85,6 +85,9 @@ const (
 	TooLarge
 	TooDeep
 	TooManyColumns
+	Malformed
+	UnknownSchema
+	InvalidSchema
 )
 
 func (r Reason) String() string {
@@ -102,6 +105,9 @@ func (r Reason) String() string {
 		TooLarge:       "too_large",
 		TooDeep:        "too_deep",
 		TooManyColumns: "too_many_columns",
+		Malformed:      "malformed",
+		UnknownSchema:  "unknown_schema",
+		InvalidSchema:  "invalid_schema",
 	}[r]
 }
 

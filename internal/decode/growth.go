@@ -211,6 +211,10 @@ func (a *applier) newType(s *Shape, fullName string) iceberg.Type {
 	if typ := s.primitive(); typ != nil {
 		return typ
 	}
+	if s.key != nil {
+		a.taken[fullName+".key"] = true
+		return &iceberg.MapType{KeyID: a.ids.next(), KeyType: s.key, ValueID: a.ids.next(), ValueType: a.newType(s.element, fullName+".value")}
+	}
 	if s.seen == seenList {
 		return &iceberg.ListType{ElementID: a.ids.next(), Element: a.newType(s.element, fullName+".element")}
 	}

@@ -17,6 +17,7 @@ const (
 	seenFraction
 	seenTime
 	seenText
+	seenWritten // a type that a writer's schema gave
 	seenList
 	seenObject
 	seenScalar = seenList - 1
@@ -26,6 +27,8 @@ const (
 // leads to holds every one of them.
 type Shape struct {
 	seen    seen
+	written iceberg.Type
+	key     iceberg.Type // makes a list a map
 	element *Shape
 	names   []string // of fields, in first-seen order
 	fields  map[string]*Shape
@@ -110,6 +113,15 @@ func (s *Shape) field(name string) *Shape {
 
 func (s *Shape) merge(other *Shape) {
 	s.seen |= other.seen
+	if s.written != nil && other.written != nil && !s.written.Equals(other.written) {
+		s.seen |= seenText
+	}
+	if other.written != nil {
+		s.written = other.written
+	}
+	if other.key != nil {
+		s.key = other.key
+	}
 	if other.element != nil {
 		s.List().merge(other.element)
 	}
@@ -161,6 +173,8 @@ func (s *Shape) primitive() iceberg.Type {
 	switch {
 	case only(seenList), only(seenObject):
 		return nil
+	case only(seenWritten):
+		return s.written
 	case only(seenBool):
 		return iceberg.BooleanType{}
 	case only(seenTime):

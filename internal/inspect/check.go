@@ -14,6 +14,7 @@ import (
 	"ingest/internal/daemon"
 	"ingest/internal/deadletter"
 	"ingest/internal/decode"
+	"ingest/internal/format"
 	"ingest/internal/pipeline"
 	"ingest/internal/source"
 )
@@ -74,6 +75,10 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 		return err
 	}
 	c.Sampled = len(sample)
+	f, err := pipeline.NewFormat(cfg)
+	if err != nil {
+		return err
+	}
 	if len(v.gaps) > 0 {
 		c.warn("records were lost, and on_data_loss is continue: %s", v.gaps)
 	}
@@ -87,9 +92,9 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 			c.PartitionBy = append(c.PartitionBy, fmt.Sprintf("%s(%s)", field.Transform, source))
 		}
 		schema, _ := decode.Extend(stored, v.meta.LastColumnID(), pipeline.AddedColumns(cfg))
-		return c.try(cfg, stored, schema, v.meta.LastColumnID(), v.meta.Version(), sample)
+		return c.try(ctx, cfg, f, stored, schema, v.meta.LastColumnID(), v.meta.Version(), sample)
 	}
-	def, err := pipeline.Define(cfg, sample)
+	def, err := pipeline.Define(ctx, cfg, f, sample)
 	if len(sample) == 0 {
 		c.warn("there is no record to infer columns from yet")
 		if err != nil {
@@ -101,7 +106,7 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 		return err
 	}
 	c.PartitionBy = append(c.PartitionBy, cfg.PartitionBy...)
-	return c.try(cfg, iceberg.NewSchema(0), def.Schema, 0, cfg.FormatVersion, sample)
+	return c.try(ctx, cfg, f, iceberg.NewSchema(0), def.Schema, 0, cfg.FormatVersion, sample)
 }
 
 // compare warns of declared types that the existing table overrules.
@@ -115,14 +120,17 @@ func (c *Check) compare(cfg config.Table, stored *iceberg.Schema) {
 }
 
 // try decodes the sample, growing the schema as a daemon would.
-func (c *Check) try(cfg config.Table, stored, schema *iceberg.Schema, lastColumnID, version int, sample []*kgo.Record) error {
-	decoder, err := pipeline.NewDecoder(cfg, schema, max(lastColumnID, schema.HighestFieldID()), version)
+func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, stored, schema *iceberg.Schema, lastColumnID, version int, sample []*kgo.Record) error {
+	decoder, err := pipeline.NewDecoder(cfg, f, schema, max(lastColumnID, schema.HighestFieldID()), version)
 	if err != nil {
 		return err
 	}
-	result := decoder.Decode(sample)
+	result, err := decoder.Decode(ctx, sample)
+	if err != nil {
+		return err
+	}
 	if result.Needs != nil {
-		return c.try(cfg, stored, result.Needs, lastColumnID, version, sample)
+		return c.try(ctx, cfg, f, stored, result.Needs, lastColumnID, version, sample)
 	}
 	if result.Rows != nil {
 		result.Rows.Release()

@@ -25,7 +25,7 @@ func Options(cfg config.Kafka) ([]kgo.Opt, error) {
 		opts = append(opts, kgo.Rack(cfg.Rack))
 	}
 	if cfg.TLS != (config.TLS{}) {
-		tlsConfig, err := newTLSConfig(cfg.TLS)
+		tlsConfig, err := NewTLSConfig("kafka.tls", cfg.TLS)
 		if err != nil {
 			return nil, err
 		}

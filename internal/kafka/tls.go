@@ -16,23 +16,24 @@ import (
 	"ingest/internal/config"
 )
 
-func newTLSConfig(cfg config.TLS) (*tls.Config, error) {
+// NewTLSConfig reads the files of the block of settings with that name.
+func NewTLSConfig(block string, cfg config.TLS) (*tls.Config, error) {
 	c := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cfg.ServerName}
 	if cfg.CAFile != "" {
-		pem, err := readFile("kafka.tls.ca_file", cfg.CAFile)
+		pem, err := readFile(block+".ca_file", cfg.CAFile)
 		if err != nil {
 			return nil, err
 		}
 		c.RootCAs = x509.NewCertPool()
 		if !c.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("kafka.tls.ca_file: %s holds no PEM certificate; export a JKS or PKCS#12 store as PEM", cfg.CAFile)
+			return nil, fmt.Errorf("%s.ca_file: %s holds no PEM certificate; export a JKS or PKCS#12 store as PEM", block, cfg.CAFile)
 		}
 	}
 	if cfg.CertFile == "" {
 		return c, nil
 	}
 
-	first, err := loadKeyPair(cfg)
+	first, err := loadKeyPair(block, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +42,7 @@ func newTLSConfig(cfg config.TLS) (*tls.Config, error) {
 	// Each handshake reads the files again, to pick up a rotated certificate.
 	// While only one of the two has been replaced, the last good pair serves.
 	c.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		if pair, err := loadKeyPair(cfg); err == nil {
+		if pair, err := loadKeyPair(block, cfg); err == nil {
 			current.Store(pair)
 		}
 		return current.Load(), nil
@@ -49,18 +50,18 @@ func newTLSConfig(cfg config.TLS) (*tls.Config, error) {
 	return c, nil
 }
 
-func loadKeyPair(cfg config.TLS) (*tls.Certificate, error) {
-	cert, err := readFile("kafka.tls.cert_file", cfg.CertFile)
+func loadKeyPair(block string, cfg config.TLS) (*tls.Certificate, error) {
+	cert, err := readFile(block+".cert_file", cfg.CertFile)
 	if err != nil {
 		return nil, err
 	}
-	key, err := readFile("kafka.tls.key_file", cfg.KeyFile)
+	key, err := readFile(block+".key_file", cfg.KeyFile)
 	if err != nil {
 		return nil, err
 	}
 	pair, err := tls.X509KeyPair(cert, key)
 	if err != nil {
-		return nil, fmt.Errorf("kafka.tls.cert_file and key_file must be a PEM certificate and its unencrypted key: %w", err)
+		return nil, fmt.Errorf("%s.cert_file and key_file must be a PEM certificate and its unencrypted key: %w", block, err)
 	}
 	return &pair, nil
 }

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -137,7 +138,12 @@ func (a *assembler) settleSchema(ctx context.Context, j *job) error {
 			if j.result.Rows != nil {
 				j.result.Rows.Release()
 			}
-			j.layout, j.result = now, now.decoder.Decode(j.chunk.Records)
+			j.layout = now
+			j.result, j.outage = now.decoder.Decode(ctx, j.chunk.Records)
+		}
+		if j.outage != nil {
+			// What precedes these records is committed; they are read again after a pause.
+			return cmp.Or(a.seal(ctx), j.outage)
 		}
 		if a.open.writer != nil && (a.open.layout != now || j.result.Needs != nil) {
 			if err := a.seal(ctx); err != nil {

@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"context"
+
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -9,14 +11,30 @@ import (
 	"ingest/checkpoint"
 	"ingest/internal/config"
 	"ingest/internal/decode"
-	"ingest/internal/decode/json"
+	"ingest/internal/format"
 )
+
+// NewFormat returns the format of cfg's records.
+func NewFormat(cfg config.Table) (*format.Format, error) {
+	f, err := format.New(cfg)
+	if err != nil {
+		return nil, &checkpoint.Halt{Cause: err.Error(), Remedy: "correct that file or the config, then restart ingest"}
+	}
+	return f, nil
+}
+
+func decodeOptions(cfg config.Table, lastColumnID, formatVersion int) decode.Options {
+	return decode.Options{Evolve: cfg.Evolve, Declared: cfg.Schema, LastColumnID: lastColumnID, FormatVersion: formatVersion}
+}
 
 // Define returns the table to create: the declared columns, then those that the
 // sample shows, then the Kafka columns.
-func Define(cfg config.Table, sample []*kgo.Record) (catalog.Definition, error) {
+func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*kgo.Record) (catalog.Definition, error) {
 	declared, _ := decode.Extend(nil, 0, cfg.Schema)
-	schema := json.Infer(declared, sample)
+	schema, err := f.Infer(ctx, declared, decodeOptions(cfg, 0, cfg.FormatVersion), sample)
+	if err != nil {
+		return catalog.Definition{}, err
+	}
 	schema, _ = decode.Extend(schema, schema.HighestFieldID(), kafkaFields(cfg))
 	def := catalog.Definition{Schema: schema, PartitionBy: cfg.PartitionBy, SortBy: cfg.SortBy, FormatVersion: cfg.FormatVersion, Properties: cfg.Properties}
 	if err := def.Validate(); err != nil {
@@ -44,7 +62,7 @@ func AddedColumns(cfg config.Table) (fields []iceberg.NestedField) {
 
 func kafkaFields(cfg config.Table) (fields []iceberg.NestedField) {
 	for _, name := range cfg.KafkaColumns {
-		if field, ok := decode.KafkaField(name); ok {
+		if field, ok := format.KafkaField(cfg, name); ok {
 			fields = append(fields, field)
 		}
 	}
@@ -52,8 +70,8 @@ func kafkaFields(cfg config.Table) (fields []iceberg.NestedField) {
 }
 
 // NewDecoder returns the decoder of cfg's records into a schema.
-func NewDecoder(cfg config.Table, schema *iceberg.Schema, lastColumnID, formatVersion int) (decode.Decoder, error) {
-	decoder, err := json.New(schema, decode.Options{Evolve: cfg.Evolve, Declared: cfg.Schema, LastColumnID: lastColumnID, FormatVersion: formatVersion})
+func NewDecoder(cfg config.Table, f *format.Format, schema *iceberg.Schema, lastColumnID, formatVersion int) (decode.ContextDecoder, error) {
+	decoder, err := f.NewDecoder(schema, decodeOptions(cfg, lastColumnID, formatVersion))
 	if err != nil {
 		return nil, &checkpoint.Halt{Cause: "cannot fill this table: " + err.Error(), Remedy: "change the table's schema"}
 	}
@@ -63,11 +81,11 @@ func NewDecoder(cfg config.Table, schema *iceberg.Schema, lastColumnID, formatVe
 // layout is the schema and partitioning that rows are decoded and written for.
 type layout struct {
 	meta    table.Metadata
-	decoder decode.Decoder
+	decoder decode.ContextDecoder
 }
 
-func newLayout(cfg config.Table, meta table.Metadata) (*layout, error) {
-	decoder, err := NewDecoder(cfg, meta.CurrentSchema(), meta.LastColumnID(), meta.Version())
+func newLayout(cfg config.Table, f *format.Format, meta table.Metadata) (*layout, error) {
+	decoder, err := NewDecoder(cfg, f, meta.CurrentSchema(), meta.LastColumnID(), meta.Version())
 	return &layout{meta, decoder}, err
 }
 

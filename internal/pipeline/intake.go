@@ -17,6 +17,7 @@ type job struct {
 	decoded chan struct{} // closed once layout and result are set
 	layout  *layout
 	result  decode.Result
+	outage  error // why there is no result
 
 	barrier *barrier
 }
@@ -103,7 +104,7 @@ func (s *session) dispatch(ctx context.Context, decoders chan struct{}, chunks [
 		decoders <- struct{}{}
 		s.background.Go(func() {
 			j.layout = s.layout.Load()
-			j.result = j.layout.decoder.Decode(j.chunk.Records)
+			j.result, j.outage = j.layout.decoder.Decode(ctx, j.chunk.Records)
 			close(j.decoded)
 			<-decoders
 		})

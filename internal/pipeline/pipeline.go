@@ -21,6 +21,7 @@ import (
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
+	"ingest/internal/format"
 	"ingest/internal/sink"
 	"ingest/internal/source"
 	"ingest/writer"
@@ -63,6 +64,7 @@ type Pipeline struct {
 
 	// These belong to Run's goroutine, and during a session to its commit stage.
 	member    Member
+	format    *format.Format       // nil until its files have been read
 	committer *committer.Committer // nil until the table has been seen
 	goal      []source.Log         // with UntilCaughtUp: the logs at the start
 }

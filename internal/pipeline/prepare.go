@@ -22,6 +22,13 @@ var errNothingToSample = errors.New("no record to create the table from")
 // prepare makes the table exist, with a position in every topic from which
 // nothing is lost, and returns that position and the logs that it was judged by.
 func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Log, error) {
+	if p.format == nil {
+		f, err := NewFormat(p.cfg.Table)
+		if err != nil {
+			return nil, nil, err
+		}
+		p.format = f
+	}
 	if err := p.open(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -71,7 +78,7 @@ func (p *Pipeline) create(ctx context.Context) (table.Metadata, error) {
 	if err != nil {
 		return nil, err
 	}
-	def, err := Define(p.cfg.Table, sample)
+	def, err := Define(ctx, p.cfg.Table, p.format, sample)
 	// With no record, only a declared schema that can still grow is worth a table.
 	if len(sample) == 0 && (err != nil || len(p.cfg.Schema) == 0 || !p.cfg.Evolve) {
 		return nil, errNothingToSample

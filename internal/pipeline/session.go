@@ -49,7 +49,7 @@ type session struct {
 
 func (p *Pipeline) newSession(offsets checkpoint.Offsets) (*session, error) {
 	meta := p.committer.Metadata()
-	first, err := newLayout(p.cfg.Table, meta)
+	first, err := newLayout(p.cfg.Table, p.format, meta)
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +145,7 @@ func (s *session) follow(meta table.Metadata) error {
 	if now.fits(meta) || meta.LastColumnID() < now.meta.LastColumnID() || meta.LastSequenceNumber() < now.meta.LastSequenceNumber() {
 		return nil
 	}
-	next, err := newLayout(s.cfg.Table, meta)
+	next, err := newLayout(s.cfg.Table, s.format, meta)
 	if err == nil {
 		s.layout.Store(next)
 	}

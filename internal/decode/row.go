@@ -1,0 +1,213 @@
+package decode
+
+import (
+	"bytes"
+	"fmt"
+)
+
+// Row takes the values of one record from a [Writer]. The first failure is
+// kept, and what is reported after it does no harm.
+type Row struct {
+	root   *Column
+	evolve bool
+
+	refusal *Refusal
+	growth  *Growth // what the values need, if anything
+	depth   int
+	values  int
+	text    []byte // the JSON being written
+	scratch []byte
+
+	// A column cannot take back a map's entry once a later one repeats its key.
+	// So entries are numbered, and the record is read again without those.
+	entries int
+	open    []int // the numbers of the entries in the maps that are open
+	dropped map[int]bool
+	again   bool
+}
+
+func (r *Row) begin() {
+	r.refusal, r.growth, r.again = nil, nil, false
+	r.depth, r.values, r.entries = 0, 0, 0
+	r.text, r.open = r.text[:0], r.open[:0]
+}
+
+// shrink lets go of what a large record left behind.
+func (r *Row) shrink() {
+	const keep = 16 << 10
+	if cap(r.text)+cap(r.scratch)+8*cap(r.open) > keep {
+		r.text, r.scratch, r.open = nil, nil, nil
+	}
+	r.dropped = nil
+}
+
+// Fail rejects the record.
+func (r *Row) Fail(reason Reason, message string) {
+	if r.refusal == nil {
+		r.refusal = &Refusal{reason, message}
+	}
+}
+
+// Failed reports whether the record has been rejected.
+func (r *Row) Failed() bool { return r.refusal != nil }
+
+// excuse rejects the record for a value, unless a change of schema mends that.
+func (r *Row) excuse(f *Field, reason Reason, value []byte) {
+	if r.refusal != nil {
+		return
+	}
+	if r.evolve && (reason == Missing || reason == OutOfRange || reason == Inexact) {
+		if r.growth == nil {
+			r.growth = NewGrowth(r.root.Field)
+		}
+		if reason == Missing && r.growth.Relax(f) || reason != Missing && r.growth.Widen(f, unquoted(value)) {
+			return
+		}
+	}
+	r.Fail(reason, f.Explain(reason, value))
+}
+
+// refuse is excuse with a placeholder, so that the value does not count as absent.
+func (r *Row) refuse(c *Column, reason Reason, value []byte) {
+	r.excuse(c.Field, reason, value)
+	c.Pad(c.n + 1)
+}
+
+// Open begins a nested value, and reports whether to go on.
+func (r *Row) Open(s *Slot) bool {
+	if r.depth++; r.depth > MaxDepth {
+		r.Fail(TooDeep, fmt.Sprintf("the value is nested more than %d levels deep", MaxDepth))
+	}
+	if s.mode == toText {
+		r.text = append(r.text, brackets(s)[0])
+	}
+	return r.refusal == nil
+}
+
+func brackets(s *Slot) string {
+	if s.typ.Kind == List {
+		return "[]"
+	}
+	return "{}"
+}
+
+// Field gives the slot of part i of an open struct or OneOf. Each part may be
+// given once, in any order.
+func (r *Row) Field(s *Slot, i int) *Slot {
+	part := s.parts[i]
+	if s.mode != toColumn || part.column != nil && part.column.n < s.column.n {
+		r.beforeField(s, i)
+	}
+	return part
+}
+
+func (r *Row) beforeField(s *Slot, i int) {
+	switch s.mode {
+	case toColumn:
+		s.parts[i].column.Pad(s.column.n)
+	case toText:
+		r.comma()
+		r.text = append(r.text, s.names[i]...)
+	}
+}
+
+func (r *Row) comma() {
+	if len(r.text) > MaxRecordSize {
+		r.Fail(TooLarge, fmt.Sprintf("a nested value takes more than %d bytes as JSON", MaxRecordSize))
+	}
+	if n := len(r.text); n > 0 && r.text[n-1] != '{' && r.text[n-1] != '[' {
+		r.text = append(r.text, ',')
+	}
+}
+
+// Element gives the slot of an open list's next element, or nil to stop.
+func (r *Row) Element(s *Slot) *Slot {
+	switch r.values++; s.mode {
+	case toColumn:
+		r.values += s.column.Leaves - 2
+	case toText:
+		r.comma()
+	}
+	if r.values > MaxValues {
+		r.Fail(TooLarge, fmt.Sprintf("the record's lists and maps hold more than %d values", MaxValues))
+	}
+	if r.refusal != nil {
+		return nil
+	}
+	return s.parts[0]
+}
+
+// Entry gives the slots of an open map's next entry, or nil to stop. Of equal
+// keys, the last wins.
+func (r *Row) Entry(s *Slot) (key, value *Slot) {
+	if r.Element(s) == nil {
+		return nil, nil
+	}
+	r.entries++
+	if s.mode == toColumn {
+		if r.dropped != nil && r.dropped[r.entries] {
+			s = s.nowhere
+		} else {
+			r.open = append(r.open, r.entries)
+		}
+	}
+	return s.parts[0], s.parts[1]
+}
+
+// Close ends a nested value.
+func (r *Row) Close(s *Slot) {
+	r.depth--
+	switch {
+	case r.refusal != nil:
+	case s.mode == toColumn:
+		c := s.column
+		for _, child := range s.expected {
+			if child.n <= c.n {
+				child.Pad(c.n)
+				if reason := child.Absent(); reason != OK {
+					r.refuse(child, reason, nil)
+				}
+			}
+		}
+		if s.kind == Map {
+			r.dropRepeats(c.Columns[0], c.offset(c.n))
+		}
+		c.Close()
+	case s.mode == toText:
+		r.text = append(r.text, brackets(s)[1])
+		r.written(s)
+	}
+}
+
+// dropRepeats marks the entries, from the key at first on, that later ones replace.
+func (r *Row) dropRepeats(keys *Column, first int) {
+	count := keys.n - first
+	numbers := r.open[len(r.open)-count:]
+	r.open = r.open[:len(r.open)-count]
+	if keys.Kind >= Variant || count <= 16 && !keys.repeats(first) {
+		return
+	}
+	last := make(map[string]int, count)
+	for i, number := range numbers {
+		key := string(keys.Stored(first + i))
+		if earlier, ok := last[key]; ok {
+			if r.dropped == nil {
+				r.dropped = map[int]bool{}
+			}
+			r.dropped[earlier], r.again = true, true
+		}
+		last[key] = number
+	}
+}
+
+func (c *Column) repeats(first int) bool {
+	for i := first + 1; i < c.n; i++ {
+		v := c.Stored(i)
+		for j := first; j < i; j++ {
+			if bytes.Equal(v, c.Stored(j)) {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,292 @@
+package decode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// OneOf is the Kind of a [Type] whose values have exactly one of its parts. No
+// column has it.
+const OneOf = Map + 1
+
+// Type is a node of a writer's schema. Types may share parts and contain themselves.
+type Type struct {
+	Kind Kind // Struct, List, Map or OneOf; zero for a primitive
+	// Primitive is the type of column that a primitive gets. Unknown stands for
+	// none, and variant for free-form JSON.
+	Primitive iceberg.Type
+	Parts     []Part // fields or branches, a list's element, or a map's key and value
+}
+
+// Part is a Type within another.
+type Part struct {
+	Name string
+	Type *Type
+	// Aliases are a field's former names. It fills their column if it has none of its own.
+	Aliases []string
+}
+
+// Writer is a schema that records were written with. It must be a pointer, and
+// safe for concurrent use.
+type Writer interface {
+	Type() *Type
+	// Read reports the payload's values to r. The slot stands for Type.
+	Read(r *Row, s *Slot, payload []byte)
+}
+
+// Refusal is an error that is the record's fault, so that trying again is no use.
+type Refusal struct {
+	Reason  Reason
+	Message string
+}
+
+func (r *Refusal) Error() string { return r.Message }
+
+// Refuse returns a *Refusal.
+func Refuse(reason Reason, format string, args ...any) error {
+	return &Refusal{reason, fmt.Sprintf(format, args...)}
+}
+
+// Resolver finds a record's schema. Any error but a *Refusal is an outage.
+type Resolver func(*kgo.Record) (w Writer, payload []byte, err error)
+
+// Source returns the Resolver for one batch, which one goroutine uses.
+type Source func(context.Context) Resolver
+
+// Only is the Source of values that are all payloads of w.
+func Only(w Writer) Source {
+	return func(context.Context) Resolver {
+		return func(r *kgo.Record) (Writer, []byte, error) { return w, r.Value, nil }
+	}
+}
+
+// ContextDecoder is a [Decoder] that may depend on a service. An error says
+// nothing about the records, which are to be tried again.
+type ContextDecoder interface {
+	Decode(ctx context.Context, records []*kgo.Record) (Result, error)
+}
+
+// typedDecoder decodes records that have schemas of their own.
+type typedDecoder struct {
+	schema  *iceberg.Schema
+	opts    Options
+	source  Source
+	readers sync.Pool
+}
+
+// NewTyped returns a decoder, or an error if records cannot fill the table.
+func NewTyped(schema *iceberg.Schema, opts Options, source Source) (ContextDecoder, error) {
+	return newTyped(schema, opts, source)
+}
+
+func newTyped(schema *iceberg.Schema, opts Options, source Source) (*typedDecoder, error) {
+	if schema == nil {
+		schema = iceberg.NewSchema(0)
+	}
+	table, err := Compile(schema, opts)
+	if err != nil {
+		return nil, err
+	}
+	d := &typedDecoder{schema: schema, opts: opts, source: source}
+	d.readers.New = func() any {
+		return &typedReader{Row: Row{evolve: opts.Evolve}, rows: table.NewBuilder(), opts: opts, plans: map[Writer]*plan{}}
+	}
+	return d, nil
+}
+
+// Decode grows the schema for one record at a time, so that the outcome does
+// not depend on where batches end.
+func (d *typedDecoder) Decode(ctx context.Context, records []*kgo.Record) (Result, error) {
+	resolve, now := d.source(ctx), d
+	for from := 0; ; {
+		result, growth, at, err := now.rows(resolve, records[from:])
+		switch {
+		case err != nil, growth == nil && now == d:
+			return result, err
+		case growth != nil:
+			schema := growth.Apply(now.schema, d.opts.LastColumnID)
+			if now, _ = newTyped(schema, d.opts, d.source); now == nil {
+				return Result{Needs: schema}, nil // the caller's NewTyped reports it
+			}
+			from += at
+			continue
+		case result.Rows != nil:
+			result.Rows.Release()
+		}
+		if from == 0 {
+			return Result{Needs: now.schema}, nil
+		}
+		from = 0 // a new column can change where an earlier field of another case lands
+	}
+}
+
+// rows decodes records, unless the one at some index needs the schema to grow.
+func (d *typedDecoder) rows(resolve Resolver, records []*kgo.Record) (result Result, growth *Growth, at int, err error) {
+	r := d.readers.Get().(*typedReader)
+	defer d.readers.Put(r)
+	defer r.shrink()
+	r.rows.Start(records)
+	var last *plan
+	for i, record := range records {
+		w, payload, err := resolveChecked(resolve, record)
+		if err == nil {
+			p := last
+			if p == nil || p.writer != w {
+				p = r.planFor(w)
+			}
+			if err = r.read(p, record, payload); err == nil {
+				if p.growth != nil || r.growth != nil {
+					r.rows.Discard()
+					return Result{}, r.needs(p), i, nil
+				}
+				if p != last {
+					last, result.Ignored = p, addIgnored(result.Ignored, p.ignored)
+				}
+				continue
+			}
+		}
+		refusal, ok := errors.AsType[*Refusal](err)
+		if !ok {
+			r.rows.Discard()
+			return Result{}, nil, 0, err
+		}
+		result.Rejects = append(result.Rejects, Reject{Index: i, Reason: refusal.Reason.String(), Message: refusal.Message})
+	}
+	result.Rows = r.rows.Finish()
+	return result, nil, 0, nil
+}
+
+func resolveChecked(resolve Resolver, record *kgo.Record) (Writer, []byte, error) {
+	if len(record.Value) > MaxRecordSize {
+		return nil, nil, Refuse(TooLarge, "the value has %d bytes, and the limit is %d", len(record.Value), MaxRecordSize)
+	}
+	return resolve(record)
+}
+
+func addIgnored(have, paths []string) []string {
+	for _, path := range paths {
+		if len(have) < MaxIgnored && !slices.Contains(have, path) {
+			have = append(have, path)
+		}
+	}
+	return have
+}
+
+// typedReader decodes one batch at a time, on one goroutine.
+type typedReader struct {
+	Row
+	rows  *Builder
+	opts  Options
+	plans map[Writer]*plan
+}
+
+func (r *typedReader) planFor(w Writer) *plan {
+	const most = 256
+	p := r.plans[w]
+	if p == nil {
+		if len(r.plans) >= most {
+			clear(r.plans)
+		}
+		p = newPlan(w, r.rows.Root, r.opts)
+		r.plans[w] = p
+	}
+	return p
+}
+
+// read appends the record's row, which is incomplete if the schema must grow.
+func (r *typedReader) read(p *plan, record *kgo.Record, payload []byte) error {
+	if p.refusal != nil {
+		return p.refusal
+	}
+	r.root, r.dropped = r.rows.Root, nil
+	row := r.root.n
+	for {
+		r.begin()
+		p.writer.Read(&r.Row, p.root, payload)
+		if !r.again || r.refusal != nil {
+			break
+		}
+		r.root.Truncate(row)
+	}
+	for _, c := range r.rows.Kafka {
+		if f, value, reason := r.rows.Fill(c, record); reason != OK {
+			r.excuse(f, reason, value)
+		}
+	}
+	if r.refusal != nil {
+		r.root.Truncate(row)
+		return r.refusal
+	}
+	return nil
+}
+
+// needs gives the growth for the record that was just read.
+func (r *typedReader) needs(p *plan) *Growth {
+	growth := NewGrowth(r.root.Field)
+	for _, g := range []*Growth{p.growth, r.growth} {
+		if g != nil {
+			_ = growth.Merge(g) // newPlan has checked the limit
+		}
+	}
+	return growth
+}
+
+// InferTyped gives the declared columns, unchanged, and after them those that
+// the sample's schemas have besides. Unreadable records add nothing.
+func InferTyped(ctx context.Context, declared *iceberg.Schema, opts Options, source Source, sample []*kgo.Record) (*iceberg.Schema, error) {
+	if declared == nil {
+		declared = iceberg.NewSchema(0)
+	}
+	// What records need of the declared columns is settled once the table exists.
+	opts.Evolve, opts.Declared = true, declared.Fields()
+	resolve, schema, seen := source(ctx), declared, map[Writer]bool{}
+	for _, record := range sample {
+		w, payload, err := resolveChecked(resolve, record)
+		if _, refused := errors.AsType[*Refusal](err); refused || seen[w] {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		var row Row
+		row.begin()
+		if w.Read(&row, newBinder(opts).detached(w.Type(), toNothing), payload); row.Failed() {
+			continue
+		}
+		seen[w] = true
+		root := Fields(schema)
+		root.pin(Fields(declared))
+		if p := newPlan(w, newColumn(root), opts); p.growth != nil {
+			schema = p.growth.Apply(schema, 0)
+		}
+	}
+	return schema, nil
+}
+
+// Renderer turns payloads into text, on one goroutine. The zero value is ready.
+type Renderer struct {
+	row    Row
+	writer Writer
+	root   *Slot
+}
+
+// Text gives a payload as a string column would hold it: a string as it is, a
+// record as JSON, and nil for null. The error is a *Refusal.
+func (t *Renderer) Text(w Writer, payload []byte) ([]byte, error) {
+	if w != t.writer {
+		t.writer, t.root = w, newBinder(Options{}).detached(w.Type(), toText)
+	}
+	t.row.begin()
+	if w.Read(&t.row, t.root, payload); t.row.refusal != nil {
+		return nil, t.row.refusal
+	}
+	if string(t.row.text) == "null" {
+		return nil, nil
+	}
+	return append([]byte{}, unquoted(t.row.text)...), nil
+}

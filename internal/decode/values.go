@@ -1,0 +1,312 @@
+package decode
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/hex"
+	"math"
+	"math/big"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/decimal128"
+	"github.com/apache/iceberg-go"
+	"github.com/google/uuid"
+)
+
+// A typed value goes straight into a column of its own type. For any other it
+// is spelled as JSON would spell it, and so meets the same rules.
+
+// Null reports a null.
+func (r *Row) Null(s *Slot) {
+	switch c := s.column; {
+	case c == nil || c.Kind == Variant && c.Required:
+		r.literal(s, []byte("null"))
+	case c == r.root:
+		r.Fail(Tombstone, "the value is null, expected a record")
+	case c.Null() != OK:
+		r.refuse(c, Missing, nil)
+	}
+}
+
+// Bool reports a boolean.
+func (r *Row) Bool(s *Slot, v bool) {
+	if s.kind == Bool {
+		s.column.Bool(v)
+	} else if s.mode != toNothing {
+		r.literal(s, strconv.AppendBool(r.scratch[:0], v))
+	}
+}
+
+// Int reports an integer.
+func (r *Row) Int(s *Slot, v int64) {
+	switch {
+	case s.kind == Long:
+		s.column.put64(uint64(v))
+	case s.kind == Int && v == int64(int32(v)):
+		s.column.put32(uint32(v))
+	case s.mode != toNothing:
+		r.scratch = strconv.AppendInt(r.scratch[:0], v, 10)
+		r.literal(s, r.scratch)
+	}
+}
+
+// Uint reports an integer.
+func (r *Row) Uint(s *Slot, v uint64) {
+	switch {
+	case s.kind == Decimal && s.column.scale == 0 && s.column.precision >= 20:
+		s.column.putDecimal(decimal128.FromU64(v))
+	case v <= math.MaxInt64:
+		r.Int(s, int64(v))
+	default:
+		r.literal(s, strconv.AppendUint(r.scratch[:0], v, 10))
+	}
+}
+
+// Float32 reports a float.
+func (r *Row) Float32(s *Slot, v float32) {
+	switch {
+	case s.kind == Float:
+		s.column.put32(math.Float32bits(v))
+	case s.kind == Double:
+		s.column.put64(math.Float64bits(float64(v)))
+	case s.mode != toNothing:
+		r.float(s, float64(v), 32)
+	}
+}
+
+// Float64 reports a double.
+func (r *Row) Float64(s *Slot, v float64) {
+	if s.kind == Double {
+		s.column.put64(math.Float64bits(v))
+	} else if s.mode != toNothing {
+		r.float(s, v, 64)
+	}
+}
+
+func (r *Row) float(s *Slot, v float64, bits int) {
+	format, digits := byte('f'), -1
+	switch size := math.Abs(v); {
+	case math.IsNaN(v):
+		r.spelled(s, []byte("NaN"))
+		return
+	case math.IsInf(v, 1):
+		r.spelled(s, []byte("Infinity"))
+		return
+	case math.IsInf(v, -1):
+		r.spelled(s, []byte("-Infinity"))
+		return
+	case size >= 1e38 || size < 1e-6 && v != 0:
+		format = 'e'
+	case v == math.Trunc(v):
+		digits = 0 // the shortest form of a large one is another integer
+	}
+	r.scratch = strconv.AppendFloat(r.scratch[:0], v, format, digits, bits)
+	r.literal(s, r.scratch)
+}
+
+// Text reports a string, which need not be valid UTF-8.
+func (r *Row) Text(s *Slot, v []byte) {
+	switch {
+	case s.kind == String && utf8.Valid(v):
+		s.column.Put(v)
+	case s.mode == toNothing:
+	case s.kind == Binary || s.kind == Fixed:
+		r.Bytes(s, v) // a schema may turn bytes into a string, and back
+	case utf8.Valid(v):
+		r.spelled(s, v)
+	case s.column != nil:
+		r.refuse(s.column, InvalidUTF8, v)
+	default:
+		r.Fail(InvalidUTF8, "the string "+Excerpt(v)+" is not valid Unicode")
+	}
+}
+
+// Bytes reports a string of bytes.
+func (r *Row) Bytes(s *Slot, v []byte) {
+	switch c := s.column; {
+	case s.kind == Binary, (s.kind == Fixed || s.kind == UUID) && len(v) == c.width:
+		c.Put(v)
+	case s.kind == String:
+		r.Text(s, v)
+	case s.kind == Geo:
+		r.spelled(s, hex.AppendEncode(r.scratch[:0], v))
+	case s.mode == toColumn:
+		r.Fail(Mismatch, "field "+strconv.Quote(Excerpt([]byte(c.Path)))+": got "+strconv.Itoa(len(v))+" bytes, expected "+c.source.Type.String())
+	case s.mode != toNothing:
+		r.scratch = base64.StdEncoding.AppendEncode(r.scratch[:0], v)
+		r.spelled(s, r.scratch)
+	}
+}
+
+// UUID reports the 16 bytes of a UUID.
+func (r *Row) UUID(s *Slot, v []byte) {
+	if s.kind == UUID || s.kind == Binary || s.kind == Fixed {
+		r.Bytes(s, v)
+	} else if s.mode != toNothing {
+		r.spelled(s, []byte(uuid.UUID(v).String()))
+	}
+}
+
+// Decimal reports a big-endian two's complement integer times 10^-scale.
+func (r *Row) Decimal(s *Slot, unscaled []byte, scale int) {
+	const most = 4096 // printing takes more than linear time
+	switch c := s.column; {
+	case s.mode == toNothing:
+		return
+	case s.kind == Binary || s.kind == Fixed:
+		r.Bytes(s, unscaled) // the schema has only now said what they mean
+		return
+	case len(unscaled) > most:
+		r.Fail(OutOfRange, "a decimal has "+strconv.Itoa(len(unscaled))+" bytes, and the limit is "+strconv.Itoa(most))
+		return
+	case s.kind == Decimal && scale == c.scale && len(unscaled) <= 16:
+		if v, fits := smallDecimal(unscaled, c.precision); fits {
+			c.putDecimal(v)
+			return
+		}
+	}
+	v := new(big.Int).SetBytes(unscaled)
+	text := r.scratch[:0]
+	if len(unscaled) > 0 && unscaled[0] >= 0x80 {
+		v.Sub(new(big.Int).Lsh(big.NewInt(1), uint(8*len(unscaled))), v)
+		text = append(text, '-')
+	}
+	switch digits := v.Append(nil, 10); {
+	case scale == 0:
+		text = append(text, digits...)
+	case scale < 0 || scale > most:
+		text = strconv.AppendInt(append(append(text, digits...), 'e'), -int64(scale), 10)
+	default:
+		digits = append(bytes.Repeat([]byte("0"), max(scale+1-len(digits), 0)), digits...)
+		point := len(digits) - scale
+		text = append(append(append(text, digits[:point]...), '.'), digits[point:]...)
+	}
+	r.literal(s, text)
+}
+
+func smallDecimal(unscaled []byte, precision int) (v decimal128.Num, fits bool) {
+	var hi, lo uint64
+	if len(unscaled) > 0 && unscaled[0] >= 0x80 {
+		hi, lo = math.MaxUint64, math.MaxUint64
+	}
+	for _, b := range unscaled {
+		hi, lo = hi<<8|lo>>56, lo<<8|uint64(b)
+	}
+	v = decimal128.New(int64(hi), lo)
+	size := v.Abs()
+	return v, uint128{uint64(size.HighBits()), size.LowBits()}.less(pow10Wide[precision])
+}
+
+func (c *Column) putDecimal(v decimal128.Num) {
+	var b [16]byte
+	arrow.Decimal128Traits.PutValue(b[:], v)
+	c.Put(b[:])
+}
+
+// Date reports a count of days since 1970.
+func (r *Row) Date(s *Slot, days int64) {
+	switch {
+	case s.kind == Date || s.WantsInteger():
+		if reason := s.column.integer(days, OK); reason != OK {
+			r.refuse(s.column, reason, strconv.AppendInt(nil, days, 10))
+		}
+	case s.mode != toNothing:
+		r.time(s, time.Unix(days*secondsPerDay, 0), time.DateOnly)
+	}
+}
+
+// Time reports a time of day.
+func (r *Row) Time(s *Slot, nanos int64) {
+	switch {
+	case s.mode == toNothing:
+	case nanos < 0 || nanos >= secondsPerDay*1e9:
+		r.outOfRange(s, "the time of day "+time.Duration(nanos).String())
+	case s.kind == Time && nanos%1000 == 0:
+		s.column.put64(uint64(nanos / 1000))
+	default:
+		r.time(s, time.Unix(0, nanos), "15:04:05.999999999")
+	}
+}
+
+// Timestamp reports a time since 1970, with nanos from 0 to 999,999,999.
+func (r *Row) Timestamp(s *Slot, seconds, nanos int64) {
+	reason := OK
+	if s.kind == Timestamp {
+		if reason = s.column.integer(instant{seconds: seconds, nanos: nanos}.units(s.column.scale)); reason == OK {
+			return
+		}
+	}
+	layout := time.RFC3339Nano
+	switch s.typ.Primitive.(type) {
+	case iceberg.TimestampType, iceberg.TimestampNsType:
+		layout = "2006-01-02T15:04:05.999999999"
+	}
+	switch t := time.Unix(seconds, nanos); {
+	case reason != OK:
+		r.refuse(s.column, reason, t.UTC().AppendFormat(nil, layout))
+	case s.mode != toNothing:
+		r.time(s, t, layout)
+	}
+}
+
+func (r *Row) time(s *Slot, t time.Time, layout string) {
+	r.scratch = t.UTC().AppendFormat(r.scratch[:0], layout)
+	r.spelled(s, r.scratch)
+}
+
+func (r *Row) outOfRange(s *Slot, value string) {
+	if s.column != nil {
+		r.refuse(s.column, OutOfRange, []byte(value))
+	} else {
+		r.Fail(OutOfRange, value+" is out of range")
+	}
+}
+
+// JSON reports a free-form value, given as valid JSON text.
+func (r *Row) JSON(s *Slot, text []byte) {
+	if s.mode == toColumn {
+		r.document(s.column, text)
+	} else {
+		r.literal(s, text)
+	}
+}
+
+// literal takes a value that JSON writes without quotes.
+func (r *Row) literal(s *Slot, text []byte) {
+	switch s.mode {
+	case toColumn:
+		var n Number
+		var reason Reason
+		if n.Scan(text, 0) == len(text) {
+			reason = s.column.Number(&n)
+		} else {
+			reason = s.column.Bool(text[0] == 't')
+		}
+		if reason != OK {
+			r.refuse(s.column, reason, text)
+		}
+	case toKey:
+		r.spelled(s, text)
+	case toText:
+		r.text = append(r.text, text...)
+		r.written(s)
+	}
+}
+
+// spelled takes a value that JSON writes as a string.
+func (r *Row) spelled(s *Slot, text []byte) {
+	switch s.mode {
+	case toColumn:
+		if reason := s.column.Text(text); reason != OK {
+			r.refuse(s.column, reason, appendQuoted(nil, text))
+		}
+	case toKey:
+		r.text = append(appendQuoted(r.text, text), ':')
+	case toText:
+		r.text = appendQuoted(r.text, text)
+		r.written(s)
+	}
+}

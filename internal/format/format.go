@@ -1,0 +1,91 @@
+// Package format picks the decoder for a table's records, and infers a new
+// table's columns from a sample of them.
+package format
+
+import (
+	"context"
+	"slices"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/config"
+	"ingest/internal/decode"
+	"ingest/internal/registry"
+)
+
+// Format is how one table's records are encoded. It keeps their schemas, so it
+// should outlive the decoders that it makes. It is safe for concurrent use.
+type Format struct {
+	cfg    config.Table
+	values values
+	keys   keyReader               // nil if keys stay bytes
+	types  *registry.Cache[string] // of schemas, for messages; nil without a registry
+}
+
+// values is the encoding of records' values.
+type values interface {
+	infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error)
+	decoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error)
+}
+
+// New reads the files that cfg names. It does not contact the registry.
+func New(cfg config.Table) (f *Format, err error) {
+	f = &Format{cfg: cfg}
+	var client *registry.Client
+	if len(cfg.Registry.URLs) > 0 {
+		if client, err = registry.New(cfg.Registry); err != nil {
+			return nil, err
+		}
+		f.types = registry.NewCache(client, func(s *registry.Schema) (string, error) { return s.Type, nil })
+	}
+	switch cfg.Format {
+	case config.Avro, config.Protobuf:
+		source, err := newSource(part{format: cfg.Format, file: cfg.SchemaFile, message: cfg.Message}, client)
+		if err != nil {
+			return nil, err
+		}
+		f.values = typed{source}
+	default:
+		f.values = newJSON(cfg, client)
+	}
+	f.keys, err = newKeyReader(cfg, client)
+	return f, err
+}
+
+// Infer gives the declared columns and after them those that the sample shows.
+// An error is an outage.
+func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
+	return f.values.infer(ctx, declared, opts, sample)
+}
+
+// NewDecoder returns a decoder, or an error if records cannot fill the table.
+func (f *Format) NewDecoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error) {
+	d, err := f.values.decoder(schema, opts)
+	if err != nil {
+		return nil, err
+	}
+	d = explaining{d, f}
+	if f.keys != nil && slices.ContainsFunc(schema.Fields(), isKeyColumn) {
+		d = withKeys{d, f.keys}
+	}
+	return d, nil
+}
+
+// typed is the values that have a schema each.
+type typed struct{ source decode.Source }
+
+func (t typed) infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
+	return decode.InferTyped(ctx, declared, opts, t.source, sample)
+}
+
+func (t typed) decoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error) {
+	return decode.NewTyped(schema, opts, t.source)
+}
+
+// plain adapts a decoder that depends on no service.
+type plain struct{ decode.Decoder }
+
+func (p plain) Decode(_ context.Context, records []*kgo.Record) (decode.Result, error) {
+	return p.Decoder.Decode(records), nil
+}

@@ -1,0 +1,118 @@
+package format
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/config"
+	"ingest/internal/decode"
+	"ingest/internal/registry"
+)
+
+// keyReader returns the function that turns one batch's keys into text.
+type keyReader func(context.Context) func(*kgo.Record) ([]byte, error)
+
+func newKeyReader(cfg config.Table, client *registry.Client) (keyReader, error) {
+	switch cfg.KeyFormat {
+	case config.JSON:
+		return func(context.Context) func(*kgo.Record) ([]byte, error) { return jsonKey }, nil
+	case config.Avro, config.Protobuf:
+	default:
+		return nil, nil
+	}
+	source, err := newSource(part{key: true, format: cfg.KeyFormat, file: cfg.KeySchemaFile, message: cfg.KeyMessage}, client)
+	return func(ctx context.Context) func(*kgo.Record) ([]byte, error) {
+		resolve := source(ctx)
+		var renderer decode.Renderer
+		return func(r *kgo.Record) ([]byte, error) {
+			w, payload, err := resolve(r)
+			if errors.Is(err, errTombstone) {
+				return nil, nil
+			} else if err != nil {
+				return nil, err
+			}
+			return renderer.Text(w, payload)
+		}
+	}, err
+}
+
+// jsonKey gives a string's content, and any other JSON value compactly.
+func jsonKey(r *kgo.Record) ([]byte, error) {
+	text := r.Key
+	if frame, ok := registry.Unframe(r, true); ok {
+		text = frame.Payload
+	}
+	if len(text) == 0 {
+		return nil, nil
+	}
+	var compact bytes.Buffer
+	if !utf8.Valid(text) || json.Compact(&compact, bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))) != nil {
+		return nil, decode.Refuse(decode.WrongFormat, "the key %s is not JSON; set `key_format` to avro, protobuf or raw", decode.Excerpt(text))
+	}
+	var s *string
+	if first := compact.Bytes()[0]; first != '"' && first != 'n' || json.Unmarshal(compact.Bytes(), &s) != nil {
+		return compact.Bytes(), nil
+	} else if s == nil {
+		return nil, nil
+	}
+	return []byte(*s), nil
+}
+
+func isKeyColumn(f iceberg.NestedField) bool { return strings.EqualFold(f.Name, "_kafka_key") }
+
+// KafkaField is decode.KafkaField for cfg, under which decoded keys are text.
+func KafkaField(cfg config.Table, name string) (iceberg.NestedField, bool) {
+	field, ok := decode.KafkaField(name)
+	if isKeyColumn(field) && cfg.KeyFormat != "" && cfg.KeyFormat != config.Raw {
+		field.Type = iceberg.StringType{}
+	}
+	return field, ok
+}
+
+// withKeys decodes copies of the records in which the keys are text.
+type withKeys struct {
+	values decode.ContextDecoder
+	keys   keyReader
+}
+
+func (d withKeys) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+	read := d.keys(ctx)
+	copies := make([]kgo.Record, len(records))
+	good, indexes := make([]*kgo.Record, 0, len(records)), make([]int, 0, len(records))
+	var rejects []decode.Reject
+	for i, r := range records {
+		text, err := read(r)
+		if refusal, ok := errors.AsType[*decode.Refusal](err); ok {
+			message := refusal.Message
+			if !strings.HasPrefix(message, "the key ") {
+				message = "in the key: " + message
+			}
+			rejects = append(rejects, decode.Reject{Index: i, Reason: refusal.Reason.String(), Message: message})
+			continue
+		} else if err != nil {
+			return decode.Result{}, err
+		}
+		copies[i] = *r
+		copies[i].Key = text
+		good, indexes = append(good, &copies[i]), append(indexes, i)
+	}
+	result, err := d.values.Decode(ctx, good)
+	if err != nil || result.Needs != nil {
+		return result, err
+	}
+	for _, reject := range result.Rejects {
+		reject.Index = indexes[reject.Index]
+		rejects = append(rejects, reject)
+	}
+	slices.SortFunc(rejects, func(a, b decode.Reject) int { return a.Index - b.Index })
+	result.Rejects = rejects
+	return result, nil
+}

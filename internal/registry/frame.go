@@ -1,0 +1,93 @@
+package registry
+
+import (
+	"encoding/binary"
+	"slices"
+	"strconv"
+
+	"github.com/google/uuid"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// ID names a schema by its number or by its GUID.
+type ID struct {
+	number int32
+	guid   uuid.UUID
+	isGUID bool
+}
+
+func (id ID) String() string {
+	if id.isGUID {
+		return id.guid.String()
+	}
+	return strconv.Itoa(int(id.number))
+}
+
+// Frame is a key or a value, split into its schema's ID and the rest.
+type Frame struct {
+	ID      ID
+	Payload []byte
+
+	inHeader bool
+	indexes  []byte // what follows the ID in the header
+}
+
+// Unframe finds the schema of a record's value or key: in a header if there is
+// one, and otherwise in a prefix.
+func Unframe(r *kgo.Record, key bool) (Frame, bool) {
+	data, name := r.Value, "__value_schema_id"
+	if key {
+		data, name = r.Key, "__key_schema_id"
+	}
+	for i := range slices.Backward(r.Headers) {
+		if h := &r.Headers[i]; h.Key == name {
+			if id, rest, ok := cutID(h.Value); ok {
+				return Frame{ID: id, Payload: data, inHeader: true, indexes: rest}, true
+			}
+			break
+		}
+	}
+	id, rest, ok := cutID(data)
+	return Frame{ID: id, Payload: rest}, ok
+}
+
+func cutID(b []byte) (id ID, rest []byte, ok bool) {
+	switch {
+	case len(b) >= 5 && b[0] == 0:
+		id.number = int32(binary.BigEndian.Uint32(b[1:]))
+		return id, b[5:], id.number >= 0
+	case len(b) >= 17 && b[0] == 1:
+		return ID{guid: uuid.UUID(b[1:17]), isGUID: true}, b[17:], true
+	}
+	return id, nil, false
+}
+
+// Message reads the path to a Protobuf message within its file, appending it to
+// path, and gives the message's bytes. sr's reader of these allocates for each record.
+func (f *Frame) Message(path []int) (_ []int, payload []byte, ok bool) {
+	const deepest = 100
+	b := f.Payload
+	if f.inHeader {
+		if b = f.indexes; len(b) == 0 {
+			return append(path, 0), f.Payload, true
+		}
+	}
+	count, size := binary.Varint(b)
+	if size <= 0 || count < 0 || count > deepest {
+		return nil, nil, false
+	}
+	if b = b[size:]; count == 0 {
+		path = append(path, 0)
+	}
+	for range count {
+		index, size := binary.Varint(b)
+		if size <= 0 || index < 0 || index != int64(int32(index)) {
+			return nil, nil, false
+		}
+		path, b = append(path, int(index)), b[size:]
+	}
+	if f.inHeader {
+		b = f.Payload
+	}
+	return path, b, true
+}

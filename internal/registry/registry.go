@@ -1,0 +1,245 @@
+// Package registry reads schemas from a Confluent-compatible Schema Registry.
+//
+// It tells two kinds of failure apart. A *decode.Refusal is the registry's firm
+// word about a schema, and makes a dead letter. Anything else is an outage,
+// which says nothing about the record.
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/sr"
+
+	"ingest/internal/config"
+	"ingest/internal/decode"
+	"ingest/internal/kafka"
+)
+
+// The values of Schema.Type, which are also those of a table's format.
+const (
+	Avro     = config.Avro
+	Protobuf = config.Protobuf
+	JSON     = config.JSON
+)
+
+// Limits on one schema with all that it refers to.
+const (
+	maxReferences = 1000
+	maxSchemaSize = 16 << 20
+)
+
+// Schema is a registered schema.
+type Schema struct {
+	Type string
+	Text string
+	// References has each schema that Text needs at any remove, after those that it needs itself.
+	References []Reference
+}
+
+// Reference is a schema under the name by which another refers to it.
+type Reference struct{ Name, Text string }
+
+func (s *Schema) size() int {
+	n := len(s.Text)
+	for _, r := range s.References {
+		n += len(r.Text)
+	}
+	return n
+}
+
+// Client talks to one registry. It is safe for concurrent use.
+type Client struct {
+	cfg      config.Registry
+	replicas []*sr.Client
+	// lag is how long a new schema may take to reach every replica.
+	lag time.Duration
+}
+
+// New returns a client that has not connected yet.
+func New(cfg config.Registry) (*Client, error) {
+	tlsConfig, err := kafka.NewTLSConfig("schema_registry.tls", cfg.TLS)
+	if err != nil {
+		return nil, err
+	}
+	// Requests are rare, so no connection is kept and there is nothing to close.
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: tlsConfig, DisableKeepAlives: true}
+	opts := []sr.ClientOpt{sr.UserAgent("ingest"), sr.HTTPClient(&http.Client{Transport: bounded{transport}, Timeout: 10 * time.Second})}
+	if cfg.Username != "" {
+		opts = append(opts, sr.BasicAuth(cfg.Username, cfg.Password))
+	}
+	if cfg.Token != "" {
+		opts = append(opts, sr.BearerToken(cfg.Token))
+	}
+	c := &Client{cfg: cfg, lag: 10 * time.Second}
+	// sr moves to its next URL only if it cannot connect, and not on a 503.
+	for _, address := range cfg.URLs {
+		replica, err := sr.NewClient(append(opts, sr.URLs(address))...)
+		if err != nil {
+			return nil, err
+		}
+		c.replicas = append(c.replicas, replica)
+	}
+	return c, nil
+}
+
+// bounded limits the size of answers, which sr reads whole.
+type bounded struct{ http.RoundTripper }
+
+func (b bounded) RoundTrip(r *http.Request) (*http.Response, error) {
+	response, err := b.RoundTripper.RoundTrip(r)
+	if err == nil {
+		response.Body = http.MaxBytesReader(nil, response.Body, 4*maxSchemaSize)
+	}
+	return response, err
+}
+
+var errNotFound = errors.New("not found")
+
+// ask tries each replica until one has the answer. It gives errNotFound only
+// if that is what all of them say.
+func (c *Client) ask(request func(*sr.Client) error) error {
+	outcome := errNotFound
+	for i, replica := range c.replicas {
+		err := request(replica)
+		if err == nil {
+			return nil
+		}
+		// A bare 404 is a proxy's or another service's, or that of a registry without GUIDs.
+		answer, ok := errors.AsType[*sr.ResponseError](err)
+		if !ok || answer.StatusCode != http.StatusNotFound || answer.ErrorCode/100 != http.StatusNotFound {
+			outcome = c.explain(c.cfg.URLs[i], err)
+		}
+	}
+	return outcome
+}
+
+// explain words an outage. It leaves out the body of an answer, which may echo credentials.
+func (c *Client) explain(address string, err error) error {
+	answer, ok := errors.AsType[*sr.ResponseError](err)
+	if !ok {
+		if failed, ok := errors.AsType[*url.Error](err); ok {
+			return fmt.Errorf("cannot reach the schema registry at %s: %w", address, failed.Err)
+		}
+		return fmt.Errorf("%s does not answer like a schema registry; check schema_registry.url: %w", address, err)
+	}
+	remedy := ""
+	switch answer.StatusCode {
+	case http.StatusUnauthorized, http.StatusForbidden:
+		remedy = "; check schema_registry's username and password or token, and that they may read schemas"
+	case http.StatusNotFound, http.StatusBadRequest, http.StatusMethodNotAllowed:
+		remedy = "; check schema_registry.url"
+	}
+	return fmt.Errorf("the schema registry at %s answered %d %s%s", address, answer.StatusCode, http.StatusText(answer.StatusCode), remedy)
+}
+
+// Check reports whether the registry answers and accepts the credentials.
+func Check(ctx context.Context, cfg config.Registry) error {
+	c, err := New(cfg)
+	if err == nil {
+		_, err = c.isEmpty(ctx)
+	}
+	return err
+}
+
+func (c *Client) isEmpty(ctx context.Context) (empty bool, err error) {
+	err = c.ask(func(replica *sr.Client) error {
+		subjects, err := replica.Subjects(sr.WithParams(ctx, sr.ShowDeleted, sr.Limit(1)))
+		if answer, ok := errors.AsType[*sr.ResponseError](err); ok && answer.StatusCode == http.StatusForbidden {
+			return nil // an account may read schemas and yet not list them
+		}
+		empty = len(subjects) == 0
+		return err
+	})
+	return empty, err
+}
+
+// fetch gets a schema, waiting for it until the deadline if it is not found.
+func (c *Client) fetch(ctx context.Context, id ID, deadline time.Time) (*Schema, error) {
+	for {
+		last := !time.Now().Before(deadline)
+		schema, err := c.fetchOnce(ctx, id)
+		if !errors.Is(err, errNotFound) {
+			return schema, err
+		}
+		if last {
+			return nil, c.unknown(ctx, err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(c.lag / 20):
+		}
+	}
+}
+
+// unknown blames the record, unless the registry is plainly not the producers'.
+func (c *Client) unknown(ctx context.Context, cause error) error {
+	switch empty, err := c.isEmpty(ctx); {
+	case err != nil:
+		return err
+	case empty:
+		return fmt.Errorf("the schema registry at %s has no schemas at all; check that schema_registry.url names the one that the producers use", c.cfg)
+	}
+	return decode.Refuse(decode.UnknownSchema, "%v in the registry at %s; check that the producer uses this registry", cause, c.cfg)
+}
+
+func (c *Client) fetchOnce(ctx context.Context, id ID) (*Schema, error) {
+	var found sr.Schema
+	err := c.ask(func(replica *sr.Client) (err error) {
+		if id.isGUID {
+			var named sr.SubjectSchema
+			named, err = replica.SchemaByGUID(ctx, id.String())
+			found = named.Schema
+		} else {
+			found, err = replica.SchemaByID(ctx, int(id.number))
+		}
+		return orBlank(found, err)
+	})
+	if errors.Is(err, errNotFound) {
+		return nil, fmt.Errorf("schema %s was %w", id, err)
+	} else if err != nil {
+		return nil, err
+	}
+	schema := &Schema{Type: strings.ToLower(found.Type.String()), Text: found.Schema}
+	return schema, c.addReferences(ctx, id, schema, found.References, map[sr.SchemaReference]bool{})
+}
+
+func orBlank(s sr.Schema, err error) error {
+	if err == nil && s.Schema == "" {
+		return errors.New("the answer holds no schema")
+	}
+	return err
+}
+
+func (c *Client) addReferences(ctx context.Context, id ID, to *Schema, references []sr.SchemaReference, seen map[sr.SchemaReference]bool) error {
+	for _, reference := range references {
+		if seen[reference] {
+			continue
+		}
+		if seen[reference] = true; len(seen) > maxReferences || to.size() > maxSchemaSize {
+			return decode.Refuse(decode.InvalidSchema, "schema %s has more than %d references, or more than %d bytes with them", id, maxReferences, maxSchemaSize)
+		}
+		var found sr.SubjectSchema
+		err := c.ask(func(replica *sr.Client) (err error) {
+			found, err = replica.SchemaByVersion(sr.WithParams(ctx, sr.ShowDeleted), reference.Subject, reference.Version)
+			return orBlank(found.Schema, err)
+		})
+		if errors.Is(err, errNotFound) {
+			return fmt.Errorf("version %d of %q, which schema %s refers to, was %w", reference.Version, decode.Excerpt([]byte(reference.Subject)), id, err)
+		}
+		if err == nil {
+			err = c.addReferences(ctx, id, to, found.References, seen)
+		}
+		if err != nil {
+			return err
+		}
+		to.References = append(to.References, Reference{reference.Name, found.Schema.Schema})
+	}
+	return nil
+}
