@@ -28,15 +28,19 @@ const (
 
 // Slot is where the values of one [Type] go.
 type Slot struct {
+	// Memo is for the Writer's own use. A slot serves one goroutine at a time.
+	Memo any
+
 	kind   Kind // the column's with toColumn, and otherwise Unknown
 	mode   mode
 	column *Column
 	typ    *Type
 
 	parts    []*Slot
-	expected []*Column // a struct's columns that cannot just be left out
-	names    [][]byte  // with toText, each field's key and colon
-	nowhere  *Slot     // stands in for a map whose entry a later one replaces
+	expected []*Column         // a struct's columns that cannot just be left out
+	names    [][]byte          // with toText, each field's key and colon
+	probe    func(text []byte) // takes the JSON in place of a column
+	nowhere  *Slot             // stands in for a map whose entry a later one replaces
 }
 
 // WantsInteger reports whether the slot's column is an int or a long.
@@ -47,7 +51,8 @@ type binder struct {
 	growth  *Growth
 	ignored []string
 	slots   map[detachedKey]*Slot
-	around  map[*Type]int // the types that enclose the present one
+	around  map[*Type]int  // the types that enclose the present one
+	finer   map[*Type]bool // timestamps whose values go below a microsecond
 	depth   int
 	budget  int // shared parts can make a small schema stand for countless columns
 }
@@ -61,14 +66,14 @@ func newBinder(opts Options) *binder {
 	return &binder{opts: opts, slots: map[detachedKey]*Slot{}, around: map[*Type]int{}, budget: 20 * MaxColumns}
 }
 
-func newPlan(w Writer, root *Column, opts Options) *plan {
-	p, t := &plan{writer: w}, w.Type()
+func newPlan(w Writer, root *Column, opts Options, finer map[*Type]bool) *plan {
+	p, t := &plan{writer: w}, opts.Sieve.mark(w.Type())
 	if t.Kind != Struct && t.Kind != OneOf {
 		p.refusal = &Refusal{NotObject, "the value's schema is not a record, so it has no fields to make columns of"}
 		return p
 	}
 	b := newBinder(opts)
-	b.growth = NewGrowth(root.Field)
+	b.growth, b.finer = NewGrowth(root.Field), finer
 	p.root = b.bindStruct(t, root)
 	p.ignored = b.ignored
 	if b.budget < 0 || NewGrowth(root.Field).Merge(b.growth) != nil {
@@ -142,11 +147,14 @@ func (b *binder) bindStruct(t *Type, c *Column) *Slot {
 	var unknown Type
 	for i, index := range matchParts(c.Field, t) {
 		part := t.Parts[i]
-		if index >= 0 {
+		if index >= 0 && !part.dropped {
 			s.parts = append(s.parts, b.bind(part.Type, c.Columns[index]))
 			continue
 		}
 		s.parts = append(s.parts, b.detached(part.Type, toNothing))
+		if part.dropped {
+			continue
+		}
 		if b.opts.Evolve {
 			unknown.Parts = append(unknown.Parts, part)
 		} else {
@@ -189,6 +197,10 @@ func (b *binder) detached(t *Type, m mode) *Slot {
 	s = &Slot{mode: m, typ: t}
 	b.slots[detachedKey{t, m}] = s
 	for i, part := range t.Parts {
+		if part.dropped {
+			s.parts, s.names = append(s.parts, b.detached(part.Type, toNothing)), append(s.names, nil)
+			continue
+		}
 		if m == toText && t.Kind == Map && i == 0 {
 			s.parts = append(s.parts, b.detached(part.Type, toKey))
 		} else {
@@ -203,7 +215,7 @@ func (b *binder) detached(t *Type, m mode) *Slot {
 
 // shape describes the column that t gets.
 func (b *binder) shape(t *Type) *Shape {
-	if b.budget--; b.budget < 0 || b.around[t] > 0 && t.Kind == Struct || b.depth >= MaxDepth {
+	if b.budget--; b.budget < 0 || b.finer[t] || b.around[t] > 0 && t.Kind == Struct || b.depth >= MaxDepth {
 		return &Shape{seen: seenText}
 	}
 	b.enter(t)
@@ -230,7 +242,7 @@ func (b *binder) shape(t *Type) *Shape {
 func (b *binder) fieldShapes(t *Type) *Shape {
 	s := &Shape{}
 	for i, field := range s.Object(partNames(t)) {
-		if b.budget >= 0 {
+		if b.budget >= 0 && !t.Parts[i].dropped {
 			*field = *b.shape(t.Parts[i].Type)
 		}
 	}

@@ -12,7 +12,8 @@ type Row struct {
 	evolve bool
 
 	refusal *Refusal
-	growth  *Growth // what the values need, if anything
+	growth  *Growth        // what the values need, if anything
+	finer   map[*Type]bool // timestamps with no column yet, whose values a timestamptz would round
 	depth   int
 	values  int
 	text    []byte // the JSON being written
@@ -27,7 +28,7 @@ type Row struct {
 }
 
 func (r *Row) begin() {
-	r.refusal, r.growth, r.again = nil, nil, false
+	r.refusal, r.growth, r.finer, r.again = nil, nil, nil, false
 	r.depth, r.values, r.entries = 0, 0, 0
 	r.text, r.open = r.text[:0], r.open[:0]
 }
@@ -106,8 +107,10 @@ func (r *Row) beforeField(s *Slot, i int) {
 	case toColumn:
 		s.parts[i].column.Pad(s.column.n)
 	case toText:
-		r.comma()
-		r.text = append(r.text, s.names[i]...)
+		if s.names[i] != nil { // or else it is dropped
+			r.comma()
+			r.text = append(r.text, s.names[i]...)
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -30,6 +31,8 @@ type Part struct {
 	Type *Type
 	// Aliases are a field's former names. It fills their column if it has none of its own.
 	Aliases []string
+
+	dropped bool // see Sieve.mark
 }
 
 // Writer is a schema that records were written with. It must be a pointer, and
@@ -145,7 +148,7 @@ func (d *typedDecoder) rows(resolve Resolver, records []*kgo.Record) (result Res
 					r.rows.Discard()
 					return Result{}, r.needs(p), i, nil
 				}
-				if p != last {
+				if result.Unknown += len(p.ignored); p != last {
 					last, result.Ignored = p, addIgnored(result.Ignored, p.ignored)
 				}
 				continue
@@ -193,7 +196,7 @@ func (r *typedReader) planFor(w Writer) *plan {
 		if len(r.plans) >= most {
 			clear(r.plans)
 		}
-		p = newPlan(w, r.rows.Root, r.opts)
+		p = newPlan(w, r.rows.Root, r.opts, nil)
 		r.plans[w] = p
 	}
 	return p
@@ -228,6 +231,9 @@ func (r *typedReader) read(p *plan, record *kgo.Record, payload []byte) error {
 
 // needs gives the growth for the record that was just read.
 func (r *typedReader) needs(p *plan) *Growth {
+	if r.finer != nil {
+		p = newPlan(p.writer, r.root, r.opts, r.finer)
+	}
 	growth := NewGrowth(r.root.Field)
 	for _, g := range []*Growth{p.growth, r.growth} {
 		if g != nil {
@@ -245,23 +251,32 @@ func InferTyped(ctx context.Context, declared *iceberg.Schema, opts Options, sou
 	}
 	// What records need of the declared columns is settled once the table exists.
 	opts.Evolve, opts.Declared = true, declared.Fields()
-	resolve, schema, seen := source(ctx), declared, map[Writer]bool{}
+	var writers []Writer
+	resolve, slots, finer := source(ctx), map[Writer]*Slot{}, map[*Type]bool{}
+	row := Row{evolve: true}
 	for _, record := range sample {
 		w, payload, err := resolveChecked(resolve, record)
-		if _, refused := errors.AsType[*Refusal](err); refused || seen[w] {
+		if _, refused := errors.AsType[*Refusal](err); refused {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		var row Row
+		if slots[w] == nil {
+			slots[w] = newBinder(opts).detached(w.Type(), toNothing)
+		}
 		row.begin()
-		if w.Read(&row, newBinder(opts).detached(w.Type(), toNothing), payload); row.Failed() {
+		if w.Read(&row, slots[w], payload); row.Failed() {
 			continue
 		}
-		seen[w] = true
+		if maps.Copy(finer, row.finer); !slices.Contains(writers, w) {
+			writers = append(writers, w)
+		}
+	}
+	schema := declared
+	for _, w := range writers {
 		root := Fields(schema)
 		root.pin(Fields(declared))
-		if p := newPlan(w, newColumn(root), opts); p.growth != nil {
+		if p := newPlan(w, newColumn(root), opts, finer); p.growth != nil {
 			schema = p.growth.Apply(schema, 0)
 		}
 	}

@@ -239,6 +239,12 @@ func (r *Row) Timestamp(s *Slot, seconds, nanos int64) {
 			return
 		}
 	}
+	if s.mode == toNothing && r.evolve && nanos%1000 != 0 && s.typ.Primitive == (iceberg.TimestampTzType{}) {
+		if r.finer == nil {
+			r.finer = map[*Type]bool{}
+		}
+		r.finer[s.typ] = true
+	}
 	layout := time.RFC3339Nano
 	switch s.typ.Primitive.(type) {
 	case iceberg.TimestampType, iceberg.TimestampNsType:

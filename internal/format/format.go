@@ -4,6 +4,7 @@ package format
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/apache/iceberg-go"
@@ -19,6 +20,7 @@ import (
 type Format struct {
 	cfg    config.Table
 	values values
+	sieve  *decode.Sieve           // nil without where and drop
 	keys   keyReader               // nil if keys stay bytes
 	types  *registry.Cache[string] // of schemas, for messages; nil without a registry
 }
@@ -31,7 +33,7 @@ type values interface {
 
 // New reads the files that cfg names. It does not contact the registry.
 func New(cfg config.Table) (f *Format, err error) {
-	f = &Format{cfg: cfg}
+	f = &Format{cfg: cfg, sieve: decode.NewSieve(cfg.Where, cfg.Drop)}
 	var client *registry.Client
 	if len(cfg.Registry.URLs) > 0 {
 		if client, err = registry.New(cfg.Registry); err != nil {
@@ -46,6 +48,8 @@ func New(cfg config.Table) (f *Format, err error) {
 			return nil, err
 		}
 		f.values = typed{source}
+	case config.Raw:
+		f.values = newRaw()
 	default:
 		f.values = newJSON(cfg, client)
 	}
@@ -56,18 +60,34 @@ func New(cfg config.Table) (f *Format, err error) {
 // Infer gives the declared columns and after them those that the sample shows.
 // An error is an outage.
 func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
+	opts.Sieve = f.sieve
+	sample, err := f.inferable(ctx, sample)
+	if err != nil {
+		return nil, err
+	}
+	if t, ok := f.values.(typed); ok && (declared == nil || declared.NumFields() == 0) {
+		if err := t.recognizes(ctx, sample); err != nil {
+			return nil, err
+		}
+	}
 	return f.values.infer(ctx, declared, opts, sample)
 }
 
 // NewDecoder returns a decoder, or an error if records cannot fill the table.
 func (f *Format) NewDecoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error) {
+	opts.Sieve = f.sieve
 	d, err := f.values.decoder(schema, opts)
 	if err != nil {
 		return nil, err
 	}
-	d = explaining{d, f}
+	if f.sieve == nil {
+		d = explaining{d, f}
+	}
 	if f.keys != nil && slices.ContainsFunc(schema.Fields(), isKeyColumn) {
 		d = withKeys{d, f.keys}
+	}
+	if f.sieve != nil {
+		d = explaining{sifting{d, f}, f}
 	}
 	return d, nil
 }
@@ -83,9 +103,19 @@ func (t typed) decoder(schema *iceberg.Schema, opts decode.Options) (decode.Cont
 	return decode.NewTyped(schema, opts, t.source)
 }
 
-// plain adapts a decoder that depends on no service.
-type plain struct{ decode.Decoder }
-
-func (p plain) Decode(_ context.Context, records []*kgo.Record) (decode.Result, error) {
-	return p.Decoder.Decode(records), nil
+// recognizes fails if the sample has unknown schemas and no known one. Then the
+// registry is likelier to be the wrong one than all records to be bad.
+func (t typed) recognizes(ctx context.Context, sample []*kgo.Record) (unknown error) {
+	resolve := t.source(ctx)
+	for _, record := range sample {
+		_, _, err := resolve(record)
+		refusal, refused := errors.AsType[*decode.Refusal](err)
+		if !refused {
+			return err
+		}
+		if refusal.Reason == decode.UnknownSchema {
+			unknown = errors.New("the registry knows none of the first records' schemas, so the table is not created: check schema_registry.url, or declare a column under `schema` to go on")
+		}
+	}
+	return unknown
 }

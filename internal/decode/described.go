@@ -1,0 +1,25 @@
+package decode
+
+import "github.com/apache/iceberg-go"
+
+// Describe gives schema with the columns that t has besides, for a format that
+// takes only the types of new columns from a writer's schema. The timestamps in
+// finer get string columns. It gives schema itself if there is nothing to add,
+// or too much.
+func Describe(schema *iceberg.Schema, opts Options, t *Type, finer map[*Type]bool) *iceberg.Schema {
+	if t.Kind != Struct {
+		return schema
+	}
+	root := Fields(schema)
+	root.pin(Fields(iceberg.NewSchema(0, opts.Declared...)))
+	b := newBinder(opts)
+	b.growth, b.finer = NewGrowth(root), finer
+	b.bindStruct(opts.Sieve.mark(t), newColumn(root))
+	if b.budget < 0 || NewGrowth(root).Merge(b.growth) != nil || !b.growth.Needed() {
+		return schema
+	}
+	return b.growth.Apply(schema, opts.LastColumnID)
+}
+
+// AppendQuoted appends valid UTF-8 as a JSON string.
+func AppendQuoted(dst, text []byte) []byte { return appendQuoted(dst, text) }

@@ -1,0 +1,27 @@
+package format
+
+import (
+	"github.com/apache/iceberg-go"
+
+	"ingest/internal/decode"
+)
+
+// rawWriter takes each value as a record whose one field has its bytes.
+type rawWriter struct{ typ decode.Type }
+
+func newRaw() values {
+	value := decode.Part{Name: "value", Type: &decode.Type{Primitive: iceberg.BinaryType{}}}
+	return typed{decode.Only(&rawWriter{decode.Type{Kind: decode.Struct, Parts: []decode.Part{value}}})}
+}
+
+func (w *rawWriter) Type() *decode.Type { return &w.typ }
+
+func (w *rawWriter) Read(r *decode.Row, s *decode.Slot, payload []byte) {
+	r.Open(s)
+	if payload == nil {
+		r.Null(r.Field(s, 0))
+	} else {
+		r.Text(r.Field(s, 0), payload) // a binary column takes any bytes, and another its own spelling
+	}
+	r.Close(s)
+}
