@@ -51,7 +51,7 @@ func TestDefaults(t *testing.T) {
 		ShutdownTimeout: 25 * time.Second,
 		StateDir:        "./state",
 		Tables: []Table{{
-			Name: "shop.orders", Topics: []string{"orders"}, Evolve: true, FormatVersion: 2,
+			Name: "shop.orders", Topics: []string{"orders"}, Format: JSON, KeyFormat: Raw, Evolve: true, FormatVersion: 2,
 			KafkaColumns: []string{"topic", "partition", "offset", "timestamp"}, OnError: DeadLetter, OnDataLoss: Halt,
 			Checkpoint: Checkpoint{Interval: 10 * time.Second, Timeout: 2 * time.Minute, MaxInFlight: 2},
 		}},
@@ -118,7 +118,7 @@ func TestEveryKey(t *testing.T) {
 		HTTP: HTTP{Listen: ":80"}, Memory: 1 << 30, ShutdownTimeout: time.Minute, StateDir: "/var/state",
 		Tables: []Table{{
 			Name: "a.b.c", Topics: []string{"x", "y"}, Start: Start{Explicit: true, Latest: true},
-			PartitionBy: []string{"day(a)", "bucket(16, id)"}, SortBy: []string{"id desc"}, FormatVersion: 3,
+			PartitionBy: []string{"day(a)", "bucket(16, id)"}, SortBy: []string{"id desc"}, FormatVersion: 3, Format: JSON, KeyFormat: Raw,
 			Properties: map[string]string{"k": "007"}, KafkaColumns: []string{"key", "headers", "ingested_at"}, KafkaColumnsListed: true,
 			OnError: Skip, OnDataLoss: Continue, Writers: 3, RateLimit: 50000,
 			Checkpoint: Checkpoint{Interval: 100 * time.Millisecond, Timeout: time.Hour, MaxInFlight: 1},

@@ -151,7 +151,12 @@ func (c *Client) isEmpty(ctx context.Context) (empty bool, err error) {
 	err = c.ask(func(replica *sr.Client) error {
 		subjects, err := replica.Subjects(sr.WithParams(ctx, sr.ShowDeleted, sr.Limit(1)))
 		if answer, ok := errors.AsType[*sr.ResponseError](err); ok && answer.StatusCode == http.StatusForbidden {
-			return nil // an account may read schemas and yet not list them
+			// An account may read schemas and yet not list them.
+			_, err = replica.SchemaByID(ctx, 1)
+			if answer, ok := errors.AsType[*sr.ResponseError](err); ok && answer.StatusCode == http.StatusNotFound {
+				return nil
+			}
+			return err
 		}
 		empty = len(subjects) == 0
 		return err
