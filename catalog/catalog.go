@@ -51,6 +51,7 @@ type Config struct {
 
 // service is one kind of catalog.
 type service interface {
+	lister
 	ping(ctx context.Context) error
 	table(id identifier) remoteTable
 	close() error

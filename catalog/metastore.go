@@ -29,6 +29,7 @@ type pointer struct {
 
 // registry holds a pointer per table.
 type registry interface {
+	lister
 	ping(ctx context.Context) error
 	// get returns ErrNoTable for a missing table.
 	get(ctx context.Context, id identifier) (pointer, error)
