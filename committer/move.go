@@ -26,6 +26,7 @@ type Move struct {
 // checkpoint.ErrStale if the table no longer stands at m.From, and otherwise
 // retries like Append. It is the way out of ErrUnsettled.
 func (c *Committer) Move(ctx context.Context, m Move) error {
+	judged := lastByConnect(c.meta)
 	return c.commit(ctx, func(meta table.Metadata) (change, error) {
 		at, err := recoverCarried(meta)
 		if err != nil && !errors.Is(err, ErrUnsettled) {
@@ -33,6 +34,9 @@ func (c *Committer) Move(ctx context.Context, m Move) error {
 		}
 		if at.offsets.String() != m.From.String() {
 			return change{}, fmt.Errorf("%w: its offsets changed meanwhile", checkpoint.ErrStale)
+		}
+		if last := lastByConnect(meta); last != judged && last != -1 {
+			return change{}, fmt.Errorf("%w: the Kafka Connect sink committed meanwhile", checkpoint.ErrStale)
 		}
 		at.offsets = m.To
 		return change{operation: table.OpAppend, carried: at, notes: map[string]string{keyMove: m.Reason}}, nil

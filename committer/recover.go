@@ -1,6 +1,7 @@
 package committer
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"strconv"
@@ -11,11 +12,12 @@ import (
 	"ingest/checkpoint"
 )
 
-// Keys of a snapshot's summary. The first two are also table properties: a copy
+// Keys of a snapshot's summary. The first three are also table properties: a copy
 // for when another engine has expired every snapshot of ours.
 const (
 	keyOffsets   = "ingest.offsets"
 	keyWatermark = "ingest.watermark"
+	keyReplayed  = "ingest.replayed"
 	keyCommitID  = "ingest.commit-id"
 	keyMove      = "ingest.move"
 )
@@ -38,6 +40,7 @@ var ErrUnsettled error = &checkpoint.Halt{
 type carried struct {
 	offsets   checkpoint.Offsets // empty for a table with no position
 	watermark string
+	replayed  string // the mark of the last Replay
 }
 
 // Recover returns the offsets at which the table stands, which are empty if it
@@ -62,10 +65,14 @@ func recoverCarried(meta table.Metadata) (carried, error) {
 			Remedy: "write to a table that relies on the store's own encryption",
 		}
 	}
-	var oldest *table.Snapshot
+	var oldest, byConnect *table.Snapshot
 	for oldest = range ancestry(meta) {
 		if summary := summaryOf(oldest); summary[keyOffsets] != "" {
-			return parseCarried(summary)
+			at, err := parseCarried(summary)
+			return at, cmp.Or(err, contestedBy(byConnect))
+		}
+		if connectSink(oldest) != "" {
+			byConnect = oldest
 		}
 	}
 	if properties[keyOffsets] == "" {
@@ -75,12 +82,12 @@ func recoverCarried(meta table.Metadata) (carried, error) {
 	if err == nil && !descendsFromCopy(meta, oldest) {
 		err = ErrUnsettled
 	}
-	return at, err
+	return at, cmp.Or(err, contestedBy(byConnect))
 }
 
 func parseCarried(from iceberg.Properties) (carried, error) {
 	offsets, err := checkpoint.Parse(from[keyOffsets])
-	return carried{offsets, from[keyWatermark]}, err
+	return carried{offsets, from[keyWatermark], from[keyReplayed]}, err
 }
 
 // descendsFromCopy reports whether history agrees that the branch, whose oldest
@@ -128,8 +135,10 @@ func propertyCopy(snapshot *table.Snapshot) iceberg.Properties {
 		keyCopySequence: strconv.FormatInt(snapshot.SequenceNumber, 10),
 		keyCopyRecords:  summary["total-records"],
 	}
-	if watermark := summary[keyWatermark]; watermark != "" {
-		out[keyWatermark] = watermark
+	for _, key := range []string{keyWatermark, keyReplayed} {
+		if value := summary[key]; value != "" {
+			out[key] = value
+		}
 	}
 	return out
 }

@@ -155,6 +155,10 @@ func updates(meta table.Metadata, snapshot *table.Snapshot) []table.Update {
 	}
 	if properties := propertyCopy(snapshot); properties != nil {
 		out = append(out, table.NewSetPropertiesUpdate(properties))
+		// After a rollback past the first replay, the copy must lose its mark too.
+		if properties[keyReplayed] == "" && meta.Properties()[keyReplayed] != "" {
+			out = append(out, table.NewRemovePropertiesUpdate([]string{keyReplayed}))
+		}
 	}
 	return out
 }

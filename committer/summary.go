@@ -30,6 +30,9 @@ func summarize(parent *table.Snapshot, commitID string, next change) *table.Summ
 	if next.carried.watermark != "" {
 		out[keyWatermark] = next.carried.watermark
 	}
+	if next.carried.replayed != "" {
+		out[keyReplayed] = next.carried.replayed
+	}
 	for _, figure := range figures {
 		added, removed := sum(next.add, figure.of), sum(next.remove, figure.of)
 		if added > 0 {

@@ -1,0 +1,65 @@
+package committer
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/checkpoint"
+)
+
+// Replay adds the rows of dead letters, together with a new mark of which
+// letters the table has. The mark is opaque here: every later snapshot carries
+// it, so it shares the rows' fate in a crash and in a rollback.
+type Replay struct {
+	// From is what Replayed returned when the letters were chosen, and To replaces it.
+	From, To string
+	// Behind holds offsets that the table must not have gone back from, or it
+	// would read the letters' records again.
+	Behind checkpoint.Offsets
+	// Files hold the letters' rows.
+	Files []iceberg.DataFile
+	// Batches are appended in the same snapshot, for letters whose records were read again.
+	Batches []checkpoint.Batch
+}
+
+// Replayed returns the mark of the last Replay in the table's history, or "".
+// Its error is Recover's.
+func Replayed(meta table.Metadata) (string, error) {
+	at, err := recoverCarried(meta)
+	return at.replayed, err
+}
+
+// Replay commits r as one snapshot. It returns checkpoint.ErrStale if the table's
+// mark is no longer r.From or its offsets do not fit, and otherwise retries like Append.
+func (c *Committer) Replay(ctx context.Context, r Replay) error {
+	var ranges []checkpoint.Range
+	files := append([]iceberg.DataFile(nil), r.Files...)
+	for _, b := range r.Batches {
+		ranges, files = append(ranges, b.Ranges...), append(files, b.Files...)
+	}
+	return c.commit(ctx, func(meta table.Metadata) (change, error) {
+		at, err := recoverCarried(meta)
+		if err != nil {
+			return change{}, err
+		}
+		if at.replayed != r.From {
+			return change{}, fmt.Errorf("%w: its dead letters were replayed meanwhile", checkpoint.ErrStale)
+		}
+		if len(at.offsets) == 0 {
+			return change{}, fmt.Errorf("%w: it has no position", checkpoint.ErrStale)
+		}
+		for name, was := range r.Behind {
+			for partition, p := range was.Positions {
+				if now := at.offsets[name]; now.Generation != was.Generation || now.Next(partition) < p.Next {
+					return change{}, fmt.Errorf("%w: it was rolled back, or its offsets for topic %q were set anew", checkpoint.ErrStale, name)
+				}
+			}
+		}
+		at.replayed = r.To
+		at.offsets, err = at.offsets.Advance(ranges)
+		return change{operation: table.OpAppend, add: files, carried: at}, err
+	})
+}
