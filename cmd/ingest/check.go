@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ingest/internal/config"
 	"ingest/internal/inspect"
 	"ingest/internal/registry"
 )
@@ -50,18 +51,28 @@ func (a *app) check(cmd *cobra.Command, tables selection) error {
 		reached = append(reached, try("schema registry", func(ctx context.Context) error { return registry.Check(ctx, cfg.Registry) }))
 	}
 	checks := []inspect.Check{}
+	var refused []config.Refusal
 	ok := !slices.ContainsFunc(reached, func(r reach) bool { return r.Error != "" })
 	if ok {
+		if refused, err = find(cmd.Context(), cfg, services, tables); err != nil {
+			return err
+		}
 		checks = eachTable(cmd.Context(), cfg, services, inspect.CheckTable)
-		ok = !slices.ContainsFunc(checks, func(c inspect.Check) bool { return c.Error != "" })
+		ok = len(refused) == 0 && !slices.ContainsFunc(checks, func(c inspect.Check) bool { return c.Error != "" })
 	}
 
 	if a.json {
-		err = a.printJSON(map[string]any{"ok": ok, "services": reached, "tables": checks})
+		err = a.printJSON(withRefused(map[string]any{"ok": ok, "services": reached, "tables": checks}, refused))
 	} else {
 		a.printf("config: ok")
 		for _, r := range reached {
 			a.printf("%s: %s", r.Service, cmp.Or(r.Error, "ok"))
+		}
+		for _, refusal := range refused {
+			a.printf("error: %s", refusal)
+		}
+		if ok && len(checks) == 0 {
+			a.printf("warning: no topic matches a topic_pattern yet")
 		}
 		for _, c := range checks {
 			a.printCheck(c)
@@ -106,6 +117,9 @@ func (a *app) printCheck(c inspect.Check) {
 		return
 	}
 	a.printf("  to read: %s offsets, of which %s records were sampled", count(c.Lag), count(int64(c.Sampled)))
+	if c.Filtered > 0 {
+		a.printf("  `where` leaves out %s of those", count(int64(c.Filtered)))
+	}
 	a.printf("  guarantee:")
 	for promise := range strings.SplitSeq(c.Guarantee, "; ") {
 		a.printf("    %s", promise)

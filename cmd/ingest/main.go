@@ -49,7 +49,7 @@ func execute(args []string, stdout, stderr io.Writer) int {
 	}
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "ingest.yaml", "config `FILE`")
 	root.PersistentFlags().TextVar(&a.logLevel, "log-level", slog.LevelInfo, "`LEVEL`: debug, info, warn or error")
-	root.AddCommand(a.demoCommand(), a.runCommand(), a.checkCommand(), a.scanCommand(), a.statusCommand(), a.offsetsCommand())
+	root.AddCommand(a.demoCommand(), a.runCommand(), a.checkCommand(), a.scanCommand(), a.statusCommand(), a.offsetsCommand(), a.dlqCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

@@ -59,6 +59,7 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 		Short: "Move a table's position, after saying what would be skipped or read twice",
 		Example: `  ingest offsets set --table shop.orders --to 2026-01-31T00:00:00Z
   ingest offsets set --table shop.orders --partition 3 --to 1200 --yes
+  ingest offsets set --table shop.orders --group connect-orders-sink --yes
   ingest offsets set --table shop.orders --accept-loss --yes`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -82,6 +83,7 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 	flags.StringVar(&tables.table, "table", "", "the `TABLE` to move (default: the config's only one)")
 	flags.StringVar(&to, "to", "", "`WHERE`: earliest, latest, a time, or one partition's offset")
 	flags.StringVar(&target.Group, "group", "", "move to the committed offsets of this consumer `GROUP`")
+	flags.StringVar(&target.ControlTopic, "control-topic", "", "with --group: the Kafka Connect sink's control `TOPIC`, if it has never committed")
 	flags.BoolVar(&target.AcceptLoss, "accept-loss", false, "move just past the records that Kafka has lost")
 	flags.StringVar(&tables.topic, "topic", "", "move only in this `TOPIC`")
 	flags.Int32Var(&partition, "partition", 0, "move only in this `PARTITION`")
@@ -99,6 +101,12 @@ func (a *app) setOffsets(cmd *cobra.Command, tables selection, target inspect.Ta
 		return err
 	}
 	defer services.Close()
+	refused, err := find(cmd.Context(), cfg, services, tables)
+	if err != nil {
+		return err
+	} else if len(cfg.Tables) == 0 && len(refused) > 0 {
+		return refused[0]
+	}
 	table, err := cfg.Table("")
 	if err != nil {
 		return usageError{err}

@@ -32,7 +32,11 @@ func (r report[T]) command(a *app) *cobra.Command {
 				return err
 			}
 			defer services.Close()
-			return r.print(a, cfg, eachTable(cmd.Context(), cfg, services, r.look))
+			refused, err := find(cmd.Context(), cfg, services, tables)
+			if err != nil {
+				return err
+			}
+			return r.print(a, cfg, eachTable(cmd.Context(), cfg, services, r.look), refused)
 		},
 	}
 	tables.flags(cmd, "only this `TABLE`")
@@ -41,7 +45,7 @@ func (r report[T]) command(a *app) *cobra.Command {
 }
 
 // print fails if a table could not be looked at. A halt is a finding, not a failure.
-func (r report[T]) print(a *app, cfg *config.Config, tables []T) (err error) {
+func (r report[T]) print(a *app, cfg *config.Config, tables []T, refused []config.Refusal) (err error) {
 	rows := [][]string{r.header}
 	var notes []string
 	for i, t := range tables {
@@ -54,8 +58,11 @@ func (r report[T]) print(a *app, cfg *config.Config, tables []T) (err error) {
 			notes, err = append(notes, name+": "+problems.Error), errReported
 		}
 	}
+	for _, refusal := range refused {
+		notes = append(notes, refusal.Error())
+	}
 	if a.json {
-		return cmp.Or(a.printJSON(map[string]any{"tables": tables}), err)
+		return cmp.Or(a.printJSON(withRefused(map[string]any{"tables": tables}, refused)), err)
 	}
 	a.printColumns(rows)
 	for _, note := range notes {

@@ -59,7 +59,7 @@ func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) erro
 		}
 	}
 
-	log.Info("started", "tables", len(cfg.Tables))
+	log.Info("started", "tables", len(cfg.Tables), "patterns", len(cfg.Patterns))
 	stopMeter := func() {}
 	if untilCaughtUp {
 		stopMeter = meter.start(d.Progress, log)
@@ -77,12 +77,15 @@ func (a *app) printSummary(tables []pipeline.Progress, took time.Duration) error
 		return a.printJSON(map[string]any{"tables": tables, "seconds": took.Seconds()})
 	}
 	rows := [][]string{{"TABLE", "ROWS", "DEAD LETTERS", "SKIPPED", "FILES", "SIZE", "SNAPSHOTS", "STATE"}}
-	var total int64
+	var total, filtered int64
 	for _, t := range tables {
 		rows = append(rows, []string{t.Table, count(t.Rows), count(t.DeadLetters), count(t.Skipped), count(t.Files), size(t.Bytes), count(t.Snapshots), string(t.State)})
-		total += t.Rows
+		total, filtered = total+t.Rows, filtered+t.Filtered
 	}
 	a.printColumns(rows)
+	if filtered > 0 {
+		a.printf("`where` left out %s records.", count(filtered))
+	}
 	a.printf("Committed %s rows in %s (%s a second).", count(total), took.Round(10*time.Millisecond), count(int64(float64(total)/took.Seconds())))
 	return nil
 }

@@ -52,9 +52,7 @@ func (a *app) load(cmd *cobra.Command, s selection) (*config.Config, error) {
 	if err != nil || s.table == "" {
 		return cfg, err
 	}
-	table, err := cfg.Table(s.table)
-	cfg.Tables = []config.Table{table}
-	return cfg, err
+	return cfg, cfg.Select(s.table)
 }
 
 // eachTable reports on the config's tables, several at once, in their order.

@@ -8,10 +8,14 @@ package config
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/apache/iceberg-go"
+
+	"ingest/internal/decode"
 )
 
 // Values of Table.OnError and Table.OnDataLoss.
@@ -40,7 +44,12 @@ type Config struct {
 	Memory          int64 // bytes, for the whole process
 	ShutdownTimeout time.Duration
 	StateDir        string
-	Tables          []Table
+	Tables          []Table // the entries that name their topics
+	Patterns        []Table // the entries with a topic_pattern; see Match
+
+	// Set by Select.
+	entries []Table // all of them, as they were before
+	only    string  // the chosen table of a pattern
 }
 
 // Kafka says how to reach the brokers.
@@ -94,6 +103,11 @@ type HTTP struct {
 type Table struct {
 	Name               string // namespace.table
 	Topics             []string
+	TopicPattern       *regexp.Regexp // anchored; nil if the entry names its topics
+	Template           string         // with TopicPattern, the entry's name
+	Origin             string         // the entry and the parts of the topics' names that Name was made from
+	Where              []decode.Condition
+	Drop               []string
 	Start              Start
 	Format             string
 	SchemaFile         string // of unframed values, in place of the registry
@@ -160,11 +174,15 @@ func defaultTable() Table {
 
 // Table returns the table of that name. An empty name picks the only table.
 func (c *Config) Table(name string) (Table, error) {
-	if name == "" && len(c.Tables) == 1 {
-		return c.Tables[0], nil
+	all := slices.Concat(c.Tables, c.Patterns)
+	if name == "" && len(all) == 1 {
+		if !placeholder.MatchString(all[0].Name) {
+			return all[0], nil
+		}
+		return Table{}, fmt.Errorf("the config makes a table of each topic, as %s; choose one with --table", all[0].Name)
 	}
-	names := make([]string, len(c.Tables))
-	for i, t := range c.Tables {
+	names := make([]string, len(all))
+	for i, t := range all {
 		if t.Name == name {
 			return t, nil
 		}

@@ -148,7 +148,11 @@ func (d *decoder) config(root *node) *Config {
 	c.Tables = d.tables(root.get("tables"), root.get("defaults"))
 	for i := range c.Tables {
 		c.Tables[i].Registry = c.Registry
+		if c.Tables[i].TopicPattern != nil {
+			c.Patterns = append(c.Patterns, c.Tables[i])
+		}
 	}
+	c.Tables = slices.DeleteFunc(c.Tables, func(t Table) bool { return t.TopicPattern != nil })
 	return c
 }
 

@@ -8,8 +8,6 @@ import (
 	"unicode"
 )
 
-const deadLetterSuffix = "_dlq"
-
 func (d *decoder) tables(n, defaults *node) []Table {
 	d.table(defaults) // so that a mistake shows even where every table overrides it
 	if name := defaults.get("name"); !name.absent() {
@@ -42,19 +40,27 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		t := d.table(entry)
 		d.checkFormatVersion(t, entry.get("schema"))
 		d.checkFormats(t, entry)
+		d.checkPattern(&t, entry)
+		d.checkSieve(t, entry)
 		if t.KeyFormat != Raw && !t.KafkaColumnsListed {
 			t.KafkaColumns = append(t.KafkaColumns, "key")
 		}
 		tables = append(tables, t)
-		if first := names[strings.ToLower(t.Name)]; first != nil {
+		key := strings.ToLower(t.Name)
+		if t.Templated() {
+			key = t.Entry() // several patterns may share a template, and Match judges the names
+		}
+		if first := names[key]; first != nil {
 			d.fail(name, "%q is also on line %d; list all of a table's topics in one entry", name.raw, first.line)
 		} else if t.Name != "" && !name.absent() {
-			names[strings.ToLower(t.Name)] = name
+			names[key] = name
 		}
 	}
 	for lower, owner := range names {
-		if clash := names[lower+deadLetterSuffix]; clash != nil {
-			d.fail(clash, "%q is the dead-letter table of %q on line %d; choose another name", clash.raw, owner.raw, owner.line)
+		for _, suffix := range ownedSuffixes {
+			if clash := names[lower+suffix]; clash != nil {
+				d.fail(clash, "%q is the dead-letter table of %q on line %d; choose another name", clash.raw, owner.raw, owner.line)
+			}
 		}
 	}
 	return tables
@@ -65,6 +71,9 @@ func (d *decoder) table(n *node) Table {
 	d.block(n, keys{
 		"name":            d.tableName(&t.Name),
 		"topics":          d.topics(&t.Topics),
+		"topic_pattern":   d.topicPattern(&t.TopicPattern),
+		"where":           d.where(&t.Where),
+		"drop":            d.drop(&t.Drop),
 		"start":           d.start(&t.Start),
 		"format":          d.enum(&t.Format, formats),
 		"schema_file":     d.path(&t.SchemaFile),
@@ -91,7 +100,7 @@ func (d *decoder) table(n *node) Table {
 				"max_in_flight": d.integer(&t.Checkpoint.MaxInFlight, 1, 1024),
 			}, "freshness")
 		},
-	}, "topic_pattern", "key", "where", "drop", "event_time", "watermark", "compaction", "retention")
+	}, "key", "event_time", "watermark", "compaction", "retention")
 	return t
 }
 

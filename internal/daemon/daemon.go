@@ -17,37 +17,58 @@ import (
 
 // Daemon is one process's pipelines.
 type Daemon struct {
-	cfg       *config.Config
-	services  *Services
-	log       *slog.Logger
-	pipelines []*pipeline.Pipeline
+	cfg           *config.Config
+	services      *Services
+	log           *slog.Logger
+	untilCaughtUp bool
+	budget        *writer.Budget
+	named         []*runner
+	patterns      *follower
 }
 
 // New returns a Daemon that has not started.
 func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.Logger) *Daemon {
-	d := &Daemon{cfg: cfg, services: services, log: log}
-	budget := writer.NewBudget(bufferBytes(cfg.Memory))
+	d := &Daemon{cfg: cfg, services: services, log: log, untilCaughtUp: untilCaughtUp, budget: NewBudget(cfg.Memory)}
 	for _, table := range cfg.Tables {
-		d.pipelines = append(d.pipelines, pipeline.New(pipeline.Config{
-			Table:         table,
-			Kafka:         services.Kafka,
-			Open:          func(name string) sink.Table { return services.Catalog.Table(name) },
-			Memory:        budget.Account(),
-			SpillDir:      cfg.StateDir,
-			UntilCaughtUp: untilCaughtUp,
-			Log:           log,
-		}))
+		d.named = append(d.named, d.newRunner(table))
 	}
+	d.patterns = &follower{daemon: d, period: findPeriod}
 	return d
 }
 
-// Progress returns each table's, in the config's order.
+// runner is all that runs for one table.
+type runner struct {
+	*pipeline.Pipeline
+	memory *writer.Account
+}
+
+func (d *Daemon) newRunner(table config.Table) *runner {
+	memory := d.budget.Account()
+	return &runner{memory: memory, Pipeline: pipeline.New(pipeline.Config{
+		Table:         table,
+		Kafka:         d.services.Kafka,
+		Open:          func(name string) sink.Table { return d.services.Catalog.Table(name) },
+		Memory:        memory,
+		SpillDir:      d.cfg.StateDir,
+		UntilCaughtUp: d.untilCaughtUp,
+		Log:           d.log,
+	})}
+}
+
+func (r *runner) run(ctx, stop context.Context, member pipeline.Member) error {
+	return r.Run(ctx, stop, member)
+}
+
+// close gives the table's share of memory back, once it will not run again.
+func (r *runner) close() { r.memory.Close() }
+
+// Progress returns each table's: the named ones in the config's order, then those of patterns.
 func (d *Daemon) Progress() []pipeline.Progress {
-	out := make([]pipeline.Progress, len(d.pipelines))
-	for i, p := range d.pipelines {
-		out[i] = p.Progress()
+	out := make([]pipeline.Progress, len(d.named))
+	for i, r := range d.named {
+		out[i] = r.Progress()
 	}
-	return out
+	return append(out, d.patterns.progress()...)
 }
 
 // Run streams until stop ends or every table has caught up. It then commits
@@ -75,11 +96,14 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 		}
 	}
 
-	errs := make([]error, len(d.pipelines))
+	errs := make([]error, len(d.named)+1)
 	var running sync.WaitGroup
-	for i, p := range d.pipelines {
+	if len(d.cfg.Patterns) > 0 {
+		running.Go(func() { errs[len(d.named)] = d.patterns.run(ctx, stop, member) })
+	}
+	for i, r := range d.named {
 		running.Go(func() {
-			if err := p.Run(ctx, stop, member); err != nil {
+			if err := r.run(ctx, stop, member); err != nil {
 				errs[i] = fmt.Errorf("table %s: %w", d.cfg.Tables[i].Name, err)
 			}
 		})

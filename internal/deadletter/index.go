@@ -4,10 +4,7 @@ import (
 	"context"
 	"math"
 	"slices"
-	"strings"
 
-	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
@@ -39,9 +36,11 @@ func (x *index) absent(ctx context.Context, t sink.Table, meta table.Metadata, l
 	for _, l := range letters {
 		missing[l.id], next.floor = true, min(next.floor, l.offset)
 	}
-	err := eachStored(ctx, t, meta, next.floor, func(stored id) {
+	err := eachRow(ctx, t, meta, iceberg.GreaterThanEqual(iceberg.Reference(offsetColumn), next.floor), idColumns(), func(r row) error {
+		stored := r.id()
 		delete(missing, stored)
 		next.note(stored)
+		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -73,33 +72,6 @@ func (x *index) mayHold(l Letter) bool {
 
 func (x *index) note(stored id) {
 	if highest, ok := x.highest[stored.log]; !ok || stored.offset > highest {
-		// The strings may point into an Arrow buffer, and a map keeps the key last assigned.
-		x.highest[log{strings.Clone(stored.topic), strings.Clone(stored.topicID), stored.partition}] = stored.offset
+		x.highest[stored.log] = stored.offset
 	}
-}
-
-// eachStored visits the letters of meta's current snapshot from an offset on.
-func eachStored(ctx context.Context, t sink.Table, meta table.Metadata, from int64, visit func(id)) error {
-	_, batches, err := table.New(nil, meta, "", t.FS, nil).Scan(
-		table.WithMaxConcurrency(1), // more workers hold whole files in memory
-		table.WithSelectedFields(topicColumn, topicIDColumn, partitionColumn, offsetColumn),
-		table.WithRowFilter(iceberg.GreaterThanEqual(iceberg.Reference(offsetColumn), from)),
-	).ToArrowRecords(ctx)
-	if err != nil {
-		return err
-	}
-	for rows, err := range batches {
-		if err != nil {
-			return err
-		}
-		column := func(name string) arrow.Array { return rows.Column(rows.Schema().FieldIndices(name)[0]) }
-		topics, topicIDs := column(topicColumn).(*array.String), column(topicIDColumn).(*array.String)
-		partitions, offsets := column(partitionColumn).(*array.Int32), column(offsetColumn).(*array.Int64)
-		for i := range int(rows.NumRows()) {
-			visit(id{log{topics.Value(i), topicIDs.Value(i), partitions.Value(i)}, offsets.Value(i)})
-		}
-		rows.Release()
-	}
-	// A scan that is cut short may end without an error, and is then incomplete.
-	return ctx.Err()
 }

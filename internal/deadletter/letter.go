@@ -50,10 +50,29 @@ func NewLetter(r *kgo.Record, topicID string, reject decode.Reject) Letter {
 		timestamp: r.Timestamp, key: bytes.Clone(r.Key), value: bytes.Clone(r.Value),
 		reason: reject.Reason, cause: strings.Clone(reject.Message),
 	}
+	if reject.Withheld {
+		l.value, l.cause = nil, l.cause+withheld
+	} else if reject.Value != nil {
+		l.value = reject.Value
+	}
 	for _, h := range r.Headers {
 		l.headers = append(l.headers, kgo.RecordHeader{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)})
 	}
 	return l
+}
+
+// withheld ends the error of a letter without its value. It is stored, and never changes.
+const withheld = " (the value is withheld, as it may hold dropped fields)"
+
+// Withheld reports whether only Kafka has the record's value.
+func (l Letter) Withheld() bool { return l.value == nil && strings.HasSuffix(l.cause, withheld) }
+
+// TopicID returns the ID that the record's topic had.
+func (l Letter) TopicID() string { return l.topicID }
+
+// Record returns the record as it was stored. It shares the letter's memory.
+func (l Letter) Record() *kgo.Record {
+	return &kgo.Record{Topic: l.topic, Partition: l.partition, Offset: l.offset, Timestamp: l.timestamp, Key: l.key, Value: l.value, Headers: l.headers}
 }
 
 // Size is about how much memory the letter holds.
@@ -70,6 +89,12 @@ const (
 	topicIDColumn   = "_kafka_topic_id"
 	partitionColumn = "_kafka_partition"
 	offsetColumn    = "_kafka_offset"
+	timestampColumn = "_kafka_timestamp"
+	keyColumn       = "_kafka_key"
+	headersColumn   = "_kafka_headers"
+	valueColumn     = "value"
+	reasonColumn    = "reason"
+	errorColumn     = "error"
 )
 
 // column is one column of the dead-letter table, with the way to fill it.
@@ -91,25 +116,22 @@ func columns() []column {
 		{kafka("key"), func(b array.Builder, l *Letter, _ time.Time) { appendBytes(b, l.key) }},
 		{kafka("headers"), func(b array.Builder, l *Letter, _ time.Time) { appendHeaders(b, l.headers) }},
 		{kafka("ingested_at"), func(b array.Builder, _ *Letter, now time.Time) { appendTime(b, now) }},
-		{own("value", binary), func(b array.Builder, l *Letter, _ time.Time) { appendBytes(b, l.value) }},
-		{own("reason", text), func(b array.Builder, l *Letter, _ time.Time) { appendText(b, l.reason) }},
-		{own("error", text), func(b array.Builder, l *Letter, _ time.Time) { appendText(b, l.cause) }},
+		{own(valueColumn, binary), func(b array.Builder, l *Letter, _ time.Time) { appendBytes(b, l.value) }},
+		{own(reasonColumn, text), func(b array.Builder, l *Letter, _ time.Time) { appendText(b, l.reason) }},
+		{own(errorColumn, text), func(b array.Builder, l *Letter, _ time.Time) { appendText(b, l.cause) }},
 	}
 }
 
-// newSchema is the schema that a dead-letter table is created with.
-func newSchema() *iceberg.Schema {
-	var fields []iceberg.NestedField
+func letterFields() (fields []iceberg.NestedField) {
 	for _, c := range columns() {
 		fields = append(fields, c.field)
 	}
-	schema, _ := decode.Extend(nil, 0, fields)
-	return schema
+	return fields
 }
 
 // ownColumns returns our columns as the table has them, so with its field IDs.
 // Columns that people have added stay null.
-func ownColumns(name string, stored *iceberg.Schema) (*iceberg.Schema, error) {
+func ownColumns(name string, wanted []iceberg.NestedField, stored *iceberg.Schema) (*iceberg.Schema, error) {
 	foreign := func(why string) error {
 		return &checkpoint.Halt{
 			Cause:  fmt.Sprintf("%s is not a dead-letter table: %s", name, why),
@@ -118,10 +140,10 @@ func ownColumns(name string, stored *iceberg.Schema) (*iceberg.Schema, error) {
 	}
 	var fields []iceberg.NestedField
 	own := map[int]bool{}
-	for _, c := range columns() {
-		field, ok := stored.FindFieldByName(c.field.Name)
-		if !ok || field.Required || !sameShape(field.Type, c.field.Type) {
-			return nil, foreign(fmt.Sprintf("it needs an optional column %s of type %s", c.field.Name, c.field.Type))
+	for _, want := range wanted {
+		field, ok := stored.FindFieldByName(want.Name)
+		if !ok || field.Required || !sameShape(field.Type, want.Type) {
+			return nil, foreign(fmt.Sprintf("it needs an optional column %s of type %s", want.Name, want.Type))
 		}
 		fields, own[field.ID] = append(fields, field), true
 	}

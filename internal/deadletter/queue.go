@@ -8,12 +8,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/committer"
+	"ingest/internal/decode"
 	"ingest/internal/sink"
 	"ingest/writer"
 )
@@ -24,13 +26,19 @@ import (
 // and offset are there already: skipping by position would lose a record that
 // was good before a crash and is bad after a change of config.
 type Queue struct {
-	Name    string
-	Table   sink.Table
+	// These three are needed only for writing.
 	Memory  *writer.Account
 	Timeout time.Duration
 	Log     *slog.Logger
 
-	index index
+	main              string // the table whose letters these are
+	letters, receipts sink.Table
+	index             index
+}
+
+// NewQueue returns the queue of the named table.
+func NewQueue(table string, open func(name string) sink.Table) *Queue {
+	return &Queue{main: table, letters: open(TableName(table)), receipts: open(ReceiptsName(table))}
 }
 
 // Commit returns once the table holds each letter exactly once.
@@ -42,7 +50,7 @@ func (q *Queue) Commit(ctx context.Context, letters []Letter) error {
 		}
 		// Stale means that a rival committed first, perhaps these same letters.
 		if !errors.Is(err, checkpoint.ErrStale) {
-			return fmt.Errorf("dead-letter table %s: %w", q.Name, err)
+			return fmt.Errorf("dead-letter table %s: %w", TableName(q.main), err)
 		}
 	}
 	return nil
@@ -51,25 +59,28 @@ func (q *Queue) Commit(ctx context.Context, letters []Letter) error {
 func (q *Queue) try(ctx context.Context, letters []Letter) error {
 	bounded, cancel := context.WithTimeout(ctx, q.Timeout)
 	defer cancel()
-	meta, err := q.Table.Load(bounded)
+	meta, err := q.letters.Load(bounded)
 	if errors.Is(err, catalog.ErrNoTable) {
-		meta, err = q.Table.Create(bounded, catalog.Definition{Schema: newSchema(), FormatVersion: 2})
+		schema, _ := decode.Extend(nil, 0, letterFields())
+		meta, err = q.letters.Create(bounded, catalog.Definition{Schema: schema, FormatVersion: 2})
 	}
 	if err != nil {
 		return sink.Classify(err)
 	}
-	schema, err := ownColumns(q.Name, meta.CurrentSchema())
+	schema, err := ownColumns(TableName(q.main), letterFields(), meta.CurrentSchema())
 	if err != nil {
 		return err
 	}
-	if letters, err = q.index.absent(bounded, q.Table, meta, letters); err != nil || len(letters) == 0 {
+	if letters, err = q.index.absent(bounded, q.letters, meta, letters); err != nil || len(letters) == 0 {
 		return err
 	}
-	files, err := q.write(bounded, meta, schema, letters)
+	files, err := write(bounded, q.letters, meta, writer.Config{Schema: schema, Memory: q.Memory}, letters, func(some []Letter) (arrow.RecordBatch, error) {
+		return toRows(schema, some)
+	})
 	if err != nil {
 		return err
 	}
-	c := committer.New(meta, committer.Config{Table: sink.Existing(q.Table), Timeout: q.Timeout, Log: q.Log})
+	c := committer.New(meta, committer.Config{Table: sink.Existing(q.letters), Timeout: q.Timeout, Log: q.Log})
 	if err := c.AppendUnpositioned(ctx, files); err != nil {
 		return err
 	}
@@ -77,14 +88,15 @@ func (q *Queue) try(ctx context.Context, letters []Letter) error {
 	return nil
 }
 
-func (q *Queue) write(ctx context.Context, meta table.Metadata, schema *iceberg.Schema, letters []Letter) ([]iceberg.DataFile, error) {
-	w, err := sink.NewWriter(q.Table, meta, writer.Config{Schema: schema, Memory: q.Memory, Workers: 1})
+func write[T any](ctx context.Context, t sink.Table, meta table.Metadata, cfg writer.Config, items []T, toRows func([]T) (arrow.RecordBatch, error)) ([]iceberg.DataFile, error) {
+	cfg.Workers = 1
+	w, err := sink.NewWriter(t, meta, cfg)
 	if err != nil {
 		return nil, err
 	}
 	defer w.Abort()
-	for some := range slices.Chunk(letters, 1000) {
-		rows, err := toRows(schema, some)
+	for some := range slices.Chunk(items, 1000) {
+		rows, err := toRows(some)
 		if err != nil {
 			return nil, err
 		}

@@ -47,6 +47,10 @@ type Reject struct {
 	Index   int    // in the decoded records
 	Reason  string // a short, stable code
 	Message string // field, value and expected type; valid UTF-8
+	// Value, unless nil, is the record's value without its dropped fields.
+	Value []byte
+	// Withheld says that dropped fields could not be found in the value, so none of it may be stored.
+	Withheld bool
 }
 
 // Result is what became of a batch of records. It holds no pointer into them.
@@ -60,6 +64,10 @@ type Result struct {
 	Needs *iceberg.Schema
 	// Ignored has the distinct paths of the unknown fields left out without Evolve.
 	Ignored []string
+	// Unknown counts how often the rows had such a field.
+	Unknown int
+	// Filtered has the indexes, in order, of the records that `where` leaves out.
+	Filtered []int
 }
 
 // Decoder turns records into rows. It is safe for concurrent use.

@@ -14,6 +14,9 @@ func (r *Row) written(s *Slot) {
 	if s.column != nil {
 		r.document(s.column, r.text)
 		r.text = r.text[:0]
+	} else if s.probe != nil && r.refusal == nil {
+		s.probe(r.text)
+		r.text = r.text[:0]
 	}
 }
 

@@ -26,8 +26,8 @@ type Sieve struct {
 	cuts   bool   // it or a node below it is dropped
 	tests  []test // on this very field
 	// Sets of conditions, a bit for each: those on this node or below it, and,
-	// at the root, those that null meets.
-	below, nullable uint64
+	// at the root, those that null meets and those on dropped fields.
+	below, nullable, blind uint64
 }
 
 type test struct {
@@ -53,7 +53,11 @@ func NewSieve(where []Condition, drop []string) *Sieve {
 				t.numbers[string(number)] = true
 			}
 		}
-		leaf := root.extend(c.Path, func(s *Sieve) { s.below |= t.bit })
+		leaf := root.extend(c.Path, func(s *Sieve) {
+			if s.below |= t.bit; s.drop {
+				root.blind |= t.bit
+			}
+		})
 		leaf.tests = append(leaf.tests, t)
 		if c.Null {
 			root.nullable |= t.bit
@@ -97,6 +101,16 @@ func (s *Sieve) Drops() bool { return s != nil && s.drop }
 // Cuts reports whether the field, or anything inside it, is dropped.
 func (s *Sieve) Cuts() bool { return s != nil && s.cuts }
 
+// DropsOnlyFrom reports whether the struct t has every field that is dropped, or has drops inside it.
+func (s *Sieve) DropsOnlyFrom(t *Type) bool {
+	for name, field := range s.fields {
+		if field.cuts && !slices.ContainsFunc(t.Parts, func(p Part) bool { return strings.EqualFold(p.Name, name) }) {
+			return false
+		}
+	}
+	return true
+}
+
 // Tests reports whether a condition looks at the field, or at anything inside it.
 func (s *Sieve) Tests() bool { return s != nil && s.below != 0 }
 
@@ -119,12 +133,23 @@ func (v *Verdict) Present(s *Sieve) {
 	}
 }
 
-// Text notes a string, a boolean's word or an enum's symbol.
+// Text notes a string or an enum's symbol.
 func (v *Verdict) Text(s *Sieve, text []byte) {
 	for _, t := range s.tests {
 		if v.seen |= t.bit; t.values[string(text)] {
 			v.met |= t.bit
 		}
+	}
+}
+
+// Bool notes a boolean, which YAML spells in three ways.
+func (v *Verdict) Bool(s *Sieve, value bool) {
+	words := [...]string{"false", "False", "FALSE"}
+	if value {
+		words = [...]string{"true", "True", "TRUE"}
+	}
+	for _, word := range words {
+		v.Text(s, []byte(word))
 	}
 }
 
@@ -137,6 +162,13 @@ func (v *Verdict) Number(s *Sieve, text []byte) {
 			v.met |= t.bit
 		}
 	}
+}
+
+// TrustDropped returns v with the conditions on dropped fields met, for a
+// record that was judged before it lost those.
+func (s *Sieve) TrustDropped(v Verdict) Verdict {
+	v.met |= s.blind
+	return v
 }
 
 // Keeps reports whether the record meets every condition of the root s.

@@ -28,6 +28,8 @@ type Check struct {
 	PartitionBy []string `json:"partition_by"`
 	Lag         int64    `json:"lag"`
 	Sampled     int      `json:"sampled"`
+	// Filtered counts the sampled records that `where` leaves out.
+	Filtered int `json:"filtered"`
 	// Rejected counts the sampled records that are bad, by reason.
 	Rejected  []Rejected `json:"rejected"`
 	Warnings  []string   `json:"warnings"`
@@ -94,8 +96,13 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 		schema, _ := decode.Extend(stored, v.meta.LastColumnID(), pipeline.AddedColumns(cfg))
 		return c.try(ctx, cfg, f, stored, schema, v.meta.LastColumnID(), v.meta.Version(), sample)
 	}
-	def, err := pipeline.Define(ctx, cfg, f, sample)
-	if len(sample) == 0 {
+	kept, err := f.Matching(ctx, sample)
+	if err != nil {
+		return err
+	}
+	c.Filtered = len(sample) - len(kept)
+	def, err := pipeline.Define(ctx, cfg, f, kept)
+	if len(kept) == 0 {
 		c.warn("there is no record to infer columns from yet")
 		if err != nil {
 			c.warn("unless the first records bring more columns: %v", err)
@@ -135,6 +142,7 @@ func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, sto
 	if result.Rows != nil {
 		result.Rows.Release()
 	}
+	c.Filtered = len(result.Filtered)
 	for _, field := range schema.Fields() {
 		_, have := stored.FindFieldByID(field.ID)
 		c.Columns = append(c.Columns, Column{field.Name, typeName(field.Type), field.Required, !have})
@@ -180,7 +188,11 @@ func typeName(t iceberg.Type) string {
 }
 
 func guarantee(cfg config.Table) string {
-	out := "each committed Kafka record lands exactly once; a bad record " + map[string]string{
+	which := ""
+	if len(cfg.Where) > 0 {
+		which = "that meets `where` "
+	}
+	out := "each committed Kafka record " + which + "lands exactly once; a bad record " + map[string]string{
 		config.DeadLetter: "goes to " + deadletter.TableName(cfg.Name),
 		config.Halt:       "halts the table",
 		config.Skip:       "is dropped (on_error: skip)",

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
+	"ingest/internal/connect"
 	"ingest/internal/daemon"
 	"ingest/internal/sink"
 	"ingest/internal/source"
@@ -23,6 +25,9 @@ type Target struct {
 	Offset     *int64
 	Group      string
 	AcceptLoss bool
+
+	// ControlTopic, with Group, is that of a Kafka Connect sink which has never committed.
+	ControlTopic string
 
 	// Topic and Partition, if set, narrow the move.
 	Topic     string
@@ -72,7 +77,13 @@ func PlanMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	if _, err := committer.Recover(v.meta); err != nil && !unsettled {
 		return nil, err
 	}
-	wanted, err := target.resolve(ctx, s, v)
+	var wanted checkpoint.Offsets
+	var caution string
+	if target.Group != "" {
+		wanted, caution, err = target.takeOver(ctx, s, v)
+	} else {
+		wanted, err = target.resolve(ctx, s, v)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +91,11 @@ func PlanMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	m := &Move{Table: cfg.Name, Steps: []Step{}, Lost: v.gaps.String(), view: v, to: v.offsets}
 	if rows := total(v.meta, "total-records"); unsettled || len(v.offsets) == 0 && (rows == nil || *rows > 0) {
 		m.Caution = "nothing says which records the table's rows came from, so more may be skipped or read twice than is counted here"
+		if target.Group != "" && !unsettled {
+			m.Caution = "the records that are counted as skipped are those that the group has read into the table"
+		}
 	}
+	m.Caution = cmp.Or(caution, m.Caution)
 	for _, log := range v.logs {
 		if target.Topic != "" && log.Topic != target.Topic {
 			continue
@@ -100,12 +115,23 @@ func PlanMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	return m, nil
 }
 
+// takeOver returns the group's offsets, if they stand still and the table has all that precedes them.
+func (t Target) takeOver(ctx context.Context, s *daemon.Services, v view) (wanted checkpoint.Offsets, caution string, err error) {
+	handover := connect.Handover{Kafka: s.Kafka, Group: t.Group, Table: v.cfg.Name, Meta: v.meta, ControlTopic: t.ControlTopic}
+	if err := handover.Stopped(ctx); err != nil {
+		return nil, "", err
+	}
+	if wanted, err = s.Kafka.GroupOffsets(ctx, t.Group, v.logs); err != nil {
+		return nil, "", err
+	}
+	caution, err = handover.Committed(ctx)
+	return wanted, caution, err
+}
+
 func (t Target) resolve(ctx context.Context, s *daemon.Services, v view) (wanted checkpoint.Offsets, err error) {
 	switch {
 	case t.Start != nil:
 		return s.Kafka.Resolve(ctx, v.logs, *t.Start)
-	case t.Group != "":
-		return s.Kafka.GroupOffsets(ctx, t.Group, v.logs)
 	case t.AcceptLoss:
 		return v.gaps.Accept(nil), nil
 	}

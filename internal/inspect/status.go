@@ -9,7 +9,6 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/daemon"
-	"ingest/internal/deadletter"
 	"ingest/internal/source"
 )
 
@@ -38,11 +37,8 @@ func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status 
 		if head := v.meta.CurrentSnapshot(); head != nil {
 			out.LastCommit = new(time.UnixMilli(head.TimestampMs).UTC())
 		}
-		if letters, err := load(ctx, s, deadletter.TableName(cfg.Name)); err != nil {
-			out.Error = text(err)
-		} else {
-			out.DeadLetters = total(letters, "total-records")
-		}
+		letters, err := countLetters(ctx, s.Catalog, cfg.Name, v.meta)
+		out.DeadLetters, out.Error = letters, text(err)
 	}
 	if err == nil {
 		next, nextErr := v.next(ctx, s)

@@ -43,7 +43,7 @@ type view struct {
 // look fills in as much as it can reach, and returns that along with any error.
 func look(ctx context.Context, s *daemon.Services, cfg config.Table) (v view, err error) {
 	v.cfg = cfg
-	if v.meta, err = load(ctx, s, cfg.Name); err != nil {
+	if v.meta, err = load(ctx, s.Catalog, cfg.Name); err != nil {
 		return v, err
 	}
 	if v.meta != nil {
@@ -62,8 +62,8 @@ func look(ctx context.Context, s *daemon.Services, cfg config.Table) (v view, er
 }
 
 // load returns nil for a table that does not exist.
-func load(ctx context.Context, s *daemon.Services, name string) (table.Metadata, error) {
-	meta, err := s.Catalog.Table(name).Load(ctx)
+func load(ctx context.Context, cat *catalog.Catalog, name string) (table.Metadata, error) {
+	meta, err := cat.Table(name).Load(ctx)
 	if errors.Is(err, catalog.ErrNoTable) {
 		return nil, nil
 	} else if err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"slices"
 	"sync"
 	"time"
 
@@ -85,8 +86,10 @@ func (a *assembler) take(ctx context.Context, j *job) error {
 	for _, reject := range j.result.Rejects {
 		a.reject(j, reject)
 	}
+	a.open.filtered += int64(len(j.result.Filtered))
+	a.open.unknown += int64(j.result.Unknown)
 	for _, field := range j.result.Ignored {
-		if a.firstTime("field " + field) {
+		if a.progress.noteUnknown(field) {
 			a.cfg.Log.Warn("records have a field that the table lacks; it is left out, as evolve is false", "field", field)
 		}
 	}
@@ -200,8 +203,10 @@ func (a *assembler) reject(j *job, reject decode.Reject) {
 
 // haltAt commits all that precedes a bad record, so that the table stands right at it.
 func (a *assembler) haltAt(ctx context.Context, j *job, reject decode.Reject) error {
+	filtered, _ := slices.BinarySearch(j.result.Filtered, reject.Index)
+	a.open.filtered += int64(filtered)
 	if rows := j.result.Rows; rows != nil {
-		j.result.Rows = rows.NewSlice(0, int64(reject.Index))
+		j.result.Rows = rows.NewSlice(0, int64(reject.Index-filtered))
 		rows.Release()
 	}
 	if err := a.add(ctx, j, j.chunk.RangesBefore(reject.Index)); err != nil {

@@ -14,13 +14,13 @@ type batch struct {
 	checkpoint.Batch
 	memory *writer.Account
 
-	layout  *layout
-	writer  *writer.Writer // nil until there is a row
-	rangeOf map[partition]int
-	letters []deadletter.Letter
-	held    int64 // the letters' memory
-	skipped int64
-	barrier *barrier // the one that sealed it, if any
+	layout                     *layout
+	writer                     *writer.Writer // nil until there is a row
+	rangeOf                    map[partition]int
+	letters                    []deadletter.Letter
+	held                       int64    // the letters' memory
+	skipped, filtered, unknown int64    // as in Progress
+	barrier                    *barrier // the one that sealed it, if any
 
 	closed chan struct{} // closed once Files and err are set
 	err    error

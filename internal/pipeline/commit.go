@@ -91,7 +91,7 @@ func (s *session) commitBatches(ctx context.Context, ready []*batch) error {
 		if err := s.letters.Commit(ctx, letters); err != nil {
 			return err
 		}
-		if err := s.committer.Append(ctx, batches...); err != nil {
+		if err := s.append(ctx, batches, letters); err != nil {
 			return err
 		}
 		s.count(ready)
@@ -112,13 +112,14 @@ func (s *session) count(committed []*batch) {
 	var sum Progress
 	for _, b := range committed {
 		sum.DeadLetters += int64(len(b.letters))
-		sum.Skipped += b.skipped
+		sum.Skipped, sum.Filtered, sum.Unknown = sum.Skipped+b.skipped, sum.Filtered+b.filtered, sum.Unknown+b.unknown
 		for _, file := range b.Files {
 			sum.Rows, sum.Files, sum.Bytes = sum.Rows+file.Count(), sum.Files+1, sum.Bytes+file.FileSizeBytes()
 		}
 	}
 	s.progress.update(func(now *Progress) {
 		now.Rows, now.Files, now.Bytes = now.Rows+sum.Rows, now.Files+sum.Files, now.Bytes+sum.Bytes
+		now.Filtered, now.Unknown = now.Filtered+sum.Filtered, now.Unknown+sum.Unknown
 		now.DeadLetters, now.Skipped, now.Snapshots = now.DeadLetters+sum.DeadLetters, now.Skipped+sum.Skipped, now.Snapshots+1
 	})
 	s.cfg.Log.Debug("committed", "rows", sum.Rows, "files", sum.Files, "dead_letters", sum.DeadLetters)

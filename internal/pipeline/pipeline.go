@@ -66,6 +66,7 @@ type Pipeline struct {
 	member    Member
 	format    *format.Format       // nil until its files have been read
 	committer *committer.Committer // nil until the table has been seen
+	unsampled checkpoint.Offsets   // until the table exists: `where` leaves out all before
 	goal      []source.Log         // with UntilCaughtUp: the logs at the start
 }
 
@@ -81,17 +82,21 @@ func New(cfg Config) *Pipeline {
 		}
 	}
 	cfg.Log = cfg.Log.With("table", cfg.Name)
-	dlq := deadletter.TableName(cfg.Name)
+	letters := deadletter.NewQueue(cfg.Name, cfg.Open)
+	letters.Memory, letters.Timeout, letters.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Log
 	return &Pipeline{
 		cfg:      cfg,
 		table:    cfg.Open(cfg.Name),
-		letters:  &deadletter.Queue{Name: dlq, Table: cfg.Open(dlq), Memory: cfg.Memory, Timeout: cfg.Checkpoint.Timeout, Log: cfg.Log},
+		letters:  letters,
 		progress: tracker{now: Progress{Table: cfg.Name, State: Starting}},
 	}
 }
 
 // Progress says how the table is doing. It may be called at any time.
 func (p *Pipeline) Progress() Progress { return p.progress.get() }
+
+// SetTopics changes the topics for the next Run. None may be under way.
+func (p *Pipeline) SetTopics(topics []string) { p.cfg.Topics = topics }
 
 // Run streams until stop ends, then commits what is buffered, giving up when ctx
 // ends. Outages are retried, and a halted table waits for someone to act.

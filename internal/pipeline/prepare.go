@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/apache/iceberg-go/table"
@@ -74,7 +75,7 @@ func (p *Pipeline) create(ctx context.Context) (table.Metadata, error) {
 	if err != nil {
 		return nil, err
 	}
-	sample, err := p.cfg.Kafka.Sample(ctx, logs, from)
+	sample, err := p.sample(ctx, logs, from)
 	if err != nil {
 		return nil, err
 	}
@@ -126,6 +127,12 @@ func (p *Pipeline) start(ctx context.Context, offsets checkpoint.Offsets, logs [
 
 // StartFor says where topics start that the table has no position in.
 func StartFor(cfg config.Table, meta table.Metadata, offsets checkpoint.Offsets) (config.Start, error) {
+	if recorded := slices.Sorted(maps.Keys(offsets)); len(recorded) > 0 && cfg.Templated() && !slices.ContainsFunc(recorded, cfg.Claims) {
+		return config.Start{}, &checkpoint.Halt{
+			Cause:  fmt.Sprintf("topic %q gets the name of a table that was filled from another topic, %q", cfg.Topics[0], recorded[0]),
+			Remedy: "give the topic an entry of its own; or, to add it to this table, run `ingest offsets set`",
+		}
+	}
 	if len(offsets) > 0 {
 		return config.Start{}, nil // a topic added later, like a partition, is read whole
 	}

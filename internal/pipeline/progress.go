@@ -1,6 +1,11 @@
 package pipeline
 
-import "sync"
+import (
+	"slices"
+	"sync"
+
+	"ingest/internal/decode"
+)
 
 // State is what a table is doing.
 type State string
@@ -24,9 +29,14 @@ type Progress struct {
 	Rows        int64 `json:"rows"`
 	DeadLetters int64 `json:"dead_letters"`
 	Skipped     int64 `json:"skipped"`
+	Filtered    int64 `json:"filtered"` // records that `where` left out
 	Files       int64 `json:"files"`
 	Bytes       int64 `json:"bytes"`
 	Snapshots   int64 `json:"snapshots"`
+
+	// Without evolve: how often rows had a field that the table lacks, and the first such fields.
+	Unknown       int64    `json:"unknown_values"`
+	UnknownFields []string `json:"unknown_fields,omitempty"`
 
 	// With UntilCaughtUp: the offsets to read in all, and those still to be read.
 	Backlog int64 `json:"-"`
@@ -48,6 +58,16 @@ func (t *tracker) update(change func(*Progress)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	change(&t.now)
+}
+
+// noteUnknown lists a field, and reports whether it is new to a list that has room.
+func (t *tracker) noteUnknown(field string) (added bool) {
+	t.update(func(now *Progress) {
+		if added = len(now.UnknownFields) < decode.MaxIgnored && !slices.Contains(now.UnknownFields, field); added {
+			now.UnknownFields = append(slices.Clip(now.UnknownFields), field) // copies of now share the old list
+		}
+	})
+	return added
 }
 
 // enter sets the state, and reports whether that was a change.

@@ -12,6 +12,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
+	"ingest/internal/deadletter"
 	"ingest/internal/sink"
 	"ingest/internal/source"
 )
@@ -41,8 +42,11 @@ type session struct {
 	layoutMu sync.Mutex // orders the stores to layout
 	layout   atomic.Pointer[layout]
 
+	assigned atomic.Bool // partitions have come since ahead was looked for
+
 	began time.Time
-	// These two belong to the commit stage.
+	// These belong to the commit stage.
+	ahead   deadletter.Ahead
 	offsets checkpoint.Offsets // the table's, as last seen
 	moved   time.Time          // when they last changed
 }
@@ -132,6 +136,7 @@ func (s *session) loadOffsets(ctx context.Context) (checkpoint.Offsets, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.assigned.Store(true)
 	return committer.Recover(meta)
 }
 

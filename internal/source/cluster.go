@@ -133,9 +133,11 @@ func listedOffset(listed kadm.ListedOffsets, topic string, partition int) (int64
 
 // Lag counts the offsets of one partition that are readable and not in the table.
 func (l Log) Lag(at checkpoint.Topic, partition int32) int64 {
-	b := l.Partitions[partition]
-	return max(0, b.Stable-max(at.Next(partition), b.Start))
+	return l.Partitions[partition].after(at.Next(partition))
 }
+
+// after counts the readable offsets from next on.
+func (b Bounds) after(next int64) int64 { return max(0, b.Stable-max(next, b.Start)) }
 
 // Lag counts the offsets of all logs that are readable and not in the table.
 func Lag(logs []Log, at checkpoint.Offsets) (total int64) {

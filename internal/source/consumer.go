@@ -259,7 +259,7 @@ func (s *Consumer) Behind(logs []Log) bool {
 	defer s.mu.Unlock()
 	for _, log := range logs {
 		for p, b := range log.Partitions {
-			if cursor := s.cursors[partitionKey{log.Topic, int32(p)}]; cursor != nil && max(cursor.Base, 0) < b.Stable {
+			if cursor := s.cursors[partitionKey{log.Topic, int32(p)}]; cursor != nil && b.after(cursor.Base) > 0 {
 				return true
 			}
 		}

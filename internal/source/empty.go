@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -63,21 +64,31 @@ func (c *Cluster) afterEmpty(ctx context.Context, key partitionKey, offset int64
 		return offset
 	}
 	for {
-		request := kmsg.NewPtrFetchRequest()
-		request.IsolationLevel, request.MaxBytes = 1, probeBytes
-		request.Topics = []kmsg.FetchRequestTopic{probe(topics[key.topic], key.partition, offset, probeBytes)}
-		response, err := request.RequestWith(ctx, c.client.Broker(int(detail.Leader)))
-		if err != nil || len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
-			return offset
-		}
-		fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
-			KeepControlRecords: markers, Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: key.topic, Partition: key.partition,
-		}, &response.Topics[0].Partitions[0], decompressorOf(c.client), nil)
-		if fetched.Err != nil || len(fetched.Records) > 0 || next <= offset {
+		records, next, err := c.fetchOnce(ctx, topics[key.topic], detail, offset, probeBytes, markers)
+		if err != nil || len(records) > 0 || next <= offset {
 			return offset
 		}
 		offset = next
 	}
+}
+
+// fetchOnce asks a partition's leader for committed records, and returns them
+// with the offset to ask for next.
+func (c *Cluster) fetchOnce(ctx context.Context, topic kadm.TopicDetail, p kadm.PartitionDetail, offset int64, size int32, markers bool) ([]*kgo.Record, int64, error) {
+	request := kmsg.NewPtrFetchRequest()
+	request.IsolationLevel, request.MaxBytes = 1, size
+	request.Topics = []kmsg.FetchRequestTopic{probe(topic, p.Partition, offset, size)}
+	response, err := request.RequestWith(ctx, c.client.Broker(int(p.Leader)))
+	if err != nil {
+		return nil, offset, err
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return nil, offset, errors.New("the broker's answer lacks the partition")
+	}
+	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
+		KeepControlRecords: markers, Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: topic.Topic, Partition: p.Partition,
+	}, &response.Topics[0].Partitions[0], decompressorOf(c.client), nil)
+	return fetched.Records, next, fetched.Err
 }
 
 func probe(topic kadm.TopicDetail, partition int32, offset int64, size int32) kmsg.FetchRequestTopic {

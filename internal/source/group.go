@@ -33,14 +33,9 @@ func (c *Cluster) GroupOffsets(ctx context.Context, group string, logs []Log) (c
 }
 
 func (c *Cluster) groupOffsets(ctx context.Context, group string, logs []Log, keep func(log Log, metadata string) bool) (checkpoint.Offsets, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	fetched, err := c.admin.FetchOffsets(ctx, group)
-	if err == nil {
-		err = fetched.Error()
-	}
-	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return nil, kafkaError(fmt.Sprintf("read offsets of group %q", group), err)
+	fetched, err := c.fetchOffsets(ctx, group)
+	if err != nil {
+		return nil, err
 	}
 	out := checkpoint.Offsets{}
 	for _, log := range logs {
@@ -57,6 +52,20 @@ func (c *Cluster) groupOffsets(ctx context.Context, group string, logs []Log, ke
 	return out, nil
 }
 
+func (c *Cluster) fetchOffsets(ctx context.Context, group string) (kadm.OffsetResponses, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	// Offsets that a transaction has yet to commit or abort are waited for.
+	fetched, err := c.admin.FetchOffsets(kadm.RequireStable(ctx), group)
+	if err == nil {
+		err = fetched.Error()
+	}
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, kafkaError(fmt.Sprintf("read offsets of group %q", group), err)
+	}
+	return fetched, nil
+}
+
 // Publish copies a table's offsets in topics to its consumer group, for the
 // lag tools. It does nothing while the group has members: they publish their own.
 func (c *Cluster) Publish(ctx context.Context, table string, topics []string, offsets checkpoint.Offsets) error {
@@ -65,20 +74,20 @@ func (c *Cluster) Publish(ctx context.Context, table string, topics []string, of
 	if len(own) == 0 {
 		return nil
 	}
-	err := c.commitGroup(ctx, c.Group(table), own, "ingest")
+	err := c.commitGroup(ctx, c.Group(table), own, func(checkpoint.Topic) string { return "ingest" })
 	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration) {
 		return nil
 	}
 	return err
 }
 
-func (c *Cluster) commitGroup(ctx context.Context, group string, offsets checkpoint.Offsets, metadata string) error {
+func (c *Cluster) commitGroup(ctx context.Context, group string, offsets checkpoint.Offsets, metadata func(checkpoint.Topic) string) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var commit kadm.Offsets
 	for name, topic := range offsets {
 		for partition, p := range topic.Positions {
-			commit.Add(kadm.Offset{Topic: name, Partition: partition, At: p.Next, LeaderEpoch: p.Epoch, Metadata: metadata})
+			commit.Add(kadm.Offset{Topic: name, Partition: partition, At: p.Next, LeaderEpoch: p.Epoch, Metadata: metadata(topic)})
 		}
 	}
 	if err := c.admin.CommitAllOffsets(ctx, group, commit); err != nil {

@@ -2,6 +2,8 @@ package source
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"ingest/checkpoint"
 	"ingest/internal/config"
@@ -50,25 +52,35 @@ func (c *Cluster) HoldStart(ctx context.Context, table string, logs []Log, start
 	if !start.Latest && start.Time.IsZero() {
 		return c.Resolve(ctx, logs, start)
 	}
-	// The note tells a held start from the offsets of an earlier table or topic of the same name.
-	note := func(topicID string) string { return "ingest start " + start.String() + " " + topicID }
-	group := c.Group(table)
-	held, err := c.groupOffsets(ctx, group, logs, func(log Log, metadata string) bool { return metadata == note(log.ID) })
+	held, err := c.HeldStart(ctx, table, logs, start)
 	if err != nil {
 		return nil, err
 	}
-	for _, log := range logs {
-		if _, ok := held[log.Topic]; ok {
-			continue
-		}
-		resolved, err := c.Resolve(ctx, []Log{log}, start)
-		if err == nil {
-			err = c.commitGroup(ctx, group, resolved, note(log.ID))
-		}
-		if err != nil {
-			return nil, err
-		}
-		held[log.Topic] = resolved[log.Topic]
+	rest := slices.DeleteFunc(slices.Clone(logs), func(log Log) bool { _, ok := held[log.Topic]; return ok })
+	if len(rest) == 0 {
+		return held, nil
 	}
+	from := start
+	if len(held) > 0 {
+		from = config.Start{} // a topic that came after the start is read whole
+	}
+	resolved, err := c.Resolve(ctx, rest, from)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.commitGroup(ctx, c.Group(table), resolved, func(t checkpoint.Topic) string { return startNote(start, t.ID) }); err != nil {
+		return nil, err
+	}
+	maps.Copy(held, resolved)
 	return held, nil
+}
+
+// HeldStart returns what HoldStart has kept for a table in logs.
+func (c *Cluster) HeldStart(ctx context.Context, table string, logs []Log, start config.Start) (checkpoint.Offsets, error) {
+	return c.groupOffsets(ctx, c.Group(table), logs, func(log Log, metadata string) bool { return metadata == startNote(start, log.ID) })
+}
+
+// startNote tells a held start from the offsets of an earlier table or topic of the same name.
+func startNote(start config.Start, topicID string) string {
+	return "ingest start " + start.String() + " " + topicID
 }

@@ -64,6 +64,7 @@ func (r *reader) matchMembers(f *decode.Field, b []byte, i int) (m members, chil
 		case r.evolve:
 			unknown.names, unknown.values = append(unknown.names, name), append(unknown.values, m.values[k])
 		default:
+			r.unknowns++
 			r.ignore(ignoredPath(f, name))
 		}
 	}

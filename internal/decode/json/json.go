@@ -91,7 +91,7 @@ func (d *Decoder) rows(records []*kgo.Record) (result decode.Result, fits bool) 
 	}
 	result.Rows = r.rows.Finish()
 	if len(r.ignored) > 0 {
-		result.Ignored = slices.Clone(r.ignored)
+		result.Ignored, result.Unknown = slices.Clone(r.ignored), r.unknowns
 	}
 	return result, true
 }

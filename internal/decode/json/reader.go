@@ -20,17 +20,19 @@ type reader struct {
 	hashes []uint64
 	seed   maphash.Seed
 
-	ignored []string
-	epoch   uint64 // changes whenever ignored loses entries
+	ignored  []string
+	unknowns int    // how often those were met
+	epoch    uint64 // changes whenever ignored loses entries
 
 	// Of the current record.
-	careful       bool
-	row           int
-	ignoredBefore int
-	values        int
-	growth        *decode.Growth // only in the careful pass, with evolve
-	reason        decode.Reason
-	message       string
+	careful        bool
+	row            int
+	ignoredBefore  int
+	unknownsBefore int
+	values         int
+	growth         *decode.Growth // only in the careful pass, with evolve
+	reason         decode.Reason
+	message        string
 }
 
 func newReader(table *decode.Table, evolve bool) *reader {
@@ -41,7 +43,7 @@ func newReader(table *decode.Table, evolve bool) *reader {
 // reset lets go of what the batch left behind.
 func (r *reader) reset() {
 	const keep = 16 << 10
-	r.ignored, r.growth = r.ignored[:0], nil
+	r.ignored, r.unknowns, r.growth = r.ignored[:0], 0, nil
 	r.epoch++
 	if cap(r.scratch) > keep || 8*cap(r.hashes) > keep {
 		r.scratch, r.hashes = nil, nil
@@ -67,6 +69,7 @@ func (r *reader) carefully(record *kgo.Record) bool {
 
 func (r *reader) begin(careful bool) {
 	r.careful, r.row, r.ignoredBefore, r.values = careful, r.rows.Root.Len(), len(r.ignored), 0
+	r.unknownsBefore = r.unknowns
 }
 
 func (r *reader) record(record *kgo.Record, b []byte) bool {
@@ -90,7 +93,7 @@ func (r *reader) record(record *kgo.Record, b []byte) bool {
 // undo takes back all that the current record did.
 func (r *reader) undo() {
 	r.rows.Root.Truncate(r.row)
-	r.ignored = r.ignored[:r.ignoredBefore]
+	r.ignored, r.unknowns = r.ignored[:r.ignoredBefore], r.unknownsBefore
 	r.epoch++
 }
 
@@ -261,7 +264,7 @@ func (r *reader) unknown(n *node, k *key, b []byte, i int) int {
 	if r.evolve && r.sawScalar {
 		return -1
 	}
-	if !r.evolve && k.ignoredIn != r.epoch {
+	if r.unknowns++; !r.evolve && k.ignoredIn != r.epoch {
 		k.ignoredIn = r.epoch
 		r.ignore(k.path)
 	}

@@ -20,13 +20,15 @@ func (m *message) Cut(out []byte, s *decode.Sieve, payload []byte) ([]byte, bool
 
 type cutter struct{ walker }
 
+func (c *cutter) giveUp() { c.Fail(decode.Malformed, "the message cannot be taken apart") }
+
 // each visits the fields of the message in b, with all of their bytes.
 func (c *cutter) each(m *message, b []byte, visit func(f *field, value uint64, whole []byte)) {
 	for i := 0; i < len(b) && !c.Failed(); {
 		tag, value, end := c.token(b, i)
 		f := m.field(protowire.Number(tag >> 3))
 		if end < 0 || f != nil && !f.packable && protowire.Type(tag&7) != f.wire {
-			c.malformed(m)
+			c.giveUp()
 			return
 		}
 		visit(f, value, b[i:end])
@@ -36,7 +38,7 @@ func (c *cutter) each(m *message, b []byte, visit func(f *field, value uint64, w
 
 func (c *cutter) cut(out []byte, m *message, s *decode.Sieve, b []byte, depth int) []byte {
 	if depth > 3*decode.MaxDepth { // free-form JSON takes three messages a level
-		c.malformed(m)
+		c.giveUp()
 	}
 	c.each(m, b, func(f *field, value uint64, whole []byte) {
 		if f == nil {
@@ -126,7 +128,7 @@ func (c *cutter) empty(out []byte, f *field, depth int) []byte {
 	var content []byte
 	for i := 0; f.message != nil && i < len(f.message.fields) && !c.Failed(); i++ {
 		if depth > 3*decode.MaxDepth {
-			c.malformed(f.message)
+			c.giveUp()
 		} else if inner := &f.message.fields[i]; inner.presence == required {
 			content = c.empty(content, inner, depth+1)
 		}

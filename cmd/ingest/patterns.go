@@ -1,0 +1,48 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"ingest/catalog"
+	"ingest/internal/config"
+	"ingest/internal/daemon"
+)
+
+// find replaces the config's patterns with the tables of the topics in Kafka now.
+func find(ctx context.Context, cfg *config.Config, services *daemon.Services, s selection) ([]config.Refusal, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	tables, refused, err := services.Find(ctx, cfg)
+	if err == nil {
+		err = services.SettleStarts(ctx, tables, false)
+	}
+	if err != nil {
+		return nil, err
+	}
+	cfg.Tables, cfg.Patterns = append(cfg.Tables, tables...), nil
+	if s.table != "" && len(cfg.Tables)+len(refused) == 0 {
+		return nil, usageError{fmt.Errorf("no topic in Kafka leads to table %q", s.table)}
+	}
+	return refused, nil
+}
+
+// withRefused adds the refused topics, if any, to a command's JSON.
+func withRefused(report map[string]any, refused []config.Refusal) map[string]any {
+	if len(refused) > 0 {
+		report["refused"] = refused
+	}
+	return report
+}
+
+// findStored replaces the config's patterns with the tables that they have filled. It needs no Kafka.
+func findStored(ctx context.Context, cfg *config.Config, cat *catalog.Catalog, s selection) error {
+	tables, err := daemon.Stored(ctx, cat, cfg)
+	if err != nil {
+		return err
+	}
+	if cfg.Tables, cfg.Patterns = tables, nil; s.table != "" && len(tables) == 0 {
+		return usageError{fmt.Errorf("the catalog has no table %q that a topic_pattern has filled", s.table)}
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+package config
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// The suffixes of the tables that belong to a table: its dead letters, and the
+// receipts for those that were replayed.
+var ownedSuffixes = []string{"_dlq", "_dlq_receipts"}
+
+var placeholder = regexp.MustCompile(`\{[^{}]*\}`)
+
+// Refusal is a topic that matches a pattern and gets no table.
+type Refusal struct {
+	Topic string `json:"topic"`
+	Table string `json:"table"`
+	Why   string `json:"why"`
+}
+
+func (r Refusal) Error() string {
+	return fmt.Sprintf("topic %q is not read into %s, as %s; give the topic an entry of its own, or narrow topic_pattern", r.Topic, r.Table, r.Why)
+}
+
+func (d *decoder) topicPattern(dst **regexp.Regexp) setter {
+	return d.scalar(func(n *node, s string) {
+		// On its own first, or a stray parenthesis would escape the anchors.
+		_, err := regexp.Compile(s)
+		if err == nil {
+			*dst, err = regexp.Compile(`^(?:` + s + `)$`)
+		}
+		if err != nil {
+			d.fail(n, "%q is not a regular expression (RE2, so `.*` for any text): %s", n.raw, strings.TrimPrefix(err.Error(), "error parsing regexp: "))
+		}
+	})
+}
+
+// checkPattern judges an entry's name against its topic_pattern.
+func (d *decoder) checkPattern(t *Table, entry *node) {
+	name := entry.get("name")
+	if t.TopicPattern == nil {
+		if placeholder.MatchString(t.Name) && entry.get("topic_pattern").absent() {
+			d.fail(name, "%q has a placeholder, which needs topic_pattern", name.raw)
+		}
+		return
+	}
+	if len(t.Topics) > 0 {
+		d.fail(entry.get("topic_pattern"), "cannot stand beside topics; keep one of them")
+	}
+	t.Template = t.Name
+	for _, p := range placeholder.FindAllString(t.Name, -1) {
+		if t.group(p) < 0 {
+			d.fail(name, "%s is not {topic}, nor the number or name of one of the %d groups of topic_pattern", p, t.TopicPattern.NumSubexp())
+		}
+	}
+	if strings.ContainsAny(placeholder.ReplaceAllString(t.Name, ""), "{}") {
+		d.fail(name, "%q has a brace that belongs to no placeholder", name.raw)
+	}
+}
+
+// group returns the pattern's group that a placeholder stands for, or -1.
+func (t Table) group(placeholder string) int {
+	name := strings.TrimSpace(strings.Trim(placeholder, "{}"))
+	if n, err := strconv.Atoi(name); err == nil && 0 <= n && n <= t.TopicPattern.NumSubexp() {
+		return n
+	}
+	if i := t.TopicPattern.SubexpIndex(name); i >= 0 || !strings.EqualFold(name, "topic") {
+		return i
+	}
+	return 0
+}
+
+// Templated reports whether the name is, or came from, a template with placeholders.
+func (t Table) Templated() bool { return placeholder.MatchString(t.Template) }
+
+// Entry tells apart the entries that pattern tables come from.
+func (t Table) Entry() string { return t.Template + " " + t.TopicPattern.String() }
+
+// For returns the table that a pattern entry gives a topic, if the topic matches.
+func (t Table) For(topic string) (Table, bool) {
+	groups := t.TopicPattern.FindStringSubmatch(topic)
+	if groups == nil {
+		return Table{}, false
+	}
+	t.Topics, t.Origin = []string{topic}, t.Entry()
+	t.Name = placeholder.ReplaceAllStringFunc(t.Template, func(p string) string {
+		text := groups[t.group(p)]
+		t.Origin += " " + text
+		return safeName(text)
+	})
+	return t, true
+}
+
+// Claims reports whether the table's pattern leads a topic to it.
+func (t Table) Claims(topic string) bool {
+	other, ok := t.For(topic)
+	return ok && other.Origin == t.Origin
+}
+
+func safeName(text string) string { return unsafeInName.ReplaceAllString(strings.ToLower(text), "_") }
+
+// Fits reports whether a part of a template, or all of one, can turn into name.
+func Fits(template, name string) bool {
+	literals := placeholder.Split(template, -1)
+	for i, literal := range literals {
+		literals[i] = regexp.QuoteMeta(literal)
+	}
+	return regexp.MustCompile(`(?i)^` + strings.Join(literals, `[a-z0-9_]*`) + `$`).MatchString(name)
+}
+
+// Select narrows the config to one table, which a pattern may have yet to find.
+func (c *Config) Select(name string) error {
+	if c.entries == nil {
+		c.entries = slices.Concat(c.Tables, c.Patterns)
+	}
+	table, err := c.Table(name)
+	if err == nil && table.TopicPattern == nil {
+		c.Tables, c.Patterns = []Table{table}, nil
+		return nil
+	}
+	if !slices.ContainsFunc(c.Patterns, func(p Table) bool { return Fits(p.Template, name) }) {
+		return err
+	}
+	c.Tables, c.only = nil, name
+	return nil
+}
+
+// Selects reports whether Select, if it was called, chose this table of a pattern.
+func (c *Config) Selects(name string) bool { return c.only == "" || c.only == name }
+
+// Match gives the tables that the patterns make of topics, in the entries'
+// order and then the topics'. Tables that share a name differ in Origin, and at
+// most one of them may run.
+func (c *Config) Match(topics []string) (tables []Table, refused []Refusal) {
+	entries := c.entries
+	if entries == nil {
+		entries = slices.Concat(c.Tables, c.Patterns)
+	}
+	named, taken := map[string]bool{}, map[string]string{}
+	for _, t := range entries {
+		for _, topic := range t.Topics {
+			named[topic] = true
+		}
+		if !t.Templated() {
+			taken[strings.ToLower(t.Name)] = t.Name
+		}
+	}
+	byOrigin := map[string]int{}
+	for _, pattern := range c.Patterns {
+		for _, topic := range topics {
+			t, ok := pattern.For(topic)
+			if !ok || named[topic] || c.only != "" && !strings.EqualFold(t.Name, c.only) {
+				continue
+			}
+			if why := t.unusable(taken); why != "" {
+				refused = append(refused, Refusal{topic, t.Name, why})
+			} else if i, ok := byOrigin[t.Origin]; ok {
+				tables[i].Topics = append(tables[i].Topics, topic)
+			} else {
+				byOrigin[t.Origin], tables = len(tables), append(tables, t)
+			}
+		}
+	}
+	return tables, refused
+}
+
+// unusable says why a name from a template is refused, whatever other topics there are.
+func (t Table) unusable(taken map[string]string) string {
+	const longest = 255 // in Glue, and in the SQL catalogs' columns
+	if !t.Templated() {
+		return ""
+	}
+	lower := strings.ToLower(t.Name)
+	parts := strings.Split(lower, ".")
+	if slices.Contains(parts, "") {
+		return "a part of that name is empty"
+	}
+	if other := taken[lower]; other != "" {
+		return "another entry has the table " + other
+	}
+	for _, suffix := range ownedSuffixes {
+		switch other := taken[lower+suffix]; {
+		case strings.HasSuffix(lower, suffix):
+			return "names that end in " + suffix + " are kept for dead letters"
+		case other != "":
+			return "its dead letters would go to " + other + ", which another entry has"
+		case len(parts[len(parts)-1]+suffix) > longest:
+			return "that name is too long for a catalog"
+		}
+	}
+	return ""
+}

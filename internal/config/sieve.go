@@ -1,0 +1,107 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+
+	"ingest/internal/decode"
+)
+
+// where reads conditions by path. A nested mapping adds its keys after a dot.
+func (d *decoder) where(dst *[]decode.Condition) setter {
+	var read func(n *node, prefix string)
+	read = func(n *node, prefix string) {
+		for _, c := range n.children {
+			if c.kind == mapping && len(c.children) > 0 {
+				read(c, prefix+c.key+".")
+			} else if !d.strayKey(n, c) {
+				*dst = append(*dst, d.condition(c, prefix+c.key))
+			}
+		}
+	}
+	return func(n *node) {
+		if n.kind != mapping {
+			d.fail(n, "expected fields with the values to keep, such as {type: [placed, paid]}")
+			return
+		}
+		if read(n, ""); len(*dst) > decode.MaxConditions {
+			d.fail(n, "has %d fields, and the limit is %d", len(*dst), decode.MaxConditions)
+		}
+	}
+}
+
+// strayKey is strayText for a mapping in which null is a value.
+func (d *decoder) strayKey(parent, entry *node) bool {
+	return entry.raw == "" && d.strayText(parent, entry)
+}
+
+// condition takes each value whole: unlike a name, it may hold a comma.
+func (d *decoder) condition(n *node, path string) decode.Condition {
+	c := decode.Condition{Path: d.fieldPath(n, path)}
+	values := []*node{n}
+	if n.kind == list && len(n.children) > 0 {
+		values = n.children
+	}
+	for _, v := range values {
+		switch {
+		case v.kind == scalar:
+			c.Values = append(c.Values, v.text)
+		case v.kind == null && v.raw != "":
+			c.Null = true
+		default:
+			d.fail(v, `expected a value or a list of values; write null for a missing field, and "" for empty text`)
+		}
+	}
+	return c
+}
+
+func (d *decoder) drop(dst *[]string) setter {
+	return func(n *node) {
+		items, _ := d.items(n)
+		for _, item := range items {
+			*dst = append(*dst, d.fieldPath(item, item.text))
+		}
+	}
+}
+
+// fieldPath refuses what looks like a wildcard or an index. It would match no
+// field, and a field that was meant to be dropped would be stored.
+func (d *decoder) fieldPath(n *node, path string) string {
+	plain := strings.NewReplacer("[]", "", "[*]", "").Replace(strings.TrimPrefix(path, "$."))
+	if slices.Contains(strings.Split(plain, "."), "") || strings.ContainsAny(plain, "*[") {
+		d.fail(n, "%q is not a field's path, such as customer.email or parts[].grade; there are no wildcards or indexes", path)
+	}
+	return plain
+}
+
+// checkSieve refuses rules that the entry's other settings contradict.
+func (d *decoder) checkSieve(t Table, entry *node) {
+	for _, key := range []string{"where", "drop"} {
+		if n := entry.get(key); t.Format == Raw && len(n.children)+len(n.text) > 0 {
+			d.fail(n, "needs records with fields, and format is raw")
+		}
+	}
+	for _, path := range t.Drop {
+		if lower := strings.ToLower(path); strings.HasPrefix(lower, "_kafka_") || lower == "_ingested_at" {
+			d.fail(entry.get("drop"), "%q is no field of a record's value; leave it out of kafka_columns instead", path)
+		}
+	}
+	var check func(s *decode.Sieve, typ iceberg.Type)
+	check = func(s *decode.Sieve, typ iceberg.Type) {
+		switch typ := typ.(type) {
+		case *iceberg.ListType:
+			check(s, typ.Element)
+		case *iceberg.StructType:
+			for _, field := range typ.FieldList {
+				if s.Field(field.Name).Drops() {
+					d.fail(entry.get("drop"), "drops %q, which schema declares; remove it from one of them", field.Name)
+				} else {
+					check(s.Field(field.Name), field.Type)
+				}
+			}
+		}
+	}
+	check(decode.NewSieve(nil, t.Drop), &iceberg.StructType{FieldList: t.Schema})
+}

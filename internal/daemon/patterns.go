@@ -1,0 +1,180 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"ingest/internal/config"
+	"ingest/internal/pipeline"
+)
+
+// findPeriod is how often Kafka is asked for its topics.
+const findPeriod = 10 * time.Second
+
+// follower runs the tables of the config's patterns, as their topics come and go.
+type follower struct {
+	daemon *Daemon
+	period time.Duration
+
+	mu      sync.Mutex
+	tables  []*found         // guarded by mu, in the order found
+	refused []config.Refusal // guarded by mu
+	looked  bool             // guarded by mu: Kafka has been asked
+	err     error            // guarded by mu: why the last look failed
+}
+
+// found is one table of a pattern. Its fields belong to the follower's goroutine.
+type found struct {
+	cfg    config.Table
+	runner *runner
+	stop   context.CancelFunc
+	done   chan struct{} // closed when the last run that was started has ended
+	err    error         // of that run, once it has
+}
+
+// progress returns the tables' progress, then a line for each refused topic and each pattern with no table.
+func (f *follower) progress() (out []pipeline.Progress) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	busy := map[string]bool{}
+	for _, t := range f.tables {
+		out, busy[t.cfg.Entry()] = append(out, t.runner.Progress()), true
+	}
+	for _, r := range f.refused {
+		out = append(out, pipeline.Progress{Table: r.Table, State: pipeline.Halted, Error: r.Error()})
+	}
+	for _, pattern := range f.daemon.cfg.Patterns {
+		switch line := (pipeline.Progress{Table: pattern.Name, State: pipeline.Waiting}); {
+		case f.err != nil:
+			line.State, line.Error = pipeline.Retrying, f.err.Error()
+			out = append(out, line)
+		case !f.looked:
+			line.State = pipeline.Starting
+			out = append(out, line)
+		case !busy[pattern.Entry()] && f.daemon.cfg.Selects(pattern.Name):
+			out = append(out, line)
+		}
+	}
+	return out
+}
+
+// run follows the topics until stop ends, or takes just those of one look if
+// the daemon only catches up. It returns when all their tables have ended.
+func (f *follower) run(ctx, stop context.Context, member pipeline.Member) error {
+	var running sync.WaitGroup
+	start := func(t *found) {
+		previous, done, topics := t.done, make(chan struct{}), t.cfg.Topics
+		own, cancel := context.WithCancel(stop)
+		t.stop, t.done = cancel, done
+		running.Go(func() {
+			defer close(done)
+			defer cancel()
+			if previous != nil {
+				<-previous // it commits what it has read, which must not hold up the other tables
+			}
+			if len(topics) == 0 {
+				t.runner.close()
+				return
+			}
+			t.runner.SetTopics(topics)
+			t.err = t.runner.run(ctx, own, member)
+		})
+	}
+	for begun := false; stop.Err() == nil && ctx.Err() == nil; {
+		err := f.look(stop, begun, start)
+		if begun = begun || err == nil; begun && f.daemon.untilCaughtUp {
+			break
+		}
+		wait := f.period
+		if err != nil && stop.Err() == nil {
+			f.daemon.log.Warn("cannot look for new topics; retrying", "error", err)
+			wait /= 5
+		}
+		select {
+		case <-stop.Done():
+		case <-ctx.Done():
+		case <-time.After(wait):
+		}
+	}
+	running.Wait()
+
+	var errs []error
+	for _, t := range f.tables {
+		if t.err != nil {
+			errs = append(errs, fmt.Errorf("table %s: %w", t.cfg.Name, t.err))
+		}
+	}
+	for _, r := range f.refused {
+		errs = append(errs, r)
+	}
+	return errors.Join(errs...)
+}
+
+// look starts the tables whose topics are new, and starts again those whose topics have changed.
+func (f *follower) look(ctx context.Context, begun bool, start func(*found)) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	d := f.daemon
+	wanted, refused, err := d.services.Find(ctx, d.cfg)
+	topicsOf := map[string][]string{}
+	for _, t := range wanted {
+		topicsOf[t.Origin] = t.Topics
+	}
+	have := map[string]bool{}
+	for _, t := range f.tables {
+		have[t.cfg.Origin] = true
+	}
+	fresh := slices.DeleteFunc(wanted, func(t config.Table) bool { return have[t.Origin] })
+	if err == nil {
+		err = d.services.SettleStarts(ctx, fresh, begun)
+	}
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.looked, f.err = true, err; err != nil {
+		return err
+	}
+	for _, r := range refused {
+		if !slices.Contains(f.refused, r) {
+			d.log.Error("topic refused", "cause", r.Error())
+		}
+	}
+	f.refused = refused
+	f.tables = slices.DeleteFunc(f.tables, func(t *found) bool {
+		topics := topicsOf[t.cfg.Origin]
+		if !slices.Equal(topics, t.cfg.Topics) {
+			f.logChange(t.cfg.Name, t.cfg.Topics, topics)
+			t.stop()
+			t.cfg.Topics = topics
+			start(t)
+		}
+		return len(topics) == 0
+	})
+	for _, cfg := range fresh {
+		f.logChange(cfg.Name, nil, cfg.Topics)
+		t := &found{cfg: cfg, runner: d.newRunner(cfg)}
+		f.tables = append(f.tables, t)
+		start(t)
+	}
+	if !begun && len(f.tables)+len(refused) == 0 {
+		d.log.Warn("no topic matches a topic_pattern yet")
+	}
+	return nil
+}
+
+func (f *follower) logChange(table string, was, now []string) {
+	for _, topic := range now {
+		if !slices.Contains(was, topic) {
+			f.daemon.log.Info("found a topic", "table", table, "topic", topic)
+		}
+	}
+	for _, topic := range was {
+		if !slices.Contains(now, topic) {
+			f.daemon.log.Warn("a topic is gone, with any records that the table had not read; the table keeps its rows and position", "table", table, "topic", topic)
+		}
+	}
+}

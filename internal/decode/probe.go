@@ -1,0 +1,105 @@
+package decode
+
+import (
+	"maps"
+	"slices"
+)
+
+// Cutter is a [Writer] that can take dropped fields out of a payload.
+type Cutter interface {
+	// Cut appends a payload that has been read without a failure, less what s drops.
+	Cut(out []byte, s *Sieve, payload []byte) ([]byte, bool)
+}
+
+// Part returns the rules for part i of t. A field also answers to its former
+// names, and a path may name a union's branch or pass over it.
+func (s *Sieve) Part(t *Type, i int) *Sieve {
+	if s == nil || t.Kind == List {
+		return s
+	}
+	part := s.Field(t.Parts[i].Name)
+	for _, alias := range t.Parts[i].Aliases {
+		part = part.and(s.Field(alias))
+	}
+	if t.Kind == OneOf {
+		return part.and(s)
+	}
+	return part
+}
+
+// and returns the rules of both.
+func (s *Sieve) and(other *Sieve) *Sieve {
+	if s == nil {
+		return other
+	} else if other == nil {
+		return s
+	}
+	both := &Sieve{
+		fields: map[string]*Sieve{}, drop: s.drop || other.drop, cuts: s.cuts || other.cuts,
+		tests: slices.Concat(s.tests, other.tests), below: s.below | other.below,
+	}
+	maps.Copy(both.fields, s.fields)
+	for name, field := range other.fields {
+		both.fields[name] = field.and(s.fields[name])
+	}
+	return both
+}
+
+// mark returns t with the parts that s drops marked, so that they get no column.
+func (s *Sieve) mark(t *Type) *Type {
+	if !s.Cuts() || t.Kind != Struct && t.Kind != List && t.Kind != OneOf {
+		return t
+	}
+	marked := *t
+	marked.Parts = slices.Clone(t.Parts)
+	for i := range marked.Parts {
+		if part, rules := &marked.Parts[i], s.Part(t, i); rules.Drops() {
+			part.dropped = true
+		} else {
+			part.Type = rules.mark(part.Type)
+		}
+	}
+	return &marked
+}
+
+// Probe checks that payloads follow their schemas, and spells as JSON just the
+// values that conditions look at. It serves one goroutine.
+type Probe struct {
+	sieve *Sieve
+	test  func(s *Sieve, text []byte)
+	row   Row
+	roots map[Writer]*Slot
+}
+
+// NewProbe returns a Probe that hands those values to test.
+func NewProbe(s *Sieve, test func(s *Sieve, text []byte)) *Probe {
+	return &Probe{sieve: s, test: test, roots: map[Writer]*Slot{}}
+}
+
+// Read returns nil or a *Refusal.
+func (p *Probe) Read(w Writer, payload []byte) error {
+	if p.roots[w] == nil {
+		p.roots[w] = p.slot(newBinder(Options{}), w.Type(), p.sieve)
+	}
+	p.row.begin()
+	if w.Read(&p.row, p.roots[w], payload); p.row.refusal != nil {
+		return p.row.refusal
+	}
+	return nil
+}
+
+func (p *Probe) slot(b *binder, t *Type, s *Sieve) *Slot {
+	switch {
+	case !s.Tests():
+		return b.detached(t, toNothing)
+	case t.Kind == List, t.Kind == OneOf, t.Kind == Struct && len(s.tests) == 0:
+		slot := &Slot{mode: toNothing, typ: t}
+		for i, part := range t.Parts {
+			slot.parts = append(slot.parts, p.slot(b, part.Type, s.Part(t, i)))
+		}
+		return slot
+	}
+	slot := *b.detached(t, toText)
+	slot.probe = func(text []byte) { p.test(s, text) }
+	return &slot
+}

@@ -1,0 +1,183 @@
+package format
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/decode"
+	"ingest/internal/decode/json"
+)
+
+// `where` and `drop` work on a record's bytes, before its decoder sees them. So
+// a record that is left out cannot shape the table or fail for its types, and a
+// dropped value cannot reach a column, a message or a dead letter.
+
+// A sifter reads the records of one batch. cut is the whole value without its
+// dropped fields, or nil if it has none. Any error but a *Refusal is an outage.
+type sifter func(*kgo.Record) (v decode.Verdict, cut []byte, err error)
+
+func (f *Format) newSifter(ctx context.Context) sifter {
+	var text json.Sifter
+	if j, ok := f.values.(*jsonValues); ok {
+		return func(r *kgo.Record) (decode.Verdict, []byte, error) {
+			payload, _, err := j.open(ctx, r)
+			if err != nil {
+				return decode.Verdict{}, nil, err
+			}
+			cut, err := text.Sift(f.sieve, payload)
+			return text.Verdict, replacing(r.Value, payload, cut), err
+		}
+	}
+	resolve, probe := f.values.(typed).source(ctx), decode.NewProbe(f.sieve, text.Test)
+	return func(r *kgo.Record) (_ decode.Verdict, cut []byte, _ error) {
+		text.Verdict = decode.Verdict{}
+		if len(r.Value) > decode.MaxRecordSize {
+			return text.Verdict, nil, decode.Refuse(decode.TooLarge, "the value has %d bytes, and the limit is %d", len(r.Value), decode.MaxRecordSize)
+		}
+		w, payload, err := resolve(r)
+		if err == nil {
+			err = probe.Read(w, payload)
+		}
+		if err != nil || !f.sieve.Cuts() {
+			return text.Verdict, nil, err
+		}
+		cut, ok := w.(decode.Cutter).Cut(make([]byte, 0, len(payload)), f.sieve, payload)
+		if !ok {
+			return text.Verdict, nil, decode.Refuse(decode.Malformed, "the dropped fields cannot be taken out of this value")
+		} else if bytes.Equal(cut, payload) {
+			cut = nil
+		}
+		return text.Verdict, replacing(r.Value, payload, cut), nil
+	}
+}
+
+// replacing returns value with cut in place of payload, which is a slice of it.
+func replacing(value, payload, cut []byte) []byte {
+	if cut == nil || len(payload) == len(value) {
+		return cut
+	}
+	start := cap(value) - cap(payload)
+	return slices.Concat(value[:start], cut, value[start+len(payload):])
+}
+
+type storedKey struct{}
+
+// MarkStored says that a record comes from a dead letter, which may have lost the fields that `where` looks at.
+func MarkStored(r *kgo.Record) {
+	r.Context = context.WithValue(context.Background(), storedKey{}, true)
+}
+
+// sifted is a batch after `where` and `drop`.
+type sifted struct {
+	kept     []*kgo.Record
+	indexes  []int // of those, in the batch
+	filtered []int
+	rejects  []decode.Reject // of records that cannot be read, and so not judged
+}
+
+func (f *Format) sift(ctx context.Context, records []*kgo.Record) (out sifted, err error) {
+	read := f.newSifter(ctx)
+	var copies []kgo.Record
+	for i, r := range records {
+		verdict, cut, err := read(r)
+		refusal, refused := errors.AsType[*decode.Refusal](err)
+		if err != nil && !refused {
+			return out, err
+		}
+		if refused && refusal.Reason != decode.Tombstone {
+			out.rejects = append(out.rejects, f.unreadable(i, refusal))
+			continue
+		}
+		if !refused && cut == nil && r.Context != nil && r.Context.Value(storedKey{}) != nil {
+			verdict = f.sieve.TrustDropped(verdict)
+		}
+		if !f.sieve.Keeps(verdict) {
+			out.filtered = append(out.filtered, i)
+			continue
+		}
+		if cut != nil {
+			if copies == nil {
+				copies = make([]kgo.Record, len(records))
+			}
+			copies[i] = *r
+			copies[i].Value, r = cut, &copies[i]
+		}
+		out.kept, out.indexes = append(out.kept, r), append(out.indexes, i)
+	}
+	return out, nil
+}
+
+// unreadable rejects a record in which no field can be told from another.
+func (f *Format) unreadable(i int, refusal *decode.Refusal) decode.Reject {
+	reject := decode.Reject{Index: i, Reason: refusal.Reason.String(), Message: refusal.Message, Withheld: f.sieve.Cuts()}
+	switch refusal.Reason {
+	case decode.WrongFormat, decode.UnknownSchema, decode.InvalidSchema, decode.Malformed, decode.Missing, decode.TooLarge, decode.TooDeep:
+		// These messages quote nothing of the value.
+	default:
+		if reject.Withheld {
+			reject.Message = fmt.Sprintf("the value cannot be read as a record in %s", formatNames[f.cfg.Format])
+		}
+	}
+	return reject
+}
+
+// Matching returns the records of a sample that a table can be made from: those
+// that meet `where`. If none can even be read it returns all, so that they
+// become dead letters and do not go unnoticed.
+func (f *Format) Matching(ctx context.Context, sample []*kgo.Record) ([]*kgo.Record, error) {
+	if !f.sieve.Tests() {
+		return sample, nil
+	}
+	s, err := f.sift(ctx, sample)
+	if err != nil || len(s.rejects) == len(sample) {
+		return sample, err
+	}
+	for i, index := range s.indexes {
+		s.kept[i] = sample[index] // whole, so that it meets `where` again
+	}
+	return s.kept, nil
+}
+
+// inferable returns a sample as its decoder would see it.
+func (f *Format) inferable(ctx context.Context, sample []*kgo.Record) ([]*kgo.Record, error) {
+	if f.sieve == nil {
+		return sample, nil
+	}
+	s, err := f.sift(ctx, sample)
+	if len(s.rejects) == len(sample) {
+		return sample, err // the format may have something to say about them
+	}
+	return s.kept, err
+}
+
+// sifting decodes what `where` and `drop` leave of the records.
+type sifting struct {
+	values decode.ContextDecoder
+	format *Format
+}
+
+func (d sifting) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+	s, err := d.format.sift(ctx, records)
+	if err != nil {
+		return decode.Result{}, err
+	}
+	result, err := d.values.Decode(ctx, s.kept)
+	if err != nil || result.Needs != nil {
+		return result, err
+	}
+	for _, reject := range result.Rejects {
+		kept := s.kept[reject.Index]
+		if reject.Index = s.indexes[reject.Index]; kept != records[reject.Index] {
+			reject.Value = kept.Value
+		}
+		s.rejects = append(s.rejects, reject)
+	}
+	slices.SortFunc(s.rejects, func(a, b decode.Reject) int { return a.Index - b.Index })
+	result.Rejects, result.Filtered = s.rejects, s.filtered
+	return result, nil
+}

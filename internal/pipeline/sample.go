@@ -1,0 +1,62 @@
+package pipeline
+
+import (
+	"context"
+	"maps"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/checkpoint"
+	"ingest/internal/source"
+)
+
+// sample returns records to create the table from. The first ones that meet
+// `where` may lie anywhere in the logs, so it reads on until it has some, and
+// remembers for the next attempt how far there were none.
+func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) (kept []*kgo.Record, err error) {
+	if len(p.cfg.Where) == 0 {
+		return p.cfg.Kafka.Sample(ctx, logs, from)
+	}
+	// Once there is a first one, this many samples are searched for more.
+	const enoughRecords, enoughBytes, moreSamples = 1000, 4 << 20, 10
+	from = maps.Clone(from)
+	for name, passed := range p.unsampled {
+		if passed.ID == from[name].ID {
+			from[name] = passed
+		}
+	}
+	for samples, size := 0, 0; len(kept) < enoughRecords && size < enoughBytes && samples < moreSamples; {
+		sample, err := p.cfg.Kafka.Sample(ctx, logs, from)
+		if err != nil || len(sample) == 0 {
+			return kept, err
+		}
+		matching, err := p.format.Matching(ctx, sample)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range matching {
+			kept, size = append(kept, source.Clone(r)), size+len(r.Value)
+		}
+		if from = past(from, sample); len(kept) == 0 {
+			p.unsampled = from
+		} else {
+			samples++
+		}
+	}
+	return kept, nil
+}
+
+// past returns offsets moved beyond records.
+func past(offsets checkpoint.Offsets, records []*kgo.Record) checkpoint.Offsets {
+	ends := map[string]map[int32]checkpoint.Position{}
+	for _, r := range records {
+		if ends[r.Topic] == nil {
+			ends[r.Topic] = map[int32]checkpoint.Position{}
+		}
+		ends[r.Topic][r.Partition] = checkpoint.Position{Next: r.Offset + 1, Epoch: checkpoint.NoEpoch}
+	}
+	for topic, positions := range ends {
+		offsets = offsets.Move(topic, offsets[topic].ID, positions)
+	}
+	return offsets
+}

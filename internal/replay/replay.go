@@ -1,0 +1,264 @@
+// Package replay gives a table's dead letters another try under its present config.
+//
+// The rows are committed together with the mark of their letters' receipts (see
+// package deadletter), on the condition that the mark has not moved since the
+// letters were chosen. So a replay that is killed, or that runs beside another or
+// beside a daemon, adds each letter once or not at all.
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/apache/iceberg-go/table"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/config"
+	"ingest/internal/deadletter"
+	"ingest/internal/decode"
+	"ingest/internal/format"
+	"ingest/internal/pipeline"
+	"ingest/internal/sink"
+	"ingest/internal/source"
+	"ingest/writer"
+)
+
+const (
+	chunkBytes      = 1 << 20 // of letters that are decoded at once
+	receiptsPerStep = 100_000 // letters in one snapshot
+)
+
+// Config is one table's settings and the parts that a replay runs on.
+type Config struct {
+	config.Table
+	// Kafka is asked only for records whose values the letters had to withhold.
+	Kafka  *source.Cluster
+	Open   func(name string) sink.Table
+	Memory *writer.Account
+	Log    *slog.Logger
+}
+
+// Outcome is what a replay did with a table's letters.
+type Outcome struct {
+	Table    string `json:"table"`
+	Replayed int64  `json:"replayed"`
+	Filtered int64  `json:"filtered"`
+	// InTable counts letters whose records turned out to be rows already.
+	InTable int64 `json:"already_in_table"`
+	// Ahead counts letters whose records `ingest run` has yet to read again.
+	Ahead int64 `json:"ahead"`
+	// Failing are the letters that stay, by what is wrong with them now.
+	Failing deadletter.Causes `json:"failing"`
+	Error   string            `json:"error,omitempty"`
+}
+
+// Run replays all letters. After an error, the outcome counts what was committed.
+func Run(ctx context.Context, cfg Config) (Outcome, error) {
+	out := Outcome{Table: cfg.Name, Failing: deadletter.Causes{}}
+	f, err := pipeline.NewFormat(cfg.Table)
+	if err != nil {
+		return out, err
+	}
+	queue := deadletter.NewQueue(cfg.Name, cfg.Open)
+	queue.Memory, queue.Timeout, queue.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Log
+	for {
+		out.Ahead, out.Failing = 0, deadletter.Causes{}
+		p := &pass{Config: cfg, format: f, queue: queue, table: cfg.Open(cfg.Name), out: &out}
+		if err := p.run(ctx); !errors.Is(err, checkpoint.ErrStale) {
+			return out, err
+		}
+		cfg.Log.Debug("the table changed under the replay; choosing its letters again", "table", cfg.Name)
+	}
+}
+
+// pass goes once through the letters that one version of the table lacks.
+type pass struct {
+	Config
+	format *format.Format
+	queue  *deadletter.Queue
+	table  sink.Table
+	out    *Outcome
+
+	committer *committer.Committer
+	offsets   checkpoint.Offsets
+	mark      string
+	meta      table.Metadata // whose schema the decoder has
+	decoder   decode.ContextDecoder
+
+	// The step that has yet to be committed.
+	writer   *writer.Writer
+	receipts []deadletter.Receipt
+	step     Outcome
+}
+
+func (p *pass) run(ctx context.Context) error {
+	defer p.abort()
+	meta, err := p.table.Load(ctx)
+	if errors.Is(err, catalog.ErrNoTable) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if p.offsets, err = committer.Recover(meta); err != nil {
+		return err
+	}
+	p.mark, _ = committer.Replayed(meta) // its error is Recover's
+	p.meta, p.committer = meta, committer.New(meta, committer.Config{Table: sink.Existing(p.table), Timeout: p.Checkpoint.Timeout, Log: p.Log})
+	pending, err := p.queue.Pending(ctx, meta)
+	if err != nil {
+		return err
+	}
+	inTable, err := pending.InTable(ctx, p.table)
+	if err != nil {
+		return err
+	}
+	var chunk []deadletter.Letter
+	var size int64
+	err = pending.Each(ctx, func(l deadletter.Letter) (err error) {
+		switch {
+		case l.Ahead(p.offsets):
+			p.out.Ahead++
+		case inTable(l):
+			p.settle(l, deadletter.ReadAgain, &p.step.InTable)
+		default:
+			chunk, size = append(chunk, l), size+l.Size()
+		}
+		if size >= chunkBytes {
+			chunk, size, err = nil, 0, p.try(ctx, chunk)
+		}
+		if err == nil && (len(p.receipts) >= receiptsPerStep || p.writer != nil && (p.writer.Full() || p.Memory.Full())) {
+			err = p.commit(ctx)
+		}
+		return err
+	})
+	if err == nil {
+		err = p.try(ctx, chunk)
+	}
+	if err != nil {
+		return err
+	}
+	return p.commit(ctx)
+}
+
+func (p *pass) settle(l deadletter.Letter, outcome string, count *int64) {
+	p.receipts = append(p.receipts, l.Receipt(outcome))
+	*count++
+}
+
+// try adds to the step the letters that are good now.
+func (p *pass) try(ctx context.Context, letters []deadletter.Letter) error {
+	letters, records, err := p.records(ctx, letters)
+	if err != nil || len(letters) == 0 {
+		return err
+	}
+	result, err := p.decode(ctx, records)
+	if err != nil {
+		return err
+	}
+	if result.Rows != nil {
+		defer result.Rows.Release()
+		if p.writer == nil {
+			if p.writer, err = sink.NewWriter(p.table, p.meta, writer.Config{Schema: p.meta.CurrentSchema(), Memory: p.Memory, Workers: 1}); err != nil {
+				return err
+			}
+		}
+		if err := p.writer.Write(ctx, result.Rows); err != nil {
+			return err
+		}
+	}
+	for i, l := range letters {
+		if _, filtered := slices.BinarySearch(result.Filtered, i); filtered {
+			p.settle(l, deadletter.Filtered, &p.step.Filtered)
+		} else if len(result.Rejects) > 0 && result.Rejects[0].Index == i {
+			p.out.Failing.Add(deadletter.NewLetter(records[i], l.TopicID(), result.Rejects[0]))
+			result.Rejects = result.Rejects[1:]
+		} else {
+			p.settle(l, deadletter.Replayed, &p.step.Replayed)
+		}
+	}
+	return nil
+}
+
+// records returns the letters that have a record to try, and those records.
+func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept []deadletter.Letter, records []*kgo.Record, err error) {
+	fetcher := p.Kafka.Fetcher()
+	for _, l := range letters {
+		record := l.Record()
+		if !l.Withheld() {
+			format.MarkStored(record)
+		} else if record, err = fetcher.Record(ctx, record.Topic, l.TopicID(), record.Partition, record.Offset); errors.Is(err, source.ErrUnreadable) {
+			p.out.Failing.Add(l)
+			continue
+		} else if err != nil {
+			return nil, nil, err
+		}
+		kept, records = append(kept, l), append(records, record)
+	}
+	return kept, records, nil
+}
+
+// decode first gives the table the columns that the config and the records ask for.
+func (p *pass) decode(ctx context.Context, records []*kgo.Record) (result decode.Result, err error) {
+	for {
+		if p.decoder == nil {
+			if schema, changed := decode.Extend(p.meta.CurrentSchema(), p.meta.LastColumnID(), pipeline.AddedColumns(p.Table)); changed {
+				result.Needs = schema
+			} else if p.decoder, err = pipeline.NewDecoder(p.Table, p.format, schema, p.meta.LastColumnID(), p.meta.Version()); err != nil {
+				return result, err
+			}
+		}
+		if p.decoder != nil {
+			if result, err = p.decoder.Decode(ctx, records); err != nil || result.Needs == nil {
+				return result, err
+			}
+		}
+		if err := p.commit(ctx); err != nil { // a file has one schema
+			return result, err
+		}
+		next, err := p.table.Evolve(ctx, p.meta, result.Needs)
+		if errors.Is(err, table.ErrCommitFailed) {
+			return result, fmt.Errorf("%w: %w", checkpoint.ErrStale, err)
+		} else if err != nil {
+			return result, fmt.Errorf("change the schema: %w", err)
+		} else if next.CurrentSchema().ID == p.meta.CurrentSchema().ID {
+			return result, errors.New("change the schema: the catalog did not apply it")
+		}
+		p.meta, p.decoder = next, nil
+	}
+}
+
+// commit stores the step's files, then its receipts, and then both count at once.
+func (p *pass) commit(ctx context.Context) (err error) {
+	if len(p.receipts) == 0 {
+		return nil
+	}
+	defer p.abort()
+	replay := committer.Replay{From: p.mark, Behind: p.offsets}
+	if p.writer != nil {
+		if replay.Files, err = p.writer.Close(ctx); err != nil {
+			return fmt.Errorf("write data files: %w", err)
+		}
+	}
+	if replay.To, err = p.queue.Settle(ctx, p.mark, p.receipts); err != nil {
+		return err
+	}
+	if err := p.committer.Replay(ctx, replay); err != nil {
+		return err
+	}
+	p.out.Replayed, p.out.Filtered, p.out.InTable = p.out.Replayed+p.step.Replayed, p.out.Filtered+p.step.Filtered, p.out.InTable+p.step.InTable
+	p.mark, p.receipts, p.step = replay.To, nil, Outcome{}
+	return nil
+}
+
+func (p *pass) abort() {
+	if p.writer != nil {
+		p.writer.Abort()
+		p.writer = nil
+	}
+}
