@@ -25,9 +25,3 @@ func (s *Slot) Part(i int) *Slot { return s.parts[i] }
 // Column gives the slot's column, if it has one, and its Kind if values go
 // into it as they are.
 func (s *Slot) Column() (*Column, Kind) { return s.column, s.kind }
-
-// Put32 appends the bits of an int or a float.
-func (c *Column) Put32(v uint32) { c.put32(v) }
-
-// Put64 appends the bits of a long or a double.
-func (c *Column) Put64(v uint64) { c.put64(v) }

@@ -137,6 +137,7 @@ func (d *typedDecoder) rows(resolve Resolver, records []*kgo.Record) (result Res
 	r.rows.Start(records)
 	var last *plan
 	for i, record := range records {
+		r.rows.Ahead(records, i)
 		w, payload, err := resolveChecked(resolve, record)
 		if err == nil {
 			p := last

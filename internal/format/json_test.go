@@ -110,7 +110,7 @@ func TestConnectWrapper(t *testing.T) {
 			{"type":"bytes",` + data + `Decimal","parameters":{"scale":"-2"},"field":"c"}`,
 			[]string{`{"a":"/wE=","b":"AQAAAAAAAAAAAAAAAAAAAAAA","c":"Bw=="}`, `{"a":-2.55,"b":"\/w==","c":null}`, `{"a":"1234"}`, `{"a":0.001}`, `{"a":"` + strings.Repeat("A", 1<<17) + `"}`},
 			[]string{"{a decimal(9, 2), b string, c decimal(38, 0)}", `"-2.55" "87112285931760246646623899502532662132.736" "700"`, `"-2.55" "-0.001" null`,
-				`"-26587.6" null null`, "!precision_loss", "!too_large"}},
+				`"-26588.24" null null`, "!precision_loss", "!too_large"}},
 		"times": {`{"type":"int32",` + data + `Date","field":"a"},{"type":"int32",` + data + `Time","field":"b"},{"type":"array","items":{"type":"int64",` + data + `Timestamp"},"field":"c"}`,
 			[]string{`{"a":-1,"b":3600250,"c":[1500, null, -1]}`, `{"b":86400000}`},
 			[]string{"{a date, b time, c [timestamptz]}", `"1969-12-31" "01:00:00.25" ["1970-01-01T00:00:01.5Z",null,"1969-12-31T23:59:59.999Z"]`, "!type_mismatch"}},

@@ -2,7 +2,7 @@ package protobuf
 
 import (
 	"encoding/binary"
-	"unicode/utf8"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -18,14 +18,18 @@ type route struct {
 	slot   *decode.Slot
 	column *decode.Column
 	steps  []step
-	byTag  []*step // for the first numbers, each with its own wire type
-	wanted []*step // those that need attention if they are absent
-	pass   uint64  // counts the messages read
+	byTag  [256]*step // those with a tag of one byte and no group
+	wanted []*step    // those that need attention if they are absent
+	pass   uint64     // counts the messages read
+	// bare is set if Row has no part in opening and closing it or its lists: no
+	// column wants a default, and nothing inside can nest deeper than the table.
+	bare bool
 }
 
 type step struct {
 	*field
 	action action
+	size   int     // of a word
 	nested bool    // a list or a map
 	wanted int     // 1 if it is in route.wanted
 	seen   *uint64 // the last pass that met it, or another member of its oneof
@@ -44,15 +48,14 @@ type action uint8
 const (
 	report action = iota
 	putText
-	put32
-	put64
+	putWord
 	putStruct
 	putTimestamp
 	putEntry
 )
 
 func newRoute(m *message, s *decode.Slot) *route {
-	r := &route{plan: m, slot: s, steps: make([]step, len(m.fields)), byTag: make([]*step, 8*min(len(m.near), 256))}
+	r := &route{plan: m, slot: s, steps: make([]step, len(m.fields)), bare: true}
 	r.column, _ = s.Column()
 	seen := make([]uint64, m.places)
 	for i := range r.steps {
@@ -63,14 +66,23 @@ func newRoute(m *message, s *decode.Slot) *route {
 			st.valueSlot = st.slot.Part(0)
 		}
 		st.choose()
-		if tag := protowire.EncodeTag(f.number, f.wire); tag < uint64(len(r.byTag)) {
+		if tag := protowire.EncodeTag(f.number, f.wire); tag < 0x80 && f.wire != protowire.StartGroupType {
 			r.byTag[tag] = st
 		}
+		r.bare = r.bare && st.bare()
 		if f.presence != nullable {
 			st.wanted, r.wanted = 1, append(r.wanted, st)
 		}
 	}
+	r.bare = r.bare && !slices.ContainsFunc(r.column.Columns, (*decode.Column).Expected)
 	return r
+}
+
+func (st *step) bare() bool {
+	if _, column := st.slot.Column(); st.nested && column != decode.List {
+		return false
+	}
+	return st.message == nil || st.action == putTimestamp || st.action == putStruct && st.route.bare
 }
 
 func (st *step) choose() {
@@ -82,9 +94,9 @@ func (st *step) choose() {
 	case kind == protoreflect.StringKind && column == decode.String:
 		st.action = putText
 	case kind == protoreflect.Int32Kind && column == decode.Int, kind == protoreflect.FloatKind && column == decode.Float:
-		st.action = put32
+		st.action, st.size = putWord, 4
 	case kind == protoreflect.Int64Kind && column == decode.Long, kind == protoreflect.DoubleKind && column == decode.Double:
-		st.action = put64
+		st.action, st.size = putWord, 8
 	case st.message == nil:
 	case st.message.known == timestamp:
 		st.action = putTimestamp
@@ -95,39 +107,30 @@ func (st *step) choose() {
 
 // quickly appends the message in b, or reports false.
 func (w *walker) quickly(r *route, b []byte) bool {
-	if !w.Open(r.slot) {
+	if !r.bare && !w.Open(r.slot) {
 		return false
 	}
 	r.pass++
 	row, wanted := r.column.Len(), 0
 	var open *step // the list or map that the last field belongs to
 	for i := 0; i < len(b); {
-		var st *step
-		var v uint64
-		var packed bool
-		tag, end := varint(b, i)
-		if end > 0 && tag < uint64(len(r.byTag)) && tag&7 != uint64(protowire.StartGroupType) {
-			st = r.byTag[tag]
-		}
+		tag := b[i]
+		st, v, packed := r.byTag[tag], uint64(0), false
 		switch {
-		case st == nil:
-			if tag, v, i = w.token(b, i); i < 0 {
+		case st == nil || i+1 >= len(b):
+			if st, v, packed, i = w.uncommon(r, b, i); i < 0 {
 				return false
-			}
-			f := r.plan.field(protowire.Number(tag >> 3))
-			if f == nil {
+			} else if st == nil {
 				continue
 			}
-			st, packed = &r.steps[f.index], protowire.Type(tag&7) != f.wire
-			if packed && (!f.packable || protowire.Type(tag&7) != protowire.BytesType) {
-				return false
-			}
 		case tag&1 != 0:
-			if v, i = number(protowire.Type(tag&7), b, end); i < 0 {
+			if v, i = number(protowire.Type(tag&7), b, i+1); i < 0 {
 				return false
 			}
 		default:
-			if v, i = varint(b, end); i < 0 {
+			if v = uint64(b[i+1]); v < 0x80 {
+				i += 2
+			} else if v, i = varint(b, i+1); i < 0 {
 				return false
 			}
 			if tag&2 != 0 {
@@ -140,7 +143,7 @@ func (w *walker) quickly(r *route, b []byte) bool {
 
 		if st != open {
 			if open != nil {
-				w.Close(open.slot)
+				w.end(r, open)
 				open = nil
 			}
 			if *st.seen == r.pass {
@@ -151,30 +154,33 @@ func (w *walker) quickly(r *route, b []byte) bool {
 				st.column.Pad(row)
 			}
 			if st.nested {
-				if open = st; !w.Open(st.slot) {
+				if open = st; !r.bare && !w.Open(st.slot) {
 					return false
 				}
 			}
 		}
-		if packed {
+		switch {
+		case !st.nested || st.action == putEntry:
+		case packed:
 			w.packed(st.field, st.slot, spanned(b, v))
 			continue
-		}
-		if st.nested && st.action != putEntry && w.Element(st.slot) == nil {
+		case w.Element(st.slot) == nil:
 			return false
 		}
 
 		switch st.action {
 		case putText:
 			text := spanned(b, v)
-			if !isShortASCII(text) && !utf8.Valid(text) {
-				return false
+			switch {
+			case cap(text) < len(text)+decode.ShortText || !isASCII(text):
+				w.Text(st.valueSlot, text)
+			case len(text) > decode.ShortText || !st.valueColumn.TryText((*[decode.ShortText]byte)(text[:decode.ShortText]), len(text)):
+				st.valueColumn.Put(text)
 			}
-			st.valueColumn.Put(text)
-		case put32:
-			st.valueColumn.Put32(uint32(v))
-		case put64:
-			st.valueColumn.Put64(v)
+		case putWord:
+			if !st.valueColumn.TryWord(v, st.size) {
+				w.value(st.field, st.valueSlot, b, v)
+			}
 		case putStruct:
 			if !w.quickly(st.route, spanned(b, v)) {
 				return false
@@ -190,7 +196,7 @@ func (w *walker) quickly(r *route, b []byte) bool {
 		}
 	}
 	if open != nil {
-		w.Close(open.slot)
+		w.end(r, open)
 	}
 	if wanted < len(r.wanted) {
 		for _, st := range r.wanted {
@@ -199,14 +205,43 @@ func (w *walker) quickly(r *route, b []byte) bool {
 			}
 		}
 	}
-	w.Close(r.slot)
+	if r.bare {
+		r.column.Close()
+	} else {
+		w.Close(r.slot)
+	}
 	return true
 }
 
-// isShortASCII spares a call for up to eight bytes. It looks at, and
-// disregards, what follows them in memory.
-func isShortASCII(s []byte) bool {
-	return len(s) <= 8 && cap(s) >= 8 && (binary.LittleEndian.Uint64(s[:8])&0x8080808080808080)<<(64-8*uint(len(s))) == 0
+func (w *walker) end(r *route, st *step) {
+	if r.bare {
+		st.column.Close()
+	} else {
+		w.Close(st.slot)
+	}
+}
+
+// uncommon reads the field at b[i], and gives its end or -1. An unknown one has no step.
+func (w *walker) uncommon(r *route, b []byte, i int) (st *step, v uint64, packed bool, end int) {
+	tag, v, end := w.token(b, i)
+	f := r.plan.field(protowire.Number(tag >> 3))
+	if f == nil {
+		return nil, 0, false, end
+	}
+	wire := protowire.Type(tag & 7)
+	if packed = wire != f.wire; packed && (!f.packable || wire != protowire.BytesType) {
+		return nil, 0, false, -1
+	}
+	return &r.steps[f.index], v, packed, end
+}
+
+// isASCII reads whole words, so s must have eight bytes of spare capacity.
+func isASCII(s []byte) bool {
+	var all uint64
+	for ; len(s) > 8; s = s[8:] {
+		all |= binary.LittleEndian.Uint64(s)
+	}
+	return (all|binary.LittleEndian.Uint64(s[:8])<<(64-8*uint(len(s))))&0x8080808080808080 == 0
 }
 
 // timestamp reads a Timestamp at once if it is written as usual.

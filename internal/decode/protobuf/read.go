@@ -19,9 +19,10 @@ type walker struct {
 	used   int
 	rework int
 	text   []byte // scratch
+	padded []byte // holds a small record, so that strings can be copied in whole words
 }
 
-var walkers = sync.Pool{New: func() any { return &walker{places: make([]place, 64)} }}
+var walkers = sync.Pool{New: func() any { return &walker{places: make([]place, 64), padded: make([]byte, 8<<10)} }}
 
 // Read reports the message in payload.
 func (m *message) Read(r *decode.Row, s *decode.Slot, payload []byte) {
@@ -32,7 +33,11 @@ func (m *message) Read(r *decode.Row, s *decode.Slot, payload []byte) {
 		if s.Memo == nil {
 			s.Memo = newRoute(m, s)
 		}
-		return w.quickly(s.Memo.(*route), payload)
+		b := payload
+		if len(b)+decode.ShortText <= len(w.padded) {
+			b = w.padded[:copy(w.padded, b)]
+		}
+		return w.quickly(s.Memo.(*route), b)
 	}
 	if !r.Try(s, quick) {
 		w.used, w.rework = 0, 0
