@@ -16,6 +16,7 @@ VENV     := $(INGEST_CACHE)/python-$(call digest,e2e/requirements.txt)
 
 # The rig finds its parts through these.
 export RIG_BINARY    := $(CURDIR)/bin/ingest
+export RIG_REGISTRY  := $(CURDIR)/bin/registry
 export RIG_JARS      := $(INGEST_CACHE)/java-$(call digest,e2e/java/pom.xml e2e/java/RestCatalog.java)
 export RIG_SEAWEEDFS := $(INGEST_CACHE)/seaweedfs-$(SEAWEEDFS_VERSION)
 export RIG_POSTGRES  := $(POSTGRES_CACHE)/postgres-$(POSTGRES_VERSION)
@@ -25,7 +26,7 @@ export BENCH_CACHE := $(INGEST_CACHE)/bench
 export BENCH_TOOL  := $(CURDIR)/bin/bench-tool
 export BENCH_PEERS := $(INGEST_CACHE)/peers-$(call digest,e2e/bench/peers/pom.xml e2e/bench/peers/*.java)
 
-.PHONY: build test race lint lint-go lint-python rig interop bench
+.PHONY: build test race lint lint-go lint-python rig registry interop bench
 
 # The profile is not named default.pgo, which would make `go test` compile every dependency twice.
 build:
@@ -46,14 +47,17 @@ lint-go: $(GOLANGCI)/.done
 lint-python: $(VENV)/.done
 	cd e2e && $(VENV)/bin/ruff check && $(VENV)/bin/ruff format --check && $(VENV)/bin/mypy
 
-rig: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(RIG_POSTGRES)/.done
+rig: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(RIG_POSTGRES)/.done registry
+
+registry:
+	go build -o $(RIG_REGISTRY) ./e2e/registry
 
 # ARGS goes to pytest: make interop ARGS='-k sasl -x'
 interop: rig build
 	cd e2e && exec $(VENV)/bin/python -m pytest $(ARGS)
 
 # For the options: make bench ARGS=--help
-bench: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(BENCH_PEERS)/.done build
+bench: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(BENCH_PEERS)/.done registry build
 	go build -o $(BENCH_TOOL) ./e2e/bench/tool
 	cd e2e && exec $(VENV)/bin/python -m bench $(ARGS)
 

@@ -29,18 +29,24 @@ class Case:
     kafka_partitions: int = 4
     memory: int = 512  # MiB; ingest's default
     conditions: Conditions = field(default_factory=Conditions)
+    format: str = "json"
 
     def dataset(self, records: int) -> Dataset:
-        return Dataset("narrow", max(1, records // self.divisor), self.kafka_partitions)
+        return Dataset("narrow", max(1, records // self.divisor), self.kafka_partitions, self.format)
 
     def run(self, stage: Stage, ours: Ours, records: int, limit: float) -> Figures:
         ours = replace(ours, memory=self.memory)
+        if self.format != "json":
+            defaults = ours.defaults | {"format": self.format}
+            ours = replace(ours, registry=stage.registry.config, defaults=defaults)
         workload = WORKLOADS[self.workload]
         return runs.catch_up(stage, OURS, ours, workload, self.dataset(records), limit, self.conditions)
 
 
 CASES = {
     "plain": Case("One table partition, two cores"),
+    "avro": Case("The same events as Avro", format="avro"),
+    "protobuf": Case("The same events as Protobuf", format="protobuf"),
     "by-24": Case("24 table partitions", "24"),
     "by-3000": Case("3,000 table partitions", "3000", memory=256),
     "one-core": Case("One core", conditions=Conditions(core=max(os.sched_getaffinity(0)))),
@@ -53,11 +59,12 @@ CASES = {
 }
 
 # The cases that are judged by a ratio of rates, and so are repeated.
-RATIOS = ("plain", "by-24", "one-core", "delay-0", "delay-50")
+RATIOS = ("plain", "avro", "protobuf", "by-24", "one-core", "delay-0", "delay-50")
 
 # Each scenario's cases. "tables" is many_tables.
 SCENARIOS = {
     "partitions": ["plain", "by-24"],
+    "formats": ["plain", "avro", "protobuf"],
     "cores": ["plain", "one-core"],
     "crowded": ["by-3000"],
     "order": ["one-partition"],

@@ -14,12 +14,14 @@ from pathlib import Path
 
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
+from confluent_kafka.schema_registry import Schema
 
 from bench.exact import Checker, Fingerprint
 from bench.workloads import SCHEMAS, Dataset
 from rig import aws, catalogs
 from rig.kafka import Kafka
 from rig.process import HOST, Process, Scope, free_port, installed
+from rig.registry import Registry
 
 HERE = Path(__file__).parent
 LARGEST_KEPT_FILE = 1 << 30
@@ -75,6 +77,14 @@ class Stage:
     @cached_property
     def broker(self) -> Broker:
         return Broker(self._scope.child("kafka"), self._cache / "kafka")
+
+    @cached_property
+    def registry(self) -> Registry:
+        """Has the schemas under the IDs that tool/encode.go writes."""
+        registry = Registry(self._scope.child("registry"))
+        for name, kind in (("event.avsc", "AVRO"), ("event.proto", "PROTOBUF")):
+            registry.client.register_schema(name, Schema((HERE / "tool" / name).read_text(), kind))
+        return registry
 
     @cached_property
     def _remote(self) -> tuple[aws.S3, catalogs.Catalog]:
@@ -136,6 +146,8 @@ class Stage:
     def topic(self, dataset: Dataset) -> str:
         """Loads the dataset, unless an earlier benchmark did."""
         topic = self._path(dataset, f"-{dataset.kafka_partitions}").name
+        if dataset.format != "json":
+            topic += f"-{dataset.format}"
         if topic in self.broker.admin.list_topics(timeout=30).topics:
             if self.broker.count(topic) == dataset.records:
                 return topic
@@ -144,7 +156,7 @@ class Stage:
         file = self.file(dataset)
         self.fingerprint(dataset)
         self.broker.create_topic(topic, dataset.kafka_partitions)
-        self._tool("load", self.broker.address, topic, dataset.kafka_partitions, file)
+        self._tool("load", self.broker.address, topic, dataset.kafka_partitions, file, dataset.format)
         if file.stat().st_size > LARGEST_KEPT_FILE:
             file.unlink()
         os.sync()  # or the kernel would write it out during a run

@@ -56,12 +56,14 @@ class Ours:
     environment: list[str] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
     defaults: dict[str, Any] = field(default_factory=dict)
+    registry: dict[str, str] | None = None
 
     def command(self, job: Job, *arguments: str) -> list[str]:
         config = {
             "memory": f"{self.memory}MiB",
             "http": {"listen": "off"},
             "kafka": {"brokers": [job.broker.address], "group": job.scope.directory.name},
+            "schema_registry": self.registry,
             "catalog": job.catalog.config,
             "defaults": {
                 "evolve": False,

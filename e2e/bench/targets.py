@@ -88,6 +88,10 @@ class _Judge:
         more = self.ours("plain", "per_cpu") / self.ours("by-24", "per_cpu") - 1
         return more <= 0.25, f"{more:+.0%} with `memory` at {self.ours('plain', 'memory') / MIB:.0f} MiB"
 
+    def format(self, case: str) -> Finding:
+        ratio = self.ours(case, "per_cpu") / self.ours("plain", "per_cpu")
+        return ratio >= 1, f"{ratio:.2f} times"
+
     def crowded(self) -> Finding:
         rss, files = self.worst("by-3000", "rss") / MIB, self.worst("by-3000", "files_per_partition")
         return rss <= 256 and files <= 2, f"{rss:.0f} MiB, at most {files:.0f} each"
@@ -129,6 +133,8 @@ def judge(results: Results) -> list[Verdict]:
         "Peak RSS within 15% of `memory` in every run": partial(j.within_memory, *WORKLOADS, *others),
         "The same with a tenfold backlog": partial(j.within_memory, "backlog-1", "backlog-10"),
         "The same with a stalled store": partial(j.within_memory, "stalled"),
+        "Avro: at least our records per CPU second on JSON": partial(j.format, "avro"),
+        "Protobuf: the same": partial(j.format, "protobuf"),
         "24 table partitions cost at most 25% more CPU than one": j.partitions,
         "3,000 fit in 256 MiB, with at most two files each per checkpoint": j.crowded,
         "One Kafka partition uses more than one core, in order": j.order,

@@ -43,6 +43,7 @@ class Dataset:
     shape: str
     records: int
     kafka_partitions: int = 4
+    format: str = "json"  # in Kafka; only the narrow shape has others
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from rig.kafka import Kafka
 from rig.postgres import Postgres
 from rig.process import Scope
 from rig.readers import DuckDB, PyIceberg, Reader, Spark
+from rig.registry import Registry
 
 
 class Rig:
@@ -20,6 +21,10 @@ class Rig:
     @cached_property
     def kafka(self) -> Kafka:
         return Kafka(self._scope.child("kafka"))
+
+    @cached_property
+    def registry(self) -> Registry:
+        return Registry(self._scope.child("registry"))
 
     @cached_property
     def s3(self) -> aws.S3:

@@ -1,13 +1,12 @@
 // Command tool does the benchmark's work that is too slow in Python.
 //
 //	tool generate SHAPE COUNT FILE       write seeded JSON events, one a line
-//	tool load BROKER TOPIC N FILE        deal a file's lines out to N Kafka partitions
+//	tool load BROKER TOPIC N FILE AS     deal a file's lines out to N Kafka partitions, as json, avro or protobuf
 //	tool proxy LISTEN URL DELAY STALL    forward HTTP slowly
 package main
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -24,12 +23,12 @@ import (
 )
 
 func main() {
-	err := errors.New("usage: tool generate SHAPE COUNT FILE | load BROKER TOPIC N FILE | proxy LISTEN URL DELAY STALL")
+	err := errors.New("usage: tool generate SHAPE COUNT FILE | load BROKER TOPIC N FILE AS | proxy LISTEN URL DELAY STALL")
 	switch a := os.Args[1:]; {
 	case len(a) == 4 && a[0] == "generate":
 		err = generate(a[1], must(strconv.Atoi(a[2])), a[3])
-	case len(a) == 5 && a[0] == "load":
-		err = load(a[1], a[2], must(strconv.Atoi(a[3])), a[4])
+	case len(a) == 6 && a[0] == "load":
+		err = load(a[1], a[2], must(strconv.Atoi(a[3])), a[4], encoder(a[5]))
 	case len(a) == 5 && a[0] == "proxy":
 		err = proxy(a[1], must(url.Parse(a[2])), must(time.ParseDuration(a[3])), must(time.ParseDuration(a[4])))
 	}
@@ -45,7 +44,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func load(broker, topic string, partitions int, path string) error {
+func load(broker, topic string, partitions int, path string, encode func([]byte) []byte) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -69,7 +68,7 @@ func load(broker, topic string, partitions int, path string) error {
 	sent := kgo.AbortingFirstErrPromise(client)
 	lines := bufio.NewScanner(bufio.NewReaderSize(file, 1<<20))
 	for i := 0; lines.Scan(); i++ {
-		client.Produce(ctx, &kgo.Record{Value: bytes.Clone(lines.Bytes()), Partition: int32(i % partitions)}, sent.Promise())
+		client.Produce(ctx, &kgo.Record{Value: encode(lines.Bytes()), Partition: int32(i % partitions)}, sent.Promise())
 	}
 	return errors.Join(lines.Err(), client.Flush(ctx), sent.Err())
 }
