@@ -18,6 +18,9 @@ import (
 // memory. Within a wave work goes column by column, which keeps a column in cache.
 const waveSize = 64
 
+// roomyShare is the memory that a partition needs for large dictionaries to pay.
+const roomyShare = 16 << 20
+
 // encoder is a Writer's background goroutine. It owns the open files.
 type encoder struct {
 	w    *Writer
@@ -123,10 +126,12 @@ func (e *encoder) encodeRound(batches []*batch, last bool) {
 	r := newRound(batches, e.w.layout)
 	defer func() {
 		for _, b := range batches {
-			b.record.Release()
+			b.release()
 		}
 		e.w.charge(-r.size)
 	}()
+	partitions := e.w.partitions.Load()
+	e.w.settings.crowded = partitions > 1 && e.w.cfg.Memory.Share() < partitions*roomyShare
 	var todo []*partition
 	todo, e.spans = groupByPartition(batches, e.spans)
 	todo = e.holdBack(r, todo, last)
@@ -192,7 +197,11 @@ func (e *encoder) settle(wave []*partition, last bool) {
 	e.openSize += grown
 	e.w.charge(grown)
 	e.flush(flushes)
-	if share := e.w.cfg.Memory.Share(); e.openSize > share/2 {
+	share := e.w.cfg.Memory.Share()
+	if e.w.cfg.KeepOpen { // pages get half of what the stream leaves
+		share += streamCost
+	}
+	if e.openSize > share/2 {
 		e.evict(share*3/8, false)
 	}
 }
@@ -228,7 +237,9 @@ func (e *encoder) evict(keep int64, end bool) {
 			break
 		}
 		left -= p.file.memory
-		flushes = append(flushes, flush{p, end || p.file.buffered() < streamFrom})
+		keepOpen := e.w.cfg.KeepOpen && !end && p.file.groupRows > 0
+		p.file.streamed = p.file.streamed || keepOpen
+		flushes = append(flushes, flush{p, end || !keepOpen && p.file.buffered() < streamFrom})
 	}
 	for wave := range slices.Chunk(flushes, waveSize) {
 		e.flush(wave)
@@ -248,7 +259,7 @@ func (e *encoder) flush(flushes []flush) {
 		if f.groupRows == 0 {
 			return nil
 		}
-		return f.chunks[task%len(columns)].seal(sc, &e.w.settings)
+		return f.chunks[task%len(columns)].seal(sc, &e.w.settings, columns[task%len(columns)])
 	})
 	for _, fl := range flushes {
 		if e.ctx.Err() != nil {
