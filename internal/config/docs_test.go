@@ -31,7 +31,7 @@ func loadExample(t *testing.T, name, text string) {
 
 func TestExamplesLoad(t *testing.T) {
 	docs := read(t, "docs/config.md")
-	for _, name := range []string{"minimal", "rest-s3", "glue", "postgres", "secure-kafka"} {
+	for _, name := range []string{"minimal", "rest-s3", "glue", "postgres", "many-topics", "secure-kafka"} {
 		path := "configs/" + name + ".yaml"
 		loadExample(t, path, read(t, path))
 		require.Contains(t, docs, "(../"+path+")")
