@@ -18,6 +18,7 @@ VENV     := $(INGEST_CACHE)/python-$(call digest,e2e/requirements.txt)
 export RIG_BINARY    := $(CURDIR)/bin/ingest
 export RIG_REGISTRY  := $(CURDIR)/bin/registry
 export RIG_JARS      := $(INGEST_CACHE)/java-$(call digest,e2e/java/pom.xml e2e/java/RestCatalog.java)
+export RIG_CONNECT   := $(INGEST_CACHE)/connect-$(call digest,e2e/bench/peers/pom.xml)
 export RIG_SEAWEEDFS := $(INGEST_CACHE)/seaweedfs-$(SEAWEEDFS_VERSION)
 export RIG_POSTGRES  := $(POSTGRES_CACHE)/postgres-$(POSTGRES_VERSION)
 
@@ -47,7 +48,7 @@ lint-go: $(GOLANGCI)/.done
 lint-python: $(VENV)/.done
 	cd e2e && $(VENV)/bin/ruff check && $(VENV)/bin/ruff format --check && $(VENV)/bin/mypy
 
-rig: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(RIG_POSTGRES)/.done registry
+rig: $(VENV)/.done $(RIG_JARS)/.done $(RIG_CONNECT)/.done $(RIG_SEAWEEDFS)/.done $(RIG_POSTGRES)/.done registry
 
 registry:
 	go build -o $(RIG_REGISTRY) ./e2e/registry
@@ -78,6 +79,12 @@ $(RIG_JARS)/.done:
 			-DoutputDirectory=$(@D)/$$part || exit; \
 	done
 	javac -cp '$(@D)/rest/*' -d $(@D)/rest e2e/java/RestCatalog.java
+	touch $@
+
+# The migration test runs the same Kafka Connect sink as the benchmark, without the other peers.
+$(RIG_CONNECT)/.done:
+	rm -rf $(@D)
+	mvn --batch-mode --quiet -f e2e/bench/peers/pom.xml -P connect dependency:copy-dependencies -DoutputDirectory=$(@D)
 	touch $@
 
 $(BENCH_PEERS)/.done: | $(VENV)/.done

@@ -128,6 +128,9 @@ func (c *Config) Select(name string) error {
 	return nil
 }
 
+// Only returns the name that Select chose among the patterns' tables, or "".
+func (c *Config) Only() string { return c.only }
+
 // Selects reports whether Select, if it was called, chose this table of a pattern.
 func (c *Config) Selects(name string) bool { return c.only == "" || c.only == name }
 

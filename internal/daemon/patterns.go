@@ -108,6 +108,9 @@ func (f *follower) run(ctx, stop context.Context, member pipeline.Member) error 
 			errs = append(errs, fmt.Errorf("table %s: %w", t.cfg.Name, t.err))
 		}
 	}
+	if only := f.daemon.cfg.Only(); only != "" && f.daemon.untilCaughtUp && f.err == nil && len(f.tables)+len(f.refused) == 0 {
+		errs = append(errs, fmt.Errorf("no topic in Kafka leads to table %q", only))
+	}
 	for _, r := range f.refused {
 		errs = append(errs, r)
 	}

@@ -1,0 +1,67 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func (r *rig) configurePattern(settings string) {
+	r.writeConfig(fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: '127.0.0.1:0'}\n"+
+		"tables: [{name: 'shop.{topic}', topic_pattern: '.*', checkpoint: {interval: 100ms}, %s}]", r.addr, settings))
+}
+
+func TestCommandsWithAPattern(t *testing.T) {
+	r := newRig(t)
+	r.configurePattern("")
+	r.produce("orders", 0, 4)
+	r.produce("clicks", 0, 2)
+	require.Contains(t, r.run(0, "check").stdout, "shop.clicks would be created")
+	r.run(0, "run --until-caught-up --table shop.orders")
+	require.Equal(t, []figures{{Table: "shop.clicks", Lag: 2}, {Table: "shop.orders", Exists: true, Rows: 4, Snapshots: 2}}, r.tables(r.run(0, "status --json").stdout))
+	require.Contains(t, r.run(2, "scan").stderr, "choose one with --table")
+	require.Contains(t, r.run(2, "status --table shop.nothing").stderr, "no topic in Kafka leads to")
+	require.Contains(t, r.run(1, "run --until-caught-up --table shop.nothing").stderr, "no topic in Kafka leads to")
+	r.run(0, "offsets set --table shop.orders --to 1 --partition 0 --yes")
+	require.Contains(t, squeeze(r.run(0, "offsets show").stdout), "shop.orders orders 0 1 0 2 2 1")
+
+	must(r.admin().CreateTopic(t.Context(), 1, 1, nil, "Orders"))
+	const refusal = `topic "Orders" is not read into shop.orders`
+	require.Contains(t, r.run(1, "check").stdout, refusal)
+	require.Contains(t, r.run(0, "status").stdout, refusal)
+	require.Contains(t, r.run(1, "run --until-caught-up").stderr, refusal)
+	r.holds("shop.orders", 0, 4, 2, 3)
+	r.holds("shop.clicks", 0, 2)
+}
+
+func TestListAndReplay(t *testing.T) {
+	r := newRig(t)
+	r.configurePattern("schema: {level: long}")
+	r.send(`{"id":0}`, `{"id":1,"level":"high"}`, "\x1b[2Jnot JSON", `{"id":2,"level":"low\u009b"}`)
+	daemon := r.start("run --table shop.orders")
+	daemon.await("the letters", func() bool { return daemon.progress(0).DeadLetters == 3 })
+
+	listed := r.run(0, "dlq list").stdout
+	require.Regexp(t, `^shop.orders: 3 dead letters\n  2 type_mismatch in level, .*\n.* offset 3: .*low.*\n    value: \{"id":2.*\n  1 invalid_json`, listed)
+	require.False(t, strings.ContainsAny(listed+r.run(0, "dlq list --json").stdout, "\x1b\u009b"))
+
+	r.configurePattern("drop: [level]")
+	first, second := r.start("dlq replay --json"), r.start("dlq replay --json")
+	r.send(`{"id":3}`)
+	replayed := 0
+	for _, p := range []*process{first, second} {
+		replayed += parse[struct{ Tables []struct{ Replayed int } }](r, p.exit(0).stdout).Tables[0].Replayed
+	}
+	require.Equal(t, 2, replayed)
+	daemon.awaitRows(0, 2)
+	daemon.signal(syscall.SIGTERM)
+	daemon.exit(0)
+	r.holds("shop.orders", 0, 4)
+	require.Equal(t, 1, r.tables(r.run(0, "status --json --table shop.orders").stdout)[0].DeadLetters)
+
+	r.broker.Close()
+	require.Equal(t, []figures{{Table: "shop.orders", DeadLetters: 1}}, r.tables(r.run(0, "dlq list --json").stdout))
+}

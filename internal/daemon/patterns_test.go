@@ -1,0 +1,206 @@
+package daemon
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/catalog"
+	"ingest/internal/config"
+	"ingest/internal/pipeline"
+	"ingest/internal/scan"
+)
+
+// site is a broker and a catalog. Each record is {"v":"TOPIC/N"}.
+type site struct {
+	*testing.T
+	client   *kgo.Client
+	head     string // of the config
+	services *Services
+	sent     map[string]int
+}
+
+func newSite(t *testing.T) *site {
+	t.Parallel()
+	broker, err := kfake.NewCluster(kfake.NumBrokers(1))
+	require.NoError(t, err)
+	t.Cleanup(broker.Close)
+	s := &site{T: t, sent: map[string]int{}}
+	s.client, err = kgo.NewClient(kgo.SeedBrokers(broker.ListenAddrs()...), kgo.MetadataMinAge(10*time.Millisecond))
+	require.NoError(t, err)
+	t.Cleanup(s.client.Close)
+	s.head = fmt.Sprintf("kafka: {brokers: [%q]}\ncatalog: {warehouse: %q}\nstate_dir: %q\ndefaults: {kafka_columns: [], checkpoint: {interval: 100ms}}\n",
+		broker.ListenAddrs()[0], t.TempDir(), t.TempDir())
+	s.services, err = Connect(t.Context(), s.config("name: a.b, topics: c"), false)
+	require.NoError(t, err)
+	t.Cleanup(s.services.Close)
+	return s
+}
+
+func (s *site) config(entries ...string) *config.Config {
+	cfg, err := config.Parse("", []byte(s.head+"tables:\n- {"+strings.Join(entries, "}\n- {")+"}"), nil)
+	require.NoError(s, err)
+	return cfg
+}
+
+// send gives each topic a record, and creates it first if need be.
+func (s *site) send(topics ...string) {
+	for _, topic := range topics {
+		if s.sent[topic]++; s.sent[topic] == 1 {
+			_, err := kadm.NewClient(s.client).CreateTopic(s.Context(), 1, 1, nil, topic)
+			require.NoError(s, err)
+		}
+		require.NoError(s, s.client.ProduceSync(s.Context(), &kgo.Record{Topic: topic, Value: fmt.Appendf(nil, `{"v":"%s/%d"}`, topic, s.sent[topic])}).FirstErr())
+	}
+}
+
+func (s *site) remove(topic string) {
+	_, err := kadm.NewClient(s.client).DeleteTopic(s.Context(), topic)
+	require.NoError(s, err)
+	s.client.PurgeTopicsFromClient(topic)
+	delete(s.sent, topic)
+}
+
+func (s *site) daemon(untilCaughtUp bool, entries ...string) *Daemon {
+	d := New(s.config(entries...), s.services, untilCaughtUp, slog.New(slog.NewTextHandler(s.Output(), nil)))
+	d.patterns.period = 50 * time.Millisecond
+	return d
+}
+
+func (s *site) catchUp(entries ...string) error {
+	return s.daemon(true, entries...).Run(s.Context(), s.Context())
+}
+
+func (s *site) start(entries ...string) (d *Daemon, stop func() error) {
+	d = s.daemon(false, entries...)
+	stopped, cancel := context.WithCancel(context.Background())
+	done := make(chan error, 1)
+	go func() { done <- d.Run(context.Background(), stopped) }()
+	stop = sync.OnceValue(func() error { cancel(); return <-done })
+	s.Cleanup(func() { _ = stop() })
+	return d, stop
+}
+
+// rows returns a table's values, sorted and joined.
+func (s *site) rows(name string) string {
+	t := s.services.Catalog.Table(name)
+	meta, err := t.Load(s.Context())
+	if errors.Is(err, catalog.ErrNoTable) {
+		return ""
+	}
+	require.NoError(s, err)
+	files, err := t.FS(s.Context())
+	require.NoError(s, err)
+	var text bytes.Buffer
+	require.NoError(s, scan.WriteJSON(&text, meta.CurrentSchema(), scan.Rows(s.Context(), meta, files, 0)))
+	values := strings.Fields(strings.NewReplacer(`{"v":"`, "", `"}`, "").Replace(text.String()))
+	slices.Sort(values)
+	return strings.Join(values, " ")
+}
+
+func (s *site) await(what string, holds func() bool) {
+	s.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		require.False(s, time.Now().After(deadline), "waited in vain for %s", what)
+	}
+}
+
+func (s *site) awaitRows(table, want string) {
+	s.Helper()
+	s.await(table+" to hold "+want, func() bool { return s.rows(table) == want })
+}
+
+func (s *site) awaitState(d *Daemon, table string, state pipeline.State) {
+	s.Helper()
+	s.await(table+" to be "+string(state), func() bool {
+		return slices.ContainsFunc(d.Progress(), func(p pipeline.Progress) bool { return p.Table == table && p.State == state })
+	})
+}
+
+const (
+	each   = `name: 'cdc.{1}', topic_pattern: 'pg\.(.*)'`
+	gather = `name: all.events, topic_pattern: '.*'`
+)
+
+func TestTopicsComeAndGo(t *testing.T) {
+	s := newSite(t)
+	s.send("_schemas")
+	d, stop := s.start(each, gather)
+	s.awaitState(d, "cdc.{1}", pipeline.Waiting)
+	s.send("pg.a")
+	s.awaitRows("cdc.a", "pg.a/1")
+	s.send("pg.B-2", "pg.a", "other")
+	s.awaitRows("cdc.b_2", "pg.B-2/1")
+	s.awaitRows("all.events", "other/1 pg.B-2/1 pg.a/1 pg.a/2")
+
+	s.remove("pg.B-2")
+	s.await("its table to stop", func() bool { return len(d.Progress()) == 2 })
+	s.send("pg.a")
+	s.awaitRows("cdc.a", "pg.a/1 pg.a/2 pg.a/3")
+	s.awaitRows("all.events", "other/1 pg.B-2/1 pg.a/1 pg.a/2 pg.a/3")
+
+	stored, err := Stored(t.Context(), s.services.Catalog, s.config(each, gather))
+	require.NoError(t, err)
+	var names []string
+	for _, table := range stored {
+		names = append(names, table.Name)
+	}
+	require.Equal(t, []string{"cdc.a", "cdc.b_2", "all.events"}, names)
+
+	// A topic of the same name is another log, which the table's position does not fit.
+	s.send("pg.B-2")
+	s.awaitState(d, "cdc.b_2", pipeline.Halted)
+	require.ErrorContains(t, stop(), "deleted and created again")
+}
+
+func TestOnlyTopicsAtTheStartSkipToLatest(t *testing.T) {
+	s := newSite(t)
+	entries := []string{each + ", start: latest", gather + ", start: latest"}
+	s.send("pg.old", "pg.quiet")
+	require.NoError(t, s.catchUp(entries...))
+	s.send("pg.old", "pg.meanwhile")
+	require.NoError(t, s.catchUp(entries...))
+	require.Equal(t, []string{"pg.old/2", "pg.meanwhile/1", ""}, []string{s.rows("cdc.old"), s.rows("cdc.meanwhile"), s.rows("cdc.quiet")})
+
+	d, _ := s.start(entries...)
+	s.awaitState(d, "cdc.quiet", pipeline.Waiting)
+	s.send("pg.later", "pg.quiet")
+	s.awaitRows("cdc.later", "pg.later/1")
+	s.awaitRows("cdc.quiet", "pg.quiet/2")
+	s.awaitRows("all.events", "pg.later/1 pg.meanwhile/1 pg.old/2 pg.quiet/2")
+}
+
+func TestCollidingTopicsAreRefused(t *testing.T) {
+	s := newSite(t)
+	const rival = `name: 'cdc.{1}', topic_pattern: 'my\.(.*)'`
+	s.send("pg.x_y", "pg.both", "my.both")
+	require.ErrorContains(t, s.catchUp(each, rival), `topic "my.both" is not read into cdc.both, as topic "pg.both" gets that name too`)
+	require.Empty(t, s.rows("cdc.both"))
+
+	// After a restart the table stays with its topic, though the newcomers sort first.
+	s.send("pg.X_Y", "pg.x-y", "pg.x_y")
+	err := s.catchUp(each)
+	require.ErrorContains(t, err, `topic "pg.X_Y" is not read`)
+	require.ErrorContains(t, err, `topic "pg.x-y" is not read`)
+	require.Equal(t, "pg.x_y/1 pg.x_y/2", s.rows("cdc.x_y"))
+
+	// It does so even once that topic is gone.
+	s.remove("pg.x_y")
+	s.remove("pg.X_Y")
+	require.ErrorContains(t, s.catchUp(each), `filled from another topic, "pg.x_y"`)
+
+	require.NoError(t, s.catchUp(each, "name: own.table, topics: pg.x-y"))
+	require.Equal(t, []string{"pg.x_y/1 pg.x_y/2", "pg.x-y/1"}, []string{s.rows("cdc.x_y"), s.rows("own.table")})
+}
