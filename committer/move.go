@@ -27,7 +27,7 @@ type Move struct {
 // retries like Append. It is the way out of ErrUnsettled.
 func (c *Committer) Move(ctx context.Context, m Move) error {
 	judged := lastByConnect(c.meta)
-	return c.commit(ctx, func(meta table.Metadata) (change, error) {
+	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
 		at, err := recoverCarried(meta)
 		if err != nil && !errors.Is(err, ErrUnsettled) {
 			return change{}, err

@@ -3,6 +3,7 @@ package committer
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
@@ -21,6 +22,8 @@ type Replay struct {
 	Behind checkpoint.Offsets
 	// Files hold the letters' rows.
 	Files []iceberg.DataFile
+	// Written is when the first of them was stored. Zero means now.
+	Written time.Time
 	// Batches are appended in the same snapshot, for letters whose records were read again.
 	Batches []checkpoint.Batch
 }
@@ -35,12 +38,8 @@ func Replayed(meta table.Metadata) (string, error) {
 // Replay commits r as one snapshot. It returns checkpoint.ErrStale if the table's
 // mark is no longer r.From or its offsets do not fit, and otherwise retries like Append.
 func (c *Committer) Replay(ctx context.Context, r Replay) error {
-	var ranges []checkpoint.Range
-	files := append([]iceberg.DataFile(nil), r.Files...)
-	for _, b := range r.Batches {
-		ranges, files = append(ranges, b.Ranges...), append(files, b.Files...)
-	}
-	return c.commit(ctx, func(meta table.Metadata) (change, error) {
+	all := join(append([]checkpoint.Batch{{Files: r.Files, Written: r.Written}}, r.Batches...))
+	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
 		at, err := recoverCarried(meta)
 		if err != nil {
 			return change{}, err
@@ -59,7 +58,7 @@ func (c *Committer) Replay(ctx context.Context, r Replay) error {
 			}
 		}
 		at.replayed = r.To
-		at.offsets, err = at.offsets.Advance(ranges)
-		return change{operation: table.OpAppend, add: files, carried: at}, err
+		at.offsets, err = at.offsets.Advance(all.Ranges)
+		return change{operation: table.OpAppend, add: all.Files, written: all.Written, carried: at}, err
 	})
 }

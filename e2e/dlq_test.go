@@ -48,7 +48,7 @@ func TestListAndReplay(t *testing.T) {
 	require.Regexp(t, `^shop.orders: 3 dead letters\n  2 type_mismatch in level, .*\n.* offset 3: .*low.*\n    value: \{"id":2.*\n  1 invalid_json`, listed)
 	require.False(t, strings.ContainsAny(listed+r.run(0, "dlq list --json").stdout, "\x1b\u009b"))
 
-	r.configurePattern("drop: [level]")
+	r.configurePattern("drop: [level], retention: {snapshots: 1}")
 	first, second := r.start("dlq replay --json"), r.start("dlq replay --json")
 	r.send(`{"id":3}`)
 	replayed := 0
@@ -63,5 +63,12 @@ func TestListAndReplay(t *testing.T) {
 	require.Equal(t, 1, r.tables(r.run(0, "status --json --table shop.orders").stdout)[0].DeadLetters)
 
 	r.broker.Close()
+	var maintained []string
+	for _, table := range r.tables(r.run(0, "compact --full --json").stdout) {
+		maintained = append(maintained, table.Table)
+	}
+	require.Equal(t, []string{"shop.orders", "shop.orders_dlq", "shop.orders_dlq_receipts"}, maintained)
+	require.Contains(t, r.run(0, "dlq replay").stdout, "0 replayed, 1 still bad")
+	r.holds("shop.orders", 0, 4)
 	require.Equal(t, []figures{{Table: "shop.orders", DeadLetters: 1}}, r.tables(r.run(0, "dlq list --json").stdout))
 }

@@ -46,6 +46,8 @@ type Config struct {
 	StateDir        string
 	Tables          []Table // the entries that name their topics
 	Patterns        []Table // the entries with a topic_pattern; see Match
+	// Defaults holds the settings of a table that Tables lacks.
+	Defaults Table
 
 	// Set by Select.
 	entries []Table // all of them, as they were before
@@ -129,6 +131,22 @@ type Table struct {
 	Writers            int // 0: by cores
 	RateLimit          int // records a second; 0: none
 	Checkpoint         Checkpoint
+	Compaction         Compaction
+	Retention          Retention
+}
+
+// Compaction says how a table's files are rewritten.
+type Compaction struct {
+	Enabled        bool  // inside the daemon
+	TargetFileSize int64 // 0: the table's property, else compaction's default
+}
+
+// Retention says what a table keeps of its past.
+type Retention struct {
+	Explicit  bool // the file asks for it, so it holds for a table that ingest did not create too
+	Snapshots int
+	Age       time.Duration
+	FileGrace time.Duration
 }
 
 // Checkpoint sets the rhythm of a table's commits.
@@ -156,6 +174,7 @@ func defaultConfig() *Config {
 		Memory:          512 << 20,
 		ShutdownTimeout: 25 * time.Second,
 		StateDir:        "./state",
+		Defaults:        defaultTable(),
 	}
 }
 
@@ -169,6 +188,8 @@ func defaultTable() Table {
 		OnError:       DeadLetter,
 		OnDataLoss:    Halt,
 		Checkpoint:    Checkpoint{Interval: 10 * time.Second, Timeout: 2 * time.Minute, MaxInFlight: 2},
+		Compaction:    Compaction{Enabled: true},
+		Retention:     Retention{Snapshots: 300, Age: 24 * time.Hour, FileGrace: 6 * time.Hour},
 	}
 }
 

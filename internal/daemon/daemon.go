@@ -9,13 +9,13 @@ import (
 	"time"
 
 	"ingest/internal/config"
+	"ingest/internal/maintain"
 	"ingest/internal/pipeline"
-	"ingest/internal/sink"
 	"ingest/internal/source"
 	"ingest/writer"
 )
 
-// Daemon is one process's pipelines.
+// Daemon is one process's pipelines, and the maintenance of their tables.
 type Daemon struct {
 	cfg           *config.Config
 	services      *Services
@@ -24,43 +24,19 @@ type Daemon struct {
 	budget        *writer.Budget
 	named         []*runner
 	patterns      *follower
+	crew          *maintain.Crew
 }
 
 // New returns a Daemon that has not started.
 func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.Logger) *Daemon {
 	d := &Daemon{cfg: cfg, services: services, log: log, untilCaughtUp: untilCaughtUp, budget: NewBudget(cfg.Memory)}
+	d.crew = maintain.NewCrew(services.Catalog, d.budget, cfg.StateDir, log)
 	for _, table := range cfg.Tables {
 		d.named = append(d.named, d.newRunner(table))
 	}
 	d.patterns = &follower{daemon: d, period: findPeriod}
 	return d
 }
-
-// runner is all that runs for one table.
-type runner struct {
-	*pipeline.Pipeline
-	memory *writer.Account
-}
-
-func (d *Daemon) newRunner(table config.Table) *runner {
-	memory := d.budget.Account()
-	return &runner{memory: memory, Pipeline: pipeline.New(pipeline.Config{
-		Table:         table,
-		Kafka:         d.services.Kafka,
-		Open:          func(name string) sink.Table { return d.services.Catalog.Table(name) },
-		Memory:        memory,
-		SpillDir:      d.cfg.StateDir,
-		UntilCaughtUp: d.untilCaughtUp,
-		Log:           d.log,
-	})}
-}
-
-func (r *runner) run(ctx, stop context.Context, member pipeline.Member) error {
-	return r.Run(ctx, stop, member)
-}
-
-// close gives the table's share of memory back, once it will not run again.
-func (r *runner) close() { r.memory.Close() }
 
 // Progress returns each table's: the named ones in the config's order, then those of patterns.
 func (d *Daemon) Progress() []pipeline.Progress {

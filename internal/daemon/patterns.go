@@ -62,6 +62,12 @@ func (f *follower) progress() (out []pipeline.Progress) {
 	return out
 }
 
+func (f *follower) strained() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.ContainsFunc(f.tables, func(t *found) bool { return t.runner.Strained() })
+}
+
 // run follows the topics until stop ends, or takes just those of one look if
 // the daemon only catches up. It returns when all their tables have ended.
 func (f *follower) run(ctx, stop context.Context, member pipeline.Member) error {

@@ -26,10 +26,12 @@ import (
 // and offset are there already: skipping by position would lose a record that
 // was good before a crash and is bad after a change of config.
 type Queue struct {
-	// These three are needed only for writing.
-	Memory  *writer.Account
-	Timeout time.Duration
-	Log     *slog.Logger
+	// These are needed only for writing.
+	Memory    *writer.Account
+	Timeout   time.Duration
+	FileGrace time.Duration
+	Turns     *committer.Turns
+	Log       *slog.Logger
 
 	main              string // the table whose letters these are
 	letters, receipts sink.Table
@@ -74,13 +76,13 @@ func (q *Queue) try(ctx context.Context, letters []Letter) error {
 	if letters, err = q.index.absent(bounded, q.letters, meta, letters); err != nil || len(letters) == 0 {
 		return err
 	}
+	c := committer.New(meta, committer.Config{Table: sink.Existing(q.letters), Timeout: q.Timeout, FileGrace: q.FileGrace, Turns: q.Turns, Log: q.Log})
 	files, err := write(bounded, q.letters, meta, writer.Config{Schema: schema, Memory: q.Memory}, letters, func(some []Letter) (arrow.RecordBatch, error) {
 		return toRows(schema, some)
 	})
 	if err != nil {
 		return err
 	}
-	c := committer.New(meta, committer.Config{Table: sink.Existing(q.letters), Timeout: q.Timeout, Log: q.Log})
 	if err := c.AppendUnpositioned(ctx, files); err != nil {
 		return err
 	}

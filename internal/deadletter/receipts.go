@@ -158,13 +158,13 @@ func (q *Queue) trySettle(ctx context.Context, from string, receipts []Receipt) 
 		return "", err
 	}
 	next := mark{markVersion, uuid.NewString(), last.Count + int64(len(receipts)), uuidOf(letters), uuidOf(meta)}
+	c := committer.New(meta, committer.Config{Table: sink.Existing(q.receipts), Timeout: q.Timeout, FileGrace: q.FileGrace, Log: q.Log})
 	files, err := write(ctx, q.receipts, meta, writer.Config{Schema: schema, Memory: q.Memory}, receipts, func(some []Receipt) (arrow.RecordBatch, error) {
 		return receiptRows(schema, some, next.Group, last.Group)
 	})
 	if err != nil {
 		return "", err
 	}
-	c := committer.New(meta, committer.Config{Table: sink.Existing(q.receipts), Timeout: q.Timeout, Log: q.Log})
 	text, _ := json.Marshal(next) // strings and integers always marshal
 	return string(text), c.AppendUnpositioned(ctx, files)
 }

@@ -12,16 +12,17 @@ import (
 	"errors"
 	"log/slog"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/iceberg-go/table"
-	"github.com/cenkalti/backoff/v5"
 
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
 	"ingest/internal/format"
+	"ingest/internal/retry"
 	"ingest/internal/sink"
 	"ingest/internal/source"
 	"ingest/writer"
@@ -36,6 +37,8 @@ type Config struct {
 	// Open returns a handle on a table of the catalog.
 	Open   func(name string) sink.Table
 	Memory *writer.Account
+	// Turns and LetterTurns, if set, are shared with the maintenance of the table and of its dead letters.
+	Turns, LetterTurns *committer.Turns
 	// SpillDir is where the rows of many partitions may wait for their checkpoint.
 	SpillDir string
 	// UntilCaughtUp ends Run once the table holds all that was readable at the
@@ -61,6 +64,8 @@ type Pipeline struct {
 	table    sink.Table
 	letters  *deadletter.Queue
 	progress tracker
+	// waited is when intake last found the stages behind it full, in Unix nanoseconds.
+	waited atomic.Int64
 
 	// These belong to Run's goroutine, and during a session to its commit stage.
 	member    Member
@@ -84,6 +89,7 @@ func New(cfg Config) *Pipeline {
 	cfg.Log = cfg.Log.With("table", cfg.Name)
 	letters := deadletter.NewQueue(cfg.Name, cfg.Open)
 	letters.Memory, letters.Timeout, letters.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Log
+	letters.FileGrace, letters.Turns = cfg.Retention.FileGrace, cfg.LetterTurns
 	return &Pipeline{
 		cfg:      cfg,
 		table:    cfg.Open(cfg.Name),
@@ -98,6 +104,9 @@ func (p *Pipeline) Progress() Progress { return p.progress.get() }
 // SetTopics changes the topics for the next Run. None may be under way.
 func (p *Pipeline) SetTopics(topics []string) { p.cfg.Topics = topics }
 
+// Strained reports that records have just been arriving faster than they are written. It may be called at any time.
+func (p *Pipeline) Strained() bool { return time.Since(time.Unix(0, p.waited.Load())) < time.Second }
+
 // Run streams until stop ends, then commits what is buffered, giving up when ctx
 // ends. Outages are retried, and a halted table waits for someone to act.
 // The error says why the table did not end with all that was read committed.
@@ -108,7 +117,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 
-	delay := newBackOff()
+	delay := retry.NewBackOff()
 	for stop.Err() == nil {
 		before := p.Progress().Snapshots
 		err := p.runSession(ctx, stop)
@@ -138,7 +147,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 			if p.progress.enter(Waiting, nil) {
 				p.cfg.Log.Info("waiting for a first record to create the table from")
 			}
-			sleep(stop, min(delay.NextBackOff(), p.cfg.Recheck, max(p.cfg.Checkpoint.Interval, time.Second)))
+			retry.Sleep(stop, min(delay.NextBackOff(), p.cfg.Recheck, max(p.cfg.Checkpoint.Interval, time.Second)))
 			continue
 		case errors.Is(err, checkpoint.ErrStale):
 			p.cfg.Log.Info("reading again from the table's offsets", "why", err)
@@ -149,7 +158,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 			p.progress.enter(Retrying, err)
 			p.cfg.Log.Warn("retrying from the table's offsets", "error", err)
 		}
-		sleep(stop, delay.NextBackOff())
+		retry.Sleep(stop, delay.NextBackOff())
 	}
 	p.progress.enter(Stopped, nil)
 	return nil
@@ -217,19 +226,7 @@ func (p *Pipeline) caughtUp(offsets checkpoint.Offsets) bool {
 
 // adopt binds the pipeline to the table that meta describes.
 func (p *Pipeline) adopt(meta table.Metadata) {
-	p.committer = committer.New(meta, committer.Config{Table: sink.Existing(p.table), Timeout: p.cfg.Checkpoint.Timeout, Log: p.cfg.Log})
-}
-
-func newBackOff() backoff.BackOff {
-	return &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 10 * time.Second}
-}
-
-// sleep reports whether it slept for all of d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
+	p.committer = committer.New(meta, committer.Config{
+		Table: sink.Existing(p.table), Timeout: p.cfg.Checkpoint.Timeout, FileGrace: p.cfg.Retention.FileGrace, Turns: p.cfg.Turns, Log: p.cfg.Log,
+	})
 }

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/apache/iceberg-go/table"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -66,7 +67,7 @@ func Run(ctx context.Context, cfg Config) (Outcome, error) {
 		return out, err
 	}
 	queue := deadletter.NewQueue(cfg.Name, cfg.Open)
-	queue.Memory, queue.Timeout, queue.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Log
+	queue.Memory, queue.Timeout, queue.FileGrace, queue.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Retention.FileGrace, cfg.Log
 	for {
 		out.Ahead, out.Failing = 0, deadletter.Causes{}
 		p := &pass{Config: cfg, format: f, queue: queue, table: cfg.Open(cfg.Name), out: &out}
@@ -93,6 +94,7 @@ type pass struct {
 
 	// The step that has yet to be committed.
 	writer   *writer.Writer
+	opened   time.Time // when the writer was
 	receipts []deadletter.Receipt
 	step     Outcome
 }
@@ -109,7 +111,7 @@ func (p *pass) run(ctx context.Context) error {
 		return err
 	}
 	p.mark, _ = committer.Replayed(meta) // its error is Recover's
-	p.meta, p.committer = meta, committer.New(meta, committer.Config{Table: sink.Existing(p.table), Timeout: p.Checkpoint.Timeout, Log: p.Log})
+	p.meta, p.committer = meta, committer.New(meta, committer.Config{Table: sink.Existing(p.table), Timeout: p.Checkpoint.Timeout, FileGrace: p.Retention.FileGrace, Log: p.Log})
 	pending, err := p.queue.Pending(ctx, meta)
 	if err != nil {
 		return err
@@ -132,7 +134,7 @@ func (p *pass) run(ctx context.Context) error {
 		if size >= chunkBytes {
 			chunk, size, err = nil, 0, p.try(ctx, chunk)
 		}
-		if err == nil && (len(p.receipts) >= receiptsPerStep || p.writer != nil && (p.writer.Full() || p.Memory.Full())) {
+		if err == nil && p.due() {
 			err = p.commit(ctx)
 		}
 		return err
@@ -144,6 +146,12 @@ func (p *pass) run(ctx context.Context) error {
 		return err
 	}
 	return p.commit(ctx)
+}
+
+// due reports that the step is large, or that its files must not grow much older.
+func (p *pass) due() bool {
+	return len(p.receipts) >= receiptsPerStep ||
+		p.writer != nil && (p.writer.Full() || p.Memory.Full() || time.Since(p.opened) > p.Retention.FileGrace/8)
 }
 
 func (p *pass) settle(l deadletter.Letter, outcome string, count *int64) {
@@ -164,6 +172,7 @@ func (p *pass) try(ctx context.Context, letters []deadletter.Letter) error {
 	if result.Rows != nil {
 		defer result.Rows.Release()
 		if p.writer == nil {
+			p.opened = time.Now()
 			if p.writer, err = sink.NewWriter(p.table, p.meta, writer.Config{Schema: p.meta.CurrentSchema(), Memory: p.Memory, Workers: 1}); err != nil {
 				return err
 			}
@@ -241,6 +250,7 @@ func (p *pass) commit(ctx context.Context) (err error) {
 	defer p.abort()
 	replay := committer.Replay{From: p.mark, Behind: p.offsets}
 	if p.writer != nil {
+		replay.Written = p.opened
 		if replay.Files, err = p.writer.Close(ctx); err != nil {
 			return fmt.Errorf("write data files: %w", err)
 		}

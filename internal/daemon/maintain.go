@@ -1,0 +1,79 @@
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+
+	"ingest/internal/config"
+	"ingest/internal/deadletter"
+	"ingest/internal/maintain"
+)
+
+// MaintainOnce makes one pass over the config's tables, or the named one, and
+// over their dead letters. It does not reach Kafka.
+func MaintainOnce(ctx context.Context, cfg *config.Config, name string, opts maintain.Options, log *slog.Logger) ([]maintain.Report, error) {
+	cat, err := OpenCatalog(ctx, cfg.Catalog, opts.DryRun)
+	if err != nil {
+		return nil, err
+	}
+	defer cat.Close()
+	tables, err := Stored(ctx, cat, cfg)
+	if err != nil {
+		return nil, err
+	}
+	listed := true
+	if name != "" {
+		var table config.Table
+		table, listed = settingsOf(cfg, tables, name)
+		tables = []config.Table{table}
+	}
+
+	crew := maintain.NewCrew(cat, NewBudget(cfg.Memory), cfg.StateDir, log)
+	reports := []maintain.Report{}
+	for _, table := range tables {
+		log.Info("maintaining", "table", table.Name)
+		report := crew.Keeper(table).Once(ctx, opts)
+		if !report.Exists && report.Error == "" && !listed {
+			report.Error = "the catalog has no such table; check the name, and the config's `catalog`"
+		}
+		if reports = append(reports, report); ctx.Err() != nil {
+			break
+		}
+		if !report.Exists {
+			continue
+		}
+		for _, owned := range ownedBy(table) {
+			if report := crew.Keeper(owned).Once(ctx, opts); report.Exists || report.Error != "" {
+				reports = append(reports, report)
+			}
+		}
+	}
+	return reports, nil
+}
+
+// ownedBy returns the settings of a table's dead letters and of their receipts.
+func ownedBy(table config.Table) []config.Table {
+	receipts := maintain.DeadLetters(table)
+	receipts.Name = deadletter.ReceiptsName(table.Name)
+	return []config.Table{maintain.DeadLetters(table), receipts}
+}
+
+// settingsOf returns the settings of any table, and whether the config has them from an entry.
+func settingsOf(cfg *config.Config, tables []config.Table, name string) (config.Table, bool) {
+	for _, table := range tables {
+		for _, own := range append(ownedBy(table), table) {
+			if own.Name == name {
+				return own, true
+			}
+		}
+	}
+	table := cfg.Defaults
+	table.Name = name
+	return table, false
+}
+
+// strained reports that some table has more to read than it can take in.
+func (d *Daemon) strained() bool {
+	return slices.ContainsFunc(d.named, (*runner).Strained) || d.patterns.strained()
+}
