@@ -231,6 +231,9 @@ func (r *Row) Time(s *Slot, nanos int64) {
 	}
 }
 
+// PerSecond gives the units of a timestamp column.
+func (f *Field) PerSecond() int64 { return int64(pow10[f.scale]) }
+
 // Timestamp reports a time since 1970, with nanos from 0 to 999,999,999.
 func (r *Row) Timestamp(s *Slot, seconds, nanos int64) {
 	reason := OK
@@ -307,12 +310,12 @@ func (r *Row) spelled(s *Slot, text []byte) {
 	switch s.mode {
 	case toColumn:
 		if reason := s.column.Text(text); reason != OK {
-			r.refuse(s.column, reason, appendQuoted(nil, text))
+			r.refuse(s.column, reason, AppendQuoted(nil, text))
 		}
 	case toKey:
-		r.text = append(appendQuoted(r.text, text), ':')
+		r.text = append(AppendQuoted(r.text, text), ':')
 	case toText:
-		r.text = appendQuoted(r.text, text)
+		r.text = AppendQuoted(r.text, text)
 		r.written(s)
 	}
 }

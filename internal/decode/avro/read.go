@@ -24,8 +24,12 @@ type reader struct {
 
 // Read reports the value that is all of payload.
 func (s *Schema) Read(row *decode.Row, slot *decode.Slot, payload []byte) {
-	r := reader{Row: row, b: payload}
-	if r.value(s.root, slot); r.i < len(payload) {
+	if slot.Memo == nil {
+		slot.Memo = &program{root: []step{newStep(s.root, slot)}}
+	}
+	p := slot.Memo.(*program)
+	r := reader{Row: row, b: p.pad(payload)}
+	if r.run(p.root, 0); r.i < len(payload) {
 		r.malformed("the value is complete, yet more follows")
 	}
 }
@@ -199,14 +203,7 @@ func (r *reader) record(n *node, s *decode.Slot) {
 		return
 	}
 	for i, field := range n.parts {
-		switch slot := r.Field(s, i); field.op { // the commonest, without a call
-		case opString:
-			r.Text(slot, r.take(r.long()))
-		case opLong:
-			r.Int(slot, r.long())
-		default:
-			r.value(field, slot)
-		}
+		r.value(field, r.Field(s, i))
 	}
 	r.Close(s)
 }
@@ -229,23 +226,30 @@ func (r *reader) union(n *node, s *decode.Slot) {
 	}
 }
 
+// block gives the number of items in the next block, or 0 after the last.
+func (r *reader) block(empty bool) int64 {
+	count := r.long()
+	if count < 0 {
+		count = -count
+		r.long() // the block's size, which serves only to skip it
+	}
+	if empty && count > 0 {
+		r.chargeEmpty(count)
+	} else if uint64(count) > uint64(len(r.b)-r.i) {
+		r.malformed("a block has more items than there are bytes")
+		return 0
+	}
+	return count
+}
+
 // blocks reads an array or a map.
 func (r *reader) blocks(n *node, s *decode.Slot) {
 	if !r.Open(s) {
 		return
 	}
 	item := n.parts[0]
-	for count := r.long(); count != 0; count = r.long() {
-		if count < 0 {
-			count = -count
-			r.long() // the block's size, which serves only to skip it
-		}
-		if item.empty && n.op == opArray && count > 0 {
-			r.chargeEmpty(count)
-		} else if uint64(count) > uint64(len(r.b)-r.i) {
-			r.malformed("a block has more items than there are bytes")
-			return
-		}
+	empty := item.empty && n.op == opArray
+	for count := r.block(empty); count > 0; count = r.block(empty) {
 		for range count {
 			var key, slot *decode.Slot
 			if n.op == opArray {

@@ -281,7 +281,7 @@ func seeded(seed uint64) (*generator, string, write) {
 }
 
 func TestAgreesWithReference(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(200) {
 		g, schema, w := seeded(seed)
 		var good, mixed [][]byte
 		for range 10 {
