@@ -16,21 +16,9 @@ const dataWritten = 1
 
 // event is the part of a control event that says whose files it reports.
 type event struct {
-	Type    int32  `avro:"type"`
-	Group   string `avro:"group_id"`
-	Payload struct {
-		Table struct {
-			Namespace []string  `avro:"namespace"`
-			Name      string    `avro:"name"`
-			UUID      *[16]byte `avro:"table_uuid"` // older sinks lack it
-		} `avro:"table_reference"`
-		DataFiles   []file `avro:"data_files"`
-		DeleteFiles []file `avro:"delete_files"`
-	} `avro:"payload"`
-}
-
-type file struct {
-	Records int64 `avro:"record_count"`
+	Type    int32          `avro:"type"`
+	Group   string         `avro:"group_id"`
+	Payload map[string]any `avro:"payload"` // its fields depend on the type
 }
 
 // schemas holds the parsed schemas of events, by their text.
@@ -54,20 +42,38 @@ func (s schemas) decode(value []byte) (e event, err error) {
 	return e, err
 }
 
-// filesFor counts the files, and their rows, that the event reports from a group's sink for a table.
+// filesFor counts the files, and their rows, that the event reports from a
+// group's sink for a table. What it cannot make out, it counts.
 func (e event) filesFor(group, name string, id uuid.UUID) (files, rows int64) {
-	ref := e.Payload.Table
-	ours := strings.EqualFold(strings.Join(append(ref.Namespace, ref.Name), "."), name)
-	if ref.UUID != nil {
-		ours = *ref.UUID == id // it outlives a rename, and not a drop
-	}
-	if e.Type != dataWritten || e.Group != group || !ours {
+	if ref, _ := e.Payload["table_reference"].(map[string]any); e.Type != dataWritten || e.Group != group || isAnother(ref, name, id) {
 		return 0, 0
 	}
-	for _, f := range append(e.Payload.DataFiles, e.Payload.DeleteFiles...) {
-		if f.Records > 0 { // the sink never commits an empty file
-			files, rows = files+1, rows+f.Records
+	for _, kind := range []string{"data_files", "delete_files"} {
+		list, _ := e.Payload[kind].([]any)
+		for _, item := range list {
+			file, _ := item.(map[string]any)
+			if count, known := file["record_count"].(int64); count > 0 || !known { // the sink never commits an empty file
+				files, rows = files+1, rows+count
+			}
 		}
 	}
 	return files, rows
+}
+
+// isAnother goes by the table's UUID, which outlives a rename and not a drop. Older sinks give only its name.
+func isAnother(ref map[string]any, name string, id uuid.UUID) bool {
+	switch theirs := ref["table_uuid"].(type) {
+	case [16]byte:
+		return theirs != id
+	case []byte:
+		return !bytes.Equal(theirs, id[:])
+	case string:
+		return theirs != id.String()
+	}
+	levels, ok := ref["namespace"].([]any)
+	theirs := ""
+	for _, level := range levels {
+		theirs += fmt.Sprint(level) + "."
+	}
+	return ok && !strings.EqualFold(theirs+fmt.Sprint(ref["name"]), name)
 }
