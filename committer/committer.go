@@ -46,6 +46,11 @@ type Config struct {
 	Table Table
 	// Timeout bounds each attempt. Zero means no bound.
 	Timeout time.Duration
+	// FileGrace is how long files that the table does not name are left alone.
+	// A change whose files are older than half of it is stale. Zero means for ever.
+	FileGrace time.Duration
+	// Turns, if set, is shared with the table's other Committers in this process.
+	Turns *Turns
 	// Log receives a warning for each failed attempt. Nil discards them.
 	Log *slog.Logger
 }
