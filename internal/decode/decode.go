@@ -62,7 +62,8 @@ type Result struct {
 	// set. Under it, the same records need no other. It must be stored with its
 	// fields' docs, which tie a renamed column to its field in the records.
 	Needs *iceberg.Schema
-	// Ignored has the distinct paths of the unknown fields left out without Evolve.
+	// Ignored has the distinct paths of the unknown fields left out without Evolve,
+	// and the fields that a payload's own schema lacks.
 	Ignored []string
 	// Unknown counts how often the rows had such a field.
 	Unknown int

@@ -20,6 +20,3 @@ func Describe(schema *iceberg.Schema, opts Options, t *Type, finer map[*Type]boo
 	}
 	return b.growth.Apply(schema, opts.LastColumnID)
 }
-
-// AppendQuoted appends valid UTF-8 as a JSON string.
-func AppendQuoted(dst, text []byte) []byte { return appendQuoted(dst, text) }

@@ -98,8 +98,8 @@ func buildVariant(b *variant.Builder, value any) Reason {
 	return OK
 }
 
-// appendQuoted appends valid UTF-8 as a JSON string.
-func appendQuoted(dst, text []byte) []byte {
+// AppendQuoted appends valid UTF-8 as a JSON string.
+func AppendQuoted(dst, text []byte) []byte {
 	const digits = "0123456789abcdef"
 	dst = append(dst, '"')
 	for _, ch := range text {

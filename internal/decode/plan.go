@@ -207,7 +207,7 @@ func (b *binder) detached(t *Type, m mode) *Slot {
 			s.parts = append(s.parts, b.detached(part.Type, m))
 		}
 		if m == toText {
-			s.names = append(s.names, append(appendQuoted(nil, []byte(part.Name)), ':'))
+			s.names = append(s.names, append(AppendQuoted(nil, []byte(part.Name)), ':'))
 		}
 	}
 	return s

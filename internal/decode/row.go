@@ -18,6 +18,7 @@ type Row struct {
 	values  int
 	text    []byte // the JSON being written
 	scratch []byte
+	unnamed []unnamed
 
 	// A column cannot take back a map's entry once a later one repeats its key.
 	// So entries are numbered, and the record is read again without those.
@@ -30,7 +31,7 @@ type Row struct {
 func (r *Row) begin() {
 	r.refusal, r.growth, r.finer, r.again = nil, nil, nil, false
 	r.depth, r.values, r.entries = 0, 0, 0
-	r.text, r.open = r.text[:0], r.open[:0]
+	r.text, r.open, r.unnamed = r.text[:0], r.open[:0], r.unnamed[:0]
 }
 
 // shrink lets go of what a large record left behind.

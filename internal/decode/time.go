@@ -150,7 +150,7 @@ func isZoneName(s []byte) bool {
 func parseInstant(s []byte) (instant, bool) {
 	days, rest, ok := parseDate(s)
 	if !ok {
-		return parseMailDate(s)
+		return parseWordyTime(s)
 	}
 	if len(rest) == 0 {
 		return instant{seconds: days * secondsPerDay}, true
@@ -162,19 +162,6 @@ func parseInstant(s []byte) (instant, bool) {
 	offset, zoned := parseZone(rest)
 	t.seconds += days*secondsPerDay - offset
 	return t, ok && zoned
-}
-
-// parseMailDate reads RFC 1123. Of zone names only GMT is unambiguous.
-func parseMailDate(s []byte) (instant, bool) {
-	if len(s) < 28 || len(s) > 31 || s[3] != ',' {
-		return instant{}, false
-	}
-	for _, layout := range [...]string{"Mon, 2 Jan 2006 15:04:05 GMT", "Mon, 2 Jan 2006 15:04:05 -0700"} {
-		if t, err := time.Parse(layout, string(s)); err == nil {
-			return instant{seconds: t.Unix(), nanos: int64(t.Nanosecond())}, true
-		}
-	}
-	return instant{}, false
 }
 
 // isMicrosRFC3339 reports whether s is an RFC 3339 time with at most six

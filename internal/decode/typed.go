@@ -136,6 +136,7 @@ func (d *typedDecoder) rows(resolve Resolver, records []*kgo.Record) (result Res
 	defer r.shrink()
 	r.rows.Start(records)
 	var last *plan
+	var listed []unnamed
 	for i, record := range records {
 		r.rows.Ahead(records, i)
 		w, payload, err := resolveChecked(resolve, record)
@@ -148,6 +149,9 @@ func (d *typedDecoder) rows(resolve Resolver, records []*kgo.Record) (result Res
 				if p.growth != nil || r.growth != nil {
 					r.rows.Discard()
 					return Result{}, r.needs(p), i, nil
+				}
+				if len(r.unnamed) > 0 {
+					listed = r.reportUnnamed(&result, listed)
 				}
 				if result.Unknown += len(p.ignored); p != last {
 					last, result.Ignored = p, addIgnored(result.Ignored, p.ignored)

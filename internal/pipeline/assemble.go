@@ -90,7 +90,7 @@ func (a *assembler) take(ctx context.Context, j *job) error {
 	a.open.unknown += int64(j.result.Unknown)
 	for _, field := range j.result.Ignored {
 		if a.progress.noteUnknown(field) {
-			a.cfg.Log.Warn("records have a field that the table lacks; it is left out, as evolve is false", "field", field)
+			a.cfg.Log.Warn("records have a field that the table lacks; it is left out", "evolve", a.cfg.Evolve, "field", field)
 		}
 	}
 	if a.open.full() {

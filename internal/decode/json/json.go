@@ -173,9 +173,20 @@ func (r *reader) check(value []byte) ([]byte, bool) {
 	case r.errorAt >= len(b):
 		r.reject(decode.InvalidJSON, "the JSON ends too early, after "+decode.Excerpt(b[max(len(b)-30, 0):]))
 	default:
-		r.reject(decode.InvalidJSON, fmt.Sprintf("invalid JSON at byte %d: %s", len(value)-len(b)+r.errorAt, decode.Excerpt(b[r.errorAt:])))
+		r.reject(decode.InvalidJSON, fmt.Sprintf("invalid JSON at byte %d%s: %s", len(value)-len(b)+r.errorAt, likelyCause(b, r.errorAt, end >= 0), decode.Excerpt(b[r.errorAt:])))
 	}
 	return nil, false
+}
+
+// likelyCause names the mistakes that producers often make.
+func likelyCause(b []byte, i int, afterValue bool) string {
+	switch {
+	case afterValue && b[i] == '{':
+		return " (a second object; have the producer send one in each Kafka record)"
+	case hasWord(b, i, "NaN") || hasWord(b, i, "Infinity") || hasWord(b, i, "-Infinity"):
+		return " (JSON has no such number; have the producer send it in quotes, or null)"
+	}
+	return ""
 }
 
 // otherFormat names what a value that is not JSON seems to be, with the remedy.

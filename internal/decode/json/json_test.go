@@ -35,6 +35,8 @@ func TestUnreadableRecords(t *testing.T) {
 	mentions(t, got.Rejects[0].Message, "registry", "format")
 	mentions(t, got.Rejects[1].Message, "gzip")
 	mentions(t, got.Rejects[2].Message, "byte 7")
+	mentions(t, got.Rejects[3].Message, "second object")
+	mentions(t, run(t, nil, fixed, recordsOf(`{"n":NaN}`)).Rejects[0].Message, "in quotes")
 }
 
 func TestSmallRecordCannotFillMemory(t *testing.T) {

@@ -125,6 +125,25 @@ func TestBadPayloads(t *testing.T) {
 	}
 }
 
+func TestFieldsThatTheSchemaLacksAreReported(t *testing.T) {
+	s := compile(t, proto3+`package shop; message M { int32 a = 1; }`)
+	_, result := settle(t, s.writer, nil, []byte{2 << 3, 1}, []byte{1 << 3, 1, 1 << 3, 1, 2 << 3, 1}, []byte{3 << 3, 1, 0})
+	require.Equal(t, []string{"number 2 of shop.M, which its schema lacks"}, result.Ignored)
+	require.Equal(t, 2, result.Unknown)
+}
+
+func TestColumnsOfOtherTypesAndRequiredOnes(t *testing.T) {
+	s := compile(t, proto3+`message M { repeated N list = 1; N n = 2; int64 id = 3; } message N { optional int32 x = 1; }`)
+	schema, _ := decode.Extend(nil, 0, []iceberg.NestedField{
+		{Name: "list", Type: iceberg.StringType{}},
+		{Name: "n", Type: &iceberg.StructType{FieldList: []iceberg.NestedField{{Name: "x", Type: iceberg.Int64Type{}, Required: true}}}},
+		{Name: "id", Type: iceberg.Int32Type{}},
+	})
+	columns, got := run(t, s.writer, schema, s.encode(t, "list { x: 1 } list {} n { x: 2 }"), s.encode(t, "n {} id: 5000000000"))
+	require.Equal(t, "{list string, n {x long}, id long}", columns)
+	require.Equal(t, []string{`"[{\"x\":1},{}]" {"x":2} 0`, `"[]" {"x":null} 5000000000`}, got)
+}
+
 func TestScatteredFieldsAreRefused(t *testing.T) {
 	source, fields := proto3+"message M {", []byte(nil)
 	for number := range protowire.Number(500) {

@@ -53,6 +53,7 @@ func (w *walker) scanField(m *message, places []place, b []byte, i int) int {
 	}
 	f := m.field(protowire.Number(tag >> 3))
 	if f == nil {
+		w.Unnamed(string(m.name), int(tag>>3))
 		return end
 	}
 	if wire := protowire.Type(tag & 7); wire != f.wire && (wire != protowire.BytesType || !f.packable) {

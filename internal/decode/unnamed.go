@@ -1,0 +1,31 @@
+package decode
+
+import (
+	"fmt"
+	"slices"
+)
+
+// unnamed is a field that a payload has and its own schema lacks.
+type unnamed struct {
+	parent string
+	number int
+}
+
+// Unnamed notes that a field was left out because the writer's schema lacks it.
+func (r *Row) Unnamed(parent string, number int) {
+	if len(r.unnamed) < MaxIgnored {
+		r.unnamed = append(r.unnamed, unnamed{parent, number})
+	}
+}
+
+// reportUnnamed adds those of a good record to result. listed has the batch's so far.
+func (r *Row) reportUnnamed(result *Result, listed []unnamed) []unnamed {
+	result.Unknown += len(r.unnamed)
+	for _, u := range r.unnamed {
+		if len(listed) < MaxIgnored && !slices.Contains(listed, u) {
+			listed = append(listed, u)
+			result.Ignored = addIgnored(result.Ignored, []string{fmt.Sprintf("number %d of %s, which its schema lacks", u.number, u.parent)})
+		}
+	}
+	return listed
+}
