@@ -127,14 +127,14 @@ func (f *Format) unreadable(i int, refusal *decode.Refusal) decode.Reject {
 }
 
 // Matching returns the records of a sample that a table can be made from: those
-// that meet `where`. If none can even be read it returns all, so that they
-// become dead letters and do not go unnoticed.
-func (f *Format) Matching(ctx context.Context, sample []*kgo.Record) ([]*kgo.Record, error) {
+// that meet `where`. If the sample is a table's first and none of it can even be
+// read, it returns all, so that they become dead letters and do not go unnoticed.
+func (f *Format) Matching(ctx context.Context, sample []*kgo.Record, first bool) ([]*kgo.Record, error) {
 	if !f.sieve.Tests() {
 		return sample, nil
 	}
 	s, err := f.sift(ctx, sample)
-	if err != nil || len(s.rejects) == len(sample) {
+	if err != nil || first && len(s.rejects) == len(sample) {
 		return sample, err
 	}
 	for i, index := range s.indexes {

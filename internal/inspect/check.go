@@ -96,7 +96,7 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 		schema, _ := decode.Extend(stored, v.meta.LastColumnID(), pipeline.AddedColumns(cfg))
 		return c.try(ctx, cfg, f, stored, schema, v.meta.LastColumnID(), v.meta.Version(), sample)
 	}
-	kept, err := f.Matching(ctx, sample)
+	kept, err := f.Matching(ctx, sample, true)
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoin
 		if err != nil || len(sample) == 0 {
 			return kept, err
 		}
-		matching, err := p.format.Matching(ctx, sample)
+		matching, err := p.format.Matching(ctx, sample, p.unsampled == nil && samples == 0)
 		if err != nil {
 			return nil, err
 		}

@@ -44,6 +44,9 @@ func (f *Sifter) Test(s *decode.Sieve, text []byte) {
 
 // value reads the value at b[i]. Inside a list, any element may meet a condition.
 func (f *Sifter) value(s *decode.Sieve, b []byte, i, depth int, inList bool) int {
+	if i < 0 {
+		return -1
+	}
 	ch := at(b, i)
 	if s != nil && (ch == '{' || ch == '[') {
 		if depth >= decode.MaxDepth {
