@@ -83,7 +83,7 @@ class Stage:
         """Has the schemas under the IDs that tool/encode.go writes."""
         registry = Registry(self._scope.child("registry"))
         for name, kind in (("event.avsc", "AVRO"), ("event.proto", "PROTOBUF")):
-            registry.client.register_schema(name, Schema((HERE / "tool" / name).read_text(), kind))
+            registry.connect().register_schema(name, Schema((HERE / "tool" / name).read_text(), kind))
         return registry
 
     @cached_property

@@ -15,7 +15,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 
 READERS = ("pyiceberg", "spark")
 AT = datetime(2031, 3, 4, 12, 0, 0, 250000, UTC)
-IN_HEADER = {"schema.id.serializer": header_schema_id_serializer}
+# The emulator gives a GUID when a schema is looked up, but not when it is registered.
+IN_HEADER = {"schema.id.serializer": header_schema_id_serializer, "auto.register.schemas": False}
 
 # Version 2 widens the ID and adds parts[].grade, and version 3 drops the tags.
 EVENTS = [
@@ -32,14 +33,13 @@ def record(name, **fields):
 
 def avro(client, version, conf):
     part = record("plant.Part", sku="string", **({"grade": "int"} if version > 1 else {}))
-    registered = client.register_schema_full_response("part", Schema(json.dumps(part), "AVRO"))
-    number = client.lookup_schema("part", registered.schema).version
+    client.register_schema("part", Schema(json.dumps(part), "AVRO"))
     fields = {
         "id": "long" if version > 1 else "int",
         "at": {"type": "long", "logicalType": "timestamp-millis"},
         "parts": {"type": "array", "items": "plant.Part"},
     } | ({"tags": {"type": "array", "items": "string"}} if version < 3 else {})
-    references = [SchemaReference("plant.Part", "part", number)]
+    references = [SchemaReference("plant.Part", "part", min(version, 2))]
     return AvroSerializer(client, Schema(json.dumps(record("Pump", **fields)), "AVRO", references), conf=conf)
 
 
@@ -97,10 +97,14 @@ def use_registry(job, **settings):
     ids=["avro", "protobuf", "json"],
 )
 def test_schema_changes(job, name, serializer):
-    use_registry(job, format=name)
+    use_registry(job, format=name, on_error="halt")
     daemon = job.ingest.start()
     for version, event in EVENTS:
-        send(job, serializer(job.rig.registry.client, version, IN_HEADER if version == 3 else {}), event)
+        serialize = serializer(job.rig.registry.connect(), version, {})
+        if version == 3:
+            serialize(event, SerializationContext(job.topic, MessageField.VALUE))
+            serialize = serializer(job.rig.registry.connect(), version, IN_HEADER)
+        send(job, serialize, event)
         job.wait_until_caught_up(daemon)
     assert daemon.stop() == 0
 
@@ -113,7 +117,7 @@ def test_schema_changes(job, name, serializer):
 
 def test_avro_types_and_keys(job):
     use_registry(job, format="avro", key_format="avro")
-    client = job.rig.registry.client
+    client = job.rig.registry.connect()
     schema = record(
         "Reading",
         id="long",

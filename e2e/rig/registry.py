@@ -19,4 +19,8 @@ class Registry:
         header = "Basic " + base64.b64encode(login.encode()).decode()
         scope.start("registry", [installed("RIG_REGISTRY"), f"{HOST}:{port}", header]).wait_for_port(port)
         self.config = {"url": url, "username": USER, "password": PASSWORD}
-        self.client = SchemaRegistryClient({"url": url, "basic.auth.user.info": login})
+        self._client_config = {"url": url, "basic.auth.user.info": login}
+
+    def connect(self) -> SchemaRegistryClient:
+        """Returns a client with nothing cached."""
+        return SchemaRegistryClient(self._client_config)

@@ -53,6 +53,10 @@ func (e explaining) Decode(ctx context.Context, records []*kgo.Record) (decode.R
 			continue
 		}
 		if message := e.otherFormat(ctx, records[reject.Index]); message != "" {
+			if e.cfg.SchemaFile != "" {
+				// Bare records have no mark of their own, so one may only resemble another format.
+				message += ". If not: " + reject.Message
+			}
 			reject.Reason, reject.Message = decode.WrongFormat.String(), message
 		}
 	}

@@ -168,8 +168,8 @@ func (r *reader) check(value []byte) ([]byte, bool) {
 		r.reject(decode.NotObject, fmt.Sprintf("got %s, expected a JSON object", decode.Excerpt(b[start:end])))
 	case r.tooDeep:
 		r.reject(decode.TooDeep, fmt.Sprintf("the value is nested more than %d levels deep", decode.MaxDepth))
-	case otherFormat(value) != "":
-		r.reject(decode.WrongFormat, "the value is not JSON: it looks like "+otherFormat(value))
+	case decode.Looks(value) != "":
+		r.reject(decode.WrongFormat, "the value is not JSON: it looks like "+decode.Looks(value))
 	case r.errorAt >= len(b):
 		r.reject(decode.InvalidJSON, "the JSON ends too early, after "+decode.Excerpt(b[max(len(b)-30, 0):]))
 	default:
@@ -185,32 +185,6 @@ func likelyCause(b []byte, i int, afterValue bool) string {
 		return " (a second object; have the producer send one in each Kafka record)"
 	case hasWord(b, i, "NaN") || hasWord(b, i, "Infinity") || hasWord(b, i, "-Infinity"):
 		return " (JSON has no such number; have the producer send it in quotes, or null)"
-	}
-	return ""
-}
-
-// otherFormat names what a value that is not JSON seems to be, with the remedy.
-func otherFormat(value []byte) string {
-	const compressed = "; have the producer use Kafka's compression in place of its own"
-	for _, format := range [...]struct{ magic, name string }{
-		{"\x1f\x8b", "compressed data (gzip)" + compressed},
-		{"\x28\xb5\x2f\xfd", "compressed data (zstd)" + compressed},
-		{"\x04\x22\x4d\x18", "compressed data (lz4)" + compressed},
-		{"\xff\x06\x00\x00sNaPpY", "compressed data (snappy)" + compressed},
-		{"\x82SNAPPY", "compressed data (snappy)" + compressed},
-		{"\x78\x9c", "compressed data (zlib)" + compressed},
-		{"Obj\x01", "an Avro container file; check the table's format"},
-		{"\xff\xfe", "UTF-16; have the producer send UTF-8"},
-		{"\xfe\xff", "UTF-16; have the producer send UTF-8"},
-		{"{\x00", "UTF-16; have the producer send UTF-8"},
-		{"\x00{\x00", "UTF-16; have the producer send UTF-8"},
-	} {
-		if bytes.HasPrefix(value, []byte(format.magic)) {
-			return format.name
-		}
-	}
-	if len(value) >= 5 && value[0] == 0 {
-		return "registry-framed Avro, Protobuf or JSON Schema; check the table's format"
 	}
 	return ""
 }

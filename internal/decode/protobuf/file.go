@@ -51,10 +51,24 @@ func Compile(text string, imports map[string]string) (*File, error) {
 		var file descriptorpb.FileDescriptorProto
 		if b, err := base64.StdEncoding.DecodeString(source); err == nil && proto.Unmarshal(b, &file) == nil {
 			file.Name = &name
+			addJSONNames(file.MessageType)
 			return protocompile.SearchResult{Proto: &file}, nil
 		}
 		return protocompile.SearchResult{Source: strings.NewReader(source)}, nil
 	})
+}
+
+// addJSONNames fills in what the descriptors in generated code leave out, since
+// protocompile takes two missing names for a conflict.
+func addJSONNames(messages []*descriptorpb.DescriptorProto) {
+	for _, m := range messages {
+		for _, f := range m.Field {
+			if f.JsonName == nil {
+				f.JsonName = f.Name
+			}
+		}
+		addJSONNames(m.NestedType)
+	}
 }
 
 // Load reads a .proto file or a descriptor set, and gives the message of that
