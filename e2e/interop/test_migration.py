@@ -45,7 +45,9 @@ def test_takeover(job: Job, tmp_path: Path) -> None:
             try:
                 job.produce_ids(range(100, 150))
                 end = kafka.end_offsets(job.topic)
-                sink.process.wait_for("its offsets", lambda: kafka.group_offsets(sink.group, job.topic) == end)
+                sink.process.wait_for(
+                    "its offsets", lambda: kafka.group_offsets(sink.group, job.topic) == end
+                )
                 stop()
             finally:
                 catalog.execute("DROP TRIGGER outage")

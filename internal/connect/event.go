@@ -16,9 +16,9 @@ const dataWritten = 1
 
 // event is the part of a control event that says whose files it reports.
 type event struct {
-	Type    int32          `avro:"type"`
-	Group   string         `avro:"group_id"`
-	Payload map[string]any `avro:"payload"` // its fields depend on the type
+	kind    int32
+	group   string
+	payload map[string]any // its fields depend on the kind
 }
 
 // schemas holds the parsed schemas of events, by their text.
@@ -38,18 +38,28 @@ func (s schemas) decode(value []byte) (e event, err error) {
 		}
 		s[string(rest[2:end])] = schema
 	}
-	_, err = schema.Decode(rest[end:], &e)
-	return e, err
+	var fields map[string]any
+	if _, err = schema.Decode(rest[end:], &fields); err != nil {
+		return e, err
+	}
+	var has [3]bool
+	e.kind, has[0] = fields["type"].(int32)
+	e.group, has[1] = fields["group_id"].(string)
+	e.payload, has[2] = fields["payload"].(map[string]any)
+	if has != [3]bool{true, true, true} {
+		return e, errors.New("it lacks a type, a group or a payload")
+	}
+	return e, nil
 }
 
 // filesFor counts the files, and their rows, that the event reports from a
 // group's sink for a table. What it cannot make out, it counts.
 func (e event) filesFor(group, name string, id uuid.UUID) (files, rows int64) {
-	if ref, _ := e.Payload["table_reference"].(map[string]any); e.Type != dataWritten || e.Group != group || isAnother(ref, name, id) {
+	if ref, _ := e.payload["table_reference"].(map[string]any); e.kind != dataWritten || e.group != group || isAnother(ref, name, id) {
 		return 0, 0
 	}
 	for _, kind := range []string{"data_files", "delete_files"} {
-		list, _ := e.Payload[kind].([]any)
+		list, _ := e.payload[kind].([]any)
 		for _, item := range list {
 			file, _ := item.(map[string]any)
 			if count, known := file["record_count"].(int64); count > 0 || !known { // the sink never commits an empty file
