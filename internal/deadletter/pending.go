@@ -122,7 +122,7 @@ func (q *Queue) Ahead(ctx context.Context, offsets checkpoint.Offsets) (Ahead, e
 		return nil, err
 	}
 	if _, foreign := ownColumns("", letterFields(), meta.CurrentSchema()); foreign != nil {
-		return nil, nil //nolint:nilerr // it has no letters, and the first one will report it
+		return nil, nil // it has no letters, and the first one will report it
 	}
 	// A partition without a position makes lowest negative, or else has a number past the others.
 	var filter iceberg.BooleanExpression = iceberg.AlwaysFalse{}
