@@ -85,12 +85,16 @@ func (s *Sieve) extend(path string, mark func(*Sieve)) *Sieve {
 // Field returns the rules for a field, or nil if there are none. A name with
 // dots in it counts as the path that it spells.
 func (s *Sieve) Field(name string) *Sieve {
-	for more := true; more && s != nil; {
-		var first string
-		first, name, more = strings.Cut(name, ".")
-		if s = s.fields[strings.ToLower(first)]; s.Drops() {
+	inside := false // of a dropped field
+	for s != nil {
+		first, rest, more := strings.Cut(name, ".")
+		if s = s.fields[strings.ToLower(first)]; !more {
 			break
 		}
+		name, inside = rest, inside || s.Drops()
+	}
+	if inside {
+		return s.and(&Sieve{drop: true, cuts: true})
 	}
 	return s
 }
