@@ -178,7 +178,7 @@ func TestOtherTopicsAndTheWatermarkAreCarried(t *testing.T) {
 	eachVersion(t, func(r *rig) {
 		c := r.committer()
 		require.NoError(r, r.move("clicks", 77))
-		r.foreign(change{operation: table.OpAppend, carried: carried{r.offsets(), watermark}}, nil)
+		r.foreign(change{operation: table.OpAppend, carried: carried{offsets: r.offsets(), watermark: watermark}}, nil)
 		r.foreign(change{operation: table.OpAppend}, nil)
 		require.NoError(r, c.Append(r.Context(), r.batch(0, 10)))
 		r.compact(10)
