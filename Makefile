@@ -16,7 +16,9 @@ VENV     := $(INGEST_CACHE)/python-$(call digest,e2e/requirements.txt)
 
 # The rig finds its parts through these.
 export RIG_BINARY    := $(CURDIR)/bin/ingest
+export RIG_REGISTRY  := $(CURDIR)/bin/registry
 export RIG_JARS      := $(INGEST_CACHE)/java-$(call digest,e2e/java/pom.xml e2e/java/RestCatalog.java)
+export RIG_CONNECT   := $(INGEST_CACHE)/connect-$(call digest,e2e/bench/peers/pom.xml)
 export RIG_SEAWEEDFS := $(INGEST_CACHE)/seaweedfs-$(SEAWEEDFS_VERSION)
 export RIG_POSTGRES  := $(POSTGRES_CACHE)/postgres-$(POSTGRES_VERSION)
 
@@ -25,7 +27,7 @@ export BENCH_CACHE := $(INGEST_CACHE)/bench
 export BENCH_TOOL  := $(CURDIR)/bin/bench-tool
 export BENCH_PEERS := $(INGEST_CACHE)/peers-$(call digest,e2e/bench/peers/pom.xml e2e/bench/peers/*.java)
 
-.PHONY: build test race lint lint-go lint-python rig interop bench
+.PHONY: build test race lint lint-go lint-python rig registry interop bench
 
 # The profile is not named default.pgo, which would make `go test` compile every dependency twice.
 build:
@@ -46,14 +48,17 @@ lint-go: $(GOLANGCI)/.done
 lint-python: $(VENV)/.done
 	cd e2e && $(VENV)/bin/ruff check && $(VENV)/bin/ruff format --check && $(VENV)/bin/mypy
 
-rig: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(RIG_POSTGRES)/.done
+rig: $(VENV)/.done $(RIG_JARS)/.done $(RIG_CONNECT)/.done $(RIG_SEAWEEDFS)/.done $(RIG_POSTGRES)/.done registry
+
+registry:
+	go build -o $(RIG_REGISTRY) ./e2e/registry
 
 # ARGS goes to pytest: make interop ARGS='-k sasl -x'
 interop: rig build
 	cd e2e && exec $(VENV)/bin/python -m pytest $(ARGS)
 
 # For the options: make bench ARGS=--help
-bench: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(BENCH_PEERS)/.done build
+bench: $(VENV)/.done $(RIG_JARS)/.done $(RIG_SEAWEEDFS)/.done $(BENCH_PEERS)/.done registry build
 	go build -o $(BENCH_TOOL) ./e2e/bench/tool
 	cd e2e && exec $(VENV)/bin/python -m bench $(ARGS)
 
@@ -74,6 +79,12 @@ $(RIG_JARS)/.done:
 			-DoutputDirectory=$(@D)/$$part || exit; \
 	done
 	javac -cp '$(@D)/rest/*' -d $(@D)/rest e2e/java/RestCatalog.java
+	touch $@
+
+# The migration test runs the same Kafka Connect sink as the benchmark, without the other peers.
+$(RIG_CONNECT)/.done:
+	rm -rf $(@D)
+	mvn --batch-mode --quiet -f e2e/bench/peers/pom.xml -P connect dependency:copy-dependencies -DoutputDirectory=$(@D)
 	touch $@
 
 $(BENCH_PEERS)/.done: | $(VENV)/.done

@@ -101,17 +101,8 @@ func (c *Committer) Refresh(ctx context.Context) error {
 // ends, the batches prove stale (checkpoint.ErrStale) or the table must halt
 // (*checkpoint.Halt). Only after an error from ctx is the outcome unknown.
 func (c *Committer) Append(ctx context.Context, batches ...checkpoint.Batch) error {
-	var ranges []checkpoint.Range
-	var files []iceberg.DataFile
-	written := time.Now()
-	for _, b := range batches {
-		ranges = append(ranges, b.Ranges...)
-		files = append(files, b.Files...)
-		if !b.Written.IsZero() && b.Written.Before(written) {
-			written = b.Written
-		}
-	}
-	if len(ranges) == 0 {
+	all := join(batches)
+	if len(all.Ranges) == 0 {
 		return errors.New("a batch needs a range: nothing else tells a repeat from new rows")
 	}
 	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
@@ -119,9 +110,21 @@ func (c *Committer) Append(ctx context.Context, batches ...checkpoint.Batch) err
 		if err != nil {
 			return change{}, err
 		}
-		at.offsets, err = at.offsets.Advance(ranges)
-		return change{operation: table.OpAppend, add: files, written: written, carried: at}, err
+		at.offsets, err = at.offsets.Advance(all.Ranges)
+		return change{operation: table.OpAppend, add: all.Files, written: all.Written, carried: at}, err
 	})
+}
+
+// join makes one batch of several, as old as the oldest.
+func join(batches []checkpoint.Batch) checkpoint.Batch {
+	all := checkpoint.Batch{Written: time.Now()}
+	for _, b := range batches {
+		all.Ranges, all.Files = append(all.Ranges, b.Ranges...), append(all.Files, b.Files...)
+		if !b.Written.IsZero() && b.Written.Before(all.Written) {
+			all.Written = b.Written
+		}
+	}
+	return all
 }
 
 // AppendUnpositioned commits files that stand for no Kafka range, such as dead

@@ -42,7 +42,7 @@ func (a *app) compactCommand() *cobra.Command {
 }
 
 func (a *app) compact(cmd *cobra.Command, cfg *config.Config, name string, opts maintain.Options) error {
-	if name == "" && len(cfg.Tables) == 0 {
+	if name == "" && len(cfg.Tables)+len(cfg.Patterns) == 0 {
 		return usageError{errors.New("the config lists no tables; name one with --table")}
 	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)

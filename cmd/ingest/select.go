@@ -55,9 +55,7 @@ func (a *app) load(cmd *cobra.Command, s selection) (*config.Config, error) {
 	if err != nil || s.table == "" {
 		return cfg, err
 	}
-	table, err := cfg.Table(s.table)
-	cfg.Tables = []config.Table{table}
-	return cfg, err
+	return cfg, cfg.Select(s.table)
 }
 
 // loadWithoutKafka falls back on the default catalog, which `ingest run --brokers` writes to.

@@ -8,10 +8,14 @@ package config
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/apache/iceberg-go"
+
+	"ingest/internal/decode"
 )
 
 // Values of Table.OnError and Table.OnDataLoss.
@@ -34,14 +38,20 @@ const (
 // Config is a valid configuration with every default filled in.
 type Config struct {
 	Kafka           Kafka
+	Registry        Registry
 	Catalog         Catalog
 	HTTP            HTTP
 	Memory          int64 // bytes, for the whole process
 	ShutdownTimeout time.Duration
 	StateDir        string
-	Tables          []Table
+	Tables          []Table // the entries that name their topics
+	Patterns        []Table // the entries with a topic_pattern; see Match
 	// Defaults holds the settings of a table that Tables lacks.
 	Defaults Table
+
+	// Set by Select.
+	entries []Table // all of them, as they were before
+	only    string  // the chosen table of a pattern
 }
 
 // Kafka says how to reach the brokers.
@@ -95,7 +105,19 @@ type HTTP struct {
 type Table struct {
 	Name               string // namespace.table
 	Topics             []string
+	TopicPattern       *regexp.Regexp // anchored; nil if the entry names its topics
+	Template           string         // with TopicPattern, the entry's name
+	Origin             string         // the entry and the parts of the topics' names that Name was made from
+	Where              []decode.Condition
+	Drop               []string
 	Start              Start
+	Format             string
+	SchemaFile         string // of unframed values, in place of the registry
+	Message            string // in a Protobuf SchemaFile; "" for the first
+	KeyFormat          string
+	KeySchemaFile      string
+	KeyMessage         string
+	Registry           Registry              // the config's
 	Schema             []iceberg.NestedField // in file order, with IDs unset
 	Evolve             bool
 	PartitionBy        []string
@@ -159,6 +181,8 @@ func defaultConfig() *Config {
 
 func defaultTable() Table {
 	return Table{
+		Format:        JSON,
+		KeyFormat:     Raw,
 		Evolve:        true,
 		FormatVersion: 2,
 		KafkaColumns:  []string{"topic", "partition", "offset", "timestamp"},
@@ -172,11 +196,15 @@ func defaultTable() Table {
 
 // Table returns the table of that name. An empty name picks the only table.
 func (c *Config) Table(name string) (Table, error) {
-	if name == "" && len(c.Tables) == 1 {
-		return c.Tables[0], nil
+	all := slices.Concat(c.Tables, c.Patterns)
+	if name == "" && len(all) == 1 {
+		if !placeholder.MatchString(all[0].Name) {
+			return all[0], nil
+		}
+		return Table{}, fmt.Errorf("the config makes a table of each topic, as %s; choose one with --table", all[0].Name)
 	}
-	names := make([]string, len(c.Tables))
-	for i, t := range c.Tables {
+	names := make([]string, len(all))
+	for i, t := range all {
 		if t.Name == name {
 			return t, nil
 		}

@@ -32,7 +32,7 @@ func loadExample(t *testing.T, name, text string) {
 
 func TestExamplesLoad(t *testing.T) {
 	docs := read(t, "docs/config.md")
-	for _, name := range []string{"minimal", "rest-s3", "glue", "postgres", "secure-kafka"} {
+	for _, name := range []string{"minimal", "rest-s3", "glue", "postgres", "many-topics", "secure-kafka"} {
 		path := "configs/" + name + ".yaml"
 		loadExample(t, path, read(t, path))
 		require.Contains(t, docs, "(../"+path+")")
@@ -56,6 +56,7 @@ func TestDocsNameEveryKey(t *testing.T) {
 		{"kafka: " + strange, "kafka."},
 		{"kafka: {tls: " + strange + "}", "kafka.tls."},
 		{"kafka: {sasl: " + strange + "}", "(kafka.sasl.)?"},
+		{"schema_registry: " + strange, "schema_registry."},
 		{"catalog: " + strange, "catalog."},
 		{"http: " + strange, "http."},
 		{"defaults: " + strange, ""},

@@ -103,6 +103,8 @@ type decoder struct {
 	// catalogOnly leaves out what only Kafka needs.
 	catalogOnly bool
 	problems    []problem
+
+	hasRegistry bool
 }
 
 type problem struct {
@@ -152,6 +154,7 @@ func (d *decoder) config(root *node) *Config {
 	}
 	d.block(root, keys{
 		"kafka":            nil,
+		"schema_registry":  nil,
 		"catalog":          nil,
 		"defaults":         nil,
 		"tables":           nil,
@@ -159,13 +162,21 @@ func (d *decoder) config(root *node) *Config {
 		"memory":           d.size(&c.Memory, 128<<20),
 		"shutdown_timeout": d.duration(&c.ShutdownTimeout, "1ms", "24h"),
 		"state_dir":        d.path(&c.StateDir),
-	}, "schema_registry")
+	})
+	c.Registry, d.hasRegistry = d.registry(root.get("schema_registry")), !root.get("schema_registry").absent()
 	if !d.catalogOnly {
 		d.kafka(&c.Kafka, root.get("kafka"))
 	}
 	d.catalog(&c.Catalog, root.get("catalog"))
 	c.Defaults = d.table(root.get("defaults")) // so a mistake shows even where every table overrides it
 	c.Tables = d.tables(root.get("tables"), root.get("defaults"))
+	for i := range c.Tables {
+		c.Tables[i].Registry = c.Registry
+		if c.Tables[i].TopicPattern != nil {
+			c.Patterns = append(c.Patterns, c.Tables[i])
+		}
+	}
+	c.Tables = slices.DeleteFunc(c.Tables, func(t Table) bool { return t.TopicPattern != nil })
 	return c
 }
 

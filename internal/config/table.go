@@ -8,8 +8,6 @@ import (
 	"unicode"
 )
 
-const deadLetterSuffix = "_dlq"
-
 func (d *decoder) tables(n, defaults *node) []Table {
 	if name := defaults.get("name"); !name.absent() {
 		d.fail(name, "each table needs a name of its own")
@@ -43,16 +41,28 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		}
 		t := d.table(entry)
 		d.checkFormatVersion(t, entry.get("schema"))
+		d.checkFormats(t, entry)
+		d.checkPattern(&t, entry)
+		d.checkSieve(t, entry)
+		if t.KeyFormat != Raw && !t.KafkaColumnsListed {
+			t.KafkaColumns = append(t.KafkaColumns, "key")
+		}
 		tables = append(tables, t)
-		if first := names[strings.ToLower(t.Name)]; first != nil {
+		key := strings.ToLower(t.Name)
+		if t.Templated() {
+			key = t.Entry() // several patterns may share a template, and Match judges the names
+		}
+		if first := names[key]; first != nil {
 			d.fail(name, "%q is also on line %d; list all of a table's topics in one entry", name.raw, first.line)
 		} else if t.Name != "" && !name.absent() {
-			names[strings.ToLower(t.Name)] = name
+			names[key] = name
 		}
 	}
 	for lower, owner := range names {
-		if clash := names[lower+deadLetterSuffix]; clash != nil {
-			d.fail(clash, "%q is the dead-letter table of %q on line %d; choose another name", clash.raw, owner.raw, owner.line)
+		for _, suffix := range ownedSuffixes {
+			if clash := names[lower+suffix]; clash != nil {
+				d.fail(clash, "%q is the dead-letter table of %q on line %d; choose another name", clash.raw, owner.raw, owner.line)
+			}
 		}
 	}
 	return tables
@@ -61,22 +71,30 @@ func (d *decoder) tables(n, defaults *node) []Table {
 func (d *decoder) table(n *node) Table {
 	t := defaultTable()
 	d.block(n, keys{
-		"name":           d.tableName(&t.Name),
-		"topics":         d.topics(&t.Topics),
-		"start":          d.start(&t.Start),
-		"format":         d.enum(new(string), []string{"json"}, "avro", "protobuf", "raw"),
-		"mode":           d.enum(new(string), []string{"append"}, "dedup", "upsert", "debezium"),
-		"schema":         func(n *node) { t.Schema = d.fields(n) },
-		"evolve":         d.boolean(&t.Evolve),
-		"partition_by":   d.expressions(&t.PartitionBy),
-		"sort_by":        d.expressions(&t.SortBy),
-		"format_version": d.integer(&t.FormatVersion, 2, 3),
-		"properties":     d.properties(&t.Properties),
-		"kafka_columns":  d.kafkaColumns(&t),
-		"on_error":       d.enum(&t.OnError, []string{DeadLetter, Halt, Skip}),
-		"on_data_loss":   d.enum(&t.OnDataLoss, []string{Halt, Continue}),
-		"writers":        d.integer(&t.Writers, 0, 1024),
-		"rate_limit":     d.integer(&t.RateLimit, 0, math.MaxInt32),
+		"name":            d.tableName(&t.Name),
+		"topics":          d.topics(&t.Topics),
+		"topic_pattern":   d.topicPattern(&t.TopicPattern),
+		"where":           d.where(&t.Where),
+		"drop":            d.drop(&t.Drop),
+		"start":           d.start(&t.Start),
+		"format":          d.enum(&t.Format, formats),
+		"schema_file":     d.path(&t.SchemaFile),
+		"message":         d.text(&t.Message),
+		"key_format":      d.enum(&t.KeyFormat, formats),
+		"key_schema_file": d.path(&t.KeySchemaFile),
+		"key_message":     d.text(&t.KeyMessage),
+		"mode":            d.enum(new(string), []string{"append"}, "dedup", "upsert", "debezium"),
+		"schema":          func(n *node) { t.Schema = d.fields(n) },
+		"evolve":          d.boolean(&t.Evolve),
+		"partition_by":    d.expressions(&t.PartitionBy),
+		"sort_by":         d.expressions(&t.SortBy),
+		"format_version":  d.integer(&t.FormatVersion, 2, 3),
+		"properties":      d.properties(&t.Properties),
+		"kafka_columns":   d.kafkaColumns(&t),
+		"on_error":        d.enum(&t.OnError, []string{DeadLetter, Halt, Skip}),
+		"on_data_loss":    d.enum(&t.OnDataLoss, []string{Halt, Continue}),
+		"writers":         d.integer(&t.Writers, 0, 1024),
+		"rate_limit":      d.integer(&t.RateLimit, 0, math.MaxInt32),
 		"checkpoint": func(n *node) {
 			d.block(n, keys{
 				"interval":      d.duration(&t.Checkpoint.Interval, "100ms", "24h"),
@@ -98,7 +116,7 @@ func (d *decoder) table(n *node) Table {
 				"file_grace": d.duration(&t.Retention.FileGrace, "1s", "36500d"),
 			})
 		},
-	}, "topic_pattern", "key", "where", "drop", "event_time", "watermark")
+	}, "key", "event_time", "watermark")
 	return t
 }
 

@@ -11,53 +11,40 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/maintain"
 	"ingest/internal/pipeline"
-	"ingest/internal/sink"
 	"ingest/internal/source"
 	"ingest/writer"
 )
 
 // Daemon is one process's pipelines, and the maintenance of their tables.
 type Daemon struct {
-	cfg       *config.Config
-	services  *Services
-	log       *slog.Logger
-	pipelines []*pipeline.Pipeline
-	keepers   []*maintain.Keeper
+	cfg           *config.Config
+	services      *Services
+	log           *slog.Logger
+	untilCaughtUp bool
+	budget        *writer.Budget
+	named         []*runner
+	patterns      *follower
+	crew          *maintain.Crew
 }
 
 // New returns a Daemon that has not started.
 func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.Logger) *Daemon {
-	d := &Daemon{cfg: cfg, services: services, log: log}
-	budget := writer.NewBudget(bufferBytes(cfg.Memory))
-	crew := maintain.NewCrew(services.Catalog, budget, cfg.StateDir, log)
+	d := &Daemon{cfg: cfg, services: services, log: log, untilCaughtUp: untilCaughtUp, budget: NewBudget(cfg.Memory)}
+	d.crew = maintain.NewCrew(services.Catalog, d.budget, cfg.StateDir, log)
 	for _, table := range cfg.Tables {
-		if table.Retention.FileGrace < 2*table.Checkpoint.Timeout {
-			log.Warn("retention.file_grace is under twice checkpoint.timeout, so a very slow commit could name files that were deleted; raise it", "table", table.Name)
-		}
-		keeper, letters := crew.Keeper(table), crew.Keeper(maintain.DeadLetters(table))
-		d.keepers = append(d.keepers, keeper, letters)
-		d.pipelines = append(d.pipelines, pipeline.New(pipeline.Config{
-			Table:         table,
-			Kafka:         services.Kafka,
-			Open:          func(name string) sink.Table { return services.Catalog.Table(name) },
-			Memory:        budget.Account(),
-			Turns:         keeper.Turns(),
-			LetterTurns:   letters.Turns(),
-			SpillDir:      cfg.StateDir,
-			UntilCaughtUp: untilCaughtUp,
-			Log:           log,
-		}))
+		d.named = append(d.named, d.newRunner(table))
 	}
+	d.patterns = &follower{daemon: d, period: findPeriod}
 	return d
 }
 
-// Progress returns each table's, in the config's order.
+// Progress returns each table's: the named ones in the config's order, then those of patterns.
 func (d *Daemon) Progress() []pipeline.Progress {
-	out := make([]pipeline.Progress, len(d.pipelines))
-	for i, p := range d.pipelines {
-		out[i] = p.Progress()
+	out := make([]pipeline.Progress, len(d.named))
+	for i, r := range d.named {
+		out[i] = r.Progress()
 	}
-	return out
+	return append(out, d.patterns.progress()...)
 }
 
 // Run streams until stop ends or every table has caught up. It then commits
@@ -85,27 +72,18 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 		}
 	}
 
-	// An unfinished rewrite is dropped at once: shutdown_timeout is for the last checkpoint.
-	maintaining, stopMaintaining := context.WithCancel(stop)
-	var upkeep sync.WaitGroup
-	for _, keeper := range d.keepers {
-		upkeep.Go(func() { keeper.Run(maintaining, d.strained) })
-	}
-
-	errs := make([]error, len(d.pipelines))
+	errs := make([]error, len(d.named)+1)
 	var running sync.WaitGroup
-	for i, p := range d.pipelines {
+	if len(d.cfg.Patterns) > 0 {
+		running.Go(func() { errs[len(d.named)] = d.patterns.run(ctx, stop, member) })
+	}
+	for i, r := range d.named {
 		running.Go(func() {
-			if err := p.Run(ctx, stop, member); err != nil {
+			if err := r.run(ctx, stop, member); err != nil {
 				errs[i] = fmt.Errorf("table %s: %w", d.cfg.Tables[i].Name, err)
 			}
 		})
 	}
 	running.Wait()
-	stopMaintaining()
-	upkeep.Wait()
-	for _, keeper := range d.keepers {
-		keeper.Expire(stop) // for a run that ends by itself, and is too short for the loop
-	}
 	return errors.Join(errs...)
 }

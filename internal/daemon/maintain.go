@@ -6,9 +6,8 @@ import (
 	"slices"
 
 	"ingest/internal/config"
+	"ingest/internal/deadletter"
 	"ingest/internal/maintain"
-	"ingest/internal/pipeline"
-	"ingest/writer"
 )
 
 // MaintainOnce makes one pass over the config's tables, or the named one, and
@@ -19,15 +18,19 @@ func MaintainOnce(ctx context.Context, cfg *config.Config, name string, opts mai
 		return nil, err
 	}
 	defer cat.Close()
-	tables, listed := cfg.Tables, true
+	tables, err := Stored(ctx, cat, cfg)
+	if err != nil {
+		return nil, err
+	}
+	listed := true
 	if name != "" {
 		var table config.Table
-		table, listed = settingsOf(cfg, name)
+		table, listed = settingsOf(cfg, tables, name)
 		tables = []config.Table{table}
 	}
 
-	crew := maintain.NewCrew(cat, writer.NewBudget(bufferBytes(cfg.Memory)), cfg.StateDir, log)
-	var reports []maintain.Report
+	crew := maintain.NewCrew(cat, NewBudget(cfg.Memory), cfg.StateDir, log)
+	reports := []maintain.Report{}
 	for _, table := range tables {
 		log.Info("maintaining", "table", table.Name)
 		report := crew.Keeper(table).Once(ctx, opts)
@@ -40,17 +43,26 @@ func MaintainOnce(ctx context.Context, cfg *config.Config, name string, opts mai
 		if !report.Exists {
 			continue
 		}
-		if letters := crew.Keeper(maintain.DeadLetters(table)).Once(ctx, opts); letters.Exists || letters.Error != "" {
-			reports = append(reports, letters)
+		for _, owned := range ownedBy(table) {
+			if report := crew.Keeper(owned).Once(ctx, opts); report.Exists || report.Error != "" {
+				reports = append(reports, report)
+			}
 		}
 	}
 	return reports, nil
 }
 
+// ownedBy returns the settings of a table's dead letters and of their receipts.
+func ownedBy(table config.Table) []config.Table {
+	receipts := maintain.DeadLetters(table)
+	receipts.Name = deadletter.ReceiptsName(table.Name)
+	return []config.Table{maintain.DeadLetters(table), receipts}
+}
+
 // settingsOf returns the settings of any table, and whether the config has them from an entry.
-func settingsOf(cfg *config.Config, name string) (config.Table, bool) {
-	for _, table := range cfg.Tables {
-		for _, own := range []config.Table{table, maintain.DeadLetters(table)} {
+func settingsOf(cfg *config.Config, tables []config.Table, name string) (config.Table, bool) {
+	for _, table := range tables {
+		for _, own := range append(ownedBy(table), table) {
 			if own.Name == name {
 				return own, true
 			}
@@ -63,5 +75,5 @@ func settingsOf(cfg *config.Config, name string) (config.Table, bool) {
 
 // strained reports that some table has more to read than it can take in.
 func (d *Daemon) strained() bool {
-	return slices.ContainsFunc(d.pipelines, (*pipeline.Pipeline).Strained)
+	return slices.ContainsFunc(d.named, (*runner).Strained) || d.patterns.strained()
 }

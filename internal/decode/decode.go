@@ -38,6 +38,8 @@ type Options struct {
 	LastColumnID int
 	// FormatVersion is the table's. Write defaults apply from version 3.
 	FormatVersion int
+	// Sieve names the fields that a writer's schema must give no column for.
+	Sieve *Sieve
 }
 
 // Reject is a record that gave no row.
@@ -45,6 +47,10 @@ type Reject struct {
 	Index   int    // in the decoded records
 	Reason  string // a short, stable code
 	Message string // field, value and expected type; valid UTF-8
+	// Value, unless nil, is the record's value without its dropped fields.
+	Value []byte
+	// Withheld says that dropped fields could not be found in the value, so none of it may be stored.
+	Withheld bool
 }
 
 // Result is what became of a batch of records. It holds no pointer into them.
@@ -56,8 +62,13 @@ type Result struct {
 	// set. Under it, the same records need no other. It must be stored with its
 	// fields' docs, which tie a renamed column to its field in the records.
 	Needs *iceberg.Schema
-	// Ignored has the distinct paths of the unknown fields left out without Evolve.
+	// Ignored has the distinct paths of the unknown fields left out without Evolve,
+	// and the fields that a payload's own schema lacks.
 	Ignored []string
+	// Unknown counts how often the rows had such a field.
+	Unknown int
+	// Filtered has the indexes, in order, of the records that `where` leaves out.
+	Filtered []int
 }
 
 // Decoder turns records into rows. It is safe for concurrent use.
@@ -83,6 +94,9 @@ const (
 	TooLarge
 	TooDeep
 	TooManyColumns
+	Malformed
+	UnknownSchema
+	InvalidSchema
 )
 
 func (r Reason) String() string {
@@ -100,6 +114,9 @@ func (r Reason) String() string {
 		TooLarge:       "too_large",
 		TooDeep:        "too_deep",
 		TooManyColumns: "too_many_columns",
+		Malformed:      "malformed",
+		UnknownSchema:  "unknown_schema",
+		InvalidSchema:  "invalid_schema",
 	}[r]
 }
 

@@ -14,6 +14,7 @@ import (
 	"ingest/internal/daemon"
 	"ingest/internal/deadletter"
 	"ingest/internal/decode"
+	"ingest/internal/format"
 	"ingest/internal/pipeline"
 	"ingest/internal/source"
 )
@@ -27,6 +28,8 @@ type Check struct {
 	PartitionBy []string `json:"partition_by"`
 	Lag         int64    `json:"lag"`
 	Sampled     int      `json:"sampled"`
+	// Filtered counts the sampled records that `where` leaves out.
+	Filtered int `json:"filtered"`
 	// Rejected counts the sampled records that are bad, by reason.
 	Rejected  []Rejected `json:"rejected"`
 	Warnings  []string   `json:"warnings"`
@@ -74,6 +77,10 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 		return err
 	}
 	c.Sampled = len(sample)
+	f, err := pipeline.NewFormat(cfg)
+	if err != nil {
+		return err
+	}
 	if len(v.gaps) > 0 {
 		c.warn("records were lost, and on_data_loss is continue: %s", v.gaps)
 	}
@@ -87,10 +94,15 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 			c.PartitionBy = append(c.PartitionBy, fmt.Sprintf("%s(%s)", field.Transform, source))
 		}
 		schema, _ := decode.Extend(stored, v.meta.LastColumnID(), pipeline.AddedColumns(cfg))
-		return c.try(cfg, stored, schema, v.meta.LastColumnID(), v.meta.Version(), sample)
+		return c.try(ctx, cfg, f, stored, schema, v.meta.LastColumnID(), v.meta.Version(), sample)
 	}
-	def, err := pipeline.Define(cfg, sample)
-	if len(sample) == 0 {
+	kept, err := f.Matching(ctx, sample, true)
+	if err != nil {
+		return err
+	}
+	c.Filtered = len(sample) - len(kept)
+	def, err := pipeline.Define(ctx, cfg, f, kept)
+	if len(kept) == 0 {
 		c.warn("there is no record to infer columns from yet")
 		if err != nil {
 			c.warn("unless the first records bring more columns: %v", err)
@@ -101,7 +113,7 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 		return err
 	}
 	c.PartitionBy = append(c.PartitionBy, cfg.PartitionBy...)
-	return c.try(cfg, iceberg.NewSchema(0), def.Schema, 0, cfg.FormatVersion, sample)
+	return c.try(ctx, cfg, f, iceberg.NewSchema(0), def.Schema, 0, cfg.FormatVersion, sample)
 }
 
 // compare warns of declared types that the existing table overrules.
@@ -115,18 +127,22 @@ func (c *Check) compare(cfg config.Table, stored *iceberg.Schema) {
 }
 
 // try decodes the sample, growing the schema as a daemon would.
-func (c *Check) try(cfg config.Table, stored, schema *iceberg.Schema, lastColumnID, version int, sample []*kgo.Record) error {
-	decoder, err := pipeline.NewDecoder(cfg, schema, max(lastColumnID, schema.HighestFieldID()), version)
+func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, stored, schema *iceberg.Schema, lastColumnID, version int, sample []*kgo.Record) error {
+	decoder, err := pipeline.NewDecoder(cfg, f, schema, max(lastColumnID, schema.HighestFieldID()), version)
 	if err != nil {
 		return err
 	}
-	result := decoder.Decode(sample)
+	result, err := decoder.Decode(ctx, sample)
+	if err != nil {
+		return err
+	}
 	if result.Needs != nil {
-		return c.try(cfg, stored, result.Needs, lastColumnID, version, sample)
+		return c.try(ctx, cfg, f, stored, result.Needs, lastColumnID, version, sample)
 	}
 	if result.Rows != nil {
 		result.Rows.Release()
 	}
+	c.Filtered = len(result.Filtered)
 	for _, field := range schema.Fields() {
 		_, have := stored.FindFieldByID(field.ID)
 		c.Columns = append(c.Columns, Column{field.Name, typeName(field.Type), field.Required, !have})
@@ -172,7 +188,11 @@ func typeName(t iceberg.Type) string {
 }
 
 func guarantee(cfg config.Table) string {
-	out := "each committed Kafka record lands exactly once; a bad record " + map[string]string{
+	which := ""
+	if len(cfg.Where) > 0 {
+		which = "that meets `where` "
+	}
+	out := "each committed Kafka record " + which + "lands exactly once; a bad record " + map[string]string{
 		config.DeadLetter: "goes to " + deadletter.TableName(cfg.Name),
 		config.Halt:       "halts the table",
 		config.Skip:       "is dropped (on_error: skip)",

@@ -1,10 +1,12 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"slices"
 	"sync"
 	"time"
 
@@ -85,9 +87,11 @@ func (a *assembler) take(ctx context.Context, j *job) error {
 	for _, reject := range j.result.Rejects {
 		a.reject(j, reject)
 	}
+	a.open.filtered += int64(len(j.result.Filtered))
+	a.open.unknown += int64(j.result.Unknown)
 	for _, field := range j.result.Ignored {
-		if a.firstTime("field " + field) {
-			a.cfg.Log.Warn("records have a field that the table lacks; it is left out, as evolve is false", "field", field)
+		if a.progress.noteUnknown(field) {
+			a.cfg.Log.Warn("records have a field that the table lacks; it is left out", "evolve", a.cfg.Evolve, "field", field)
 		}
 	}
 	if a.open.full() {
@@ -138,7 +142,12 @@ func (a *assembler) settleSchema(ctx context.Context, j *job) error {
 			if j.result.Rows != nil {
 				j.result.Rows.Release()
 			}
-			j.layout, j.result = now, now.decoder.Decode(j.chunk.Records)
+			j.layout = now
+			j.result, j.outage = now.decoder.Decode(ctx, j.chunk.Records)
+		}
+		if j.outage != nil {
+			// What precedes these records is committed; they are read again after a pause.
+			return cmp.Or(a.seal(ctx), j.outage)
 		}
 		if a.open.writer != nil && (a.open.layout != now || j.result.Needs != nil) {
 			if err := a.seal(ctx); err != nil {
@@ -195,8 +204,10 @@ func (a *assembler) reject(j *job, reject decode.Reject) {
 
 // haltAt commits all that precedes a bad record, so that the table stands right at it.
 func (a *assembler) haltAt(ctx context.Context, j *job, reject decode.Reject) error {
+	filtered, _ := slices.BinarySearch(j.result.Filtered, reject.Index)
+	a.open.filtered += int64(filtered)
 	if rows := j.result.Rows; rows != nil {
-		j.result.Rows = rows.NewSlice(0, int64(reject.Index))
+		j.result.Rows = rows.NewSlice(0, int64(reject.Index-filtered))
 		rows.Release()
 	}
 	if err := a.add(ctx, j, j.chunk.RangesBefore(reject.Index)); err != nil {

@@ -24,9 +24,10 @@ type batch struct {
 	writer  *writer.Writer // nil until there is a row
 	rangeOf map[partition]int
 	letters []deadletter.Letter
-	held    int64 // the letters' memory
-	skipped int64
+	held    int64    // the letters' memory
 	barrier *barrier // the one that sealed it, if any
+
+	skipped, filtered, unknown int64 // as in Progress
 
 	closed chan struct{} // closed once Files and err are set
 	err    error

@@ -21,6 +21,7 @@ import (
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
+	"ingest/internal/format"
 	"ingest/internal/retry"
 	"ingest/internal/sink"
 	"ingest/internal/source"
@@ -68,7 +69,9 @@ type Pipeline struct {
 
 	// These belong to Run's goroutine, and during a session to its commit stage.
 	member    Member
+	format    *format.Format       // nil until its files have been read
 	committer *committer.Committer // nil until the table has been seen
+	unsampled checkpoint.Offsets   // until the table exists: `where` leaves out all before
 	goal      []source.Log         // with UntilCaughtUp: the logs at the start
 }
 
@@ -84,18 +87,22 @@ func New(cfg Config) *Pipeline {
 		}
 	}
 	cfg.Log = cfg.Log.With("table", cfg.Name)
-	dlq := deadletter.TableName(cfg.Name)
+	letters := deadletter.NewQueue(cfg.Name, cfg.Open)
+	letters.Memory, letters.Timeout, letters.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Log
+	letters.FileGrace, letters.Turns = cfg.Retention.FileGrace, cfg.LetterTurns
 	return &Pipeline{
-		cfg:   cfg,
-		table: cfg.Open(cfg.Name),
-		letters: &deadletter.Queue{Name: dlq, Table: cfg.Open(dlq), Memory: cfg.Memory, Timeout: cfg.Checkpoint.Timeout,
-			FileGrace: cfg.Retention.FileGrace, Turns: cfg.LetterTurns, Log: cfg.Log},
+		cfg:      cfg,
+		table:    cfg.Open(cfg.Name),
+		letters:  letters,
 		progress: tracker{now: Progress{Table: cfg.Name, State: Starting}},
 	}
 }
 
 // Progress says how the table is doing. It may be called at any time.
 func (p *Pipeline) Progress() Progress { return p.progress.get() }
+
+// SetTopics changes the topics for the next Run. None may be under way.
+func (p *Pipeline) SetTopics(topics []string) { p.cfg.Topics = topics }
 
 // Strained reports that records have just been arriving faster than they are written. It may be called at any time.
 func (p *Pipeline) Strained() bool { return time.Since(time.Unix(0, p.waited.Load())) < time.Second }

@@ -12,6 +12,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
+	"ingest/internal/deadletter"
 	"ingest/internal/sink"
 	"ingest/internal/source"
 )
@@ -41,15 +42,18 @@ type session struct {
 	layoutMu sync.Mutex // orders the stores to layout
 	layout   atomic.Pointer[layout]
 
+	assigned atomic.Bool // partitions have come since ahead was looked for
+
 	began time.Time
-	// These two belong to the commit stage.
+	// These belong to the commit stage.
+	ahead   deadletter.Ahead
 	offsets checkpoint.Offsets // the table's, as last seen
 	moved   time.Time          // when they last changed
 }
 
 func (p *Pipeline) newSession(offsets checkpoint.Offsets) (*session, error) {
 	meta := p.committer.Metadata()
-	first, err := newLayout(p.cfg.Table, meta)
+	first, err := newLayout(p.cfg.Table, p.format, meta)
 	if err != nil {
 		return nil, err
 	}
@@ -132,6 +136,7 @@ func (s *session) loadOffsets(ctx context.Context) (checkpoint.Offsets, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.assigned.Store(true)
 	return committer.Recover(meta)
 }
 
@@ -145,7 +150,7 @@ func (s *session) follow(meta table.Metadata) error {
 	if now.fits(meta) || meta.LastColumnID() < now.meta.LastColumnID() || meta.LastSequenceNumber() < now.meta.LastSequenceNumber() {
 		return nil
 	}
-	next, err := newLayout(s.cfg.Table, meta)
+	next, err := newLayout(s.cfg.Table, s.format, meta)
 	if err == nil {
 		s.layout.Store(next)
 	}

@@ -80,7 +80,7 @@ func (d *Decoder) rows(records []*kgo.Record) (result decode.Result, fits bool) 
 			if r.growth == nil || !r.growth.Needed() {
 				continue
 			}
-			err := decode.NewGrowth(d.table.Root).Merge(r.growth)
+			err := decode.NewGrowth(d.table.Root).MergeSampled(r.growth)
 			if err == nil {
 				r.rows.Discard()
 				return decode.Result{}, false
@@ -92,7 +92,7 @@ func (d *Decoder) rows(records []*kgo.Record) (result decode.Result, fits bool) 
 	}
 	result.Rows = r.rows.Finish()
 	if len(r.ignored) > 0 {
-		result.Ignored = slices.Clone(r.ignored)
+		result.Ignored, result.Unknown = slices.Clone(r.ignored), r.unknowns
 	}
 	return result, true
 }
@@ -106,7 +106,7 @@ func (d *Decoder) grow(records []*kgo.Record) *iceberg.Schema {
 	growth := decode.NewGrowth(d.table.Root)
 	for _, record := range records {
 		if r.carefully(record) {
-			_ = growth.Merge(r.growth) // one that passes the limit is rejected under the new schema
+			_ = growth.MergeSampled(r.growth) // one that passes the limit is rejected under the new schema
 			r.undo()
 		}
 	}
@@ -134,7 +134,7 @@ func Infer(declared *iceberg.Schema, sample []*kgo.Record) *iceberg.Schema {
 		}
 		r.growth = decode.NewGrowth(root)
 		if _, _, end := r.matchMembers(root, b, skipSpace(b, 0)); end >= 0 {
-			_ = growth.Merge(r.growth) // Decode explains the limit when it meets the record
+			_ = growth.MergeSampled(r.growth) // Decode explains the limit when it meets the record
 		}
 	}
 	return growth.Apply(declared, 0)
@@ -168,38 +168,23 @@ func (r *reader) check(value []byte) ([]byte, bool) {
 		r.reject(decode.NotObject, fmt.Sprintf("got %s, expected a JSON object", decode.Excerpt(b[start:end])))
 	case r.tooDeep:
 		r.reject(decode.TooDeep, fmt.Sprintf("the value is nested more than %d levels deep", decode.MaxDepth))
-	case otherFormat(value) != "":
-		r.reject(decode.WrongFormat, "the value is not JSON: it looks like "+otherFormat(value))
+	case decode.Looks(value) != "":
+		r.reject(decode.WrongFormat, "the value is not JSON: it looks like "+decode.Looks(value))
 	case r.errorAt >= len(b):
 		r.reject(decode.InvalidJSON, "the JSON ends too early, after "+decode.Excerpt(b[max(len(b)-30, 0):]))
 	default:
-		r.reject(decode.InvalidJSON, fmt.Sprintf("invalid JSON at byte %d: %s", len(value)-len(b)+r.errorAt, decode.Excerpt(b[r.errorAt:])))
+		r.reject(decode.InvalidJSON, fmt.Sprintf("invalid JSON at byte %d%s: %s", len(value)-len(b)+r.errorAt, likelyCause(b, r.errorAt, end >= 0), decode.Excerpt(b[r.errorAt:])))
 	}
 	return nil, false
 }
 
-// otherFormat names what a value that is not JSON seems to be, with the remedy.
-func otherFormat(value []byte) string {
-	const compressed = "; have the producer use Kafka's compression in place of its own"
-	for _, format := range [...]struct{ magic, name string }{
-		{"\x1f\x8b", "compressed data (gzip)" + compressed},
-		{"\x28\xb5\x2f\xfd", "compressed data (zstd)" + compressed},
-		{"\x04\x22\x4d\x18", "compressed data (lz4)" + compressed},
-		{"\xff\x06\x00\x00sNaPpY", "compressed data (snappy)" + compressed},
-		{"\x82SNAPPY", "compressed data (snappy)" + compressed},
-		{"\x78\x9c", "compressed data (zlib)" + compressed},
-		{"Obj\x01", "an Avro container file; check the table's format"},
-		{"\xff\xfe", "UTF-16; have the producer send UTF-8"},
-		{"\xfe\xff", "UTF-16; have the producer send UTF-8"},
-		{"{\x00", "UTF-16; have the producer send UTF-8"},
-		{"\x00{\x00", "UTF-16; have the producer send UTF-8"},
-	} {
-		if bytes.HasPrefix(value, []byte(format.magic)) {
-			return format.name
-		}
-	}
-	if len(value) >= 5 && value[0] == 0 {
-		return "registry-framed Avro, Protobuf or JSON Schema; check the table's format"
+// likelyCause names the mistakes that producers often make.
+func likelyCause(b []byte, i int, afterValue bool) string {
+	switch {
+	case afterValue && b[i] == '{':
+		return " (a second object; have the producer send one in each Kafka record)"
+	case hasWord(b, i, "NaN") || hasWord(b, i, "Infinity") || hasWord(b, i, "-Infinity"):
+		return " (JSON has no such number; have the producer send it in quotes, or null)"
 	}
 	return ""
 }

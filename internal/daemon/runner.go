@@ -1,0 +1,60 @@
+package daemon
+
+import (
+	"context"
+	"sync"
+
+	"ingest/internal/config"
+	"ingest/internal/maintain"
+	"ingest/internal/pipeline"
+	"ingest/internal/sink"
+	"ingest/writer"
+)
+
+// runner is all that runs for one table: its pipeline, and the maintenance of it and of its dead letters.
+type runner struct {
+	*pipeline.Pipeline
+	daemon  *Daemon
+	memory  *writer.Account
+	keepers []*maintain.Keeper
+}
+
+func (d *Daemon) newRunner(table config.Table) *runner {
+	if table.Retention.FileGrace < 2*table.Checkpoint.Timeout {
+		d.log.Warn("retention.file_grace is under twice checkpoint.timeout, so a very slow commit could name files that were deleted; raise it", "table", table.Name)
+	}
+	keeper, letters := d.crew.Keeper(table), d.crew.Keeper(maintain.DeadLetters(table))
+	r := &runner{daemon: d, memory: d.budget.Account(), keepers: []*maintain.Keeper{keeper, letters}}
+	r.Pipeline = pipeline.New(pipeline.Config{
+		Table:         table,
+		Kafka:         d.services.Kafka,
+		Open:          func(name string) sink.Table { return d.services.Catalog.Table(name) },
+		Memory:        r.memory,
+		Turns:         keeper.Turns(),
+		LetterTurns:   letters.Turns(),
+		SpillDir:      d.cfg.StateDir,
+		UntilCaughtUp: d.untilCaughtUp,
+		Log:           d.log,
+	})
+	return r
+}
+
+// run is the pipeline's Run, with maintenance beside it. It may be called again once it has returned.
+func (r *runner) run(ctx, stop context.Context, member pipeline.Member) error {
+	// An unfinished rewrite is dropped at once: shutdown_timeout is for the last checkpoint.
+	maintaining, stopMaintaining := context.WithCancel(stop)
+	var upkeep sync.WaitGroup
+	for _, keeper := range r.keepers {
+		upkeep.Go(func() { keeper.Run(maintaining, r.daemon.strained) })
+	}
+	err := r.Run(ctx, stop, member)
+	stopMaintaining()
+	upkeep.Wait()
+	for _, keeper := range r.keepers {
+		keeper.Expire(stop) // for a run that ends by itself, and is too short for the loop
+	}
+	return err
+}
+
+// close gives the table's share of memory back, once it will not run again.
+func (r *runner) close() { r.memory.Close() }
