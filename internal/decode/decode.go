@@ -34,6 +34,8 @@ type Options struct {
 	// Declared are the columns that the user gave a type. Evolve neither widens
 	// them nor makes them optional, where the table has them as declared.
 	Declared []iceberg.NestedField
+	// Past are the table's schemas, oldest first. A renamed column still takes the field of its old name.
+	Past []*iceberg.Schema
 	// LastColumnID is the highest field ID that the table has ever used.
 	LastColumnID int
 	// FormatVersion is the table's. Write defaults apply from version 3.

@@ -10,8 +10,7 @@ func Describe(schema *iceberg.Schema, opts Options, t *Type, finer map[*Type]boo
 	if t.Kind != Struct {
 		return schema
 	}
-	root := Fields(schema)
-	root.pin(Fields(iceberg.NewSchema(0, opts.Declared...)))
+	root := rootOf(schema, opts)
 	b := newBinder(opts)
 	b.growth, b.finer = NewGrowth(root), finer
 	b.bindStruct(opts.Sieve.mark(t), newColumn(root))

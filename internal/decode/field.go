@@ -77,8 +77,7 @@ func Compile(schema *iceberg.Schema, opts Options) (*Table, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the table has a column type that cannot be written; change or drop that column: %w", err)
 	}
-	root := Fields(schema)
-	root.pin(Fields(iceberg.NewSchema(0, opts.Declared...)))
+	root := rootOf(schema, opts)
 	for _, f := range root.Children {
 		if err := f.checkKafka(); err != nil {
 			return nil, err
@@ -90,6 +89,38 @@ func Compile(schema *iceberg.Schema, opts Options) (*Table, error) {
 		}
 	}
 	return &Table{Root: root, arrow: arrowSchema}, nil
+}
+
+func rootOf(schema *iceberg.Schema, opts Options) *Field {
+	root := Fields(schema)
+	for _, past := range slices.Backward(opts.Past) {
+		root.recall(past.Fields())
+	}
+	root.pin(Fields(iceberg.NewSchema(0, opts.Declared...)))
+	return root
+}
+
+// recall lets renamed columns in and below f answer to the names that they had
+// in past, as to another letter case: any present name comes first.
+func (f *Field) recall(past []iceberg.NestedField) {
+	for at, old := range past {
+		i := at // where it usually still is
+		if i >= len(f.Children) || f.Children[i].source.ID != old.ID {
+			i = slices.IndexFunc(f.Children, func(c *Field) bool { return c.source.ID == old.ID })
+		}
+		if i < 0 {
+			continue
+		}
+		if f.Kind == Struct && old.Name != f.Children[i].source.Name && f.Children[i].kafka == notKafka {
+			name := strings.ToLower(recordName(old))
+			if _, taken := f.folded[name]; !taken {
+				f.folded[name] = i
+			}
+		}
+		if nested, ok := old.Type.(iceberg.NestedType); ok {
+			f.Children[i].recall(nested.Fields())
+		}
+	}
 }
 
 // pin marks what the user declared in f and below it.

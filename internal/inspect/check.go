@@ -94,7 +94,7 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 			c.PartitionBy = append(c.PartitionBy, fmt.Sprintf("%s(%s)", field.Transform, source))
 		}
 		schema, _ := decode.Extend(stored, v.meta.LastColumnID(), pipeline.AddedColumns(cfg))
-		return c.try(ctx, cfg, f, stored, schema, v.meta.LastColumnID(), v.meta.Version(), sample)
+		return c.try(ctx, cfg, f, stored, schema, v.meta.Schemas(), v.meta.LastColumnID(), v.meta.Version(), sample)
 	}
 	kept, err := f.Matching(ctx, sample, true)
 	if err != nil {
@@ -113,7 +113,7 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 		return err
 	}
 	c.PartitionBy = append(c.PartitionBy, cfg.PartitionBy...)
-	return c.try(ctx, cfg, f, iceberg.NewSchema(0), def.Schema, 0, cfg.FormatVersion, sample)
+	return c.try(ctx, cfg, f, iceberg.NewSchema(0), def.Schema, nil, 0, cfg.FormatVersion, sample)
 }
 
 // compare warns of declared types that the existing table overrules.
@@ -127,8 +127,8 @@ func (c *Check) compare(cfg config.Table, stored *iceberg.Schema) {
 }
 
 // try decodes the sample, growing the schema as a daemon would.
-func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, stored, schema *iceberg.Schema, lastColumnID, version int, sample []*kgo.Record) error {
-	decoder, err := pipeline.NewDecoder(cfg, f, schema, max(lastColumnID, schema.HighestFieldID()), version)
+func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, stored, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, version int, sample []*kgo.Record) error {
+	decoder, err := pipeline.NewDecoder(cfg, f, schema, past, max(lastColumnID, schema.HighestFieldID()), version)
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, sto
 		return err
 	}
 	if result.Needs != nil {
-		return c.try(ctx, cfg, f, stored, result.Needs, lastColumnID, version, sample)
+		return c.try(ctx, cfg, f, stored, result.Needs, past, lastColumnID, version, sample)
 	}
 	if result.Rows != nil {
 		result.Rows.Release()

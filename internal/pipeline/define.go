@@ -69,9 +69,11 @@ func kafkaFields(cfg config.Table) (fields []iceberg.NestedField) {
 	return fields
 }
 
-// NewDecoder returns the decoder of cfg's records into a schema.
-func NewDecoder(cfg config.Table, f *format.Format, schema *iceberg.Schema, lastColumnID, formatVersion int) (decode.ContextDecoder, error) {
-	decoder, err := f.NewDecoder(schema, decodeOptions(cfg, lastColumnID, formatVersion))
+// NewDecoder returns the decoder of cfg's records into a schema, given those that the table has had.
+func NewDecoder(cfg config.Table, f *format.Format, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, formatVersion int) (decode.ContextDecoder, error) {
+	opts := decodeOptions(cfg, lastColumnID, formatVersion)
+	opts.Past = past
+	decoder, err := f.NewDecoder(schema, opts)
 	if err != nil {
 		return nil, &checkpoint.Halt{Cause: "cannot fill this table: " + err.Error(), Remedy: "change the table's schema"}
 	}
@@ -85,7 +87,7 @@ type layout struct {
 }
 
 func newLayout(cfg config.Table, f *format.Format, meta table.Metadata) (*layout, error) {
-	decoder, err := NewDecoder(cfg, f, meta.CurrentSchema(), meta.LastColumnID(), meta.Version())
+	decoder, err := NewDecoder(cfg, f, meta.CurrentSchema(), meta.Schemas(), meta.LastColumnID(), meta.Version())
 	return &layout{meta, decoder}, err
 }
 

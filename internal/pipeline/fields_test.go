@@ -87,7 +87,7 @@ func TestAnotherEnginesRenamesAndDropsAreFollowed(t *testing.T) {
 			w.eventually("that commit is over", func() bool { return r.Progress().Rows == 3 })
 			w.send(&kgo.Record{Value: []byte(`{"id":3}`)})
 			w.awaitNoLag()
-			w.send(&kgo.Record{Value: []byte(`{"id":4,"area":"new"}`)}, &kgo.Record{Value: []byte(`{"id":5,"level":"high"}`)})
+			w.send(&kgo.Record{Value: []byte(`{"id":4,"area":"new"}`)}, &kgo.Record{Value: []byte(`{"id":5,"level":"high","zone":"old"}`)})
 			w.awaitNoLag()
 			r.finish()
 
@@ -95,7 +95,7 @@ func TestAnotherEnginesRenamesAndDropsAreFollowed(t *testing.T) {
 				ID          int
 				Area, Level string
 			}
-			want := []row{{0, "z0", ""}, {1, "z1", ""}, {2, "", ""}, {3, "", ""}, {4, "new", ""}, {5, "", ""}}
+			want := []row{{0, "z0", ""}, {1, "z1", ""}, {2, "", ""}, {3, "", ""}, {4, "new", ""}, {5, "old", ""}}
 			if evolve {
 				want[5].Level = "high" // in a new column, which the dropped values do not come back to
 			}

@@ -218,7 +218,7 @@ func (p *pass) decode(ctx context.Context, records []*kgo.Record) (result decode
 		if p.decoder == nil {
 			if schema, changed := decode.Extend(p.meta.CurrentSchema(), p.meta.LastColumnID(), pipeline.AddedColumns(p.Table)); changed {
 				result.Needs = schema
-			} else if p.decoder, err = pipeline.NewDecoder(p.Table, p.format, schema, p.meta.LastColumnID(), p.meta.Version()); err != nil {
+			} else if p.decoder, err = pipeline.NewDecoder(p.Table, p.format, schema, p.meta.Schemas(), p.meta.LastColumnID(), p.meta.Version()); err != nil {
 				return result, err
 			}
 		}

@@ -30,7 +30,7 @@ type feed struct {
 	table     *catalog.Table
 	keeper    *maintain.Keeper
 	memory    *writer.Account
-	decoder   decode.Decoder
+	decoder   decode.ContextDecoder
 	committer *committer.Committer
 	events    *bufio.Scanner
 	topic     checkpoint.Topic
@@ -41,12 +41,12 @@ type feed struct {
 func newFeed(ctx context.Context, events int) *feed {
 	cfg := must(config.Load("ingest.yaml"))
 	daemon.LimitMemory(cfg.Memory)
-	budget := writer.NewBudget((cfg.Memory - 96<<20) / 2) // as the daemon divides it
+	budget := daemon.NewBudget(cfg.Memory)
 	cat := must(daemon.OpenCatalog(ctx, cfg.Catalog, false))
 	f := &feed{cfg: cfg, table: cat.Table(cfg.Tables[0].Name), memory: budget.Account()}
 	f.keeper = maintain.NewCrew(cat, budget, cfg.StateDir, slog.Default()).Keeper(cfg.Tables[0])
 	meta := must(f.table.Load(ctx))
-	f.decoder = must(pipeline.NewDecoder(cfg.Tables[0], meta.CurrentSchema(), meta.LastColumnID(), meta.Version()))
+	f.decoder = must(pipeline.NewDecoder(cfg.Tables[0], must(pipeline.NewFormat(cfg.Tables[0])), meta.CurrentSchema(), nil, meta.LastColumnID(), meta.Version()))
 	f.committer = committer.New(meta, committer.Config{Table: sink.Existing(f.table), Turns: f.keeper.Turns(), Log: slog.Default()})
 
 	start := checkpoint.Offsets{}.Move(cfg.Tables[0].Topics[0], "xPu3mQ1hT0a9Zr5bKc7dLw", map[int32]checkpoint.Position{0: {}})
@@ -78,7 +78,7 @@ func (f *feed) write(ctx context.Context, events int) []iceberg.DataFile {
 			f.read++
 		}
 		events -= len(records)
-		decoded := f.decoder.Decode(records)
+		decoded := must(f.decoder.Decode(ctx, records))
 		if decoded.Rows == nil || len(decoded.Rejects) > 0 {
 			check(fmt.Errorf("the events do not fit the table: %v", decoded.Rejects))
 		}
