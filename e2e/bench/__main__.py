@@ -69,7 +69,7 @@ def _arguments() -> argparse.Namespace:
     add(
         "--limit",
         type=_positive,
-        help="seconds for one run (900 in main and maintenance; elsewhere 300, or 90 for a peer)",
+        help="seconds for one run (900 in main, 1800 in maintenance; elsewhere 300, or 90 for a peer)",
     )
     add("--binary", type=Path, help="measure this ingest")
     add(
@@ -137,7 +137,7 @@ def _plan(stage: Stage, ours: Ours, options: argparse.Namespace, kept: Results) 
     for name in early:
         yield from _compare(stage, ours, options, name, kept.rounds(name))
     limit = options.limit or 300
-    maintenance = Maintenance(stage, ours, options.checkpoints, options.limit or 900)
+    maintenance = Maintenance(stage, ours, options.checkpoints, options.limit or 1800)
     turns = count(kept.rounds("rewrite"))
     again = options.cases if options.repetitions else [case for case in options.cases if case in RATIOS]
     for case in options.cases + again * ((options.repetitions or 3) - 1):
