@@ -70,6 +70,17 @@ class _Judge:
         ratio = self.ours("main", name) / self.results.median("main", "connect", name)
         return ratio <= most, f"{ratio:.0%} of it"
 
+    def size(self) -> Finding:
+        """Judges every workload that Kafka Connect finished."""
+        ratios = {
+            name: self.ours(name, "bytes_per_record") / self.results.median(name, "connect", "bytes_per_record")
+            for name in WORKLOADS
+            if name == "main" or self.results.values(name, "connect", "bytes_per_record")
+        }
+        worst = max(ratios, key=lambda name: ratios[name])
+        figure = f"{ratios['main']:.0%} of it; at most {ratios[worst]:.0%} ({WORKLOADS[worst].title})"
+        return ratios[worst] <= 1.1, figure
+
     def rss(self) -> Finding:
         met, figure = self.of_connect("rss", 0.25)
         figure += f" with `memory` at {self.ours('main', 'memory') / MIB:.0f} MiB"
@@ -169,7 +180,7 @@ def judge(results: Results) -> list[Verdict]:
         "Records per CPU second: 1.2 times pyarrow": partial(j.faster, "pyarrow", 1.2),
         "Aim: 10 times the fastest JVM peer": partial(j.faster_than_peers, 10),
         "Aim: DuckDB's rate": partial(j.faster, "duckdb", 1),
-        "Files at most 10% larger than Kafka Connect's": partial(j.of_connect, "bytes_per_record", 1.1),
+        "Files at most 10% larger than Kafka Connect's": j.size,
         "Peak RSS at most a quarter of Kafka Connect's": j.rss,
         "Peak RSS within 15% of `memory` in every run": partial(j.within_memory, *WORKLOADS, *others),
         "The same with a tenfold backlog": partial(j.within_memory, "backlog-1", "backlog-10"),
