@@ -2,6 +2,7 @@ package decode
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/apache/iceberg-go"
 )
@@ -33,6 +34,7 @@ type Slot struct {
 
 	kind   Kind // the column's with toColumn, and otherwise Unknown
 	mode   mode
+	wraps  bool
 	column *Column
 	typ    *Type
 
@@ -46,6 +48,10 @@ type Slot struct {
 // WantsInteger reports whether the slot's column is an int or a long.
 func (s *Slot) WantsInteger() bool { return s.kind == Int || s.kind == Long }
 
+// Wraps reports whether the column was made for a union of which the slot's type
+// is a branch. Each value but null must then be reported as part 0 of a OneOf.
+func (s *Slot) Wraps() bool { return s.wraps }
+
 type binder struct {
 	opts    Options
 	growth  *Growth
@@ -53,6 +59,7 @@ type binder struct {
 	slots   map[detachedKey]*Slot
 	around  map[*Type]int  // the types that enclose the present one
 	finer   map[*Type]bool // timestamps whose values go below a microsecond
+	times   timesSeen
 	depth   int
 	budget  int // shared parts can make a small schema stand for countless columns
 }
@@ -66,15 +73,17 @@ func newBinder(opts Options) *binder {
 	return &binder{opts: opts, slots: map[detachedKey]*Slot{}, around: map[*Type]int{}, budget: 20 * MaxColumns}
 }
 
-func newPlan(w Writer, root *Column, opts Options, finer map[*Type]bool) *plan {
+func newPlan(w Writer, root *Column, opts Options, times timesSeen) *plan {
 	p, t := &plan{writer: w}, opts.Sieve.mark(w.Type())
 	if t.Kind != Struct && t.Kind != OneOf {
 		p.refusal = &Refusal{NotObject, "the value's schema is not a record, so it has no fields to make columns of"}
 		return p
 	}
 	b := newBinder(opts)
-	b.growth, b.finer = NewGrowth(root.Field), finer
-	p.root = b.bindStruct(t, root)
+	b.growth, b.times = NewGrowth(root.Field), times
+	if p.root = b.bindBranch(t, root); p.root == nil {
+		p.root = b.bindStruct(t, root)
+	}
 	p.ignored = b.ignored
 	if b.budget < 0 || NewGrowth(root.Field).Merge(b.growth) != nil {
 		p.refusal = Refuse(TooManyColumns, "the value's schema would take the table past %d columns; declare its largest nested fields as string, or declare the columns to keep and set `evolve: false`", MaxColumns).(*Refusal)
@@ -88,8 +97,12 @@ func (b *binder) enter(t *Type) { b.around[t]++; b.depth++ }
 func (b *binder) leave(t *Type) { b.around[t]--; b.depth-- }
 
 func (b *binder) bind(t *Type, c *Column) *Slot {
+	if s := b.bindBranch(t, c); s != nil {
+		return s
+	}
 	s := &Slot{kind: c.Kind, column: c, typ: t}
 	switch {
+	case t.marker && c.Kind == Bool:
 	case c.Kind == Struct && (t.Kind == Struct || t.Kind == OneOf && hasBranch(c.Field, t)):
 		return b.bindStruct(t, c)
 	case t.Kind == OneOf && !c.freeForm && c.Kind != Variant:
@@ -112,11 +125,28 @@ func (b *binder) bind(t *Type, c *Column) *Slot {
 	return s
 }
 
+// bindBranch binds t as a OneOf of itself alone, if c was made for a union that
+// has it: c has a field named after t, and none of t's own. Otherwise it gives nil.
+func (b *binder) bindBranch(t *Type, c *Column) *Slot {
+	if t.Name == "" || c.Kind != Struct || t.Kind == Struct && slices.ContainsFunc(matchParts(c.Field, t), func(i int) bool { return i >= 0 }) {
+		return nil
+	}
+	for _, name := range []string{strings.ReplaceAll(t.Name, ".", "_"), t.Name[strings.LastIndexByte(t.Name, '.')+1:]} {
+		// A whole record never goes into one plain column that happens to have its name.
+		if i, ok := c.exact[name]; ok && (b.depth > 0 || c.Columns[i].Kind == Struct) {
+			s := b.bindStruct(&Type{Kind: OneOf, Parts: []Part{{Name: name, Type: t}}}, c)
+			s.wraps = true
+			return s
+		}
+	}
+	return nil
+}
+
 // hasBranch reports whether a struct was made for the branches of t, and not
 // for a record that has since become one of them.
 func hasBranch(f *Field, t *Type) bool {
 	return slices.ContainsFunc(t.Parts, func(p Part) bool { _, ok := f.exact[p.Name]; return ok }) ||
-		!slices.ContainsFunc(t.Parts, func(p Part) bool { return p.Type.Kind == Struct })
+		!slices.ContainsFunc(t.Parts, func(p Part) bool { return p.Type.Kind == Struct && !p.Type.marker })
 }
 
 func partNames(t *Type) []string {
@@ -152,7 +182,7 @@ func (b *binder) bindStruct(t *Type, c *Column) *Slot {
 			continue
 		}
 		s.parts = append(s.parts, b.detached(part.Type, toNothing))
-		if part.dropped {
+		if part.dropped || t.marker { // a struct that exists needs no stand-in for a field
 			continue
 		}
 		if b.opts.Evolve {
@@ -227,6 +257,12 @@ func (b *binder) shape(t *Type) *Shape {
 		return &Shape{seen: seenList, element: b.shape(t.Parts[0].Type)}
 	case Map:
 		return &Shape{seen: seenList, key: t.Parts[0].Type.Primitive, element: b.shape(t.Parts[1].Type)}
+	}
+	switch v3 := b.opts.FormatVersion >= 3; {
+	case t.Nanos && v3 && !b.times.far[t]:
+		return &Shape{seen: seenWritten, written: iceberg.TimestampTzNsType{}}
+	case t.Nanos && (v3 || b.times.finer):
+		return &Shape{seen: seenText}
 	}
 	switch t.Primitive.(type) {
 	case iceberg.UnknownType:

@@ -12,8 +12,8 @@ type Row struct {
 	evolve bool
 
 	refusal *Refusal
-	growth  *Growth        // what the values need, if anything
-	finer   map[*Type]bool // timestamps with no column yet, whose values a timestamptz would round
+	growth  *Growth // what the values need, if anything
+	times   timesSeen
 	depth   int
 	values  int
 	text    []byte // the JSON being written
@@ -29,7 +29,7 @@ type Row struct {
 }
 
 func (r *Row) begin() {
-	r.refusal, r.growth, r.finer, r.again = nil, nil, nil, false
+	r.refusal, r.growth, r.times, r.again = nil, nil, timesSeen{}, false
 	r.depth, r.values, r.entries = 0, 0, 0
 	r.text, r.open, r.unnamed = r.text[:0], r.open[:0], r.unnamed[:0]
 }

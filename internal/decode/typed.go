@@ -23,6 +23,19 @@ type Type struct {
 	// none, and variant for free-form JSON.
 	Primitive iceberg.Type
 	Parts     []Part // fields or branches, a list's element, or a map's key and value
+	// Name is the full name that it has as a union's branch, in a format with unions.
+	// The Writer of such a type must heed [Slot.Wraps].
+	Name string
+	// Nanos marks a timestamptz whose schema leaves open whether it has nanoseconds.
+	Nanos bool
+
+	marker bool
+}
+
+// Marker returns the Type of a record without fields. That it is there may be
+// the whole news, and it may gain fields later, but a struct needs one now.
+func Marker() *Type {
+	return &Type{Kind: Struct, marker: true, Parts: []Part{{Name: "_present", Type: &Type{Primitive: iceberg.BooleanType{}}}}}
 }
 
 // Part is a Type within another.
@@ -201,7 +214,7 @@ func (r *typedReader) planFor(w Writer) *plan {
 		if len(r.plans) >= most {
 			clear(r.plans)
 		}
-		p = newPlan(w, r.rows.Root, r.opts, nil)
+		p = newPlan(w, r.rows.Root, r.opts, timesSeen{})
 		r.plans[w] = p
 	}
 	return p
@@ -236,8 +249,8 @@ func (r *typedReader) read(p *plan, record *kgo.Record, payload []byte) error {
 
 // needs gives the growth for the record that was just read.
 func (r *typedReader) needs(p *plan) *Growth {
-	if r.finer != nil {
-		p = newPlan(p.writer, r.root, r.opts, r.finer)
+	if r.times.finer || r.times.far != nil {
+		p = newPlan(p.writer, r.root, r.opts, r.times)
 	}
 	growth := NewGrowth(r.root.Field)
 	for _, g := range []*Growth{p.growth, r.growth} {
@@ -257,7 +270,7 @@ func InferTyped(ctx context.Context, declared *iceberg.Schema, opts Options, sou
 	// What records need of the declared columns is settled once the table exists.
 	opts.Evolve, opts.Declared = true, declared.Fields()
 	var writers []Writer
-	resolve, slots, finer := source(ctx), map[Writer]*Slot{}, map[*Type]bool{}
+	resolve, slots, times := source(ctx), map[Writer]*Slot{}, timesSeen{far: map[*Type]bool{}}
 	row := Row{evolve: true}
 	for _, record := range sample {
 		w, payload, err := resolveChecked(resolve, record)
@@ -273,7 +286,8 @@ func InferTyped(ctx context.Context, declared *iceberg.Schema, opts Options, sou
 		if w.Read(&row, slots[w], payload); row.Failed() {
 			continue
 		}
-		if maps.Copy(finer, row.finer); !slices.Contains(writers, w) {
+		times.finer = times.finer || row.times.finer
+		if maps.Copy(times.far, row.times.far); !slices.Contains(writers, w) {
 			writers = append(writers, w)
 		}
 	}
@@ -281,7 +295,7 @@ func InferTyped(ctx context.Context, declared *iceberg.Schema, opts Options, sou
 	for _, w := range writers {
 		root := Fields(schema)
 		root.pin(Fields(declared))
-		if p := newPlan(w, newColumn(root), opts, finer); p.growth != nil {
+		if p := newPlan(w, newColumn(root), opts, times); p.growth != nil {
 			schema = p.growth.Apply(schema, 0)
 		}
 	}

@@ -40,6 +40,16 @@ func (r *Row) Bool(s *Slot, v bool) {
 	}
 }
 
+// Present reports a value of a [Marker].
+func (r *Row) Present(s *Slot) {
+	if s.kind == Bool {
+		r.Bool(s, true)
+	} else if r.Open(s) {
+		r.Bool(r.Field(s, 0), true)
+		r.Close(s)
+	}
+}
+
 // Int reports an integer.
 func (r *Row) Int(s *Slot, v int64) {
 	switch {
@@ -242,11 +252,8 @@ func (r *Row) Timestamp(s *Slot, seconds, nanos int64) {
 			return
 		}
 	}
-	if s.mode == toNothing && r.evolve && nanos%1000 != 0 && s.typ.Primitive == (iceberg.TimestampTzType{}) {
-		if r.finer == nil {
-			r.finer = map[*Type]bool{}
-		}
-		r.finer[s.typ] = true
+	if s.typ.Nanos && r.evolve {
+		r.times.note(s, instant{seconds: seconds, nanos: nanos})
 	}
 	layout := time.RFC3339Nano
 	switch s.typ.Primitive.(type) {
@@ -258,6 +265,25 @@ func (r *Row) Timestamp(s *Slot, seconds, nanos int64) {
 		r.refuse(s.column, reason, t.UTC().AppendFormat(nil, layout))
 	case s.mode != toNothing:
 		r.time(s, t, layout)
+	}
+}
+
+// timesSeen is what timestamps have shown that bears on the types of new columns.
+type timesSeen struct {
+	finer bool           // one has digits below a microsecond
+	far   map[*Type]bool // those with no column yet and a value that nanoseconds cannot reach
+}
+
+func (seen *timesSeen) note(s *Slot, t instant) {
+	seen.finer = seen.finer || t.nanos%1000 != 0
+	if s.mode != toNothing {
+		return
+	}
+	if _, reason := t.units(9); reason != OK {
+		if seen.far == nil {
+			seen.far = map[*Type]bool{}
+		}
+		seen.far[s.typ] = true
 	}
 }
 

@@ -3,8 +3,9 @@ package format
 import (
 	"bytes"
 	"context"
-	"encoding/json"
+	stdjson "encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -14,6 +15,7 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/decode"
+	"ingest/internal/decode/json"
 	"ingest/internal/registry"
 )
 
@@ -23,7 +25,8 @@ type keyReader func(context.Context) func(*kgo.Record) ([]byte, error)
 func newKeyReader(cfg config.Table, client *registry.Client) (keyReader, error) {
 	switch cfg.KeyFormat {
 	case config.JSON:
-		return func(context.Context) func(*kgo.Record) ([]byte, error) { return jsonKey }, nil
+		keys := &jsonKeys{}
+		return func(context.Context) func(*kgo.Record) ([]byte, error) { return keys.text }, nil
 	case config.Avro, config.Protobuf:
 	default:
 		return nil, nil
@@ -44,8 +47,10 @@ func newKeyReader(cfg config.Table, client *registry.Client) (keyReader, error) 
 	}, err
 }
 
-// jsonKey gives a string's content, and any other JSON value compactly.
-func jsonKey(r *kgo.Record) ([]byte, error) {
+type jsonKeys struct{ connect json.Unwrapper }
+
+// text gives a string's content, and any other JSON value compactly.
+func (k *jsonKeys) text(r *kgo.Record) ([]byte, error) {
 	text := r.Key
 	if frame, ok := registry.Unframe(r, true); ok {
 		text = frame.Payload
@@ -54,16 +59,47 @@ func jsonKey(r *kgo.Record) ([]byte, error) {
 		return nil, nil
 	}
 	var compact bytes.Buffer
-	if !utf8.Valid(text) || json.Compact(&compact, bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))) != nil {
+	if !utf8.Valid(text) || stdjson.Compact(&compact, bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))) != nil {
 		return nil, decode.Refuse(decode.WrongFormat, "the key %s is not JSON; set `key_format` to avro, protobuf or raw", decode.Excerpt(text))
 	}
+	text, err := k.unwrap(compact.Bytes())
+	if err != nil {
+		return nil, err
+	}
 	var s *string
-	if first := compact.Bytes()[0]; first != '"' && first != 'n' || json.Unmarshal(compact.Bytes(), &s) != nil {
-		return compact.Bytes(), nil
+	if text[0] != '"' && text[0] != 'n' || stdjson.Unmarshal(text, &s) != nil {
+		return text, nil
 	} else if s == nil {
 		return nil, nil
 	}
 	return []byte(*s), nil
+}
+
+// unwrap takes compact JSON out of Kafka Connect's wrapper, if it is in one.
+func (k *jsonKeys) unwrap(key []byte) ([]byte, error) {
+	var parts map[string]stdjson.RawMessage
+	if !bytes.HasPrefix(key, []byte(`{"schema":`)) && !bytes.HasPrefix(key, []byte(`{"payload":`)) || stdjson.Unmarshal(key, &parts) != nil {
+		return key, nil
+	}
+	description, payload := []byte(parts["schema"]), []byte(parts["payload"])
+	switch {
+	case len(parts) != 2 || description == nil || payload == nil:
+		return key, nil
+	case string(description) == "null":
+		return payload, nil
+	case description[0] != '{':
+		return key, nil
+	}
+	// The Unwrapper takes only structs and a key may be anything, so it becomes the field of one.
+	record, schema := k.connect.Unwrap(fmt.Appendf(nil, `{"schema":{"type":"struct","fields":[%s,"field":"k"}]},"payload":{"k":%s}}`, description[:len(description)-1], payload))
+	if schema == nil {
+		return key, nil
+	}
+	record, refusal := schema.Plain(record)
+	if refusal != nil {
+		return nil, refusal
+	}
+	return record[len(`{"k":`) : len(record)-1], nil
 }
 
 func isKeyColumn(f iceberg.NestedField) bool { return strings.EqualFold(f.Name, "_kafka_key") }

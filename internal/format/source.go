@@ -95,7 +95,9 @@ func (p part) compile(s *registry.Schema) (r registered, err error) {
 	case s.Type != p.format:
 		err = p.registeredAs(s.Type)
 	case s.Type == registry.Avro:
-		r.avro, err = avro.Compile(s.Text, texts...)
+		if r.avro, err = avro.Compile(s.Text, texts...); err == nil {
+			r.avro = r.avro.Framed()
+		}
 	default:
 		r.protobuf, err = protobuf.Compile(s.Text, imports)
 	}

@@ -110,13 +110,23 @@ func (c *Client) ask(request func(*sr.Client) error) error {
 		if err == nil {
 			return nil
 		}
-		// A bare 404 is a proxy's or another service's, or that of a registry without GUIDs.
-		answer, ok := errors.AsType[*sr.ResponseError](err)
-		if !ok || answer.StatusCode != http.StatusNotFound || answer.ErrorCode/100 != http.StatusNotFound {
+		if !errors.Is(err, errNotFound) && (!is404(err) || isBare404(err)) {
 			outcome = c.explain(c.cfg.URLs[i], err)
 		}
 	}
 	return outcome
+}
+
+func is404(err error) bool {
+	answer, ok := errors.AsType[*sr.ResponseError](err)
+	return ok && answer.StatusCode == http.StatusNotFound
+}
+
+// isBare404 reports a 404 that does not name what is missing. It is a proxy's
+// or another service's, or that of a registry without GUIDs.
+func isBare404(err error) bool {
+	answer, ok := errors.AsType[*sr.ResponseError](err)
+	return ok && answer.StatusCode == http.StatusNotFound && answer.ErrorCode/100 != http.StatusNotFound
 }
 
 // explain words an outage. It leaves out the body of an answer, which may echo credentials.
@@ -148,20 +158,23 @@ func Check(ctx context.Context, cfg config.Registry) error {
 }
 
 func (c *Client) isEmpty(ctx context.Context) (empty bool, err error) {
-	err = c.ask(func(replica *sr.Client) error {
-		subjects, err := replica.Subjects(sr.WithParams(ctx, sr.ShowDeleted, sr.Limit(1)))
-		if answer, ok := errors.AsType[*sr.ResponseError](err); ok && answer.StatusCode == http.StatusForbidden {
-			// An account may read schemas and yet not list them.
-			_, err = replica.SchemaByID(ctx, 1)
-			if answer, ok := errors.AsType[*sr.ResponseError](err); ok && answer.StatusCode == http.StatusNotFound {
-				return nil
-			}
-			return err
-		}
-		empty = len(subjects) == 0
+	err = c.ask(func(replica *sr.Client) (err error) {
+		empty, err = lacksSubjects(ctx, replica)
 		return err
 	})
 	return empty, err
+}
+
+func lacksSubjects(ctx context.Context, replica *sr.Client) (bool, error) {
+	subjects, err := replica.Subjects(sr.WithParams(ctx, sr.ShowDeleted, sr.Limit(1)))
+	if answer, ok := errors.AsType[*sr.ResponseError](err); ok && answer.StatusCode == http.StatusForbidden {
+		// An account may read schemas and yet not list them.
+		if _, err = replica.SchemaByID(ctx, 1); is404(err) {
+			err = nil
+		}
+		return false, err
+	}
+	return err == nil && len(subjects) == 0, err
 }
 
 // fetch gets a schema, waiting for it until the deadline if it is not found.
@@ -198,9 +211,7 @@ func (c *Client) fetchOnce(ctx context.Context, id ID) (*Schema, error) {
 	var found sr.Schema
 	err := c.ask(func(replica *sr.Client) (err error) {
 		if id.isGUID {
-			var named sr.SubjectSchema
-			named, err = replica.SchemaByGUID(ctx, id.String())
-			found = named.Schema
+			found, err = byGUID(ctx, replica, id)
 		} else {
 			found, err = replica.SchemaByID(ctx, int(id.number))
 		}
@@ -213,6 +224,22 @@ func (c *Client) fetchOnce(ctx context.Context, id ID) (*Schema, error) {
 	}
 	schema := &Schema{Type: strings.ToLower(found.Type.String()), Text: found.Schema}
 	return schema, c.addReferences(ctx, id, schema, found.References, map[sr.SchemaReference]bool{})
+}
+
+// byGUID believes a bare 404 if it comes again once the replica has answered as
+// a registry. Any bytes that start with a 1 pass for a GUID, and must not stall a table.
+func byGUID(ctx context.Context, replica *sr.Client, id ID) (sr.Schema, error) {
+	named, err := replica.SchemaByGUID(ctx, id.String())
+	if !isBare404(err) {
+		return named.Schema, err
+	}
+	if _, err := lacksSubjects(ctx, replica); err != nil {
+		return sr.Schema{}, err
+	}
+	if named, err = replica.SchemaByGUID(ctx, id.String()); is404(err) {
+		err = errNotFound
+	}
+	return named.Schema, err
 }
 
 func orBlank(s sr.Schema, err error) error {

@@ -219,3 +219,43 @@ func TestLogins(t *testing.T) {
 		require.ErrorContains(t, Check(t.Context(), cfg), "username and password")
 	}
 }
+
+func TestRegistryWithoutGUIDs(t *testing.T) {
+	for _, body := range []string{`{"error_code":404,"message":"HTTP 404 Not Found"}`, "no such page"} {
+		r := fake(t)
+		var missing atomic.Value
+		r.Intercept(func(w http.ResponseWriter, request *http.Request) bool {
+			if !strings.HasPrefix(request.URL.Path, missing.Load().(string)) {
+				return false
+			}
+			http.Error(w, body, http.StatusNotFound)
+			return true
+		})
+		cache, junk := cacheOf(t, at(r.URL())), ID{isGUID: true}
+		missing.Store("/") // as a proxy with nothing behind it
+		_, err := cache.Get(t.Context(), junk, long)
+		requireOutage(t, err, "404")
+
+		missing.Store("/schemas/guids/")
+		_, err = cache.Get(t.Context(), junk, long)
+		requireRefusal(t, err, decode.UnknownSchema)
+	}
+}
+
+func TestPassing404IsNotAnUnknownGUID(t *testing.T) {
+	r := fake(t)
+	var asked atomic.Int32
+	r.Intercept(func(w http.ResponseWriter, request *http.Request) bool {
+		if !strings.HasPrefix(request.URL.Path, "/schemas/guids/") {
+			return false
+		} else if asked.Add(1) == 1 {
+			http.NotFound(w, request)
+		} else {
+			_, _ = w.Write([]byte(`{"schema":"\"int\""}`))
+		}
+		return true
+	})
+	schema, err := cacheOf(t, at(r.URL())).Get(t.Context(), ID{isGUID: true}, long)
+	require.NoError(t, err)
+	require.Equal(t, `"int"`, schema.Text)
+}

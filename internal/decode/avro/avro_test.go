@@ -79,7 +79,7 @@ func TestTypes(t *testing.T) {
 		{one(arrayOf(mapOf(record("P", "x", "int"))), 1, 1, "k", 4, 0, 0), "[map<string, {x int}>]", `[{"k":{"x":4}}]`},
 		{one(mapOf(mapOf(`"int"`)), 3, "a", 1, "x", 1, 0, "b", 0, "a", 2, "y", 2, "y", 3, 0, 0), "map<string, map<string, int>>", `{"b":{},"a":{"y":3}}`},
 		{one(`["null","int","string"]`, 2, "7"), "{int int, string string}", `{"int":null,"string":"7"}`},
-		{one(`[`+record("a.On")+`,`+record("b.On", "x", "int")+`]`, 0), "{a_On boolean, b_On {x int}}", `{"a_On":true,"b_On":null}`},
+		{one(`[`+record("a.On")+`,`+record("b.On", "x", "int")+`]`, 0), "{a_On {_present boolean}, b_On {x int}}", `{"a_On":{"_present":true},"b_On":null}`},
 	} {
 		got := run(t, nil, evolving, c.message)
 		require.Equal(t, "{v "+c.column+"}", got.columns())
@@ -166,8 +166,8 @@ func TestGrowth(t *testing.T) {
 	table := declare(t, "a: int not null, f: float, d: 'decimal(4,2)', gone: string not null")
 	writer := record("R", "a", nullable(`"int"`), "f", "double", "d", decimal(9, 2), "_kafka_offset", "int", "none", "null", "empty", record("E"))
 	got := run(t, table, evolving, message{writer, wire(0, 0.5, "\x01", 9)})
-	require.Equal(t, "{a int, f double, d decimal(9, 2), gone string, _kafka_offset_2 int}", got.columns())
-	got.want(t, `{"a":null,"f":0.5,"d":0.01,"gone":null,"_kafka_offset_2":9}`)
+	require.Equal(t, "{a int, f double, d decimal(9, 2), gone string, _kafka_offset_2 int, empty {_present boolean}}", got.columns())
+	got.want(t, `{"a":null,"f":0.5,"d":0.01,"gone":null,"_kafka_offset_2":9,"empty":{"_present":true}}`)
 
 	bad := run(t, table, evolving, message{writer, wire(0, 0.5)})
 	bad.want(t, "!malformed")
@@ -180,6 +180,30 @@ func TestGrowth(t *testing.T) {
 	a, b := record("A", "x", "int"), record("B", "y", "int")
 	run(t, nil, evolving, one(nullable(a), 1, 1), one(`["null",`+a+`,`+b+`]`, 1, 2), one(`["null",`+a+`,`+b+`]`, 2, 3)).
 		want(t, `{"v":{"x":1,"y":null}}`, `{"v":{"x":2,"y":null}}`, `{"v":{"x":null,"y":3}}`)
+}
+
+func TestOneBranchOfAUnionsColumn(t *testing.T) {
+	run(t, nil, evolving, one(`["null","int","string"]`, 1, 1), one(nullable(`"int"`), 1, 2), one(nullable(`"int"`), 0), one("string", "x")).
+		want(t, `{"v":{"int":1,"string":null}}`, `{"v":{"int":2,"string":null}}`, `{"v":null}`, `{"v":{"int":null,"string":"x"}}`)
+
+	a, b, namesake := record("p.A", "x", "int"), record("p.B", "y", "int"), record("q.A", "z", "int")
+	run(t, nil, evolving, one(`["null",`+a+`,`+b+`]`, 1, 1), one(nullable(a), 1, 2), one(record("p.B", "y", "int", "more", "int"), 3, 4)).
+		want(t, `{"v":{"A":{"x":1},"B":null}}`, `{"v":{"A":{"x":2},"B":null}}`, `{"v":{"A":null,"B":{"y":3,"more":4}}}`)
+	run(t, nil, evolving, one(arrayOf(`[`+a+`,`+namesake+`]`), 1, 0, 1, 0), one(arrayOf(namesake), 1, 2, 0)).
+		want(t, `{"v":[{"p_A":{"x":1},"q_A":null}]}`, `{"v":[{"p_A":null,"q_A":{"z":2}}]}`)
+	run(t, nil, evolving, message{`[` + a + `,` + b + `]`, wire(0, 1)}, message{b, wire(2)}).
+		want(t, `{"A":{"x":1},"B":null}`, `{"A":null,"B":{"y":2}}`)
+
+	// These only share a name with the record.
+	run(t, nil, evolving, one(record("A", "A", record("Inner", "x", "int")), 1)).want(t, `{"v":{"A":{"x":1}}}`)
+	run(t, declare(t, "R: string"), evolving, one("int", 1)).want(t, `{"R":null,"v":1}`)
+}
+
+func TestEmptyRecordGainsAField(t *testing.T) {
+	run(t, nil, evolving, one(`["int",`+record("E")+`]`, 1), one(`["int",`+record("E", "n", "int")+`]`, 1, 5)).
+		want(t, `{"v":{"int":null,"E":{"_present":true,"n":null}}}`, `{"v":{"int":null,"E":{"_present":null,"n":5}}}`)
+	run(t, nil, evolving, one(nullable(record("E")), 1), one(`[`+record("E")+`,`+record("F")+`]`, 1)).
+		want(t, `{"v":{"_present":true,"E":null,"F":null}}`, `{"v":{"_present":null,"E":null,"F":{"_present":true}}}`)
 }
 
 func TestDroppedColumnComesBackUnderANewID(t *testing.T) {

@@ -105,7 +105,7 @@ func (c *cutter) skip(n *node) {
 	}
 	switch n.op {
 	case opString, opBytes, opDecimal, opBigDecimal:
-		c.take(c.long())
+		c.bytes(n)
 	case opRecord:
 		for _, field := range n.parts {
 			c.skip(field)

@@ -58,6 +58,8 @@ func newStep(n *node, s *decode.Slot) step {
 		}
 	}
 	switch {
+	case s.Wraps():
+		st.bare = false
 	case n.op == opString && kind == decode.String:
 		st.action = putText
 	case n.op == opInt && kind == decode.Int, n.op == opDate && kind == decode.Date:

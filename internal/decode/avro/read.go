@@ -85,6 +85,9 @@ func (r *reader) bytes(n *node) []byte {
 	if n.size >= 0 {
 		return r.take(int64(n.size))
 	}
+	if n.unsized {
+		return r.take(int64(len(r.b) - r.i))
+	}
 	return r.take(r.long())
 }
 
@@ -99,6 +102,10 @@ func (r *reader) index(count int) int {
 }
 
 func (r *reader) value(n *node, s *decode.Slot) {
+	if s.Wraps() && n.op != opUnion && n.op != opNull {
+		r.branch(n, s, 0)
+		return
+	}
 	switch n.op {
 	case opNull:
 		r.Null(s)
@@ -196,6 +203,10 @@ func (r *reader) chargeEmpty(count int64) {
 }
 
 func (r *reader) record(n *node, s *decode.Slot) {
+	if len(n.parts) == 0 {
+		r.Present(s)
+		return
+	}
 	if n.empty {
 		r.chargeEmpty(int64(len(n.parts)))
 	}
@@ -213,15 +224,17 @@ func (r *reader) union(n *node, s *decode.Slot) {
 	if i < 0 {
 		return
 	}
-	switch branch := n.parts[i]; {
-	case n.fields == nil || branch.op == opNull:
+	if branch := n.parts[i]; n.fields == nil || branch.op == opNull {
 		r.value(branch, s)
-	case r.Open(s):
-		if slot := r.Field(s, n.fields[i]); branch.isMarker() {
-			r.Bool(slot, true)
-		} else {
-			r.value(branch, slot)
-		}
+	} else {
+		r.branch(branch, s, n.fields[i])
+	}
+}
+
+// branch reads a value as the given part of a OneOf.
+func (r *reader) branch(n *node, s *decode.Slot, part int) {
+	if r.Open(s) {
+		r.value(n, r.Field(s, part))
 		r.Close(s)
 	}
 }

@@ -58,6 +58,7 @@ type node struct {
 	symbols   [][]byte
 	fields    []int // each branch's part of a OneOf; nil if there is one besides null
 	empty     bool  // its values take no bytes
+	unsized   bool  // bytes that have no length, and end with the payload
 }
 
 // Schema is a compiled writer's schema. It is safe for concurrent use.
@@ -65,6 +66,14 @@ type Schema struct{ root *node }
 
 // Type describes the schema's values.
 func (s *Schema) Type() *decode.Type { return s.root.typ }
+
+// Framed gives the schema of payloads that follow a registry's schema ID. There,
+// serializers write a value that is just bytes without its length.
+func (s *Schema) Framed() *Schema {
+	root := *s.root
+	root.unsized = root.size < 0 && (root.op == opBytes || root.op == opDecimal)
+	return &Schema{&root}
+}
 
 // Compile parses a schema, after the references that define the names it uses.
 func Compile(text string, references ...string) (*Schema, error) {
@@ -94,6 +103,14 @@ func (p *parser) parseText(text string) (*node, error) {
 }
 
 func (p *parser) parse(schema any, namespace string) (*node, error) {
+	n, err := p.node(schema, namespace)
+	if err == nil && n.op != opUnion && n.op != opNull {
+		n.typ.Name = n.name
+	}
+	return n, err
+}
+
+func (p *parser) node(schema any, namespace string) (*node, error) {
 	switch s := schema.(type) {
 	case string:
 		return p.lookup(s, namespace)
@@ -230,7 +247,9 @@ func (p *parser) record(n *node, s object, namespace string) (err error) {
 			}
 		}
 	}
-	n.empty = empty
+	if n.empty = empty; len(fields) == 0 {
+		n.typ = decode.Marker()
+	}
 	return nil
 }
 
@@ -279,15 +298,9 @@ func (p *parser) union(branches []any, namespace string) (*node, error) {
 		if seen[part.Name] {
 			return nil, fmt.Errorf("a union has %q twice", branch.name)
 		}
-		if branch.isMarker() {
-			part.Type = primitive("boolean").typ
-		}
 		seen[part.Name], n.typ.Parts = true, append(n.typ.Parts, part)
 	}
 	return n, nil
 }
 
 func (n *node) shortName() string { return n.name[strings.LastIndexByte(n.name, '.')+1:] }
-
-// isMarker reports a record without fields, which as a branch says only that it was chosen.
-func (n *node) isMarker() bool { return n.op == opRecord && len(n.parts) == 0 }

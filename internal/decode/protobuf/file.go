@@ -7,7 +7,6 @@
 package protobuf
 
 import (
-	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -51,24 +50,10 @@ func Compile(text string, imports map[string]string) (*File, error) {
 		var file descriptorpb.FileDescriptorProto
 		if b, err := base64.StdEncoding.DecodeString(source); err == nil && proto.Unmarshal(b, &file) == nil {
 			file.Name = &name
-			addJSONNames(file.MessageType)
 			return protocompile.SearchResult{Proto: &file}, nil
 		}
 		return protocompile.SearchResult{Source: strings.NewReader(source)}, nil
 	})
-}
-
-// addJSONNames fills in what the descriptors in generated code leave out, since
-// protocompile takes two missing names for a conflict.
-func addJSONNames(messages []*descriptorpb.DescriptorProto) {
-	for _, m := range messages {
-		for _, f := range m.Field {
-			if f.JsonName == nil {
-				f.JsonName = f.Name
-			}
-		}
-		addJSONNames(m.NestedType)
-	}
 }
 
 // Load reads a .proto file or a descriptor set, and gives the message of that
@@ -128,8 +113,7 @@ func linkSet(set *descriptorpb.FileDescriptorSet) (*File, error) {
 
 // link compiles the named files, of which the last is the root.
 func link(names []string, find protocompile.ResolverFunc) (*File, error) {
-	compiler := protocompile.Compiler{Resolver: protocompile.WithStandardImports(protocompile.CompositeResolver{find, protocompile.ResolverFunc(builtIn)})}
-	files, err := compiler.Compile(context.Background(), names...)
+	files, err := compileFiles(names, find)
 	if err != nil {
 		return nil, err
 	}
@@ -188,6 +172,7 @@ func (f *File) Message(indexes []int) (decode.Writer, error) {
 // nth gives message i. Serializers that work from descriptors count the entry
 // types that maps imply, and those that work from source do not. Since a record
 // is never such an entry, an index that meets one was counted the second way.
+// Any other index is taken to be counted the first way, as nothing tells them apart.
 func nth(messages protoreflect.MessageDescriptors, i int) protoreflect.MessageDescriptor {
 	if i < 0 || i >= messages.Len() {
 		return nil

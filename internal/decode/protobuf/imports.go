@@ -38,6 +38,8 @@ var confluentFiles = map[string]string{
 		extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }`,
 	"confluent/type/decimal.proto": `syntax = "proto3"; package confluent.type;
 		message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }`,
+	"confluent/type/variant.proto": `syntax = "proto3"; package confluent.type;
+		message Variant { bytes metadata = 1; bytes value = 2; }`,
 	// The name under which the Python client ships it.
 	"confluent/types/decimal.proto": `syntax = "proto3"; import public "confluent/type/decimal.proto";`,
 }

@@ -84,7 +84,7 @@ func (k known) typ(fields []protoreflect.FieldDescriptor) *decode.Type {
 	var column iceberg.Type
 	switch k {
 	case timestamp:
-		column = iceberg.TimestampTzType{}
+		return &decode.Type{Primitive: iceberg.TimestampTzType{}, Nanos: true}
 	case duration:
 		column = iceberg.DecimalTypeOf(21, 9) // seconds, for the 10,000 years that it may span
 	case date:

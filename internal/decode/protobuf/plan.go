@@ -184,10 +184,9 @@ func (p *planner) valueType(fd protoreflect.FieldDescriptor) *decode.Type {
 	case m.known == decimal:
 		return &decode.Type{Primitive: decimalColumn(fd)}
 	case m.known == timestamp:
-		return m.known.typ(nil) // its own, since each field's values decide its precision
+		return m.known.typ(nil) // its own, since each field's values decide its column
 	case len(m.fields) == 0:
-		// A struct needs a field, yet that the message is there may be the whole news.
-		return &decode.Type{Primitive: iceberg.BooleanType{}}
+		return decode.Marker()
 	default:
 		return m.typ
 	}

@@ -43,7 +43,7 @@ func TestTypesAndPresence(t *testing.T) {
 			N n = 3 [features.message_encoding = DELIMITED]; repeated int32 l = 4 [features.repeated_field_encoding = EXPANDED]; } message N { int32 x = 1; }`,
 			"{a int, b int, n {x int}, l [int]}", [][2]string{{"", "null 0 null []"}, {"a: 0 n { x: 1 } l: [1, 2]", `0 0 {"x":1} [1,2]`}}},
 		"oneof": {proto3 + `import "google/protobuf/empty.proto"; message M { oneof result { google.protobuf.Empty ok = 1; int32 code = 2; } }`,
-			"{ok boolean, code int}", [][2]string{{"ok {}", "true null"}, {"code: 0", "null 0"}, {"", "null null"}}},
+			"{ok {_present boolean}, code int}", [][2]string{{"ok {}", `{"_present":true} null`}, {"code: 0", "null 0"}, {"", "null null"}}},
 		"recursive": {proto3 + `message Node { uint64 id = 1; repeated Node children = 2; Node next = 3; }`,
 			"{id decimal(20, 0), children [string], next string}", [][2]string{
 				{"children { id: 18000000000000000001 next { id: 2 } }", `"0" ["{\"id\":18000000000000000001,\"children\":[],\"next\":{\"id\":2,\"children\":[]}}"] null`}}},
@@ -56,7 +56,7 @@ func TestTypesAndPresence(t *testing.T) {
 				{"at { nanos: 1 }", "!precision_loss"}, {"at { seconds: 9000000000000000 }", "!out_of_range"},
 				{"day { month: 3 day: 4 }", "!type_mismatch"}, {"day { year: 2031 month: 2 day: 29 }", "!type_mismatch"}, {"time { hours: 24 }", "!type_mismatch"}}},
 		"nanoseconds": {proto3 + `import "google/protobuf/timestamp.proto"; message M { google.protobuf.Timestamp a = 1; google.protobuf.Timestamp b = 2; }`,
-			"{a string, b timestamptz}", [][2]string{{"a { nanos: 1 }", `"1970-01-01T00:00:00.000000001Z" null`}}},
+			"{a string, b string}", [][2]string{{"a { nanos: 1 }", `"1970-01-01T00:00:00.000000001Z" null`}, {"b { nanos: 2 }", `null "1970-01-01T00:00:00.000000002Z"`}}},
 		"wrappers": {proto3 + `import "google/protobuf/wrappers.proto"; import "google/protobuf/any.proto";
 			message M { google.protobuf.UInt32Value n = 1; repeated google.protobuf.StringValue s = 2; google.protobuf.Any any = 3; }`,
 			"{n long, s [string], any {type_url string, value binary}}", [][2]string{
@@ -93,6 +93,89 @@ func TestNanosecondsAnywhereInTheSampleAreKept(t *testing.T) {
 	schema, err := decode.InferTyped(t.Context(), nil, decode.Options{}, decode.Only(s.writer), sample)
 	require.NoError(t, err)
 	require.Equal(t, iceberg.StringType{}, schema.Field(0).Type)
+}
+
+func TestTimestampColumns(t *testing.T) {
+	s := compile(t, proto3+`import "google/protobuf/timestamp.proto"; message M { google.protobuf.Timestamp a = 1; google.protobuf.Timestamp b = 2; }`)
+	const year9999 = "a { seconds: 253402300799 }"
+	for _, c := range []struct {
+		version    int
+		text, want string
+	}{
+		{2, "a { nanos: 1000 }", "{a timestamptz, b timestamptz}"},
+		{2, "a { nanos: 1 }", "{a string, b string}"},
+		{2, year9999, "{a timestamptz, b timestamptz}"},
+		{3, "a { nanos: 1 }", "{a timestamptz_ns, b timestamptz_ns}"},
+		{3, "", "{a timestamptz_ns, b timestamptz_ns}"},
+		{3, year9999, "{a string, b timestamptz_ns}"},
+	} {
+		opts, records := decode.Options{Evolve: true, FormatVersion: c.version}, recordsOf([][]byte{s.encode(t, c.text)})
+		inferred, err := decode.InferTyped(t.Context(), nil, opts, decode.Only(s.writer), records)
+		require.NoError(t, err)
+		d, err := decode.NewTyped(nil, opts, decode.Only(s.writer))
+		require.NoError(t, err)
+		grown, err := d.Decode(t.Context(), records)
+		require.NoError(t, err)
+		for _, schema := range []*iceberg.Schema{inferred, grown.Needs} {
+			columns, got := run(t, s.writer, schema, records[0].Value)
+			require.Equal(t, c.want, columns, c.text)
+			require.NotContains(t, got[0], "!")
+		}
+	}
+
+	// A column that exists speaks for the new ones too.
+	columns, _ := run(t, s.writer, iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "a", Type: iceberg.StringType{}}), s.encode(t, "a { nanos: 1 }"))
+	require.Equal(t, "{a string, b string}", columns)
+
+	nanos := iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "a", Type: iceberg.TimestampTzNsType{}})
+	_, got := run(t, s.writer, nanos, s.encode(t, "a { nanos: 1 }"), s.encode(t, year9999))
+	require.Equal(t, []string{`"1970-01-01T00:00:00.000000001Z" null`, "!out_of_range"}, got)
+}
+
+func TestEmptyMessageGainsAField(t *testing.T) {
+	before, after := compile(t, proto3+`message M { E e = 1; } message E {}`), compile(t, proto3+`message M { E e = 1; } message E { int32 n = 1; }`)
+	schema, _ := settle(t, before.writer, nil, nil)
+	columns, got := run(t, after.writer, schema, after.encode(t, "e { n: 5 }"))
+	require.Equal(t, "{e {_present boolean, n int}}", columns)
+	require.Equal(t, []string{`{"_present":null,"n":5}`}, got)
+
+	schema, _ = settle(t, after.writer, nil, nil)
+	_, got = run(t, before.writer, schema, before.encode(t, "e {}"), nil)
+	require.Equal(t, []string{`{"n":null}`, "null"}, got)
+
+	_, got = run(t, before.writer, iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "e", Type: iceberg.BooleanType{}}), before.encode(t, "e {}"), nil)
+	require.Equal(t, []string{"true", "null"}, got)
+}
+
+func TestSchemasAsRegistriesServeThem(t *testing.T) {
+	const int16Meta = `int32 f = 1 [(confluent.field_meta) = { params: [{ key: "connect.type", value: "int16" }] }];`
+	for _, c := range []struct{ source, payload, columns, row string }{
+		{`package p; message M { repeated .p.M.TagsEntry tags = 1; message TagsEntry { option map_entry = true; string key = 1; string value = 2; } }`,
+			"\x0a\x06\x0a\x01k\x12\x01v", "{tags map<string, string>}", `[{"key":"k","value":"v"}]`},
+		{`message M { int32 foo_bar = 1; int32 fooBar = 2; }`, "\x08\x01\x10\x02", "{foo_bar int, fooBar int}", "1 2"},
+		{`message M { E e = 1; } enum E { E_ON = 0; ON = 1; }`, "\x08\x01", "{e string}", `"ON"`},
+		{`message M {` + int16Meta + `}`, "\x08\x07", "{f int}", "7"},
+		{`package io.confluent.shop; message M {` + int16Meta + `}`, "\x08\x07", "{f int}", "7"},
+		{`import "confluent/type/variant.proto"; message M { confluent.type.Variant v = 1; }`,
+			"\x0a\x08\x0a\x03\x01\x00\x00\x12\x01\x00", "{v {metadata binary, value binary}}", `{"metadata":"AQAA","value":"AA=="}`},
+	} {
+		columns, got := run(t, compile(t, proto3+c.source).writer, nil, []byte(c.payload))
+		require.Equal(t, c.columns, columns)
+		require.Equal(t, []string{c.row}, got)
+	}
+
+	imports := map[string]string{"meta.proto": confluentFiles["confluent/meta.proto"], "loop.proto": `import "loop.proto";`}
+	_, err := Compile(proto3+`import "meta.proto"; message M {`+int16Meta+`}`, imports)
+	require.NoError(t, err)
+	for source, want := range map[string]string{
+		`message M { repeated E e = 1; message E { option map_entry = true; string key = 1; } }`:                                 "M.E is a map's entry",
+		`message M { message E { option map_entry = true; int32 k = 1; int32 v = 2; } } message N { int32 a = 1; int32 b = 1; }`: "same tag",
+		`message M { Nothing n = 1; }`: "unknown type",
+		`import "loop.proto";`:         "lead back",
+	} {
+		_, err := Compile(proto3+source, imports)
+		require.ErrorContains(t, err, want)
+	}
 }
 
 func TestEnumsFillIntegerColumnsAndExtensionsAreFields(t *testing.T) {

@@ -131,7 +131,7 @@ func (w *walker) value(f *field, s *decode.Slot, b []byte, v uint64) {
 		if len(f.message.fields) > 0 {
 			w.message(f.message, s, spanned(b, v))
 		} else if w.scan(f.message, spanned(b, v)) != nil {
-			w.Bool(s, true)
+			w.Present(s)
 		}
 	}
 }
