@@ -63,7 +63,8 @@ func (h Handover) Committed(ctx context.Context) (caution string, err error) {
 		return "", err
 	}
 	if len(inTable) == 0 && len(others) > 0 {
-		caution = fmt.Sprintf("the table was written by another Kafka Connect sink (%s), and none of its snapshots by group %q", others[0], h.Group)
+		return "", fmt.Errorf("the table was written by another Kafka Connect sink (control topic and group %s), and none of its snapshots by group %q: give that sink's group to --group; otherwise %s",
+			others[0], h.Group, unproven)
 	}
 	coordinated, err := h.Kafka.GroupPositions(ctx, h.Group+coordinatorSuffix)
 	if err != nil {
@@ -76,7 +77,7 @@ func (h Handover) Committed(ctx context.Context) (caution string, err error) {
 	guessed := len(topics) == 0
 	if guessed {
 		topics = []string{defaultControlTopic}
-		if caution == "" && strings.HasPrefix(h.Group, "connect-") {
+		if strings.HasPrefix(h.Group, "connect-") {
 			caution = "nothing names a control topic: if the group is an Iceberg sink's with another than " + defaultControlTopic + ", give --control-topic"
 		}
 	}
@@ -144,7 +145,11 @@ func (h Handover) scan(ctx context.Context, log source.Log, inTable, coordinated
 		if inTable == nil {
 			from = done
 		}
-		if through := max(from, done); (recorded || passed) && through < b.Start || through > b.End {
+		if !recorded && !passed && b.Start > 0 {
+			return fmt.Errorf("control topic %q has lost the events before offset %d of partition %d, and neither the table nor group %q says that they were committed, so %s",
+				log.Topic, b.Start, p, h.Group+coordinatorSuffix, unproven)
+		}
+		if through := max(from, done); through < b.Start || through > b.End {
 			return fmt.Errorf("the sink's control topic %q no longer has partition %d from offset %d on, so %s", log.Topic, p, through, unproven)
 		}
 		err := h.Kafka.Read(ctx, log.Topic, log.ID, p, max(from, b.Start), b.End, func(r *kgo.Record) error {
