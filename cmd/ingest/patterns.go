@@ -15,7 +15,7 @@ func find(ctx context.Context, cfg *config.Config, services *daemon.Services, s 
 	defer cancel()
 	tables, refused, err := services.Find(ctx, cfg)
 	if err == nil {
-		err = services.SettleStarts(ctx, tables, false)
+		err = services.SettleStarts(ctx, cfg, tables, false)
 	}
 	if err != nil {
 		return nil, err

@@ -128,6 +128,13 @@ func (c *Config) Select(name string) error {
 	return nil
 }
 
+// AllPatterns returns a config whose patterns find all their tables, whichever of them Select chose.
+func (c *Config) AllPatterns() *Config {
+	all := *c
+	all.only = ""
+	return &all
+}
+
 // Only returns the name that Select chose among the patterns' tables, or "".
 func (c *Config) Only() string { return c.only }
 

@@ -12,12 +12,16 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
-	"ingest/internal/source"
 )
 
 // Find returns the tables that cfg's patterns make of the topics in Kafka now,
 // and the topics that get none.
 func (s *Services) Find(ctx context.Context, cfg *config.Config) ([]config.Table, []config.Refusal, error) {
+	return s.find(ctx, cfg, nil)
+}
+
+// find is Find for a caller that runs the tables of some origins already.
+func (s *Services) find(ctx context.Context, cfg *config.Config, running map[string]bool) ([]config.Table, []config.Refusal, error) {
 	if len(cfg.Patterns) == 0 {
 		return nil, nil, nil
 	}
@@ -36,13 +40,13 @@ func (s *Services) Find(ctx context.Context, cfg *config.Config) ([]config.Table
 		keeps := len(same) == 1
 		if !keeps {
 			// The table itself says whose it is, so a restart or another process decides alike.
-			offsets, err := position(ctx, s.Catalog, t.Name)
+			offsets, known, err := position(ctx, s.Catalog, t.Name)
 			if err != nil {
 				return nil, nil, err
 			}
 			owns := func(r config.Table) bool { return r.Name == t.Name && len(claimed(r, offsets)) > 0 }
 			i := slices.IndexFunc(same, owns)
-			keeps = i >= 0 && same[i].Origin == t.Origin
+			keeps = i >= 0 && same[i].Origin == t.Origin || !known && running[t.Origin]
 		}
 		if keeps {
 			tables = append(tables, t)
@@ -57,16 +61,17 @@ func (s *Services) Find(ctx context.Context, cfg *config.Config) ([]config.Table
 	return slices.DeleteFunc(tables, func(t config.Table) bool { return !cfg.Selects(t.Name) }), refused, nil
 }
 
-// position returns a table's offsets as far as they are known, or none if there is no table.
-func position(ctx context.Context, cat *catalog.Catalog, name string) (checkpoint.Offsets, error) {
+// position returns a table's offsets, or none if there is no table. They are not
+// known if the catalog refuses it or it is halted, which is for its pipeline to report.
+func position(ctx context.Context, cat *catalog.Catalog, name string) (offsets checkpoint.Offsets, known bool, err error) {
 	meta, err := cat.Table(name).Load(ctx)
 	if errors.Is(err, catalog.ErrNoTable) || errors.Is(err, catalog.ErrRefused) {
-		return nil, nil
+		return nil, errors.Is(err, catalog.ErrNoTable), nil
 	} else if err != nil {
-		return nil, fmt.Errorf("catalog: %w", err)
+		return nil, false, fmt.Errorf("catalog: %w", err)
 	}
-	offsets, _ := committer.Recover(meta) // a halt is for the table's pipeline to report
-	return offsets, nil
+	offsets, halt := committer.Recover(meta)
+	return offsets, halt == nil, nil
 }
 
 // claimed returns the topics among offsets that lead to t.
@@ -76,35 +81,73 @@ func claimed(t config.Table, offsets checkpoint.Offsets) []string {
 
 // SettleStarts makes the tables of topics that came after their entry's start
 // begin at the earliest record. Unless the caller has been running, an entry has
-// started if one of its tables has a position or holds one in its group: so a
+// started if any of its tables has a position or holds one in its group: so a
 // topic that appeared while ingest was down is read whole too.
-func (s *Services) SettleStarts(ctx context.Context, tables []config.Table, running bool) error {
-	started, placed := map[string]bool{}, make([]bool, len(tables))
+func (s *Services) SettleStarts(ctx context.Context, cfg *config.Config, tables []config.Table, running bool) error {
+	started := map[string]bool{} // by entry, once that is known
+	var unplaced []*config.Table
 	for i, t := range tables {
 		if !t.Start.Latest && t.Start.Time.IsZero() {
-			placed[i] = true
 			continue
 		}
-		offsets, err := position(ctx, s.Catalog, t.Name)
-		if err == nil && len(offsets) == 0 {
-			var logs []source.Log
-			if logs, err = s.Kafka.Logs(ctx, t.Topics); err == nil {
-				offsets, err = s.Kafka.HeldStart(ctx, t.Name, logs, t.Start)
-			}
-		}
-		if err != nil {
+		if placed, err := s.placed(ctx, t); err != nil {
 			return err
-		}
-		if placed[i] = len(offsets) > 0; placed[i] {
+		} else if placed {
 			started[t.Entry()] = true
+		} else {
+			unplaced = append(unplaced, &tables[i])
 		}
 	}
-	for i, t := range tables {
-		if !placed[i] && (running || started[t.Entry()]) {
-			tables[i].Start = config.Start{}
+	for _, t := range unplaced {
+		late, known := started[t.Entry()]
+		if !known && !running {
+			var err error
+			if late, err = s.started(ctx, cfg.AllPatterns(), t.Entry()); err != nil {
+				return fmt.Errorf("look for the tables that %s has begun: %w", t.Template, err)
+			}
+			started[t.Entry()] = late
+		}
+		if late || running {
+			t.Start = config.Start{Explicit: true}
 		}
 	}
 	return nil
+}
+
+// placed reports whether a table has a position, or holds one in its group.
+func (s *Services) placed(ctx context.Context, t config.Table) (bool, error) {
+	offsets, _, err := position(ctx, s.Catalog, t.Name)
+	if err != nil || len(offsets) > 0 {
+		return len(offsets) > 0, err
+	}
+	logs, err := s.Kafka.Logs(ctx, t.Topics)
+	if err != nil {
+		return false, err
+	}
+	offsets, err = s.Kafka.HeldStart(ctx, t.Name, logs, t.Start)
+	return len(offsets) > 0, err
+}
+
+// started reports whether any table of an entry is placed, even one whose topics are gone.
+func (s *Services) started(ctx context.Context, cfg *config.Config, entry string) (bool, error) {
+	ofEntry := func(t config.Table) bool { return t.TopicPattern != nil && t.Entry() == entry && len(t.Topics) > 0 }
+	stored, err := Stored(ctx, s.Catalog, cfg)
+	if err != nil || slices.ContainsFunc(stored, ofEntry) {
+		return err == nil, err
+	}
+	live, _, err := s.Find(ctx, cfg)
+	if err != nil {
+		return false, err
+	}
+	for _, t := range live {
+		if !ofEntry(t) {
+			continue
+		}
+		if placed, err := s.placed(ctx, t); placed || err != nil {
+			return placed, err
+		}
+	}
+	return false, nil
 }
 
 // Stored returns cfg's named tables, then those in the catalog that its patterns
@@ -122,7 +165,7 @@ func Stored(ctx context.Context, cat *catalog.Catalog, cfg *config.Config) ([]co
 				continue
 			}
 			seen[name] = true
-			offsets, err := position(ctx, cat, name)
+			offsets, _, err := position(ctx, cat, name)
 			if err != nil {
 				return nil, err
 			}

@@ -15,6 +15,8 @@ import (
 // findPeriod is how often Kafka is asked for its topics.
 const findPeriod = 10 * time.Second
 
+const lookTimeout = 2 * time.Minute
+
 // follower runs the tables of the config's patterns, as their topics come and go.
 type follower struct {
 	daemon *Daemon
@@ -92,6 +94,9 @@ func (f *follower) run(ctx, stop context.Context, member pipeline.Member) error 
 	}
 	for begun := false; stop.Err() == nil && ctx.Err() == nil; {
 		err := f.look(stop, begun, start)
+		if !begun && err == nil {
+			f.warnOfGone(stop)
+		}
 		if begun = begun || err == nil; begun && f.daemon.untilCaughtUp {
 			break
 		}
@@ -125,21 +130,21 @@ func (f *follower) run(ctx, stop context.Context, member pipeline.Member) error 
 
 // look starts the tables whose topics are new, and starts again those whose topics have changed.
 func (f *follower) look(ctx context.Context, begun bool, start func(*found)) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	d := f.daemon
-	wanted, refused, err := d.services.Find(ctx, d.cfg)
-	topicsOf := map[string][]string{}
-	for _, t := range wanted {
-		topicsOf[t.Origin] = t.Topics
-	}
 	have := map[string]bool{}
 	for _, t := range f.tables {
 		have[t.cfg.Origin] = true
 	}
+	wanted, refused, err := d.services.find(ctx, d.cfg, have)
+	topicsOf := map[string][]string{}
+	for _, t := range wanted {
+		topicsOf[t.Origin] = t.Topics
+	}
 	fresh := slices.DeleteFunc(wanted, func(t config.Table) bool { return have[t.Origin] })
 	if err == nil {
-		err = d.services.SettleStarts(ctx, fresh, begun)
+		err = f.settleStarts(ctx, fresh, begun)
 	}
 
 	f.mu.Lock()
@@ -175,6 +180,52 @@ func (f *follower) look(ctx context.Context, begun bool, start func(*found)) err
 	return nil
 }
 
+// settleStarts also keeps in Kafka which tables begin at the earliest record. It
+// may be long until they exist, and a restart before then must decide alike.
+func (f *follower) settleStarts(ctx context.Context, tables []config.Table, begun bool) error {
+	d, configured := f.daemon, slices.Clone(tables)
+	if err := d.services.SettleStarts(ctx, d.cfg, tables, begun); err != nil {
+		return err
+	}
+	for i, t := range configured {
+		if t.Start == tables[i].Start {
+			continue
+		}
+		if err := d.services.Kafka.HoldEarliest(ctx, t.Name, t.Topics, t.Start); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const topicGone = "a topic is gone, with any records that the table had not read; the table keeps its rows and position"
+
+// warnOfGone names the topics that were deleted while no process followed them.
+func (f *follower) warnOfGone(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	d := f.daemon
+	stored, err := Stored(ctx, d.services.Catalog, d.cfg)
+	var live []string
+	if err == nil {
+		live, err = d.services.Kafka.Topics(ctx)
+	}
+	if err != nil {
+		if !errors.Is(err, context.Canceled) {
+			d.log.Warn("cannot tell whether topics were deleted while ingest was down", "error", err)
+		}
+		return
+	}
+	for _, t := range stored {
+		for _, topic := range t.Topics {
+			if _, exists := slices.BinarySearch(live, topic); !exists && t.TopicPattern != nil {
+				d.log.Warn(topicGone, "table", t.Name, "topic", topic)
+			}
+		}
+	}
+}
+
+// logChange needs f.mu.
 func (f *follower) logChange(table string, was, now []string) {
 	for _, topic := range now {
 		if !slices.Contains(was, topic) {
@@ -182,8 +233,8 @@ func (f *follower) logChange(table string, was, now []string) {
 		}
 	}
 	for _, topic := range was {
-		if !slices.Contains(now, topic) {
-			f.daemon.log.Warn("a topic is gone, with any records that the table had not read; the table keeps its rows and position", "table", table, "topic", topic)
+		if !slices.Contains(now, topic) && !slices.ContainsFunc(f.refused, func(r config.Refusal) bool { return r.Topic == topic }) {
+			f.daemon.log.Warn(topicGone, "table", table, "topic", topic)
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -203,4 +205,80 @@ func TestCollidingTopicsAreRefused(t *testing.T) {
 
 	require.NoError(t, s.catchUp(each, "name: own.table, topics: pg.x-y"))
 	require.Equal(t, []string{"pg.x_y/1 pg.x_y/2", "pg.x-y/1"}, []string{s.rows("cdc.x_y"), s.rows("own.table")})
+}
+
+const eachLatest = each + ", start: latest"
+
+func TestNewTopicIsReadWholeWhenItAloneIsSelected(t *testing.T) {
+	for _, hasTable := range []bool{true, false} {
+		t.Run(fmt.Sprint(hasTable), func(t *testing.T) {
+			s := newSite(t)
+			s.send("pg.one")
+			require.NoError(t, s.catchUp(eachLatest))
+			if hasTable {
+				s.send("pg.one")
+				require.NoError(t, s.catchUp(eachLatest))
+			}
+			s.send("pg.two", "pg.two")
+			d := s.daemon(true, eachLatest)
+			require.NoError(t, d.cfg.Select("cdc.two"))
+			require.NoError(t, d.Run(t.Context(), t.Context()))
+			require.Equal(t, "pg.two/1 pg.two/2", s.rows("cdc.two"))
+		})
+	}
+}
+
+func TestTopicsChangePlacesWhileDown(t *testing.T) {
+	s := newSite(t)
+	s.send("pg.one", "named")
+	require.NoError(t, s.catchUp(each))
+	s.remove("pg.one")
+	s.send("pg.two")
+	var log bytes.Buffer
+	d := New(s.config(eachLatest, "name: own.table, topics: named"), s.services, true, slog.New(slog.NewTextHandler(&log, nil)))
+	require.NoError(t, d.Run(t.Context(), t.Context()))
+	require.Equal(t, "pg.two/1", s.rows("cdc.two"))
+	require.Equal(t, 1, strings.Count(log.String(), topicGone))
+	require.Contains(t, log.String(), topicGone+`" table=cdc.one topic=pg.one`)
+}
+
+// look is one look of a running daemon, which starts no table.
+func (s *site) look(d *Daemon) {
+	require.NoError(s, d.patterns.look(s.Context(), true, func(t *found) { t.stop = func() {} }))
+}
+
+func TestTopicFoundWhileRunningIsReadWholeAfterARestart(t *testing.T) {
+	s := newSite(t)
+	s.send("pg.one")
+	d := s.daemon(false, eachLatest)
+	s.look(d)
+	require.Equal(t, config.Start{Explicit: true}, d.patterns.tables[0].cfg.Start, "or a table with rows would ask for a start")
+	s.send("pg.one")
+	require.NoError(t, s.catchUp(eachLatest))
+	require.Equal(t, "pg.one/1 pg.one/2", s.rows("cdc.one"))
+}
+
+func TestOwnerKeepsItsTableWhileTheCatalogRefuses(t *testing.T) {
+	s := newSite(t)
+	s.send("pg.x_y")
+	require.NoError(t, s.catchUp(each))
+	s.send("pg.x-y")
+	d := s.daemon(false, each)
+	s.await("the rival", func() bool { s.look(d); return len(d.patterns.refused) == 1 })
+
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/config") {
+			_, _ = w.Write([]byte(`{"defaults":{},"overrides":{}}`))
+			return
+		}
+		http.Error(w, `{"error":{"message":"no","type":"BadRequestException","code":400}}`, http.StatusBadRequest)
+	}))
+	defer server.Close()
+	refusing, err := catalog.Open(t.Context(), catalog.Config{Type: "rest", URI: server.URL})
+	require.NoError(t, err)
+	d.services = &Services{s.services.Kafka, refusing}
+	s.look(d)
+	require.Len(t, d.patterns.tables, 1)
+	require.Equal(t, []string{"pg.x_y"}, d.patterns.tables[0].cfg.Topics)
+	require.Len(t, d.patterns.refused, 1)
 }

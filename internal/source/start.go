@@ -68,11 +68,28 @@ func (c *Cluster) HoldStart(ctx context.Context, table string, logs []Log, start
 	if err != nil {
 		return nil, err
 	}
-	if err := c.commitGroup(ctx, c.Group(table), resolved, func(t checkpoint.Topic) string { return startNote(start, t.ID) }); err != nil {
+	if err := c.hold(ctx, table, resolved, start); err != nil {
 		return nil, err
 	}
 	maps.Copy(held, resolved)
 	return held, nil
+}
+
+// HoldEarliest makes HoldStart answer start with the beginning of topics.
+func (c *Cluster) HoldEarliest(ctx context.Context, table string, topics []string, start config.Start) error {
+	logs, err := c.Logs(ctx, topics)
+	if err != nil {
+		return err
+	}
+	earliest, err := c.Resolve(ctx, logs, config.Start{})
+	if err != nil {
+		return err
+	}
+	return c.hold(ctx, table, earliest, start)
+}
+
+func (c *Cluster) hold(ctx context.Context, table string, offsets checkpoint.Offsets, start config.Start) error {
+	return c.commitGroup(ctx, c.Group(table), offsets, func(t checkpoint.Topic) string { return startNote(start, t.ID) })
 }
 
 // HeldStart returns what HoldStart has kept for a table in logs.
