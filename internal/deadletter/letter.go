@@ -53,7 +53,7 @@ func NewLetter(r *kgo.Record, topicID string, reject decode.Reject) Letter {
 	if reject.Withheld {
 		l.value, l.cause = nil, l.cause+withheld
 	} else if reject.Value != nil {
-		l.value = reject.Value
+		l.value, l.cause = reject.Value, l.cause+cut
 	}
 	for _, h := range r.Headers {
 		l.headers = append(l.headers, kgo.RecordHeader{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)})
@@ -61,8 +61,24 @@ func NewLetter(r *kgo.Record, topicID string, reject decode.Reject) Letter {
 	return l
 }
 
-// withheld ends the error of a letter without its value. It is stored, and never changes.
-const withheld = " (the value is withheld, as it may hold dropped fields)"
+// These end the error of a letter without its value, or with a part of it. They are stored, and never change.
+const (
+	withheld = " (the value is withheld, as it may hold dropped fields)"
+	cut      = " (dropped fields are cut from the value)"
+)
+
+// Cut reports whether only Kafka has some fields of the record's value.
+func (l Letter) Cut() bool { return strings.HasSuffix(l.cause, cut) }
+
+// Stranded returns the letter as it is reported when a replay needs its record, and Kafka no longer has that.
+func (l Letter) Stranded() Letter {
+	why := "the letter has no value, as that may have held dropped fields"
+	if l.Cut() {
+		why = "the letter does not meet `where`, perhaps only because fields were dropped from it; to add it, replay without `where`"
+	}
+	l.reason, l.cause = "not_in_kafka", "Kafka no longer has the record, and "+why
+	return l
+}
 
 // Withheld reports whether only Kafka has the record's value.
 func (l Letter) Withheld() bool { return l.value == nil && strings.HasSuffix(l.cause, withheld) }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
 	"ingest/internal/sink"
@@ -148,14 +149,31 @@ func (q *Queue) Ahead(ctx context.Context, offsets checkpoint.Offsets) (Ahead, e
 	return ahead, err
 }
 
-// Taken returns receipts for the letters that batches cover and did not reject again.
-func (a Ahead) Taken(batches []checkpoint.Batch, rejected []Letter) (receipts []Receipt) {
+// Skipped is bad records that got no letter.
+type Skipped map[log][]int64
+
+// Add notes a record, and returns about how much memory that takes.
+func (s Skipped) Add(r *kgo.Record) int64 {
+	at := log{topic: r.Topic, partition: r.Partition}
+	s[at] = append(s[at], r.Offset)
+	return 8
+}
+
+// Taken returns receipts for the letters that batches cover and did not reject or skip again.
+func (a Ahead) Taken(batches []checkpoint.Batch, rejected []Letter, skipped []Skipped) (receipts []Receipt) {
 	if len(a) == 0 {
 		return nil
 	}
 	again := idSet{}
 	for _, l := range rejected {
 		again.add(id{log{topic: l.topic, partition: l.partition}, l.offset})
+	}
+	for _, s := range skipped {
+		for at, offsets := range s {
+			for _, offset := range offsets {
+				again.add(id{at, offset})
+			}
+		}
 	}
 	for _, b := range batches {
 		for _, r := range b.Ranges {

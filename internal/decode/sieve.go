@@ -168,10 +168,20 @@ func (v *Verdict) Number(s *Sieve, text []byte) {
 	}
 }
 
-// TrustDropped returns v with the conditions on dropped fields met, for a
-// record that was judged before it lost those.
-func (s *Sieve) TrustDropped(v Verdict) Verdict {
-	v.met |= s.blind
+// Add takes in what another reading of the same record said.
+func (v *Verdict) Add(other Verdict) {
+	v.met |= other.met
+	v.seen |= other.seen
+}
+
+// TrustDropped returns v with the conditions on dropped fields met, for a record
+// that was judged before it lost those. Unless it has lost all that s drops, a
+// field that it has is its own and not the blank of a dropped one.
+func (s *Sieve) TrustDropped(v Verdict, lostAll bool) Verdict {
+	if lostAll {
+		v.met |= s.blind
+	}
+	v.met |= s.blind &^ v.seen
 	return v
 }
 

@@ -87,7 +87,7 @@ func (j *jsonValues) open(ctx context.Context, r *kgo.Record) (value []byte, sch
 		return frame.Payload, schema, err
 	}
 	if j.connect != nil {
-		if payload, schema := j.connect.Unwrap(r.Value); schema != nil {
+		if payload, schema := j.connect.Unwrap(r.Value); payload != nil {
 			return payload, schema, nil
 		}
 	}

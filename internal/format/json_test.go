@@ -143,7 +143,7 @@ func TestWrappedAndBareRecordsMix(t *testing.T) {
 func TestRecordsThatOnlyResembleTheWrapper(t *testing.T) {
 	real := wrapped(`{"type":"int32","field":"a"}`, `{"a":1}`)
 	for _, value := range []string{
-		`{"schema":"v1","payload":{"a":1}}`, `{"schema":null,"payload":{"a":1}}`, `{"schema":{"type":"struct"},"payload":{"a":1}}`,
+		`{"schema":"v1","payload":{"a":1}}`, `{"schema":null,"payload":{"a":1},"id":1}`, `{"schema":{"type":"struct"},"payload":{"a":1}}`,
 		`{"schema":{"type":"object","fields":[]},"payload":{"a":1}}`, wrapped(`{"type":"order","field":"a"}`, `{"a":1}`), real[:len(real)-1] + `,"id":1}`,
 	} {
 		require.Contains(t, tableOf(t, config.Table{Format: config.JSON}, valuesOf(value))[0], "payload {a long}", value)

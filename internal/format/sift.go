@@ -25,11 +25,11 @@ func (f *Format) newSifter(ctx context.Context) sifter {
 	var text json.Sifter
 	if j, ok := f.values.(*jsonValues); ok {
 		return func(r *kgo.Record) (decode.Verdict, []byte, error) {
-			payload, _, err := j.open(ctx, r)
+			payload, schema, err := j.open(ctx, r)
 			if err != nil {
 				return decode.Verdict{}, nil, err
 			}
-			cut, err := text.Sift(f.sieve, payload)
+			cut, err := text.SiftDescribed(f.sieve, schema, payload)
 			return text.Verdict, replacing(r.Value, payload, cut), err
 		}
 	}
@@ -93,8 +93,8 @@ func (f *Format) sift(ctx context.Context, records []*kgo.Record) (out sifted, e
 			out.rejects = append(out.rejects, f.unreadable(i, refusal))
 			continue
 		}
-		if !refused && cut == nil && r.Context != nil && r.Context.Value(storedKey{}) != nil {
-			verdict = f.sieve.TrustDropped(verdict)
+		if !refused && r.Context != nil && r.Context.Value(storedKey{}) != nil {
+			verdict = f.sieve.TrustDropped(verdict, cut == nil)
 		}
 		if !f.sieve.Keeps(verdict) {
 			out.filtered = append(out.filtered, i)
@@ -124,6 +124,15 @@ func (f *Format) unreadable(i int, refusal *decode.Refusal) decode.Reject {
 		}
 	}
 	return reject
+}
+
+// Meets reports that `where` does not leave the record out.
+func (f *Format) Meets(ctx context.Context, r *kgo.Record) (bool, error) {
+	if !f.sieve.Tests() {
+		return true, nil
+	}
+	s, err := f.sift(ctx, []*kgo.Record{r})
+	return len(s.filtered) == 0, err
 }
 
 // Matching returns the records of a sample that a table can be made from: those

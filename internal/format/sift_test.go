@@ -58,6 +58,7 @@ func orderEncoders(t testing.TB) map[string]func(order) []byte {
 		"json, wrapped": func(o order) []byte {
 			return []byte(`{"payload":` + o.json() + `,"schema":{"type":"struct","fields":[{"field":"who","type":"struct","fields":[{"field":"email","type":"string"}]}]}}`)
 		},
+		"json, wrapped with no schema": func(o order) []byte { return []byte(`{"schema":null,"payload":` + o.json() + `}`) },
 		"avro": func(o order) []byte {
 			b, err := schema.AppendEncode([]byte{0, 0, 0, 0, 11}, map[string]any{
 				"level": o.level, "kind": o.kind, "who": map[string]any{"email": o.email, "tier": o.tier},
@@ -135,6 +136,31 @@ func TestWhereAndDropInEachFormat(t *testing.T) {
 			require.JSONEq(t, fmt.Sprintf(row, `"high"`), rows)
 		})
 	}
+}
+
+func TestRulesSeeConnectsTypesAsTheyLand(t *testing.T) {
+	const fields = `{"type":"bytes","name":"org.apache.kafka.connect.data.Decimal","parameters":{"scale":"0"},"field":"n"},
+		{"type":"map","keys":{"type":"int32"},"values":{"type":"string"},"field":"m"},
+		{"type":"map","keys":{"type":"struct","fields":[{"type":"int8","field":"x"}]},"values":{"type":"string"},"field":"s"},
+		{"type":"map","keys":{"type":"int32"},"values":{"type":"string"},"field":"gone"}`
+	const rest = `"m":[[7,"SECRET"],[8,"b"]],"s":[[{"x":1},"v"]]}`
+	f := sievedFormat(t, "json", "where: {n: 30, m.8: b}, drop: [m.7, gone]")
+	rows, result := decodeAs(t, f, iceberg.Int64Type{}, valuesOf(
+		wrapped(fields, `{"n":"Hg==",`+rest),
+		wrapped(fields, `{"n":"Hw==",`+rest),
+		wrapped(fields, `{"n":"Hg==","gone":[[null,"SECRET"]],`+rest),
+		wrapped(fields, `{"n":"Hg==","level":"high",`+rest),
+		wrapped(fields, `{"n":"Hg==","m":[[7,"SECRET",0]]}`),
+	)...)
+	require.Equal(t, []int{1}, result.Filtered)
+	require.Equal(t, 2, strings.Count(rows, `"s":[{"key":{"x":1},"value":"v"}]`), rows)
+	require.Len(t, result.Rejects, 2)
+	mismatch, broken := result.Rejects[0], result.Rejects[1]
+	require.True(t, broken.Withheld)
+	require.NotContains(t, rows+string(mismatch.Value)+broken.Message, "SECRET")
+
+	rows, _ = decodeAs(t, f, iceberg.StringType{}, &kgo.Record{Value: mismatch.Value})
+	require.Regexp(t, `"level":"high","n":"?30`, rows)
 }
 
 func TestFilteredRecordsDoNotShapeTheTable(t *testing.T) {

@@ -191,7 +191,7 @@ func (a *assembler) evolve(ctx context.Context, j *job) error {
 func (a *assembler) reject(j *job, reject decode.Reject) {
 	record := j.chunk.Records[reject.Index]
 	if a.cfg.OnError == config.Skip {
-		a.open.skipped++
+		a.open.skip(record)
 	} else {
 		a.open.addLetter(deadletter.NewLetter(record, j.chunk.RangeOf(reject.Index).TopicID, reject))
 	}

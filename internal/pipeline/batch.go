@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"ingest/checkpoint"
 	"ingest/internal/deadletter"
 	"ingest/internal/sink"
@@ -24,7 +26,8 @@ type batch struct {
 	writer  *writer.Writer // nil until there is a row
 	rangeOf map[partition]int
 	letters []deadletter.Letter
-	held    int64    // the letters' memory
+	skips   deadletter.Skipped
+	held    int64    // the memory of those two
 	barrier *barrier // the one that sealed it, if any
 
 	skipped, filtered, unknown int64 // as in Progress
@@ -58,7 +61,7 @@ type partition struct {
 }
 
 func newBatch(memory *writer.Account) *batch {
-	return &batch{memory: memory, rangeOf: map[partition]int{}, closed: make(chan struct{})}
+	return &batch{memory: memory, rangeOf: map[partition]int{}, skips: deadletter.Skipped{}, closed: make(chan struct{})}
 }
 
 // extend adds ranges, which must continue those that the batch has.
@@ -85,6 +88,13 @@ func (b *batch) addLetter(l deadletter.Letter) {
 	b.memory.Add(l.Size())
 }
 
+func (b *batch) skip(r *kgo.Record) {
+	size := b.skips.Add(r)
+	b.skipped++
+	b.held += size
+	b.memory.Add(size)
+}
+
 // full reports that what only a commit can free has grown too large.
 func (b *batch) full() bool {
 	return b.held > b.memory.Share()/8 || b.writer != nil && b.writer.Full()
@@ -95,5 +105,5 @@ func (b *batch) release() {
 		b.writer.Abort()
 	}
 	b.memory.Add(-b.held)
-	b.held, b.letters = 0, nil
+	b.held, b.letters, b.skips = 0, nil, nil
 }

@@ -77,10 +77,11 @@ func (s *session) gather(first *batch) (ready []*batch, next *batch) {
 func (s *session) commitBatches(ctx context.Context, ready []*batch) error {
 	var batches []checkpoint.Batch
 	var letters []deadletter.Letter
+	var skipped []deadletter.Skipped
 	for _, b := range ready {
 		defer b.release()
 		if len(b.Ranges) > 0 {
-			batches, letters = append(batches, b.Batch), append(letters, b.letters...)
+			batches, letters, skipped = append(batches, b.Batch), append(letters, b.letters...), append(skipped, b.skips)
 		}
 	}
 	if err := ready[0].err; err != nil {
@@ -91,7 +92,7 @@ func (s *session) commitBatches(ctx context.Context, ready []*batch) error {
 		if err := s.letters.Commit(ctx, letters); err != nil {
 			return err
 		}
-		if err := s.append(ctx, batches, letters); err != nil {
+		if err := s.append(ctx, batches, letters, skipped); err != nil {
 			return err
 		}
 		s.count(ready)

@@ -14,7 +14,7 @@ import (
 // append commits batches, whose own dead letters are stored already. After a
 // crash, a rollback or a rewind, they may cover records that were dead letters
 // before and are good now. Those get receipts, or a replay would double them.
-func (s *session) append(ctx context.Context, batches []checkpoint.Batch, rejected []deadletter.Letter) (err error) {
+func (s *session) append(ctx context.Context, batches []checkpoint.Batch, rejected []deadletter.Letter, skipped []deadletter.Skipped) (err error) {
 	// Whoever had a partition before may have left letters beyond the table's offsets.
 	if s.assigned.Swap(false) {
 		// A table that keeps no dead letters may have no right to look for them.
@@ -22,7 +22,7 @@ func (s *session) append(ctx context.Context, batches []checkpoint.Batch, reject
 			return fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(s.cfg.Name), err)
 		}
 	}
-	receipts := s.ahead.Taken(batches, rejected)
+	receipts := s.ahead.Taken(batches, rejected, skipped)
 	if len(receipts) == 0 {
 		return s.committer.Append(ctx, batches...)
 	}

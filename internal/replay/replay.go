@@ -38,7 +38,7 @@ const (
 // Config is one table's settings and the parts that a replay runs on.
 type Config struct {
 	config.Table
-	// Kafka is asked only for records whose values the letters had to withhold.
+	// Kafka is asked only for records of which the letters have too little.
 	Kafka  *source.Cluster
 	Open   func(name string) sink.Table
 	Memory *writer.Account
@@ -198,11 +198,9 @@ func (p *pass) try(ctx context.Context, letters []deadletter.Letter) error {
 func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept []deadletter.Letter, records []*kgo.Record, err error) {
 	fetcher := p.Kafka.Fetcher()
 	for _, l := range letters {
-		record := l.Record()
-		if !l.Withheld() {
-			format.MarkStored(record)
-		} else if record, err = fetcher.Record(ctx, record.Topic, l.TopicID(), record.Partition, record.Offset); errors.Is(err, source.ErrUnreadable) {
-			p.out.Failing.Add(l)
+		record, err := p.record(ctx, fetcher, l)
+		if errors.Is(err, source.ErrUnreadable) {
+			p.out.Failing.Add(l.Stranded())
 			continue
 		} else if err != nil {
 			return nil, nil, err
@@ -210,6 +208,28 @@ func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept [
 		kept, records = append(kept, l), append(records, record)
 	}
 	return kept, records, nil
+}
+
+// record returns what to try for a letter, or source.ErrUnreadable. A receipt is
+// for good, so `where` may leave out only a whole record: a letter that was cut
+// may have lost the very field that met it.
+func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter.Letter) (*kgo.Record, error) {
+	stored := l.Record()
+	if l.Cut() {
+		if meets, err := p.format.Meets(ctx, stored); meets || err != nil {
+			return stored, err
+		}
+	} else if !l.Withheld() {
+		return stored, nil
+	}
+	whole, unread := fetcher.Record(ctx, stored.Topic, l.TopicID(), stored.Partition, stored.Offset)
+	if l.Cut() && errors.Is(unread, source.ErrUnreadable) {
+		format.MarkStored(stored)
+		if meets, err := p.format.Meets(ctx, stored); meets || err != nil {
+			return stored, err
+		}
+	}
+	return whole, unread
 }
 
 // decode first gives the table the columns that the config and the records ask for.

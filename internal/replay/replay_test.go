@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/committer"
@@ -184,10 +183,49 @@ func TestWithheldValuesComeFromKafka(t *testing.T) {
 	r.ingest("format: avro, schema_file: testdata/pump.avsc, drop: [pin]")
 	require.Regexp(t, `^(.*"value":null.*withheld.*\n){2}$`, r.scan(deadletter.TableName(name)))
 
-	var before kadm.Offsets
-	before.AddOffset("pumps", 0, 2, -1)
-	must(kadm.NewClient(r.producer).DeleteRecords(t.Context(), before))
-	require.EqualValues(t, 1, r.replay("drop: [pin]").Failing.Count())
+	r.expire(2)
+	failing := r.replay("drop: [pin]").Failing
+	require.EqualValues(t, 1, failing.Count())
+	require.Equal(t, "not_in_kafka", failing[0].Reason)
 	r.holds(1, 0, 2)
 	require.NotContains(t, r.scan(name), "SECRET")
+}
+
+func TestCutLetterIsNotLeftOutForWhatItLost(t *testing.T) {
+	for title, c := range map[string]struct {
+		rules             string
+		expired           bool
+		filtered, pending int64
+		ids               []int
+	}{
+		"more is dropped":          {"where: {tier: gold}, drop: [tier, phone, level]", false, 0, 0, []int{0, 1}},
+		"more is dropped, expired": {"where: {tier: gold}, drop: [tier, phone, level]", true, 0, 0, []int{0, 1}},
+		"less is dropped":          {"where: {tier: gold}, drop: [level]", false, 0, 0, []int{0, 1}},
+		"less is dropped, expired": {"where: {tier: gold}, drop: [level]", true, 0, 1, []int{0}},
+		"the whole record fails":   {"where: {tier: silver}, drop: [tier, level]", false, 1, 0, []int{0}},
+	} {
+		t.Run(title, func(t *testing.T) {
+			r := newRig(t)
+			r.send(`{"id":0,"tier":"gold","level":1}`, `{"id":1,"tier":"gold","phone":"5","level":"high"}`)
+			r.ingest(strict + ", where: {tier: gold}, drop: [tier]")
+			if c.expired {
+				r.expire(2)
+			}
+			out := r.replay(c.rules)
+			require.Equal(t, c.filtered, out.Filtered)
+			r.holds(c.pending, c.ids...)
+			if c.pending > 0 {
+				require.Contains(t, out.Failing[0].Example.Error, "replay without `where`")
+			}
+		})
+	}
+}
+
+func TestSkippedRecordKeepsItsLetter(t *testing.T) {
+	r := withLetters(t)
+	r.rewind(1)
+	r.ingest(strict + ", on_error: skip")
+	r.holds(3, 0)
+	r.replay(lenient)
+	r.holds(1, 0, 1, 2)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -78,6 +79,13 @@ func (r *rig) send(values ...string) {
 		records = append(records, kgo.StringRecord(value))
 	}
 	require.NoError(r, r.producer.ProduceSync(r.Context(), records...).FirstErr())
+}
+
+// expire takes the records before an offset out of Kafka.
+func (r *rig) expire(offset int64) {
+	var before kadm.Offsets
+	before.AddOffset("pumps", 0, offset, -1)
+	must(kadm.NewClient(r.producer).DeleteRecords(r.Context(), before))
 }
 
 func good(id int) string    { return fmt.Sprintf(`{"id":%d,"level":1}`, id) }

@@ -21,8 +21,9 @@ type Unwrapper struct {
 
 const maxSchemaBytes = 8 << 20
 
-// Unwrap gives a wrapped value's payload and schema. Any other value has none:
-// a wrapper has just those two keys, Connect's schema of a struct, and an object or null.
+// Unwrap gives a wrapped value's payload and schema. Any other value has neither:
+// a wrapper has just those two keys, with Connect's schema of a struct and an
+// object or null, or else with a null schema and an object.
 func (u *Unwrapper) Unwrap(value []byte) ([]byte, *Schema) {
 	b := bytes.TrimPrefix(value, byteOrderMark)
 	i := skipSpace(b, 0)
@@ -36,10 +37,11 @@ func (u *Unwrapper) Unwrap(value []byte) ([]byte, *Schema) {
 		var end int
 		switch {
 		case text == nil && hasWord(b, i, `"schema"`):
-			if i = afterColon(b, i+len(`"schema"`)); at(b, i) != '{' {
+			if i = afterColon(b, i+len(`"schema"`)); hasWord(b, i, "null") {
+				end = i + len("null")
+			} else if at(b, i) != '{' {
 				return nil, nil
-			}
-			if end = u.skipSchema(b, i); end < 0 {
+			} else if end = u.skipSchema(b, i); end < 0 {
 				return nil, nil
 			}
 			text = b[i:end]
@@ -61,7 +63,14 @@ func (u *Unwrapper) Unwrap(value []byte) ([]byte, *Schema) {
 	if skipSpace(b, i+1) != len(b) {
 		return nil, nil
 	}
-	return payload, u.schema(text)
+	if text[0] == 'n' {
+		if payload[0] == '{' {
+			return payload, nil
+		}
+	} else if schema := u.schema(text); schema != nil {
+		return payload, schema
+	}
+	return nil, nil
 }
 
 // mayEndInSchema spares an ordinary record that starts with "payload" a second parse.

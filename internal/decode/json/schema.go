@@ -58,7 +58,7 @@ func (f *form) setMap(key, value *form) {
 }
 
 // Plain gives the value as JSON that needs no schema. One that is not JSON is
-// returned as it is, for the decoder to explain.
+// returned as it is, for the decoder to explain. A plain value stays the same.
 func (s *Schema) Plain(value []byte) ([]byte, *decode.Refusal) {
 	if !s.rewrites {
 		return value, nil
@@ -142,6 +142,8 @@ func (r *rewriter) pairs(f *form, b []byte, i int) int {
 		}
 		end := r.skip(b, i, 0)
 		switch {
+		case !isMap && b[i] == '{':
+			r.out = append(r.out, b[i:end]...) // plain already
 		case len(parts) != 2, isMap && (b[parts[0]] == 'n' || b[parts[0]] == '[' || b[parts[0]] == '{'):
 			r.refusal = &decode.Refusal{Reason: decode.Mismatch, Message: "got " + decode.Excerpt(b[i:end]) + ", expected a map's [key, value] with a key of its schema's type"}
 		case isMap:

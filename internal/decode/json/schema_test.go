@@ -52,6 +52,7 @@ func TestConnectSchemaIsParsedOnce(t *testing.T) {
 // FuzzSchemas takes its input as a wrapped record, and as a JSON Schema and a record of it.
 func FuzzSchemas(f *testing.F) {
 	f.Add(connectRecord)
+	f.Add(`{"schema":null,"payload":{"a":1}}`)
 	f.Add(`{"properties":{"a":{"$ref":"#"},"b":{"anyOf":[{"type":"null"},{"type":"array","items":{"$ref":"#/properties/b"}}]},` +
 		`"c":{"type":"object","additionalProperties":{"title":"org.apache.kafka.connect.data.Time"}}},"c":{"k":1}}`)
 	f.Fuzz(func(t *testing.T, value string) {
@@ -62,13 +63,15 @@ func FuzzSchemas(f *testing.F) {
 			}
 			run(t, decode.Describe(schemaOf(), evolving, s.root.typ, nil), evolving, recordsOf(string(plain)))
 		}
-		if payload, s := new(Unwrapper).Unwrap([]byte(value)); s != nil {
+		if payload, s := new(Unwrapper).Unwrap([]byte(value)); payload != nil {
 			var want map[string]stdjson.RawMessage
 			if err := stdjson.Unmarshal([]byte(strings.TrimPrefix(value, string(byteOrderMark))), &want); err != nil || len(want) != 2 ||
 				!reflect.DeepEqual([]byte(want["payload"]), payload) {
 				t.Fatalf("unwrapped %s: %v", payload, err)
 			}
-			check(s, payload)
+			if s != nil {
+				check(s, payload)
+			}
 		}
 		if s, err := CompileSchema(value, nil); err == nil {
 			check(s, []byte(value))

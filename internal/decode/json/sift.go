@@ -36,6 +36,31 @@ func (f *Sifter) Sift(s *decode.Sieve, value []byte) (cut []byte, err error) {
 	return append(cut, value[from:]...), nil
 }
 
+// SiftDescribed is Sift for a value that may have a schema. The rules apply to
+// the value as it lands, so to its plain form, and what is cut is in that form.
+func (f *Sifter) SiftDescribed(s *decode.Sieve, schema *Schema, value []byte) (cut []byte, err error) {
+	if schema == nil {
+		return f.Sift(s, value)
+	}
+	plain, refusal := schema.Plain(value)
+	if refusal == nil {
+		return f.Sift(s, plain)
+	}
+	// What has no plain form may be in a dropped field.
+	if cut, err = f.Sift(s, value); err != nil || cut == nil {
+		return nil, refusal
+	}
+	if plain, refusal = schema.Plain(cut); refusal != nil {
+		return nil, refusal
+	}
+	whole := f.Verdict
+	if cut, err = f.Sift(s, plain); cut == nil {
+		cut = plain
+	}
+	f.Verdict.Add(whole)
+	return cut, err
+}
+
 // Test adds one valid JSON value, for which s has the rules, to the verdict.
 func (f *Sifter) Test(s *decode.Sieve, text []byte) {
 	f.value(s, text, 0, 0, true)
