@@ -36,8 +36,9 @@ build:
 test:
 	go test ./...
 
+# -short cuts only the length of the longest seeded tests, which `test` runs whole.
 race:
-	go test -race -timeout 30m ./...
+	go test -race -short -timeout 30m ./...
 
 lint: lint-go lint-python
 

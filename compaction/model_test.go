@@ -42,7 +42,11 @@ type model struct {
 const grace = time.Hour
 
 func TestModel(t *testing.T) {
-	for seed := range uint64(8) {
+	seeds := []uint64{0, 1, 2, 3, 4, 5, 6, 7}
+	if testing.Short() {
+		seeds = []uint64{7}
+	}
+	for _, seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			def := catalog.Definition{FormatVersion: 2 + int(seed%2)}

@@ -108,7 +108,7 @@ func (s *Services) SettleStarts(ctx context.Context, cfg *config.Config, tables 
 			started[t.Entry()] = late
 		}
 		if late || running {
-			t.Start = config.Start{Explicit: true}
+			t.Start = config.Start{} // not explicit: a table that has rows must not get the whole topic unasked
 		}
 	}
 	return nil

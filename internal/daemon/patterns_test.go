@@ -252,7 +252,7 @@ func TestTopicFoundWhileRunningIsReadWholeAfterARestart(t *testing.T) {
 	s.send("pg.one")
 	d := s.daemon(false, eachLatest)
 	s.look(d)
-	require.Equal(t, config.Start{Explicit: true}, d.patterns.tables[0].cfg.Start, "or a table with rows would ask for a start")
+	require.Equal(t, config.Start{}, d.patterns.tables[0].cfg.Start, "a table with rows must halt, not double them")
 	s.send("pg.one")
 	require.NoError(t, s.catchUp(eachLatest))
 	require.Equal(t, "pg.one/1 pg.one/2", s.rows("cdc.one"))

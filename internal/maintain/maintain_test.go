@@ -111,7 +111,11 @@ func TestOneRowCommitsLevelOff(t *testing.T) {
 	})
 	compact := r.compactor(func() bool { return false })
 	var early int
-	for n := 1; n <= levelOffCommits; n++ {
+	commits := 5000
+	if testing.Short() {
+		commits = 100
+	}
+	for n := 1; n <= commits; n++ {
 		r.append(1)
 		for rings, do := range map[chan struct{}]job{r.expiryDue.rings: r.expire, r.compactionDue.rings: compact} {
 			if len(rings) > 0 {

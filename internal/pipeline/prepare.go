@@ -137,10 +137,14 @@ func StartFor(cfg config.Table, meta table.Metadata, offsets checkpoint.Offsets)
 		return config.Start{}, nil // a topic added later, like a partition, is read whole
 	}
 	if head := meta.CurrentSnapshot(); !cfg.Start.Explicit && head != nil && (head.Summary == nil || head.Summary.Properties["total-records"] != "0") {
-		return config.Start{}, &checkpoint.Halt{
+		halt := &checkpoint.Halt{
 			Cause:  "the table has rows but no Kafka position, so reading from the earliest record might double them",
 			Remedy: "set `start` to earliest, latest or a time, or run `ingest offsets set`",
 		}
+		if cfg.Template != "" {
+			halt.Remedy = "run `ingest offsets set`; a pattern's `start` of latest or a time holds only for its first topics"
+		}
+		return config.Start{}, halt
 	}
 	return cfg.Start, nil
 }

@@ -1,5 +1,0 @@
-//go:build !race
-
-package maintain
-
-const levelOffCommits = 5000
