@@ -235,8 +235,12 @@ func TestEachOperationFailsInTurn(t *testing.T) {
 					t.Fatalf("the run lacks %q: %q", op, clean.seen)
 				}
 			}
-			for _, op := range clean.seen {
-				for _, fault := range []string{"before", "after", "crash before", "crash after"} {
+			for i, op := range clean.seen {
+				faults := []string{"before", "after", "crash before", "crash after"}
+				if testing.Short() {
+					faults = faults[i%len(faults):][:1]
+				}
+				for _, fault := range faults {
 					if strings.Contains(op, s.only) {
 						t.Run(op+" "+fault, func(t *testing.T) { t.Parallel(); failOnce(t, s, op, fault) })
 					}
