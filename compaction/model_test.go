@@ -42,7 +42,7 @@ type model struct {
 const grace = time.Hour
 
 func TestModel(t *testing.T) {
-	seeds := []uint64{0, 1, 2, 3, 4, 5, 6, 7}
+	seeds := []uint64{0, 3, 5, 6} // their bits give each pair of version, partitioning and sorting
 	if testing.Short() {
 		seeds = []uint64{7}
 	}

@@ -48,7 +48,7 @@ func (c *Compactor) index(ctx context.Context, meta table.Metadata, files []iceb
 		}
 		counts := make(map[string]int64, len(positions))
 		for path, rows := range positions {
-			counts[path] = int64(rows.Cardinality())
+			counts[path] = rows.Cardinality()
 		}
 		c.targets[f.FilePath()] = counts
 	}
@@ -183,7 +183,7 @@ func label(meta table.Metadata, f iceberg.DataFile) string {
 			if day, ok := value.(iceberg.Date); ok {
 				value = day.ToTime().Format(time.DateOnly)
 			} else if _, ok := field.Transform.(iceberg.TimeTransform); ok || value == nil {
-				value = field.Transform.ToHumanStr(asInt32(value))
+				value = field.Transform.ToHumanStrType(iceberg.PrimitiveTypes.Int32, asInt32(value))
 			}
 			parts = append(parts, fmt.Sprint(field.Name, "=", value))
 		}

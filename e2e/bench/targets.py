@@ -73,7 +73,8 @@ class _Judge:
     def size(self) -> Finding:
         """Judges every workload that Kafka Connect finished."""
         ratios = {
-            name: self.ours(name, "bytes_per_record") / self.results.median(name, "connect", "bytes_per_record")
+            name: self.ours(name, "bytes_per_record")
+            / self.results.median(name, "connect", "bytes_per_record")
             for name in WORKLOADS
             if name == "main" or self.results.values(name, "connect", "bytes_per_record")
         }

@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -86,7 +87,7 @@ func newPlan(w Writer, root *Column, opts Options, times timesSeen) *plan {
 	}
 	p.ignored = b.ignored
 	if b.budget < 0 || NewGrowth(root.Field).Merge(b.growth) != nil {
-		p.refusal = Refuse(TooManyColumns, "the value's schema would take the table past %d columns; declare its largest nested fields as string, or declare the columns to keep and set `evolve: false`", MaxColumns).(*Refusal)
+		p.refusal = &Refusal{TooManyColumns, fmt.Sprintf("the value's schema would take the table past %d columns; declare its largest nested fields as string, or declare the columns to keep and set `evolve: false`", MaxColumns)}
 	} else if b.growth.Needed() {
 		p.growth = b.growth
 	}

@@ -27,8 +27,8 @@ import (
 
 var long time.Time // ago
 
-func fake(t *testing.T, opts ...srfake.Option) *srfake.Registry {
-	r := srfake.New(opts...)
+func fake(t *testing.T) *srfake.Registry {
+	r := srfake.New()
 	t.Cleanup(r.Close)
 	r.SeedSchema("first", 1, 1, sr.Schema{Schema: `"int"`})
 	return r

@@ -203,7 +203,11 @@ func (m *model) carry(result *Result) []iceberg.DataFile {
 }
 
 func TestRewriteAgreesWithAModel(t *testing.T) {
-	for seed := range uint64(40) {
+	seeds := uint64(40)
+	if testing.Short() {
+		seeds /= 5
+	}
+	for seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 2))
 			common := []string{field(3, "text", "string"), field(8, "list", `{"type":"list","element-id":9,"element":"int","element-required":false}`)}

@@ -174,7 +174,11 @@ func toParquet(t testing.TB, rec arrow.RecordBatch, options ...parquet.WriterPro
 }
 
 func TestAnyFileReadsInAnyLaterSchema(t *testing.T) {
-	for seed := range uint64(80) {
+	seeds := uint64(80)
+	if testing.Short() {
+		seeds /= 5
+	}
+	for seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := &model{Rand: rand.New(rand.NewPCG(seed, 1))}
 			old := &iceberg.StructType{FieldList: m.fields(0)}

@@ -269,7 +269,7 @@ func valueAt(column arrow.Array, i int) any {
 	case *array.Float64:
 		return fmt.Sprint(c.Value(i))
 	case interface{ Value(int) []byte }:
-		return fmt.Sprint(c.Value(i))
+		return fmt.Sprintf("%d", c.Value(i))
 	}
 	return column.GetOneForMarshal(i)
 }
