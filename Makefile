@@ -37,8 +37,9 @@ test:
 	go test ./...
 
 # -short cuts only the length of the longest seeded tests, which `test` runs whole.
+# The tests in e2e are left out, as the binary that they drive has no race detector.
 race:
-	go test -race -short -timeout 30m ./...
+	go test -race -short -timeout 30m $$(go list ./... | grep -v /e2e)
 
 lint: lint-go lint-python
 
