@@ -2,7 +2,6 @@ package committer
 
 import (
 	"iter"
-	"maps"
 	"slices"
 
 	"github.com/apache/iceberg-go"
@@ -62,7 +61,7 @@ func (d *draft) reuse(inputs []iceberg.ManifestFile, gone removals) (reused, res
 		}
 		if fits {
 			reused = append(reused, r.manifest)
-			for id := range maps.Keys(r.from) {
+			for id := range r.from {
 				delete(open, id)
 			}
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/internal/deletes"
+	"ingest/internal/live"
 	"ingest/internal/rows"
 	"ingest/writer"
 )
@@ -145,7 +146,7 @@ func (r *Result) run(ctx context.Context, inputs []Input) error {
 
 func checkInputs(inputs []Input) error {
 	seen := make(map[string]bool, len(inputs))
-	var partition string
+	var partition live.Partition
 	for i, in := range inputs {
 		f := in.Data.DataFile()
 		if f.ContentType() != iceberg.EntryContentData {
@@ -155,32 +156,13 @@ func checkInputs(inputs []Input) error {
 			return fmt.Errorf("the table lists %s twice, so a delete could mean either: %w", f.FilePath(), errors.ErrUnsupported)
 		}
 		seen[f.FilePath()] = true
-		if p := describePartition(f); i == 0 {
+		if p := live.PartitionOf(f); i == 0 {
 			partition = p
 		} else if p != partition {
 			return fmt.Errorf("%s and %s are in different partitions", inputs[0].Data.DataFile().FilePath(), f.FilePath())
 		}
 	}
 	return nil
-}
-
-// describePartition gives the same text before and after a type's promotion.
-func describePartition(f iceberg.DataFile) string {
-	values := map[int]string{}
-	for id, v := range f.Partition() {
-		switch v := v.(type) {
-		case nil:
-		case float32:
-			values[id] = fmt.Sprint(float64(v))
-		case iceberg.DecimalLiteral:
-			values[id] = iceberg.Decimal(v).String()
-		case iceberg.Date:
-			values[id] = fmt.Sprint(int32(v))
-		default:
-			values[id] = fmt.Sprint(v)
-		}
-	}
-	return fmt.Sprintf("%d %#v", f.SpecID(), values)
 }
 
 // resolve works out which rows to drop.
