@@ -26,6 +26,14 @@ const (
 	Continue   = "continue"
 )
 
+// Values of Table.Mode.
+const (
+	Append   = "append"
+	Dedup    = "dedup"
+	Upsert   = "upsert"
+	Debezium = "debezium"
+)
+
 // Values of SASL.Mechanism.
 const (
 	Plain       = "plain"
@@ -111,6 +119,9 @@ type Table struct {
 	Where              []decode.Condition
 	Drop               []string
 	Start              Start
+	Mode               string
+	Key                []string // columns; none with KeyHeader, and optional with Debezium
+	KeyHeader          string
 	Format             string
 	SchemaFile         string // of unframed values, in place of the registry
 	Message            string // in a Protobuf SchemaFile; "" for the first
@@ -181,6 +192,7 @@ func defaultConfig() *Config {
 
 func defaultTable() Table {
 	return Table{
+		Mode:          Append,
 		Format:        JSON,
 		KeyFormat:     Raw,
 		Evolve:        true,

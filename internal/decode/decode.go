@@ -71,6 +71,7 @@ type Result struct {
 	Unknown int
 	// Filtered has the indexes, in order, of the records that `where` leaves out.
 	Filtered []int
+	Changes
 }
 
 // Decoder turns records into rows. It is safe for concurrent use.
