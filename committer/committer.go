@@ -101,18 +101,7 @@ func (c *Committer) Refresh(ctx context.Context) error {
 // ends, the batches prove stale (checkpoint.ErrStale) or the table must halt
 // (*checkpoint.Halt). Only after an error from ctx is the outcome unknown.
 func (c *Committer) Append(ctx context.Context, batches ...checkpoint.Batch) error {
-	all := join(batches)
-	if len(all.Ranges) == 0 {
-		return errors.New("a batch needs a range: nothing else tells a repeat from new rows")
-	}
-	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
-		at, err := recoverCarried(meta)
-		if err != nil {
-			return change{}, err
-		}
-		at.offsets, err = at.offsets.Advance(all.Ranges)
-		return change{operation: table.OpAppend, add: all.Files, written: all.Written, carried: at}, err
-	})
+	return c.Edit(ctx, nil, batches...)
 }
 
 // join makes one batch of several, as old as the oldest.
@@ -185,6 +174,9 @@ func refused(err error) bool {
 }
 
 func (c *Committer) attempt(ctx context.Context, d *draft, plan planner) error {
+	if err := c.prepare(ctx, d); err != nil {
+		return err
+	}
 	endTurn, err := c.takeTurn(ctx)
 	if err != nil {
 		return err

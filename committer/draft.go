@@ -20,6 +20,8 @@ type draft struct {
 	began    time.Time
 	// patience is how many more attempts may fail, lost races aside. Negative means no limit.
 	patience int
+	// prepare, unless nil, comes before each attempt, outside its turn and its timeout.
+	prepare func(context.Context) error
 
 	meta    table.Metadata // its current snapshot is the parent
 	id      int64

@@ -26,6 +26,8 @@ type Replay struct {
 	Written time.Time
 	// Batches are appended in the same snapshot, for letters whose records were read again.
 	Batches []checkpoint.Batch
+	// Edit, unless nil, chooses the snapshot's files in place of Files and those of Batches.
+	Edit Editor
 }
 
 // Replayed returns the mark of the last Replay in the table's history, or "".
@@ -39,7 +41,7 @@ func Replayed(meta table.Metadata) (string, error) {
 // mark is no longer r.From or its offsets do not fit, and otherwise retries like Append.
 func (c *Committer) Replay(ctx context.Context, r Replay) error {
 	all := join(append([]checkpoint.Batch{{Files: r.Files, Written: r.Written}}, r.Batches...))
-	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
+	return c.commitEdited(ctx, r.Edit, func(_ context.Context, meta table.Metadata) (change, error) {
 		at, err := recoverCarried(meta)
 		if err != nil {
 			return change{}, err

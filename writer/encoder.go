@@ -31,8 +31,9 @@ type encoder struct {
 	open     map[*partition]struct{} // the partitions that have a file
 	openSize int64                   // the memory of their files
 	closed   []*upload
-	started  int    // files so far
-	spans    []span // reused from round to round
+	closedIn []int32 // the partition of each
+	started  int     // files so far
+	spans    []span  // reused from round to round
 
 	uploads sync.WaitGroup
 	slots   chan struct{} // one per running upload
@@ -283,7 +284,7 @@ func (e *encoder) flush(flushes []flush) {
 			e.openSize -= e.send(f, end)
 		}
 		if end {
-			e.closed = append(e.closed, f.upload)
+			e.closed, e.closedIn = append(e.closed, f.upload), append(e.closedIn, int32(fl.number))
 			delete(e.open, fl.partition)
 			fl.file = nil
 		} else {

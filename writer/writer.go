@@ -85,6 +85,8 @@ type Writer struct {
 	encoder *encoder        // nil until there is background work
 	bound   <-chan struct{} // Done of the last context that was bound
 	unbind  []func() bool
+
+	filePartitions []int32
 }
 
 // New returns a Writer. It starts nothing.
@@ -115,11 +117,40 @@ func New(cfg Config) (*Writer, error) {
 // large types. It never waits for the store, and returns any earlier failure
 // of background work. If ctx ends, the work that it started fails the Writer.
 func (w *Writer) Write(ctx context.Context, rows arrow.RecordBatch) error {
+	return w.write(ctx, rows, nil)
+}
+
+// WriteTracked is Write that also appends to partitions the number of each row's
+// partition. They are numbered from 0, in the order of their first rows. A
+// partition's rows fill its files in order: see FilePartitions.
+func (w *Writer) WriteTracked(ctx context.Context, rows arrow.RecordBatch, partitions []int32) ([]int32, error) {
+	err := w.write(ctx, rows, func(runs []run) {
+		row := int32(0)
+		for _, r := range runs {
+			for ; row < r.end; row++ {
+				partitions = append(partitions, int32(r.partition.number))
+			}
+		}
+	})
+	return partitions, err
+}
+
+// FilePartitions returns the number of the partition of each file that Close has returned.
+func (w *Writer) FilePartitions() []int32 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.filePartitions
+}
+
+func (w *Writer) write(ctx context.Context, rows arrow.RecordBatch, track func([]run)) error {
 	b, err := newBatch(w.layout, rows)
 	if err != nil {
 		return err
 	}
 	added, keySize := w.partitioner.split(b)
+	if track != nil {
+		track(b.runs)
+	}
 	w.regrouper.regroup(b, w.layout.columns)
 	b.size += int64(len(b.runs)) * runMemory
 	b.runs = slices.Clone(b.runs)
@@ -184,6 +215,11 @@ func (w *Writer) Close(ctx context.Context) ([]iceberg.DataFile, error) {
 	defer w.cfg.Memory.drain(-1)
 	defer w.Abort()
 	<-e.done
+	if e.err == nil {
+		w.mu.Lock()
+		w.filePartitions = e.closedIn
+		w.mu.Unlock()
+	}
 	return e.files, e.err
 }
 

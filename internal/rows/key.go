@@ -35,6 +35,9 @@ func findField(fields []iceberg.NestedField, id int) (Field, bool) {
 	return Field{}, false
 }
 
+// Path returns the index of the field, after those of the structs around it.
+func (f Field) Path() []int { return f.path }
+
 // In returns the field's values, which are null where an enclosing struct is.
 func (f Field) In(b *Batch) *Column {
 	c := &b.root

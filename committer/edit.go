@@ -1,0 +1,106 @@
+package committer
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/checkpoint"
+	"ingest/internal/live"
+)
+
+// Edit is what a snapshot that may delete rows does to its parent's files.
+type Edit struct {
+	// Add and Remove hold data files and delete files. Add stands in for the
+	// batches' files, so it has those of them that are still wanted.
+	Add, Remove []iceberg.DataFile
+	// Written is a time before the Editor stored the first of its own files, or zero.
+	Written time.Time
+}
+
+// Editor returns the Edit for the Committer's Metadata and Files. It is called
+// for each parent that is tried, once the offsets are known to fit. It may take
+// long: it runs outside Config.Timeout and Config.Turns. Its errors are retried,
+// except for checkpoint.ErrStale and *checkpoint.Halt.
+type Editor func(ctx context.Context) (Edit, error)
+
+// errOvertaken ends an attempt whose parent is not the one that it was prepared for.
+var errOvertaken = errors.New("another commit came first")
+
+// Edit is Append with the files that edit chooses. Nil chooses those of the batches.
+func (c *Committer) Edit(ctx context.Context, edit Editor, batches ...checkpoint.Batch) error {
+	all := join(batches)
+	if len(all.Ranges) == 0 {
+		return errors.New("a batch needs a range: nothing else tells a repeat from new rows")
+	}
+	return c.commitEdited(ctx, edit, func(_ context.Context, meta table.Metadata) (change, error) {
+		at, err := recoverCarried(meta)
+		if err != nil {
+			return change{}, err
+		}
+		at.offsets, err = at.offsets.Advance(all.Ranges)
+		return change{operation: table.OpAppend, add: all.Files, written: all.Written, carried: at}, err
+	})
+}
+
+// commitEdited commits the append that plan returns, as edit changes it.
+func (c *Committer) commitEdited(ctx context.Context, edit Editor, plan planner) error {
+	if edit == nil {
+		return c.commit(ctx, plan)
+	}
+	var edited Edit
+	var parent table.Metadata
+	d := newDraft(c.meta)
+	d.prepare = func(ctx context.Context) error {
+		next, err := plan(ctx, c.meta)
+		if err == nil {
+			err = c.checkAge(next.written)
+		}
+		if err == nil {
+			parent = c.meta
+			edited, err = edit(ctx)
+		}
+		return err
+	}
+	return c.commitDraft(ctx, d, func(ctx context.Context, meta table.Metadata) (change, error) {
+		if headID(meta) != headID(parent) || meta.Version() != parent.Version() || meta.CurrentSchema().ID != parent.CurrentSchema().ID {
+			return change{}, errOvertaken
+		}
+		next, err := plan(ctx, meta)
+		next.operation, next.add, next.remove = edited.operation(), edited.Add, edited.Remove
+		if !edited.Written.IsZero() && edited.Written.Before(next.written) {
+			next.written = edited.Written
+		}
+		return next, err
+	})
+}
+
+func (e Edit) operation() table.Operation {
+	switch {
+	case len(e.Remove) == 0 && !slices.ContainsFunc(e.Add, func(f iceberg.DataFile) bool { return !live.IsData(f) }):
+		return table.OpAppend
+	case slices.ContainsFunc(e.Add, live.IsData):
+		return table.OpOverwrite
+	}
+	return table.OpDelete
+}
+
+// prepare does a draft's slow work for the newest parent that this process knows of.
+func (c *Committer) prepare(ctx context.Context, d *draft) error {
+	if d.prepare == nil {
+		return nil
+	}
+	endTurn, err := c.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	endTurn()
+	if holdsCommit(c.meta, d.commitID, d.after) {
+		return nil
+	}
+	return d.prepare(ctx)
+}
