@@ -122,6 +122,7 @@ type Table struct {
 	Mode               string
 	Key                []string // columns; none with KeyHeader, and optional with Debezium
 	KeyHeader          string
+	UnavailableValue   string // Debezium's placeholder for a value that did not change
 	Format             string
 	SchemaFile         string // of unframed values, in place of the registry
 	Message            string // in a Protobuf SchemaFile; "" for the first
@@ -203,6 +204,8 @@ func defaultTable() Table {
 		Checkpoint:    Checkpoint{Interval: 10 * time.Second, Timeout: 2 * time.Minute, MaxInFlight: 2},
 		Compaction:    Compaction{Enabled: true},
 		Retention:     Retention{Snapshots: 300, Age: 24 * time.Hour, FileGrace: 6 * time.Hour},
+
+		UnavailableValue: "__debezium_unavailable_value",
 	}
 }
 

@@ -12,6 +12,7 @@ const (
 	Avro     = "avro"
 	Protobuf = "protobuf"
 	Raw      = "raw"
+	Integer  = "integer" // big-endian, as Java's serializers write numbers; only for keys
 )
 
 var formats = []string{JSON, Avro, Protobuf, Raw}

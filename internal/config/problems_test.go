@@ -14,7 +14,7 @@ f.yaml:2: kafka.broker: unknown key; did you mean "brokers"?
 f.yaml:3: memory: the environment variable UNSET is not set; set it, or write ${UNSET:-default}
 f.yaml:5: defaults.checkpoint.interval: "10ms" is not between 100ms and 24h
 f.yaml:7: tables[0].name: "orders" needs a namespace, as in "default.orders"
-f.yaml:9: tables[0].mode: this version does not support "upsert"; it has: append
+f.yaml:9: tables[0].mode: "merge" is not one of: append, dedup, upsert, debezium
 f.yaml:10: tables[1].topics: is required: the topics to read`, problems(t, `kafka:
   broker: b
 memory: ${UNSET}
@@ -23,7 +23,7 @@ defaults:
 tables:
   - name: orders
     topics: orders
-    mode: upsert
+    mode: merge
   - name: shop.refunds
 `))
 }

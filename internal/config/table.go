@@ -35,12 +35,14 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		if name.absent() {
 			d.fail(name, "is required, as NAMESPACE.TABLE")
 		}
+		own := entry
 		entry = overlay(defaults, entry)
 		if topics := entry.get("topics"); topics.absent() && entry.get("topic_pattern").absent() && !d.catalogOnly {
 			d.fail(topics, "is required: the topics to read")
 		}
 		t := d.table(entry)
 		d.checkFormatVersion(t, entry.get("schema"))
+		d.checkKey(&t, entry, own)
 		d.checkFormats(t, entry)
 		d.checkPattern(&t, entry)
 		d.checkSieve(t, entry)
@@ -80,10 +82,11 @@ func (d *decoder) table(n *node) Table {
 		"format":          d.enum(&t.Format, formats),
 		"schema_file":     d.path(&t.SchemaFile),
 		"message":         d.text(&t.Message),
-		"key_format":      d.enum(&t.KeyFormat, formats),
+		"key_format":      d.enum(&t.KeyFormat, append(slices.Clone(formats), Integer)),
 		"key_schema_file": d.path(&t.KeySchemaFile),
 		"key_message":     d.text(&t.KeyMessage),
-		"mode":            d.enum(new(string), []string{"append"}, "dedup", "upsert", "debezium"),
+		"mode":            d.enum(&t.Mode, []string{Append, Dedup, Upsert, Debezium}),
+		"key":             d.key(&t),
 		"schema":          func(n *node) { t.Schema = d.fields(n) },
 		"evolve":          d.boolean(&t.Evolve),
 		"partition_by":    d.expressions(&t.PartitionBy),
@@ -95,6 +98,8 @@ func (d *decoder) table(n *node) Table {
 		"on_data_loss":    d.enum(&t.OnDataLoss, []string{Halt, Continue}),
 		"writers":         d.integer(&t.Writers, 0, 1024),
 		"rate_limit":      d.integer(&t.RateLimit, 0, math.MaxInt32),
+
+		"unavailable_value": d.unavailableValue(&t.UnavailableValue),
 		"checkpoint": func(n *node) {
 			d.block(n, keys{
 				"interval":      d.duration(&t.Checkpoint.Interval, "100ms", "24h"),
@@ -116,7 +121,7 @@ func (d *decoder) table(n *node) Table {
 				"file_grace": d.duration(&t.Retention.FileGrace, "1s", "36500d"),
 			})
 		},
-	}, "key", "event_time", "watermark")
+	}, "event_time", "watermark")
 	return t
 }
 

@@ -15,6 +15,8 @@ type Builder struct {
 	Root *Column
 	// Kafka has the columns that Fill fills.
 	Kafka []*Column
+	// Record is the one being read, from whose Supplement a missing key is taken.
+	Record *kgo.Record
 
 	table      *Table
 	now        time.Time
@@ -24,6 +26,7 @@ type Builder struct {
 // NewBuilder returns a builder of the table's rows, for one goroutine at a time.
 func (t *Table) NewBuilder() *Builder {
 	b := &Builder{Root: newColumn(t.Root), table: t}
+	b.Root.link(b)
 	for _, c := range b.Root.Columns {
 		if c.kafka != notKafka {
 			b.Kafka = append(b.Kafka, c)
@@ -50,7 +53,7 @@ func (b *Builder) Finish() arrow.RecordBatch {
 		b.Discard()
 		return nil
 	}
-	b.last = b.size
+	b.last, b.Record = b.size, nil
 	arrays := make([]arrow.Array, len(b.Root.Columns))
 	for i, c := range b.Root.Columns {
 		data := c.finish(b.table.arrow.Field(i).Type, n)
@@ -65,4 +68,7 @@ func (b *Builder) Finish() arrow.RecordBatch {
 }
 
 // Discard drops the rows.
-func (b *Builder) Discard() { b.Root.discard() }
+func (b *Builder) Discard() {
+	b.Record = nil
+	b.Root.discard()
+}

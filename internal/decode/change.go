@@ -15,9 +15,11 @@ const (
 // Changes is what records do to a table with keys, beyond giving rows.
 type Changes struct {
 	// Ops has one entry for each record that is neither rejected nor filtered,
-	// in order. It is nil if all of them are Put.
+	// in order, and a Delete before that of an update which changes its row's key.
+	// It is nil if all of them are Put.
 	Ops []Op
-	// Deleted has the key's columns, in the order of their field IDs. It is nil without a Delete.
+	// Deleted has the key's columns, in the order of their field IDs, and nested
+	// ones as columns of their own. It is nil without a Delete.
 	Deleted arrow.RecordBatch
 	// Unchanged is in the order of the rows.
 	Unchanged []Unchanged

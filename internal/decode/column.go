@@ -22,6 +22,7 @@ type Column struct {
 	data    buffer
 	offsets buffer // 0, then the end of each value; only if the sizes vary
 	nulls   []span
+	builder *Builder // only if keyed
 }
 
 type span struct{ from, to int }

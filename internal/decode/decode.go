@@ -42,6 +42,12 @@ type Options struct {
 	FormatVersion int
 	// Sieve names the fields that a writer's schema must give no column for.
 	Sieve *Sieve
+	// Key has the field IDs of the key's columns, ascending. A record must have a value for each.
+	Key []int
+	// KeyHeader, unless empty, names the header that fills HeaderKeyColumn.
+	KeyHeader string
+	// Debezium fills SourceTimeColumn, and takes a number for a timestamp only if its unit is plain.
+	Debezium bool
 }
 
 // Reject is a record that gave no row.
@@ -69,7 +75,7 @@ type Result struct {
 	Ignored []string
 	// Unknown counts how often the rows had such a field.
 	Unknown int
-	// Filtered has the indexes, in order, of the records that `where` leaves out.
+	// Filtered has the indexes, in order, of the records that `where` leaves out or that change nothing.
 	Filtered []int
 	Changes
 }
@@ -100,6 +106,8 @@ const (
 	Malformed
 	UnknownSchema
 	InvalidSchema
+	NoKey
+	NotDebezium
 )
 
 func (r Reason) String() string {
@@ -120,6 +128,8 @@ func (r Reason) String() string {
 		Malformed:      "malformed",
 		UnknownSchema:  "unknown_schema",
 		InvalidSchema:  "invalid_schema",
+		NoKey:          "no_key",
+		NotDebezium:    "not_debezium",
 	}[r]
 }
 
@@ -130,6 +140,8 @@ func (f *Field) Explain(r Reason, value []byte) string {
 		want = f.source.Type.Type()
 	}
 	switch r {
+	case NoKey:
+		return f.explainNoKey()
 	case Missing:
 		return fmt.Sprintf("%s: null or absent, expected a required %s", field, want)
 	case InvalidUTF8:

@@ -58,14 +58,19 @@ type Field struct {
 	mapKey    bool          // Iceberg lets nothing in a map's key change
 	freeForm  bool          // is a string that holds JSON text
 
+	keyed        bool // is or holds a column of Options.Key
+	keyIndex     int
+	recentEpochs bool // see Number.recentEpoch
+
 	exact  map[string]int // children by their name in records
 	folded map[string]int // the same in lower case; -1 where that is ambiguous
 }
 
 // Table is a schema prepared for decoding. It is read-only.
 type Table struct {
-	Root  *Field
-	arrow *arrow.Schema
+	Root      *Field
+	arrow     *arrow.Schema
+	keyHeader string
 }
 
 // Compile prepares schema, or says why records cannot fill it.
@@ -78,17 +83,18 @@ func Compile(schema *iceberg.Schema, opts Options) (*Table, error) {
 		return nil, fmt.Errorf("the table has a column type that cannot be written; change or drop that column: %w", err)
 	}
 	root := rootOf(schema, opts)
-	for _, f := range root.Children {
-		if err := f.checkKafka(); err != nil {
-			return nil, err
-		}
-	}
 	if opts.FormatVersion >= 3 {
 		if err := root.compileDefaults(); err != nil {
 			return nil, err
 		}
 	}
-	return &Table{Root: root, arrow: arrowSchema}, nil
+	root.markMode(opts)
+	for _, f := range root.Children {
+		if err := f.checkKafka(); err != nil {
+			return nil, err
+		}
+	}
+	return &Table{Root: root, arrow: arrowSchema, keyHeader: opts.KeyHeader}, nil
 }
 
 func rootOf(schema *iceberg.Schema, opts Options) *Field {

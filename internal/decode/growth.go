@@ -165,7 +165,7 @@ func (a *applier) reserve(f *Field, prefix string) {
 
 func (a *applier) grown(f *Field, prefix string) iceberg.NestedField {
 	out := f.source
-	out.Required = f.Required && !a.optional[f]
+	out.Required = f.source.Required && !a.optional[f]
 	var parts []iceberg.NestedField
 	for _, c := range f.Children {
 		parts = append(parts, a.grown(c, prefix+strings.ToLower(c.source.Name)+"."))

@@ -24,6 +24,9 @@ const (
 	kafkaKey
 	kafkaHeaders
 	ingestedAt
+	// These two have no name that is theirs in every table.
+	headerKey
+	sourceTime
 )
 
 var kafkaNames = []string{
@@ -55,7 +58,7 @@ func KafkaField(name string) (iceberg.NestedField, bool) {
 
 func (k kafkaColumn) usualType() iceberg.Type {
 	switch k {
-	case kafkaTopic:
+	case kafkaTopic, headerKey:
 		return iceberg.StringType{}
 	case kafkaPartition:
 		return iceberg.Int32Type{}
@@ -77,13 +80,13 @@ func (f *Field) holdsBytes() bool { return f.Kind == String || f.Kind == Binary 
 func (f *Field) checkKafka() error {
 	ok := true
 	switch f.kafka {
-	case kafkaTopic, kafkaKey:
+	case kafkaTopic, kafkaKey, headerKey:
 		ok = f.holdsBytes()
 	case kafkaPartition:
 		ok = f.Kind == Int || f.Kind == Long || f.Kind == String
 	case kafkaOffset:
 		ok = f.Kind == Long || f.Kind == String
-	case kafkaTimestamp, ingestedAt:
+	case kafkaTimestamp, ingestedAt, sourceTime:
 		ok = f.Kind == Timestamp || f.Kind == Long
 	case kafkaHeaders:
 		pair := f
@@ -121,6 +124,10 @@ func (b *Builder) Fill(c *Column, r *kgo.Record) (*Field, []byte, Reason) {
 		return c.raw(r.Key)
 	case kafkaHeaders:
 		return c.headers(r.Headers)
+	case headerKey:
+		return c.header(r.Headers, b.table.keyHeader)
+	case sourceTime:
+		return c.time(supplementOf(r).SourceTime)
 	}
 	return nil, nil, OK
 }

@@ -14,9 +14,12 @@ import (
 // The type rules: each method converts one kind of input to the column's type
 // and appends it, or appends nothing and gives the reason.
 
-// Null appends a null.
+// Null appends a null, or to a key column what the record has in its place.
 func (c *Column) Null() Reason {
 	if c.Required {
+		if c.keyed {
+			return c.supply()
+		}
 		return Missing
 	}
 	c.pad(c.n + 1)
@@ -61,6 +64,9 @@ func (c *Column) Number(n *Number) Reason {
 	case Int, Long:
 		return c.integer(n.int64(0))
 	case Timestamp:
+		if c.recentEpochs && !n.recentEpoch() {
+			return Mismatch
+		}
 		return c.integer(n.epoch(c.scale))
 	case Date:
 		return c.integer(n.days())

@@ -225,7 +225,7 @@ func (r *typedReader) read(p *plan, record *kgo.Record, payload []byte) error {
 	if p.refusal != nil {
 		return p.refusal
 	}
-	r.root, r.dropped = r.rows.Root, nil
+	r.root, r.dropped, r.rows.Record = r.rows.Root, nil, record
 	row := r.root.n
 	for {
 		r.begin()

@@ -26,8 +26,10 @@ func (r *Row) Null(s *Slot) {
 		r.literal(s, []byte("null"))
 	case c == r.root:
 		r.Fail(Tombstone, "the value is null, expected a record")
-	case c.Null() != OK:
-		r.refuse(c, Missing, nil)
+	default:
+		if reason := c.Null(); reason != OK {
+			r.refuse(c, reason, nil)
+		}
 	}
 }
 

@@ -22,7 +22,12 @@ type Format struct {
 	values values
 	sieve  *decode.Sieve           // nil without where and drop
 	keys   keyReader               // nil if keys stay bytes
-	types  *registry.Cache[string] // of schemas, for messages; nil without a registry
+	types  *registry.Cache[string] // of schemas; nil without a registry
+
+	// For a table with a key.
+	keySources map[string]decode.Source // by format
+	jsonKeys   jsonKeys
+	debezium   *debezium // nil in another mode
 }
 
 // values is the encoding of records' values.
@@ -53,13 +58,31 @@ func New(cfg config.Table) (f *Format, err error) {
 	default:
 		f.values = newJSON(cfg, client)
 	}
-	f.keys, err = newKeyReader(cfg, client)
+	if f.keys, err = newKeyReader(cfg, client); err != nil || !cfg.Keyed() {
+		return f, err
+	}
+	if cfg.Mode == config.Debezium {
+		f.debezium = newDebezium(f)
+	}
+	f.keySources, err = newKeySources(cfg, client)
 	return f, err
 }
 
 // Infer gives the declared columns and after them those that the sample shows.
-// An error is an outage.
+// A key's columns are required, and its identifier fields. Any error but a
+// *checkpoint.Halt is an outage.
 func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
+	if f.debezium != nil {
+		return f.inferDebezium(ctx, declared, opts, sample)
+	}
+	schema, err := f.inferRows(ctx, declared, opts, sample)
+	if err != nil || !f.cfg.Keyed() {
+		return schema, err
+	}
+	return f.identify(ctx, schema, f.keyNames(), sample)
+}
+
+func (f *Format) inferRows(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
 	opts.Sieve = f.sieve
 	sample, err := f.inferable(ctx, sample)
 	if err != nil {
@@ -76,6 +99,14 @@ func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decod
 // NewDecoder returns a decoder, or an error if records cannot fill the table.
 func (f *Format) NewDecoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error) {
 	opts.Sieve = f.sieve
+	if f.cfg.Keyed() {
+		return f.newKeyedDecoder(schema, opts)
+	}
+	return f.newRowDecoder(schema, opts)
+}
+
+// newRowDecoder returns the decoder that makes a row of each record's value.
+func (f *Format) newRowDecoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error) {
 	d, err := f.values.decoder(schema, opts)
 	if err != nil {
 		return nil, err

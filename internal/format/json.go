@@ -20,6 +20,7 @@ import (
 type jsonValues struct {
 	schemas *registry.Cache[*json.Schema] // nil without a registry
 	connect *json.Unwrapper               // nil if the wrapper's two fields are declared as columns
+	opened  bool                          // the values are rows from change events, and each record's Context is its event
 }
 
 func newJSON(cfg config.Table, client *registry.Client) values {
@@ -54,7 +55,7 @@ func (j *jsonValues) describe(ctx context.Context, records []*kgo.Record) ([]*kg
 	var descriptions []json.Description
 	var copies []kgo.Record
 	for i, r := range records {
-		if v := r.Value; len(r.Headers) == 0 && len(v) >= 8 && v[0] == '{' && v[1] == '"' && string(v[2:8]) != "schema" && string(v[2:8]) != "payloa" {
+		if v := r.Value; !j.opened && len(r.Headers) == 0 && len(v) >= 8 && v[0] == '{' && v[1] == '"' && string(v[2:8]) != "schema" && string(v[2:8]) != "payloa" {
 			continue // nearly every record of a topic of bare JSON
 		}
 		value, schema, err := j.open(ctx, r)
@@ -79,6 +80,9 @@ func (j *jsonValues) describe(ctx context.Context, records []*kgo.Record) ([]*kg
 
 // open gives the part of a value that is the record's JSON, and its schema if it has one.
 func (j *jsonValues) open(ctx context.Context, r *kgo.Record) (value []byte, schema *json.Schema, err error) {
+	if j.opened {
+		return r.Value, r.Context.(*event).after.schema, nil
+	}
 	// Binary data and UTF-16 can pass for a prefix, and those get a better message without it.
 	if frame, ok := registry.Unframe(r, false); ok && startsLikeJSON(frame.Payload) {
 		if j.schemas != nil {

@@ -112,7 +112,7 @@ func TestConnectWrapper(t *testing.T) {
 			[]string{"{a decimal(9, 2), b string, c decimal(38, 0)}", `"-2.55" "87112285931760246646623899502532662132.736" "700"`, `"-2.55" "-0.001" null`,
 				`"-26588.24" null null`, "!precision_loss", "!too_large"}},
 		"times": {`{"type":"int32",` + data + `Date","field":"a"},{"type":"int32",` + data + `Time","field":"b"},{"type":"array","items":{"type":"int64",` + data + `Timestamp"},"field":"c"}`,
-			[]string{`{"a":-1,"b":3600250,"c":[1500, null, -1]}`, `{"b":86400000}`},
+			[]string{`{"a":-1,"b":3600250,"c":[1500, null, -1]}`, `{"b":86400001}`},
 			[]string{"{a date, b time, c [timestamptz]}", `"1969-12-31" "01:00:00.25" ["1970-01-01T00:00:01.5Z",null,"1969-12-31T23:59:59.999Z"]`, "!type_mismatch"}},
 		"maps": {`{"type":"map","keys":{"type":"int32"},"values":{"type":"int32",` + data + `Date"},"field":"a"},{"type":"map","keys":{"type":"string"},"values":{"type":"boolean"},"field":"b"},
 			{"type":"map","keys":{"type":"struct","fields":[{"type":"int8","field":"x"}]},"values":{"type":"string"},"field":"c"}`,

@@ -27,6 +27,8 @@ func newKeyReader(cfg config.Table, client *registry.Client) (keyReader, error) 
 	case config.JSON:
 		keys := &jsonKeys{}
 		return func(context.Context) func(*kgo.Record) ([]byte, error) { return keys.text }, nil
+	case config.Integer:
+		return func(context.Context) func(*kgo.Record) ([]byte, error) { return integerKey }, nil
 	case config.Avro, config.Protobuf:
 	default:
 		return nil, nil

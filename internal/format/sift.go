@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/internal/config"
 	"ingest/internal/decode"
 	"ingest/internal/decode/json"
 )
@@ -131,14 +132,23 @@ func (f *Format) Meets(ctx context.Context, r *kgo.Record) (bool, error) {
 	if !f.sieve.Tests() {
 		return true, nil
 	}
+	if f.debezium != nil {
+		return f.meetsDebezium(ctx, r)
+	}
 	s, err := f.sift(ctx, []*kgo.Record{r})
 	return len(s.filtered) == 0, err
 }
 
 // Matching returns the records of a sample that a table can be made from: those
-// that meet `where`. If the sample is a table's first and none of it can even be
+// that meet `where`, and do not just delete. If the sample is a table's first and none of it can even be
 // read, it returns all, so that they become dead letters and do not go unnoticed.
 func (f *Format) Matching(ctx context.Context, sample []*kgo.Record, first bool) ([]*kgo.Record, error) {
+	switch f.cfg.Mode {
+	case config.Debezium:
+		return f.matchingDebezium(ctx, sample, first)
+	case config.Upsert:
+		sample = slices.DeleteFunc(slices.Clone(sample), func(r *kgo.Record) bool { return r.Value == nil })
+	}
 	if !f.sieve.Tests() {
 		return sample, nil
 	}

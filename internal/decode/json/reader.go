@@ -65,10 +65,10 @@ func (r *reader) quickly(record *kgo.Record) bool {
 // needed, the row is incomplete.
 func (r *reader) carefully(record *kgo.Record) bool {
 	r.begin(true)
-	if r.evolve {
+	b, ok := r.check(record.Value)
+	if ok && r.evolve {
 		r.growth = decode.NewGrowth(r.rows.Root.Field)
 	}
-	b, ok := r.check(record.Value)
 	return ok && r.record(record, b)
 }
 
@@ -82,6 +82,7 @@ func (r *reader) record(record *kgo.Record, b []byte) bool {
 	if at(b, i) != '{' {
 		return false
 	}
+	r.rows.Record = record
 	i = r.object(r.root, b, i)
 	ok := i >= 0 && skipSpace(b, i) == len(b)
 	for _, c := range r.rows.Kafka {

@@ -1,0 +1,86 @@
+package config
+
+import (
+	"encoding/hex"
+	"slices"
+	"strings"
+
+	"ingest/internal/decode"
+)
+
+// Keyed reports whether the table has at most one row for each key.
+func (t Table) Keyed() bool { return t.Mode == Dedup || t.Mode == Upsert || t.Mode == Debezium }
+
+// key reads columns, or header:NAME.
+func (d *decoder) key(t *Table) setter {
+	return func(n *node) {
+		// With a space after the colon, YAML makes a mapping of a header.
+		pair := n
+		if n.kind == list && len(n.children) == 1 {
+			pair = n.children[0]
+		}
+		if pair.kind == mapping && len(pair.children) == 1 && !pair.get("header").absent() {
+			d.text(&t.KeyHeader)(pair.get("header"))
+			return
+		}
+		items, _ := d.items(n)
+		for _, item := range items {
+			kind, name, isPair := strings.Cut(item.text, ":")
+			isHeader := isPair && strings.EqualFold(kind, "header")
+			switch name = strings.TrimSpace(name); {
+			case isHeader && len(items) > 1:
+				d.fail(item, "a header must be the whole key; remove it or the others")
+			case isHeader && name == "":
+				d.fail(item, "needs the header's name, as in header:request-id")
+			case isHeader:
+				t.KeyHeader = name
+			case strings.ContainsAny(item.text, "[*"):
+				d.fail(item, "%q is not a column such as id or customer.id; a key cannot be inside a list", item.raw)
+			case !slices.ContainsFunc(t.Key, func(have string) bool { return strings.EqualFold(have, item.text) }):
+				t.Key = append(t.Key, strings.TrimPrefix(item.text, "$."))
+			}
+		}
+	}
+}
+
+// unavailableValue reads a placeholder as Debezium's own setting spells it.
+func (d *decoder) unavailableValue(dst *string) setter {
+	return d.scalar(func(n *node, s string) {
+		if digits, ok := strings.CutPrefix(s, "hex:"); ok {
+			b, err := hex.DecodeString(digits)
+			if err != nil || len(b) == 0 {
+				d.fail(n, "%q needs pairs of hexadecimal digits after hex:", n.raw)
+			}
+			s = string(b)
+		}
+		*dst = s
+	})
+}
+
+// checkKey refuses a mode or a key that the other settings contradict. own is
+// the entry without the defaults.
+func (d *decoder) checkKey(t *Table, entry, own *node) {
+	key := entry.get("key")
+	switch hasKey := len(t.Key) > 0 || t.KeyHeader != ""; {
+	case t.Mode == Append && hasKey && (entry.get("mode").absent() || !own.get("key").absent()):
+		d.fail(key, "has no effect with mode append; set mode to dedup, upsert or debezium")
+	case t.Mode == Append:
+		t.Key, t.KeyHeader = nil, ""
+	case t.KeyHeader != "" && t.Mode != Dedup:
+		d.fail(key, "a header can be the key only with mode dedup; name columns")
+	case t.Mode == Debezium && t.Format != JSON && t.Format != Avro:
+		d.fail(entry.get("format"), "mode debezium reads json or avro")
+	}
+	if t.Mode == Debezium && t.Format == Avro && t.KeySchemaFile != "" && entry.get("key_format").absent() {
+		t.KeyFormat = Avro
+	}
+	declared, _ := decode.Extend(nil, 0, t.Schema)
+	root, sieve := decode.Fields(declared), decode.NewSieve(nil, t.Drop)
+	for _, name := range t.Key {
+		if err := decode.CheckKeyName(name, sieve); err != nil {
+			d.fail(key, "%v", err)
+		} else if _, err := root.FindKey(name); err != nil {
+			d.fail(key, "%v", err)
+		}
+	}
+}

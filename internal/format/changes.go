@@ -1,0 +1,173 @@
+package format
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/decode"
+)
+
+// changes gathers what one batch does to a table with a key, record by record.
+type changes struct {
+	format   *Format
+	key      *decode.Key
+	keys     *kafkaKeys
+	keyText  func(*kgo.Record) ([]byte, error) // nil unless the key has _kafka_key as text
+	renderer decode.Renderer
+
+	result  decode.Result
+	deleted *decode.Builder
+	spare   [][]byte // room for newValues
+}
+
+func (f *Format) newChanges(ctx context.Context, key *decode.Key) *changes {
+	c := &changes{format: f, key: key, keys: f.newKafkaKeys(ctx), deleted: key.NewBuilder()}
+	if f.keys != nil && slices.ContainsFunc(key.Columns, func(c *decode.Field) bool { return strings.EqualFold(c.Path, "_kafka_key") }) {
+		c.keyText = f.keys(ctx)
+	}
+	return c
+}
+
+// finish gives the result, or frees it after an error.
+func (c *changes) finish(err error) (decode.Result, error) {
+	c.result.Deleted = c.deleted.Finish()
+	if err != nil {
+		c.result.Release()
+		return decode.Result{}, err
+	}
+	if !slices.ContainsFunc(c.result.Ops, func(op decode.Op) bool { return op != decode.Put }) {
+		c.result.Ops = nil
+	}
+	return c.result, nil
+}
+
+// newValues gives room for a JSON value for each key column.
+func (c *changes) newValues() [][]byte {
+	n := len(c.key.Columns)
+	if len(c.spare) < n {
+		c.spare = make([][]byte, 128*n)
+	}
+	values := c.spare[:n:n]
+	c.spare = c.spare[n:]
+	return values
+}
+
+// lacks reports whether a key column that needs a value has none.
+func (c *changes) lacks(values [][]byte) bool {
+	return slices.ContainsFunc(c.key.Columns, func(f *decode.Field) bool { return values[f.KeyIndex()] == nil && !f.FromKafka() })
+}
+
+// fromKafkaKey sets the values that are still missing. Any error but a *Refusal is an outage.
+func (c *changes) fromKafkaKey(r *kgo.Record, values [][]byte) error {
+	if !c.lacks(values) {
+		return nil
+	}
+	key, err := c.keys.read(r)
+	if refusal, ok := errors.AsType[*decode.Refusal](err); ok && key.raw != nil {
+		return decode.Refuse(refusal.Reason, "%s; if the key is a Long or Integer from Java, set `key_format: integer`", refusal.Message)
+	} else if err != nil {
+		return err
+	}
+	return key.pick(c.key, values)
+}
+
+// fromRow sets the values that are still missing, as far as the row can be read.
+func (c *changes) fromRow(row row, values [][]byte) {
+	if !c.lacks(values) || row.payload == nil {
+		return
+	}
+	text := row.payload
+	if row.writer != nil {
+		text, _ = c.renderer.Text(row.writer, text)
+	} else if row.schema != nil {
+		plain, refusal := row.schema.Plain(text)
+		if text = plain; refusal != nil {
+			return
+		}
+	}
+	pickFields(c.key.Root, text, values)
+}
+
+// delete notes a Delete, or gives the reason why the key is none.
+func (c *changes) delete(r *kgo.Record, values [][]byte) error {
+	err := c.appendKey(c.deleted, r, values)
+	if err == nil {
+		c.result.Ops = append(c.result.Ops, decode.Delete)
+	}
+	return err
+}
+
+func (c *changes) appendKey(b *decode.Builder, r *kgo.Record, values [][]byte) (err error) {
+	if c.keyText != nil {
+		withText := *r
+		if withText.Key, err = c.keyText(r); err != nil {
+			return err
+		}
+		r = &withText
+	}
+	if refusal := b.AppendKey(values, r); refusal != nil {
+		return refusal
+	}
+	return nil
+}
+
+// oneKey gives a key as a row of its own, or nil.
+func (c *changes) oneKey(r *kgo.Record, values [][]byte) arrow.RecordBatch {
+	b := c.key.NewBuilder()
+	_ = c.appendKey(b, r, values) // then there is no row
+	return b.Finish()
+}
+
+// noKey rejects a record for a *Refusal of its key, and passes on an outage.
+func (c *changes) noKey(i int, err error, what, remedy string) error {
+	refusal, ok := errors.AsType[*decode.Refusal](err)
+	if !ok {
+		return err
+	}
+	message := what + ": " + refusal.Message
+	if !strings.Contains(refusal.Message, "; ") {
+		message += "; " + remedy
+	}
+	c.result.Rejects = append(c.result.Rejects, decode.Reject{Index: i, Reason: decode.NoKey.String(), Message: message})
+	return nil
+}
+
+// verdicts goes through the records that a decoder gave no row for, in order.
+type verdicts struct {
+	rejects  []decode.Reject
+	filtered []int
+}
+
+// takeRows makes the decoder's result the start of c's own, and gives its verdicts.
+func (c *changes) takeRows(result decode.Result, records int) verdicts {
+	c.result = decode.Result{Rows: result.Rows, Ignored: result.Ignored, Unknown: result.Unknown}
+	c.result.Ops = make([]decode.Op, 0, records)
+	return verdicts{result.Rejects, result.Filtered}
+}
+
+// of must be asked about each of the decoder's records in turn.
+func (v *verdicts) of(i int) (reject *decode.Reject, filtered bool) {
+	if len(v.rejects) > 0 && v.rejects[0].Index == i {
+		reject, v.rejects = &v.rejects[0], v.rejects[1:]
+	} else if filtered = len(v.filtered) > 0 && v.filtered[0] == i; filtered {
+		v.filtered = v.filtered[1:]
+	}
+	return reject, filtered
+}
+
+// contextOf gives the parent for a Context that replaces the record's.
+func contextOf(r *kgo.Record) context.Context { return cmp.Or(r.Context, context.Background()) }
+
+// outage gives err unless it is the record's fault.
+func outage(err error) error {
+	if _, refused := errors.AsType[*decode.Refusal](err); refused {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,448 @@
+package format
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/decode"
+	"ingest/internal/decode/avro"
+	"ingest/internal/decode/json"
+)
+
+// debezium is what a Format needs to take rows out of change events.
+type debezium struct {
+	rows        *Format // of the records that events make of their `after`
+	letters     *Format // of whole events, with `drop` for both of their rows
+	unavailable *decode.Unavailable
+	jsonRows    memo[*json.Schema, *json.Schema] // by envelope
+	avroRows    memo[avroRowType, *avro.Schema]
+}
+
+func newDebezium(f *Format) *debezium {
+	d := &debezium{
+		rows:        &Format{cfg: f.cfg, sieve: f.sieve, keys: f.keys, values: &jsonValues{opened: true}},
+		unavailable: decode.NewUnavailable(f.cfg.UnavailableValue),
+	}
+	d.rows.cfg.Mode = config.Append
+	if f.cfg.Format == config.Avro {
+		resolve := func(r *kgo.Record) (decode.Writer, []byte, error) {
+			return r.Context.(*event).after.writer, r.Value, nil
+		}
+		d.rows.values = typed{func(context.Context) decode.Resolver { return resolve }}
+	} else {
+		f.values.(*jsonValues).connect = &json.Unwrapper{} // the declared columns are not the envelope's
+	}
+	drop := []string{"source.query"} // the statement, with its values
+	for _, path := range f.cfg.Drop {
+		drop = append(drop, "before."+path, "after."+path)
+	}
+	d.letters = &Format{cfg: f.cfg, sieve: decode.NewSieve(nil, drop), values: f.values}
+	return d
+}
+
+// rowsOf gives the records of the events that have a row, and those events' indexes.
+func rowsOf(events []event) (rows []*kgo.Record, indexes []int) {
+	rows, indexes = make([]*kgo.Record, 0, len(events)), make([]int, 0, len(events))
+	for i := range events {
+		if events[i].puts() {
+			rows, indexes = append(rows, &events[i].record), append(indexes, i)
+		}
+	}
+	return rows, indexes
+}
+
+func noneRequired(string) bool { return false }
+
+func (f *Format) meetsDebezium(ctx context.Context, r *kgo.Record) (bool, error) {
+	events, err := f.readEvents(ctx, []*kgo.Record{r}, noneRequired)
+	if err != nil || !events[0].puts() {
+		return true, err
+	}
+	return f.debezium.rows.Meets(ctx, &events[0].record)
+}
+
+func (f *Format) matchingDebezium(ctx context.Context, sample []*kgo.Record, first bool) (kept []*kgo.Record, err error) {
+	events, err := f.readEvents(ctx, sample, noneRequired)
+	if err != nil {
+		return nil, err
+	}
+	rows, indexes := rowsOf(events)
+	if first && len(rows) == 0 && slices.ContainsFunc(events, func(e event) bool { return e.refusal != nil }) {
+		return sample, nil // Infer says what they are
+	}
+	if rows, err = f.debezium.rows.Matching(ctx, rows, first); err != nil {
+		return nil, err
+	}
+	for _, i := range indexes {
+		if len(kept) < len(rows) && rows[len(kept)] == &events[i].record {
+			kept = append(kept, sample[i])
+		}
+	}
+	return kept, nil
+}
+
+func (f *Format) inferDebezium(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
+	events, err := f.readEvents(ctx, sample, noneRequired)
+	if err != nil {
+		return nil, err
+	}
+	rows, _ := rowsOf(events)
+	if i := slices.IndexFunc(events, func(e event) bool { return e.refusal != nil }); i >= 0 && len(rows) == 0 {
+		if events[i].refusal.Reason == decode.UnknownSchema {
+			return nil, errors.New("the registry does not know the first records' schemas, so the table is not created: check schema_registry.url")
+		}
+		refusal := events[i].refusal
+		message := f.unreadable(i, refusal).Message
+		if other := (&explaining{Format: f}).otherFormat(ctx, sample[i]); other != "" && refusal.Reason != decode.NotDebezium {
+			message = other
+		}
+		cause, remedy, ok := strings.Cut(message, "; ")
+		if !ok {
+			remedy = "check `format` and `mode`"
+		}
+		return nil, &checkpoint.Halt{Cause: fmt.Sprintf("cannot create the table from the first records of %q: %s", sample[i].Topic, cause), Remedy: remedy}
+	}
+	names := f.cfg.Key
+	if len(names) == 0 {
+		if names, err = f.sourceKey(ctx, events, sample); err != nil {
+			return nil, err
+		}
+	}
+	schema, err := f.debezium.rows.inferRows(ctx, declared, opts, rows)
+	if err != nil {
+		return nil, err
+	}
+	return f.identify(ctx, schema, names, sample)
+}
+
+// sourceKey gives the fields of the first Kafka key that belongs to a row.
+func (f *Format) sourceKey(ctx context.Context, events []event, sample []*kgo.Record) ([]string, error) {
+	keys := f.newKafkaKeys(ctx)
+	cause := "none of the first records has a row"
+	for i, r := range sample {
+		e := &events[i]
+		if !e.puts() && e.op != opDelete && e.op != opTombstone {
+			continue
+		}
+		switch key, err := keys.read(r); {
+		case outage(err) != nil:
+			return nil, err
+		case err != nil:
+			cause = "the Kafka keys cannot be read (" + err.Error() + ")"
+		case key.isObject():
+			return memberNames(key.text), nil
+		case key.text != nil || key.raw != nil:
+			cause = "the Kafka keys do not name their columns"
+		case e.op != opTombstone:
+			return nil, keyless(r)
+		}
+	}
+	return nil, &checkpoint.Halt{Cause: "cannot tell the table's key: " + cause, Remedy: "set `key` to the columns that identify a row"}
+}
+
+func keyless(r *kgo.Record) error {
+	return &checkpoint.Halt{
+		Cause: fmt.Sprintf("the change at %s has no key, so its source table has no primary key", position(r)),
+		Remedy: "set `key` to columns that identify a row; or, to keep every change as a row of a new table, " +
+			"give the topic an entry with `mode: append` and `where: {op: [r, c, u, d, t]}`",
+	}
+}
+
+func position(r *kgo.Record) string {
+	return fmt.Sprintf("topic %q partition %d offset %d", r.Topic, r.Partition, r.Offset)
+}
+
+// debeziumDecoder mirrors a source table.
+type debeziumDecoder struct {
+	format *Format
+	key    *decode.Key
+	rows   decode.ContextDecoder
+}
+
+// column gives the column that a field of a row fills, or nil.
+func (d *debeziumDecoder) column(field []byte) *decode.Field {
+	if i, _ := d.key.Root.Lookup(field); i >= 0 {
+		return d.key.Root.Children[i]
+	}
+	return nil
+}
+
+func (d *debeziumDecoder) required(field string) bool {
+	column := d.column([]byte(field))
+	return column != nil && column.Required
+}
+
+// overridden reports whether the config names the key, which may then not be the source's.
+func (d *debeziumDecoder) overridden() bool { return len(d.format.cfg.Key) > 0 }
+
+func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+	events, err := d.format.readEvents(ctx, records, d.required)
+	if err != nil {
+		return decode.Result{}, err
+	}
+	c := d.format.newChanges(ctx, d.key)
+	for i, r := range records {
+		if err := d.prepare(c, &events[i], r); err != nil {
+			return c.finish(err)
+		}
+	}
+	rows, _ := rowsOf(events)
+	result, err := d.rows.Decode(ctx, rows)
+	if err != nil || result.Needs != nil {
+		c.deleted.Discard()
+		return result, err
+	}
+	if err = d.settle(c, records, events, c.takeRows(result, len(records))); err == nil {
+		err = d.cutLetters(ctx, records, c.result.Rejects)
+	}
+	return c.finish(err)
+}
+
+// prepare reads an event's Kafka key, and refuses what cannot be applied.
+func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
+	if e.refusal != nil || e.op == opTruncate || e.op == opMessage {
+		return nil
+	}
+	e.Key = c.newValues()
+	key, err := c.keys.read(r)
+	if err == nil && !d.overridden() {
+		if err := d.checkSourceKey(e, r, key); err != nil {
+			return err
+		}
+	}
+	// A key of one value may be any column's, unless the table's key is the source's.
+	if err == nil && (key.isObject() || !d.overridden()) {
+		err = key.pick(d.key, e.Key)
+	}
+	if outage(err) != nil {
+		return err
+	}
+	if err != nil && !d.overridden() {
+		e.refusal = &decode.Refusal{Reason: decode.NoKey, Message: "the Kafka key cannot be read: " + err.Error()}
+	}
+	for _, field := range e.unavailable {
+		if d.format.sieve.Field(field).Tests() {
+			e.refusal = &decode.Refusal{Reason: decode.Missing, Message: fmt.Sprintf(
+				"`where` looks at field %q, which the source left out as unchanged; give the source table REPLICA IDENTITY FULL", decode.Excerpt([]byte(field)))}
+		}
+	}
+	return nil
+}
+
+// checkSourceKey halts unless a Kafka key has just the table's key columns.
+func (d *debeziumDecoder) checkSourceKey(e *event, r *kgo.Record, key kafkaKey) error {
+	if key.text == nil && key.raw == nil && e.op != opTombstone {
+		return keyless(r)
+	} else if !key.isObject() {
+		return nil
+	}
+	fields, known := 0, 0
+	json.Members(key.text, func(name, _ []byte) {
+		fields++
+		if column := d.column(name); column != nil && column.Keyed() {
+			known++
+		}
+	})
+	if known == fields && known == len(d.key.Columns) {
+		return nil
+	}
+	var columns []string
+	for _, column := range d.key.Columns {
+		columns = append(columns, column.Path)
+	}
+	return &checkpoint.Halt{
+		Cause:  fmt.Sprintf("the source's key is %s at %s, but the table's is %s", listed(memberNames(key.text)), position(r), listed(columns)),
+		Remedy: "if the table's key still identifies a row, set `key` to it; otherwise mirror a new snapshot of the source into a new table",
+	}
+}
+
+// settle gives each event its operations, now that the rows are decoded.
+func (d *debeziumDecoder) settle(c *changes, records []*kgo.Record, events []event, verdicts verdicts) (err error) {
+	decoded, rows := 0, 0
+	for i, r := range records {
+		switch e := &events[i]; {
+		case e.refusal != nil:
+			reject := decode.Reject{Index: i, Reason: e.refusal.Reason.String(), Message: e.refusal.Message}
+			if e.op == 0 && e.refusal.Reason != decode.NotDebezium {
+				reject = d.format.unreadable(i, e.refusal)
+			}
+			c.result.Rejects = append(c.result.Rejects, reject)
+		case e.op == opTruncate:
+			c.result.Ops = append(c.result.Ops, decode.Truncate)
+		case e.op == opMessage:
+			c.result.Filtered = append(c.result.Filtered, i)
+		case e.op == opDelete || e.op == opTombstone:
+			err = d.delete(c, i, e, r)
+		default:
+			reject, filtered := verdicts.of(decoded)
+			if decoded++; reject != nil {
+				c.result.Rejects = append(c.result.Rejects, decode.Reject{Index: i, Reason: reject.Reason, Message: reject.Message + hint(e, reject)})
+			} else if filtered {
+				err = d.unmatched(c, i, e, r)
+			} else {
+				err = d.put(c, rows, e, r)
+				rows++
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// hint gives the remedy for a row's reject, if change events have one of their own.
+func hint(e *event, reject *decode.Reject) string {
+	switch {
+	case reject.Reason == decode.NoKey.String():
+		return "; correct `key`, or have the connector include that column"
+	case reject.Reason == decode.Mismatch.String() && e.after.schema == nil && e.after.writer == nil:
+		return "; without a schema, a decimal's scale and a time's unit are unknown: set the connector's value.converter.schemas.enable=true, " +
+			"or decimal.handling.mode=string and time.precision.mode=isostring"
+	}
+	return ""
+}
+
+// keyOf gives a row's key columns, and from the Kafka key those that it lacks.
+func keyOf(c *changes, e *event, row row) [][]byte {
+	values := c.newValues()
+	c.fromRow(row, values)
+	for i, value := range values {
+		if value == nil {
+			values[i] = e.Key[i]
+		}
+	}
+	return values
+}
+
+func (d *debeziumDecoder) delete(c *changes, i int, e *event, r *kgo.Record) error {
+	if e.op == opTombstone && (d.overridden() && c.lacks(e.Key) || len(r.Key) == 0) {
+		c.result.Filtered = append(c.result.Filtered, i) // the event before it has deleted the row
+		return nil
+	}
+	// `before` has a schema even if the Kafka key has none. But of a column outside
+	// the source's key it may have a zero, and the Kafka key is always true.
+	values := e.Key
+	if !d.overridden() || c.lacks(values) {
+		values = keyOf(c, e, e.before)
+	}
+	err := c.delete(r, values)
+	if err == nil {
+		return nil
+	}
+	return c.noKey(i, err, "a delete does not say which row it is for", "give the source table REPLICA IDENTITY FULL, or correct `key`")
+}
+
+// moved gives the key that an update's row had before, if it is another. Debezium
+// splits a change of the source's key into a delete and a create, but knows no other.
+func (d *debeziumDecoder) moved(c *changes, e *event) [][]byte {
+	if !d.overridden() || e.op != opUpdate || e.before.payload == nil || !c.lacks(e.Key) {
+		return nil
+	}
+	if old := keyOf(c, e, e.before); !c.lacks(old) && !slices.EqualFunc(old, keyOf(c, e, e.after), bytes.Equal) {
+		return old
+	}
+	return nil
+}
+
+// unmatched deletes the key of a row that does not meet `where`.
+func (d *debeziumDecoder) unmatched(c *changes, i int, e *event, r *kgo.Record) error {
+	values := d.moved(c, e)
+	if values == nil {
+		values = keyOf(c, e, e.after)
+	}
+	err := c.delete(r, values)
+	if err != nil {
+		c.result.Filtered = append(c.result.Filtered, i)
+	}
+	return outage(err)
+}
+
+func (d *debeziumDecoder) put(c *changes, row int, e *event, r *kgo.Record) error {
+	old := d.moved(c, e)
+	if old != nil {
+		if err := outage(c.delete(r, old)); err != nil { // a key that does not fit has no row
+			return err
+		}
+	}
+	c.result.Ops = append(c.result.Ops, decode.Put)
+	unchanged := decode.Unchanged{Row: row}
+	for _, field := range e.unavailable {
+		if column := d.column([]byte(field)); column != nil && !column.Keyed() && !d.format.sieve.Field(field).Drops() {
+			unchanged.Fields = append(unchanged.Fields, column.ID())
+		}
+	}
+	if len(unchanged.Fields) == 0 {
+		return nil
+	}
+	if old == nil {
+		old = oldKey(c, e, r)
+	}
+	if old != nil {
+		unchanged.OldKey = c.oneKey(r, old)
+	}
+	c.result.Unchanged = append(c.result.Unchanged, unchanged)
+	return nil
+}
+
+// oldKey reads the header of a create that is the second half of a key's change.
+// Kafka Connect writes it as JSON, whatever the format of keys.
+func oldKey(c *changes, e *event, r *kgo.Record) [][]byte {
+	i := slices.IndexFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == "__debezium.oldkey" })
+	if i < 0 {
+		return nil
+	}
+	key, _, _ := c.keys.json(controlEscapes(r.Headers[i].Value), false)
+	if !key.isObject() {
+		return nil
+	}
+	old := row{payload: key.text}
+	if key.typ == nil {
+		old.schema = e.after.schema
+	}
+	return keyOf(c, e, old)
+}
+
+// controlEscapes mends what Connect's default header converter writes: it has no
+// space between tokens, and leaves control characters in strings as they are.
+func controlEscapes(text []byte) (out []byte) {
+	for _, ch := range text {
+		if ch < ' ' {
+			out = fmt.Appendf(out, `\u%04x`, ch)
+		} else {
+			out = append(out, ch)
+		}
+	}
+	return out
+}
+
+// cutLetters takes the dropped fields out of the rejected records, or withholds those.
+func (d *debeziumDecoder) cutLetters(ctx context.Context, records []*kgo.Record, rejects []decode.Reject) error {
+	if len(rejects) == 0 || !d.format.sieve.Cuts() {
+		return nil
+	}
+	sift := d.format.debezium.letters.newSifter(ctx)
+	for i := range rejects {
+		reject := &rejects[i]
+		if reject.Reason == decode.NotDebezium.String() {
+			reject.Withheld = true // its fields may be anywhere
+			continue
+		}
+		_, cut, err := sift(records[reject.Index])
+		refusal, refused := errors.AsType[*decode.Refusal](err)
+		if err != nil && !refused {
+			return err
+		}
+		reject.Value, reject.Withheld = cut, refused && refusal.Reason != decode.Tombstone
+	}
+	return nil
+}

@@ -1,0 +1,309 @@
+package format
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"encoding/binary"
+	stdjson "encoding/json"
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+	"github.com/google/uuid"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/config"
+	"ingest/internal/decode"
+	"ingest/internal/decode/json"
+	"ingest/internal/registry"
+)
+
+// kafkaKey is a record's key, read for the values of key columns. The zero value is no key.
+type kafkaKey struct {
+	text []byte       // valid JSON; nil if the key is neither that nor text
+	raw  []byte       // the key, if nothing has said how it is encoded
+	typ  *decode.Type // if it has a schema
+}
+
+func (k kafkaKey) isObject() bool { return len(k.text) > 0 && k.text[0] == '{' }
+
+// kafkaKeys reads the keys of one batch.
+type kafkaKeys struct {
+	format   *Format
+	ctx      context.Context
+	resolve  map[string]decode.Resolver // by format
+	renderer decode.Renderer
+}
+
+func (f *Format) newKafkaKeys(ctx context.Context) *kafkaKeys {
+	k := &kafkaKeys{format: f, ctx: ctx, resolve: map[string]decode.Resolver{}}
+	for format, source := range f.keySources {
+		k.resolve[format] = source(ctx)
+	}
+	return k
+}
+
+// newKeySources gives the sources of schemas that the keys of cfg's records may need.
+func newKeySources(cfg config.Table, client *registry.Client) (map[string]decode.Source, error) {
+	sources := map[string]decode.Source{}
+	for _, format := range []string{config.Avro, config.Protobuf} {
+		if format == cfg.KeyFormat || client != nil && cfg.KeyFormat == config.Raw {
+			source, err := newSource(part{key: true, format: format, file: cfg.KeySchemaFile, message: cfg.KeyMessage}, client)
+			if err != nil {
+				return nil, err
+			}
+			sources[format] = source
+		}
+	}
+	return sources, nil
+}
+
+// read goes by key_format, and without one by what the key looks like. Any
+// error but a *Refusal is an outage.
+func (k *kafkaKeys) read(r *kgo.Record) (key kafkaKey, err error) {
+	format, data := k.format.cfg.KeyFormat, r.Key
+	switch {
+	case format == config.Avro || format == config.Protobuf:
+		return k.typed(format, r)
+	case len(data) == 0:
+		return key, nil
+	case format == config.Integer:
+		key.text, err = integerKey(r)
+		return key, err
+	}
+	frame, isFramed := registry.Unframe(r, true)
+	if isFramed && k.format.types != nil && format != config.JSON {
+		if format, err = k.format.types.Get(k.ctx, frame.ID, r.Timestamp); err != nil {
+			return kafkaKey{raw: data}, err
+		} else if k.resolve[format] != nil {
+			return k.typed(format, r)
+		}
+	}
+	if isFramed && (format == config.JSON || startsLikeJSON(frame.Payload)) {
+		format, data = config.JSON, frame.Payload
+	}
+	if key, ok, err := k.json(data, format == config.JSON); ok || err != nil {
+		return key, err
+	}
+	switch {
+	case format == config.JSON:
+		return key, decode.Refuse(decode.WrongFormat, "the key %s is not JSON; set `key_format` to avro, protobuf or raw", decode.Excerpt(data))
+	case bytes.HasPrefix(data, []byte("Struct{")):
+		return key, decode.Refuse(decode.WrongFormat, "the key %s is a struct printed as text; set Kafka Connect's key.converter to one for JSON or Avro", decode.Excerpt(data))
+	case isText(data):
+		key.text = decode.AppendQuoted(nil, data)
+	}
+	key.raw = data
+	return key, nil
+}
+
+// json reads a key that is JSON. Unless it is known to be, a number stays text, as 007 must.
+func (k *kafkaKeys) json(data []byte, known bool) (key kafkaKey, ok bool, err error) {
+	keys := &k.format.jsonKeys
+	if payload, schema := keys.connect.Unwrap(data); schema != nil {
+		text, refusal := schema.Plain(payload)
+		if refusal != nil {
+			return key, false, refusal
+		} else if text[0] == '{' {
+			key = kafkaKey{text: text, typ: schema.Type()}
+		}
+		return key, true, nil
+	}
+	text := bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\xef\xbb\xbf")))
+	members, wrapping := 0, 0
+	isObject := json.Members(text, func(name, _ []byte) {
+		if members++; string(name) == "schema" || string(name) == "payload" {
+			wrapping++
+		}
+	})
+	if !isObject && (!known && !bytes.HasPrefix(text, []byte(`"`)) && string(text) != "null" || !stdjson.Valid(text)) {
+		return key, false, nil
+	}
+	if members == 2 && wrapping == 2 {
+		var compact bytes.Buffer
+		_ = stdjson.Compact(&compact, text) // it is valid
+		if text, err = keys.unwrap(compact.Bytes()); err != nil {
+			return key, false, err
+		}
+	}
+	if text[0] != 'n' {
+		key.text = text
+	}
+	return key, true, nil
+}
+
+func (k *kafkaKeys) typed(format string, r *kgo.Record) (key kafkaKey, err error) {
+	w, payload, err := k.resolve[format](r)
+	if errors.Is(err, errTombstone) {
+		return key, nil
+	} else if err != nil {
+		return key, err
+	}
+	if key.text, err = k.renderer.Text(w, payload); key.text == nil {
+		return key, err
+	}
+	if key.typ = w.Type(); key.typ.Kind == decode.Unknown { // the renderer gives a string without its quotes
+		key.text = decode.AppendQuoted(nil, key.text)
+	}
+	return key, nil
+}
+
+// integerKey gives the digits of what Java's Short-, Integer- or LongSerializer wrote.
+func integerKey(r *kgo.Record) ([]byte, error) {
+	var n int64
+	switch len(r.Key) {
+	case 0:
+		return nil, nil
+	case 2:
+		n = int64(int16(binary.BigEndian.Uint16(r.Key)))
+	case 4:
+		n = int64(int32(binary.BigEndian.Uint32(r.Key)))
+	case 8:
+		n = int64(binary.BigEndian.Uint64(r.Key))
+	default:
+		return nil, decode.Refuse(decode.WrongFormat, "the key has %d bytes, and a binary integer has 2, 4 or 8; correct `key_format`", len(r.Key))
+	}
+	return strconv.AppendInt(nil, n, 10), nil
+}
+
+// namesColumn reports whether a field of a Kafka key stands for the column at
+// path: by the whole path, or by its last part.
+func namesColumn(field, path string) bool {
+	return strings.EqualFold(field, path) || strings.EqualFold(field, path[strings.LastIndexByte(path, '.')+1:])
+}
+
+// pick sets those of values, one for each key column, that are nil and that the key has.
+func (k kafkaKey) pick(key *decode.Key, values [][]byte) error {
+	if k.isObject() {
+		pickFields(key.Root, k.text, values)
+		for i, column := range key.Columns {
+			if values[i] == nil && strings.Contains(column.Path, ".") {
+				values[i] = k.member(func(field string) bool { return namesColumn(field, column.Path) && countNamed(key, field) == 1 })
+			}
+		}
+		return nil
+	}
+	var only *decode.Field
+	for _, column := range key.Columns {
+		if column.FromKafka() {
+			continue
+		} else if only != nil {
+			return k.notFields()
+		}
+		only = column
+	}
+	switch {
+	case only == nil || values[only.KeyIndex()] != nil:
+	case k.raw != nil && (only.Kind == decode.Binary || only.Kind == decode.Fixed):
+		values[only.KeyIndex()] = decode.AppendQuoted(nil, base64.StdEncoding.AppendEncode(nil, k.raw))
+	case len(k.raw) == 16 && only.Kind == decode.UUID:
+		values[only.KeyIndex()] = decode.AppendQuoted(nil, []byte(uuid.UUID(k.raw).String()))
+	case k.text != nil:
+		values[only.KeyIndex()] = k.text
+	default:
+		return k.notFields()
+	}
+	return nil
+}
+
+func countNamed(key *decode.Key, field string) (n int) {
+	for _, column := range key.Columns {
+		if namesColumn(field, column.Path) {
+			n++
+		}
+	}
+	return n
+}
+
+// notFields says why a key that is no object gives no columns.
+func (k kafkaKey) notFields() error {
+	switch {
+	case k.text != nil:
+		return decode.Refuse(decode.NoKey, "the key is one value, and the table's has several columns; have the producer send a JSON object of them")
+	case k.raw != nil:
+		return decode.Refuse(decode.NoKey, "the key %s is binary; set `key_format` to integer for Java's Long or Integer, or to avro or protobuf", decode.Excerpt(k.raw))
+	}
+	return nil
+}
+
+// member gives the value of an object's last member that is accepted and not null.
+func (k kafkaKey) member(accept func(field string) bool) (found []byte) {
+	json.Members(k.text, func(name, value []byte) {
+		if value[0] != 'n' && accept(string(name)) {
+			found = value
+		}
+	})
+	return found
+}
+
+// pickFields sets those of values that are nil and that a JSON object has for the key columns in f.
+func pickFields(f *decode.Field, object []byte, values [][]byte) {
+	// As in a row: the very name before another letter case, and of a repeated one the last.
+	var few [4]picked
+	found := few[:0]
+	json.Members(object, func(name, value []byte) {
+		if i, exact := f.Lookup(name); i >= 0 && f.Children[i].Keyed() {
+			found = append(found, picked{f.Children[i], value, exact})
+		}
+	})
+	for _, exact := range [...]bool{true, false} {
+		for i := len(found) - 1; i >= 0; i-- {
+			switch p := found[i]; {
+			case p.exact != exact || p.value[0] == 'n':
+			case p.column.Kind == decode.Struct:
+				pickFields(p.column, p.value, values)
+			case values[p.column.KeyIndex()] == nil:
+				values[p.column.KeyIndex()] = p.value
+			}
+		}
+	}
+}
+
+type picked struct {
+	column *decode.Field
+	value  []byte
+	exact  bool
+}
+
+// columnType gives the type for a key column that only this key has, or nil.
+// alone says that the table's key has no other column.
+func (k kafkaKey) columnType(path string, alone bool) iceberg.Type {
+	if k.isObject() {
+		first, rest, nested := strings.Cut(path, ".")
+		if inner := k.field(func(name string) bool { return strings.EqualFold(name, first) }); nested && inner.isObject() {
+			return inner.columnType(rest, false)
+		}
+		k = k.field(func(name string) bool { return namesColumn(name, path) })
+	} else if !alone {
+		return nil
+	}
+	_, notLong := strconv.ParseInt(string(k.text), 10, 64)
+	switch {
+	case k.text == nil || k.isObject() || k.text[0] == '[':
+		return nil
+	case k.typ != nil && k.typ.Primitive == (iceberg.Int32Type{}):
+		return iceberg.Int64Type{} // only a record's value can widen a column
+	case k.typ != nil && k.typ.Primitive != nil && k.typ.Primitive != (iceberg.UnknownType{}):
+		return k.typ.Primitive
+	case k.text[0] == 't' || k.text[0] == 'f':
+		return iceberg.BooleanType{}
+	case notLong == nil:
+		return iceberg.Int64Type{}
+	}
+	return iceberg.StringType{}
+}
+
+// field gives a member of an object as a key of its own.
+func (k kafkaKey) field(accept func(name string) bool) kafkaKey {
+	field := kafkaKey{text: k.member(accept)}
+	if k.typ != nil {
+		for _, part := range k.typ.Parts {
+			if accept(part.Name) {
+				field.typ = part.Type
+			}
+		}
+	}
+	return field
+}

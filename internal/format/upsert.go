@@ -1,0 +1,192 @@
+package format
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/config"
+	"ingest/internal/decode"
+	"ingest/internal/decode/json"
+)
+
+// keyedDecoder serves dedup and upsert. It decodes records as for an append,
+// and looks at Kafka keys only for those that gave no row.
+type keyedDecoder struct {
+	format *Format
+	key    *decode.Key
+	rows   decode.ContextDecoder
+	// apart is set once most values have lacked their key, to spare later batches the first try.
+	apart atomic.Bool
+}
+
+func (d *keyedDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+	result, err := d.decodeRows(ctx, records)
+	if err != nil || len(result.Rejects)+len(result.Filtered) == 0 {
+		return result, err
+	}
+	c := d.format.newChanges(ctx, d.key)
+	return c.finish(d.settle(ctx, c, records, c.takeRows(result, len(records))))
+}
+
+// decodeRows tries again with the Kafka keys if a value lacks its key.
+func (d *keyedDecoder) decodeRows(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+	if !d.apart.Load() {
+		result, err := d.rows.Decode(ctx, records)
+		if err != nil || d.format.cfg.KeyHeader != "" {
+			return result, err
+		}
+		lacking := 0
+		for _, reject := range result.Rejects {
+			if reject.Reason == decode.NoKey.String() && records[reject.Index].Key != nil {
+				lacking++
+			}
+		}
+		// A schema that is needed must also do for the records that lack their key.
+		if lacking == 0 && result.Needs == nil {
+			return result, nil
+		}
+		result.Release()
+		d.apart.Store(2*lacking > len(records))
+	}
+	supplied, err := d.supply(ctx, records)
+	if err != nil {
+		return decode.Result{}, err
+	}
+	return d.rows.Decode(ctx, supplied)
+}
+
+// connectTombstone is how early versions of Kafka Connect wrap a null value.
+const connectTombstone = `{"schema":null,"payload":null}`
+
+// supply gives copies of the records with the key columns that their Kafka keys have.
+func (d *keyedDecoder) supply(ctx context.Context, records []*kgo.Record) ([]*kgo.Record, error) {
+	c := d.format.newChanges(ctx, d.key)
+	defer c.deleted.Discard()
+	copies, supplements := make([]kgo.Record, len(records)), make([]decode.Supplement, len(records))
+	records = slices.Clone(records)
+	for i, r := range records {
+		if r.Value == nil {
+			continue
+		}
+		supplements[i] = decode.Supplement{Context: contextOf(r), Key: c.newValues()}
+		if err := outage(c.fromKafkaKey(r, supplements[i].Key)); err != nil {
+			return nil, err
+		}
+		copies[i] = *r
+		copies[i].Context, records[i] = &supplements[i], &copies[i]
+		if d.format.cfg.Format == config.JSON && string(r.Value) == connectTombstone {
+			copies[i].Value = nil
+		}
+	}
+	return records, nil
+}
+
+// settle turns tombstones and the records that `where` leaves out into deletes.
+func (d *keyedDecoder) settle(ctx context.Context, c *changes, records []*kgo.Record, verdicts verdicts) error {
+	upsert, open := d.format.cfg.Mode == config.Upsert, d.format.newOpener(ctx)
+	for i, r := range records {
+		var err error
+		switch reject, filtered := verdicts.of(i); {
+		case reject == nil && !filtered:
+			c.result.Ops = append(c.result.Ops, decode.Put)
+		case filtered && upsert:
+			err = d.unmatched(c, i, r, open)
+		case filtered:
+			c.result.Filtered = append(c.result.Filtered, i)
+		case reject.Reason == decode.Tombstone.String() && upsert:
+			err = d.tombstone(c, i, r)
+		case reject.Reason == decode.NoKey.String():
+			err = d.explainNoKey(c, r, reject)
+			c.result.Rejects = append(c.result.Rejects, *reject)
+		default:
+			c.result.Rejects = append(c.result.Rejects, *reject)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *keyedDecoder) tombstone(c *changes, i int, r *kgo.Record) error {
+	values := c.newValues()
+	err := c.fromKafkaKey(r, values)
+	if err == nil {
+		err = c.delete(r, values)
+	}
+	if err == nil {
+		return nil
+	}
+	return c.noKey(i, err, "a tombstone's Kafka key does not say which row to delete", "have the producer put the key's columns there, or set `key_format`")
+}
+
+// unmatched deletes the key of a record that does not meet `where`. One without
+// a key can have no row, and is just left out.
+func (d *keyedDecoder) unmatched(c *changes, i int, r *kgo.Record, open opener) error {
+	row, err := open(r)
+	if outage(err) != nil {
+		return err
+	}
+	if err != nil || row.writer == nil && json.Check(row.payload) != nil {
+		return d.tombstone(c, i, r) // of all that cannot be read, only that is judged by `where`
+	}
+	values := c.newValues()
+	c.fromRow(row, values)
+	if err = c.fromKafkaKey(r, values); err == nil {
+		err = c.delete(r, values)
+	}
+	if err != nil {
+		c.result.Filtered = append(c.result.Filtered, i)
+	}
+	return outage(err)
+}
+
+// explainNoKey adds to a reject why the Kafka key was of no help.
+func (d *keyedDecoder) explainNoKey(c *changes, r *kgo.Record, reject *decode.Reject) error {
+	if header := d.format.cfg.KeyHeader; header != "" {
+		reject.Message = fmt.Sprintf("the header %q, which is the key, is absent or empty; have the producer send it, or correct `key`", header)
+		return nil
+	}
+	values := c.newValues()
+	err := c.fromKafkaKey(r, values)
+	if err == nil && !c.lacks(values) {
+		b := d.key.NewBuilder()
+		err = c.appendKey(b, r, values)
+		b.Discard()
+	}
+	if err != nil {
+		reject.Message += ", and the Kafka key does not give it: " + err.Error()
+	}
+	reject.Message += "; have the producer send it in the value or the Kafka key, or correct `key`"
+	return outage(err)
+}
+
+// row is a record's value without what is around it.
+type row struct {
+	payload []byte
+	schema  *json.Schema  // of JSON, if it has one
+	writer  decode.Writer // nil for JSON
+}
+
+// An opener serves one batch. Any error but a *Refusal is an outage.
+type opener func(*kgo.Record) (row, error)
+
+func (f *Format) newOpener(ctx context.Context) opener {
+	if j, ok := f.values.(*jsonValues); ok {
+		return func(r *kgo.Record) (out row, err error) {
+			if string(r.Value) != connectTombstone {
+				out.payload, out.schema, err = j.open(ctx, r)
+			}
+			return out, err
+		}
+	}
+	resolve := f.values.(typed).source(ctx)
+	return func(r *kgo.Record) (out row, err error) {
+		out.writer, out.payload, err = resolve(r)
+		return out, err
+	}
+}
