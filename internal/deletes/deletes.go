@@ -5,12 +5,14 @@
 package deletes
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 
+	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/apache/iceberg-go"
 	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table/dv"
@@ -23,6 +25,17 @@ type Bitmap = dv.RoaringPositionBitmap
 
 // NewBitmap returns an empty set.
 func NewBitmap() *Bitmap { return dv.NewRoaringPositionBitmap() }
+
+// FromWords returns the positions of the bits that are set, of which there are at most 2³².
+// Setting them one by one would make a commit's cost grow with the rows deleted before it.
+func FromWords(words []uint64) (*Bitmap, error) {
+	// The stored form is a count of 32-bit bitmaps, then each after its high bits.
+	out := bytes.NewBuffer(binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint64(nil, 1), 0))
+	if _, err := roaring.FromDense(words, false).WriteTo(out); err != nil {
+		return nil, err
+	}
+	return dv.DeserializeRoaringPositionBitmap(out.Bytes())
+}
 
 // IsVector reports whether f is a deletion vector.
 func IsVector(f iceberg.DataFile) bool { return f.FileFormat() == iceberg.PuffinFile }

@@ -49,6 +49,14 @@ func (b *Batch) Pack(dst []byte, i int) []byte { return b.root.pack(dst, i) }
 // Unpack appends a row that Pack made in the same schema.
 func (b *Batch) Unpack(row []byte) { b.root.unpack(row) }
 
+// UnpackColumns appends a row from one packed value for each column.
+func (b *Batch) UnpackColumns(values []byte) {
+	b.root.n++
+	for i := range b.root.children {
+		values = b.root.children[i].unpack(values)
+	}
+}
+
 // Record returns a copy of the rows, typed as writer.Writer wants them.
 func (b *Batch) Record() arrow.RecordBatch {
 	columns := make([]arrow.Array, len(b.root.children))

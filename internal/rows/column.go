@@ -136,6 +136,9 @@ const (
 	packedPresent
 )
 
+// Pack appends value i to dst, in a form that only Batch.UnpackColumns reads.
+func (c *Column) Pack(dst []byte, i int) []byte { return c.pack(dst, i) }
+
 func (c *Column) pack(dst []byte, i int) []byte {
 	if c.Null(i) {
 		return append(dst, packedNull)

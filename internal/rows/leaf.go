@@ -100,6 +100,28 @@ func (l *leaf) read(rows int) error {
 	return nil
 }
 
+// skip passes over so many rows. Outside lists, it decodes no page that has only those.
+func (l *leaf) skip(rows int) (err error) {
+	const step = 64
+	for rows > 0 {
+		if l.maxRep == 0 && rows >= l.left {
+			rows, l.left = rows-l.left, 0
+			if rows, err = l.skipPages(rows); err != nil {
+				return err
+			}
+		}
+		n := min(rows, step)
+		if l.out != nil {
+			l.out.reset()
+		}
+		if err := l.read(n); err != nil {
+			return err
+		}
+		rows -= n
+	}
+	return nil
+}
+
 func (l *leaf) appendValues(n int) error {
 	c := l.out
 	switch {

@@ -65,13 +65,23 @@ func (h *headers) next(w *window) (*format.PageHeader, []byte, error) {
 
 // nextPage moves to the next data page that has values.
 func (l *leaf) nextPage() error {
+	_, err := l.skipPages(0)
+	return err
+}
+
+// skipPages is nextPage, but passes over pages of up to so many levels together. It returns how many are left.
+func (l *leaf) skipPages(levels int) (int, error) {
 	for l.left == 0 {
 		if l.unread <= 0 {
-			return errors.New("it has fewer rows than the footer says")
+			return 0, errors.New("it has fewer rows than the footer says")
 		}
 		h, body, err := l.headers.next(&l.window)
 		if err != nil {
-			return err
+			return 0, err
+		}
+		if n := int(max(h.DataPageHeader.V.NumValues, h.DataPageHeaderV2.V.NumValues)); n > 0 && n <= levels {
+			levels, l.unread = levels-n, l.unread-int64(n)
+			continue
 		}
 		switch h.Type {
 		case format.DictionaryPage:
@@ -82,14 +92,14 @@ func (l *leaf) nextPage() error {
 			err = l.startV2(h, body)
 		}
 		if err != nil {
-			return err
+			return 0, err
 		}
 		if l.left < 0 || int64(l.left) > l.unread {
-			return errors.New("it has more values than the footer says")
+			return 0, errors.New("it has more values than the footer says")
 		}
 		l.unread -= int64(l.left)
 	}
-	return nil
+	return levels, nil
 }
 
 func (l *leaf) decompress(body []byte, size int) ([]byte, error) {

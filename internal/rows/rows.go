@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"runtime"
 	"sync"
@@ -31,6 +32,8 @@ type Config struct {
 	Meta table.Metadata
 	// Complete refuses a file that lacks a field of Schema.
 	Complete bool
+	// Only, unless nil, has ascending positions for each file. Other rows may then be left out between batches.
+	Only [][]uint32
 	// Buffer is about the bytes to use for reading ahead and for the batch.
 	// Pages and dictionaries, whose sizes the writer chose, come on top.
 	Buffer int64
@@ -66,6 +69,9 @@ func Scan(ctx context.Context, cfg Config, files []iceberg.DataFile, visit func(
 		for next < len(files) && s.fetch(files[next]) {
 			next++
 		}
+		if cfg.Only != nil {
+			s.wanted = cfg.Only[i]
+		}
 		if err := s.scanNext(ctx, func() error { return visit(i, s.batch) }); err != nil {
 			return err
 		}
@@ -79,7 +85,8 @@ type scanner struct {
 	sources map[int32]map[int]int // by spec, the source of each identity field
 	headers *headers
 	batch   *Batch
-	plan    *plan // the last file's
+	plan    *plan    // the last file's
+	wanted  []uint32 // what is left of the file's part of Only
 
 	fetches []*fetch // the first is the file being read
 	fetched int64    // the bytes that they may take
@@ -146,7 +153,11 @@ func (s *scanner) scanNext(ctx context.Context, visit func() error) error {
 	target := min(s.Buffer/8, maxBatchSize)
 	for i := range f.file.Groups {
 		g := &f.file.Groups[i]
-		if g.Rows == 0 {
+		if g.Rows <= 0 {
+			continue
+		}
+		if gap, _ := s.ahead(position, 1); gap >= g.Rows {
+			position += g.Rows
 			continue
 		}
 		rowSize, err := s.startGroup(f.file, g)
@@ -158,7 +169,16 @@ func (s *scanner) scanNext(ctx context.Context, visit func() error) error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			n := min(left, limit)
+			gap, n := s.ahead(position, limit)
+			if gap >= left {
+				position += left
+				break
+			}
+			if err := s.skip(gap); err != nil {
+				return fail(err)
+			}
+			position, left = position+gap, left-gap
+			n = min(n, left)
 			if left -= n; left < n/4 && n+left <= maxBatchRows { // spares a tiny last batch
 				n, left = n+left, 0
 			}
@@ -176,6 +196,38 @@ func (s *scanner) scanNext(ctx context.Context, visit func() error) error {
 			if err := visit(); err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+// ahead returns how many rows from position on are not wanted, and how many of the next limit to read then.
+func (s *scanner) ahead(position, limit int64) (gap, n int64) {
+	if s.Only == nil {
+		return 0, limit
+	}
+	for len(s.wanted) > 0 && int64(s.wanted[0]) < position {
+		s.wanted = s.wanted[1:]
+	}
+	if len(s.wanted) == 0 {
+		return math.MaxInt64, 0
+	}
+	first := int64(s.wanted[0])
+	for _, p := range s.wanted {
+		if int64(p) >= first+limit {
+			break
+		}
+		n = int64(p) - first + 1
+	}
+	return first - position, n
+}
+
+// skip passes over rows of the row group, but not its last.
+func (s *scanner) skip(rows int64) (err error) {
+	defer survive(&err)
+	for _, l := range s.plan.leaves {
+		if err := l.skip(int(rows)); err != nil {
+			return inColumn(l.name, err)
 		}
 	}
 	return nil

@@ -1,0 +1,102 @@
+package keys
+
+import (
+	"cmp"
+	"math/bits"
+	"slices"
+
+	"github.com/apache/iceberg-go"
+	"github.com/zeebo/xxh3"
+)
+
+// file is a data file that the index reflects.
+type file struct {
+	Path string
+	Rows int64
+	deletion
+
+	partial bool // some of its rows have no entries yet
+
+	// As of the last comparison with the table.
+	data     iceberg.DataFile
+	sequence int64
+	deletes  []iceberg.ManifestEntry // that apply to it
+	twice    bool                    // the table lists it more than once, so it cannot be removed
+}
+
+// deletion is the rows that some delete files take from a data file.
+type deletion struct {
+	Dead    bitset
+	Deleted int64    // how many
+	Applied []digest // those files, sorted
+}
+
+func (s *store) isLive(at place) bool {
+	f := s.Files[at.File]
+	return f != nil && !f.Dead.has(at.Pos)
+}
+
+// digest names a delete file, or one vector in it, as surely as the UUID in its path does.
+type digest = xxh3.Uint128
+
+func digestOf(f iceberg.DataFile) digest {
+	var offset int64
+	if at := f.ContentOffset(); at != nil {
+		offset = *at
+	}
+	return xxh3.HashString128Seed(f.FilePath(), uint64(offset))
+}
+
+func compareDigests(a, b digest) int { return cmp.Or(cmp.Compare(a.Hi, b.Hi), cmp.Compare(a.Lo, b.Lo)) }
+
+func digestsOf(files []iceberg.DataFile) []digest {
+	out := make([]digest, len(files))
+	for i, f := range files {
+		out[i] = digestOf(f)
+	}
+	slices.SortFunc(out, compareDigests)
+	return slices.Compact(out)
+}
+
+func includes(set []digest, d digest) bool {
+	_, found := slices.BinarySearchFunc(set, d, compareDigests)
+	return found
+}
+
+func dataFiles(entries []iceberg.ManifestEntry) []iceberg.DataFile {
+	out := make([]iceberg.DataFile, len(entries))
+	for i, e := range entries {
+		out[i] = e.DataFile()
+	}
+	return out
+}
+
+// bitset has a bit for each row of a file. Nil has none set.
+type bitset []uint64
+
+// sized returns a copy with room for so many rows.
+func (b bitset) sized(rows int64) bitset {
+	out := make(bitset, (rows+63)/64)
+	copy(out, b)
+	return out
+}
+
+func (b bitset) has(pos uint32) bool { return int(pos/64) < len(b) && b[pos/64]>>(pos%64)&1 != 0 }
+func (b bitset) set(pos uint32)      { b[pos/64] |= 1 << (pos % 64) }
+
+func (b bitset) count() (n int64) {
+	for _, word := range b {
+		n += int64(bits.OnesCount64(word))
+	}
+	return n
+}
+
+// within reports whether all of b's bits are set in other.
+func (b bitset) within(other bitset) bool {
+	for i, word := range b {
+		if word != 0 && (i >= len(other) || word&^other[i] != 0) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,246 @@
+package keys
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/apache/iceberg-go"
+
+	"ingest/internal/decode"
+	"ingest/internal/rows"
+	"ingest/internal/sink"
+	"ingest/writer"
+)
+
+type stepField struct {
+	step  uint32
+	field int
+}
+
+// resolve returns the row that holds a step's value of a field, through any chain of updates that left it out.
+func (p *plan) resolve(step uint32, field int) (at place) {
+	var chain []stepField
+	for {
+		link := stepField{step, field}
+		var known bool
+		if at, known = p.resolved[link]; known { // or keys that were swapped have led in a circle
+			break
+		}
+		at = p.rowOf(step)
+		before := p.previous[step]
+		if !before.exists || !slices.Contains(p.log.unchanged[step], field) {
+			break
+		}
+		p.resolved[link], chain = at, append(chain, link)
+		if before.step < 0 {
+			if at = before.place; before.grave != nil {
+				if elsewhere, ok := before.grave.Values[field]; ok {
+					at = elsewhere
+				}
+			}
+			break
+		}
+		step = uint32(before.step)
+	}
+	for _, link := range chain {
+		p.resolved[link] = at
+	}
+	return at
+}
+
+// value is an unchanged value on its way from one row to another, through a temporary file.
+type value struct {
+	field        int
+	from, to     place
+	offset, size int64 // size is 0 until it has been read
+}
+
+// fill replaces each row that stays and has unchanged values by one that has the earlier values.
+func (p *plan) fill(ctx context.Context) error {
+	for step, fields := range p.log.unchanged {
+		if before, counts := p.previous[step]; counts && !before.exists {
+			p.Unfilled += int64(len(fields))
+		}
+	}
+	schema := p.meta.CurrentSchema()
+	columns := map[int]int{}
+	for i, f := range schema.Fields() {
+		columns[f.ID] = i
+	}
+	var values []*value
+	for _, step := range p.unmerged {
+		for _, field := range p.log.unchanged[step] {
+			if _, exists := columns[field]; exists && p.resolve(step, field) != p.rowOf(step) {
+				values = append(values, &value{field: field, from: p.resolve(step, field), to: p.rowOf(step)})
+			}
+		}
+	}
+	if len(values) == 0 {
+		return nil
+	}
+	const perValue = 256 // with what it took to find it
+	working := gauge{account: p.x.cfg.Memory}
+	working.set(int64(len(values)) * perValue)
+	defer working.set(0)
+	spool, err := os.CreateTemp(p.x.dir, "values-")
+	if err != nil {
+		return onDisk(err)
+	}
+	defer os.Remove(spool.Name())
+	defer spool.Close()
+	if err := p.fetch(ctx, values, spool); err != nil {
+		return err
+	}
+	found := slices.DeleteFunc(slices.Clone(values), func(v *value) bool { return v.size == 0 })
+	p.Unfilled += int64(len(values) - len(found))
+	return p.merge(ctx, found, columns, spool)
+}
+
+// fetch copies the values to spool.
+func (p *plan) fetch(ctx context.Context, values []*value, spool *os.File) error {
+	var fields []int
+	groups := map[uint32][]*value{} // a file that is only a grave's may be gone, so each is read by itself
+	for _, v := range values {
+		if !slices.Contains(fields, v.field) {
+			fields = append(fields, v.field)
+		}
+		group := v.from.File
+		if p.file(group) != nil {
+			group = deleteKey
+		}
+		groups[group] = append(groups[group], v)
+	}
+	schema := project(p.meta.CurrentSchema(), fields)
+	columns := map[int]int{}
+	for i, f := range schema.Fields() {
+		columns[f.ID] = i
+	}
+	out := bufio.NewWriterSize(spool, ioBytes)
+	var offset int64
+	var packed []byte
+	for group, values := range groups {
+		err := pick(ctx, p.x, p.meta, schema, p.added, values, func(v *value) place { return v.from }, func(same []*value, b *rows.Batch, row int) error {
+			for _, v := range same {
+				packed = b.Column(columns[v.field]).Pack(packed[:0], row)
+				v.offset, v.size, offset = offset, int64(len(packed)), offset+int64(len(packed))
+				if _, err := out.Write(packed); err != nil {
+					return onDisk(err)
+				}
+			}
+			return nil
+		})
+		if err != nil && (group == deleteKey || !errors.Is(err, fs.ErrNotExist)) {
+			return err
+		}
+	}
+	return onDisk(out.Flush())
+}
+
+// merge writes the rows that values are for again, with them, and deletes the rows as they came.
+func (p *plan) merge(ctx context.Context, values []*value, columns map[int]int, spool *os.File) error {
+	const batchBytes = 1 << 20
+	schema := p.meta.CurrentSchema()
+	merged, err := rows.NewBatch(schema, p.meta.Properties())
+	if err != nil {
+		return err
+	}
+	out := &output{plan: p, schema: schema, held: gauge{account: p.x.cfg.Memory}}
+	defer out.abort()
+	var packed []byte
+	size := 0
+	err = pick(ctx, p.x, p.meta, schema, p.added, values, func(v *value) place { return v.to }, func(same []*value, b *rows.Batch, row int) error {
+		p.kill(same[0].to)
+		packed = packed[:0]
+		for column := range len(columns) {
+			i := slices.IndexFunc(same, func(v *value) bool { return columns[v.field] == column })
+			if i < 0 {
+				packed = b.Column(column).Pack(packed, row)
+				continue
+			}
+			start := len(packed)
+			packed = append(packed, make([]byte, same[i].size)...)
+			if _, err := spool.ReadAt(packed[start:], same[i].offset); err != nil {
+				return onDisk(err)
+			}
+		}
+		merged.UnpackColumns(packed)
+		if size += len(packed); size < batchBytes {
+			return nil
+		}
+		size = 0
+		return out.write(ctx, merged)
+	})
+	if err == nil {
+		err = out.write(ctx, merged)
+	}
+	if err != nil {
+		return err
+	}
+	return out.close(ctx)
+}
+
+// output writes merged rows. Its Writer has a budget of its own, whose use is
+// copied to the index's account, so it never waits for memory that nothing frees.
+type output struct {
+	plan   *plan
+	schema *iceberg.Schema
+	held   gauge
+
+	writer  *writer.Writer // nil between files
+	account *writer.Account
+	log     *Log
+}
+
+// write empties b.
+func (o *output) write(ctx context.Context, b *rows.Batch) (err error) {
+	if b.Len() == 0 {
+		return nil
+	}
+	x := o.plan.x
+	if o.writer == nil {
+		o.account = writer.NewBudget(max(x.cfg.Memory.Share()/4, 16<<20)).Account()
+		o.log = NewLog(x.cfg.Key, o.account)
+		if o.writer, err = sink.NewWriter(x.cfg.Table, o.plan.meta, writer.Config{Schema: o.schema, Memory: o.account, Workers: 1, SpillDir: x.dir}); err != nil {
+			return err
+		}
+	}
+	if err := o.log.Add(ctx, o.schema, o.writer, decode.Result{Rows: b.Record()}); err != nil {
+		return err
+	}
+	b.Reset()
+	o.held.set(o.account.Used())
+	if o.writer.Full() || o.log.Full() {
+		return o.close(ctx)
+	}
+	if o.account.Full() {
+		o.writer.Spill(ctx)
+	}
+	return o.account.Wait(ctx)
+}
+
+func (o *output) close(ctx context.Context) error {
+	if o.writer == nil {
+		return nil
+	}
+	defer o.abort()
+	files, err := o.writer.Close(ctx)
+	if err := cmp.Or(err, o.log.Close(o.writer, files)); err != nil {
+		return err
+	}
+	p := o.plan
+	p.runs, err = p.x.writeRun(p.runs, &o.log.steps, p.addFiles(files))
+	return err
+}
+
+func (o *output) abort() {
+	if o.writer != nil {
+		o.writer.Abort()
+		o.writer = nil
+	}
+	o.held.set(0)
+}

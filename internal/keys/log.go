@@ -1,0 +1,233 @@
+package keys
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"unsafe"
+
+	"github.com/apache/iceberg-go"
+
+	"ingest/checkpoint"
+	"ingest/internal/decode"
+	"ingest/writer"
+)
+
+// place is a row: its file, by a number that depends on who holds it, and its position there.
+type place struct{ File, Pos uint32 }
+
+// In place of a file, a step that has no row says what it does.
+const (
+	deleteKey   = math.MaxUint32 - iota
+	truncateAll // it has no key
+	recallKey   // the next step's unchanged values are those of this key's row
+)
+
+// step is a key, and its row or what else happens to it.
+type step struct {
+	place
+	end uint32 // of its key
+}
+
+// steps holds many without a pointer for each. An empty key stands for one with a null in it.
+type steps struct {
+	list []step
+	keys []byte
+}
+
+// mostKeyBytes keeps step.end well within its 32 bits.
+const mostKeyBytes = 1 << 30
+
+// add makes a step of the bytes that keys has gained since the last one.
+func (s *steps) add(at place) { s.list = append(s.list, step{at, uint32(len(s.keys))}) }
+
+func (s *steps) key(i uint32) []byte {
+	if i == 0 {
+		return s.keys[:s.list[0].end]
+	}
+	return s.keys[s.list[i-1].end:s.list[i].end]
+}
+
+func (s *steps) size() int64 {
+	return int64(cap(s.keys)) + int64(cap(s.list))*int64(unsafe.Sizeof(step{}))
+}
+
+// Log is what the records of one batch do, in order. Once closed it is plain
+// data, which names the batch's files by their order. It is not safe for concurrent use.
+type Log struct {
+	steps     // until Close, a row's File is its partition in the writer
+	form      string
+	unchanged map[uint32][]int // field IDs, by step
+	files     int
+
+	columns    Columns
+	partitions []int32
+	held       gauge
+}
+
+// NewLog returns an empty Log that counts itself in memory until Release.
+func NewLog(key Columns, memory *writer.Account) *Log {
+	return &Log{columns: key, unchanged: map[uint32][]int{}, held: gauge{account: memory}}
+}
+
+// Add notes a result that was decoded for schema, and writes its rows to w, which
+// may be nil if there are none. All of w's rows must come through here. The
+// result stays the caller's. After an error the Log is of no use.
+func (l *Log) Add(ctx context.Context, schema *iceberg.Schema, w *writer.Writer, r decode.Result) error {
+	rows, ops := countOps(r)
+	if ops == 0 {
+		return nil
+	}
+	f, err := newForm(schema, l.columns)
+	if err != nil {
+		return err
+	}
+	if l.form != "" && l.form != f.name {
+		return errKeyChanged
+	}
+	l.form, l.partitions = f.name, l.partitions[:0]
+	if rows > 0 {
+		if l.partitions, err = w.WriteTracked(ctx, r.Rows, l.partitions); err != nil {
+			return err
+		}
+	}
+	unchanged := r.Unchanged
+	err = f.eachOp(r, func(op decode.Op, from arrowKeys, row int) error {
+		switch op {
+		case decode.Truncate:
+			l.add(place{File: truncateAll})
+			return nil
+		case decode.Delete:
+			l.keys = from.append(l.keys, row)
+			l.add(place{File: deleteKey})
+			return nil
+		}
+		if len(unchanged) > 0 && unchanged[0].Row == row {
+			if err := l.noteUnchanged(f, unchanged[0], from.append(nil, row)); err != nil {
+				return err
+			}
+			unchanged = unchanged[1:]
+		}
+		l.keys = from.append(l.keys, row)
+		l.add(place{File: uint32(l.partitions[row])})
+		return nil
+	})
+	l.count()
+	return err
+}
+
+var errKeyChanged = fmt.Errorf("%w: its key has changed", checkpoint.ErrStale)
+
+func (l *Log) noteUnchanged(f *form, u decode.Unchanged, key []byte) error {
+	if u.OldKey != nil {
+		from, err := f.inKeys(u.OldKey)
+		if err != nil {
+			return err
+		}
+		if old := from.append(nil, 0); len(old) > 0 && !bytes.Equal(old, key) {
+			l.keys = append(l.keys, old...)
+			l.add(place{File: recallKey})
+		}
+	}
+	l.unchanged[uint32(len(l.list))] = slices.Clone(u.Fields)
+	return nil
+}
+
+func (l *Log) count() {
+	const perUnchanged = 96
+	l.held.set(l.size() + int64(len(l.unchanged))*perUnchanged)
+}
+
+// Full reports that it is time to end the batch.
+func (l *Log) Full() bool { return l.held.bytes > min(l.held.account.Share()/6, mostKeyBytes/8) }
+
+// Close learns where the rows are, once w's Close has returned the batch's
+// files. A batch without a writer needs no Close.
+func (l *Log) Close(w *writer.Writer, files []iceberg.DataFile) error {
+	if w == nil {
+		return nil
+	}
+	partitions := w.FilePartitions()
+	if len(partitions) != len(files) {
+		return fmt.Errorf("got %d files from a writer that made %d", len(files), len(partitions))
+	}
+	// Each partition's next row, and each file's successor in its partition.
+	const none = math.MaxUint32
+	next := slices.Repeat([]place{{File: none}}, len(files))
+	following, left := make([]uint32, len(files)), make([]int64, len(files))
+	for i, p := range slices.Backward(partitions) {
+		following[i], next[p].File, left[i] = next[p].File, uint32(i), files[i].Count()
+	}
+	for i := range l.list {
+		s := &l.list[i]
+		if s.File >= recallKey {
+			continue
+		}
+		if int(s.File) >= len(next) || next[s.File].File == none {
+			return errors.New("the files have fewer rows than were written")
+		}
+		at := &next[s.File]
+		s.place = *at
+		at.Pos++
+		if left[at.File]--; left[at.File] == 0 {
+			*at = place{File: following[at.File]}
+		}
+	}
+	if slices.ContainsFunc(left, func(n int64) bool { return n != 0 }) {
+		return errors.New("the files have rows whose keys were not noted")
+	}
+	l.files, l.partitions = len(files), nil
+	return nil
+}
+
+// Release frees the Log's memory. It is safe on nil, and more than once.
+func (l *Log) Release() {
+	if l != nil {
+		l.steps, l.unchanged = steps{}, nil
+		l.held.set(0)
+	}
+}
+
+// join returns one Log for several. Only what it had to copy is counted in memory.
+func join(logs []*Log, files int, memory *writer.Account) (*Log, error) {
+	logs = slices.DeleteFunc(slices.Clone(logs), func(l *Log) bool { return l == nil || len(l.list) == 0 })
+	all := NewLog(nil, memory)
+	for _, l := range logs {
+		if all.form != "" && all.form != l.form {
+			return nil, errKeyChanged
+		}
+		if len(all.keys)+len(l.keys) > math.MaxUint32 {
+			return nil, errors.New("the keys of one commit take more than 4 GiB: lower checkpoint.max_in_flight")
+		}
+		if len(logs) == 1 {
+			all.steps, all.unchanged = l.steps, l.unchanged
+		} else {
+			all.extend(l)
+		}
+		all.form, all.files = l.form, all.files+l.files
+	}
+	if all.files != files {
+		return nil, fmt.Errorf("a commit has %d files, but closed logs for %d", files, all.files)
+	}
+	if len(logs) > 1 {
+		all.count()
+	}
+	return all, nil
+}
+
+func (l *Log) extend(more *Log) {
+	for i, fields := range more.unchanged {
+		l.unchanged[i+uint32(len(l.list))] = fields
+	}
+	l.list = slices.Grow(l.list, len(more.list))
+	for _, s := range more.list {
+		if s.end += uint32(len(l.keys)); s.File < recallKey {
+			s.File += uint32(l.files)
+		}
+		l.list = append(l.list, s)
+	}
+	l.keys = append(l.keys, more.keys...)
+}

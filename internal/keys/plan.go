@@ -1,0 +1,232 @@
+package keys
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/committer"
+)
+
+// plan is what a commit does to one parent. It changes the index only once it is committed.
+type plan struct {
+	Counts
+	x       *Index
+	meta    table.Metadata
+	changes int64 // the index's
+	log     *Log
+	edit    committer.Edit
+
+	first     uint32           // the number of the batches' first file
+	added     map[uint32]*file // those, and the files of merged rows
+	runs      []*run           // for their rows that stay
+	truncates []uint32         // steps
+	kills     map[uint32][]uint32
+	after     map[uint32]deletion // of each file that loses rows
+
+	previous map[uint32]version // of each step with unchanged values
+	unmerged []uint32           // those of them that stay
+	buried   []burial
+	resolved map[stepField]place
+	graves   map[string]*grave // made when one is first needed
+}
+
+// version is a key's row at some time: a step's, one of the table, or a deleted one.
+type version struct {
+	place
+	exists bool
+	step   int64 // -1 if it is from before the commit
+	grave  *grave
+}
+
+// burial is a step that deleted a row.
+type burial struct {
+	step uint32
+	row  version
+}
+
+func (x *Index) plan(ctx context.Context, meta table.Metadata, log *Log, files []iceberg.DataFile) (*plan, error) {
+	if log.form != "" && log.form != x.key.name {
+		return nil, errKeyChanged
+	}
+	p := &plan{
+		x: x, meta: meta, changes: x.changes, log: log, edit: committer.Edit{Written: time.Now()},
+		added: map[uint32]*file{}, kills: map[uint32][]uint32{}, after: map[uint32]deletion{},
+		previous: map[uint32]version{}, resolved: map[stepField]place{},
+	}
+	p.first = p.addFiles(files)
+	for _, stage := range []func(context.Context) error{p.judge, p.fill, p.writeDeletes} {
+		if err := stage(ctx); err != nil {
+			p.discard()
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+func (p *plan) addFiles(files []iceberg.DataFile) (first uint32) {
+	first = p.x.number(len(files))
+	for i, f := range files {
+		p.added[first+uint32(i)] = &file{Path: f.FilePath(), Rows: f.Count(), data: f}
+	}
+	return first
+}
+
+func (p *plan) file(id uint32) *file { return cmp.Or(p.added[id], p.x.Files[id]) }
+
+// discard is safe on nil.
+func (p *plan) discard() {
+	if p != nil {
+		for _, r := range p.runs {
+			r.remove()
+		}
+		p.runs = nil
+	}
+}
+
+func (p *plan) rowOf(step uint32) place {
+	at := p.log.list[step].place
+	return place{p.first + at.File, at.Pos}
+}
+
+func (p *plan) kill(at place) { p.kills[at.File] = append(p.kills[at.File], at.Pos) }
+
+// judge finds the rows that lose, and writes the entries of the new ones that stay.
+func (p *plan) judge(ctx context.Context) (err error) {
+	for i, s := range p.log.list {
+		if s.File == truncateAll {
+			p.truncates = append(p.truncates, uint32(i))
+		}
+	}
+	// Rows with a null in their key meet no other, but a truncate takes them too.
+	for i := range p.lastTruncate() {
+		if p.log.list[i].File < recallKey && len(p.log.key(i)) == 0 {
+			p.kill(p.rowOf(i))
+			p.Deleted++
+		}
+	}
+	w := p.x.newRun(p.log.runBytes())
+	p.runs, err = w.finish(p.runs, p.x.eachKey(ctx, &p.log.steps, func(key []byte, same []item, live []place) {
+		if last := p.follow(key, same, live); last.exists && last.step >= 0 {
+			w.add(same[0].hash(), key, last.place)
+			if p.hasUnchanged(uint32(last.step)) {
+				p.unmerged = append(p.unmerged, uint32(last.step))
+			}
+		}
+	}))
+	return err
+}
+
+// lastTruncate returns its step, or 0.
+func (p *plan) lastTruncate() uint32 {
+	if len(p.truncates) == 0 {
+		return 0
+	}
+	return p.truncates[len(p.truncates)-1]
+}
+
+func (p *plan) hasUnchanged(step uint32) bool {
+	return len(p.log.unchanged) > 0 && p.log.unchanged[step] != nil
+}
+
+// follow takes one key through its steps, from its live rows in the table, and returns its row in the end.
+func (p *plan) follow(key []byte, same []item, live []place) (now version) {
+	if len(live) > 0 {
+		now = version{place: p.newest(live), exists: true, step: -1}
+	}
+	end := func(count *int64) {
+		if now.exists && now.step >= 0 {
+			live = append(live[:0], now.place)
+		}
+		for _, at := range live {
+			p.kill(at)
+		}
+		*count += int64(len(live))
+		now, live = version{}, live[:0]
+	}
+	var gone version     // the row that was deleted last
+	var waiting []uint32 // steps that took over from this key before its delete arrived
+	truncates := 0
+	for _, it := range same {
+		step := it.step()
+		if n, _ := slices.BinarySearch(p.truncates, step); n > truncates {
+			end(&p.Deleted)
+			truncates, gone, waiting = n, version{}, nil
+		}
+		switch p.log.list[step].File {
+		case deleteKey:
+			if now.exists {
+				for _, heir := range waiting {
+					p.previous[heir] = now
+				}
+				gone, waiting = now, nil
+				p.buried = append(p.buried, burial{step, now})
+			}
+			end(&p.Deleted)
+		case recallKey:
+			from := cmp.Or(now, gone)
+			if !from.exists && truncates == 0 {
+				from = p.exhume(key)
+			}
+			if p.previous[step+1] = from; now.exists || !from.exists {
+				waiting = append(waiting, step+1)
+			}
+		default:
+			if now.exists && p.x.cfg.Rule == FirstWins {
+				p.kill(p.rowOf(step))
+				p.Duplicates++
+				continue
+			}
+			if p.hasUnchanged(step) && (step == 0 || p.log.list[step-1].File != recallKey) {
+				p.previous[step] = now
+			}
+			end(&p.Replaced)
+			now = version{place: p.rowOf(step), exists: true, step: int64(step)}
+		}
+	}
+	if truncates < len(p.truncates) {
+		end(&p.Deleted)
+	}
+	return now
+}
+
+// newest chooses among a key's live rows. Only another engine leaves several.
+func (p *plan) newest(live []place) place {
+	if len(live) == 1 {
+		return live[0]
+	}
+	return slices.MaxFunc(live, func(a, b place) int {
+		fa, fb := p.x.Files[a.File], p.x.Files[b.File]
+		return cmp.Or(cmp.Compare(fa.sequence, fb.sequence), cmp.Compare(fa.Path, fb.Path), cmp.Compare(a.Pos, b.Pos))
+	})
+}
+
+// advance applies a plan that was committed. Had another of the same commit's
+// plans landed, the next comparison with the table would put that right.
+func (x *Index) advance(ctx context.Context, p *plan) error {
+	defer x.count()
+	x.synced = ""
+	x.changes++
+	buryErr := x.bury(p)
+	if len(p.truncates) > 0 {
+		clear(x.Files)
+	}
+	for id, f := range p.added {
+		x.Files[id] = f
+	}
+	for id, next := range p.after {
+		if f := x.Files[id]; f != nil && next.Deleted == f.Rows && !f.twice {
+			delete(x.Files, id)
+		} else if f != nil {
+			f.deletion = next
+		}
+	}
+	x.adopt(p.runs)
+	p.runs = nil
+	return errors.Join(buryErr, x.tidy(ctx), x.save(false))
+}

@@ -1,0 +1,113 @@
+package keys
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/committer"
+	"ingest/internal/decode"
+	"ingest/internal/rows"
+)
+
+// Of returns the key of each operation of a result that was decoded for schema,
+// in a form for comparing and for Read. That of a truncate, or with a null, is empty.
+func Of(key Columns, schema *iceberg.Schema, r decode.Result) (keys []string, err error) {
+	f, err := newForm(schema, key)
+	if err != nil {
+		return nil, err
+	}
+	err = f.eachOp(r, func(_ decode.Op, from arrowKeys, row int) error {
+		keys = append(keys, string(from.append(nil, row)))
+		return nil
+	})
+	return keys, err
+}
+
+// Read calls visit for each row that keys[i] has in c's Metadata. The record has
+// the given fields, in the schema's order and inside their structs. It does not retry.
+func (x *Index) Read(ctx context.Context, c *committer.Committer, keys []string, fields []int, visit func(i int, rows arrow.RecordBatch, row int) error) error {
+	var wanted steps
+	for _, key := range keys {
+		wanted.keys = append(wanted.keys, key...)
+		wanted.add(place{})
+	}
+	type hit struct {
+		place
+		key int
+	}
+	return x.using(ctx, c, func(ctx context.Context, meta table.Metadata) error {
+		var hits []hit
+		err := x.eachKey(ctx, &wanted, func(_ []byte, same []item, live []place) {
+			for _, at := range live {
+				for _, it := range same {
+					hits = append(hits, hit{at, int(it.step())})
+				}
+			}
+		})
+		if err != nil {
+			return err
+		}
+		var record arrow.RecordBatch
+		var start place // of record
+		return pick(ctx, x, meta, project(meta.CurrentSchema(), fields), nil, hits, func(h hit) place { return h.place }, func(same []hit, b *rows.Batch, row int) error {
+			if first := (place{same[0].File, uint32(b.First)}); record == nil || first != start {
+				record, start = b.Record(), first
+			}
+			for _, h := range same {
+				if err := visit(h.key, record, row); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+}
+
+// pick sorts wanted by their rows, and calls visit for each row with those that
+// want it. The rows are in the index's files, in added, or in graves.
+func pick[T any](ctx context.Context, x *Index, meta table.Metadata, schema *iceberg.Schema, added map[uint32]*file,
+	wanted []T, rowOf func(T) place, visit func(same []T, b *rows.Batch, row int) error) error {
+	slices.SortFunc(wanted, func(a, b T) int {
+		return cmp.Or(cmp.Compare(rowOf(a).File, rowOf(b).File), cmp.Compare(rowOf(a).Pos, rowOf(b).Pos))
+	})
+	var ids []uint32
+	var only [][]uint32
+	for _, w := range wanted {
+		at := rowOf(w)
+		if len(ids) == 0 || ids[len(ids)-1] != at.File {
+			ids, only = append(ids, at.File), append(only, nil)
+		}
+		only[len(only)-1] = append(only[len(only)-1], at.Pos)
+	}
+	files := make([]iceberg.DataFile, len(ids))
+	for i, id := range ids {
+		var err error
+		if f := cmp.Or(added[id], x.Files[id]); f != nil {
+			files[i] = f.data
+		} else if files[i], err = x.graves.Files[id].dataFile(); err != nil {
+			return err
+		}
+	}
+	return x.scan(ctx, meta, schema, files, only, func(i int, b *rows.Batch) error {
+		for len(wanted) > 0 {
+			at, n := rowOf(wanted[0]), 1
+			row := int64(at.Pos) - b.First
+			if at.File != ids[i] || row >= int64(b.Len()) {
+				break
+			}
+			for n < len(wanted) && rowOf(wanted[n]) == at {
+				n++
+			}
+			if err := visit(wanted[:n], b, int(row)); err != nil {
+				return err
+			}
+			wanted = wanted[n:]
+		}
+		return nil
+	})
+}

@@ -1,0 +1,233 @@
+package keys
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+)
+
+// item is a key's hash, and below it the number of its step.
+type item uint64
+
+func (i item) hash() uint32 { return uint32(i >> 32) }
+func (i item) step() uint32 { return uint32(i) }
+
+// sortBytes is what sorting takes for each step.
+const sortBytes = 16
+
+// sorted returns the steps that have keys, by hash and then in their order.
+func (s *steps) sorted(seed uint64) []item {
+	items := make([]item, 0, len(s.list))
+	start := uint32(0)
+	for i, step := range s.list {
+		if step.end > start {
+			items = append(items, item(xxh3.HashSeed(s.keys[start:step.end], seed)<<32|uint64(i)))
+		}
+		start = step.end
+	}
+	const digit = 11
+	if len(items) < 1<<digit {
+		slices.Sort(items)
+		return items
+	}
+	spare := make([]item, len(items))
+	for shift := 32; shift < 64; shift += digit {
+		var next [1 << digit]uint32
+		for _, it := range items {
+			next[it>>shift%(1<<digit)]++
+		}
+		sum := uint32(0)
+		for d, n := range next {
+			next[d], sum = sum, sum+n
+		}
+		for _, it := range items {
+			d := it >> shift % (1 << digit)
+			spare[next[d]] = it
+			next[d]++
+		}
+		items, spare = spare, items
+	}
+	return items
+}
+
+// eachKey calls visit, in the order of hashes, with the steps of each key and
+// the rows that the table has for it. Neither list outlasts the call.
+func (x *Index) eachKey(ctx context.Context, s *steps, visit func(key []byte, same []item, live []place)) error {
+	working := gauge{account: x.cfg.Memory}
+	working.set(int64(len(s.list)*sortBytes + len(x.runs)*ioBytes))
+	defer working.set(0)
+	cursors := make([]cursor, len(x.runs))
+	for i, r := range x.runs {
+		cursors[i] = newCursor(r)
+	}
+	var live []place
+	items := s.sorted(x.Seed)
+	for done := 0; len(items) > 0; done++ {
+		if err := x.breathe(ctx, done); err != nil {
+			return err
+		}
+		hash, key := items[0].hash(), s.key(items[0].step())
+		n := s.gather(items)
+		live = live[:0]
+		for i := range cursors {
+			c := &cursors[i]
+			if err := c.seek(items); err != nil {
+				return err
+			}
+			for e := c.rest; len(e) > 0 && e.hash() == hash; {
+				start, end := e.bounds()
+				if bytes.Equal(e[start:end], key) && x.isLive(e.place()) {
+					live = append(live, e.place())
+				}
+				e = e[end:]
+			}
+		}
+		visit(key, items[:n], live)
+		items = items[n:]
+	}
+	return nil
+}
+
+// gather moves the items that have the first one's key to the front, and counts
+// them. Those of one key stay in order.
+func (s *steps) gather(items []item) int {
+	first, n := items[0], 1
+	var others []item
+	for _, it := range items[1:] {
+		if it.hash() != first.hash() {
+			break
+		}
+		if bytes.Equal(s.key(it.step()), s.key(first.step())) {
+			items[n] = it
+			n++
+		} else {
+			others = append(others, it)
+		}
+	}
+	copy(items[n:], others)
+	return n
+}
+
+// breathe is for each round of a long loop.
+func (x *Index) breathe(ctx context.Context, round int) error {
+	if round%(1<<14) != 0 {
+		return nil
+	}
+	x.pulse()
+	return ctx.Err()
+}
+
+func (x *Index) newRun(bytes int64) *runWriter {
+	return newRunWriter(x.dir, bytes, x.cfg.Memory.Share()/16)
+}
+
+// runBytes is about the size of a run of all the steps.
+func (s *steps) runBytes() int64 { return int64(len(s.keys) + len(s.list)*(entryHead+1)) }
+
+// writeRun appends to runs one of steps that are all rows, whose files count from first.
+func (x *Index) writeRun(runs []*run, s *steps, first uint32) ([]*run, error) {
+	w := x.newRun(s.runBytes())
+	for _, it := range s.sorted(x.Seed) {
+		at := s.list[it.step()].place
+		w.add(it.hash(), s.key(it.step()), place{first + at.File, at.Pos})
+	}
+	return w.finish(runs, nil)
+}
+
+const (
+	// runRatio is how many times larger a run is than all smaller ones together.
+	// So there are few to look in, and an entry is copied a few times for each.
+	runRatio = 3
+	// mostRuns bounds them while many files are read, and mergeWidth of them then become one.
+	mostRuns, mergeWidth = 24, 16
+)
+
+func bySize(a, b *run) int { return cmp.Compare(b.Bytes, a.Bytes) }
+
+// tidy merges runs if there are too many, or if most of their entries are dead.
+func (x *Index) tidy(ctx context.Context) error {
+	slices.SortFunc(x.runs, bySize)
+	var smaller, entries, live int64
+	from := len(x.runs)
+	for i, r := range slices.Backward(x.runs) {
+		if smaller*runRatio > r.Bytes {
+			from = i
+		}
+		smaller, entries = smaller+r.Bytes, entries+r.Entries
+	}
+	for _, f := range x.Files {
+		live += f.Rows - f.Deleted
+	}
+	if entries > 2*live {
+		from = 0
+	}
+	return x.merge(ctx, from)
+}
+
+// merge makes one run of the live entries of x.runs[from:].
+func (x *Index) merge(ctx context.Context, from int) error {
+	inputs := slices.Clone(x.runs[from:])
+	if len(inputs) == 0 {
+		return nil
+	}
+	var size int64
+	for _, r := range inputs {
+		size += r.Bytes
+	}
+	working := gauge{account: x.cfg.Memory}
+	working.set(min(size, int64(len(inputs))*ioBytes) + ioBytes)
+	defer working.set(0)
+	w := x.newRun(size)
+	merged, err := w.finish(nil, x.copyLive(ctx, w, inputs))
+	if err != nil {
+		return err
+	}
+	x.runs = x.runs[:from]
+	x.adopt(merged)
+	for _, r := range inputs {
+		_ = r.file.Close() // all that was written has been read again
+		x.retired = append(x.retired, r.file.Name())
+	}
+	return nil
+}
+
+func (x *Index) copyLive(ctx context.Context, w *runWriter, inputs []*run) error {
+	// Each head is a cursor's next hash and its number, so the least names the cursor to take from.
+	cursors, heads := make([]cursor, len(inputs)), make([]item, len(inputs))
+	for i, r := range inputs {
+		cursors[i] = newCursor(r)
+		if err := cursors[i].nextBlock(); err != nil {
+			return err
+		}
+		heads[i] = item(cursors[i].rest.hash())<<32 | item(i)
+	}
+	const ended = ^item(0)
+	for done := 0; ; done++ {
+		least := ended
+		for _, head := range heads {
+			least = min(least, head)
+		}
+		if least == ended {
+			return nil
+		}
+		if err := x.breathe(ctx, done); err != nil {
+			return err
+		}
+		c := &cursors[least.step()]
+		_, end := c.rest.bounds()
+		if x.isLive(c.rest.place()) {
+			w.copy(c.rest[:end])
+		}
+		if c.rest = c.rest[end:]; len(c.rest) == 0 {
+			if err := c.nextBlock(); err != nil {
+				return err
+			}
+		}
+		if heads[least.step()] = ended; len(c.rest) > 0 {
+			heads[least.step()] = item(c.rest.hash())<<32 | item(least.step())
+		}
+	}
+}

@@ -1,0 +1,326 @@
+package keys
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+	"golang.org/x/sync/errgroup"
+
+	"ingest/committer"
+	"ingest/internal/deletes"
+	"ingest/internal/live"
+	"ingest/internal/rows"
+)
+
+// sync makes the index reflect c's Metadata. After an error it still reflects
+// each file that it has, as some set of deletes left it.
+func (x *Index) sync(ctx context.Context, c *committer.Committer) (err error) {
+	meta := c.Metadata()
+	if x.key, err = newForm(meta.CurrentSchema(), x.cfg.Key); err != nil {
+		return err
+	}
+	uuid := meta.TableUUID().String()
+	if x.store != nil && (x.UUID != uuid || x.Form != x.key.name) {
+		x.abandon()
+	}
+	if x.store == nil {
+		if err := x.open(uuid, x.key.name); err != nil {
+			return err
+		}
+	}
+	if x.Next > mostNumbers {
+		return &damageError{errors.New("it has run out of numbers for files")}
+	}
+	snapshot := "none"
+	if head := meta.CurrentSnapshot(); head != nil {
+		snapshot = head.ManifestList
+	}
+	if snapshot == x.synced {
+		return nil
+	}
+	x.synced = ""
+	x.changes++
+	defer x.count()
+	entries, err := c.Files(ctx)
+	if err != nil {
+		return err
+	}
+	x.pulse()
+	index := live.NewIndex(meta, entries, nil)
+	files, err := x.compare(index)
+	if err != nil {
+		return err
+	}
+	if err := x.applyDeletes(ctx, meta, files); err != nil {
+		return err
+	}
+	if err := x.readKeys(ctx, meta, slices.DeleteFunc(files, func(f *file) bool { return !f.partial })); err != nil {
+		return err
+	}
+	x.synced, x.deleteFiles = snapshot, index.Deletes
+	return nil
+}
+
+// compare forgets the files that are gone, and returns those of the snapshot. New ones are partial.
+func (x *Index) compare(index *live.Index) (files []*file, _ error) {
+	known := make(map[string]*file, len(index.Data))
+	for _, f := range x.Files {
+		known[f.Path], f.data = f, nil
+	}
+	for _, entry := range index.Data {
+		data := entry.DataFile()
+		f := known[data.FilePath()]
+		if data.Count() >= math.MaxUint32 {
+			return nil, fmt.Errorf("%s has more than 4 billion rows: %w", data.FilePath(), errors.ErrUnsupported)
+		}
+		if f == nil || f.Rows != data.Count() {
+			f = &file{Path: data.FilePath(), Rows: data.Count(), partial: true}
+			known[f.Path] = f
+		}
+		if f.twice = f.data != nil; !f.twice {
+			files = append(files, f)
+		}
+		// Of two entries, the newer has every row that the older has.
+		if !f.twice || entry.SequenceNum() > f.sequence {
+			f.data, f.sequence, f.deletes = data, entry.SequenceNum(), index.For(entry)
+		}
+	}
+	maps.DeleteFunc(x.Files, func(_ uint32, f *file) bool { return f.data == nil })
+	return files, nil
+}
+
+// update is a file whose deletes have changed.
+type update struct {
+	*file
+	next   deletion
+	unread []iceberg.ManifestEntry
+}
+
+func (u *update) add(positions *deletes.Bitmap) {
+	if positions == nil {
+		return
+	}
+	if u.next.Dead == nil {
+		u.next.Dead = bitset(nil).sized(u.Rows)
+	}
+	for pos := range positions.Positions() {
+		if pos < uint64(u.Rows) {
+			u.next.Dead.set(uint32(pos))
+		}
+	}
+}
+
+// applyDeletes brings each file's deleted rows up to date. A file in which some
+// have come back becomes partial, since their entries may be gone.
+func (x *Index) applyDeletes(ctx context.Context, meta table.Metadata, files []*file) error {
+	var updates []*update
+	for _, f := range files {
+		now := digestsOf(dataFiles(f.deletes))
+		if slices.Equal(now, f.Applied) {
+			continue
+		}
+		u := &update{file: f, next: deletion{Applied: now}, unread: f.deletes}
+		if !slices.ContainsFunc(f.Applied, func(d digest) bool { return !includes(now, d) }) {
+			u.next.Dead = slices.Clone(f.Dead)
+			u.unread = slices.DeleteFunc(slices.Clone(f.deletes), func(e iceberg.ManifestEntry) bool { return includes(f.Applied, digestOf(e.DataFile())) })
+		}
+		updates = append(updates, u)
+	}
+	if len(updates) == 0 {
+		return nil
+	}
+	if err := x.readPositions(ctx, updates); err != nil {
+		return err
+	}
+	if err := x.matchEquality(ctx, meta, updates); err != nil {
+		return err
+	}
+	for _, u := range updates {
+		u.partial = u.partial || !u.Dead.within(u.next.Dead)
+		u.next.Deleted = u.next.Dead.count()
+		u.deletion = u.next
+	}
+	maps.DeleteFunc(x.Files, func(_ uint32, f *file) bool { return f.partial })
+	return nil
+}
+
+// parallelReads bounds the delete files that are read at once.
+const parallelReads = 8
+
+func (x *Index) readPositions(ctx context.Context, updates []*update) error {
+	files, targets := map[digest]iceberg.DataFile{}, map[digest][]*update{}
+	for _, u := range updates {
+		for _, f := range dataFiles(u.unread) {
+			if f.ContentType() == iceberg.EntryContentPosDeletes {
+				d := digestOf(f)
+				files[d], targets[d] = f, append(targets[d], u)
+			}
+		}
+	}
+	return x.eachPositions(ctx, slices.Collect(maps.Values(files)), func(f iceberg.DataFile, byPath map[string]*deletes.Bitmap) {
+		for _, u := range targets[digestOf(f)] {
+			u.add(byPath[u.Path])
+		}
+	})
+}
+
+// eachPositions reads position deletes, and calls visit for one file at a time.
+func (x *Index) eachPositions(ctx context.Context, files []iceberg.DataFile, visit func(iceberg.DataFile, map[string]*deletes.Bitmap)) error {
+	if len(files) == 0 {
+		return nil
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelReads)
+	fs, err := x.cfg.Table.FS(ctx)
+	if err != nil {
+		return err
+	}
+	var mu sync.Mutex
+	for _, f := range files {
+		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			byPath, err := deletes.Positions(ctx, fs, f)
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			x.pulse()
+			visit(f, byPath)
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (x *Index) matchEquality(ctx context.Context, meta table.Metadata, updates []*update) error {
+	partitions := map[live.Partition][]*update{}
+	for _, u := range updates {
+		if slices.ContainsFunc(dataFiles(u.unread), isEquality) {
+			p := live.PartitionOf(u.data)
+			partitions[p] = append(partitions[p], u)
+		}
+	}
+	for _, updates := range partitions {
+		fs, err := x.cfg.Table.FS(ctx)
+		if err != nil {
+			return err
+		}
+		inputs := make([]deletes.Input, len(updates))
+		for i, u := range updates {
+			inputs[i] = deletes.Input{Data: iceberg.NewManifestEntry(iceberg.EntryStatusEXISTING, nil, &u.sequence, nil, u.data), Deletes: u.unread}
+		}
+		matcher := deletes.Matcher{Meta: meta, FS: fs, Memory: x.cfg.Memory, Pace: func(ctx context.Context) error { return x.breathe(ctx, 0) }}
+		matched, err := matcher.Match(ctx, inputs)
+		if err != nil {
+			return err
+		}
+		for i, u := range updates {
+			u.add(matched[i])
+		}
+	}
+	return nil
+}
+
+func isEquality(f iceberg.DataFile) bool { return f.ContentType() == iceberg.EntryContentEqDeletes }
+
+// scan reads data files, or with only set just the batches that hold those positions of each.
+func (x *Index) scan(ctx context.Context, meta table.Metadata, schema *iceberg.Schema, files []iceberg.DataFile,
+	only [][]uint32, visit func(int, *rows.Batch) error) error {
+	fs, err := x.cfg.Table.FS(ctx)
+	if err != nil {
+		return err
+	}
+	// A file that fits the buffer is fetched whole, with the columns that are not wanted.
+	cfg := rows.Config{FS: fs, Meta: meta, Schema: schema, Only: only, Buffer: min(x.cfg.Memory.Share()/8, 4<<20), Memory: x.cfg.Memory}
+	return rows.Scan(ctx, cfg, files, func(i int, b *rows.Batch) error {
+		x.pulse()
+		return visit(i, b)
+	})
+}
+
+// readKeys makes entries for files that have none. What it has done outlasts an error or a crash.
+func (x *Index) readKeys(ctx context.Context, meta table.Metadata, files []*file) error {
+	if len(files) == 0 && x.Rebuild == "" {
+		return nil
+	}
+	progress, told := Progress{Rebuild: x.Rebuild, Files: len(files)}, time.Time{}
+	tell := func() {
+		if told = time.Now(); len(files) > 0 {
+			x.cfg.Progress(progress)
+		}
+	}
+	first, data := x.number(len(files)), make([]iceberg.DataFile, len(files))
+	for i, f := range files {
+		x.Files[first+uint32(i)], data[i] = f, f.data
+		progress.Rows += f.Rows
+	}
+	defer maps.DeleteFunc(x.Files, func(_ uint32, f *file) bool { return f.partial })
+	tell()
+
+	var read steps
+	working := gauge{account: x.cfg.Memory}
+	defer working.set(0)
+	flush := func(complete []*file) error {
+		made, err := x.writeRun(nil, &read, first)
+		if err != nil {
+			return err
+		}
+		x.adopt(made)
+		read.list, read.keys = read.list[:0], read.keys[:0]
+		for _, f := range complete {
+			f.partial = false
+		}
+		if len(x.runs) < mostRuns {
+			return nil
+		}
+		slices.SortFunc(x.runs, bySize)
+		return x.merge(ctx, len(x.runs)-mergeWidth)
+	}
+	err := x.scan(ctx, meta, x.key.schema, data, nil, func(i int, b *rows.Batch) error {
+		for row := range b.Len() {
+			if pos := uint32(b.First) + uint32(row); !files[i].Dead.has(pos) {
+				read.keys = x.key.appendStored(read.keys, b, row)
+				read.add(place{uint32(i), pos})
+			}
+		}
+		progress.Done += int64(b.Len())
+		working.set(read.size() + int64(len(read.list))*sortBytes)
+		if read.runBytes() >= min(x.cfg.Memory.Share()/16, 32<<20) {
+			if err := flush(files[:i]); err != nil {
+				return err
+			}
+			if err := x.save(false); err != nil {
+				return err
+			}
+		} else if time.Since(told) < time.Second {
+			return nil
+		}
+		if progress.Done < progress.Rows {
+			tell()
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := flush(files); err != nil {
+		return err
+	}
+	x.Rebuild = ""
+	if err := errors.Join(x.tidy(ctx), x.save(progress.Rebuild != "")); err != nil {
+		return err
+	}
+	tell()
+	return nil
+}
