@@ -5,12 +5,12 @@
 // snapshot, and plans again. A rewrite is committed only if, in that snapshot's
 // very parent,
 //
-//   - its inputs are still live, and
-//   - every row that it dropped is still deleted.
+//   - most of its rows are in inputs that are still live, and
+//   - every row that it dropped from those is still deleted.
 //
-// Rows that were deleted by position meanwhile are deleted from the outputs in
-// the same snapshot. Equality deletes go on applying by themselves, because the
-// outputs keep the partition and the sequence number that they were read at.
+// Rows that were deleted by position meanwhile, or whose file is gone, are deleted
+// from the outputs in the same snapshot. Equality deletes go on applying by themselves,
+// because the outputs keep the partition and the sequence number that they were read at.
 //
 // iceberg-go's compaction is not used: it loses rows of large files, and deletes
 // that are shared between files or that arrive during the rewrite.

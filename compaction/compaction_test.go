@@ -79,6 +79,28 @@ func TestARowDeletedDuringARewriteStaysDeleted(t *testing.T) {
 	}
 }
 
+func TestARewriteOutlastsAnInputThatIsEmptied(t *testing.T) {
+	for _, sortBy := range [][]string{nil, {"id desc"}} {
+		eachVersion(t, func(r *rig) {
+			if sortBy != nil {
+				must(r.table.Sort(r.Context(), r.meta(), sortBy))
+			}
+			r.append(3)
+			emptied := r.files(data)
+			r.append(4)
+			r.append(4)
+			r.deleteByPosition(false, 1)
+			result := r.race(func() {
+				must(r.committer().Replace(r.Context(), func(context.Context, table.Metadata, []iceberg.ManifestEntry) (committer.Replacement, error) {
+					return committer.Replacement{Remove: append(r.files(deleted), emptied...)}, nil
+				}))
+			})
+			require.Equal(r, 3, result.Rewrites[0].Files, "the first rewrite was committed")
+			require.Equal(r, span(3, 11), r.ids())
+		})
+	}
+}
+
 func TestADeleteIsRolledBackDuringARewrite(t *testing.T) {
 	for name, remove := range deleters {
 		t.Run(name, func(t *testing.T) {

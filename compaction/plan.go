@@ -33,9 +33,11 @@ const (
 	quietCommits = 900
 	// A file is worth rewriting for its deletes alone if it has lost one row in so many,
 	// or if a reader must open so many position delete files for it.
-	oneDeletedIn      = 10
-	oneDeletedInQuiet = 100
-	manyDeleteFiles   = 64
+	// Under steady upserts, one in n copies n-1 rows for each that arrives.
+	oneDeletedInSteady = 2
+	oneDeletedIn       = 10
+	oneDeletedInQuiet  = 100
+	manyDeleteFiles    = 64
 	// These bound one rewrite, and so the work that a crash or a conflict wastes.
 	mostFiles   = 20_000
 	mostBytes   = 2 << 30
@@ -126,6 +128,8 @@ func (p policy) worn(f file, quiet bool) bool {
 		return true
 	case quiet:
 		return f.deleted*oneDeletedInQuiet >= f.rows
+	case p.effort == Steady:
+		return f.deleted*oneDeletedInSteady >= f.rows
 	}
 	return f.deleted*oneDeletedIn >= f.rows
 }

@@ -28,7 +28,7 @@ func (p *pass) judge(ctx context.Context, errs map[*task]error) error {
 	}
 	now := byPath(files)
 	for t, err := range errs {
-		if t.overtaken(now) { // and so a file may have been deleted under it
+		if gone, fits := t.fit(now); len(gone) > 0 || !fits { // a file may have been deleted under it
 			p.lose(t.inputs, 1)
 			continue
 		}
@@ -80,11 +80,22 @@ func byPath(files []iceberg.ManifestEntry) map[string]iceberg.ManifestEntry {
 	return out
 }
 
-// overtaken reports that an input is gone, or is no longer the same rows: a file
-// that was added again escapes older deletes, and an upgrade gives it row IDs.
-func (t *task) overtaken(now map[string]iceberg.ManifestEntry) bool {
-	return slices.ContainsFunc(t.inputs, func(was iceberg.ManifestEntry) bool {
-		entry := now[was.DataFile().FilePath()]
-		return entry == nil || entry.SequenceNum() != was.SequenceNum() || !reflect.DeepEqual(entry.DataFile().FirstRowID(), was.DataFile().FirstRowID())
-	})
+// fit returns the inputs that are gone, and whether the rewrite is still of use.
+//
+// Upserts empty small files all the time, so a few may be gone. The others must
+// be the same rows: a file that was added again escapes older deletes, and an
+// upgrade gives it row IDs.
+func (t *task) fit(now map[string]iceberg.ManifestEntry) (gone []int, fits bool) {
+	var lost, kept int64
+	for i, was := range t.inputs {
+		switch entry, listed := now[was.DataFile().FilePath()]; {
+		case !listed:
+			gone, lost = append(gone, i), lost+was.DataFile().Count()
+		case entry == nil || entry.SequenceNum() != was.SequenceNum() || !reflect.DeepEqual(entry.DataFile().FirstRowID(), was.DataFile().FirstRowID()):
+			return nil, false
+		default:
+			kept += was.DataFile().Count()
+		}
+	}
+	return gone, len(gone) == 0 || lost < kept
 }

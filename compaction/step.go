@@ -131,14 +131,17 @@ func (p *pass) replacement(ctx context.Context, meta table.Metadata, files []ice
 	data, replaced := byPath(x.Data), map[iceberg.ManifestEntry]bool{}
 	var after []iceberg.ManifestEntry
 	for _, t := range tasks {
-		if meta.Version() != p.meta.Version() || t.overtaken(data) {
+		gone, fits := t.fit(data)
+		if meta.Version() != p.meta.Version() || !fits {
 			continue
 		}
 		applying := make([][]iceberg.ManifestEntry, len(t.inputs))
 		for i, in := range t.inputs {
-			applying[i] = x.For(in)
+			if data[in.DataFile().FilePath()] != nil {
+				applying[i] = x.For(in)
+			}
 		}
-		carried, err := t.result.Carry(ctx, applying)
+		carried, err := t.result.Carry(ctx, applying, gone...)
 		if errors.Is(err, checkpoint.ErrStale) || errors.Is(err, errors.ErrUnsupported) {
 			continue
 		} else if err != nil {
@@ -146,7 +149,9 @@ func (p *pass) replacement(ctx context.Context, meta table.Metadata, files []ice
 		}
 		fitting, r.Add = append(fitting, t), append(append(r.Add, t.result.Files...), carried...)
 		for _, in := range t.inputs {
-			r.Remove, replaced[data[in.DataFile().FilePath()]] = append(r.Remove, in.DataFile()), true
+			if entry := data[in.DataFile().FilePath()]; entry != nil {
+				r.Remove, replaced[entry] = append(r.Remove, in.DataFile()), true
+			}
 		}
 		for _, f := range t.result.Files {
 			after = append(after, iceberg.NewManifestEntry(iceberg.EntryStatusADDED, nil, &r.Sequence, nil, f))

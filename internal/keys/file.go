@@ -13,7 +13,10 @@ import (
 type file struct {
 	Path string
 	Rows int64
-	deletion
+	// As in a deletion, which gob would leave out if it were embedded.
+	Dead    bitset
+	Deleted int64
+	Applied []digest
 
 	partial bool // some of its rows have no entries yet
 
@@ -30,6 +33,8 @@ type deletion struct {
 	Deleted int64    // how many
 	Applied []digest // those files, sorted
 }
+
+func (f *file) set(d deletion) { f.Dead, f.Deleted, f.Applied = d.Dead, d.Deleted, d.Applied }
 
 func (s *store) isLive(at place) bool {
 	f := s.Files[at.File]

@@ -223,7 +223,7 @@ func (x *Index) advance(ctx context.Context, p *plan) error {
 		if f := x.Files[id]; f != nil && next.Deleted == f.Rows && !f.twice {
 			delete(x.Files, id)
 		} else if f != nil {
-			f.deletion = next
+			f.set(next)
 		}
 	}
 	x.adopt(p.runs)

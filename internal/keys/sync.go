@@ -146,7 +146,7 @@ func (x *Index) applyDeletes(ctx context.Context, meta table.Metadata, files []*
 	for _, u := range updates {
 		u.partial = u.partial || !u.Dead.within(u.next.Dead)
 		u.next.Deleted = u.next.Dead.count()
-		u.deletion = u.next
+		u.set(u.next)
 	}
 	maps.DeleteFunc(x.Files, func(_ uint32, f *file) bool { return f.partial })
 	return nil

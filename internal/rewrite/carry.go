@@ -20,16 +20,21 @@ type carried struct {
 // Carry returns the delete files that must be committed with the outputs, given
 // the deletes that now apply to each input. They remove the rows that were
 // deleted by position since Run. Each result replaces the one before.
+// gone lists the inputs that the table no longer has: all their rows are removed.
 //
 // It returns checkpoint.ErrStale if a row that Run dropped may be live again, or
 // an equality delete that Run did not apply would not apply to the outputs.
 // It reads only deletes that are new to it, and writes only for outputs whose deletes changed.
-func (r *Result) Carry(ctx context.Context, now [][]iceberg.ManifestEntry) ([]iceberg.DataFile, error) {
+func (r *Result) Carry(ctx context.Context, now [][]iceberg.ManifestEntry, gone ...int) ([]iceberg.DataFile, error) {
 	if len(now) != len(r.sources) {
 		return nil, fmt.Errorf("got the deletes of %d files for a rewrite of %d", len(now), len(r.sources))
 	}
+	absent := make([]bool, len(now))
+	for _, i := range gone {
+		absent[i] = true
+	}
 	for i := range r.sources {
-		if err := r.checkEquality(&r.sources[i], equality(now[i])); err != nil {
+		if err := r.checkEquality(&r.sources[i], equality(now[i])); err != nil && !absent[i] {
 			return nil, err
 		}
 	}
@@ -40,6 +45,16 @@ func (r *Result) Carry(ctx context.Context, now [][]iceberg.ManifestEntry) ([]ic
 	var late []int64
 	for i := range r.sources {
 		s := &r.sources[i]
+		if absent[i] {
+			all := deletes.NewBitmap()
+			all.SetRange(0, uint64(s.file.Count()))
+			rows, err := r.lateRows(s, all)
+			if err != nil {
+				return nil, err
+			}
+			late = append(late, rows...)
+			continue
+		}
 		if present := identify(positional(now[i])); !slices.Equal(present, s.present) {
 			rows, err := r.lateRows(s, r.union(present, s.file))
 			if err != nil {
