@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 
@@ -21,8 +22,9 @@ import (
 
 // state is what one snapshot must hold.
 type state struct {
-	ids  []int64
-	next int64
+	ids   []int64
+	next  int64
+	notes map[int64]int64 // by id, with keys
 }
 
 // model plays a seeded history, and knows the rows of each snapshot.
@@ -34,7 +36,8 @@ type model struct {
 	// rowIDs holds each id's _row_id, from when it was first seen.
 	rowIDs map[int64]int64
 	clock  time.Time
-	// busy counts the compactions under way. Time stands still for them, as the
+	keyed  *keyed // nil for a table without keys
+	// busy counts the compactions and keyed commits under way. Time stands still for them, as the
 	// committer refuses a rewrite that has taken a good part of the grace period.
 	busy int
 }
@@ -49,32 +52,41 @@ func TestModel(t *testing.T) {
 	for _, seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			def := catalog.Definition{FormatVersion: 2 + int(seed%2)}
-			if seed&2 != 0 {
-				def.PartitionBy = []string{"parity"}
-			}
-			if seed&4 != 0 {
-				def.SortBy = []string{"id desc"}
-			}
-			m := &model{rig: newRig(t, def), random: rand.New(rand.NewPCG(seed, 4)), states: map[int64]state{}, rowIDs: map[int64]int64{}, clock: time.Now()}
-			for range 70 {
-				m.step()
-			}
-			m.compact()
-			m.check()
-			m.checkHistory()
-			require.Empty(t, m.files(deleted))
-			require.LessOrEqual(t, len(m.files(data)), 2)
+			newModel(t, seed).play(70)
 		})
 	}
+}
+
+func newModel(t *testing.T, seed uint64, more ...iceberg.NestedField) *model {
+	def := catalog.Definition{FormatVersion: 2 + int(seed%2)}
+	if seed&2 != 0 {
+		def.PartitionBy = []string{"parity"}
+	}
+	if seed&4 != 0 {
+		def.SortBy = []string{"id desc"}
+	}
+	return &model{rig: newRig(t, def, more...), random: rand.New(rand.NewPCG(seed, 4)), states: map[int64]state{}, rowIDs: map[int64]int64{}, clock: time.Now()}
+}
+
+func (m *model) play(steps int) {
+	for range steps {
+		m.step()
+	}
+	m.compact()
+	m.check()
+	m.checkHistory()
+	require.Empty(m, m.files(deleted))
+	require.LessOrEqual(m, len(m.files(data)), 2)
 }
 
 func (m *model) step() {
 	m.record()
 	switch n := m.random.IntN(20); {
+	case n < 9 && m.keyed != nil:
+		m.stepKeyed()
 	case n < 7:
 		added := m.append(1 + m.random.Int64N(6))
-		m.now = state{append(slices.Clone(m.now.ids), added...), m.now.next + int64(len(added))}
+		m.now = state{append(slices.Clone(m.now.ids), added...), m.now.next + int64(len(added)), nil}
 		for _, id := range added {
 			delete(m.rowIDs, id) // read again after a rollback
 		}
@@ -107,6 +119,9 @@ func (m *model) check() {
 	m.record()
 	require.ElementsMatch(m, m.now.ids, m.ids())
 	require.Equal(m, m.now.next, m.next())
+	if m.keyed != nil {
+		m.checkKeyed()
+	}
 	if m.meta().Version() > 2 {
 		for id, rowID := range m.scan("_row_id", table.WithRowLineage()) {
 			if was, known := m.rowIDs[id]; known {

@@ -48,13 +48,14 @@ func eachVersion(t *testing.T, test func(*rig)) {
 	}
 }
 
-func newRig(t *testing.T, def catalog.Definition) *rig {
+func newRig(t *testing.T, def catalog.Definition, more ...iceberg.NestedField) *rig {
 	cat := must(catalog.Open(t.Context(), catalog.Config{Warehouse: t.TempDir()}))
 	t.Cleanup(func() { require.NoError(t, cat.Close()) })
 	r := &rig{t, cat.Table("plant.pumps")}
-	def.Schema = iceberg.NewSchema(0,
-		iceberg.NestedField{ID: 1, Name: "id", Type: iceberg.PrimitiveTypes.Int64},
-		iceberg.NestedField{ID: 2, Name: "parity", Type: iceberg.PrimitiveTypes.Int32})
+	def.Schema = iceberg.NewSchema(0, append([]iceberg.NestedField{
+		{ID: 1, Name: "id", Type: iceberg.PrimitiveTypes.Int64},
+		{ID: 2, Name: "parity", Type: iceberg.PrimitiveTypes.Int32},
+	}, more...)...)
 	must(r.table.Create(t.Context(), def))
 	start := checkpoint.Offsets{}.Move("t", "ID", map[int32]checkpoint.Position{0: {Epoch: checkpoint.NoEpoch}})
 	require.NoError(t, r.committer().Move(t.Context(), committer.Move{To: start}))

@@ -97,6 +97,9 @@ func (a *app) printCheck(c inspect.Check) {
 		if column.Required {
 			kind += " not null"
 		}
+		if column.Key {
+			kind += ", key"
+		}
 		if column.New && c.Exists {
 			kind += " (would be added)"
 		}

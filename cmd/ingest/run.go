@@ -82,14 +82,21 @@ func (a *app) printSummary(tables []pipeline.Progress, took time.Duration) error
 		return a.printJSON(map[string]any{"tables": tables, "seconds": took.Seconds()})
 	}
 	rows := [][]string{{"TABLE", "ROWS", "DEAD LETTERS", "SKIPPED", "FILES", "SIZE", "SNAPSHOTS", "STATE"}}
-	var total, filtered int64
+	var total, filtered, duplicates, replaced, deleted int64
 	for _, t := range tables {
 		rows = append(rows, []string{t.Table, count(t.Rows), count(t.DeadLetters), count(t.Skipped), count(t.Files), size(t.Bytes), count(t.Snapshots), string(t.State)})
 		total, filtered = total+t.Rows, filtered+t.Filtered
+		duplicates, replaced, deleted = duplicates+t.Duplicates, replaced+t.Replaced, deleted+t.Deleted
 	}
 	a.printColumns(rows)
 	if filtered > 0 {
 		a.printf("`where` left out %s records.", count(filtered))
+	}
+	if duplicates > 0 {
+		a.printf("Left out %s duplicates.", count(duplicates))
+	}
+	if replaced+deleted > 0 {
+		a.printf("Replaced %s rows by key, and deleted %s.", count(replaced), count(deleted))
 	}
 	a.printf("Committed %s rows in %s (%s a second).", count(total), took.Round(10*time.Millisecond), count(int64(float64(total)/took.Seconds())))
 	return nil

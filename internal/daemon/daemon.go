@@ -22,6 +22,7 @@ type Daemon struct {
 	log           *slog.Logger
 	untilCaughtUp bool
 	budget        *writer.Budget
+	indexMemory   func() *writer.Account // one for all key indexes, opened at first need
 	named         []*runner
 	patterns      *follower
 	crew          *maintain.Crew
@@ -30,6 +31,7 @@ type Daemon struct {
 // New returns a Daemon that has not started.
 func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.Logger) *Daemon {
 	d := &Daemon{cfg: cfg, services: services, log: log, untilCaughtUp: untilCaughtUp, budget: NewBudget(cfg.Memory)}
+	d.indexMemory = sync.OnceValue(d.budget.Account)
 	d.crew = maintain.NewCrew(services.Catalog, d.budget, cfg.StateDir, log)
 	for _, table := range cfg.Tables {
 		d.named = append(d.named, d.newRunner(table))

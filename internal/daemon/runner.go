@@ -25,6 +25,10 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 	}
 	keeper, letters := d.crew.Keeper(table), d.crew.Keeper(maintain.DeadLetters(table))
 	r := &runner{daemon: d, memory: d.budget.Account(), keepers: []*maintain.Keeper{keeper, letters}}
+	var indexMemory *writer.Account
+	if table.Keyed() {
+		indexMemory = d.indexMemory()
+	}
 	r.Pipeline = pipeline.New(pipeline.Config{
 		Table:         table,
 		Kafka:         d.services.Kafka,
@@ -32,7 +36,8 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 		Memory:        r.memory,
 		Turns:         keeper.Turns(),
 		LetterTurns:   letters.Turns(),
-		SpillDir:      d.cfg.StateDir,
+		StateDir:      d.cfg.StateDir,
+		IndexMemory:   indexMemory,
 		UntilCaughtUp: d.untilCaughtUp,
 		Log:           d.log,
 	})

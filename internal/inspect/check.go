@@ -45,6 +45,8 @@ type Column struct {
 	Required bool   `json:"required"`
 	// New says that the table does not have it yet.
 	New bool `json:"new"`
+	// Key says that it is, or holds, part of the table's key.
+	Key bool `json:"key"`
 }
 
 // Rejected is the sampled records that are bad for one reason.
@@ -80,6 +82,9 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 	f, err := pipeline.NewFormat(cfg)
 	if err != nil {
 		return err
+	}
+	if cfg.Mode == config.Debezium && (len(v.logs) > 1 || len(v.logs[0].Partitions) > 1) {
+		c.warn("several Kafka partitions feed the table, so a truncate at the source would halt it")
 	}
 	if len(v.gaps) > 0 {
 		c.warn("records were lost, and on_data_loss is continue: %s", v.gaps)
@@ -139,13 +144,17 @@ func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, sto
 	if result.Needs != nil {
 		return c.try(ctx, cfg, f, stored, result.Needs, past, lastColumnID, version, sample)
 	}
-	if result.Rows != nil {
-		result.Rows.Release()
-	}
+	result.Release()
 	c.Filtered = len(result.Filtered)
+	key, err := f.Key(schema)
+	if err != nil {
+		return err
+	}
 	for _, field := range schema.Fields() {
+		alone := iceberg.NewSchema(0, field)
+		inKey := slices.ContainsFunc(key, func(id int) bool { _, ok := alone.FindFieldByID(id); return ok })
 		_, have := stored.FindFieldByID(field.ID)
-		c.Columns = append(c.Columns, Column{field.Name, typeName(field.Type), field.Required, !have})
+		c.Columns = append(c.Columns, Column{field.Name, typeName(field.Type), field.Required, !have, inKey})
 	}
 	for _, reject := range result.Rejects {
 		i := slices.IndexFunc(c.Rejected, func(r Rejected) bool { return r.Reason == reject.Reason })
@@ -192,7 +201,12 @@ func guarantee(cfg config.Table) string {
 	if len(cfg.Where) > 0 {
 		which = "that meets `where` "
 	}
-	out := "each committed Kafka record " + which + "lands exactly once; a bad record " + map[string]string{
+	effect := cmp.Or(map[string]string{
+		config.Dedup:    "is read exactly once, and the first of each key stays",
+		config.Upsert:   "is applied exactly once, and the last of each key in its Kafka partition stays",
+		config.Debezium: "is applied exactly once, in the order of its Kafka partition",
+	}[cfg.Mode], "lands exactly once")
+	out := "each committed Kafka record " + which + effect + "; a bad record " + map[string]string{
 		config.DeadLetter: "goes to " + deadletter.TableName(cfg.Name),
 		config.Halt:       "halts the table",
 		config.Skip:       "is dropped (on_error: skip)",

@@ -33,6 +33,9 @@ func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status 
 	out := Status{Table: cfg.Name, Exists: v.meta != nil, Problems: Problems{Halt: text(v.halt)}}
 	if v.meta != nil {
 		out.Rows, out.Files, out.Bytes = total(v.meta, "total-records"), total(v.meta, "total-data-files"), total(v.meta, "total-files-size")
+		if deleted := total(v.meta, "total-position-deletes"); out.Rows != nil && deleted != nil {
+			out.Rows = new(max(*out.Rows-*deleted, 0))
+		}
 		out.Snapshots = len(v.meta.Snapshots())
 		if head := v.meta.CurrentSnapshot(); head != nil {
 			out.LastCommit = new(time.UnixMilli(head.TimestampMs).UTC())

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
 	"ingest/internal/decode"
+	"ingest/internal/keys"
 	"ingest/internal/retry"
 	"ingest/internal/sink"
 	"ingest/internal/source"
@@ -78,10 +78,19 @@ func (a *assembler) take(ctx context.Context, j *job) error {
 	if err := a.settleSchema(ctx, j); err != nil {
 		return err
 	}
-	if len(j.result.Rejects) > 0 && a.cfg.OnError == config.Halt {
-		return a.haltAt(ctx, j, j.result.Rejects[0])
+	index, halt, err := a.obstacle(ctx, j)
+	if err != nil {
+		return err
 	}
-	if err := a.add(ctx, j, j.chunk.Ranges); err != nil {
+	if halt != nil {
+		return cmp.Or(a.takeBefore(ctx, j, index), error(halt))
+	}
+	return a.accept(ctx, j, j.chunk.Ranges)
+}
+
+// accept puts all that became of the job's records into the open batch.
+func (a *assembler) accept(ctx context.Context, j *job, ranges []checkpoint.Range) error {
+	if err := a.add(ctx, j, ranges); err != nil {
 		return err
 	}
 	for _, reject := range j.result.Rejects {
@@ -109,20 +118,27 @@ func (a *assembler) add(ctx context.Context, j *job, ranges []checkpoint.Range) 
 		a.tick = time.After(a.untilDue())
 	}
 	a.progress.update(func(now *Progress) { now.Unread = max(0, now.Unread-source.Covered(a.goal, ranges)) })
-	if j.result.Rows == nil || j.result.Rows.NumRows() == 0 {
-		return nil
-	}
-	if a.open.writer == nil {
+	hasRows := j.result.Rows != nil && j.result.Rows.NumRows() > 0
+	if hasRows && a.open.writer == nil {
 		a.open.layout, a.open.store.Table = j.layout, a.table
 		a.open.writer, err = sink.NewWriter(&a.open.store, j.layout.meta, writer.Config{
 			Schema: j.layout.meta.CurrentSchema(), Memory: a.cfg.Memory, Workers: a.cfg.Writers,
-			TargetFileSize: a.cfg.Compaction.TargetFileSize, SpillDir: a.cfg.SpillDir, OnSpillError: a.spillFailed,
+			TargetFileSize: a.cfg.Compaction.TargetFileSize, SpillDir: a.cfg.StateDir, OnSpillError: a.spillFailed,
 		})
 		if err != nil {
 			return err
 		}
 	}
-	return a.open.writer.Write(ctx, j.result.Rows)
+	switch {
+	case a.index != nil:
+		if a.open.keys == nil {
+			a.open.keys = keys.NewLog(a.key, a.cfg.Memory)
+		}
+		return a.open.keys.Add(ctx, j.layout.meta.CurrentSchema(), a.open.writer, j.result)
+	case hasRows:
+		return a.open.writer.Write(ctx, j.result.Rows)
+	}
+	return nil
 }
 
 // spillFailed runs on a writer's goroutine.
@@ -139,9 +155,7 @@ func (a *assembler) settleSchema(ctx context.Context, j *job) error {
 	for {
 		now := a.layout.Load()
 		if j.layout != now {
-			if j.result.Rows != nil {
-				j.result.Rows.Release()
-			}
+			j.result.Release()
 			j.layout = now
 			j.result, j.outage = now.decoder.Decode(ctx, j.chunk.Records)
 		}
@@ -202,28 +216,6 @@ func (a *assembler) reject(j *job, reject decode.Reject) {
 	}
 }
 
-// haltAt commits all that precedes a bad record, so that the table stands right at it.
-func (a *assembler) haltAt(ctx context.Context, j *job, reject decode.Reject) error {
-	filtered, _ := slices.BinarySearch(j.result.Filtered, reject.Index)
-	a.open.filtered += int64(filtered)
-	if rows := j.result.Rows; rows != nil {
-		j.result.Rows = rows.NewSlice(0, int64(reject.Index-filtered))
-		rows.Release()
-	}
-	if err := a.add(ctx, j, j.chunk.RangesBefore(reject.Index)); err != nil {
-		return err
-	}
-	if err := a.seal(ctx); err != nil {
-		return err
-	}
-	r := j.chunk.Records[reject.Index]
-	return &checkpoint.Halt{
-		Cause: fmt.Sprintf("topic %q partition %d offset %d is a bad record (%s): %s", r.Topic, r.Partition, r.Offset, reject.Reason, reject.Message),
-		Remedy: fmt.Sprintf("set `on_error: dead_letter`, or skip it with `ingest offsets set --table %s --topic %s --partition %d --to %d --yes`",
-			a.cfg.Name, r.Topic, r.Partition, r.Offset+1),
-	}
-}
-
 func (a *assembler) firstTime(what string) bool {
 	const most = 1000
 	if a.noticed[what] || len(a.noticed) >= most {
@@ -271,6 +263,9 @@ func (a *assembler) sealInSlot(ctx context.Context) {
 			b.err = fmt.Errorf("not stored within checkpoint.timeout (%s): %w", a.cfg.Checkpoint.Timeout, b.err)
 		}
 		b.Written = b.store.first
+		if b.err == nil && b.keys != nil {
+			b.err = b.keys.Close(b.writer, b.Files)
+		}
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/internal/deadletter"
+	"ingest/internal/keys"
 	"ingest/internal/sink"
 	"ingest/writer"
 )
@@ -24,6 +25,7 @@ type batch struct {
 	layout  *layout
 	store   timedStore
 	writer  *writer.Writer // nil until there is a row
+	keys    *keys.Log      // nil in append mode, and until there is a record
 	rangeOf map[partition]int
 	letters []deadletter.Letter
 	skips   deadletter.Skipped
@@ -97,13 +99,14 @@ func (b *batch) skip(r *kgo.Record) {
 
 // full reports that what only a commit can free has grown too large.
 func (b *batch) full() bool {
-	return b.held > b.memory.Share()/8 || b.writer != nil && b.writer.Full()
+	return b.held > b.memory.Share()/8 || b.writer != nil && b.writer.Full() || b.keys != nil && b.keys.Full()
 }
 
 func (b *batch) release() {
 	if b.writer != nil {
 		b.writer.Abort()
 	}
+	b.keys.Release()
 	b.memory.Add(-b.held)
 	b.held, b.letters, b.skips = 0, nil, nil
 }

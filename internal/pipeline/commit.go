@@ -11,6 +11,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/deadletter"
+	"ingest/internal/keys"
 )
 
 // commit commits sealed batches until there are no more. It calls done once the
@@ -78,10 +79,12 @@ func (s *session) commitBatches(ctx context.Context, ready []*batch) error {
 	var batches []checkpoint.Batch
 	var letters []deadletter.Letter
 	var skipped []deadletter.Skipped
+	var logs []*keys.Log
 	for _, b := range ready {
 		defer b.release()
 		if len(b.Ranges) > 0 {
 			batches, letters, skipped = append(batches, b.Batch), append(letters, b.letters...), append(skipped, b.skips)
+			logs = append(logs, b.keys)
 		}
 	}
 	if err := ready[0].err; err != nil {
@@ -92,10 +95,12 @@ func (s *session) commitBatches(ctx context.Context, ready []*batch) error {
 		if err := s.letters.Commit(ctx, letters); err != nil {
 			return err
 		}
-		if err := s.append(ctx, batches, letters, skipped); err != nil {
+		byKey, err := s.append(ctx, batches, logs, letters, skipped)
+		if err != nil {
 			return err
 		}
 		s.count(ready)
+		s.countKeys(byKey)
 		if err := s.observe(); err != nil {
 			return err
 		}

@@ -57,7 +57,7 @@ func AddedColumns(cfg config.Table) (fields []iceberg.NestedField) {
 	if cfg.KafkaColumnsListed {
 		fields = append(fields, kafkaFields(cfg)...)
 	}
-	return fields
+	return append(fields, format.ModeColumns(cfg)...)
 }
 
 func kafkaFields(cfg config.Table) (fields []iceberg.NestedField) {

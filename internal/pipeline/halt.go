@@ -9,9 +9,46 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/catalog"
+	"ingest/checkpoint"
 	"ingest/committer"
+	"ingest/internal/config"
 	"ingest/internal/retry"
 )
+
+// obstacle returns the halt for the first of the job's records that the table must not pass, if there is one.
+func (a *assembler) obstacle(ctx context.Context, j *job) (index int, halt *checkpoint.Halt, err error) {
+	if index, err = a.unorderedTruncate(ctx, j); err != nil {
+		return 0, nil, err
+	}
+	what := "is a truncate, which has no order with the records of the table's other Kafka partitions"
+	remedy := "give the topic one partition and mirror it anew; or, to delete the older rows yourself by _source_timestamp once the table has caught up,"
+	if bad := j.result.Rejects; len(bad) > 0 && a.cfg.OnError == config.Halt && (index < 0 || bad[0].Index < index) {
+		index, what, remedy = bad[0].Index, fmt.Sprintf("is a bad record (%s): %s", bad[0].Reason, bad[0].Message), "set `on_error: dead_letter`, or"
+	} else if index < 0 {
+		return 0, nil, nil
+	}
+	r := j.chunk.Records[index]
+	skip := fmt.Sprintf("skip it with `ingest offsets set --table %s --topic %s --partition %d --to %d --yes`", a.cfg.Name, r.Topic, r.Partition, r.Offset+1)
+	return index, &checkpoint.Halt{
+		Cause:  fmt.Sprintf("topic %q partition %d offset %d %s", r.Topic, r.Partition, r.Offset, what),
+		Remedy: remedy + " " + skip,
+	}, nil
+}
+
+// takeBefore commits all that precedes one of the job's records, so that the table stands right at it.
+func (a *assembler) takeBefore(ctx context.Context, j *job, index int) (err error) {
+	j.result.Release()
+	if j.result, err = j.layout.decoder.Decode(ctx, j.chunk.Records[:index]); err != nil {
+		return err
+	}
+	if j.result.Needs != nil {
+		return fmt.Errorf("%w: its schema no longer fits the records", checkpoint.ErrStale)
+	}
+	if err := a.accept(ctx, j, j.chunk.RangesBefore(index)); err != nil {
+		return err
+	}
+	return a.seal(ctx)
+}
 
 // awaitRemedy waits until someone may have lifted a halt, and reports whether
 // that came before stop. The next session judges whether they have.

@@ -32,9 +32,7 @@ type barrier struct {
 func (j *job) held() int64 { return 2 * j.chunk.Bytes }
 
 func (s *session) release(j *job) {
-	if j.result.Rows != nil {
-		j.result.Rows.Release()
-	}
+	j.result.Release()
 	j.chunk.Recycle()
 	s.cfg.Memory.Add(-j.held())
 }

@@ -9,35 +9,43 @@ import (
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
+	"ingest/internal/keys"
 )
 
 // append commits batches, whose own dead letters are stored already. After a
 // crash, a rollback or a rewind, they may cover records that were dead letters
 // before and are good now. Those get receipts, or a replay would double them.
-func (s *session) append(ctx context.Context, batches []checkpoint.Batch, rejected []deadletter.Letter, skipped []deadletter.Skipped) (err error) {
+func (s *session) append(ctx context.Context, batches []checkpoint.Batch, logs []*keys.Log, rejected []deadletter.Letter, skipped []deadletter.Skipped) (byKey keys.Counts, err error) {
 	// Whoever had a partition before may have left letters beyond the table's offsets.
 	if s.assigned.Swap(false) {
 		// A table that keeps no dead letters may have no right to look for them.
 		if s.ahead, err = s.letters.Ahead(ctx, s.offsets); err != nil && s.cfg.OnError == config.DeadLetter {
-			return fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(s.cfg.Name), err)
+			return byKey, fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(s.cfg.Name), err)
 		}
 	}
 	receipts := s.ahead.Taken(batches, rejected, skipped)
-	if len(receipts) == 0 {
-		return s.committer.Append(ctx, batches...)
+	switch {
+	case len(receipts) == 0 && s.index == nil:
+		return byKey, s.committer.Append(ctx, batches...)
+	case len(receipts) == 0:
+		return s.index.Append(ctx, s.committer, batches, logs)
 	}
 	for {
 		replay := committer.Replay{Batches: batches}
 		if replay.From, err = committer.Replayed(s.committer.Metadata()); err != nil {
-			return err
+			return byKey, err
 		}
 		if replay.To, err = s.letters.Settle(ctx, replay.From, receipts); err != nil {
-			return err
+			return byKey, err
 		}
-		err = s.committer.Replay(ctx, replay)
+		if s.index == nil {
+			err = s.committer.Replay(ctx, replay)
+		} else {
+			byKey, err = s.index.Replay(ctx, s.committer, replay, logs, nil)
+		}
 		// If only the mark has moved, the files are still good.
 		if now, _ := committer.Replayed(s.committer.Metadata()); !errors.Is(err, checkpoint.ErrStale) || now == replay.From {
-			return err
+			return byKey, err
 		}
 	}
 }

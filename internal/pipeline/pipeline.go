@@ -22,6 +22,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
 	"ingest/internal/format"
+	"ingest/internal/keys"
 	"ingest/internal/retry"
 	"ingest/internal/sink"
 	"ingest/internal/source"
@@ -39,8 +40,10 @@ type Config struct {
 	Memory *writer.Account
 	// Turns and LetterTurns, if set, are shared with the maintenance of the table and of its dead letters.
 	Turns, LetterTurns *committer.Turns
-	// SpillDir is where the rows of many partitions may wait for their checkpoint.
-	SpillDir string
+	// StateDir holds the key index, and the rows of many partitions while they wait for their checkpoint.
+	StateDir string
+	// IndexMemory counts the key index of a table that has keys. Intake does not wait for it.
+	IndexMemory *writer.Account
 	// UntilCaughtUp ends Run once the table holds all that was readable at the
 	// start. A halt or a missing topic then ends it too.
 	UntilCaughtUp bool
@@ -71,6 +74,7 @@ type Pipeline struct {
 	member    Member
 	format    *format.Format       // nil until its files have been read
 	committer *committer.Committer // nil until the table has been seen
+	index     *keys.Index          // nil in append mode
 	unsampled checkpoint.Offsets   // until the table exists: `where` leaves out all before
 	goal      []source.Log         // with UntilCaughtUp: the logs at the start
 }
@@ -90,12 +94,14 @@ func New(cfg Config) *Pipeline {
 	letters := deadletter.NewQueue(cfg.Name, cfg.Open)
 	letters.Memory, letters.Timeout, letters.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Log
 	letters.FileGrace, letters.Turns = cfg.Retention.FileGrace, cfg.LetterTurns
-	return &Pipeline{
+	p := &Pipeline{
 		cfg:      cfg,
 		table:    cfg.Open(cfg.Name),
 		letters:  letters,
 		progress: tracker{now: Progress{Table: cfg.Name, State: Starting}},
 	}
+	p.index = p.newIndex()
+	return p
 }
 
 // Progress says how the table is doing. It may be called at any time.
@@ -113,6 +119,7 @@ func (p *Pipeline) Strained() bool { return time.Since(time.Unix(0, p.waited.Loa
 func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 	p.member = member
 	defer p.leave(ctx)
+	defer p.closeIndex()
 	stop, cancel := context.WithCancel(stop)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
@@ -207,6 +214,12 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 	}
 	if p.rest(stop, logs, offsets) {
 		return errResting
+	}
+	if err := p.syncIndex(stop); err != nil {
+		if stop.Err() != nil {
+			return nil
+		}
+		return err
 	}
 	s, err := p.newSession(offsets)
 	if err != nil {

@@ -13,7 +13,8 @@ type State string
 // The states of a table.
 const (
 	Starting State = "starting"
-	Waiting  State = "waiting" // for a first record to create the table from
+	Waiting  State = "waiting"  // for a first record to create the table from
+	Indexing State = "indexing" // reading the table's keys
 	Running  State = "running"
 	Retrying State = "retrying"
 	Halted   State = "halted"
@@ -33,6 +34,14 @@ type Progress struct {
 	Files       int64 `json:"files"`
 	Bytes       int64 `json:"bytes"`
 	Snapshots   int64 `json:"snapshots"`
+
+	// With keys: the records that dedup left out, the rows that went for a newer one and for a
+	// delete, the unchanged values that had no earlier row, and the rows that the index has yet to read.
+	Duplicates int64 `json:"duplicates"`
+	Replaced   int64 `json:"replaced"`
+	Deleted    int64 `json:"deleted"`
+	Unfilled   int64 `json:"unfilled_values"`
+	Unindexed  int64 `json:"unindexed_rows"`
 
 	// Without evolve: how often rows had a field that the table lacks, and the first such fields.
 	Unknown       int64    `json:"unknown_values"`

@@ -7,14 +7,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
+	"ingest/internal/config"
 	"ingest/internal/source"
 )
 
 // sample returns records to create the table from. The first ones that meet
-// `where` may lie anywhere in the logs, so it reads on until it has some, and
+// `where`, and are no deletes, may lie anywhere in the logs, so it reads on until it has some, and
 // remembers for the next attempt how far there were none.
 func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) (kept []*kgo.Record, err error) {
-	if len(p.cfg.Where) == 0 {
+	if len(p.cfg.Where) == 0 && p.cfg.Mode != config.Upsert && p.cfg.Mode != config.Debezium {
 		return p.cfg.Kafka.Sample(ctx, logs, from)
 	}
 	// Once there is a first one, this many samples are searched for more.

@@ -144,6 +144,7 @@ func (w *world) config(settings ...string) Config {
 	cfg := must(config.Parse("test.yaml", []byte(text), func(string) (string, bool) { return "", false }))
 	return Config{
 		Table: cfg.Tables[0], Kafka: w.kafka, Memory: writer.NewBudget(64 << 20).Account(), Recheck: 100 * time.Millisecond,
+		StateDir: filepath.Join(w.dir, "state"), IndexMemory: writer.NewBudget(16 << 20).Account(),
 		Open: func(name string) sink.Table { return w.catalog.Table(name) },
 		Log:  slog.New(slog.NewTextHandler(w.t.Output(), nil)),
 	}
