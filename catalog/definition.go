@@ -16,6 +16,7 @@ import (
 
 // Definition describes a table to create.
 type Definition struct {
+	// Schema may have identifier fields.
 	Schema *iceberg.Schema
 	// PartitionBy holds columns and transforms: "region", "day(placed_at)",
 	// "bucket(16, id)", "truncate(4, a.b)".
@@ -45,6 +46,11 @@ func (e invalid) Unwrap() []error { return []error{ErrRefused, e.error} }
 func (d Definition) draft() (table.Metadata, error) {
 	if d.Schema == nil || d.Schema.NumFields() == 0 {
 		return nil, errors.New("a table needs at least one column")
+	}
+	for _, id := range d.Schema.IdentifierFieldIDs {
+		if !canIdentify(d.Schema.Fields(), id) {
+			return nil, identifierError(d.Schema, id)
+		}
 	}
 	schema, err := iceberg.AssignFreshSchemaIDs(d.Schema, nil)
 	if err != nil {
@@ -274,4 +280,25 @@ func isPlain(fields []iceberg.NestedField, id int) bool {
 		_, primitive := f.Type.(iceberg.PrimitiveType)
 		return primitive && f.ID == id
 	})
+}
+
+// canIdentify applies Iceberg's rules for identifier fields, which iceberg-go
+// does not check. Other engines refuse to load a table that breaks them.
+func canIdentify(fields []iceberg.NestedField, id int) bool {
+	return slices.ContainsFunc(fields, func(f iceberg.NestedField) bool {
+		switch typ := f.Type.(type) {
+		case *iceberg.StructType:
+			return f.Required && canIdentify(typ.FieldList, id)
+		case iceberg.Float32Type, iceberg.Float64Type:
+			return false
+		case iceberg.PrimitiveType:
+			return f.Required && f.ID == id
+		}
+		return false
+	})
+}
+
+func identifierError(schema *iceberg.Schema, id int) error {
+	name, _ := schema.FindColumnName(id)
+	return fmt.Errorf("identifier field %d (%q) must be a required primitive column, not a float or a double, and inside required structs only", id, name)
 }

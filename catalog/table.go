@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -89,8 +90,11 @@ func (t *Table) Commit(ctx context.Context, reqs []table.Requirement, updates []
 
 // Evolve makes schema the current one, provided that the table's UUID, schema
 // and last field ID are still those of base. New fields must have IDs above
-// base.LastColumnID().
+// base.LastColumnID(). A schema that names no identifier fields keeps the table's.
 func (t *Table) Evolve(ctx context.Context, base table.Metadata, schema *iceberg.Schema) (table.Metadata, error) {
+	if len(schema.IdentifierFieldIDs) == 0 {
+		schema = iceberg.NewSchemaWithIdentifiers(schema.ID, base.CurrentSchema().IdentifierFieldIDs, schema.Fields()...)
+	}
 	if err := checkEvolution(base, schema); err != nil {
 		return nil, t.fail("evolve", refused(err))
 	}
@@ -119,6 +123,12 @@ func checkEvolution(base table.Metadata, schema *iceberg.Schema) error {
 	for id, field := range fields {
 		if _, ok := current.FindFieldByID(id); !ok && id <= base.LastColumnID() {
 			return fmt.Errorf("new column %q has the used field ID %d; number new columns from %d", field.Name, id, base.LastColumnID()+1)
+		}
+	}
+	for _, id := range schema.IdentifierFieldIDs {
+		// What another engine has left in the table does not stand in the way.
+		if !canIdentify(schema.Fields(), id) && (canIdentify(current.Fields(), id) || !slices.Contains(current.IdentifierFieldIDs, id)) {
+			return identifierError(schema, id)
 		}
 	}
 	return nil

@@ -52,6 +52,7 @@ func TestDefaults(t *testing.T) {
 		StateDir:        "./state",
 		Tables: []Table{{
 			Name: "shop.orders", Topics: []string{"orders"}, Format: JSON, KeyFormat: Raw, Evolve: true, FormatVersion: 2,
+			Mode: Append, UnavailableValue: "__debezium_unavailable_value",
 			KafkaColumns: []string{"topic", "partition", "offset", "timestamp"}, OnError: DeadLetter, OnDataLoss: Halt,
 			Checkpoint: Checkpoint{Interval: 10 * time.Second, Timeout: 2 * time.Minute, MaxInFlight: 2},
 			Compaction: Compaction{Enabled: true}, Retention: Retention{Snapshots: 300, Age: 24 * time.Hour, FileGrace: 6 * time.Hour},

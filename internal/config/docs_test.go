@@ -32,7 +32,7 @@ func loadExample(t *testing.T, name, text string) {
 
 func TestExamplesLoad(t *testing.T) {
 	docs := read(t, "docs/config.md")
-	for _, name := range []string{"minimal", "rest-s3", "glue", "postgres", "many-topics", "secure-kafka"} {
+	for _, name := range []string{"minimal", "rest-s3", "glue", "postgres", "many-topics", "secure-kafka", "debezium", "outbox"} {
 		path := "configs/" + name + ".yaml"
 		loadExample(t, path, read(t, path))
 		require.Contains(t, docs, "(../"+path+")")
@@ -40,10 +40,10 @@ func TestExamplesLoad(t *testing.T) {
 	var job struct{ Data map[string]string }
 	require.NoError(t, yaml.Unmarshal([]byte(read(t, "configs/kubernetes/compact-cronjob.yaml")), &job))
 	loadExample(t, "the CronJob's", job.Data["ingest.yaml"])
-	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(docs, -1)
+	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(docs+read(t, "docs/keys.md"), -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
-		loadExample(t, "docs/config.md", block[1])
+		loadExample(t, "the docs", block[1])
 	}
 }
 
