@@ -24,7 +24,7 @@ func (s *Sieve) Part(t *Type, i int) *Sieve {
 	if t.Kind == OneOf {
 		return part.and(s)
 	}
-	return part
+	return part.Of(t.Parts[i].Type)
 }
 
 // and returns the rules of both.
@@ -46,17 +46,19 @@ func (s *Sieve) and(other *Sieve) *Sieve {
 }
 
 // mark returns t with the parts that s drops marked, so that they get no column.
-func (s *Sieve) mark(t *Type) *Type {
-	if !s.Cuts() || t.Kind != Struct && t.Kind != List && t.Kind != OneOf {
+func (s *Sieve) mark(t *Type) *Type { return s.Root(t).marked(t, 0) }
+
+func (s *Sieve) marked(t *Type, depth int) *Type {
+	if !s.Cuts() || depth > MaxDepth || t.Kind != Struct && t.Kind != List && t.Kind != OneOf {
 		return t
 	}
 	marked := *t
 	marked.Parts = slices.Clone(t.Parts)
 	for i := range marked.Parts {
-		if part, rules := &marked.Parts[i], s.Part(t, i); rules.Drops() {
+		if part, rules := &marked.Parts[i], s.Part(t, i); rules.Drops() || s.Drops() {
 			part.dropped = true
 		} else {
-			part.Type = rules.mark(part.Type)
+			part.Type = rules.marked(part.Type, depth+1)
 		}
 	}
 	return &marked
@@ -79,7 +81,7 @@ func NewProbe(s *Sieve, test func(s *Sieve, text []byte)) *Probe {
 // Read returns nil or a *Refusal.
 func (p *Probe) Read(w Writer, payload []byte) error {
 	if p.roots[w] == nil {
-		p.roots[w] = p.slot(newBinder(Options{}), w.Type(), p.sieve)
+		p.roots[w] = p.slot(newBinder(Options{}), w.Type(), p.sieve.Root(w.Type()))
 	}
 	p.row.begin()
 	if w.Read(&p.row, p.roots[w], payload); p.row.refusal != nil {
@@ -99,7 +101,7 @@ func (p *Probe) slot(b *binder, t *Type, s *Sieve) *Slot {
 		}
 		return slot
 	}
-	slot := *b.detached(t, toText)
+	slot, s := *b.detached(t, toText), s.inText(t)
 	slot.probe = func(text []byte) { p.test(s, text) }
 	return &slot
 }

@@ -28,6 +28,7 @@ type Sieve struct {
 	// Sets of conditions, a bit for each: those on this node or below it, and,
 	// at the root, those that null meets and those on dropped fields.
 	below, nullable, blind uint64
+	paths                  []string // at the root, as they were written
 }
 
 type test struct {
@@ -68,6 +69,7 @@ func NewSieve(where []Condition, drop []string) *Sieve {
 
 // extend returns the node at path, and marks each node on the way.
 func (s *Sieve) extend(path string, mark func(*Sieve)) *Sieve {
+	s.paths = append(s.paths, path)
 	mark(s)
 	for name := range strings.SplitSeq(strings.ToLower(path), ".") {
 		if s.fields == nil {

@@ -155,7 +155,7 @@ func isZoneName(s []byte) bool {
 func parseInstant(s []byte) (instant, bool) {
 	days, rest, ok := parseDate(s)
 	if !ok {
-		return parseWordyTime(s)
+		return parseRareTime(s)
 	}
 	if len(rest) == 0 {
 		return instant{seconds: days * secondsPerDay}, true

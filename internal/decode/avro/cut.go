@@ -10,7 +10,7 @@ import (
 // leave a field out, and removes a map's dropped entries.
 func (s *Schema) Cut(out []byte, sieve *decode.Sieve, payload []byte) ([]byte, bool) {
 	c := cutter{reader: reader{Row: &decode.Row{}, b: payload}, out: out}
-	c.cut(s.root, sieve)
+	c.cut(s.root, sieve.Root(s.root.typ))
 	return c.out, !c.Failed()
 }
 
@@ -46,7 +46,7 @@ func (c *cutter) cut(n *node, s *decode.Sieve) {
 		c.items(func() {
 			item, start := s, c.i
 			if n.op == opMap {
-				if item = s.Field(string(c.take(c.long()))); item.Drops() {
+				if item = s.Field(c.key(n.key)).Of(n.parts[0].typ); item.Drops() {
 					c.skip(n.parts[0])
 					return
 				}
@@ -67,6 +67,20 @@ func (c *cutter) cut(n *node, s *decode.Sieve) {
 		c.skip(n)
 		c.out = append(c.out, c.b[start:c.i]...)
 	}
+}
+
+// key reads a map's key, as a path spells it.
+func (c *cutter) key(n *node) string {
+	if n.op == opString {
+		return string(c.take(c.long()))
+	}
+	start := c.i
+	c.skip(n)
+	text, err := new(decode.Renderer).Text(&Schema{n}, c.b[start:c.i])
+	if err != nil {
+		c.Fail(decode.Malformed, "a map's key has no text")
+	}
+	return string(text)
 }
 
 func (c *cutter) items(read func()) {
@@ -104,9 +118,9 @@ func (c *cutter) skip(n *node) {
 		return
 	}
 	switch n.op {
-	case opString, opBytes, opDecimal, opBigDecimal:
+	case opString, opText, opBytes, opDecimal, opBigDecimal:
 		c.bytes(n)
-	case opRecord:
+	case opRecord, opScaled:
 		for _, field := range n.parts {
 			c.skip(field)
 		}
@@ -117,7 +131,7 @@ func (c *cutter) skip(n *node) {
 	case opArray, opMap:
 		c.items(func() {
 			if n.op == opMap {
-				c.take(c.long())
+				c.skip(n.key)
 			}
 			c.skip(n.parts[0])
 		})
@@ -137,7 +151,7 @@ func (c *cutter) empty(n *node, depth int) {
 		c.out = append(c.out, make([]byte, n.width())...)
 	case n.op == opBigDecimal:
 		c.out = append(c.out, 6, 2, 0, 0) // three bytes: a number of one byte, and its scale
-	case n.op == opRecord:
+	case n.op == opRecord, n.op == opScaled:
 		for _, field := range n.parts {
 			c.empty(field, depth+1)
 		}

@@ -62,15 +62,17 @@ func newStep(n *node, s *decode.Slot) step {
 		st.bare = false
 	case n.op == opString && kind == decode.String:
 		st.action = putText
-	case n.op == opInt && kind == decode.Int, n.op == opDate && kind == decode.Date:
+	case n.op == opInt && kind == decode.Int:
 		st.action, st.size, st.limit = putInteger, 4, math.MaxInt32
+	case n.op == opDate && kind == decode.Date:
+		st.action, st.size, st.limit = putInteger, 4, decode.FiniteDays
 	case n.op == opInt && kind == decode.Long:
 		st.action, st.size, st.limit = putInteger, 8, math.MaxInt32
 	case n.op == opLong && kind == decode.Long:
 		st.action, st.size, st.limit = putInteger, 8, math.MaxInt64
 	case n.op == opTimestamp && kind == decode.Timestamp && st.column.PerSecond() >= n.perSecond:
 		st.action, st.size, st.factor = putInteger, 8, st.column.PerSecond()/n.perSecond
-		st.limit = 1 << 62 / st.factor
+		st.limit = 1 << 62 / st.factor // which leaves out the stand-ins for infinity
 	case n.op == opFloat && kind == decode.Float:
 		st.action, st.size = putBytes, 4
 	case n.op == opDouble && kind == decode.Double:

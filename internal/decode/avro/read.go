@@ -140,7 +140,11 @@ func (r *reader) value(n *node, s *decode.Slot) {
 	case opUnion:
 		r.union(n, s)
 	default:
-		r.logical(n, s)
+		if n.connect != nil {
+			r.connect(n, s)
+		} else {
+			r.logical(n, s)
+		}
 	}
 }
 
@@ -268,7 +272,7 @@ func (r *reader) blocks(n *node, s *decode.Slot) {
 			if n.op == opArray {
 				slot = r.Element(s)
 			} else if key, slot = r.Entry(s); key != nil {
-				r.Text(key, r.take(r.long()))
+				r.value(n.key, key)
 			}
 			if slot == nil {
 				return

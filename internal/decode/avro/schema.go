@@ -38,6 +38,8 @@ const (
 	opDate
 	opTime
 	opTimestamp
+	opText   // a string, which one of Connect's types explains
+	opScaled // a record of a decimal's scale and digits
 	opEnum
 	opRecord
 	opArray
@@ -51,6 +53,10 @@ type node struct {
 	name  string // a named type's full name, or else the name of its encoding
 	typ   *decode.Type
 	parts []*node // a record's fields, a union's branches, or the items or values
+	key   *node   // of a map
+
+	connect *decode.Logical // set if Kafka Connect's converter has named its type
+	entry   bool            // a record that the converter made for a map's entry
 
 	size      int   // of a fixed; -1 for bytes
 	scale     int   // of a decimal
@@ -77,7 +83,7 @@ func (s *Schema) Framed() *Schema {
 
 // Compile parses a schema, after the references that define the names it uses.
 func Compile(text string, references ...string) (*Schema, error) {
-	p := parser{named: map[string]*node{}}
+	p := parser{named: map[string]*node{}, dialect: decode.DialectOf(text)}
 	for _, reference := range references {
 		if _, err := p.parseText(reference); err != nil {
 			return nil, fmt.Errorf("in a reference: %w", err)
@@ -90,7 +96,10 @@ func Compile(text string, references ...string) (*Schema, error) {
 	return &Schema{root}, nil
 }
 
-type parser struct{ named map[string]*node }
+type parser struct {
+	named   map[string]*node
+	dialect decode.Dialect
+}
 
 type object = map[string]any
 
@@ -126,6 +135,9 @@ func (p *parser) node(schema any, namespace string) (*node, error) {
 			return p.container(opMap, s["values"], namespace)
 		}
 		if name, _ := s["type"].(string); primitives[name].typ != nil {
+			if n := primitive(name); p.connect(n, s) {
+				return n, nil
+			}
 			return primitive(name).withLogicalType(s), nil
 		}
 		return p.parse(s["type"], namespace)
@@ -250,6 +262,8 @@ func (p *parser) record(n *node, s object, namespace string) (err error) {
 	if n.empty = empty; len(fields) == 0 {
 		n.typ = decode.Marker()
 	}
+	n.entry = isMapEntry(n, s)
+	p.connect(n, s)
 	return nil
 }
 
@@ -260,9 +274,17 @@ func (p *parser) container(o op, schema any, namespace string) (*node, error) {
 	}
 	n := &node{op: o, name: "array", parts: []*node{item}, typ: &decode.Type{Kind: decode.List, Parts: []decode.Part{{Type: item.typ}}}}
 	if o == opMap {
-		n.name, n.typ = "map", &decode.Type{Kind: decode.Map, Parts: []decode.Part{{Type: primitive("string").typ}, {Type: item.typ}}}
+		n.name = "map"
+		n.setMap(primitive("string"), item)
+	} else if item.entry {
+		n.setMap(item.parts[0], item.parts[1]) // which is encoded just the same
 	}
 	return n, nil
+}
+
+func (n *node) setMap(key, value *node) {
+	n.op, n.key, n.parts = opMap, key, []*node{value}
+	n.typ = &decode.Type{Kind: decode.Map, Parts: []decode.Part{{Type: key.typ}, {Type: value.typ}}}
 }
 
 // union has the type of its one branch besides null, or else a part for each.

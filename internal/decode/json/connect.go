@@ -124,7 +124,7 @@ func compileConnect(text []byte) *Schema {
 	if stdjson.Unmarshal(text, &root) != nil || root.Type != "struct" {
 		return nil
 	}
-	s := &Schema{}
+	s := &Schema{dialect: decode.DialectOf(string(text))}
 	if s.root = s.connect(&root); s.root == nil {
 		return nil
 	}
@@ -135,11 +135,10 @@ func (s *Schema) connect(c *connectSchema) *form {
 	if c == nil {
 		return nil
 	}
+	if f := s.logical(c.Name, c.Parameters); f != nil {
+		return f
+	}
 	if column := connectColumns[c.Type]; column != nil {
-		if f := logical(c.Name, c.Parameters); f != nil {
-			s.rewrites = true
-			return f
-		}
 		return primitive(column)
 	}
 	f := untyped()

@@ -21,7 +21,7 @@ func CompileSchema(text string, references map[string]string) (*Schema, error) {
 	if root == nil {
 		return nil, errors.New("it is not JSON, or is nested too deeply")
 	}
-	c := compiler{Schema: &Schema{}, documents: map[string]*tree{}, forms: map[*tree]*form{}}
+	c := compiler{Schema: &Schema{dialect: decode.DialectOf(text)}, documents: map[string]*tree{}, forms: map[*tree]*form{}}
 	for name, text := range references {
 		c.documents[name] = parseDocument(text)
 	}
@@ -177,8 +177,7 @@ func (c *compiler) form(t *tree) *form {
 	// Confluent's converter for Kafka Connect keeps a logical type's name in the title.
 	var parameters map[string]any
 	t.get("connect.parameters").read(&parameters)
-	if f := logical(t.get("title").text(), parameters); f != nil {
-		c.rewrites = true
+	if f := c.logical(t.get("title").text(), parameters); f != nil {
 		return f
 	}
 	f := untyped()

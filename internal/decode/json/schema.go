@@ -16,6 +16,7 @@ import (
 // it can explain, such as a decimal in base64, written out plainly first.
 type Schema struct {
 	root     *form
+	dialect  decode.Dialect
 	rewrites bool
 	hasTimes bool // as text, with any number of decimal places
 }
