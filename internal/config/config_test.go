@@ -94,7 +94,9 @@ tables:
     topics: [x, y]
     start: latest
     format: json
-    mode: append
+    mode: debezium
+    key: [id]
+    unavailable_value: same
     evolve: false
     partition_by: [day(a), bucket(16, id)]
     sort_by: [id desc]
@@ -124,6 +126,7 @@ func TestEveryKey(t *testing.T) {
 		HTTP: HTTP{Listen: ":80"}, Memory: 1 << 30, ShutdownTimeout: time.Minute, StateDir: "/var/state",
 		Tables: []Table{{
 			Name: "a.b.c", Topics: []string{"x", "y"}, Start: Start{Explicit: true, Latest: true},
+			Mode: Debezium, Key: []string{"id"}, UnavailableValue: "same",
 			PartitionBy: []string{"day(a)", "bucket(16, id)"}, SortBy: []string{"id desc"}, FormatVersion: 3, Format: JSON, KeyFormat: Raw,
 			Properties: map[string]string{"k": "007"}, KafkaColumns: []string{"key", "headers", "ingested_at"}, KafkaColumnsListed: true,
 			OnError: Skip, OnDataLoss: Continue, Writers: 3, RateLimit: 50000,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,9 +47,12 @@ func (f *Field) ID() int { return f.source.ID }
 // FindKey gives the column that a key's name or dotted path stands for, or nil
 // if there is none. It fails for a column that cannot be part of a key.
 func (f *Field) FindKey(name string) (*Field, error) {
-	i, _ := f.Lookup([]byte(name))
+	i := f.childNamed(name)
 	if i < 0 {
-		i = slices.IndexFunc(f.Children, func(c *Field) bool { return strings.EqualFold(c.source.Name, name) })
+		i, _ = f.Lookup([]byte(name))
+	}
+	if i < 0 && kafkaColumnNamed(name) != notKafka {
+		i = f.childNamed(strings.ToLower(name))
 	}
 	if i >= 0 {
 		return f.Children[i], f.Children[i].checkKey()
@@ -61,6 +65,11 @@ func (f *Field) FindKey(name string) (*Field, error) {
 		return nil, fmt.Errorf("the key cannot be inside %q, which is a %s and no struct; choose another key", f.Children[i].Path, f.Children[i].source.Type.Type())
 	}
 	return f.Children[i].FindKey(rest)
+}
+
+// childNamed goes by the name in the table, and not by that in records.
+func (f *Field) childNamed(name string) int {
+	return slices.IndexFunc(f.Children, func(c *Field) bool { return c.source.Name == name })
 }
 
 // checkKey applies Iceberg's rules for the types of identifier fields.
@@ -101,10 +110,11 @@ func (f *Field) markKey(ids []int) (columns []*Field) {
 
 // reserve has Builder.Fill fill the column of that name, if there is one, in place of a record's field.
 func (f *Field) reserve(name string, as kafkaColumn) {
-	if i, _ := f.Lookup([]byte(name)); i >= 0 {
+	if i := f.childNamed(name); i >= 0 {
 		f.Children[i].kafka = as
-		delete(f.exact, recordName(f.Children[i].source))
-		delete(f.folded, name)
+		isColumn := func(_ string, index int) bool { return index == i }
+		maps.DeleteFunc(f.exact, isColumn)
+		maps.DeleteFunc(f.folded, isColumn)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/internal/config"
 	"ingest/internal/decode"
 )
 
@@ -67,6 +68,9 @@ func (c *changes) lacks(values [][]byte) bool {
 func (c *changes) fromKafkaKey(r *kgo.Record, values [][]byte) error {
 	if !c.lacks(values) {
 		return nil
+	}
+	if len(r.Key) == 16 && len(values) == 1 && c.key.Columns[0].Kind == decode.UUID && c.format.cfg.KeyFormat == config.Raw && !isText(r.Key) {
+		return kafkaKey{raw: r.Key}.pick(c.key, values) // even if it starts like a schema's ID
 	}
 	key, err := c.keys.read(r)
 	if refusal, ok := errors.AsType[*decode.Refusal](err); ok && key.raw != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/apache/iceberg-go"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -166,6 +167,8 @@ type debeziumDecoder struct {
 	format *Format
 	key    *decode.Key
 	rows   decode.ContextDecoder
+	// deleting is the schema of the last deleted row, which explains a tombstone's key that has none of its own.
+	deleting atomic.Pointer[json.Schema]
 }
 
 // column gives the column that a field of a row fills, or nil.
@@ -219,6 +222,9 @@ func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
 			return err
 		}
 	}
+	if e.op == opDelete || e.op == opTombstone {
+		key = d.explained(e, key)
+	}
 	// A key of one value may be any column's, unless the table's key is the source's.
 	if err == nil && (key.isObject() || !d.overridden()) {
 		err = key.pick(d.key, e.Key)
@@ -236,6 +242,22 @@ func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
 		}
 	}
 	return nil
+}
+
+// explained spells a key's decimals and times plainly, where only the values' converter writes schemas.
+func (d *debeziumDecoder) explained(e *event, key kafkaKey) kafkaKey {
+	schema := e.before.schema
+	if e.op == opDelete {
+		d.deleting.Store(schema)
+	} else {
+		schema = d.deleting.Load()
+	}
+	if schema != nil && key.typ == nil && key.isObject() {
+		if plain, refusal := schema.Plain(key.text); refusal == nil {
+			key.text = plain
+		}
+	}
+	return key
 }
 
 // checkSourceKey halts unless a Kafka key has just the table's key columns.
@@ -329,10 +351,9 @@ func (d *debeziumDecoder) delete(c *changes, i int, e *event, r *kgo.Record) err
 		c.result.Filtered = append(c.result.Filtered, i) // the event before it has deleted the row
 		return nil
 	}
-	// `before` has a schema even if the Kafka key has none. But of a column outside
-	// the source's key it may have a zero, and the Kafka key is always true.
+	// The Kafka key comes first: of a column outside the source's key, `before` may have just a zero.
 	values := e.Key
-	if !d.overridden() || c.lacks(values) {
+	if c.lacks(values) {
 		values = keyOf(c, e, e.before)
 	}
 	err := c.delete(r, values)

@@ -54,7 +54,7 @@ func New(cfg config.Table) (f *Format, err error) {
 		}
 		f.values = typed{source}
 	case config.Raw:
-		f.values = newRaw()
+		f.values = newRaw(cfg.Keyed())
 	default:
 		f.values = newJSON(cfg, client)
 	}

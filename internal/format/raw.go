@@ -9,9 +9,14 @@ import (
 // rawWriter takes each value as a record whose one field has its bytes.
 type rawWriter struct{ typ decode.Type }
 
-func newRaw() values {
+// newRaw gives a row with a null for a null value, unless that is to be a tombstone.
+func newRaw(tombstones bool) values {
 	value := decode.Part{Name: "value", Type: &decode.Type{Primitive: iceberg.BinaryType{}}}
-	return typed{decode.Only(&rawWriter{decode.Type{Kind: decode.Struct, Parts: []decode.Part{value}}})}
+	w := &rawWriter{decode.Type{Kind: decode.Struct, Parts: []decode.Part{value}}}
+	if tombstones {
+		return typed{part{}.only(w)}
+	}
+	return typed{decode.Only(w)}
 }
 
 func (w *rawWriter) Type() *decode.Type { return &w.typ }

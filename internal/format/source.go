@@ -59,13 +59,18 @@ func newSource(p part, client *registry.Client) (decode.Source, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.setting("schema_file"), err)
 	}
+	return p.only(w), nil
+}
+
+// only is the source of a part that is always a payload of w, or null.
+func (p part) only(w decode.Writer) decode.Source {
 	resolve := func(r *kgo.Record) (decode.Writer, []byte, error) {
 		if p.of(r) == nil {
 			return nil, nil, errTombstone
 		}
 		return w, p.of(r), nil
 	}
-	return func(context.Context) decode.Resolver { return resolve }, nil
+	return func(context.Context) decode.Resolver { return resolve }
 }
 
 func (p part) load() (decode.Writer, error) {

@@ -40,18 +40,19 @@ func (v Value) Text() []byte {
 	if v.node == nil || v.node.name != "string" && v.node.name != "bytes" {
 		return nil
 	}
-	r := reader{b: v.bytes}
-	r.long()
-	return v.bytes[r.i:]
+	c := v.cutter()
+	return c.take(c.long())
 }
+
+func (v Value) isInt() bool { return v.node != nil && (v.node.name == "int" || v.node.name == "long") }
 
 // Int gives an int or a long, and zero for another value.
 func (v Value) Int() int64 {
-	if v.node == nil || v.node.name != "int" && v.node.name != "long" {
+	if !v.isInt() {
 		return 0
 	}
-	r := reader{b: v.bytes}
-	return r.long()
+	c := v.cutter()
+	return c.long()
 }
 
 // Fields calls visit for each field of a record.
@@ -112,10 +113,10 @@ func (v Value) IsUnavailable(u *decode.Unavailable) bool {
 	c, count, isElement := v.cutter(), 0, false
 	var numbers []byte
 	c.items(func() {
-		keyed := v.node.op == opArray || u.Is(c.take(c.long()))
+		keyed := v.node.op == opArray || u.Is(c.next(v.node.key).Text())
 		item := c.next(v.node.parts[0])
 		count, isElement = count+1, keyed && u.IsElement(item.Text())
-		if n := item.Int(); n == int64(int8(n)) && v.node.op == opArray && (item.node.name == "int" || item.node.name == "long") {
+		if n := item.Int(); n == int64(int8(n)) && item.isInt() && v.node.op == opArray {
 			numbers = append(numbers, byte(n))
 		}
 	})
