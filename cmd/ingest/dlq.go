@@ -94,11 +94,12 @@ func (a *app) printCauses(causes deadletter.Causes) {
 // replayLetters does not fail for letters that are still bad: they are its finding.
 func (a *app) replayLetters(ctx context.Context, cfg *config.Config, s *daemon.Services) (err error) {
 	daemon.LimitMemory(cfg.Memory)
-	memory := daemon.NewBudget(cfg.Memory).Account()
+	budget := daemon.NewBudget(cfg.Memory)
+	memory, indexMemory := budget.Account(), budget.Account()
 	all := []replay.Outcome{}
 	for _, table := range cfg.Tables {
 		t, failed := replay.Run(ctx, replay.Config{
-			Table: table, Kafka: s.Kafka, Memory: memory, Log: a.logger(a.stderr),
+			Table: table, Kafka: s.Kafka, Memory: memory, Log: a.logger(a.stderr), StateDir: cfg.StateDir, IndexMemory: indexMemory,
 			Open: func(name string) sink.Table { return s.Catalog.Table(name) },
 		})
 		if failed != nil {
@@ -122,6 +123,9 @@ func (a *app) printReplay(t replay.Outcome) {
 		text string
 	}{
 		{t.Filtered, "left out by `where`"},
+		{t.Superseded, "superseded by later records of their keys"},
+		{t.Duplicates, "dropped as duplicates of keys in the table"},
+		{t.Unfilled, "unchanged values had no earlier row, and are null"},
 		{t.InTable, "in the table already"},
 		{t.Ahead, "not tried, as `ingest run` has yet to read their records again"},
 	} {

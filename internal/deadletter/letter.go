@@ -76,7 +76,12 @@ func (l Letter) Stranded() Letter {
 	if l.Cut() {
 		why = "the letter does not meet `where`, perhaps only because fields were dropped from it; to add it, replay without `where`"
 	}
-	l.reason, l.cause = "not_in_kafka", "Kafka no longer has the record, and "+why
+	return l.Held("not_in_kafka", "Kafka no longer has the record, and "+why)
+}
+
+// Held returns the letter as it is reported when a replay leaves it for a reason of its own.
+func (l Letter) Held(reason, why string) Letter {
+	l.reason, l.cause = reason, why
 	return l
 }
 

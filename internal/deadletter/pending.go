@@ -62,6 +62,15 @@ func (p *Pending) Count(ctx context.Context) (n int64, err error) {
 	return n, err
 }
 
+// Has returns a test for the records that are among the letters.
+func (p *Pending) Has(ctx context.Context) (func(r *kgo.Record, topicID string) bool, error) {
+	set := idSet{}
+	has := func(r *kgo.Record, topicID string) bool {
+		return set.has(id{log{r.Topic, topicID, r.Partition}, r.Offset})
+	}
+	return has, p.each(ctx, nil, func(l Letter) error { set.add(l.id); return nil })
+}
+
 // InTable returns a test for letters whose records are rows of the main table,
 // going by its Kafka columns if it has them. That finds what no receipt covers:
 // a letter that a stale process stored after another had taken its record.

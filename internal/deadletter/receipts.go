@@ -37,9 +37,11 @@ func ReceiptsName(table string) string { return TableName(table) + "_receipts" }
 
 // What became of a letter. These are stored, and never change.
 const (
-	Replayed  = "replayed"   // a replay made it a row
-	Filtered  = "filtered"   // a replay found that `where` leaves it out
-	ReadAgain = "read_again" // its record was read from Kafka again, and was no longer bad
+	Replayed   = "replayed"   // a replay made it a row
+	Filtered   = "filtered"   // a replay found that `where` leaves it out
+	ReadAgain  = "read_again" // its record was read from Kafka again, and was no longer bad
+	Superseded = "superseded" // a later record has changed its key
+	Duplicate  = "duplicate"  // its key is in a dedup table
 )
 
 // Receipt says that one letter needs no more attention.

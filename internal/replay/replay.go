@@ -3,7 +3,8 @@
 // The rows are committed together with the mark of their letters' receipts (see
 // package deadletter), on the condition that the mark has not moved since the
 // letters were chosen. So a replay that is killed, or that runs beside another or
-// beside a daemon, adds each letter once or not at all.
+// beside a daemon, adds each letter once or not at all. In a table with keys, a
+// letter must also be the last word on its key: see judge.go.
 package replay
 
 import (
@@ -24,6 +25,7 @@ import (
 	"ingest/internal/deadletter"
 	"ingest/internal/decode"
 	"ingest/internal/format"
+	"ingest/internal/keys"
 	"ingest/internal/pipeline"
 	"ingest/internal/sink"
 	"ingest/internal/source"
@@ -38,11 +40,15 @@ const (
 // Config is one table's settings and the parts that a replay runs on.
 type Config struct {
 	config.Table
-	// Kafka is asked only for records of which the letters have too little.
+	// Kafka is asked only for records of which the letters have too little, and for
+	// those that followed a letter whose key the table has too little of.
 	Kafka  *source.Cluster
 	Open   func(name string) sink.Table
 	Memory *writer.Account
 	Log    *slog.Logger
+	// StateDir and IndexMemory serve the index of a table with keys.
+	StateDir    string
+	IndexMemory *writer.Account
 }
 
 // Outcome is what a replay did with a table's letters.
@@ -50,6 +56,12 @@ type Outcome struct {
 	Table    string `json:"table"`
 	Replayed int64  `json:"replayed"`
 	Filtered int64  `json:"filtered"`
+	// Superseded counts letters whose keys later records have changed, and
+	// Duplicates those whose keys a dedup table has.
+	Superseded int64 `json:"superseded"`
+	Duplicates int64 `json:"duplicates"`
+	// Unfilled counts values that letters left unchanged, and that no earlier row had.
+	Unfilled int64 `json:"unfilled"`
 	// InTable counts letters whose records turned out to be rows already.
 	InTable int64 `json:"already_in_table"`
 	// Ahead counts letters whose records `ingest run` has yet to read again.
@@ -57,6 +69,15 @@ type Outcome struct {
 	// Failing are the letters that stay, by what is wrong with them now.
 	Failing deadletter.Causes `json:"failing"`
 	Error   string            `json:"error,omitempty"`
+}
+
+func (o *Outcome) add(step Outcome) {
+	o.Replayed += step.Replayed
+	o.Filtered += step.Filtered
+	o.Superseded += step.Superseded
+	o.Duplicates += step.Duplicates
+	o.Unfilled += step.Unfilled
+	o.InTable += step.InTable
 }
 
 // Run replays all letters. After an error, the outcome counts what was committed.
@@ -68,9 +89,14 @@ func Run(ctx context.Context, cfg Config) (Outcome, error) {
 	}
 	queue := deadletter.NewQueue(cfg.Name, cfg.Open)
 	queue.Memory, queue.Timeout, queue.FileGrace, queue.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Retention.FileGrace, cfg.Log
+	var index *keys.Index
+	if cfg.Keyed() {
+		index = newIndex(cfg, f.Key)
+		defer func() { _ = index.Close() }() // it is a cache
+	}
 	for {
 		out.Ahead, out.Failing = 0, deadletter.Causes{}
-		p := &pass{Config: cfg, format: f, queue: queue, table: cfg.Open(cfg.Name), out: &out}
+		p := &pass{Config: cfg, format: f, queue: queue, table: cfg.Open(cfg.Name), out: &out, index: index, stuck: map[kafkaKey]int64{}}
 		if err := p.run(ctx); !errors.Is(err, checkpoint.ErrStale) {
 			return out, err
 		}
@@ -85,6 +111,8 @@ type pass struct {
 	queue  *deadletter.Queue
 	table  sink.Table
 	out    *Outcome
+	index  *keys.Index        // nil without keys
+	stuck  map[kafkaKey]int64 // the first offset of letters that stay
 
 	committer *committer.Committer
 	offsets   checkpoint.Offsets
@@ -111,7 +139,7 @@ func (p *pass) run(ctx context.Context) error {
 		return err
 	}
 	p.mark, _ = committer.Replayed(meta) // its error is Recover's
-	p.meta, p.committer = meta, committer.New(meta, committer.Config{Table: sink.Existing(p.table), Timeout: p.Checkpoint.Timeout, FileGrace: p.Retention.FileGrace, Log: p.Log})
+	p.use(meta)
 	pending, err := p.queue.Pending(ctx, meta)
 	if err != nil {
 		return err
@@ -121,7 +149,10 @@ func (p *pass) run(ctx context.Context) error {
 		return err
 	}
 	var chunk []deadletter.Letter
-	var size int64
+	size, most, try := int64(0), int64(chunkBytes), p.try
+	if p.index != nil {
+		most, try = keyedChunkBytes, p.tryKeyed
+	}
 	err = pending.Each(ctx, func(l deadletter.Letter) (err error) {
 		switch {
 		case l.Ahead(p.offsets):
@@ -131,8 +162,8 @@ func (p *pass) run(ctx context.Context) error {
 		default:
 			chunk, size = append(chunk, l), size+l.Size()
 		}
-		if size >= chunkBytes {
-			chunk, size, err = nil, 0, p.try(ctx, chunk)
+		if size >= most {
+			chunk, size, err = nil, 0, try(ctx, chunk)
 		}
 		if err == nil && p.due() {
 			err = p.commit(ctx)
@@ -140,12 +171,18 @@ func (p *pass) run(ctx context.Context) error {
 		return err
 	})
 	if err == nil {
-		err = p.try(ctx, chunk)
+		err = try(ctx, chunk)
 	}
 	if err != nil {
 		return err
 	}
 	return p.commit(ctx)
+}
+
+// use goes on from a version of the table.
+func (p *pass) use(meta table.Metadata) {
+	p.meta, p.decoder = meta, nil
+	p.committer = committer.New(meta, committer.Config{Table: sink.Existing(p.table), Timeout: p.Checkpoint.Timeout, FileGrace: p.Retention.FileGrace, Log: p.Log})
 }
 
 // due reports that the step is large, or that its files must not grow much older.
@@ -171,27 +208,47 @@ func (p *pass) try(ctx context.Context, letters []deadletter.Letter) error {
 	}
 	if result.Rows != nil {
 		defer result.Rows.Release()
-		if p.writer == nil {
-			p.opened = time.Now()
-			if p.writer, err = sink.NewWriter(p.table, p.meta, writer.Config{Schema: p.meta.CurrentSchema(), Memory: p.Memory, Workers: 1}); err != nil {
-				return err
-			}
+		if err := p.openWriter(); err != nil {
+			return err
 		}
 		if err := p.writer.Write(ctx, result.Rows); err != nil {
 			return err
 		}
 	}
 	for i, l := range letters {
-		if _, filtered := slices.BinarySearch(result.Filtered, i); filtered {
-			p.settle(l, deadletter.Filtered, &p.step.Filtered)
-		} else if len(result.Rejects) > 0 && result.Rejects[0].Index == i {
-			p.out.Failing.Add(deadletter.NewLetter(records[i], l.TopicID(), result.Rejects[0]))
-			result.Rejects = result.Rejects[1:]
-		} else {
+		if !p.setAside(l, records, i, &result) {
 			p.settle(l, deadletter.Replayed, &p.step.Replayed)
 		}
 	}
 	return nil
+}
+
+func (p *pass) openWriter() (err error) {
+	if p.writer == nil {
+		p.opened = time.Now()
+		p.writer, err = sink.NewWriter(p.table, p.meta, writer.Config{Schema: p.meta.CurrentSchema(), Memory: p.Memory, Workers: 1})
+	}
+	return err
+}
+
+// setAside deals with the letter of records[i] if that was filtered or is the next
+// of the result's rejects, and reports whether it was.
+func (p *pass) setAside(l deadletter.Letter, records []*kgo.Record, i int, result *decode.Result) bool {
+	if _, filtered := slices.BinarySearch(result.Filtered, i); filtered {
+		p.settle(l, deadletter.Filtered, &p.step.Filtered)
+		return true
+	}
+	if len(result.Rejects) == 0 || result.Rejects[0].Index != i {
+		return false
+	}
+	p.fail(deadletter.NewLetter(records[i], l.TopicID(), result.Rejects[0]))
+	result.Rejects = result.Rejects[1:]
+	return true
+}
+
+func (p *pass) fail(l deadletter.Letter) {
+	p.out.Failing.Add(l)
+	p.noteStuck(l.Record())
 }
 
 // records returns the letters that have a record to try, and those records.
@@ -200,7 +257,7 @@ func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept [
 	for _, l := range letters {
 		record, err := p.record(ctx, fetcher, l)
 		if errors.Is(err, source.ErrUnreadable) {
-			p.out.Failing.Add(l.Stranded())
+			p.fail(l.Stranded())
 			continue
 		} else if err != nil {
 			return nil, nil, err
@@ -258,12 +315,14 @@ func (p *pass) decode(ctx context.Context, records []*kgo.Record) (result decode
 		} else if next.CurrentSchema().ID == p.meta.CurrentSchema().ID {
 			return result, errors.New("change the schema: the catalog did not apply it")
 		}
-		p.meta, p.decoder = next, nil
+		p.use(next)
 	}
 }
 
-// commit stores the step's files, then its receipts, and then both count at once.
-func (p *pass) commit(ctx context.Context) (err error) {
+func (p *pass) commit(ctx context.Context) error { return p.commitWith(ctx, p.committer.Replay) }
+
+// commitWith stores the step's files, then its receipts, and then send makes both count at once.
+func (p *pass) commitWith(ctx context.Context, send func(context.Context, committer.Replay) error) (err error) {
 	if len(p.receipts) == 0 {
 		return nil
 	}
@@ -278,10 +337,10 @@ func (p *pass) commit(ctx context.Context) (err error) {
 	if replay.To, err = p.queue.Settle(ctx, p.mark, p.receipts); err != nil {
 		return err
 	}
-	if err := p.committer.Replay(ctx, replay); err != nil {
+	if err := send(ctx, replay); err != nil {
 		return err
 	}
-	p.out.Replayed, p.out.Filtered, p.out.InTable = p.out.Replayed+p.step.Replayed, p.out.Filtered+p.step.Filtered, p.out.InTable+p.step.InTable
+	p.out.add(p.step)
 	p.mark, p.receipts, p.step = replay.To, nil, Outcome{}
 	return nil
 }

@@ -135,13 +135,18 @@ func (r *rig) log() *slog.Logger { return slog.New(slog.NewTextHandler(r.Output(
 func (r *rig) tryIngest(settings string) error {
 	return pipeline.New(pipeline.Config{
 		Table: r.settings(settings), Kafka: r.kafka, Open: r.open, Memory: writer.NewBudget(64 << 20).Account(), UntilCaughtUp: true, Log: r.log(),
+		StateDir: filepath.Join(r.dir, "state"), IndexMemory: writer.NewBudget(64 << 20).Account(),
 	}).Run(r.Context(), r.Context(), pipeline.Member{InstanceID: "a", Leave: true})
 }
 
 func (r *rig) ingest(settings string) { r.Helper(); require.NoError(r, r.tryIngest(settings)) }
 
 func (r *rig) tryReplay(settings string) (Outcome, error) {
-	return Run(r.Context(), Config{Table: r.settings(settings), Kafka: r.kafka, Open: r.open, Memory: writer.NewBudget(64 << 20).Account(), Log: r.log()})
+	budget := writer.NewBudget(64 << 20)
+	return Run(r.Context(), Config{
+		Table: r.settings(settings), Kafka: r.kafka, Open: r.open, Memory: budget.Account(), Log: r.log(),
+		StateDir: filepath.Join(r.dir, "state"), IndexMemory: budget.Account(),
+	})
 }
 
 func (r *rig) replay(settings string) Outcome {
