@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 func (r *rig) configurePattern(settings string) {
@@ -71,4 +73,51 @@ func TestListAndReplay(t *testing.T) {
 	require.Contains(t, r.run(0, "dlq replay").stdout, "0 replayed, 1 still bad")
 	r.holds("shop.orders", 0, 4)
 	require.Equal(t, []figures{{Table: "shop.orders", DeadLetters: 1}}, r.tables(r.run(0, "dlq list --json").stdout))
+}
+
+func TestReplayIntoATableWithKeys(t *testing.T) {
+	r := newRig(t)
+	const upsert = "orders, mode: upsert, key: [id]" + often
+	send := func(id int, members string) {
+		record := &kgo.Record{Topic: "orders", Key: fmt.Appendf(nil, `{"id":%d}`, id)}
+		if members != "" {
+			record.Value = fmt.Appendf(nil, `{"id":%d,%s}`, id, members)
+		}
+		require.NoError(t, r.client.ProduceSync(t.Context(), record).FirstErr())
+	}
+	r.configure(upsert + ", schema: {level: long}")
+	send(0, `"note":"old"`)
+	for id := range 5 {
+		send((id+4)%5, `"level":"high","note":"letter"`)
+	}
+	send(1, `"note":"later"`)
+	send(2, "")
+	daemon := r.start("run")
+	daemon.await("the letters", func() bool { p := daemon.progress(0); return p.DeadLetters == 5 && p.Rows >= 2 && p.Lag == 0 })
+	var before kadm.Offsets
+	before.AddOffset("orders", 0, 2, -1) // the first letter's record goes
+	must(r.admin().DeleteRecords(t.Context(), before))
+
+	r.configure(upsert + ", drop: [level]")
+	replay := r.start("dlq replay")
+	send(5, `"note":"beside"`)
+	printed := replay.exit(0).stdout
+	require.Contains(t, printed, "shop.orders: 2 replayed, 1 still bad\n  1 order_unknown")
+	require.Contains(t, printed, "send the record again")
+	require.Contains(t, printed, "2 superseded")
+
+	send(3, `"note":"after"`) // the daemon's index must find the replayed row
+	daemon.awaitRows(0, 4)
+	daemon.signal(syscall.SIGTERM)
+	daemon.exit(0)
+	notes := map[int]string{}
+	for line := range strings.Lines(r.run(0, "scan --json").stdout) {
+		row := parse[struct {
+			ID   int
+			Note string
+		}](r, line)
+		notes[row.ID] += row.Note
+	}
+	require.Equal(t, map[int]string{0: "letter", 1: "later", 3: "after", 5: "beside"}, notes)
+	require.Equal(t, 1, r.tables(r.run(0, "dlq list --json").stdout)[0].DeadLetters)
 }
