@@ -47,7 +47,7 @@ func (a *app) compact(cmd *cobra.Command, cfg *config.Config, name string, opts 
 	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	daemon.LimitMemory(cfg.Memory)
+	defer daemon.LimitMemory(cfg.Memory)()
 	meter := &meter{out: a.stderr}
 	log := a.logger(meter)
 	var progress gauge

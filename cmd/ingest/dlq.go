@@ -93,7 +93,7 @@ func (a *app) printCauses(causes deadletter.Causes) {
 
 // replayLetters does not fail for letters that are still bad: they are its finding.
 func (a *app) replayLetters(ctx context.Context, cfg *config.Config, s *daemon.Services) (err error) {
-	daemon.LimitMemory(cfg.Memory)
+	defer daemon.LimitMemory(cfg.Memory)()
 	memory := daemon.NewBudget(cfg.Memory).Account()
 	all := []replay.Outcome{}
 	for _, table := range cfg.Tables {

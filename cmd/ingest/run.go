@@ -43,7 +43,7 @@ func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) erro
 		return err
 	}
 	defer services.Close()
-	daemon.LimitMemory(cfg.Memory)
+	defer daemon.LimitMemory(cfg.Memory)()
 
 	meter := &meter{out: a.stderr}
 	log := a.logger(meter)

@@ -1,8 +1,14 @@
 package daemon
 
 import (
+	"context"
+	"fmt"
+	"os"
 	"runtime/debug"
+	"sync"
+	"time"
 
+	"ingest/internal/retry"
 	"ingest/writer"
 )
 
@@ -10,6 +16,8 @@ const (
 	// codeBytes is resident whatever the load, and unknown to Go's collector:
 	// the pages of the binary itself.
 	codeBytes = 80 << 20
+	// slackBytes is what the collector may overshoot its limit by.
+	slackBytes = 12 << 20
 	// baseBytes is the heap of a process that has done nothing yet.
 	baseBytes = 16 << 20
 )
@@ -22,5 +30,34 @@ func bufferBytes(memory int64) int64 { return (memory - codeBytes - baseBytes) /
 // NewBudget returns the budget for all tables of a process that has so much memory.
 func NewBudget(memory int64) *writer.Budget { return writer.NewBudget(bufferBytes(memory)) }
 
-// LimitMemory makes Go's collector keep the process within memory.
-func LimitMemory(memory int64) { debug.SetMemoryLimit(memory - codeBytes) }
+// LimitMemory makes Go's collector keep the process within memory, until stop is called.
+// How much of the binary is resident depends on the kernel's page cache, so it keeps looking.
+func LimitMemory(memory int64) (stop func()) {
+	limit := func() { debug.SetMemoryLimit(heapLimit(memory, mappedBytes())) }
+	limit()
+	ctx, cancel := context.WithCancel(context.Background())
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for retry.Sleep(ctx, time.Second) {
+			limit()
+		}
+	})
+	return func() {
+		cancel()
+		watching.Wait()
+	}
+}
+
+// heapLimit gives up a quarter of the heap at most, or the collector would never rest.
+func heapLimit(memory, mapped int64) int64 {
+	usual := memory - codeBytes
+	return min(usual, max(memory-mapped-slackBytes, usual*3/4))
+}
+
+// mappedBytes returns the resident pages of mapped files, or 0 outside Linux.
+func mappedBytes() int64 {
+	var size, resident, shared int64
+	statm, _ := os.ReadFile("/proc/self/statm")
+	_, _ = fmt.Sscan(string(statm), &size, &resident, &shared)
+	return shared * int64(os.Getpagesize())
+}

@@ -40,7 +40,7 @@ type feed struct {
 
 func newFeed(ctx context.Context, events int) *feed {
 	cfg := must(config.Load("ingest.yaml"))
-	daemon.LimitMemory(cfg.Memory)
+	daemon.LimitMemory(cfg.Memory) // until the process ends
 	budget := daemon.NewBudget(cfg.Memory)
 	cat := must(daemon.OpenCatalog(ctx, cfg.Catalog, false))
 	f := &feed{cfg: cfg, table: cat.Table(cfg.Tables[0].Name), memory: budget.Account()}
