@@ -90,7 +90,7 @@ func (a *app) printSummary(tables []pipeline.Progress, took time.Duration) error
 	}
 	a.printColumns(rows)
 	if filtered > 0 {
-		a.printf("`where` left out %s records.", count(filtered))
+		a.printf("Left out %s records that do not meet `where`, or change nothing.", count(filtered))
 	}
 	if duplicates > 0 {
 		a.printf("Left out %s duplicates.", count(duplicates))
