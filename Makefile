@@ -19,6 +19,7 @@ export RIG_BINARY    := $(CURDIR)/bin/ingest
 export RIG_REGISTRY  := $(CURDIR)/bin/registry
 export RIG_JARS      := $(INGEST_CACHE)/java-$(call digest,e2e/java/pom.xml e2e/java/RestCatalog.java)
 export RIG_CONNECT   := $(INGEST_CACHE)/connect-$(call digest,e2e/bench/peers/pom.xml)
+export RIG_DEBEZIUM  := $(INGEST_CACHE)/debezium-$(call digest,e2e/java/debezium/pom.xml)
 export RIG_SEAWEEDFS := $(INGEST_CACHE)/seaweedfs-$(SEAWEEDFS_VERSION)
 export RIG_POSTGRES  := $(POSTGRES_CACHE)/postgres-$(POSTGRES_VERSION)
 
@@ -50,7 +51,7 @@ lint-go: $(GOLANGCI)/.done
 lint-python: $(VENV)/.done
 	cd e2e && $(VENV)/bin/ruff check && $(VENV)/bin/ruff format --check && $(VENV)/bin/mypy
 
-rig: $(VENV)/.done $(RIG_JARS)/.done $(RIG_CONNECT)/.done $(RIG_SEAWEEDFS)/.done $(RIG_POSTGRES)/.done registry
+rig: $(VENV)/.done $(RIG_JARS)/.done $(RIG_CONNECT)/.done $(RIG_DEBEZIUM)/.done $(RIG_SEAWEEDFS)/.done $(RIG_POSTGRES)/.done registry
 
 registry:
 	go build -o $(RIG_REGISTRY) ./e2e/registry
@@ -87,6 +88,11 @@ $(RIG_JARS)/.done:
 $(RIG_CONNECT)/.done:
 	rm -rf $(@D)
 	mvn --batch-mode --quiet -f e2e/bench/peers/pom.xml -P connect dependency:copy-dependencies -DoutputDirectory=$(@D)
+	touch $@
+
+$(RIG_DEBEZIUM)/.done:
+	rm -rf $(@D)
+	mvn --batch-mode --quiet -f e2e/java/debezium/pom.xml dependency:copy-dependencies -DoutputDirectory=$(@D)
 	touch $@
 
 $(BENCH_PEERS)/.done: | $(VENV)/.done

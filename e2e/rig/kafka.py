@@ -4,9 +4,17 @@ import base64
 import json
 import time
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Any
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
@@ -135,6 +143,16 @@ class Kafka:
         members = self.admin.describe_consumer_groups([group])[group].result().members
         return [len(member.assignment.topic_partitions) for member in members]
 
+    def values(self, topic: str) -> list[bytes | None]:
+        """Returns the values of the committed records of a topic's first partition."""
+        settings = {"group.id": "rig", "enable.partition.eof": True, "fetch.wait.max.ms": 10, "log_level": 0}
+        values = []
+        with closing(Consumer({"bootstrap.servers": self.address, **settings})) as consumer:
+            consumer.assign([TopicPartition(topic, 0, 0)])
+            while (message := consumer.poll(60)) is not None and not message.error():
+                values.append(message.value())
+        return values
+
     def sender(self, topic: str, settings: dict[str, Any] | None = None) -> "Sender":
         return Sender(topic, {"bootstrap.servers": self.address} | (settings or {}))
 
@@ -164,7 +182,7 @@ class Sender:
         }
         self.producer = Producer(defaults | settings)
 
-    def send(self, value: bytes, partition: int, key: bytes | None = None) -> None:
+    def send(self, value: bytes | None, partition: int, key: bytes | None = None) -> None:
         while True:
             try:
                 self.producer.produce(self._topic, value, key, partition)

@@ -16,7 +16,7 @@ PASSWORD = "rig-postgres-password"
 
 class Postgres:
     def __init__(self, scope: Scope) -> None:
-        port = free_port()
+        self.port = port = free_port()
         self.uri = f"postgresql://{USER}:{PASSWORD}@{HOST}:{port}/postgres"
         self.jdbc_uri = f"jdbc:postgresql://{HOST}:{port}/postgres?user={USER}&password={PASSWORD}"
 
@@ -39,6 +39,7 @@ class Postgres:
             f"--listen_addresses={HOST}",
             "--unix_socket_directories=",
             "--fsync=off",
+            "--wal_level=logical",
         ]
         server = scope.start("postgres", [prefix / "bin/postgres", "-D", home / "data", *settings], user)
         # Its workers leave the process group, and its shared memory outlives SIGKILL.
