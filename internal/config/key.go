@@ -60,9 +60,11 @@ func (d *decoder) unavailableValue(dst *string) setter {
 // checkKey refuses a mode or a key that the other settings contradict. own is
 // the entry without the defaults.
 func (d *decoder) checkKey(t *Table, entry, own *node) {
-	key := entry.get("key")
+	mode, key := entry.get("mode"), entry.get("key")
 	switch hasKey := len(t.Key) > 0 || t.KeyHeader != ""; {
-	case t.Mode == Append && hasKey && (entry.get("mode").absent() || !own.get("key").absent()):
+	case t.Mode == Append && !mode.absent() && !strings.EqualFold(strings.TrimSpace(mode.text), Append):
+		return // the mode is misspelt, and has been reported
+	case t.Mode == Append && hasKey && (mode.absent() || !own.get("key").absent()):
 		d.fail(key, "has no effect with mode append; set mode to dedup, upsert or debezium")
 	case t.Mode == Append:
 		t.Key, t.KeyHeader = nil, ""

@@ -46,6 +46,7 @@ func TestKeyMistakes(t *testing.T) {
 		"mode: upsert, key: _kafka_offset":                           "cannot be part of a key",
 		"mode: debezium, format: raw":                                "reads json or avro",
 		"mode: debezium, unavailable_value: 'hex:f'":                 "pairs of hexadecimal digits",
+		"mode: dedupe, key: id":                                      "is not one of",
 		"format: integer":                                            "is not one of",
 	} {
 		got := problems(t, "kafka: {brokers: b}\ntables: [{name: a.b, topics: t, "+settings+"}]")

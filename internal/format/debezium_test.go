@@ -421,6 +421,7 @@ func FuzzKeyedRecords(f *testing.F) {
 	f.Add(plainJSON, `{"op":"u","before":{"id":6},"after":{"id":7,"tags":["pq"]},"source":{"ts_ms":1}}`)
 	f.Add(wrapped(`{"field":"id","type":"int32"}`, plainJSON), `{"op":"d"}`)
 	f.Add(`{"schema":{"type":"int64"},"payload":7}`, "null")
+	f.Add(`{"schema"`, `{"schema" 1}`)
 	f.Add("7", "\x02u\x02\x0e\x02\x02\x04pq\x00\x02\x0c\x00")
 	id := iceberg.NestedField{ID: 1, Name: "id", Type: iceberg.Int64Type{}, Required: true}
 	file := filepath.Join(f.TempDir(), "rows.avsc")

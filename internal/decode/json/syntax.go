@@ -28,7 +28,7 @@ func skipSpace(b []byte, i int) int {
 }
 
 func hasWord(b []byte, i int, word string) bool {
-	return len(b)-i >= len(word) && string(b[i:i+len(word)]) == word
+	return i >= 0 && len(b)-i >= len(word) && string(b[i:i+len(word)]) == word
 }
 
 // traits says what a string needs beyond copying.
