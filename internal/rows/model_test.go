@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -218,6 +219,25 @@ func TestAnyFileReadsInAnyLaterSchema(t *testing.T) {
 				return nil
 			}))
 			require.Equal(t, wantLines, lines(t, copied.Record()))
+
+			var only []uint32
+			var picked []string
+			for i, gap := 0, pick(m, 2, 60, 700); ; i++ {
+				if i += m.IntN(gap); i >= len(written) {
+					break
+				}
+				only, picked = append(only, uint32(i)), append(picked, wantLines[i])
+			}
+			got = nil
+			require.NoError(t, Scan(t.Context(), Config{FS: fs, Schema: schema, Only: [][]uint32{only, only}}, []iceberg.DataFile{f, f}, func(_ int, b *Batch) error {
+				for i, line := range lines(t, b.Record()) {
+					if slices.Contains(only, uint32(int(b.First)+i)) {
+						got = append(got, line)
+					}
+				}
+				return nil
+			}))
+			require.Equal(t, append(picked, picked...), got)
 		})
 	}
 }

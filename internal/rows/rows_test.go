@@ -272,6 +272,19 @@ func TestRequestsAndMemory(t *testing.T) {
 	}
 }
 
+func TestOneRowTakesOneRowGroup(t *testing.T) {
+	s, rec := wideRecord(t, 4, 100_000)
+	fs := newFS()
+	f := fs.add(t, toParquet(t, rec, parquet.WithMaxRowGroupLength(2000)), 100_000)
+	var read []int64
+	require.NoError(t, Scan(t.Context(), Config{FS: fs, Schema: s, Only: [][]uint32{{77_777}}}, []iceberg.DataFile{f}, func(_ int, b *Batch) error {
+		read = append(read, b.Record().Column(0).(*array.Int64).Int64Values()...)
+		return nil
+	}))
+	require.Equal(t, []int64{77_777}, read)
+	require.Less(t, fs.requests.Load(), int64(8))
+}
+
 func TestDamageIsAnErrorOrGoesUnseen(t *testing.T) {
 	m := &model{Rand: rand.New(rand.NewPCG(7, 7))}
 	root := &iceberg.StructType{FieldList: slices.Concat(m.fields(0), m.fields(0), m.fields(0))}
