@@ -25,6 +25,7 @@ from bench.scenarios import CASES, RATIOS, SCENARIOS, many_tables
 from bench.stage import HERE, Stage
 from bench.systems import CEILINGS, OURS, PEERS, TITLES, Ours
 from bench.targets import judge
+from bench.upserts import Upserts
 from bench.workloads import WORKLOADS, Dataset
 from rig.process import Scope, installed
 
@@ -69,7 +70,7 @@ def _arguments() -> argparse.Namespace:
     add(
         "--limit",
         type=_positive,
-        help="seconds for one run (900 in main, 1800 in maintenance; elsewhere 300, or 90 for a peer)",
+        help="seconds for one run (900 in main and upserts, 1800 in maintenance; elsewhere 300, or 90 for a peer)",
     )
     add("--binary", type=Path, help="measure this ingest")
     add(
@@ -138,6 +139,7 @@ def _plan(stage: Stage, ours: Ours, options: argparse.Namespace, kept: Results) 
         yield from _compare(stage, ours, options, name, kept.rounds(name))
     limit = options.limit or 300
     maintenance = Maintenance(stage, ours, options.checkpoints, options.limit or 1800)
+    upserts = Upserts(stage, ours, options.records, options.limit or 900)
     turns = count(kept.rounds("rewrite"))
     again = options.cases if options.repetitions else [case for case in options.cases if case in RATIOS]
     for case in options.cases + again * ((options.repetitions or 3) - 1):
@@ -150,6 +152,10 @@ def _plan(stage: Stage, ours: Ours, options: argparse.Namespace, kept: Results) 
             for system in systems:
                 if system in options.systems:
                     yield case, system, partial(maintenance.rewrite, REWRITES[case], system)
+        elif case.startswith("upsert"):
+            system, measure = upserts.step(case)
+            if system in options.systems:
+                yield case, system, measure
         else:
             yield case, OURS, partial(CASES[case].run, stage, ours, options.side_records, limit)
     for name in options.workloads:
@@ -186,6 +192,8 @@ def _measure(options: argparse.Namespace, cache: Path, results: Results, saved: 
         loads = [_dataset(options, name) for name in options.workloads if name in WORKLOADS]
         for dataset in loads + [CASES[c].dataset(options.side_records) for c in options.cases if c in CASES]:
             stage.topic(dataset)
+        if any(case.startswith("upsert") for case in options.cases):
+            Upserts(stage, ours, options.records, 0).load()
         if options.load_only:
             return
 

@@ -25,6 +25,11 @@ def json_source(connection: duckdb.DuckDBPyConnection, schema: pa.Schema) -> str
     return f"read_json(?, format = 'newline_delimited', columns = {{{columns}}})"
 
 
+def _hashes(source: str, schema: pa.Schema) -> str:
+    columns = ", ".join(f'"{name}"' for name in schema.names)
+    return f"(SELECT id, hash({columns}) AS hash FROM {source})"
+
+
 class Checker:
     def __init__(self, directory: Path) -> None:
         self.connection = duckdb.connect(
@@ -40,26 +45,48 @@ class Checker:
         self.connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
     def of_json(self, path: Path, schema: pa.Schema) -> Fingerprint:
-        return self._fingerprint(json_source(self.connection, schema), str(path), schema)
+        return self._fingerprint(_hashes(json_source(self.connection, schema), schema), str(path))
+
+    def write_hashes(self, path: Path, schema: pa.Schema, target: Path) -> None:
+        query = _hashes(json_source(self.connection, schema), schema)
+        quoted = str(target).replace("'", "''")
+        self.connection.execute(f"COPY {query} TO '{quoted}' (FORMAT parquet)", [str(path)])
+
+    def of_hashes(self, path: Path) -> Fingerprint:
+        return self._fingerprint("read_parquet(?)", str(path))
+
+    def keep_table(self, name: str, metadata: str, schema: pa.Schema, expected: Fingerprint) -> None:
+        """Checks a table, and keeps its rows' hashes under `name`."""
+        query = _hashes("iceberg_scan(?)", schema)
+        self.connection.execute(f"CREATE OR REPLACE TABLE {name} AS {query}", [metadata])
+        self._check(self._fingerprint(name), expected)
+
+    def after_upserts(self, kept: str, hashes: Path, count: int) -> Fingerprint:
+        """Returns what a kept table should be after the first `count` records of a file of hashes."""
+        rows = f"""(
+            WITH latest AS (
+                SELECT id, arg_max(hash, file_row_number) AS hash
+                FROM read_parquet(?, file_row_number = true) WHERE file_row_number < {count} GROUP BY id)
+            SELECT id, coalesce(latest.hash, {kept}.hash) AS hash FROM {kept} FULL JOIN latest USING (id))"""
+        return self._fingerprint(rows, str(hashes))
 
     def check_table(self, metadata: str, schema: pa.Schema, expected: Fingerprint) -> None:
-        self._check("iceberg_scan(?)", metadata, schema, expected)
+        self._check(self._fingerprint(_hashes("iceberg_scan(?)", schema), metadata), expected)
 
     def check_parquet(self, path: Path, schema: pa.Schema, expected: Fingerprint) -> None:
-        self._check("read_parquet(?)", str(path), schema, expected)
+        self._check(self._fingerprint(_hashes("read_parquet(?)", schema), str(path)), expected)
 
-    def _check(self, source: str, path: str, schema: pa.Schema, expected: Fingerprint) -> None:
-        found = self._fingerprint(source, path, schema)
+    @staticmethod
+    def _check(found: Fingerprint, expected: Fingerprint) -> None:
         if found != expected:
             values = "" if found.checksum == expected.checksum else ", checksum differs"
             raise RunError(
                 f"not exact: {found.rows:,} rows and {found.ids:,} ids of {expected.rows:,}{values}"
             )
 
-    def _fingerprint(self, source: str, path: str, schema: pa.Schema) -> Fingerprint:
-        columns = ", ".join(f'"{name}"' for name in schema.names)
-        query = f"SELECT count(*), count(DISTINCT id), coalesce(sum(hash({columns})), 0) FROM {source}"
-        return Fingerprint(*self.connection.execute(query, [path]).fetchall()[0])
+    def _fingerprint(self, hashes: str, *parameters: str) -> Fingerprint:
+        query = f"SELECT count(*), count(DISTINCT id), coalesce(sum(hash), 0) FROM {hashes}"
+        return Fingerprint(*self.connection.execute(query, parameters).fetchall()[0])
 
     def unsorted(self, path: str, column: str) -> bool:
         query = f"""

@@ -5,8 +5,7 @@ import math
 import re
 import statistics
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -137,22 +136,14 @@ class Maintenance:
             connection.execute("RESET threads; RESET enable_external_file_cache")
         return [statistics.median(times) for times in seconds]
 
-    @contextmanager
-    def _copy(self, scope: Scope, files: int) -> Iterator[Table]:
-        """Registers one and the same table in a new catalog, and afterwards removes the files that it gained."""
+    def _copy(self, scope: Scope, files: int) -> AbstractContextManager[Table]:
+        """Every run starts from one and the same table."""
         if files not in self._originals:
             home = self.stage.lasting_scope(f"files-{files}")
             original = Table(sqlite_catalog(home), "files", _SCHEMA)
             self._tool(home, original, "fill", files, SMALL_FILE_ROWS)
             self._originals[files] = original
-        original = self._originals[files]
-        directory = Path(original.catalog.load(original.name).location().removeprefix("file://"))
-        kept = set(directory.rglob("*.*"))
-        try:
-            yield original.registered_in(sqlite_catalog(scope))
-        finally:
-            for path in set(directory.rglob("*.*")) - kept:
-                path.unlink()
+        return self._originals[files].borrowed(sqlite_catalog(scope))
 
     def rewrite(self, case: Rewrite, system: str) -> Figures:
         files = self.checkpoints // case.divisor

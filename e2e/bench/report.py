@@ -10,6 +10,7 @@ from bench.results import Results, Run, UnmeasuredError
 from bench.scenarios import CASES, TABLES
 from bench.systems import OURS, PEERS, TITLES
 from bench.targets import MIB, judge
+from bench.upserts import STEADY_PARTS, STEADY_SECONDS, VERSIONS
 from bench.workloads import WORKLOADS
 
 BEGIN, END = "<!-- figures: written by make bench -->", "<!-- end of figures -->"
@@ -30,6 +31,15 @@ _COLUMNS = {
     "cpu": ("CPU seconds", 1, 1),
     "procedure_cpu": ("Of which the procedure", 1, 1),
     "seconds": ("Seconds", 1, 1),
+    "compact_cpu": ("Compaction, CPU seconds", 1, 1),
+    "index_cpu": ("Indexing after it, CPU seconds", 1, 1),
+    "settled_per_cpu": ("With both: thousand records per CPU second", 1000, 1),
+    "settled_per_second": ("With both: thousand records per second", 1000, 0),
+    "index_bytes": ("Index on disk, MiB", MIB, 0),
+    "rows": ("Rows in the table", 1, 0),
+    "round": ("Upserts in a round", 1, 0),
+    "round_cpu": ("CPU of a round, ms", 0.001, 0),
+    "cores": ("Cores", 1, 2),
 }
 
 
@@ -170,6 +180,50 @@ def _rewrites(results: Results) -> list[str]:
     return ["### Compacting small files", _table(["Case", "System", *_headings(names)], rows)] if rows else []
 
 
+def _upserts(results: Results) -> list[str]:
+    def table(titles: dict[str, str], *names: str) -> list[str]:
+        rows = [
+            [title, *_cells(results, case, system, names)]
+            for case, title in titles.items()
+            for system in TITLES
+            if results.of(case, system)
+        ]
+        return [_table(["Case", *_headings(names)], rows)] if rows else []
+
+    ours = {f"upsert-v{version}": f"ingest upserts, v{version}" for version in VERSIONS}
+    rates = {"upsert-append": "ingest appends", **ours, "upsert-spark": "Spark merges, v3, once warm"}
+    commits = {f"upsert-{size}-v{v}": f"Commits, v{v}" for v in VERSIONS for size in ("small", "large")}
+    steady = {f"upsert-steady-v{version}": f"Steady load, v{version}" for version in VERSIONS}
+    blocks = table(rates, "records", "per_cpu", "per_second", "rss", "commits")
+    blocks += table(ours, "compact_cpu", "index_cpu", "settled_per_cpu", "settled_per_second")
+    blocks += table(
+        {"upsert-index": "Indexing from nothing"}, "records", "cpu", "seconds", "rss", "index_bytes"
+    )
+    blocks += table(commits, "rows", "round", "round_cpu", "commits")
+    blocks += table(steady, "rows", "per_second", "cores", "rss")
+
+    levels = {
+        "Data files": ("data_files", 1, 0),
+        "Delete files": ("delete_files", 1, 0),
+        "Deleted rows per 100 live": ("deleted", 0.01, 0),
+        "Seconds behind": ("behind", 1, 1),
+    }
+    step = STEADY_SECONDS // STEADY_PARTS
+    peaks = [
+        [
+            title,
+            f"{(part - 1) * step} to {part * step}",
+            *(spread(results.values(case, OURS, f"{n}@{part}"), u, d) for n, u, d in levels.values()),
+        ]
+        for case, title in steady.items()
+        if results.values(case, OURS, "rows")
+        for part in range(1, STEADY_PARTS + 1)
+    ]
+    if peaks:
+        blocks.append(_table(["Peaks", "Seconds", *levels], peaks))
+    return ["### Upserts", *blocks] if blocks else []
+
+
 def figures(results: Results, image: str) -> str:
     blocks = [f"![Records per CPU second and peak RSS of each system]({image})"]
     blocks += ["### Targets", _table(["Target", "Outcome", "Measured"], judge(results))]
@@ -177,7 +231,7 @@ def figures(results: Results, image: str) -> str:
         names = ["records", "per_cpu", "per_second", "rss", "bytes_per_record", "commits"]
         blocks += _comparison(results, case, workload.title, names)
     blocks += _comparison(results, "recovery", "Start and recovery", ["first_commit", "recovery"])
-    blocks += _alone(results) + _long_run(results) + _rewrites(results)
+    blocks += _alone(results) + _long_run(results) + _rewrites(results) + _upserts(results)
     blocks += ["### Hardware and versions", _table(["Part", "Version"], results.setting.items())]
     return "\n\n".join(blocks)
 

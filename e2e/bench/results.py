@@ -14,6 +14,8 @@ _DERIVED: dict[str, Callable[[Figures], float]] = {
     "bytes_per_record": lambda f: f["bytes"] / f["records"],
     "cores": lambda f: f["cpu"] / f["seconds"],
     "broker_cores": lambda f: f["broker_cpu"] / f["seconds"],
+    "settled_per_cpu": lambda f: f["records"] / f["settled_cpu"],
+    "settled_per_second": lambda f: f["records"] / f["settled_seconds"],
     "of_memory": lambda f: f["rss"] / f["memory"],
 }
 

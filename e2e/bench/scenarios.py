@@ -61,7 +61,7 @@ CASES = {
 # The cases that are judged by a ratio of rates, and so are repeated.
 RATIOS = ("plain", "avro", "protobuf", "by-24", "one-core", "delay-0", "delay-50", "rewrite")
 
-# Each scenario's cases. "tables" is many_tables, and those after it are in maintenance.py.
+# Each scenario's cases. "tables" is many_tables, and those after it are in maintenance.py and upserts.py.
 SCENARIOS = {
     "partitions": ["plain", "by-24"],
     "formats": ["plain", "avro", "protobuf"],
@@ -75,6 +75,9 @@ SCENARIOS = {
     "checkpoints": ["checkpoints"],
     "rewrite": ["rewrite"],
     "rewrite-memory": ["rewrite-10", "rewrite-sorted"],
+    "upsert": ["upsert-index", "upsert-append", "upsert-v2", "upsert-v3", "upsert-spark"],
+    "upsert-commits": ["upsert-small-v2", "upsert-large-v2", "upsert-small-v3", "upsert-large-v3"],
+    "upsert-steady": ["upsert-steady-v2", "upsert-steady-v3"],
 }
 
 

@@ -131,17 +131,35 @@ class Stage:
         return self._scope.cleanup.enter_context(self.run_scope(name))
 
     def _path(self, dataset: Dataset, suffix: str) -> Path:
-        return self._cache / f"{dataset.shape}-{dataset.records}-{self._version}{suffix}"
+        name = f"{dataset.shape}-{dataset.records}-{self._version}"
+        if dataset.ids:
+            version = hashlib.sha256((HERE / "tool/upserts.go").read_bytes()).hexdigest()[:8]
+            name += f"-in-{dataset.ids.start}-{dataset.ids.stop}-{version}"
+        return self._cache / f"{name}{suffix}"
 
     def file(self, dataset: Dataset) -> Path:
         path = self._path(dataset, ".jsonl")
         if not path.exists():
             partial = path.with_suffix(".partial")
-            self._tool("generate", dataset.shape, dataset.records, partial)
+            if dataset.ids:
+                self._tool("upserts", dataset.records, dataset.ids.start, dataset.ids.stop, partial)
+            else:
+                self._tool("generate", dataset.shape, dataset.records, partial)
+            partial.rename(path)
+        return path
+
+    def hashes(self, dataset: Dataset) -> Path:
+        """Returns a Parquet file with each record's id and hash, in order."""
+        path = self._path(dataset, ".hashes")
+        if not path.exists():
+            partial = path.with_suffix(".partial")
+            self.checker.write_hashes(self.file(dataset), SCHEMAS[dataset.shape], partial)
             partial.rename(path)
         return path
 
     def fingerprint(self, dataset: Dataset) -> Fingerprint:
+        if dataset.ids:
+            return self.checker.of_hashes(self.hashes(dataset))
         path = self._path(dataset, ".fingerprint")
         if not path.exists():
             found = self._path(dataset, ".jsonl").exists()

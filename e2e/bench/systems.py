@@ -145,6 +145,18 @@ def spark_rewrite_command(scope: Scope, catalog: Catalog, table: str) -> list[st
     return [*_java("spark", scope.directory, "256m", "2g"), "SparkRewrite", "spark.properties"]
 
 
+def spark_merge_command(job: Job, batch: int) -> list[str]:
+    [(table, topic)] = job.topics.items()
+    values = _table_values(job.catalog, table) | {
+        "broker": job.broker.address,
+        "topic": topic,
+        "batch": batch,
+    }
+    text = "".join((HERE / f"peers/{name}.properties").read_text() for name in ("spark", "spark-merge"))
+    (job.scope.directory / "spark.properties").write_text(Template(text).safe_substitute(values))
+    return [*_java("spark", job.scope.directory, "8g", "8g"), "SparkMerge", "spark.properties"]
+
+
 def _table_values(catalog: Catalog, table: str) -> dict[str, object]:
     return {
         "table": table,

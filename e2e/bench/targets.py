@@ -9,6 +9,7 @@ from bench.maintenance import REWRITES, SPANS
 from bench.results import Results, UnmeasuredError
 from bench.scenarios import CASES, TABLES
 from bench.systems import OURS, PEERS, TITLES
+from bench.upserts import LEVELS, STEADY_PARTS, VERSIONS
 from bench.workloads import WORKLOADS
 
 MIB = 1 << 20
@@ -172,6 +173,50 @@ class _Judge:
         plain, ordered = (self.worst(case, "of_memory") for case in ("rewrite-10", "rewrite-sorted"))
         return max(plain, ordered) <= 1, f"{plain:.0%} of `memory`; {ordered:.0%} when sorting"
 
+    def upsert_rate(self, prefix: str) -> Finding:
+        shares = {
+            version: [
+                self.ours(f"upsert-v{version}", prefix + rate) / self.ours("upsert-append", rate)
+                for rate in ("per_cpu", "per_second")
+            ]
+            for version in VERSIONS
+        }
+        figure = "; ".join(f"v{v} {cpu:.0%} by CPU, {time:.0%} by time" for v, (cpu, time) in shares.items())
+        return min(map(min, shares.values())) >= 0.25, figure
+
+    def upsert_memory(self) -> Finding:
+        cases = ["upsert-index", *(f"upsert-v{version}" for version in VERSIONS)]
+        rss = max(self.worst(case, "rss") for case in cases) / MIB
+        return rss <= 1024, f"at most {rss:,.0f} MiB"
+
+    def faster_than_merge(self) -> Finding:
+        """Spark compacts nothing, so the verdict leaves out our compaction too."""
+        spark = self.results.median("upsert-spark", "spark", "per_cpu")
+        alone, settled = (
+            min(self.ours(f"upsert-v{version}", rate) for version in VERSIONS) / spark
+            for rate in ("per_cpu", "settled_per_cpu")
+        )
+        return alone >= 3, f"{alone:.2f} times; {settled:.2f} times with only ours paying for compaction"
+
+    def commit_cost(self) -> Finding:
+        ratios = {
+            v: self.ours(f"upsert-large-v{v}", "round_cpu") / self.ours(f"upsert-small-v{v}", "round_cpu")
+            for v in VERSIONS
+        }
+        return max(ratios.values()) <= 2, "; ".join(f"v{v} {ratio:.2f} times" for v, ratio in ratios.items())
+
+    def keeps_up(self) -> Finding:
+        """Steady growth would give 2 times. A daemon that falls behind does not have the load."""
+
+        def peak(version: int, name: str, half: int) -> float:
+            parts = range(half * STEADY_PARTS // 2 + 1, (half + 1) * STEADY_PARTS // 2 + 1)
+            return max(self.ours(f"upsert-steady-v{version}", f"{name}@{part}") for part in parts)
+
+        ratios = {name: max(peak(v, name, 1) / peak(v, name, 0) for v in VERSIONS) for name in LEVELS}
+        behind = max(peak(version, "behind", 1) for version in VERSIONS)
+        figure = ", ".join(f"{LEVELS[name].lower()} {ratio:.2f}" for name, ratio in ratios.items())
+        return max(ratios.values()) <= 1.5 and behind <= 10, f"{figure}; at most {behind:.1f} s behind"
+
 
 def judge(results: Results) -> list[Verdict]:
     j = _Judge(results)
@@ -202,6 +247,12 @@ def judge(results: Results) -> list[Verdict]:
         "The same after `ingest compact`": partial(j.scan, "compacted"),
         "Compacting small files takes at most a third of Spark's CPU": j.rewrite_cpu,
         "Compacting ten times as many stays within `memory`": j.rewrite_memory,
+        "Random upserts reach a quarter of our append rate": partial(j.upsert_rate, ""),
+        "The same, counting the compaction and indexing that they leave": partial(j.upsert_rate, "settled_"),
+        "They stay within 1 GiB": j.upsert_memory,
+        "They reach 3 times the records per CPU second of Spark's `MERGE INTO`": j.faster_than_merge,
+        "Ten times the rows at most double the CPU of a commit of upserts": j.commit_cost,
+        "Steady upserts level off: second half's peaks within 1.5 times the first's, and 10 s of Kafka": j.keeps_up,
         "Method: a JVM's warm-up is under a tenth of its main run": j.warm_up,
     }
     verdicts = []

@@ -58,6 +58,22 @@ def test_only_an_exact_table_counts(checker, tmp_path, stored, problem):
         checker.check_table(table.metadata(), SCHEMA, expected)
 
 
+def test_the_last_upsert_of_an_id_is_expected(checker, tmp_path):
+    def sent(name, events):
+        path = tmp_path / f"{name}.jsonl"
+        path.write_text("".join(json.dumps(e, default=datetime.isoformat) + "\n" for e in events))
+        return path
+
+    base = [event(0), event(1)]
+    table = Table(sqlite_catalog(Scope(tmp_path, None)), "events", SCHEMA)
+    table.catalog.load(table.name).append(pa.Table.from_pylist(base, SCHEMA))
+    checker.keep_table("kept", table.metadata(), SCHEMA, checker.of_json(sent("base", base), SCHEMA))
+    hashes = tmp_path / "hashes"
+    checker.write_hashes(sent("upserts", [event(1, 2), event(2), event(1, 3)]), SCHEMA, hashes)
+    for count, rows in {0: base, 1: [event(0), event(1, 2)], 3: [event(0), event(1, 3), event(2)]}.items():
+        assert checker.after_upserts("kept", hashes, count) == checker.of_json(sent(count, rows), SCHEMA)
+
+
 @pytest.mark.parametrize(
     ("files", "wrong"),
     [([[2, 3], [0, 1]], 1), ([[0, 1], [2, 3]], 0), ([[1, 0], [2, 3]], 1), ([[0, 2], [1, 3]], 1)],
@@ -147,6 +163,30 @@ def test_compaction_is_judged_against_sparks_procedure_alone(procedure, expected
     spark = Run("rewrite", "spark", "first", {"cpu": 60, "procedure_cpu": procedure})
     results = Results([Run("rewrite", "ingest", "first", {"cpu": 10}), spark])
     assert outcome(results, "Compacting small files") == expected
+
+
+def test_upserts_are_judged_by_the_worse_version_with_and_without_their_debt():
+    def upserts(version, cpu):
+        figures = {"records": 100, "cpu": cpu, "seconds": 1, "settled_cpu": 5, "settled_seconds": 1}
+        return Run(f"upsert-v{version}", "ingest", "first", figures)
+
+    append = Run("upsert-append", "ingest", "first", {"records": 100, "cpu": 1, "seconds": 1})
+    spark = Run("upsert-spark", "spark", "first", {"records": 100, "cpu": 10, "seconds": 5})
+    results = Results([append, spark, upserts(2, 2), upserts(3, 4)])
+    assert outcome(results, "Random upserts") == "met"
+    assert outcome(results, "The same, counting") == outcome(results, "They reach 3 times") == "missed"
+    assert "| Spark merges, v3, once warm | 1 | 100 |" in report.figures(results, "chart.svg")
+
+
+@pytest.mark.parametrize(
+    ("deleted", "behind", "expected"),
+    [((5, 9, 7, 10), 1, "met"), ((1, 2, 3, 4), 1, "missed"), ((1,) * 4, 11, "missed")],
+)
+def test_steady_upserts_must_level_off_and_keep_pace(deleted, behind, expected):
+    levels = {"data_files": [9] * 4, "delete_files": [9] * 4, "deleted": deleted, "behind": [behind] * 4}
+    figures = {f"{name}@{part}": n for name, peaks in levels.items() for part, n in enumerate(peaks, 1)}
+    results = Results([Run(f"upsert-steady-v{version}", "ingest", "first", figures) for version in (2, 3)])
+    assert outcome(results, "Steady upserts") == expected
 
 
 def test_the_page_keeps_its_prose_and_shows_failures(tmp_path):

@@ -44,6 +44,7 @@ class Dataset:
     records: int
     kafka_partitions: int = 4
     format: str = "json"  # in Kafka; only the narrow shape has others
+    ids: range | None = None  # to draw from at random, instead of counting up; only for the narrow shape
 
 
 @dataclass(frozen=True)

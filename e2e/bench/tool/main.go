@@ -1,6 +1,7 @@
 // Command tool does the benchmark's work that is too slow in Python.
 //
 //	tool generate SHAPE COUNT FILE       write seeded JSON events, one a line
+//	tool upserts COUNT FIRST END FILE    write narrow events with random IDs in that range
 //	tool load BROKER TOPIC N FILE AS     deal a file's lines out to N Kafka partitions, as json, avro or protobuf
 //	tool proxy LISTEN URL DELAY STALL    forward HTTP slowly
 //	tool fill FILES ROWS                 add small files to the table of ./ingest.yaml
@@ -25,10 +26,12 @@ import (
 )
 
 func main() {
-	err := errors.New("usage: tool generate SHAPE COUNT FILE | load BROKER TOPIC N FILE AS | proxy LISTEN URL DELAY STALL | fill FILES ROWS | checkpoints COUNT ROWS FILE")
+	err := errors.New("usage: tool generate SHAPE COUNT FILE | upserts COUNT FIRST END FILE | load BROKER TOPIC N FILE AS | proxy LISTEN URL DELAY STALL | fill FILES ROWS | checkpoints COUNT ROWS FILE")
 	switch a := os.Args[1:]; {
 	case len(a) == 4 && a[0] == "generate":
 		err = generate(a[1], must(strconv.Atoi(a[2])), a[3])
+	case len(a) == 5 && a[0] == "upserts":
+		err = upserts(must(strconv.Atoi(a[1])), must(strconv.Atoi(a[2])), must(strconv.Atoi(a[3])), a[4])
 	case len(a) == 6 && a[0] == "load":
 		err = load(a[1], a[2], must(strconv.Atoi(a[3])), a[4], encoder(a[5]))
 	case len(a) == 5 && a[0] == "proxy":
