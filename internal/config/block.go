@@ -34,7 +34,7 @@ func (d *decoder) block(n *node, known keys, unsupported ...string) {
 			d.fail(at, "this version does not support this setting; remove it")
 		case d.strayText(n, c):
 		default:
-			if best, near := nearest(c.key, names); near {
+			if best, near := Nearest(c.key, names); near {
 				d.fail(at, "unknown key; did you mean %q?", best)
 			} else {
 				d.fail(at, "unknown key; the nearest is %q, and the keys here are %s", best, strings.Join(names, ", "))
@@ -54,9 +54,9 @@ func (d *decoder) strayText(parent, entry *node) bool {
 	return true
 }
 
-// nearest returns the candidate that takes the fewest edits to reach from s,
+// Nearest returns the candidate that takes the fewest edits to reach from s,
 // and whether it is near enough to be a slip.
-func nearest(s string, candidates []string) (best string, near bool) {
+func Nearest(s string, candidates []string) (best string, near bool) {
 	s = strings.ToLower(s[:min(len(s), 100)])
 	least := -1
 	for _, c := range candidates {

@@ -20,7 +20,7 @@ func TestKeysAsPeopleWriteThem(t *testing.T) {
 }
 
 func TestATableMayLeaveTheDefaultMode(t *testing.T) {
-	c := parse(t, "kafka: {brokers: b}\ndefaults: {mode: upsert, key: id}\ntables: [{name: a.b, topics: b}, {name: a.c, topics: c, mode: append}]")
+	c := parse(t, "kafka: {brokers: b}\ndefaults: {mode: upsert, key: id, unavailable_value: x}\ntables: [{name: a.b, topics: b}, {name: a.c, topics: c, mode: append}]")
 	require.True(t, c.Tables[0].Keyed())
 	require.False(t, c.Tables[1].Keyed())
 	require.Empty(t, c.Tables[1].Key)
@@ -46,6 +46,7 @@ func TestKeyMistakes(t *testing.T) {
 		"mode: upsert, key: _kafka_offset":                           "cannot be part of a key",
 		"mode: debezium, format: raw":                                "reads json or avro",
 		"mode: debezium, unavailable_value: 'hex:f'":                 "pairs of hexadecimal digits",
+		"mode: upsert, key: id, unavailable_value: x":                "has no effect with mode upsert",
 		"mode: dedupe, key: id":                                      "is not one of",
 		"format: integer":                                            "is not one of",
 	} {

@@ -197,7 +197,7 @@ func (p *typeParser) primitive(name string) iceberg.Type {
 			break
 		}
 		names := append(slices.Sorted(maps.Keys(plainTypes)), "decimal", "fixed", "list", "map", "struct")
-		if best, near := nearest(name, names); near {
+		if best, near := Nearest(name, names); near {
 			err = fmt.Errorf("unknown type; did you mean %s?", best)
 		} else {
 			err = errors.New("unknown type; common ones are boolean, int, long, double, decimal(P,S), date, timestamptz and string")

@@ -59,6 +59,9 @@ type Reject struct {
 	Value []byte
 	// Withheld says that dropped fields could not be found in the value, so none of it may be stored.
 	Withheld bool
+	// Halts says that the table must stop at the record, whatever `on_error` says.
+	// Message then has the remedy after its first "; ".
+	Halts bool
 }
 
 // Result is what became of a batch of records. It holds no pointer into them.
@@ -71,7 +74,7 @@ type Result struct {
 	// fields' docs, which tie a renamed column to its field in the records.
 	Needs *iceberg.Schema
 	// Ignored has the distinct paths of the unknown fields left out without Evolve,
-	// and the fields that a payload's own schema lacks.
+	// the fields that a payload's own schema lacks, and unchanged values that may be lost.
 	Ignored []string
 	// Unknown counts how often the rows had such a field.
 	Unknown int

@@ -117,6 +117,22 @@ func (s *Sieve) DropsOnlyFrom(t *Type) bool {
 	return true
 }
 
+// LeadsInto gives the paths of the string and variant columns in f that have a dropped field inside them.
+func (s *Sieve) LeadsInto(f *Field) (paths []string) {
+	switch {
+	case !s.Cuts() || s.Drops():
+	case f.Kind == String || f.Kind == Variant:
+		return []string{f.Path}
+	case f.Kind == List:
+		return s.LeadsInto(f.Children[0])
+	case f.Kind == Struct:
+		for _, child := range f.Children {
+			paths = append(paths, s.Field(recordName(child.source)).LeadsInto(child)...)
+		}
+	}
+	return paths
+}
+
 // Tests reports whether a condition looks at the field, or at anything inside it.
 func (s *Sieve) Tests() bool { return s != nil && s.below != 0 }
 

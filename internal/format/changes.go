@@ -21,6 +21,7 @@ type changes struct {
 	keys     *kafkaKeys
 	keyText  func(*kgo.Record) ([]byte, error) // nil unless the key has _kafka_key as text
 	renderer decode.Renderer
+	reader   *decode.KeyReader // made when it is needed
 
 	result  decode.Result
 	deleted *decode.Builder
@@ -70,7 +71,7 @@ func (c *changes) fromKafkaKey(r *kgo.Record, values [][]byte) error {
 		return nil
 	}
 	if len(r.Key) == 16 && len(values) == 1 && c.key.Columns[0].Kind == decode.UUID && c.format.cfg.KeyFormat == config.Raw && !isText(r.Key) {
-		return kafkaKey{raw: r.Key}.pick(c.key, values) // even if it starts like a schema's ID
+		return c.pick(kafkaKey{raw: r.Key}, values) // even if it starts like a schema's ID
 	}
 	key, err := c.keys.read(r)
 	if refusal, ok := errors.AsType[*decode.Refusal](err); ok && key.raw != nil {
@@ -78,24 +79,58 @@ func (c *changes) fromKafkaKey(r *kgo.Record, values [][]byte) error {
 	} else if err != nil {
 		return err
 	}
+	return c.pick(key, values)
+}
+
+// pick sets the values that are still missing, as far as a Kafka key has them.
+func (c *changes) pick(key kafkaKey, values [][]byte) error {
+	if c.format.cfg.Mode == config.Dedup && !key.isObject() && (key.text != nil || key.raw != nil) {
+		// It often stands for a user or a device, of which all records but one would be lost.
+		return decode.Refuse(decode.NoKey, "it names no column, and mode dedup takes such a key only as `_kafka_key`")
+	}
+	if key.isObject() {
+		if err := c.fromTyped(key.record, values); err != nil {
+			return err
+		}
+	}
 	return key.pick(c.key, values)
 }
 
-// fromRow sets the values that are still missing, as far as the row can be read.
-func (c *changes) fromRow(row row, values [][]byte) {
-	if !c.lacks(values) || row.payload == nil {
-		return
+// fromTyped sets the missing values that a row would store otherwise than their JSON.
+func (c *changes) fromTyped(row row, values [][]byte) error {
+	if row.writer == nil || !c.format.hasTypedValues() {
+		return nil
 	}
+	if c.reader == nil {
+		c.reader = c.key.NewReader()
+	}
+	return c.reader.Read(row.writer, row.payload, values)
+}
+
+// fromRow sets the values that are still missing, as far as the row can be read. The error is a *Refusal.
+func (c *changes) fromRow(row row, values [][]byte) error {
+	if !c.lacks(values) || row.payload == nil {
+		return nil
+	}
+	err := c.fromTyped(row, values)
+	if err == nil {
+		pickFields(c.key.Root, c.text(row), values)
+	}
+	return err
+}
+
+// text gives a row as plain JSON, or nil if it cannot be read.
+func (c *changes) text(row row) []byte {
 	text := row.payload
 	if row.writer != nil {
 		text, _ = c.renderer.Text(row.writer, text)
-	} else if row.schema != nil {
+	} else if row.schema != nil && text != nil {
 		plain, refusal := row.schema.Plain(text)
 		if text = plain; refusal != nil {
-			return
+			return nil
 		}
 	}
-	pickFields(c.key.Root, text, values)
+	return text
 }
 
 // delete notes a Delete, or gives the reason why the key is none.
@@ -140,6 +175,13 @@ func (c *changes) noKey(i int, err error, what, remedy string) error {
 	}
 	c.result.Rejects = append(c.result.Rejects, decode.Reject{Index: i, Reason: decode.NoKey.String(), Message: message})
 	return nil
+}
+
+// noteIgnored counts a value that the table does not get.
+func (c *changes) noteIgnored(what string) {
+	if c.result.Unknown++; len(c.result.Ignored) < decode.MaxIgnored && !slices.Contains(c.result.Ignored, what) {
+		c.result.Ignored = append(c.result.Ignored, what)
+	}
 }
 
 // verdicts goes through the records that a decoder gave no row for, in order.

@@ -6,8 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/apache/iceberg-go"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -26,6 +25,7 @@ type debezium struct {
 	unavailable *decode.Unavailable
 	jsonRows    memo[*json.Schema, *json.Schema] // by envelope
 	avroRows    memo[avroRowType, *avro.Schema]
+	lastSchemas sync.Map // by topic, the *json.Schema of its last row; nil if that had none
 }
 
 func newDebezium(f *Format) *debezium {
@@ -101,16 +101,7 @@ func (f *Format) inferDebezium(ctx context.Context, declared *iceberg.Schema, op
 		if events[i].refusal.Reason == decode.UnknownSchema {
 			return nil, errors.New("the registry does not know the first records' schemas, so the table is not created: check schema_registry.url")
 		}
-		refusal := events[i].refusal
-		message := f.unreadable(i, refusal).Message
-		if other := (&explaining{Format: f}).otherFormat(ctx, sample[i]); other != "" && refusal.Reason != decode.NotDebezium {
-			message = other
-		}
-		cause, remedy, ok := strings.Cut(message, "; ")
-		if !ok {
-			remedy = "check `format` and `mode`"
-		}
-		return nil, &checkpoint.Halt{Cause: fmt.Sprintf("cannot create the table from the first records of %q: %s", sample[i].Topic, cause), Remedy: remedy}
+		return nil, f.unusable(ctx, sample[i], events[i].refusal)
 	}
 	names := f.cfg.Key
 	if len(names) == 0 {
@@ -167,8 +158,6 @@ type debeziumDecoder struct {
 	format *Format
 	key    *decode.Key
 	rows   decode.ContextDecoder
-	// deleting is the schema of the last deleted row, which explains a tombstone's key that has none of its own.
-	deleting atomic.Pointer[json.Schema]
 }
 
 // column gives the column that a field of a row fills, or nil.
@@ -192,6 +181,7 @@ func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (de
 	if err != nil {
 		return decode.Result{}, err
 	}
+	d.format.debezium.explainTombstones(records, events)
 	c := d.format.newChanges(ctx, d.key)
 	for i, r := range records {
 		if err := d.prepare(c, &events[i], r); err != nil {
@@ -222,12 +212,9 @@ func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
 			return err
 		}
 	}
-	if e.op == opDelete || e.op == opTombstone {
-		key = d.explained(e, key)
-	}
 	// A key of one value may be any column's, unless the table's key is the source's.
 	if err == nil && (key.isObject() || !d.overridden()) {
-		err = key.pick(d.key, e.Key)
+		err = d.pickKey(c, e, key)
 	}
 	if outage(err) != nil {
 		return err
@@ -242,22 +229,6 @@ func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
 		}
 	}
 	return nil
-}
-
-// explained spells a key's decimals and times plainly, where only the values' converter writes schemas.
-func (d *debeziumDecoder) explained(e *event, key kafkaKey) kafkaKey {
-	schema := e.before.schema
-	if e.op == opDelete {
-		d.deleting.Store(schema)
-	} else {
-		schema = d.deleting.Load()
-	}
-	if schema != nil && key.typ == nil && key.isObject() {
-		if plain, refusal := schema.Plain(key.text); refusal == nil {
-			key.text = plain
-		}
-	}
-	return key
 }
 
 // checkSourceKey halts unless a Kafka key has just the table's key columns.
@@ -299,10 +270,12 @@ func (d *debeziumDecoder) settle(c *changes, records []*kgo.Record, events []eve
 			}
 			c.result.Rejects = append(c.result.Rejects, reject)
 		case e.op == opTruncate:
-			c.result.Ops = append(c.result.Ops, decode.Truncate)
+			d.truncate(c, i, r)
 		case e.op == opMessage:
 			c.result.Filtered = append(c.result.Filtered, i)
-		case e.op == opDelete || e.op == opTombstone:
+		case e.op == opTombstone:
+			err = d.tombstone(c, i, events, records)
+		case e.op == opDelete:
 			err = d.delete(c, i, e, r)
 		default:
 			reject, filtered := verdicts.of(decoded)
@@ -327,6 +300,9 @@ func hint(e *event, reject *decode.Reject) string {
 	switch {
 	case reject.Reason == decode.NoKey.String():
 		return "; correct `key`, or have the connector include that column"
+	case reject.Reason == decode.Inexact.String():
+		return "; Iceberg cannot change a column's scale: rename the column, declare one of its old name and the source's type under `schema`, " +
+			"and replay the dead letters, or mirror a new snapshot of the source into a new table"
 	case reject.Reason == decode.Mismatch.String() && e.after.schema == nil && e.after.writer == nil:
 		return "; without a schema, a decimal's scale and a time's unit are unknown: set the connector's value.converter.schemas.enable=true, " +
 			"or decimal.handling.mode=string and time.precision.mode=isostring"
@@ -335,32 +311,17 @@ func hint(e *event, reject *decode.Reject) string {
 }
 
 // keyOf gives a row's key columns, and from the Kafka key those that it lacks.
-func keyOf(c *changes, e *event, row row) [][]byte {
+func keyOf(c *changes, e *event, row row) ([][]byte, error) {
 	values := c.newValues()
-	c.fromRow(row, values)
+	if err := c.fromRow(row, values); err != nil {
+		return nil, err
+	}
 	for i, value := range values {
 		if value == nil {
 			values[i] = e.Key[i]
 		}
 	}
-	return values
-}
-
-func (d *debeziumDecoder) delete(c *changes, i int, e *event, r *kgo.Record) error {
-	if e.op == opTombstone && (d.overridden() && c.lacks(e.Key) || len(r.Key) == 0) {
-		c.result.Filtered = append(c.result.Filtered, i) // the event before it has deleted the row
-		return nil
-	}
-	// The Kafka key comes first: of a column outside the source's key, `before` may have just a zero.
-	values := e.Key
-	if c.lacks(values) {
-		values = keyOf(c, e, e.before)
-	}
-	err := c.delete(r, values)
-	if err == nil {
-		return nil
-	}
-	return c.noKey(i, err, "a delete does not say which row it is for", "give the source table REPLICA IDENTITY FULL, or correct `key`")
+	return values, nil
 }
 
 // moved gives the key that an update's row had before, if it is another. Debezium
@@ -369,19 +330,22 @@ func (d *debeziumDecoder) moved(c *changes, e *event) [][]byte {
 	if !d.overridden() || e.op != opUpdate || e.before.payload == nil || !c.lacks(e.Key) {
 		return nil
 	}
-	if old := keyOf(c, e, e.before); !c.lacks(old) && !slices.EqualFunc(old, keyOf(c, e, e.after), bytes.Equal) {
+	now, _ := keyOf(c, e, e.after)
+	if old, err := keyOf(c, e, e.before); err == nil && !c.lacks(old) && !slices.EqualFunc(old, now, bytes.Equal) {
 		return old
 	}
 	return nil
 }
 
 // unmatched deletes the key of a row that does not meet `where`.
-func (d *debeziumDecoder) unmatched(c *changes, i int, e *event, r *kgo.Record) error {
+func (d *debeziumDecoder) unmatched(c *changes, i int, e *event, r *kgo.Record) (err error) {
 	values := d.moved(c, e)
 	if values == nil {
-		values = keyOf(c, e, e.after)
+		values, err = keyOf(c, e, e.after)
 	}
-	err := c.delete(r, values)
+	if err == nil {
+		err = c.delete(r, values)
+	}
 	if err != nil {
 		c.result.Filtered = append(c.result.Filtered, i)
 	}
@@ -398,15 +362,22 @@ func (d *debeziumDecoder) put(c *changes, row int, e *event, r *kgo.Record) erro
 	c.result.Ops = append(c.result.Ops, decode.Put)
 	unchanged := decode.Unchanged{Row: row}
 	for _, field := range e.unavailable {
-		if column := d.column([]byte(field)); column != nil && !column.Keyed() && !d.format.sieve.Field(field).Drops() {
+		column := d.column([]byte(field))
+		if d.format.sieve.Field(field).Drops() || column != nil && column.Keyed() {
+			continue
+		}
+		if column != nil {
 			unchanged.Fields = append(unchanged.Fields, column.ID())
+		}
+		if column == nil && d.format.cfg.Evolve || column != nil && d.mayBeRenamed(c, e, column) {
+			c.noteIgnored("the unchanged value of " + decode.Excerpt([]byte(field)) + ", if the source has renamed that column: then snapshot its table again")
 		}
 	}
 	if len(unchanged.Fields) == 0 {
 		return nil
 	}
 	if old == nil {
-		old = oldKey(c, e, r)
+		old = d.oldKey(c, e, r)
 	}
 	if old != nil {
 		unchanged.OldKey = c.oneKey(r, old)
@@ -415,9 +386,25 @@ func (d *debeziumDecoder) put(c *changes, row int, e *event, r *kgo.Record) erro
 	return nil
 }
 
+// mayBeRenamed reports whether a column was added after the table was made, and
+// the row lacks an older one. The earlier row may then have its value in that.
+func (d *debeziumDecoder) mayBeRenamed(c *changes, e *event, added *decode.Field) bool {
+	columns := d.key.Root.Children
+	if i := slices.IndexFunc(columns, func(f *decode.Field) bool { return f.Path == decode.SourceTimeColumn }); i >= 0 && added.ID() < columns[i].ID() {
+		return false
+	}
+	has := map[*decode.Field]bool{}
+	for _, name := range append(memberNames(c.text(e.after)), e.unavailable...) {
+		has[d.column([]byte(name))] = true
+	}
+	return slices.ContainsFunc(columns, func(f *decode.Field) bool {
+		return !has[f] && f.ID() < added.ID() && !f.FromKafka() && !f.Keyed() && f.Path != decode.SourceTimeColumn && !d.format.sieve.Field(f.Path).Drops()
+	})
+}
+
 // oldKey reads the header of a create that is the second half of a key's change.
 // Kafka Connect writes it as JSON, whatever the format of keys.
-func oldKey(c *changes, e *event, r *kgo.Record) [][]byte {
+func (d *debeziumDecoder) oldKey(c *changes, e *event, r *kgo.Record) [][]byte {
 	i := slices.IndexFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == "__debezium.oldkey" })
 	if i < 0 {
 		return nil
@@ -429,8 +416,11 @@ func oldKey(c *changes, e *event, r *kgo.Record) [][]byte {
 	old := row{payload: key.text}
 	if key.typ == nil {
 		old.schema = e.after.schema
+	} else if key.written != nil && d.bare(e) {
+		old.payload = key.written
 	}
-	return keyOf(c, e, old)
+	values, _ := keyOf(c, e, old)
+	return values
 }
 
 // controlEscapes mends what Connect's default header converter writes: it has no

@@ -34,6 +34,8 @@ type event struct {
 	before, after row
 	unavailable   []string        // fields of after
 	refusal       *decode.Refusal // if the record cannot be used
+	explained     bool            // a tombstone has in before.schema that of its topic's rows, if they have one
+	doubt         error           // why a tombstone's key cannot be trusted
 	record        kgo.Record      // with after as its value and the event as its Context
 }
 
@@ -290,7 +292,8 @@ func notEnvelope(env envelope, fields []string) error {
 	case has("specversion"):
 		what = "it is a CloudEvent; set the connector's value.converter to one for JSON or Avro"
 	default:
-		what = "it has no `op` with `before` and `after`, as when ExtractNewRecordState has flattened it; remove that transform, or set `mode: upsert` and `key`"
+		what = "it has no `op` with `before` and `after`, as when ExtractNewRecordState has flattened it; remove that transform, or set `mode: upsert` and `key`. " +
+			"That stores Debezium's placeholder over a large value that an update leaves unchanged, unless a Postgres source has REPLICA IDENTITY FULL"
 	}
 	return decode.Refuse(decode.NotDebezium, "the value is not a Debezium change event: %s", what)
 }

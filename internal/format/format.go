@@ -3,6 +3,7 @@
 package format
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/checkpoint"
 	"ingest/internal/config"
 	"ingest/internal/decode"
 	"ingest/internal/registry"
@@ -79,7 +81,15 @@ func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decod
 	if err != nil || !f.cfg.Keyed() {
 		return schema, err
 	}
-	return f.identify(ctx, schema, f.keyNames(), sample)
+	schema, err = f.identify(ctx, schema, f.keyNames(), sample)
+	if _, halts := errors.AsType[*checkpoint.Halt](err); halts && len(f.cfg.Key) > 0 {
+		err = cmp.Or(f.noneReadable(ctx, sample), err)
+	}
+	return schema, err
+}
+
+func (f *Format) hasTypedValues() bool {
+	return f.cfg.Format == config.Avro || f.cfg.Format == config.Protobuf
 }
 
 func (f *Format) inferRows(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {

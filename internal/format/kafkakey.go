@@ -25,6 +25,9 @@ type kafkaKey struct {
 	text []byte       // valid JSON; nil if the key is neither that nor text
 	raw  []byte       // the key, if nothing has said how it is encoded
 	typ  *decode.Type // if it has a schema
+	// written is a JSON object as it came, if its schema has changed a spelling in text.
+	written []byte
+	record  row // of Avro or Protobuf
 }
 
 func (k kafkaKey) isObject() bool { return len(k.text) > 0 && k.text[0] == '{' }
@@ -108,6 +111,9 @@ func (k *kafkaKeys) json(data []byte, known bool) (key kafkaKey, ok bool, err er
 			return key, false, refusal
 		} else if text[0] == '{' {
 			key = kafkaKey{text: text, typ: schema.Type()}
+			if !bytes.Equal(text, payload) {
+				key.written = payload
+			}
 		}
 		return key, true, nil
 	}
@@ -144,6 +150,7 @@ func (k *kafkaKeys) typed(format string, r *kgo.Record) (key kafkaKey, err error
 	if key.text, err = k.renderer.Text(w, payload); key.text == nil {
 		return key, err
 	}
+	key.record = row{payload: payload, writer: w}
 	if key.typ = w.Type(); key.typ.Kind == decode.Unknown { // the renderer gives a string without its quotes
 		key.text = decode.AppendQuoted(nil, key.text)
 	}
@@ -168,10 +175,14 @@ func integerKey(r *kgo.Record) ([]byte, error) {
 	return strconv.AppendInt(nil, n, 10), nil
 }
 
-// namesColumn reports whether a field of a Kafka key stands for the column at
-// path: by the whole path, or by its last part.
-func namesColumn(field, path string) bool {
-	return strings.EqualFold(field, path) || strings.EqualFold(field, path[strings.LastIndexByte(path, '.')+1:])
+// namesColumn reports whether a field of a Kafka key stands for the column at path
+// in root: by the whole path, or by its last part unless that is another column's name.
+func namesColumn(field, path string, root *decode.Field) bool {
+	if strings.EqualFold(field, path) {
+		return true
+	}
+	own, _ := root.Lookup([]byte(field))
+	return own < 0 && strings.EqualFold(field, path[strings.LastIndexByte(path, '.')+1:])
 }
 
 // pick sets those of values, one for each key column, that are nil and that the key has.
@@ -180,7 +191,9 @@ func (k kafkaKey) pick(key *decode.Key, values [][]byte) error {
 		pickFields(key.Root, k.text, values)
 		for i, column := range key.Columns {
 			if values[i] == nil && strings.Contains(column.Path, ".") {
-				values[i] = k.member(func(field string) bool { return namesColumn(field, column.Path) && countNamed(key, field) == 1 })
+				values[i] = k.member(func(field string) bool {
+					return namesColumn(field, column.Path, key.Root) && countNamed(key, field) == 1
+				})
 			}
 		}
 		return nil
@@ -210,7 +223,7 @@ func (k kafkaKey) pick(key *decode.Key, values [][]byte) error {
 
 func countNamed(key *decode.Key, field string) (n int) {
 	for _, column := range key.Columns {
-		if namesColumn(field, column.Path) {
+		if namesColumn(field, column.Path, key.Root) {
 			n++
 		}
 	}
@@ -267,18 +280,16 @@ type picked struct {
 	exact  bool
 }
 
-// columnType gives the type for a key column that only this key has, or nil.
-// alone says that the table's key has no other column.
-func (k kafkaKey) columnType(path string, alone bool) iceberg.Type {
-	if k.isObject() {
-		first, rest, nested := strings.Cut(path, ".")
-		if inner := k.field(func(name string) bool { return strings.EqualFold(name, first) }); nested && inner.isObject() {
-			return inner.columnType(rest, false)
-		}
-		k = k.field(func(name string) bool { return namesColumn(name, path) })
-	} else if !alone {
+// columnType gives the type for a key column that root lacks and that this key names, or nil.
+func (k kafkaKey) columnType(path string, root *decode.Field) iceberg.Type {
+	if !k.isObject() {
 		return nil
 	}
+	first, rest, nested := strings.Cut(path, ".")
+	if inner := k.field(func(name string) bool { return strings.EqualFold(name, first) }); nested && inner.isObject() {
+		return inner.columnType(rest, &decode.Field{})
+	}
+	k = k.field(func(name string) bool { return namesColumn(name, path, root) })
 	_, notLong := strconv.ParseInt(string(k.text), 10, 64)
 	switch {
 	case k.text == nil || k.isObject() || k.text[0] == '[':

@@ -15,6 +15,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/internal/config"
 	"ingest/internal/decode"
+	"ingest/internal/decode/json"
 )
 
 // ModeColumns returns the optional columns, with IDs unset, that cfg's mode and key need.
@@ -75,12 +76,29 @@ func findKey(schema *iceberg.Schema, names []string) (ids []int, err error) {
 		if err != nil {
 			return nil, err
 		} else if column == nil {
-			return nil, fmt.Errorf("there is no key column %q; correct `key`, or declare the column under `schema`", name)
+			return nil, fmt.Errorf("there is no key column %q%s; correct `key`, or declare the column under `schema`. The whole Kafka key is `_kafka_key`", name, nearestColumn(root, name))
 		}
 		ids = append(ids, column.ID())
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids), nil
+}
+
+// nearestColumn gives a clause that names the column which a missing one may stand for.
+func nearestColumn(root *decode.Field, name string) string {
+	var paths, lower []string
+	for fields := slices.Clone(root.Children); len(fields) > 0; fields = fields[1:] {
+		if f := fields[0]; f.Kind == decode.Struct {
+			fields = append(fields, f.Children...)
+		} else {
+			paths, lower = append(paths, f.Path), append(lower, strings.ToLower(f.Path))
+		}
+	}
+	if len(paths) == 0 {
+		return ""
+	}
+	best, _ := config.Nearest(name, lower)
+	return fmt.Sprintf(", and the nearest is %q", decode.Excerpt([]byte(paths[slices.Index(lower, best)])))
 }
 
 func columnNames(schema *iceberg.Schema, ids []int) string {
@@ -100,7 +118,8 @@ func listed(names []string) string {
 }
 
 // identify makes the named columns the key of an inferred schema. Those that no
-// value had come from the sample's Kafka keys.
+// value had come from the sample's Kafka keys, if those name them: a key of one
+// value would fit any mistyped name.
 func (f *Format) identify(ctx context.Context, schema *iceberg.Schema, names []string, sample []*kgo.Record) (*iceberg.Schema, error) {
 	if len(names) == 0 {
 		return nil, &checkpoint.Halt{Cause: "mode " + f.cfg.Mode + " needs a key for a new table", Remedy: "set `key` to the columns that identify a row"}
@@ -116,7 +135,7 @@ func (f *Format) identify(ctx context.Context, schema *iceberg.Schema, names []s
 			if _, refused := errors.AsType[*decode.Refusal](err); err != nil && !refused {
 				return nil, err
 			}
-			if typ := key.columnType(name, len(names) == 1); typ != nil {
+			if typ := key.columnType(name, decode.Fields(schema)); typ != nil {
 				schema, _ = decode.Extend(schema, 0, []iceberg.NestedField{fieldAt(name, typ)})
 				break
 			}
@@ -132,6 +151,37 @@ func (f *Format) identify(ctx context.Context, schema *iceberg.Schema, names []s
 		return nil, &checkpoint.Halt{Cause: "cannot create the table from its first records: " + cause, Remedy: cmp.Or(remedy, "correct the config")}
 	}
 	return schema, nil
+}
+
+// noneReadable gives a halt if the sample has values and none is in the table's format.
+func (f *Format) noneReadable(ctx context.Context, sample []*kgo.Record) (halt error) {
+	if f.cfg.Format == config.Raw {
+		return nil
+	}
+	open := f.newOpener(ctx)
+	for _, r := range sample {
+		value, err := open(r)
+		refusal, _ := errors.AsType[*decode.Refusal](err)
+		if err == nil && value.writer == nil {
+			refusal = json.Check(value.payload)
+		}
+		if refusal == nil {
+			return err
+		} else if halt == nil && refusal.Reason != decode.Tombstone {
+			halt = f.unusable(ctx, r, refusal)
+		}
+	}
+	return halt
+}
+
+// unusable is the halt of a new table whose first records are refused as r is.
+func (f *Format) unusable(ctx context.Context, r *kgo.Record, refusal *decode.Refusal) error {
+	message := f.unreadable(0, refusal).Message
+	if other := (&explaining{Format: f}).otherFormat(ctx, r); other != "" && refusal.Reason != decode.NotDebezium {
+		message = other
+	}
+	cause, remedy, _ := strings.Cut(message, "; ")
+	return &checkpoint.Halt{Cause: fmt.Sprintf("cannot create the table from the first records of %q: %s", r.Topic, cause), Remedy: cmp.Or(remedy, "check `format` and `mode`")}
 }
 
 // fieldAt gives the column that has a field of that type at a dotted path.
@@ -154,6 +204,9 @@ func (f *Format) newKeyedDecoder(schema *iceberg.Schema, opts decode.Options) (_
 		return nil, err
 	}
 	if opts.Debezium {
+		if paths := f.sieve.LeadsInto(key.Root); len(paths) > 0 {
+			return nil, fmt.Errorf("`drop` has a path inside the column %q, which Debezium sends as text, so the field would be stored; put the whole column in `drop`", paths[0])
+		}
 		rows, err := f.debezium.rows.newRowDecoder(schema, opts)
 		return explaining{&debeziumDecoder{format: f, key: key, rows: rows}, f}, err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/apache/iceberg-go"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/config"
@@ -64,6 +65,15 @@ func replacing(value, payload, cut []byte) []byte {
 	}
 	start := cap(value) - cap(payload)
 	return slices.Concat(value[:start], cut, value[start+len(payload):])
+}
+
+// Warnings says where `drop` may not do what is meant in a table of that schema.
+func (f *Format) Warnings(schema *iceberg.Schema) (warnings []string) {
+	for _, path := range f.sieve.LeadsInto(decode.Fields(schema)) {
+		warnings = append(warnings, fmt.Sprintf("`drop` has a path inside the column %q, and takes nothing out of JSON that arrives as text, "+
+			"as a database's JSON column does; to be sure, drop the whole column", path))
+	}
+	return warnings
 }
 
 type storedKey struct{}
@@ -147,7 +157,7 @@ func (f *Format) Matching(ctx context.Context, sample []*kgo.Record, first bool)
 	case config.Debezium:
 		return f.matchingDebezium(ctx, sample, first)
 	case config.Upsert:
-		sample = slices.DeleteFunc(slices.Clone(sample), func(r *kgo.Record) bool { return r.Value == nil })
+		sample = slices.DeleteFunc(slices.Clone(sample), func(r *kgo.Record) bool { return r.Value == nil || f.isConnectTombstone(r) })
 	}
 	if !f.sieve.Tests() {
 		return sample, nil

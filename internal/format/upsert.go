@@ -24,6 +24,15 @@ type keyedDecoder struct {
 }
 
 func (d *keyedDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+	if slices.ContainsFunc(records, d.format.isConnectTombstone) {
+		records = slices.Clone(records)
+		for i, r := range records {
+			if d.format.isConnectTombstone(r) {
+				plain := *r
+				plain.Value, records[i] = nil, &plain
+			}
+		}
+	}
 	result, err := d.decodeRows(ctx, records)
 	if err != nil || len(result.Rejects)+len(result.Filtered) == 0 {
 		return result, err
@@ -62,6 +71,10 @@ func (d *keyedDecoder) decodeRows(ctx context.Context, records []*kgo.Record) (d
 // connectTombstone is how early versions of Kafka Connect wrap a null value.
 const connectTombstone = `{"schema":null,"payload":null}`
 
+func (f *Format) isConnectTombstone(r *kgo.Record) bool {
+	return string(r.Value) == connectTombstone && f.cfg.Format == config.JSON
+}
+
 // supply gives copies of the records with the key columns that their Kafka keys have.
 func (d *keyedDecoder) supply(ctx context.Context, records []*kgo.Record) ([]*kgo.Record, error) {
 	c := d.format.newChanges(ctx, d.key)
@@ -78,9 +91,6 @@ func (d *keyedDecoder) supply(ctx context.Context, records []*kgo.Record) ([]*kg
 		}
 		copies[i] = *r
 		copies[i].Context, records[i] = &supplements[i], &copies[i]
-		if d.format.cfg.Format == config.JSON && string(r.Value) == connectTombstone {
-			copies[i].Value = nil
-		}
 	}
 	return records, nil
 }
@@ -135,8 +145,10 @@ func (d *keyedDecoder) unmatched(c *changes, i int, r *kgo.Record, open opener) 
 		return d.tombstone(c, i, r) // of all that cannot be read, only that is judged by `where`
 	}
 	values := c.newValues()
-	c.fromRow(row, values)
-	if err = c.fromKafkaKey(r, values); err == nil {
+	if err = c.fromRow(row, values); err == nil {
+		err = c.fromKafkaKey(r, values)
+	}
+	if err == nil {
 		err = c.delete(r, values)
 	}
 	if err != nil {

@@ -233,8 +233,8 @@ func TestTheKafkaKeyGivesWhatTheValueLacks(t *testing.T) {
 			require.Equal(t, "1 8", k.cells(result.Rows, 1))
 		}
 	}
-	k := newTable(t, tableWith(t, nil, "mode: upsert, key: id"), keyed("a", `{"id":null,"v":1}`))
-	require.Equal(t, []string{`1 "a" null`, `null "b" true`}, k.apply(keyed("a", `{"id":null,"v":1}`), keyed("b", `{"new":true}`)))
+	k := newTable(t, tableWith(t, nil, "mode: upsert, key: id, schema: {id: string}"), keyed("a", `{"id":null,"v":1}`))
+	require.Equal(t, []string{`"a" 1 null`, `"b" null true`}, k.apply(keyed("a", `{"id":null,"v":1}`), keyed("b", `{"new":true}`)))
 }
 
 func TestTheKafkaKeyAsTheKey(t *testing.T) {
@@ -246,7 +246,7 @@ func TestTheKafkaKeyAsTheKey(t *testing.T) {
 func TestDedup(t *testing.T) {
 	k := newTable(t, tableWith(t, nil, "mode: dedup, key: id, where: {v: [a, null]}"), valued(`{"id":1,"v":"a"}`))
 	require.Equal(t, []string{`1 "a"`, `2 "a"`, "2 tombstone", "3 no_key", "4 left out"},
-		k.apply(valued(`{"id":1,"v":"a"}`), keyed("2", `{"v":"a"}`), keyed("1", null), valued(`{"id":null}`), keyed("1", `{"id":1,"v":"b"}`)))
+		k.apply(valued(`{"id":1,"v":"a"}`), keyed(`{"id":2}`, `{"v":"a"}`), keyed("1", null), valued(`{"id":null}`), keyed("1", `{"id":1,"v":"b"}`)))
 
 	k = newTable(t, tableWith(t, nil, "mode: dedup, key: 'header:id'"), valued(`{"v":1}`))
 	require.Equal(t, "{v long, _dedup_key string} [_dedup_key]", k.columns())

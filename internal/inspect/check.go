@@ -167,7 +167,16 @@ func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, sto
 		c.Rejected[i].Count++
 	}
 	for _, field := range result.Ignored {
-		c.warn("field %q would be left out, as the table lacks it and evolve is false", field)
+		if cfg.Evolve {
+			c.warn("field %q would be left out", field)
+		} else {
+			c.warn("field %q would be left out, as the table lacks it and evolve is false", field)
+		}
+	}
+	c.Warnings = append(c.Warnings, f.Warnings(schema)...)
+	if i := slices.IndexFunc(result.Rejects, func(r decode.Reject) bool { return r.Halts }); i >= 0 {
+		r := sample[result.Rejects[i].Index]
+		return fmt.Errorf("the table would halt at topic %q partition %d offset %d: %s", r.Topic, r.Partition, r.Offset, result.Rejects[i].Message)
 	}
 	if len(result.Rejects) > 0 && cfg.OnError == config.Halt {
 		return fmt.Errorf("the table would halt at a bad record, as on_error says: %s", c.Rejected[0].Example)
