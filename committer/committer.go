@@ -174,10 +174,7 @@ func refused(err error) bool {
 }
 
 func (c *Committer) attempt(ctx context.Context, d *draft, plan planner) error {
-	if err := c.prepare(ctx, d); err != nil {
-		return err
-	}
-	endTurn, err := c.takeTurn(ctx)
+	endTurn, err := c.prepare(ctx, d)
 	if err != nil {
 		return err
 	}

@@ -20,8 +20,9 @@ type draft struct {
 	began    time.Time
 	// patience is how many more attempts may fail, lost races aside. Negative means no limit.
 	patience int
-	// prepare, unless nil, comes before each attempt, outside its turn and its timeout.
-	prepare func(context.Context) error
+	// prepare, unless nil, comes before each attempt, outside its timeout.
+	prepare   func(context.Context) error
+	overtaken int // how often prepare has met another parent than before
 
 	meta    table.Metadata // its current snapshot is the parent
 	id      int64

@@ -24,9 +24,11 @@ type Edit struct {
 
 // Editor returns the Edit for the Committer's Metadata and Files. It is called
 // for each parent that is tried, once the offsets are known to fit. It may take
-// long: it runs outside Config.Timeout and Config.Turns. Its errors are retried,
-// except for checkpoint.ErrStale and *checkpoint.Halt.
+// long: it runs outside Config.Timeout, and outside Config.Turns until the commit has
+// been overtaken twice. Its errors are retried, except for checkpoint.ErrStale and *checkpoint.Halt.
 type Editor func(ctx context.Context) (Edit, error)
+
+const lossesPerWarning = 5
 
 // errOvertaken ends an attempt whose parent is not the one that it was prepared for.
 var errOvertaken = errors.New("another commit came first")
@@ -61,6 +63,11 @@ func (c *Committer) commitEdited(ctx context.Context, edit Editor, plan planner)
 			err = c.checkAge(next.written)
 		}
 		if err == nil {
+			if parent != nil && headID(parent) != headID(c.meta) {
+				if d.overtaken++; d.overtaken%lossesPerWarning == 0 {
+					c.cfg.Log.Warn("other commits keep coming first; if this goes on, let the table's other writers commit less often", "times", d.overtaken)
+				}
+			}
 			parent = c.meta
 			edited, err = edit(ctx)
 		}
@@ -89,18 +96,23 @@ func (e Edit) operation() table.Operation {
 	return table.OpDelete
 }
 
-// prepare does a draft's slow work for the newest parent that this process knows of.
-func (c *Committer) prepare(ctx context.Context, d *draft) error {
-	if d.prepare == nil {
-		return nil
+// prepare does a draft's slow work for the newest parent that this process
+// knows of, and returns with the turn. After two lost races little is left to
+// catch up with, and it keeps the turn throughout so as not to lose a third.
+func (c *Committer) prepare(ctx context.Context, d *draft) (endTurn func(), err error) {
+	if endTurn, err = c.takeTurn(ctx); err != nil || d.prepare == nil || holdsCommit(c.meta, d.commitID, d.after) {
+		return endTurn, err
 	}
-	endTurn, err := c.takeTurn(ctx)
-	if err != nil {
-		return err
+	if d.overtaken > 0 { // it is counted only when the next round is prepared
+		if err := d.prepare(ctx); err != nil {
+			endTurn()
+			return nil, err
+		}
+		return endTurn, nil
 	}
 	endTurn()
-	if holdsCommit(c.meta, d.commitID, d.after) {
-		return nil
+	if err := d.prepare(ctx); err != nil {
+		return nil, err
 	}
-	return d.prepare(ctx)
+	return c.takeTurn(ctx)
 }

@@ -1,6 +1,7 @@
 package committer
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -36,5 +37,19 @@ func TestAnOldBatchIsRefused(t *testing.T) {
 	require.ErrorIs(t, c.Append(t.Context(), young, old), checkpoint.ErrStale)
 	r.exact(0)
 	require.NoError(t, c.Append(t.Context(), young))
+	r.exact(1)
+}
+
+func TestAnEditThatKeepsLosingTakesTheTurn(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	cfg, batch := Config{Turns: NewTurns(nil), Table: r.table}, r.batch(0, 1)
+	var held []bool
+	require.NoError(t, New(r.meta(), cfg).Edit(t.Context(), func(ctx context.Context) (Edit, error) {
+		if held = append(held, len(cfg.Turns.newest) == 0); held[len(held)-1] {
+			return Edit{Add: batch.Files}, nil
+		}
+		return Edit{Add: batch.Files}, New(r.meta(), cfg).AppendUnpositioned(ctx, nil)
+	}, batch))
+	require.Equal(t, []bool{false, false, true}, held)
 	r.exact(1)
 }

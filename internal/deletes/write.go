@@ -30,23 +30,24 @@ type Target struct {
 }
 
 // Write stores the deletes of each target that has any, in the target's spec
-// and partition: as a position delete file each in format v2, and as vectors in
-// one Puffin file from v3 on. A vector replaces all earlier deletes of its data
+// and partition: as a position delete file each in format v2, and as a vector
+// each from v3 on. A vector replaces all earlier deletes of its data
 // file, so it must include them. Each result's ReferencedDataFile names its target.
 func Write(ctx context.Context, store writer.Store, meta table.Metadata, targets []Target) ([]iceberg.DataFile, error) {
 	targets = slices.DeleteFunc(slices.Clone(targets), func(t Target) bool { return t.Positions == nil || t.Positions.IsEmpty() })
 	if len(targets) == 0 {
 		return nil, nil
 	}
+	write := writePositions
 	if meta.Version() >= 3 {
-		return writeVectors(ctx, store, meta, targets)
+		write = writeVector
 	}
 	files := make([][]iceberg.DataFile, len(targets))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(16)
 	for i, t := range targets {
 		group.Go(func() (err error) {
-			files[i], err = writePositions(ctx, store, meta, t)
+			files[i], err = write(ctx, store, meta, t)
 			return err
 		})
 	}
@@ -60,45 +61,40 @@ func dataPath(meta table.Metadata) string {
 	return strings.TrimRight(cmp.Or(meta.Properties()["write.data.path"], strings.TrimRight(meta.Location(), "/")+"/data"), "/")
 }
 
-func writeVectors(ctx context.Context, store writer.Store, meta table.Metadata, targets []Target) ([]iceberg.DataFile, error) {
+// writeVector gives each vector a Puffin file of its own, though the spec lets them share
+// one: DuckDB 1.5.5 can then apply one vector in place of another, and returns wrong rows.
+func writeVector(ctx context.Context, store writer.Store, meta table.Metadata, t Target) ([]iceberg.DataFile, error) {
+	data, err := dv.SerializeDV(t.Positions)
+	if err != nil {
+		return nil, err
+	}
 	var out bytes.Buffer
 	w, err := puffin.NewWriter(&out)
 	if err != nil {
 		return nil, err
 	}
-	blobs := make([]puffin.BlobMetadata, len(targets))
-	for i, t := range targets {
-		data, err := dv.SerializeDV(t.Positions)
-		if err != nil {
-			return nil, err
-		}
-		blobs[i], err = w.AddBlob(puffin.BlobMetadataInput{
-			Type: puffin.BlobTypeDeletionVector, SnapshotID: -1, SequenceNumber: -1, Fields: []int32{},
-			Properties: map[string]string{
-				"referenced-data-file": t.File.FilePath(),
-				"cardinality":          strconv.FormatInt(t.Positions.Cardinality(), 10),
-			},
-		}, data)
-		if err != nil {
-			return nil, err
-		}
+	blob, err := w.AddBlob(puffin.BlobMetadataInput{
+		Type: puffin.BlobTypeDeletionVector, SnapshotID: -1, SequenceNumber: -1, Fields: []int32{},
+		Properties: map[string]string{
+			"referenced-data-file": t.File.FilePath(),
+			"cardinality":          strconv.FormatInt(t.Positions.Cardinality(), 10),
+		},
+	}, data)
+	if err != nil {
+		return nil, err
 	}
 	if err := w.Finish(); err != nil {
 		return nil, err
 	}
 	location := fmt.Sprintf("%s/%s-deletes.puffin", dataPath(meta), uuid.NewString())
-	files := make([]iceberg.DataFile, len(targets))
-	for i, t := range targets {
-		b, err := rows.Beside(meta, t.File, iceberg.EntryContentPosDeletes, location, iceberg.PuffinFile, t.Positions.Cardinality(), int64(out.Len()))
-		if err != nil {
-			return nil, err
-		}
-		files[i] = b.ReferencedDataFile(t.File.FilePath()).ContentOffset(blobs[i].Offset).ContentSizeInBytes(blobs[i].Length).Build()
+	b, err := rows.Beside(meta, t.File, iceberg.EntryContentPosDeletes, location, iceberg.PuffinFile, t.Positions.Cardinality(), int64(out.Len()))
+	if err != nil {
+		return nil, err
 	}
 	if err := store.Put(ctx, location, out.Bytes()); err != nil {
 		return nil, fmt.Errorf("write %s: %w", location, err)
 	}
-	return files, nil
+	return []iceberg.DataFile{b.ReferencedDataFile(t.File.FilePath()).ContentOffset(blob.Offset).ContentSizeInBytes(blob.Length).Build()}, nil
 }
 
 // writePositions makes one file, short of hundreds of millions of positions.

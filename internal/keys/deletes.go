@@ -31,7 +31,10 @@ func (p *plan) writeDeletes(ctx context.Context) error {
 			next.Dead.set(pos)
 		}
 		p.after[id] = next
-		own, others := ownDeletes(f)
+		own, others := ownDeletes(f, p.x.listedTwice)
+		if i := slices.IndexFunc(others, deletes.IsVector); i >= 0 {
+			return listedTwice(others[i])
+		}
 		if next.Deleted == f.Rows && !f.twice {
 			if p.added[id] == nil {
 				p.edit.Remove = append(append(p.edit.Remove, f.data), own...)
@@ -90,23 +93,34 @@ func (p *plan) writeDeletes(ctx context.Context) error {
 func (p *plan) truncate() error {
 	for id, f := range p.x.Files {
 		if f.twice {
-			return &checkpoint.Halt{
-				Cause:  "the table cannot be truncated, because it lists " + f.Path + " twice",
-				Remedy: "delete all of its rows with another engine, then restart ingest",
-			}
+			return listedTwice(f.data)
 		}
 		p.Deleted += f.Rows - f.Deleted - int64(len(p.kills[id]))
 		p.edit.Remove = append(p.edit.Remove, f.data)
 		delete(p.kills, id)
 	}
-	p.edit.Remove = append(p.edit.Remove, dataFiles(p.x.deleteFiles)...)
+	for _, d := range dataFiles(p.x.deleteFiles) {
+		if !p.x.listedTwice[digestOf(d)] {
+			p.edit.Remove = append(p.edit.Remove, d)
+		} else if deletes.IsVector(d) {
+			return listedTwice(d)
+		}
+	}
 	return nil
 }
 
+func listedTwice(f iceberg.DataFile) error {
+	return &checkpoint.Halt{
+		Cause:  "the table lists " + f.FilePath() + " twice, so it cannot be removed",
+		Remedy: "roll back the commit that added it again, or rewrite the table with another engine; then restart ingest",
+	}
+}
+
 // ownDeletes tells the position deletes that name f alone, smallest first, from the others that apply to it.
-func ownDeletes(f *file) (own, others []iceberg.DataFile) {
+// A file that is listed twice cannot be removed, and so is among the others.
+func ownDeletes(f *file, twice map[digest]bool) (own, others []iceberg.DataFile) {
 	for _, d := range dataFiles(f.deletes) {
-		if isEquality(d) || live.Shared(d) {
+		if isEquality(d) || live.Shared(d) || twice[digestOf(d)] {
 			others = append(others, d)
 		} else {
 			own = append(own, d)

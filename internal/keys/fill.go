@@ -63,7 +63,7 @@ type value struct {
 // fill replaces each row that stays and has unchanged values by one that has the earlier values.
 func (p *plan) fill(ctx context.Context) error {
 	for step, fields := range p.log.unchanged {
-		if before, counts := p.previous[step]; counts && !before.exists {
+		if before, counts := p.previous[step]; counts && (!before.exists || before.unsure) {
 			p.Unfilled += int64(len(fields))
 		}
 	}
@@ -184,7 +184,52 @@ func (p *plan) merge(ctx context.Context, values []*value, columns map[int]int, 
 	return out.close(ctx)
 }
 
-// output writes merged rows. Its Writer has a budget of its own, whose use is
+// sift writes the batches' files again without their duplicates, under FirstWins.
+// Its snapshots so stay appends, which engines can read as a stream.
+func (p *plan) sift(ctx context.Context) error {
+	var files []iceberg.DataFile
+	var losers []bitset
+	for id := p.first; p.x.cfg.Rule == FirstWins && p.added[id] != nil; id++ {
+		f := p.added[id]
+		if n := int64(len(p.kills[id])); n == 0 || n == f.Rows {
+			continue
+		}
+		lost := bitset(nil).sized(f.Rows)
+		for _, pos := range p.kills[id] {
+			lost.set(pos)
+		}
+		files, losers = append(files, f.data), append(losers, lost)
+		delete(p.added, id)
+		delete(p.kills, id)
+	}
+	if len(files) == 0 {
+		return nil
+	}
+	schema := p.meta.CurrentSchema()
+	kept, err := rows.NewBatch(schema, p.meta.Properties())
+	if err != nil {
+		return err
+	}
+	out := &output{plan: p, schema: schema, held: gauge{account: p.x.cfg.Memory}}
+	defer out.abort()
+	err = p.x.scan(ctx, p.meta, schema, files, nil, func(i int, b *rows.Batch) error {
+		from := 0
+		for row := range b.Len() + 1 {
+			if row == b.Len() || losers[i].has(uint32(b.First)+uint32(row)) {
+				kept.Append(b, from, row)
+				from = row + 1
+			}
+		}
+		return out.write(ctx, kept)
+	})
+	if err != nil {
+		return err
+	}
+	return out.close(ctx)
+}
+
+// output writes rows that replace some of the batches'.
+// Its Writer has a budget of its own, whose use is
 // copied to the index's account, so it never waits for memory that nothing frees.
 type output struct {
 	plan   *plan

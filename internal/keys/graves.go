@@ -95,7 +95,7 @@ func (p *plan) exhume(key []byte) version {
 
 // bury adds the rows that a committed plan deleted. The index must still have their files.
 func (x *Index) bury(p *plan) error {
-	if len(p.buried) == 0 && len(p.truncates) == 0 {
+	if x.cfg.FixedKeys || len(p.buried) == 0 && len(p.truncates) == 0 {
 		return nil
 	}
 	var graves []grave
@@ -128,7 +128,7 @@ func (x *Index) bury(p *plan) error {
 		}
 	}
 	from := len(graves)
-	for room := max(x.cfg.Memory.Share()/32, 64<<10); from > 0 && room > 0 && len(graves)-from < mostGraves; from-- {
+	for room := max(x.cfg.Memory.Share()/16/x.crew.open.Load(), 64<<10); from > 0 && room > 0 && len(graves)-from < mostGraves; from-- {
 		g := &graves[from-1]
 		room -= g.size()
 		keep(g.Row)

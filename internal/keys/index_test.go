@@ -18,6 +18,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/compaction"
+	"ingest/internal/rows"
 	"ingest/writer"
 )
 
@@ -195,6 +196,65 @@ func TestAFileThatIsListedTwiceIsNotDropped(t *testing.T) {
 	require.NoError(t, r.committer().AppendUnpositioned(t.Context(), []iceberg.DataFile{b.Build()}))
 	r.commit("1=b")
 	r.has("1=b")
+}
+
+func TestADeleteFileThatIsListedTwice(t *testing.T) {
+	eachVersion(t, func(r *rig) {
+		r.commit("1=a 2=a 3=a -1")
+		_, files := r.files()
+		d := files[0]
+		b := must(rows.Beside(r.meta(), d, d.ContentType(), d.FilePath(), d.FileFormat(), d.Count(), d.FileSizeBytes())).ReferencedDataFile(*d.ReferencedDataFile())
+		if d.ContentOffset() != nil {
+			b.ContentOffset(*d.ContentOffset()).ContentSizeInBytes(*d.ContentSizeInBytes())
+		}
+		require.NoError(r, r.committer().AppendUnpositioned(r.Context(), []iceberg.DataFile{b.Build()}))
+		_, err := r.try(r.Context(), r.committer(), "-2")
+		if r.meta().Version() > 2 {
+			require.ErrorAs(r, err, new(*checkpoint.Halt))
+			return
+		}
+		require.NoError(r, err)
+		r.has("3=a")
+		r.commit("*")
+		r.hasFiles(0, 2)
+	})
+}
+
+func TestIndexesDivideTheirMemory(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.cfg.Memory = writer.NewBudget(4 << 20).Account()
+	r.restart()
+	r.commit(each(2000, "%d=a -%[1]d"))
+	require.Len(t, r.x.graves.Graves, 2000)
+	other := New(r.cfg)
+	defer other.Close()
+	require.NoError(t, other.Sync(t.Context(), r.committer()))
+	r.commit("1=a -1")
+	require.Less(t, len(r.x.graves.Graves), 2000)
+
+	for range cap(r.x.crew.reading) {
+		defer must(other.admit(t.Context(), 1e6))()
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := r.x.admit(ctx, 1e6)
+	require.ErrorIs(t, err, context.Canceled)
+
+	r.cfg.Dir, r.cfg.FixedKeys = t.TempDir(), true
+	r.restart()
+	r.commit("1=a -1")
+	require.NoFileExists(t, filepath.Join(r.cfg.Dir, "0", gravesFile))
+}
+
+func TestAnIndexThatCannotMergeStartsAnew(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.commit("1=a 2=a")
+	old := r.path("*.run")
+	must(r.try(t.Context(), r.racing(func() { r.x.dir = r.path(stateFile) }), "1=b")) // no file can be made below a file
+	r.commit("1=c")
+	require.Contains(t, r.rebuilt(), "could not be merged")
+	require.NoFileExists(t, old)
+	r.has("1=c 2=a")
 }
 
 func TestAnORCFileHalts(t *testing.T) {

@@ -53,7 +53,10 @@ type Config struct {
 	Table sink.Table
 	Key   Columns
 	Rule  Rule
-	// Memory may be shared by all indexes. Nothing may wait for it: part of what an Index holds is never freed.
+	// FixedKeys promises that no result has an OldKey, so deleted rows need not be remembered.
+	FixedKeys bool
+	// Memory may be shared by all indexes, which then divide it.
+	// Nothing may wait for it: part of what an Index holds is never freed.
 	Memory *writer.Account
 	// Timeout ends work on the table's files that has made no progress for so long. Zero means never.
 	Timeout time.Duration
@@ -79,7 +82,7 @@ type Counts struct {
 	// Replaced and Deleted are rows, of the table or of the same commit, that
 	// went for a newer row, and for a delete or a truncate.
 	Replaced, Deleted int64
-	// Unfilled are the unchanged values that had no earlier row.
+	// Unfilled are the unchanged values that had no earlier row, or after a change of key no certain one.
 	Unfilled int64
 }
 
@@ -93,10 +96,13 @@ type Index struct {
 
 	synced      string                  // the snapshot that the index reflects, if it is known to
 	deleteFiles []iceberg.ManifestEntry // of that snapshot
-	changes     int64                   // rises whenever synced changes, which outdates a plan
+	pending     *plan                   // of the commit under way
+	listedTwice map[digest]bool         // among deleteFiles
 
-	pulse func() // tells the watchdog of progress
-	held  gauge
+	pulse    func() // tells the watchdog of progress
+	held     gauge
+	crew     *crew
+	runBytes int64 // as counted in crew
 }
 
 // New returns an Index. It touches no file until it is used.
@@ -126,8 +132,9 @@ func (x *Index) Close() error {
 func (x *Index) abandon() {
 	x.close()
 	x.store, x.synced, x.deleteFiles, x.graves = nil, "", nil, graveyard{}
-	x.changes++
-	x.held.set(0)
+	x.pending.outdate()
+	x.count()
+	x.crew.leave(x.cfg.Memory)
 }
 
 // Sync makes the index reflect c's Metadata. Commits do that by themselves;
@@ -169,9 +176,8 @@ func (x *Index) commit(ctx context.Context, c *committer.Committer, files []iceb
 		return Counts{}, err
 	}
 	defer all.held.set(0)
-	var p *plan
 	var counts Counts
-	defer func() { p.discard() }()
+	defer x.dropPlan()
 	err = send(func(ctx context.Context) (committer.Edit, error) {
 		if check != nil {
 			if err := check(ctx); err != nil {
@@ -179,29 +185,34 @@ func (x *Index) commit(ctx context.Context, c *committer.Committer, files []iceb
 			}
 		}
 		err := x.using(ctx, c, func(ctx context.Context, meta table.Metadata) (err error) {
-			if p == nil || p.changes != x.changes || p.meta.Version() != meta.Version() {
-				p.discard()
-				p, err = x.plan(ctx, meta, all, files)
+			if p := x.pending; p == nil || p.outdated || p.meta.Version() != meta.Version() {
+				x.dropPlan()
+				x.pending, err = x.plan(ctx, meta, all, files)
 			}
 			return err
 		})
 		if err != nil {
 			return committer.Edit{}, err
 		}
-		counts = p.Counts
-		return p.edit, nil
+		counts = x.pending.Counts
+		return x.pending.edit, nil
 	})
 	if err != nil {
 		return Counts{}, err
 	}
 	// An attempt that failed may have come after the one that landed.
-	if p != nil && p.changes == x.changes {
+	if p := x.pending; p != nil && !p.outdated {
 		if err := x.advance(ctx, p); err != nil && ctx.Err() == nil {
 			x.cfg.Log.Warn("cannot update the key index; it will catch up from the table", "error", err)
 			x.recover(err)
 		}
 	}
 	return counts, nil
+}
+
+func (x *Index) dropPlan() {
+	x.pending.discard()
+	x.pending = nil
 }
 
 // using calls do with an index that reflects c's Metadata, and once more if that proves damaged.

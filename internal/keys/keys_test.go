@@ -11,7 +11,6 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
-	"github.com/zeebo/xxh3"
 
 	"ingest/catalog"
 	"ingest/checkpoint"
@@ -46,10 +45,11 @@ func TestTheFirstWins(t *testing.T) {
 		r.cfg.Rule = FirstWins
 		r.restart()
 		require.Equal(r, Counts{Duplicates: 2}, r.commit("1=a 2=a 1=b", "2=b 3=a"))
-		data, deletes := r.files()
+		r.did(table.OpAppend)
+		data, _ := r.files()
 		require.Equal(r, Counts{Duplicates: 3}, r.commit("3=c 1=c 1=d"))
 		r.did(table.OpAppend)
-		r.hasFiles(len(data), len(deletes))
+		r.hasFiles(len(data), 0)
 		r.has("1=a 2=a 3=a")
 	})
 }
@@ -107,18 +107,21 @@ func TestUnchangedValues(t *testing.T) {
 		want     string
 		unfilled int64
 	}{
-		"from the table":                {[]string{"1=a 2=b", "2=?@p"}, "1=a 2=b@p", 0},
-		"a chain over batches":          {[]string{"1=a 1=?@p, 1=?@q 2=b", "1=?@r 1=?@s"}, "1=a@s 2=b", 0},
-		"a chain that starts anew":      {[]string{"1=a", "1=? 1=b 1=?@p"}, "1=b@p", 0},
-		"no earlier row":                {[]string{"1=a -1", "1=? 1=?@p"}, "1=?@p", 1},
-		"new key, deleted before":       {[]string{"1=a", "-1 2=?1"}, "2=a", 0},
-		"new key, deleted after":        {[]string{"1=a", "2=?1", "-1"}, "2=a", 0},
-		"new key, deleted a commit ago": {[]string{"1=a", "-1", "2=?1"}, "2=a", 0},
-		"old key never merged":          {[]string{"1=a", "1=? -1", "3=c", "2=?1"}, "2=a 3=c", 0},
-		"old key never committed":       {[]string{"1=a -1", "2=?1"}, "2=a", 0},
-		"new key ahead of the old":      {[]string{"2=?1, 1=a 1=b -1"}, "2=b", 0},
-		"keys in a circle":              {[]string{"2=?1 -2 1=?2 -1 3=?1"}, "3=?", 0},
-		"old key truncated":             {[]string{"1=a", "-1", "*", "2=?1"}, "2=?", 1},
+		"from the table":                 {[]string{"1=a 2=b", "2=?@p"}, "1=a 2=b@p", 0},
+		"a chain over batches":           {[]string{"1=a 1=?@p, 1=?@q 2=b", "1=?@r 1=?@s"}, "1=a@s 2=b", 0},
+		"a chain that starts anew":       {[]string{"1=a", "1=? 1=b 1=?@p"}, "1=b@p", 0},
+		"no earlier row":                 {[]string{"1=a -1", "1=? 1=?@p"}, "1=?@p", 1},
+		"new key, deleted before":        {[]string{"1=a", "-1 2=?1"}, "2=a", 0},
+		"new key, deleted after":         {[]string{"1=a", "2=?1", "-1"}, "2=a", 1},
+		"new key, deleted in the commit": {[]string{"1=a", "2=?1 -1"}, "2=a", 0},
+		"old key taken by another row":   {[]string{"1=a", "-1 1=b 2=?1"}, "1=b 2=?", 1},
+		"old key taken a commit ago":     {[]string{"1=a", "-1 1=b", "2=?1"}, "1=b 2=?", 1},
+		"new key, deleted a commit ago":  {[]string{"1=a", "-1", "2=?1"}, "2=a", 0},
+		"old key never merged":           {[]string{"1=a", "1=? -1", "3=c", "2=?1"}, "2=a 3=c", 0},
+		"old key never committed":        {[]string{"1=a -1", "2=?1"}, "2=a", 0},
+		"new key ahead of the old":       {[]string{"2=?1, 1=a 1=b -1"}, "2=b", 0},
+		"keys in a circle":               {[]string{"2=?1 -2 1=?2 -1 3=?1"}, "3=?", 0},
+		"old key truncated":              {[]string{"1=a", "-1", "*", "2=?1"}, "2=?", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -151,7 +154,7 @@ func TestKeysWithOneHashStayApart(t *testing.T) {
 	require.NoError(t, r.x.Sync(t.Context(), r.committer()))
 	seen := map[uint32]int{}
 	for b := 1; ; b++ {
-		hash := uint32(xxh3.HashSeed(asInteger.append(nil, le.AppendUint32(nil, uint32(b))), r.x.Seed))
+		hash := hashOf(asInteger.append(nil, le.AppendUint32(nil, uint32(b))), r.x.Seed)
 		if a := seen[hash]; a != 0 {
 			script := strings.NewReplacer("A", fmt.Sprint(a), "B", fmt.Sprint(b)).Replace
 			r.commit(script("A=a B=a A=b B=b"))
@@ -233,7 +236,7 @@ func TestDeleteFilesStayFew(t *testing.T) {
 			for _, d := range append(own[n:], b.ReferencedDataFile("f").Build()) {
 				f.deletes = append(f.deletes, iceberg.NewManifestEntry(iceberg.EntryStatusADDED, nil, nil, nil, d))
 			}
-			own, _ = ownDeletes(f)
+			own, _ = ownDeletes(f, nil)
 			written, most = written+sum, max(most, int64(len(own)))
 		}
 		require.LessOrEqual(t, most, int64(15))
@@ -260,6 +263,27 @@ func TestDeletesAreComputedForEachParent(t *testing.T) {
 		require.Equal(r, Counts{Replaced: 3}, must(r.try(r.Context(), c, "1=?@p 3=b")))
 		r.has("1=a@p 2=a 3=b 4=a 5=a")
 	})
+}
+
+func TestAPlanOutlastsARivalThatLeavesItsRowsAlone(t *testing.T) {
+	eachVersion(t, func(r *rig) {
+		r.commit("1=a 2=a")
+		var first *plan
+		c := r.racing(func() { first = r.x.pending; r.plain("5=a") }, func() { require.Same(r, first, r.x.pending); r.plain("3=foreign") })
+		require.Equal(r, Counts{Replaced: 2}, must(r.try(r.Context(), c, "1=b 3=b")))
+		must(r.try(r.Context(), r.racing(func() { r.plain("6=a") }), "2=b"))
+		r.commit("-5 -2")
+		r.has("1=b 3=b 6=a")
+	})
+}
+
+func TestADuplicateOfARowThatARivalRemovesIsKept(t *testing.T) {
+	r := newRig(t, catalog.Definition{})
+	r.cfg.Rule = FirstWins
+	r.restart()
+	r.commit("1=a")
+	must(r.try(t.Context(), r.racing(func() { must(r.foreign().Delete(t.Context(), iceberg.AlwaysTrue{}, nil)) }), "1=b"))
+	r.has("1=b")
 }
 
 func TestALostAnswerAdvancesTheIndexOnce(t *testing.T) {

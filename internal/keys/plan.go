@@ -1,9 +1,11 @@
 package keys
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -16,11 +18,17 @@ import (
 // plan is what a commit does to one parent. It changes the index only once it is committed.
 type plan struct {
 	Counts
-	x       *Index
-	meta    table.Metadata
-	changes int64 // the index's
-	log     *Log
-	edit    committer.Edit
+	x    *Index
+	meta table.Metadata
+	log  *Log
+	edit committer.Edit
+
+	// A plan is kept for the next parent unless a rival has changed a file that
+	// it takes rows from, or added one of its keys. So a slow commit is not
+	// starved by quick ones that leave its rows alone.
+	outdated bool
+	matched  map[uint32]bool // files with a row that it relies on and may not delete
+	items    []item          // the log's, once a rival has added files
 
 	first     uint32           // the number of the batches' first file
 	added     map[uint32]*file // those, and the files of merged rows
@@ -40,6 +48,7 @@ type plan struct {
 type version struct {
 	place
 	exists bool
+	unsure bool
 	step   int64 // -1 if it is from before the commit
 	grave  *grave
 }
@@ -55,12 +64,12 @@ func (x *Index) plan(ctx context.Context, meta table.Metadata, log *Log, files [
 		return nil, errKeyChanged
 	}
 	p := &plan{
-		x: x, meta: meta, changes: x.changes, log: log, edit: committer.Edit{Written: time.Now()},
+		x: x, meta: meta, log: log, edit: committer.Edit{Written: time.Now()},
 		added: map[uint32]*file{}, kills: map[uint32][]uint32{}, after: map[uint32]deletion{},
-		previous: map[uint32]version{}, resolved: map[stepField]place{},
+		matched: map[uint32]bool{}, previous: map[uint32]version{}, resolved: map[stepField]place{},
 	}
 	p.first = p.addFiles(files)
-	for _, stage := range []func(context.Context) error{p.judge, p.fill, p.writeDeletes} {
+	for _, stage := range []func(context.Context) error{p.judge, p.fill, p.sift, p.writeDeletes} {
 		if err := stage(ctx); err != nil {
 			p.discard()
 			return nil, err
@@ -86,6 +95,33 @@ func (p *plan) discard() {
 			r.remove()
 		}
 		p.runs = nil
+	}
+}
+
+// outdate, fileChanged and keyAdded tell a plan of what happens before its commit. They are safe on nil.
+func (p *plan) outdate() {
+	if p != nil {
+		p.outdated = true
+	}
+}
+
+func (p *plan) fileChanged(id uint32) {
+	if p != nil && (p.kills[id] != nil || p.matched[id]) {
+		p.outdated = true
+	}
+}
+
+func (p *plan) keyAdded(key []byte) {
+	if p == nil || p.outdated {
+		return
+	}
+	if p.items == nil {
+		p.items = p.log.sorted(p.x.Seed)
+	}
+	hash := hashOf(key, p.x.Seed)
+	i, _ := slices.BinarySearch(p.items, item(hash)<<32)
+	for ; i < len(p.items) && p.items[i].hash() == hash; i++ {
+		p.outdated = p.outdated || bytes.Equal(p.log.key(p.items[i].step()), key)
 	}
 }
 
@@ -165,7 +201,9 @@ func (p *plan) follow(key []byte, same []item, live []place) (now version) {
 					p.previous[heir] = now
 				}
 				gone, waiting = now, nil
-				p.buried = append(p.buried, burial{step, now})
+				if !p.x.cfg.FixedKeys {
+					p.buried = append(p.buried, burial{step, now})
+				}
 			}
 			end(&p.Deleted)
 		case recallKey:
@@ -173,13 +211,21 @@ func (p *plan) follow(key []byte, same []item, live []place) (now version) {
 			if !from.exists && truncates == 0 {
 				from = p.exhume(key)
 			}
+			if now.exists && now.step < 0 {
+				p.matched[now.File] = true
+			}
+			if now.exists { // unless its delete follows, that row may be out of date, or another that took the key
+				if from.unsure = true; gone.exists || truncates == 0 && p.exhume(key).exists {
+					from = version{}
+				}
+			}
 			if p.previous[step+1] = from; now.exists || !from.exists {
 				waiting = append(waiting, step+1)
 			}
 		default:
 			if now.exists && p.x.cfg.Rule == FirstWins {
 				p.kill(p.rowOf(step))
-				p.Duplicates++
+				p.Duplicates, p.matched[now.File] = p.Duplicates+1, true
 				continue
 			}
 			if p.hasUnchanged(step) && (step == 0 || p.log.list[step-1].File != recallKey) {
@@ -211,7 +257,6 @@ func (p *plan) newest(live []place) place {
 func (x *Index) advance(ctx context.Context, p *plan) error {
 	defer x.count()
 	x.synced = ""
-	x.changes++
 	buryErr := x.bury(p)
 	if len(p.truncates) > 0 {
 		clear(x.Files)
@@ -228,5 +273,10 @@ func (x *Index) advance(ctx context.Context, p *plan) error {
 	}
 	x.adopt(p.runs)
 	p.runs = nil
-	return errors.Join(buryErr, x.tidy(ctx), x.save(false))
+	err := x.tidy(ctx)
+	if failed, is := errors.AsType[*diskError](err); is {
+		// Without merges the runs would pile up, and a new index takes the least room.
+		return &damageError{fmt.Errorf("its files could not be merged: %w", failed)}
+	}
+	return errors.Join(buryErr, err, x.save(false))
 }

@@ -181,12 +181,8 @@ func (c *cursor) seek(wanted []item) error {
 	return nil
 }
 
-// nextBlock leaves rest empty at the end of the run.
 func (c *cursor) nextBlock() error {
 	block := c.block + 1
-	if block == len(c.ends) {
-		return nil
-	}
 	if block >= c.hi {
 		n, _ := slices.BinarySearch(c.ends, c.start(block)+ioBytes)
 		if err := c.load(block, max(n, block+1)); err != nil {

@@ -15,6 +15,8 @@ type item uint64
 func (i item) hash() uint32 { return uint32(i >> 32) }
 func (i item) step() uint32 { return uint32(i) }
 
+func hashOf(key []byte, seed uint64) uint32 { return uint32(xxh3.HashSeed(key, seed)) }
+
 // sortBytes is what sorting takes for each step.
 const sortBytes = 16
 
@@ -24,7 +26,7 @@ func (s *steps) sorted(seed uint64) []item {
 	start := uint32(0)
 	for i, step := range s.list {
 		if step.end > start {
-			items = append(items, item(xxh3.HashSeed(s.keys[start:step.end], seed)<<32|uint64(i)))
+			items = append(items, item(hashOf(s.keys[start:step.end], seed))<<32|item(i))
 		}
 		start = step.end
 	}
@@ -69,6 +71,9 @@ func (x *Index) eachKey(ctx context.Context, s *steps, visit func(key []byte, sa
 		if err := x.breathe(ctx, done); err != nil {
 			return err
 		}
+		if done%warmItems == 0 {
+			s.warm(items)
+		}
 		hash, key := items[0].hash(), s.key(items[0].step())
 		n := s.gather(items)
 		live = live[:0]
@@ -89,6 +94,24 @@ func (x *Index) eachKey(ctx context.Context, s *steps, visit func(key []byte, sa
 		items = items[n:]
 	}
 	return nil
+}
+
+const warmItems = 128
+
+// warm brings the first items' steps and keys into the cache. They lie all over
+// memory, and only loops as bare as these let the processor wait for many at once.
+//
+//go:noinline
+func (s *steps) warm(items []item) (sum byte) {
+	var ends [warmItems]uint32
+	items = items[:min(len(items), warmItems)]
+	for i, it := range items {
+		ends[i] = s.list[it.step()].end
+	}
+	for _, end := range ends[:len(items)] {
+		sum += s.keys[end-1]
+	}
+	return sum
 }
 
 // gather moves the items that have the first one's key to the front, and counts
@@ -120,17 +143,17 @@ func (x *Index) breathe(ctx context.Context, round int) error {
 	return ctx.Err()
 }
 
-func (x *Index) newRun(bytes int64) *runWriter {
-	return newRunWriter(x.dir, bytes, x.cfg.Memory.Share()/16)
-}
-
 // runBytes is about the size of a run of all the steps.
 func (s *steps) runBytes() int64 { return int64(len(s.keys) + len(s.list)*(entryHead+1)) }
 
 // writeRun appends to runs one of steps that are all rows, whose files count from first.
 func (x *Index) writeRun(runs []*run, s *steps, first uint32) ([]*run, error) {
 	w := x.newRun(s.runBytes())
-	for _, it := range s.sorted(x.Seed) {
+	items := s.sorted(x.Seed)
+	for i, it := range items {
+		if i%warmItems == 0 {
+			s.warm(items[i:])
+		}
 		at := s.list[it.step()].place
 		w.add(it.hash(), s.key(it.step()), place{first + at.File, at.Pos})
 	}
@@ -197,18 +220,24 @@ func (x *Index) merge(ctx context.Context, from int) error {
 func (x *Index) copyLive(ctx context.Context, w *runWriter, inputs []*run) error {
 	// Each head is a cursor's next hash and its number, so the least names the cursor to take from.
 	cursors, heads := make([]cursor, len(inputs)), make([]item, len(inputs))
+	const ended = ^item(0)
+	head := func(i int) item {
+		if len(cursors[i].rest) == 0 {
+			return ended
+		}
+		return item(cursors[i].rest.hash())<<32 | item(i)
+	}
 	for i, r := range inputs {
 		cursors[i] = newCursor(r)
-		if err := cursors[i].nextBlock(); err != nil {
+		if err := x.nextLive(&cursors[i]); err != nil {
 			return err
 		}
-		heads[i] = item(cursors[i].rest.hash())<<32 | item(i)
+		heads[i] = head(i)
 	}
-	const ended = ^item(0)
 	for done := 0; ; done++ {
 		least := ended
-		for _, head := range heads {
-			least = min(least, head)
+		for _, h := range heads {
+			least = min(least, h)
 		}
 		if least == ended {
 			return nil
@@ -218,16 +247,54 @@ func (x *Index) copyLive(ctx context.Context, w *runWriter, inputs []*run) error
 		}
 		c := &cursors[least.step()]
 		_, end := c.rest.bounds()
-		if x.isLive(c.rest.place()) {
-			w.copy(c.rest[:end])
-		}
+		w.copy(c.rest[:end])
 		if c.rest = c.rest[end:]; len(c.rest) == 0 {
-			if err := c.nextBlock(); err != nil {
+			if err := x.nextLive(c); err != nil {
 				return err
 			}
 		}
-		if heads[least.step()] = ended; len(c.rest) > 0 {
-			heads[least.step()] = item(c.rest.hash())<<32 | item(least.step())
-		}
+		heads[least.step()] = head(int(least.step()))
 	}
 }
+
+// nextLive moves to the next block that has live entries, and leaves only those in c.rest.
+func (x *Index) nextLive(c *cursor) error {
+	for len(c.rest) == 0 && c.block+1 < len(c.ends) {
+		if err := c.nextBlock(); err != nil {
+			return err
+		}
+		kept := c.rest[:0]
+		for rest := c.rest; len(rest) > 0; {
+			// As in warm, the bits are fetched in a loop of their own.
+			var words [64]*uint64
+			var dead [64]uint64
+			var sizes [64]int
+			n := 0
+			for e := rest; n < len(words) && len(e) > 0; n++ {
+				at := e.place()
+				_, sizes[n] = e.bounds()
+				if f := x.Files[at.File]; f == nil {
+					words[n] = &allDead
+				} else if len(f.Dead) == 0 {
+					words[n] = &noneDead
+				} else {
+					words[n] = &f.Dead[at.Pos/64]
+				}
+				dead[n], e = 1<<(at.Pos%64), e[sizes[n]:]
+			}
+			for i, word := range words[:n] {
+				dead[i] &= *word
+			}
+			for i, size := range sizes[:n] {
+				if dead[i] == 0 {
+					kept = append(kept, rest[:size]...)
+				}
+				rest = rest[size:]
+			}
+		}
+		c.rest = kept
+	}
+	return nil
+}
+
+var allDead, noneDead = ^uint64(0), uint64(0)

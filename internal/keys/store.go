@@ -125,6 +125,7 @@ func (x *Index) open(uuid, form string) (err error) {
 	if x.store, err = lockStore(x.cfg.Dir); err != nil {
 		return err
 	}
+	x.crew = joinCrew(x.cfg.Memory)
 	cause := x.condemned
 	if cause == "" {
 		err = x.load(uuid, form)
@@ -134,6 +135,7 @@ func (x *Index) open(uuid, form string) (err error) {
 	}
 	if cause != "" {
 		x.closeRuns()
+		x.removeStrays() // first, in case the disk is full
 		x.state = state{UUID: uuid, Form: form, Seed: rand.Uint64(), Rebuild: cause, Files: map[uint32]*file{}}
 		err = x.save(true)
 	}
@@ -260,17 +262,4 @@ func readValue(path string, value any) (size int64, err error) {
 		return 0, damaged(err)
 	}
 	return int64(len(data)), nil
-}
-
-// count updates the memory that the index holds between commits.
-func (x *Index) count() {
-	const perFile = 640 // with the committer's entry for it
-	size := x.graves.size()
-	for _, f := range x.Files {
-		size += int64(perFile*(1+len(f.Applied)) + 8*len(f.Dead))
-	}
-	for _, r := range x.runs {
-		size += r.Blocks * fenceBytes
-	}
-	x.held.set(size)
 }

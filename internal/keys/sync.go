@@ -47,7 +47,9 @@ func (x *Index) sync(ctx context.Context, c *committer.Committer) (err error) {
 		return nil
 	}
 	x.synced = ""
-	x.changes++
+	if x.pending != nil && len(x.pending.truncates) > 0 {
+		x.pending.outdate()
+	}
 	defer x.count()
 	entries, err := c.Files(ctx)
 	if err != nil {
@@ -55,6 +57,7 @@ func (x *Index) sync(ctx context.Context, c *committer.Committer) (err error) {
 	}
 	x.pulse()
 	index := live.NewIndex(meta, entries, nil)
+	x.listedTwice = repeated(index.Deletes)
 	files, err := x.compare(index)
 	if err != nil {
 		return err
@@ -67,6 +70,19 @@ func (x *Index) sync(ctx context.Context, c *committer.Committer) (err error) {
 	}
 	x.synced, x.deleteFiles = snapshot, index.Deletes
 	return nil
+}
+
+func repeated(entries []iceberg.ManifestEntry) map[digest]bool {
+	seen := make(map[digest]bool, len(entries))
+	twice := map[digest]bool{}
+	for _, e := range entries {
+		d := digestOf(e.DataFile())
+		if seen[d] {
+			twice[d] = true
+		}
+		seen[d] = true
+	}
+	return twice
 }
 
 // compare forgets the files that are gone, and returns those of the snapshot. New ones are partial.
@@ -93,7 +109,14 @@ func (x *Index) compare(index *live.Index) (files []*file, _ error) {
 			f.data, f.sequence, f.deletes = data, entry.SequenceNum(), index.For(entry)
 		}
 	}
-	maps.DeleteFunc(x.Files, func(_ uint32, f *file) bool { return f.data == nil })
+	for id, f := range x.Files {
+		if f.data == nil || f.twice || len(x.listedTwice) > 0 || !slices.Equal(digestsOf(dataFiles(f.deletes)), f.Applied) {
+			x.pending.fileChanged(id)
+		}
+		if f.data == nil {
+			delete(x.Files, id)
+		}
+	}
 	return files, nil
 }
 
@@ -267,6 +290,11 @@ func (x *Index) readKeys(ctx context.Context, meta table.Metadata, files []*file
 	}
 	defer maps.DeleteFunc(x.Files, func(_ uint32, f *file) bool { return f.partial })
 	tell()
+	done, err := x.admit(ctx, progress.Rows)
+	if err != nil {
+		return err
+	}
+	defer done()
 
 	var read steps
 	working := gauge{account: x.cfg.Memory}
@@ -287,11 +315,12 @@ func (x *Index) readKeys(ctx context.Context, meta table.Metadata, files []*file
 		slices.SortFunc(x.runs, bySize)
 		return x.merge(ctx, len(x.runs)-mergeWidth)
 	}
-	err := x.scan(ctx, meta, x.key.schema, data, nil, func(i int, b *rows.Batch) error {
+	err = x.scan(ctx, meta, x.key.schema, data, nil, func(i int, b *rows.Batch) error {
 		for row := range b.Len() {
 			if pos := uint32(b.First) + uint32(row); !files[i].Dead.has(pos) {
 				read.keys = x.key.appendStored(read.keys, b, row)
 				read.add(place{uint32(i), pos})
+				x.pending.keyAdded(read.key(uint32(len(read.list) - 1)))
 			}
 		}
 		progress.Done += int64(b.Len())

@@ -24,7 +24,7 @@ func (p *Pipeline) newIndex() *keys.Index {
 		rule = keys.FirstWins
 	}
 	return keys.New(keys.Config{
-		Dir: keys.Dir(p.cfg.StateDir, p.cfg.Name), Table: p.table, Key: p.key, Rule: rule,
+		Dir: keys.Dir(p.cfg.StateDir, p.cfg.Name), Table: p.table, Key: p.key, Rule: rule, FixedKeys: p.cfg.Mode != config.Debezium,
 		Memory: p.cfg.IndexMemory, Timeout: p.cfg.Checkpoint.Timeout, Progress: p.indexReporter(), Log: p.cfg.Log,
 	})
 }
@@ -82,7 +82,7 @@ func (p *Pipeline) closeIndex() {
 // countKeys takes in what a commit did by key.
 func (p *Pipeline) countKeys(c keys.Counts) {
 	if c.Unfilled > 0 && p.Progress().Unfilled == 0 {
-		p.cfg.Log.Warn("an update left out an unchanged value, and the table has no earlier row to take it from; snapshot the source table again, or give it REPLICA IDENTITY FULL")
+		p.cfg.Log.Warn("an update left out an unchanged value, and the table has no earlier row that is sure to have it, so it may be null or out of date; snapshot the source table again, or give it REPLICA IDENTITY FULL")
 	}
 	p.progress.update(func(now *Progress) {
 		now.Rows, now.Duplicates = now.Rows-c.Duplicates, now.Duplicates+c.Duplicates
