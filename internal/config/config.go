@@ -18,12 +18,14 @@ import (
 	"ingest/internal/decode"
 )
 
-// Values of Table.OnError and Table.OnDataLoss.
+// Values of Table.OnError, Table.OnDataLoss and Watermark.OnLate.
 const (
 	DeadLetter = "dead_letter"
 	Halt       = "halt"
 	Skip       = "skip"
 	Continue   = "continue"
+	Keep       = "keep"
+	Drop       = "drop"
 )
 
 // Values of Table.Mode.
@@ -139,11 +141,19 @@ type Table struct {
 	KafkaColumnsListed bool // the file names them, so an existing table gets them too
 	OnError            string
 	OnDataLoss         string
-	Writers            int // 0: by cores
-	RateLimit          int // records a second; 0: none
+	Writers            int    // 0: by cores
+	RateLimit          int    // records a second; 0: none
+	EventTime          string // a column; "" for the Kafka timestamp
+	Watermark          Watermark
 	Checkpoint         Checkpoint
 	Compaction         Compaction
 	Retention          Retention
+}
+
+// Watermark says how event time advances.
+type Watermark struct {
+	Lateness, IdleAfter, MaxFuture time.Duration
+	OnLate                         string // Keep, Drop or DeadLetter
 }
 
 // Compaction says how a table's files are rewritten.
@@ -164,6 +174,7 @@ type Retention struct {
 // Checkpoint sets the rhythm of a table's commits.
 type Checkpoint struct {
 	Interval    time.Duration
+	Freshness   time.Duration // unless zero, the target that picks the interval
 	Timeout     time.Duration
 	MaxInFlight int
 }
@@ -200,6 +211,7 @@ func defaultTable() Table {
 		KafkaColumns:  []string{"topic", "partition", "offset", "timestamp"},
 		OnError:       DeadLetter,
 		OnDataLoss:    Halt,
+		Watermark:     Watermark{IdleAfter: time.Minute, MaxFuture: time.Hour, OnLate: Keep},
 		Checkpoint:    Checkpoint{Interval: 10 * time.Second, Timeout: 2 * time.Minute, MaxInFlight: 2},
 		Compaction:    Compaction{Enabled: true},
 		Retention:     Retention{Snapshots: 300, Age: 24 * time.Hour, FileGrace: 6 * time.Hour},

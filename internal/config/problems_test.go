@@ -36,8 +36,6 @@ func TestOneMistakeOneMessage(t *testing.T) {
 	)
 	for _, c := range [][2]string{
 		{atTop + "schema_registry: {url: x}", "6: schema_registry.url: is not an http:// or https:// URL"},
-		{inTable + "event_time: a", "6: tables[0].event_time: this version does not support"},
-		{inTable + "checkpoint: {freshness: 1s}", "6: tables[0].checkpoint.freshness: this version does not support"},
 		{inTable + "partitionBy: a", `6: tables[0].partitionBy: unknown key; did you mean "partition_by"?`},
 		{inKafka + "group_id: a", `6: kafka.group_id: unknown key; did you mean "group"?`},
 		{atTop + "interval: 1s", "6: interval: unknown key; the nearest is"},

@@ -98,9 +98,22 @@ func (d *decoder) table(n *node) Table {
 		"checkpoint": func(n *node) {
 			d.block(n, keys{
 				"interval":      d.duration(&t.Checkpoint.Interval, "100ms", "24h"),
+				"freshness":     d.duration(&t.Checkpoint.Freshness, "500ms", "24h"),
 				"timeout":       d.duration(&t.Checkpoint.Timeout, "100ms", "24h"),
 				"max_in_flight": d.integer(&t.Checkpoint.MaxInFlight, 1, 1024),
-			}, "freshness")
+			})
+			if !n.get("freshness").absent() && !n.get("interval").absent() {
+				d.fail(n.get("freshness"), "picks the interval by itself; remove either it or `interval`")
+			}
+		},
+		"event_time": d.text(&t.EventTime),
+		"watermark": func(n *node) {
+			d.block(n, keys{
+				"lateness":   d.duration(&t.Watermark.Lateness, "0s", "36500d"),
+				"idle_after": d.duration(&t.Watermark.IdleAfter, "100ms", "36500d"),
+				"max_future": d.duration(&t.Watermark.MaxFuture, "0s", "36500d"),
+				"on_late":    d.enum(&t.Watermark.OnLate, []string{Keep, Drop, DeadLetter}),
+			})
 		},
 		"compaction": func(n *node) {
 			d.block(n, keys{
@@ -116,7 +129,7 @@ func (d *decoder) table(n *node) Table {
 				"file_grace": d.duration(&t.Retention.FileGrace, "1s", "36500d"),
 			})
 		},
-	}, "key", "event_time", "watermark")
+	}, "key")
 	return t
 }
 
