@@ -1,0 +1,227 @@
+package freshness
+
+import "time"
+
+// Report is how one table is doing in one process.
+//
+// Durations are in seconds and rates are per second. The counts at the top
+// level run from the start of the process. All other counts, rates, shares and
+// quantiles cover the last Window.
+type Report struct {
+	Table string `json:"table"`
+	// State is starting, waiting, running, retrying, halted or stopped.
+	State string `json:"state"`
+	Error string `json:"error,omitempty"`
+
+	Rows          int64    `json:"rows"`
+	DeadLetters   int64    `json:"dead_letters"`
+	Skipped       int64    `json:"skipped"`
+	Filtered      int64    `json:"filtered"`
+	Files         int64    `json:"files"`
+	Bytes         int64    `json:"bytes"`
+	Snapshots     int64    `json:"snapshots"`
+	Unknown       int64    `json:"unknown_values"`
+	UnknownFields []string `json:"unknown_fields,omitempty"`
+	Halts         int64    `json:"halts"`
+
+	// Window is about 30 s, or three intervals if that is longer. It is shorter just after the start.
+	Window float64 `json:"window_seconds"`
+	// Freshness is the age, by Kafka timestamp, of the oldest readable record
+	// that the table does not show yet. It is zero when caught up.
+	Freshness float64 `json:"freshness_seconds"`
+	// Target is checkpoint.freshness, or zero if the interval is fixed.
+	Target   float64 `json:"target_seconds"`
+	Interval float64 `json:"interval_seconds"`
+	// Tolerance is the freshness beyond which the table is behind: Target, or
+	// without one twice Interval and 5 s.
+	Tolerance float64 `json:"tolerance_seconds"`
+	// Missed is the share of the window in which Freshness was beyond Tolerance.
+	Missed float64 `json:"missed_share"`
+	// Planned says why the table is behind on purpose, if it is: rate_limit,
+	// offsets_moved or first_catch_up.
+	Planned string `json:"planned,omitempty"`
+	// History goes back about an hour at most, in up to 240 points, oldest first.
+	History []Point `json:"history"`
+
+	Source SourceReport `json:"source"`
+	// Partitions are in order. Of more than 256, those with the most lag are listed.
+	Partitions []PartitionReport `json:"partitions"`
+	// Stages are read, decode, write, upload and commit, in that order.
+	Stages      []StageReport    `json:"stages"`
+	Records     RecordReport     `json:"records"`
+	Latency     LatencyReport    `json:"latency"`
+	Watermark   WatermarkReport  `json:"watermark"`
+	Checkpoints CheckpointReport `json:"checkpoints"`
+	Store       CallReport       `json:"store"`
+	Catalog     CallReport       `json:"catalog"`
+	Contents    ContentReport    `json:"contents"`
+
+	// MemoryUsed is what the table holds of the budget. At MemoryShare, reading pauses.
+	MemoryUsed  int64 `json:"memory_used_bytes"`
+	MemoryShare int64 `json:"memory_share_bytes"`
+}
+
+// Never stands for a time that does not come at the present rates, or is not known.
+const Never = -1
+
+// Point is the worst freshness between the point before it and At.
+type Point struct {
+	At        time.Time `json:"at"`
+	Freshness float64   `json:"freshness"`
+	Tolerance float64   `json:"tolerance"`
+}
+
+// Quantiles sum up Count observations, to within 5%. With none, all are zero.
+type Quantiles struct {
+	Count int64   `json:"count"`
+	Mean  float64 `json:"mean"`
+	P50   float64 `json:"p50"`
+	P99   float64 `json:"p99"`
+}
+
+// SourceReport covers the partitions that the process answers for: those that
+// the consumer group gave it, or all while it is in no group.
+type SourceReport struct {
+	Partitions int `json:"partitions"`
+	// Lag counts the readable offsets that the table lacks, and Unread those of them not yet read.
+	Lag         int64   `json:"lag"`
+	Unread      int64   `json:"unread"`
+	ProduceRate float64 `json:"produce_rate"`
+	ConsumeRate float64 `json:"consume_rate"`
+	// Skew is the busiest partition's produce rate over the mean: 1 if even, 0 with no traffic.
+	Skew float64 `json:"skew"`
+	// Drain is the time to catch up: zero unless the table is behind, and Never if it is not gaining.
+	Drain float64 `json:"drain_seconds"`
+	// RetentionLeft is the least time until Kafka may delete a record that the
+	// table lacks, were the table to stand still, or Never. RetentionBy names
+	// the topic setting that decides it: retention.ms or retention.bytes.
+	RetentionLeft float64 `json:"retention_left_seconds"`
+	RetentionBy   string  `json:"retention_by,omitempty"`
+	// Held counts the offsets behind open transactions, and TransactionDelay is the longest of the partitions'.
+	Held             int64   `json:"held"`
+	TransactionDelay float64 `json:"transaction_delay_seconds"`
+
+	Rebalances int64 `json:"rebalances"`
+	// Fetch times requests for records, with the up to 2 s that a broker waits for some to arrive.
+	Fetch Quantiles `json:"fetch_seconds"`
+	// Throttled is the time for which brokers' quotas have held the table back.
+	Throttled float64 `json:"throttled_seconds"`
+	// Silence is the time since Kafka last gave the topics' offsets, and Error is why it does not.
+	Silence float64 `json:"silence_seconds"`
+	Error   string  `json:"error,omitempty"`
+}
+
+// PartitionReport is one Kafka partition. Offsets that are not known are -1.
+type PartitionReport struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+
+	Start     int64 `json:"start"`
+	Committed int64 `json:"committed"`
+	Consumed  int64 `json:"consumed"`
+	Stable    int64 `json:"stable"`
+	End       int64 `json:"end"`
+	Lag       int64 `json:"lag"`
+
+	ProduceRate float64 `json:"produce_rate"`
+	ConsumeRate float64 `json:"consume_rate"`
+	Freshness   float64 `json:"freshness_seconds"`
+	// TransactionDelay is how long Stable has been seen to stand still below End.
+	TransactionDelay float64 `json:"transaction_delay_seconds"`
+	RetentionLeft    float64 `json:"retention_left_seconds"`
+
+	Watermark time.Time `json:"watermark,omitzero"`
+	Idle      bool      `json:"idle"`
+}
+
+// StageReport says how a stage spent the window. The three shares add up to 1.
+type StageReport struct {
+	Name string  `json:"name"`
+	Busy float64 `json:"busy"`
+	// Idle is waiting for the stages before it, and Blocked for those after it.
+	Idle    float64 `json:"idle"`
+	Blocked float64 `json:"blocked"`
+	// Backpressure is OK, LOW if blocked over a tenth of the time, or HIGH if over half.
+	Backpressure string  `json:"backpressure"`
+	RecordRate   float64 `json:"record_rate"`
+	ByteRate     float64 `json:"byte_rate"`
+}
+
+// RecordReport counts records as they are decoded, whether or not they are committed yet.
+type RecordReport struct {
+	Decoded int64 `json:"decoded"`
+	// Bad counts dead letters and skipped records, and Reasons splits them.
+	Bad     int64            `json:"bad"`
+	Reasons map[string]int64 `json:"reasons,omitempty"`
+	// AllReasons splits the committed ones since the start of the process.
+	AllReasons map[string]int64 `json:"all_reasons,omitempty"`
+	Late       int64            `json:"late"`
+	// Reread counts the offsets that were read a second time, after a failure.
+	Reread int64 `json:"reread"`
+}
+
+// LatencyReport weighs each committed record equally.
+type LatencyReport struct {
+	// EventToKafka is empty unless event_time names a column.
+	EventToKafka  Quantiles `json:"event_to_kafka_seconds"`
+	KafkaToCommit Quantiles `json:"kafka_to_commit_seconds"`
+	EndToEnd      Quantiles `json:"end_to_end_seconds"`
+}
+
+// WatermarkReport is the table's watermark. At and Delay are zero until it has one.
+type WatermarkReport struct {
+	At             time.Time `json:"at,omitzero"`
+	Delay          float64   `json:"delay_seconds"`
+	IdlePartitions int       `json:"idle_partitions"`
+}
+
+// CheckpointReport counts and times checkpoints.
+type CheckpointReport struct {
+	Completed int64 `json:"completed"`
+	// Failed ones were dropped, and their records read again.
+	Failed int64 `json:"failed"`
+	// Conflicts are commits that lost to another writer. Retries are all further attempts.
+	Conflicts int64 `json:"conflicts"`
+	Retries   int64 `json:"retries"`
+	// InFlight counts those that have begun and not ended, and Oldest is the age of the first.
+	InFlight int     `json:"in_flight"`
+	Oldest   float64 `json:"oldest_seconds"`
+
+	// StartDelay is the wait, once due, for one of max_in_flight to end. Total
+	// is the four phases that follow it.
+	StartDelay  Quantiles `json:"start_delay_seconds"`
+	Flush       Quantiles `json:"flush_seconds"`
+	Queue       Quantiles `json:"queue_seconds"`
+	DeadLetters Quantiles `json:"dead_letters_seconds"`
+	Commit      Quantiles `json:"commit_seconds"`
+	Total       Quantiles `json:"total_seconds"`
+
+	Records  Quantiles `json:"records"`
+	FileSize Quantiles `json:"file_bytes"`
+	// Recovery is the time from the last start or failure until records were read again.
+	Recovery float64 `json:"recovery_seconds"`
+}
+
+// CallReport covers ingestion's calls to the object store or the catalog.
+type CallReport struct {
+	// Latency covers the calls that have ended, failed ones too. A conflict is no failure.
+	Latency Quantiles `json:"latency_seconds"`
+	Failed  int64     `json:"failed"`
+	// Waiting is the age of the oldest call under way.
+	Waiting float64 `json:"waiting_seconds"`
+	// Failing is how long every call has failed, and Error is the last failure of those.
+	Failing float64 `json:"failing_seconds"`
+	Error   string  `json:"error,omitempty"`
+}
+
+// ContentReport is the table as it was last loaded or committed.
+type ContentReport struct {
+	Snapshots   int   `json:"snapshots"`
+	DataFiles   int64 `json:"data_files"`
+	DeleteFiles int64 `json:"delete_files"`
+	Bytes       int64 `json:"bytes"`
+	// CompactionDebt counts the small files and delete files that retained
+	// snapshots have added since the last compaction.
+	CompactionDebt int64     `json:"compaction_debt_files"`
+	LastCommit     time.Time `json:"last_commit,omitzero"`
+}
