@@ -22,6 +22,7 @@ type Report struct {
 	Snapshots     int64    `json:"snapshots"`
 	Unknown       int64    `json:"unknown_values"`
 	UnknownFields []string `json:"unknown_fields,omitempty"`
+	Duplicates    int64    `json:"duplicates"`
 	Halts         int64    `json:"halts"`
 
 	// Window is about 30 s, or three intervals if that is longer. It is shorter just after the start.
@@ -56,6 +57,12 @@ type Report struct {
 	Catalog     CallReport       `json:"catalog"`
 	Contents    ContentReport    `json:"contents"`
 
+	// Writers is how many chunks may be decoded at once, on Cores that all tables share.
+	Writers int `json:"writers"`
+	Cores   int `json:"cores"`
+	// RateLimit is rate_limit, and Limited the share of the window in which it held reading back.
+	RateLimit int     `json:"rate_limit"`
+	Limited   float64 `json:"limited_share"`
 	// MemoryUsed is what the table holds of the budget. At MemoryShare, reading pauses.
 	MemoryUsed  int64 `json:"memory_used_bytes"`
 	MemoryShare int64 `json:"memory_share_bytes"`
