@@ -64,6 +64,10 @@ type Range struct {
 	// Base is the recorded position that reading started from, or None.
 	Base int64
 	End  Position
+	// EventTime is the highest among its records that may move the watermark, or zero.
+	EventTime time.Time
+	// Read is when the last of them was read, or zero if that was just now.
+	Read time.Time
 }
 
 // Batch is closed, durable files and the Kafka ranges whose rows they hold.

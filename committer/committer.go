@@ -30,6 +30,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"ingest/checkpoint"
+	"ingest/freshness"
 	"ingest/internal/retry"
 )
 
@@ -54,6 +55,11 @@ type Config struct {
 	FileGrace time.Duration
 	// Turns, if set, is shared with the table's other Committers in this process.
 	Turns *Turns
+	// LogEnds, if set, makes each append advance the watermark by the rule
+	// Watermark. It asks Kafka for the end offsets, by partition, of the topics
+	// that this process reads. A topic that gets no answer has an empty entry.
+	LogEnds   func(context.Context) map[string][]int64
+	Watermark freshness.WatermarkRule
 	// Log receives a warning for each failed attempt. Nil discards them.
 	Log *slog.Logger
 }
@@ -105,12 +111,13 @@ func (c *Committer) Append(ctx context.Context, batches ...checkpoint.Batch) err
 	if len(all.Ranges) == 0 {
 		return errors.New("a batch needs a range: nothing else tells a repeat from new rows")
 	}
+	advance := c.advancer(ctx, all.Ranges)
 	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
 		at, err := recoverCarried(meta)
 		if err != nil {
 			return change{}, err
 		}
-		at.offsets, err = at.offsets.Advance(all.Ranges)
+		at, err = advance(at)
 		return change{operation: table.OpAppend, add: all.Files, written: all.Written, carried: at}, err
 	})
 }

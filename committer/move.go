@@ -38,7 +38,6 @@ func (c *Committer) Move(ctx context.Context, m Move) error {
 		if last := lastByConnect(meta); last != judged && last != -1 {
 			return change{}, fmt.Errorf("%w: the Kafka Connect sink committed meanwhile", checkpoint.ErrStale)
 		}
-		at.offsets = m.To
-		return change{operation: table.OpAppend, carried: at, notes: map[string]string{keyMove: m.Reason}}, nil
+		return change{operation: table.OpAppend, carried: at.moved(m.To), notes: map[string]string{keyMove: m.Reason}}, nil
 	})
 }

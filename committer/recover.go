@@ -12,14 +12,15 @@ import (
 	"ingest/checkpoint"
 )
 
-// Keys of a snapshot's summary. The first three are also table properties: a copy
+// Keys of a snapshot's summary. The first four are also table properties: a copy
 // for when another engine has expired every snapshot of ours.
 const (
-	keyOffsets   = "ingest.offsets"
-	keyWatermark = "ingest.watermark"
-	keyReplayed  = "ingest.replayed"
-	keyCommitID  = "ingest.commit-id"
-	keyMove      = "ingest.move"
+	keyOffsets    = "ingest.offsets"
+	keyWatermark  = "ingest.watermark"
+	keyEventTimes = "ingest.event-times"
+	keyReplayed   = "ingest.replayed"
+	keyCommitID   = "ingest.commit-id"
+	keyMove       = "ingest.move"
 )
 
 // Table properties that say which snapshot the copy was written with.
@@ -38,9 +39,10 @@ var ErrUnsettled error = &checkpoint.Halt{
 
 // carried is what every snapshot of ours hands on to the next.
 type carried struct {
-	offsets   checkpoint.Offsets // empty for a table with no position
-	watermark string
-	replayed  string // the mark of the last Replay
+	offsets    checkpoint.Offsets // empty for a table with no position
+	watermark  string
+	eventTimes string // what the watermark follows from
+	replayed   string // the mark of the last Replay
 }
 
 // Recover returns the offsets at which the table stands, which are empty if it
@@ -69,6 +71,9 @@ func recoverCarried(meta table.Metadata) (carried, error) {
 	for oldest = range ancestry(meta) {
 		if summary := summaryOf(oldest); summary[keyOffsets] != "" {
 			at, err := parseCarried(summary)
+			if err == nil && properties[keyOffsets] != summary[keyOffsets] {
+				at = at.afterRollback(properties)
+			}
 			return at, cmp.Or(err, contestedBy(byConnect))
 		}
 		if connectSink(oldest) != "" {
@@ -87,7 +92,7 @@ func recoverCarried(meta table.Metadata) (carried, error) {
 
 func parseCarried(from iceberg.Properties) (carried, error) {
 	offsets, err := checkpoint.Parse(from[keyOffsets])
-	return carried{offsets, from[keyWatermark], from[keyReplayed]}, err
+	return carried{offsets, from[keyWatermark], from[keyEventTimes], from[keyReplayed]}, err
 }
 
 // descendsFromCopy reports whether history agrees that the branch, whose oldest
@@ -135,7 +140,7 @@ func propertyCopy(snapshot *table.Snapshot) iceberg.Properties {
 		keyCopySequence: strconv.FormatInt(snapshot.SequenceNumber, 10),
 		keyCopyRecords:  summary["total-records"],
 	}
-	for _, key := range []string{keyWatermark, keyReplayed} {
+	for _, key := range []string{keyWatermark, keyEventTimes, keyReplayed} {
 		if value := summary[key]; value != "" {
 			out[key] = value
 		}

@@ -39,6 +39,7 @@ func Replayed(meta table.Metadata) (string, error) {
 // mark is no longer r.From or its offsets do not fit, and otherwise retries like Append.
 func (c *Committer) Replay(ctx context.Context, r Replay) error {
 	all := join(append([]checkpoint.Batch{{Files: r.Files, Written: r.Written}}, r.Batches...))
+	advance := c.advancer(ctx, all.Ranges)
 	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
 		at, err := recoverCarried(meta)
 		if err != nil {
@@ -58,7 +59,7 @@ func (c *Committer) Replay(ctx context.Context, r Replay) error {
 			}
 		}
 		at.replayed = r.To
-		at.offsets, err = at.offsets.Advance(all.Ranges)
+		at, err = advance(at)
 		return change{operation: table.OpAppend, add: all.Files, written: all.Written, carried: at}, err
 	})
 }

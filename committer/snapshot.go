@@ -134,9 +134,11 @@ func updates(meta table.Metadata, snapshot *table.Snapshot) []table.Update {
 	}
 	if properties := propertyCopy(snapshot); properties != nil {
 		out = append(out, table.NewSetPropertiesUpdate(properties))
-		// After a rollback past the first replay, the copy must lose its mark too.
-		if properties[keyReplayed] == "" && meta.Properties()[keyReplayed] != "" {
-			out = append(out, table.NewRemovePropertiesUpdate([]string{keyReplayed}))
+		// After a rollback past the first replay or watermark, the copy must lose it too.
+		for _, key := range []string{keyWatermark, keyEventTimes, keyReplayed} {
+			if properties[key] == "" && meta.Properties()[key] != "" {
+				out = append(out, table.NewRemovePropertiesUpdate([]string{key}))
+			}
 		}
 	}
 	return out

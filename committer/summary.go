@@ -32,6 +32,9 @@ func summarize(parent *table.Snapshot, commitID string, next change) *table.Summ
 	if next.carried.watermark != "" {
 		out[keyWatermark] = next.carried.watermark
 	}
+	if next.carried.eventTimes != "" {
+		out[keyEventTimes] = next.carried.eventTimes
+	}
 	if next.carried.replayed != "" {
 		out[keyReplayed] = next.carried.replayed
 	}
