@@ -1,0 +1,154 @@
+package freshness
+
+import "fmt"
+
+// Thresholds, in seconds.
+const (
+	outageAfter = 3    // calls that fail for less are a hiccup
+	hungAfter   = 60   // a call that has had no answer for so long will get none
+	slowCall    = 0.25 // object stores and catalogs usually answer well within this
+)
+
+// A checkpoint stores data files, a manifest and a manifest list in turn, and calls the catalog once.
+const storeCallsInTurn = 3
+
+func tableHalted(r *Report) *Finding {
+	if r.State != "halted" {
+		return nil
+	}
+	return &Finding{
+		Cause: "halted", Severity: severityCritical,
+		Summary:  "The table is halted: going on would lose or corrupt data.",
+		Evidence: r.Error,
+		Remedy:   "Do what the halt says. The other tables go on meanwhile.",
+	}
+}
+
+// outage describes a service that is down, and is empty for one that is not.
+func (c CallReport) outage() string {
+	switch {
+	case c.Failing >= outageAfter:
+		return fmt.Sprintf("Every call has failed for %s, the last with: %s", sayTime(c.Failing), c.Error)
+	case c.Waiting >= hungAfter:
+		return fmt.Sprintf("A call has had no answer for %s.", sayTime(c.Waiting))
+	}
+	return ""
+}
+
+// storeDown comes before catalogDown: SQL and Glue catalogs keep their metadata in the store, and fail with it.
+func storeDown(r *Report) *Finding {
+	evidence := r.Store.outage()
+	if evidence == "" {
+		return nil
+	}
+	return &Finding{
+		Cause: "store_down", Severity: severityCritical, Stage: "upload",
+		Summary:  "The object store is down, or refuses ingest.",
+		Evidence: evidence,
+		Remedy:   "Check the store, its credentials and its free space. ingest keeps trying, and loses nothing while Kafka retains the records.",
+	}
+}
+
+func catalogDown(r *Report) *Finding {
+	evidence := r.Catalog.outage()
+	if evidence == "" {
+		return nil
+	}
+	return &Finding{
+		Cause: "catalog_down", Severity: severityCritical, Stage: "commit",
+		Summary:  "The catalog is down, or refuses ingest.",
+		Evidence: evidence,
+		Remedy:   "Check the catalog and its credentials with `ingest check`. ingest keeps trying, and loses nothing while Kafka retains the records.",
+	}
+}
+
+// tableRetrying covers what has no figures of its own, such as a schema registry or a missing topic.
+func tableRetrying(r *Report) *Finding {
+	if r.State != "retrying" || r.Store.Error != "" || r.Catalog.Error != "" {
+		return nil
+	}
+	return &Finding{
+		Cause: "retrying", Severity: severityCritical,
+		Summary:  "The table has failed, and is trying again.",
+		Evidence: r.Error,
+		Remedy:   "Mend what the error names; `ingest check` tries each service. The table then goes on by itself.",
+	}
+}
+
+// checkpointTime is how long a slow checkpoint takes from when it is due.
+func (r *Report) checkpointTime() float64 {
+	return r.Checkpoints.StartDelay.P99 + max(r.Checkpoints.Total.P99, r.Checkpoints.Oldest)
+}
+
+// slowCheckpoints reports that checkpoints take enough of the tolerance to be why it is missed.
+func (r *Report) slowCheckpoints() bool {
+	return r.behindOften() && r.checkpointTime() >= r.Tolerance/2
+}
+
+func (r *Report) sayCheckpoints() string {
+	return fmt.Sprintf("Checkpoints take up to %s. %s", sayTime(r.checkpointTime()), r.sayFreshness())
+}
+
+func (c CallReport) slowest() float64 { return max(c.Latency.P99, c.Waiting) }
+
+// slowService blames whichever of store and catalog costs a checkpoint more. That
+// is the store where it slows down a catalog that keeps its metadata there.
+func slowService(r *Report) *Finding {
+	store, catalog := r.Store.slowest(), r.Catalog.slowest()
+	evidence := fmt.Sprintf("Calls to the store take up to %s, and to the catalog up to %s.", sayTime(store), sayTime(catalog))
+	slowStore := &Finding{
+		Cause: "slow_store", Severity: severityWarning, Stage: "upload",
+		Summary:  "The object store is slow.",
+		Evidence: evidence + " " + r.sayCheckpoints(),
+		Remedy:   "Look for throttling, a full network link or a bucket in another region. Fewer table partitions and a longer interval need fewer calls.",
+	}
+	if r.slowCheckpoints() && max(storeCallsInTurn*store, catalog) >= r.Tolerance/4 {
+		switch {
+		case storeCallsInTurn*store >= catalog && store >= slowCall:
+			return slowStore
+		case catalog >= slowCall:
+			return &Finding{
+				Cause: "slow_catalog", Severity: severityWarning, Stage: "commit",
+				Summary:  "The catalog is slow.",
+				Evidence: fmt.Sprintf("%s The table has %d snapshots. %s", evidence, r.Contents.Snapshots, r.sayCheckpoints()),
+				Remedy:   "Check the catalog's load and its database. Commits cost more with each snapshot kept, so lower `retention.snapshots`; or commit less often.",
+			}
+		}
+	}
+	// With a long interval, a store that lacks bandwidth stops intake before it delays a checkpoint.
+	upload, write := r.stageNamed("upload"), r.stageNamed("write")
+	if r.behindNow() && upload.Busy >= 0.5 && write.Blocked >= 0.5 {
+		slowStore.Evidence = fmt.Sprintf("Uploads run %s of the time, and writing waits for them %s of it. %s", sayShare(upload.Busy), sayShare(write.Blocked), r.sayBacklog())
+		return slowStore
+	}
+	return nil
+}
+
+func commitConflicts(r *Report) *Finding {
+	if c := r.Checkpoints; !r.slowCheckpoints() || c.Conflicts < max(3, c.Completed) {
+		return nil
+	}
+	return &Finding{
+		Cause: "commit_conflicts", Severity: severityWarning, Stage: "commit",
+		Summary: "Commits keep losing to other writers.",
+		Evidence: fmt.Sprintf("In the last %s, %d commits lost and %d checkpoints were completed. %s",
+			sayTime(r.Window), r.Checkpoints.Conflicts, r.Checkpoints.Completed, r.sayCheckpoints()),
+		Remedy: "Have the table's other writers commit less often, or run fewer replicas.",
+	}
+}
+
+// tightTarget is what is left when checkpoints miss the target with no service at fault.
+func tightTarget(r *Report) *Finding {
+	if r.Target == 0 || !r.slowCheckpoints() || r.Planned != "" {
+		return nil
+	}
+	c := r.Checkpoints
+	return &Finding{
+		Cause: "target_too_tight", Severity: severityWarning,
+		Summary: "The freshness target is shorter than checkpoints allow.",
+		Evidence: fmt.Sprintf("The interval is down to %s. Closing files takes up to %s and committing up to %s. %s",
+			sayTime(r.Interval), sayTime(c.Flush.P99), sayTime(c.Commit.P99), r.sayCheckpoints()),
+		Remedy: fmt.Sprintf("Raise `checkpoint.freshness` to %s or more, or write fewer table partitions. `ingest tune` shows the choices.",
+			sayTime(2*max(r.checkpointTime(), r.Target))),
+	}
+}
