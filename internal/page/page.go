@@ -3,29 +3,36 @@ package page
 
 import (
 	"crypto/sha256"
-	_ "embed"
+	"embed"
 	"encoding/base64"
 	"io"
 	"net/http"
 	"strings"
 )
 
-var (
-	//go:embed page.html
-	frame string
-	//go:embed page.css
-	style string
-	//go:embed page.js
-	script string
-)
+//go:embed assets
+var assets embed.FS
+
+// read joins assets. Browsers check a digest after normalising line ends, which
+// a checkout may have changed.
+func read(names ...string) string {
+	var text []byte
+	for _, name := range names {
+		part, err := assets.ReadFile("assets/" + name)
+		if err != nil {
+			panic(err)
+		}
+		text = append(text, part...)
+	}
+	return strings.ReplaceAll(string(text), "\r\n", "\n")
+}
 
 // Handler serves the page, which reads api/status below its own path. Style and
 // script are inlined, so that a proxy can put it under any prefix, with or
 // without a final slash.
 func Handler() http.Handler {
-	// Browsers hash the text after normalising line ends, which a checkout may have changed.
-	css, js := strings.ReplaceAll(style, "\r\n", "\n"), strings.ReplaceAll(script, "\r\n", "\n")
-	document := strings.NewReplacer("/*style*/", css, "/*script*/", js).Replace(frame)
+	css, js := read("page.css"), read("dom.js", "format.js", "charts.js", "list.js", "detail.js", "main.js")
+	document := strings.NewReplacer("/*style*/", css, "/*script*/", js).Replace(read("page.html"))
 	policy := strings.Join([]string{
 		"default-src 'none'",
 		"style-src " + digest(css),

@@ -1,0 +1,126 @@
+// One table's report.
+
+const card = (id, title, aside, ...body) => h("section.card", { id }, h("div.heading", h("h2", title), h("span.note", aside)), body);
+const facts = (layout, ...pairs) => h(`dl.${layout}`, pairs.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+
+// A remedy quotes settings and commands in backticks.
+const withCode = (text) => text.split("`").map((part, i) => (i % 2 ? h("code", part) : part));
+
+function diagnosisView({ findings, error }) {
+  return h("div", { id: "diagnosis" },
+    findings.map(({ severity, summary, evidence, remedy }) =>
+      h(`section.finding.${severities[severity]}`, h("h2", summary), facts("reasoning", ["Evidence", evidence], ["Remedy", withCode(remedy)]))),
+    error && !findings.some(({ evidence }) => evidence.includes(error)) && h("section.finding.warn", h("h2", "Last error"), h("p", error)),
+  );
+}
+
+function freshnessView(table, now) {
+  const { source, latency, watermark } = table;
+  const limit = table.target_seconds ? `target ${duration(table.target_seconds)}` : `tolerance ${duration(table.tolerance_seconds)}`;
+  const behind = table.freshness_seconds > table.tolerance_seconds && !table.planned;
+  return h("section.card", { id: "freshness" },
+    h("div.heading",
+      h("div", h("h2", "Freshness"), h("p.hero", h(behind ? "strong.warn" : "strong", duration(table.freshness_seconds)), h("span.note", limit))),
+      h("span.note", `Met ${percent(1 - table.missed_share)} of the last ${duration(Math.round(table.window_seconds))}`),
+    ),
+    freshnessChart(table),
+    facts("figures",
+      ["Kafka to commit, p99", quantile(latency.kafka_to_commit_seconds, "p99")],
+      ["Interval", duration(table.interval_seconds)],
+      ["Lag", count(source.lag)],
+      ["Time to catch up", source.drain_seconds < 0 ? "not gaining" : source.drain_seconds ? duration(source.drain_seconds) : none],
+      ["Retention left", duration(source.retention_left_seconds)],
+      ["Watermark", ago(watermark.at, now)],
+    ),
+  );
+}
+
+function stagesView(table) {
+  const bottleneck = table.findings.find((finding) => finding.stage)?.stage;
+  const key = h("span.legend", h("span.key.busy", "Busy"), h("span.key.blocked", "Blocked"), h("span.key.idle", "Idle"));
+  return card("stages", "Stages", key, h("ol.stages", (table.stages ?? []).map((stage) =>
+    h(stage.name === bottleneck ? "li.bottleneck" : "li",
+      h("div.heading", h("h3", stage.name), stage.name === bottleneck ? h("span.tag", "Bottleneck") : h("span.note", rate(stage.record_rate))),
+      bar(["busy", stage.busy], ["blocked", stage.blocked]),
+      h("p.note", `${percent(stage.busy)} busy · ${percent(stage.blocked)} blocked`),
+      h(stage.backpressure === "HIGH" ? "p.note.warn" : "p.note", `Backpressure ${stage.backpressure}`),
+    ))));
+}
+
+function checkpointsView(table, now) {
+  const { checkpoints } = table;
+  const calls = (service) => (service.failing_seconds ? h("span.warn", `failing for ${duration(service.failing_seconds)}`) : quantile(service.latency_seconds, "p99"));
+  return card("checkpoints", "Checkpoints", `last ${duration(Math.round(table.window_seconds))}`, facts("rows",
+    ["Completed", count(checkpoints.completed)],
+    ["Failed, conflicts", `${count(checkpoints.failed)}, ${count(checkpoints.conflicts)}`],
+    ["Duration, p99", quantile(checkpoints.total_seconds, "p99")],
+    ["Store call, p99", calls(table.store)],
+    ["Catalog call, p99", calls(table.catalog)],
+    ["Last commit", ago(table.contents.last_commit, now)],
+  ));
+}
+
+function filesView({ contents, checkpoints }) {
+  return card("files", "Files", bytes(contents.bytes), facts("rows",
+    ["Data files", count(contents.data_files)],
+    ["Delete files", count(contents.delete_files)],
+    ["Mean size", contents.data_files > 0 ? bytes(contents.bytes / (contents.data_files + contents.delete_files)) : none],
+    ["New files, median", quantile(checkpoints.file_bytes, "p50", bytes)],
+    ["Awaiting compaction", count(contents.compaction_debt_files)],
+    ["Snapshots", count(contents.snapshots)],
+  ));
+}
+
+function recordsView(table) {
+  const reasons = Object.entries(table.records.all_reasons ?? {}).sort(([a, m], [b, n]) => n - m || byName(a, b));
+  return card("records", "Rows and dead letters", "this run", facts("rows",
+    ["Rows", count(table.rows)],
+    table.filtered > 0 && ["Filtered", count(table.filtered)],
+    table.duplicates > 0 && ["Duplicates", count(table.duplicates)],
+    table.skipped > 0 && ["Skipped", count(table.skipped)],
+    ["Dead letters", count(table.dead_letters)],
+    ...reasons.map(([reason, n]) => [h("code", reason), count(n)]),
+  ));
+}
+
+const fewPartitions = 12;
+
+function partitionsView(table, now, expanded) {
+  const { source } = table;
+  const all = table.partitions ?? [];
+  // A long list is led by the partitions that hold the table back. A short one keeps its order.
+  const long = all.length > fewPartitions;
+  const listed = long ? all.toSorted((a, b) => b.transaction_delay_seconds - a.transaction_delay_seconds || b.lag - a.lag).slice(0, expanded ? Infinity : fewPartitions) : all;
+  const most = Math.max(1, ...all.map((p) => p.lag));
+  const columns = [
+    ["Partition", (p) => [h("span.name", { title: visible(p.topic) }, p.topic), h("b", p.partition)]],
+    ["Lag", (p) => [count(p.lag), bar(["busy", Math.max(p.lag, 0) / most])]],
+    ["Freshness", (p) => h(p.freshness_seconds > table.tolerance_seconds && !table.planned ? "span.warn" : "span", duration(p.freshness_seconds))],
+    ["Produced", (p) => rate(p.produce_rate)],
+    ["Committed", (p) => count(p.committed)],
+    ["Consumed", (p) => count(p.consumed)],
+    ["Stable", (p) => count(p.stable)],
+    ["End", (p) => [count(p.end), p.transaction_delay_seconds > 0 && h("span.tag", `transaction, ${duration(p.transaction_delay_seconds)}`)]],
+    ["Watermark", (p) => (p.idle ? "idle" : ago(p.watermark, now))],
+  ];
+  const extent = listed.length < source.partitions ? `${count(listed.length)} of ${count(source.partitions)}, most lag first` : count(source.partitions);
+  return card("partitions", "Partitions", `${extent} · ${rate(source.produce_rate)} produced · ${rate(source.consume_rate)} read`,
+    all.length === 0 ? h("p.empty", "This process has no partitions of the table at present.") : h("div.scroll", { tabindex: 0 }, h("table",
+      h("thead", h("tr", columns.map(([name]) => h("th", { scope: "col" }, name)))),
+      h("tbody", listed.map((p) => h("tr", columns.map(([, cell]) => h("td", cell(p)))))),
+    )),
+    long && h("button", { id: "expand", type: "button" }, expanded ? "Show fewer" : `Show ${count(all.length)}`),
+  );
+}
+
+function detailView(table, now, expanded) {
+  const { tone, label } = condition(table);
+  return [
+    h("div.title", h("h1", table.table), h(`span.pill.state.${tone}`, label), !table.findings.length && !table.error && h("span.note", "The diagnosis finds nothing wrong.")),
+    diagnosisView(table),
+    freshnessView(table, now),
+    stagesView(table),
+    h("div.cards", checkpointsView(table, now), filesView(table), recordsView(table)),
+    partitionsView(table, now, expanded),
+  ];
+}

@@ -1,0 +1,47 @@
+// The list of tables, with those that need attention first.
+
+const tones = ["bad", "warn", "calm", "good"];
+const severities = { critical: "bad", warning: "warn", info: "calm" };
+const plans = { rate_limit: "Rate limited", offsets_moved: "Replaying", first_catch_up: "Catching up" };
+
+function condition(table) {
+  const is = (tone, label) => ({ tone, label });
+  if (table.state === "halted") return is("bad", "Halted");
+  const found = (severity) => table.findings.filter((finding) => finding.severity === severity);
+  if (found("critical").length) return is("bad", found("critical")[0].cause === "retention" ? "At risk" : "Stalled");
+  if (table.state === "retrying") return is("warn", "Retrying");
+  if (table.freshness_seconds > table.tolerance_seconds && !table.planned) return is("warn", "Behind");
+  if (found("warning").length) return is("warn", "Degraded");
+  if (table.state !== "running") return is("calm", table.state[0].toUpperCase() + table.state.slice(1));
+  if (table.planned) return is("calm", plans[table.planned] ?? table.planned);
+  return is("good", table.freshness_seconds || table.source.produce_rate ? "Fresh" : "Idle");
+}
+
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+const byUrgency = (a, b) => tones.indexOf(condition(a).tone) - tones.indexOf(condition(b).tone) || byName(a.table, b.table);
+
+function summaryView(tables) {
+  const troubles = new Map();
+  for (const { tone, label } of tables.map(condition)) {
+    if (tone === "bad" || tone === "warn") troubles.set(label, [tone, (troubles.get(label)?.[1] ?? 0) + 1]);
+  }
+  return [
+    h("span", plural(tables.length, "table")),
+    [...troubles].map(([label, [tone, n]]) => h(`span.state.${tone}`, `${count(n)} ${label.toLowerCase()}`)),
+  ];
+}
+
+function listView(tables, chosen, filter) {
+  const words = filter.toLowerCase().split(/\s+/);
+  const matching = tables.filter((table) => words.every((word) => `${table.table} ${condition(table).label}`.toLowerCase().includes(word)));
+  if (!matching.length) return h("p.empty", "No table matches.");
+  return matching.map((table) => {
+    const { tone, label } = condition(table);
+    return h("a", { href: `#${encodeURIComponent(table.table)}`, title: visible(table.table), "aria-current": table.table === chosen },
+      h("span.name", table.table),
+      h("span.value", duration(table.freshness_seconds)),
+      h(`span.state.${tone}`, label),
+      sparkline(table),
+    );
+  });
+}

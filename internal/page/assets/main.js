@@ -1,0 +1,76 @@
+// Polling, and what the reader has chosen.
+
+const pause = 2000;
+const patience = 5000;
+// From the origin, as a path that begins with two slashes would name a host.
+const api = location.origin + location.pathname.replace(/\/?$/, "/api/status");
+const $ = (selector) => document.querySelector(selector);
+
+let latest; // the last complete answer: {tables, chosen, detail, now}
+let outage; // why there is no newer one
+let expanded = false;
+let round = 0;
+let timer;
+
+async function status(query) {
+  const response = await fetch(`${api}?${query}`, { cache: "no-store", signal: AbortSignal.timeout(patience) });
+  if (!response.ok) throw new Error(`HTTP ${response.status}`);
+  return response.json();
+}
+
+function linked() {
+  try {
+    return decodeURIComponent(location.hash.slice(1));
+  } catch {
+    return location.hash.slice(1); // typed by hand, with a bare %
+  }
+}
+
+async function load() {
+  const brief = await status("brief");
+  const tables = (brief.tables ?? []).sort(byUrgency);
+  // Without a link, the most urgent table is chosen once, so that the view does not jump.
+  const chosen = linked() || (tables.find((table) => table.table === latest?.chosen) ?? tables[0])?.table;
+  const full = tables.some((table) => table.table === chosen) ? await status(`table=${encodeURIComponent(chosen)}`) : brief;
+  return { tables, chosen, detail: full.tables?.find((table) => table.table === chosen), now: Date.parse(full.time) };
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  if (document.hidden && latest) return;
+  const mine = ++round;
+  const [answer, failure] = await load().then((answer) => [answer], (error) => [latest, error]);
+  if (mine !== round) return; // the reader has chosen another table meanwhile
+  timer = setTimeout(refresh, pause);
+  latest = answer;
+  outage = failure && ({ TimeoutError: `no answer in ${patience / 1000} s`, TypeError: "no connection", SyntaxError: "the answer is not JSON" }[failure.name] ?? failure.message);
+  draw();
+}
+
+function draw() {
+  document.body.classList.toggle("stale", Boolean(outage));
+  show($("#outage"), outage && h("p", h("strong", "The daemon is unreachable"), ` (${outage}). `, latest && `These figures are from ${timeOfDay.format(latest.now)}. `, "Trying again."));
+  const urgent = latest?.tables.map(condition).find(({ tone }) => tone === "bad" || tone === "warn");
+  document.title = outage ? "Unreachable · ingest" : urgent ? `${urgent.label} · ingest` : "ingest";
+  if (!latest) return;
+
+  const { tables, chosen, detail, now } = latest;
+  show($("#summary"), summaryView(tables));
+  show($("#updated"), h(outage ? "span.state.bad" : "span.state.good", timeOfDay.format(now)));
+  $("nav").hidden = tables.length < (detail ? 2 : 1);
+  show($("#tables"), listView(tables, chosen, $("#filter").value));
+  show($("main"), detail ? detailView(detail, now, expanded) : h("p.empty", chosen ? ["This daemon has no table ", h("code", chosen), "."] : "This daemon has no tables yet."));
+}
+
+addEventListener("hashchange", () => {
+  expanded = false;
+  refresh();
+});
+document.addEventListener("visibilitychange", refresh);
+$("#filter").addEventListener("input", draw);
+$("main").addEventListener("click", (event) => {
+  if (event.target.id !== "expand") return;
+  expanded = !expanded;
+  draw();
+});
+refresh();
