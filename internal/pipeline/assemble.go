@@ -15,6 +15,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
 	"ingest/internal/decode"
+	"ingest/internal/metrics"
 	"ingest/internal/retry"
 	"ingest/internal/sink"
 	"ingest/internal/source"
@@ -25,10 +26,10 @@ import (
 type assembler struct {
 	*session
 	open *batch
-	// tick fires at the next checkpoint. It is nil while open is empty, so an
+	// timer fires at the next checkpoint. It is stopped while open is empty, so an
 	// idle table does not wake.
-	tick    <-chan time.Time
-	due     bool            // tick has fired, and open waits for a slot
+	timer   *time.Timer
+	due     bool            // timer has fired, and open waits for a slot
 	begun   bool            // the session has had a record
 	noticed map[string]bool // what has been logged once
 
@@ -38,7 +39,9 @@ type assembler struct {
 // assemble adds jobs to the open batch and seals it at each checkpoint, until
 // the last barrier.
 func (s *session) assemble(ctx context.Context) error {
-	a := &assembler{session: s, open: newBatch(s.cfg.Memory), noticed: map[string]bool{}}
+	a := &assembler{session: s, open: newBatch(s.cfg.Memory), timer: time.NewTimer(time.Hour), noticed: map[string]bool{}}
+	a.timer.Stop()
+	defer a.clearDue()
 	defer func() { a.open.release() }()
 	for {
 		// While max_in_flight batches are under way, the open one keeps growing.
@@ -50,8 +53,10 @@ func (s *session) assemble(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-a.tick:
-			a.due = true
+		case <-a.timer.C:
+			a.fallDue()
+		case <-s.pace.changed:
+			a.schedule(true)
 		case slot <- struct{}{}:
 			a.sealInSlot(ctx)
 		case <-s.pressure:
@@ -75,6 +80,7 @@ func (s *session) assemble(ctx context.Context) error {
 func (a *assembler) take(ctx context.Context, j *job) error {
 	<-j.decoded
 	defer a.release(j)
+	defer a.meter.End(a.meter.Begin(metrics.Assembling))
 	if err := a.settleSchema(ctx, j); err != nil {
 		return err
 	}
@@ -87,6 +93,7 @@ func (a *assembler) take(ctx context.Context, j *job) error {
 	for _, reject := range j.result.Rejects {
 		a.reject(j, reject)
 	}
+	a.setAside(j)
 	a.open.filtered += int64(len(j.result.Filtered))
 	a.open.unknown += int64(j.result.Unknown)
 	for _, field := range j.result.Ignored {
@@ -105,9 +112,8 @@ func (a *assembler) add(ctx context.Context, j *job, ranges []checkpoint.Range) 
 	if err := a.open.extend(ranges); err != nil {
 		return err
 	}
-	if a.tick == nil {
-		a.tick = time.After(a.untilDue())
-	}
+	a.measure(j, ranges)
+	a.schedule(false)
 	a.progress.update(func(now *Progress) { now.Unread = max(0, now.Unread-source.Covered(a.goal, ranges)) })
 	if j.result.Rows == nil || j.result.Rows.NumRows() == 0 {
 		return nil
@@ -142,8 +148,7 @@ func (a *assembler) settleSchema(ctx context.Context, j *job) error {
 			if j.result.Rows != nil {
 				j.result.Rows.Release()
 			}
-			j.layout = now
-			j.result, j.outage = now.decoder.Decode(ctx, j.chunk.Records)
+			a.decode(ctx, j, now)
 		}
 		if j.outage != nil {
 			// What precedes these records is committed; they are read again after a pause.
@@ -206,11 +211,16 @@ func (a *assembler) reject(j *job, reject decode.Reject) {
 func (a *assembler) haltAt(ctx context.Context, j *job, reject decode.Reject) error {
 	filtered, _ := slices.BinarySearch(j.result.Filtered, reject.Index)
 	a.open.filtered += int64(filtered)
+	late, _ := slices.BinarySearch(j.late, reject.Index)
+	j.late = j.late[:late]
+	late = a.setAside(j)
 	if rows := j.result.Rows; rows != nil {
-		j.result.Rows = rows.NewSlice(0, int64(reject.Index-filtered))
+		j.result.Rows = rows.NewSlice(0, int64(reject.Index-filtered-late))
 		rows.Release()
 	}
-	if err := a.add(ctx, j, j.chunk.RangesBefore(reject.Index)); err != nil {
+	ranges := j.chunk.RangesBefore(reject.Index)
+	a.stamp(j, ranges)
+	if err := a.add(ctx, j, ranges); err != nil {
 		return err
 	}
 	if err := a.seal(ctx); err != nil {
@@ -246,6 +256,10 @@ func (a *assembler) relieve(ctx context.Context) error {
 
 // seal takes a checkpoint now, waiting for a slot if need be.
 func (a *assembler) seal(ctx context.Context) error {
+	if now := time.Now(); a.open.due.IsZero() || now.Before(a.open.due) {
+		a.open.due = now
+	}
+	defer a.meter.End(a.meter.Begin(metrics.Sealing))
 	select {
 	case a.slots <- struct{}{}:
 		a.sealInSlot(ctx)
@@ -258,19 +272,25 @@ func (a *assembler) seal(ctx context.Context) error {
 // sealInSlot hands the open batch to the commit stage, and closes its files in the background.
 func (a *assembler) sealInSlot(ctx context.Context) {
 	b := a.open
-	a.open, a.tick, a.due = newBatch(a.cfg.Memory), nil, false
+	a.open = newBatch(a.cfg.Memory)
+	a.clearDue()
+	if len(b.Ranges) > 0 {
+		a.meter.Sealed(&b.measured, time.Since(b.due))
+	}
 	a.sealed <- b // it has room for every slot
 	a.background.Go(func() {
 		defer close(b.closed)
 		if b.writer == nil {
 			return
 		}
+		defer a.meter.End(a.meter.Begin(metrics.Closing))
 		closing, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
 		defer cancel()
 		if b.Files, b.err = b.writer.Close(closing); b.err != nil && errors.Is(closing.Err(), context.DeadlineExceeded) {
 			b.err = fmt.Errorf("not stored within checkpoint.timeout (%s): %w", a.cfg.Checkpoint.Timeout, b.err)
 		}
 		b.Written = b.store.first
+		a.meter.Flushed(&b.measured, b.Files)
 	})
 }
 
@@ -279,13 +299,15 @@ func (a *assembler) sealInSlot(ctx context.Context) {
 // that passed meanwhile is made up for, after a moment to gather them.
 func (a *assembler) untilDue() time.Duration {
 	const gather = 100 * time.Millisecond
-	interval := a.cfg.Checkpoint.Interval
+	interval := a.pace.interval()
 	if grace := a.cfg.Retention.FileGrace; grace > 0 {
 		interval = min(interval, grace/4) // or its first files would be too old to commit
 	}
 	from := time.Now()
 	if !a.begun {
-		from, a.begun = a.began, true
+		from = a.began
+	} else if first := a.open.pending.First; !a.open.due.IsZero() {
+		from = first // the interval has changed under the batch
 	}
 	if wait := time.Until(from.Add(untilCheckpoint(from, a.cfg.Name, interval))); wait > 0 {
 		return wait

@@ -10,7 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
+	"ingest/freshness"
 	"ingest/internal/deadletter"
+	"ingest/internal/metrics"
 	"ingest/internal/sink"
 	"ingest/writer"
 )
@@ -31,6 +33,10 @@ type batch struct {
 	barrier *barrier // the one that sealed it, if any
 
 	skipped, filtered, unknown int64 // as in Progress
+
+	pending  freshness.Pending
+	due      time.Time // of its checkpoint; zero until it has a range
+	measured metrics.Checkpoint
 
 	closed chan struct{} // closed once Files and err are set
 	err    error
@@ -77,7 +83,10 @@ func (b *batch) extend(ranges []checkpoint.Range) error {
 		if have := b.Ranges[i]; have.End.Next != r.Base || have.Generation != r.Generation {
 			return fmt.Errorf("%w: topic %q partition %d was assigned again at another offset", checkpoint.ErrStale, r.Topic, r.Partition)
 		}
-		b.Ranges[i].End = r.End
+		b.Ranges[i].End, b.Ranges[i].Read = r.End, r.Read
+		if r.EventTime.After(b.Ranges[i].EventTime) {
+			b.Ranges[i].EventTime = r.EventTime
+		}
 	}
 	return nil
 }
@@ -89,8 +98,13 @@ func (b *batch) addLetter(l deadletter.Letter) {
 }
 
 func (b *batch) skip(r *kgo.Record) {
-	size := b.skips.Add(r)
 	b.skipped++
+	b.leaveOut(r)
+}
+
+// leaveOut notes a record that gets neither a row nor a letter, so that an earlier letter of it stays pending.
+func (b *batch) leaveOut(r *kgo.Record) {
+	size := b.skips.Add(r)
 	b.held += size
 	b.memory.Add(size)
 }

@@ -11,6 +11,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/deadletter"
+	"ingest/internal/metrics"
 )
 
 // commit commits sealed batches until there are no more. It calls done once the
@@ -88,13 +89,17 @@ func (s *session) commitBatches(ctx context.Context, ready []*batch) error {
 		return fmt.Errorf("write data files: %w", err)
 	}
 	if len(batches) > 0 {
+		defer s.meter.End(s.meter.Begin(metrics.Committing))
+		began := time.Now()
 		// Dead letters go first: once the offsets have moved, nobody reads those records again.
 		if err := s.letters.Commit(ctx, letters); err != nil {
 			return err
 		}
+		lettered := time.Now()
 		if err := s.append(ctx, batches, letters, skipped); err != nil {
 			return err
 		}
+		s.measureCommit(ready, began, lettered)
 		s.count(ready)
 		if err := s.observe(); err != nil {
 			return err
@@ -148,6 +153,7 @@ func (s *session) observe() error {
 	if err != nil {
 		return err
 	}
+	s.saw(meta, offsets)
 	for _, name := range s.cfg.Topics {
 		was, now := s.offsets[name], offsets[name]
 		if now.Generation != was.Generation {

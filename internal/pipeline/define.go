@@ -43,7 +43,7 @@ func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*k
 			Remedy: "correct the config, declaring under `schema` any column that the first records lack, then restart ingest",
 		}
 	}
-	return def, nil
+	return def, CheckEventTime(schema, cfg.EventTime)
 }
 
 // AddedColumns returns the columns that an existing table gets if it lacks them.
@@ -82,13 +82,18 @@ func NewDecoder(cfg config.Table, f *format.Format, schema *iceberg.Schema, past
 
 // layout is the schema and partitioning that rows are decoded and written for.
 type layout struct {
-	meta    table.Metadata
-	decoder decode.ContextDecoder
+	meta      table.Metadata
+	decoder   decode.ContextDecoder
+	eventTime []int // the path to that column; nil for the Kafka timestamp
 }
 
 func newLayout(cfg config.Table, f *format.Format, meta table.Metadata) (*layout, error) {
+	eventTime, err := eventTimePath(meta.CurrentSchema(), cfg.EventTime)
+	if err != nil {
+		return nil, err
+	}
 	decoder, err := NewDecoder(cfg, f, meta.CurrentSchema(), meta.Schemas(), meta.LastColumnID(), meta.Version())
-	return &layout{meta, decoder}, err
+	return &layout{meta, decoder, eventTime}, err
 }
 
 // fits reports whether files of this layout are what meta asks for.

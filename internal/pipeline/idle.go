@@ -19,23 +19,26 @@ const restingInterval = 5 * time.Second
 var errResting = errors.New("the table is idle")
 
 func (p *Pipeline) mayRest() bool {
-	return !p.cfg.UntilCaughtUp && p.cfg.Checkpoint.Interval >= restingInterval
+	return !p.cfg.UntilCaughtUp && p.pace.interval() >= restingInterval
 }
 
 // rest waits while there is nothing to read, but no longer than until the table
 // is due for another look. It reports whether the table is idle.
 func (p *Pipeline) rest(stop context.Context, logs []source.Log, offsets checkpoint.Offsets) bool {
+	waiting, cancel := context.WithTimeout(stop, p.cfg.Recheck)
+	defer cancel()
+	p.pace.onChange(cancel)
 	if !p.mayRest() || source.Lag(logs, offsets) > 0 {
 		return false
 	}
 	p.progress.enter(Running, nil)
-	waiting, cancel := context.WithTimeout(stop, p.cfg.Recheck)
-	defer cancel()
+	p.meter.SetResting(true)
+	defer p.meter.SetResting(false)
 	p.cfg.Kafka.AwaitRecords(waiting, p.cfg.Topics, offsets)
 	return true
 }
 
 // idle reports that no member has moved the table for more than an interval, and that nothing is buffered.
 func (s *session) idle() bool {
-	return s.mayRest() && time.Since(s.moved) > s.cfg.Checkpoint.Interval+s.cfg.Recheck/2 && s.cfg.Memory.Used() == 0
+	return s.mayRest() && time.Since(s.moved) > s.pace.interval()+s.cfg.Recheck/2 && s.cfg.Memory.Used() == 0
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"ingest/internal/decode"
+	"ingest/internal/metrics"
 	"ingest/internal/source"
 )
 
@@ -18,6 +19,7 @@ type job struct {
 	layout  *layout
 	result  decode.Result
 	outage  error // why there is no result
+	timing
 
 	barrier *barrier
 }
@@ -54,6 +56,7 @@ func (s *session) intake(ctx, reading context.Context) error {
 		for _, chunk := range chunks {
 			polled += len(chunk.Records)
 		}
+		s.meter.Polled(chunks)
 		return s.dispatch(ctx, decoders, chunks)
 	}
 
@@ -62,7 +65,7 @@ func (s *session) intake(ctx, reading context.Context) error {
 		s.awaitMemory(reading)
 		polled = 0
 		polling, cancel := context.WithTimeout(reading, s.cfg.Recheck)
-		err := s.consumer.Poll(polling, pollLimit, min(max(s.cfg.Memory.Share()/64, 32<<10), 1<<20), deliver)
+		err := s.poll(polling, pollLimit, deliver)
 		quiet := polling.Err() != nil && errors.Is(err, polling.Err())
 		if quiet {
 			err = nil
@@ -81,16 +84,28 @@ func (s *session) intake(ctx, reading context.Context) error {
 				s.sendBarrier(ctx, false)
 			}
 		}
-		_ = limiter.WaitN(reading, min(polled, pollLimit)) // fails only when reading ends
+		if pollLimit > 0 {
+			s.meter.Begin(metrics.Limited)
+			_ = limiter.WaitN(reading, min(polled, pollLimit)) // fails only when reading ends
+			s.meter.End(metrics.Limited)
+		}
 	}
 	return nil
+}
+
+func (s *session) poll(ctx context.Context, limit int, deliver func([]source.Chunk) error) error {
+	if s.consumer.Backlog() > 0 {
+		defer s.meter.End(s.meter.Begin(metrics.Fetching))
+	}
+	return s.consumer.Poll(ctx, limit, min(max(s.cfg.Memory.Share()/64, 32<<10), 1<<20), deliver)
 }
 
 // dispatch queues chunks in order and decodes them in parallel.
 func (s *session) dispatch(ctx context.Context, decoders chan struct{}, chunks []source.Chunk) (err error) {
 	jobs := make([]*job, len(chunks))
+	when := timing{read: time.Now(), backlog: s.consumer.Backlog()}
 	for i, chunk := range chunks {
-		jobs[i] = &job{chunk: chunk, decoded: make(chan struct{})}
+		jobs[i] = &job{chunk: chunk, decoded: make(chan struct{}), timing: when}
 		s.cfg.Memory.Add(jobs[i].held())
 	}
 	for _, j := range jobs {
@@ -101,10 +116,15 @@ func (s *session) dispatch(ctx context.Context, decoders chan struct{}, chunks [
 			s.release(j)
 			continue
 		}
-		decoders <- struct{}{}
+		select {
+		case decoders <- struct{}{}:
+		default:
+			s.meter.Begin(metrics.AwaitingDecoder)
+			decoders <- struct{}{}
+			s.meter.End(metrics.AwaitingDecoder)
+		}
 		s.background.Go(func() {
-			j.layout = s.layout.Load()
-			j.result, j.outage = j.layout.decoder.Decode(ctx, j.chunk.Records)
+			s.decode(ctx, j, s.layout.Load())
 			close(j.decoded)
 			<-decoders
 		})
@@ -117,6 +137,7 @@ var errSessionOver = errors.New("the session has ended")
 func (s *session) send(ctx context.Context, j *job) error {
 	if len(s.jobs) == cap(s.jobs) {
 		s.waited.Store(time.Now().UnixNano())
+		defer s.meter.End(s.meter.Begin(metrics.AwaitingQueue))
 	}
 	select {
 	case s.jobs <- j:
@@ -149,6 +170,10 @@ func (s *session) flush(ctx context.Context) {
 // awaitMemory pauses while the budget is full, and keeps asking assemble to free some.
 func (s *session) awaitMemory(ctx context.Context) {
 	const patience = 30 * time.Second
+	if !s.cfg.Memory.Full() {
+		return
+	}
+	defer s.meter.End(s.meter.Begin(metrics.AwaitingMemory))
 	for since := time.Now(); s.cfg.Memory.Full() && ctx.Err() == nil; {
 		s.waited.Store(time.Now().UnixNano())
 		if time.Since(since) > patience {

@@ -18,7 +18,7 @@ func (s *session) append(ctx context.Context, batches []checkpoint.Batch, reject
 	// Whoever had a partition before may have left letters beyond the table's offsets.
 	if s.assigned.Swap(false) {
 		// A table that keeps no dead letters may have no right to look for them.
-		if s.ahead, err = s.letters.Ahead(ctx, s.offsets); err != nil && s.cfg.OnError == config.DeadLetter {
+		if s.ahead, err = s.letters.Ahead(ctx, s.offsets); err != nil && (s.cfg.OnError == config.DeadLetter || s.cfg.Watermark.OnLate == config.DeadLetter) {
 			return fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(s.cfg.Name), err)
 		}
 	}

@@ -19,9 +19,11 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
+	"ingest/freshness"
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
 	"ingest/internal/format"
+	"ingest/internal/metrics"
 	"ingest/internal/retry"
 	"ingest/internal/sink"
 	"ingest/internal/source"
@@ -64,6 +66,10 @@ type Pipeline struct {
 	table    sink.Table
 	letters  *deadletter.Queue
 	progress tracker
+	meter    *metrics.Table
+	pace     pace
+	// watermark is the table's, as last seen. What it points to does not change.
+	watermark atomic.Pointer[freshness.Watermark]
 	// waited is when intake last found the stages behind it full, in Unix nanoseconds.
 	waited atomic.Int64
 
@@ -87,22 +93,25 @@ func New(cfg Config) *Pipeline {
 		}
 	}
 	cfg.Log = cfg.Log.With("table", cfg.Name)
+	p := &Pipeline{progress: tracker{now: Progress{Table: cfg.Name, State: Starting}}, pace: pace{changed: make(chan struct{}, 1)}}
+	p.meter = newMeter(&cfg, p.describe)
+	p.watermark.Store(&freshness.Watermark{})
+	p.SetPace(cfg.Checkpoint.Interval, cfg.Checkpoint.Freshness)
 	letters := deadletter.NewQueue(cfg.Name, cfg.Open)
 	letters.Memory, letters.Timeout, letters.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Log
 	letters.FileGrace, letters.Turns = cfg.Retention.FileGrace, cfg.LetterTurns
-	return &Pipeline{
-		cfg:      cfg,
-		table:    cfg.Open(cfg.Name),
-		letters:  letters,
-		progress: tracker{now: Progress{Table: cfg.Name, State: Starting}},
-	}
+	p.cfg, p.table, p.letters = cfg, cfg.Open(cfg.Name), letters
+	return p
 }
 
 // Progress says how the table is doing. It may be called at any time.
 func (p *Pipeline) Progress() Progress { return p.progress.get() }
 
 // SetTopics changes the topics for the next Run. None may be under way.
-func (p *Pipeline) SetTopics(topics []string) { p.cfg.Topics = topics }
+func (p *Pipeline) SetTopics(topics []string) {
+	p.cfg.Topics = topics
+	p.meter.SetTopics(topics)
+}
 
 // Strained reports that records have just been arriving faster than they are written. It may be called at any time.
 func (p *Pipeline) Strained() bool { return time.Since(time.Unix(0, p.waited.Load())) < time.Second }
@@ -124,6 +133,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 		if p.Progress().Snapshots != before {
 			delay.Reset()
 		}
+		p.meter.SetWaiting(errors.Is(err, errNothingToSample))
 		halt, halted := errors.AsType[*checkpoint.Halt](err)
 		switch {
 		case err == nil, errors.Is(err, errNothingToSample) && p.cfg.UntilCaughtUp:
@@ -133,6 +143,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 			delay.Reset()
 			continue
 		case halted:
+			p.meter.Halted()
 			p.progress.enter(Halted, err)
 			p.cfg.Log.Error("table halted", "cause", halt.Cause, "remedy", halt.Remedy)
 			if p.cfg.UntilCaughtUp || !p.awaitRemedy(stop, err) {
@@ -147,7 +158,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 			if p.progress.enter(Waiting, nil) {
 				p.cfg.Log.Info("waiting for a first record to create the table from")
 			}
-			retry.Sleep(stop, min(delay.NextBackOff(), p.cfg.Recheck, max(p.cfg.Checkpoint.Interval, time.Second)))
+			retry.Sleep(stop, min(delay.NextBackOff(), p.cfg.Recheck, max(p.pace.interval(), time.Second)))
 			continue
 		case errors.Is(err, checkpoint.ErrStale):
 			p.cfg.Log.Info("reading again from the table's offsets", "why", err)
@@ -194,6 +205,7 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 		}
 		return err
 	}
+	p.saw(p.committer.Metadata(), offsets)
 	if p.cfg.UntilCaughtUp {
 		if p.goal == nil {
 			p.goal = logs
@@ -213,7 +225,7 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 		return err
 	}
 	p.progress.enter(Running, nil)
-	if err = s.run(ctx, stop); err == nil && stop.Err() == nil && p.mayRest() {
+	if err = s.run(ctx, stop); err == nil && stop.Err() == nil && !p.cfg.UntilCaughtUp {
 		p.leave(ctx)
 		return errResting
 	}
@@ -226,7 +238,10 @@ func (p *Pipeline) caughtUp(offsets checkpoint.Offsets) bool {
 
 // adopt binds the pipeline to the table that meta describes.
 func (p *Pipeline) adopt(meta table.Metadata) {
+	p.meter.SetWaiting(false)
 	p.committer = committer.New(meta, committer.Config{
 		Table: sink.Existing(p.table), Timeout: p.cfg.Checkpoint.Timeout, FileGrace: p.cfg.Retention.FileGrace, Turns: p.cfg.Turns, Log: p.cfg.Log,
+		Watermark: watermarkRule(p.cfg.Watermark),
+		LogEnds:   func(ctx context.Context) map[string][]int64 { return p.cfg.Kafka.Ends(ctx, p.cfg.Topics) },
 	})
 }

@@ -37,6 +37,7 @@ func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Lo
 	if err != nil {
 		return nil, nil, err
 	}
+	p.saw(p.committer.Metadata(), offsets)
 	logs, err := p.cfg.Kafka.Logs(ctx, p.cfg.Topics)
 	if err != nil {
 		return nil, nil, err
@@ -163,6 +164,7 @@ func (p *Pipeline) crossGaps(ctx context.Context, offsets checkpoint.Offsets, lo
 		return nil, err
 	}
 	p.cfg.Log.Error("records were lost; going on, as on_data_loss says", "gap", gaps.String())
+	p.meter.Crossed(len(gaps))
 	p.goal = nil // it may lie in a log that is gone
 	return move.To, nil
 }

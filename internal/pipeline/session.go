@@ -79,11 +79,12 @@ func (s *session) run(ctx, stop context.Context) (err error) {
 		Table: s.cfg.Name, TableUUID: s.uuid, Topics: s.cfg.Topics, InstanceID: s.member.InstanceID, Log: s.cfg.Log,
 		Memory:  func() int64 { return min(s.cfg.Memory.Share()/8, 16<<20) },
 		Offsets: s.loadOffsets,
-		Flush:   s.flush,
+		Flush:   s.flush, Observer: s.meter,
 	})
 	if err != nil {
 		return err
 	}
+	defer func() { s.meter.Left(err != nil) }()
 	defer s.consumer.Close()
 
 	ctx, abort := context.WithCancel(ctx)
@@ -137,7 +138,11 @@ func (s *session) loadOffsets(ctx context.Context) (checkpoint.Offsets, error) {
 		return nil, err
 	}
 	s.assigned.Store(true)
-	return committer.Recover(meta)
+	offsets, err := committer.Recover(meta)
+	if err == nil {
+		s.saw(meta, offsets)
+	}
+	return offsets, err
 }
 
 // follow switches to meta's schema and partitioning, unless meta is out of date.

@@ -1,8 +1,7 @@
-// Package server answers a daemon's HTTP probes. It is read-only.
+// Package server serves a daemon's probes, metrics, status and page. It is read-only.
 package server
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,27 +11,33 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"ingest/internal/metrics"
+	"ingest/internal/page"
 	"ingest/internal/pipeline"
 )
 
-// Handler serves the routes for the tables that progress describes.
-func Handler(progress func() []pipeline.Progress) http.Handler {
+// Handler serves the routes for whichever tables there are at each request. It
+// adds their metrics and the process's to registry, and serves all that has.
+func Handler(tables func() []*metrics.Table, registry *prometheus.Registry) http.Handler {
+	registry.MustRegister(metrics.NewCollector(tables), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
+	mux.Handle("GET /{$}", page.Handler())
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	// A halted table leaves the process healthy: a restart would not lift the
 	// halt, and would disturb the other tables.
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if slices.ContainsFunc(progress(), func(p pipeline.Progress) bool { return p.State == pipeline.Starting }) {
+		if slices.ContainsFunc(tables(), func(t *metrics.Table) bool { return t.State() == string(pipeline.Starting) }) {
 			http.Error(w, "starting", http.StatusServiceUnavailable)
 			return
 		}
 		fmt.Fprintln(w, "ok")
 	})
-	mux.HandleFunc("GET /api/status", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		_ = json.NewEncoder(w).Encode(map[string]any{"tables": progress()}) // fails only if the client has gone
-	})
+	mux.HandleFunc("GET /api/status", func(w http.ResponseWriter, r *http.Request) { serveStatus(w, r, tables()) })
 	return mux
 }
 

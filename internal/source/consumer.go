@@ -33,8 +33,9 @@ type ConsumerConfig struct {
 	// Offsets returns the table's offsets, fresh, when partitions are assigned.
 	Offsets func(context.Context) (checkpoint.Offsets, error)
 	// Flush commits all that was delivered, before partitions are given up.
-	Flush func(context.Context)
-	Log   *slog.Logger
+	Flush    func(context.Context)
+	Observer Observer
+	Log      *slog.Logger
 }
 
 // Consumer reads a table's topics as a member of its consumer group. The group
@@ -56,6 +57,8 @@ type Consumer struct {
 	cursors map[partitionKey]*checkpoint.Range
 	// lastSeen, guarded by mu, holds the cursors as SkipEmpty last saw them.
 	lastSeen map[partitionKey]checkpoint.Range
+	// unfinished, guarded by mu, holds the partitions whose last fetch left readable records in Kafka.
+	unfinished map[partitionKey]lastRead
 }
 
 type partitionKey struct {
@@ -74,7 +77,7 @@ func put[V any](m map[string]map[int32]V, key partitionKey, value V) {
 func (c *Cluster) Join(cfg ConsumerConfig) (*Consumer, error) {
 	s := &Consumer{
 		cfg: cfg, cluster: c, memory: newFetchMemory(&c.pools),
-		cursors: map[partitionKey]*checkpoint.Range{}, lastSeen: map[partitionKey]checkpoint.Range{},
+		cursors: map[partitionKey]*checkpoint.Range{}, lastSeen: map[partitionKey]checkpoint.Range{}, unfinished: map[partitionKey]lastRead{},
 	}
 	s.failed, s.fail = context.WithCancelCause(context.Background())
 	decompressor, err := newDecompressor(s.memory)
@@ -91,6 +94,7 @@ func (c *Cluster) Join(cfg ConsumerConfig) (*Consumer, error) {
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(),
 		kgo.AdjustFetchOffsetsFn(s.seek),
+		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, added map[string][]int32) { cfg.Observer.Assigned(added) }),
 		kgo.OnPartitionsRevoked(s.revoked),
 		kgo.OnPartitionsLost(s.lost),
 
@@ -107,7 +111,7 @@ func (c *Cluster) Join(cfg ConsumerConfig) (*Consumer, error) {
 		kgo.FetchMaxPartitionBytes(limit),
 		kgo.WithDecompressor(decompressor),
 		kgo.WithPools(s.memory),
-		kgo.WithHooks(s.memory, &outageLog{log: cfg.Log}),
+		kgo.WithHooks(s.memory, &outageLog{log: cfg.Log}, observerHooks{cfg.Observer}),
 	)
 	if cfg.InstanceID != "" {
 		options = append(options, kgo.InstanceID(cfg.InstanceID))
@@ -176,6 +180,7 @@ func (s *Consumer) cut(fetches kgo.Fetches, chunkBytes int64) []Chunk {
 				case p.Records[0].Offset < cursor.Base:
 					s.fail(fmt.Errorf("kafka: topic %q partition %d went back from offset %d to %d", key.topic, key.partition, cursor.Base, p.Records[0].Offset))
 				default:
+					s.noteBacklog(key, p)
 					c.add(cursor, p.Records)
 				}
 				if p.Err != nil && !errors.Is(p.Err, context.Canceled) && !errors.Is(p.Err, context.DeadlineExceeded) {
@@ -236,6 +241,7 @@ func (s *Consumer) revoked(ctx context.Context, _ *kgo.Client, revoked map[strin
 		return
 	}
 	s.cfg.Flush(ctx)
+	s.cfg.Observer.Revoked(revoked)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for topic, partitions := range revoked {

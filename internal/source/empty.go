@@ -64,7 +64,7 @@ func (c *Cluster) afterEmpty(ctx context.Context, key partitionKey, offset int64
 		return offset
 	}
 	for {
-		records, next, err := c.fetchOnce(ctx, topics[key.topic], detail, offset, probeBytes, markers)
+		records, next, err := c.fetchOnce(ctx, topics[key.topic], detail, offset, probeBytes, markers, nil)
 		if err != nil || len(records) > 0 || next <= offset {
 			return offset
 		}
@@ -74,7 +74,7 @@ func (c *Cluster) afterEmpty(ctx context.Context, key partitionKey, offset int64
 
 // fetchOnce asks a partition's leader for committed records, and returns them
 // with the offset to ask for next.
-func (c *Cluster) fetchOnce(ctx context.Context, topic kadm.TopicDetail, p kadm.PartitionDetail, offset int64, size int32, markers bool) ([]*kgo.Record, int64, error) {
+func (c *Cluster) fetchOnce(ctx context.Context, topic kadm.TopicDetail, p kadm.PartitionDetail, offset int64, size int32, markers bool, onBatch func(kgo.FetchBatchMetrics)) ([]*kgo.Record, int64, error) {
 	request := kmsg.NewPtrFetchRequest()
 	request.IsolationLevel, request.MaxBytes = 1, size
 	request.Topics = []kmsg.FetchRequestTopic{probe(topic, p.Partition, offset, size)}
@@ -87,7 +87,7 @@ func (c *Cluster) fetchOnce(ctx context.Context, topic kadm.TopicDetail, p kadm.
 	}
 	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
 		KeepControlRecords: markers, Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: topic.Topic, Partition: p.Partition,
-	}, &response.Topics[0].Partitions[0], decompressorOf(c.client), nil)
+	}, &response.Topics[0].Partitions[0], decompressorOf(c.client), onBatch)
 	return fetched.Records, next, fetched.Err
 }
 

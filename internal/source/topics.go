@@ -74,7 +74,7 @@ func (c *Cluster) Read(ctx context.Context, topic, id string, partition int32, f
 		return err
 	}
 	for from < to {
-		fetched, next, err := c.fetchOnce(ctx, details, detail, from, readBytes, false)
+		fetched, next, err := c.fetchOnce(ctx, details, detail, from, readBytes, false, nil)
 		if errors.Is(err, kerr.OffsetOutOfRange) || err == nil && next <= from {
 			err = ErrUnreadable
 		}
@@ -114,7 +114,7 @@ func (f *Fetcher) Record(ctx context.Context, topic, id string, partition int32,
 		if err != nil {
 			return nil, err
 		}
-		records, _, err := f.cluster.fetchOnce(ctx, details, detail, offset, readBytes, false)
+		records, _, err := f.cluster.fetchOnce(ctx, details, detail, offset, readBytes, false, nil)
 		if err != nil && !errors.Is(err, kerr.OffsetOutOfRange) {
 			return nil, kafkaError(fmt.Sprintf("read topic %q partition %d", topic, partition), err)
 		}

@@ -1,0 +1,75 @@
+package metrics
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/freshness"
+)
+
+// Why a table may be behind on purpose.
+const plannedLimit, plannedMove, plannedStart = "rate_limit", "offsets_moved", "first_catch_up"
+
+// move is a snapshot that set the table's offsets. Records from before it are a backlog that someone asked for.
+type move struct {
+	at   time.Time
+	plan string
+}
+
+// lastMove looks in the table, so that a restart in the middle of a backfill still knows it for one.
+func lastMove(meta table.Metadata) (last move, found bool) {
+	for _, s := range meta.Snapshots() {
+		if s.Summary == nil {
+			continue
+		}
+		reason, at := s.Summary.Properties["ingest.move"], time.UnixMilli(s.TimestampMs)
+		// Nobody planned a gap that the config accepted.
+		if reason == "" || strings.HasPrefix(reason, "gap") || at.Before(last.at) {
+			continue
+		}
+		if last, found = (move{at, plannedMove}), true; strings.HasPrefix(reason, "start") {
+			last.plan = plannedStart
+		}
+	}
+	return last, found
+}
+
+// contents reads snapshots' summaries only, so it costs no call to the store.
+func contents(meta table.Metadata, targetFileSize int64) (c freshness.ContentReport) {
+	if meta == nil || meta.CurrentSnapshot() == nil {
+		return c
+	}
+	head := meta.CurrentSnapshot()
+	c = freshness.ContentReport{
+		Snapshots: len(meta.Snapshots()), LastCommit: time.UnixMilli(head.TimestampMs).UTC(),
+		DataFiles: figure(head, "total-data-files"), DeleteFiles: figure(head, "total-delete-files"), Bytes: figure(head, "total-files-size"),
+	}
+	snapshots, byID := meta.Snapshots(), map[int64]*table.Snapshot{}
+	for i := range snapshots {
+		byID[snapshots[i].SnapshotID] = &snapshots[i]
+	}
+	small := cmp.Or(targetFileSize, 256<<20) / 2
+	for s := head; s != nil && (s.Summary == nil || s.Summary.Operation != table.OpReplace); s = byID[*s.ParentSnapshotID] {
+		if added := figure(s, "added-data-files"); added > 0 && figure(s, "added-files-size")/added < small {
+			c.CompactionDebt += added
+		}
+		c.CompactionDebt += figure(s, "added-delete-files")
+		if delete(byID, s.SnapshotID); s.ParentSnapshotID == nil {
+			break
+		}
+	}
+	c.CompactionDebt = min(c.CompactionDebt, c.DataFiles+c.DeleteFiles)
+	return c
+}
+
+func figure(s *table.Snapshot, name string) int64 {
+	if s.Summary == nil {
+		return 0
+	}
+	n, _ := strconv.ParseInt(s.Summary.Properties[name], 10, 64) // one that is missing is zero
+	return n
+}

@@ -1,0 +1,217 @@
+package metrics
+
+import (
+	"cmp"
+	"maps"
+	"runtime"
+	"slices"
+	"time"
+
+	"ingest/freshness"
+)
+
+// mostListed bounds the partitions of a report.
+const mostListed = 256
+
+// Report says how the table is doing.
+func (t *Table) Report() freshness.Report {
+	r := t.report(nil)
+	if len(r.Partitions) > mostListed {
+		slices.SortStableFunc(r.Partitions, func(a, b freshness.PartitionReport) int { return cmp.Compare(b.End-b.Committed, a.End-a.Committed) })
+		r.Partitions = r.Partitions[:mostListed]
+		slices.SortFunc(r.Partitions, func(a, b freshness.PartitionReport) int {
+			return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+		})
+	}
+	return r
+}
+
+// State returns the State of a report, for less work.
+func (t *Table) State() string {
+	var r freshness.Report
+	t.cfg.Describe(&r)
+	return r.State
+}
+
+// report lists all partitions. It copies the totals of the same moment to sums, unless that is nil.
+func (t *Table) report(sums *totals) freshness.Report {
+	now := t.lock()
+	t.advance(now)
+	t.judge(now)
+	w := window{&t.totals, &t.past[0], max(now.Sub(t.past[0].at).Seconds(), 1e-9)}
+	r := freshness.Report{
+		Table: t.cfg.Name, Halts: int64(t.totals.counts[halts]), Window: w.seconds,
+		Freshness: t.freshness(now).Seconds(), Target: t.target.Seconds(), Interval: t.interval.Seconds(), Tolerance: t.tolerance().Seconds(),
+		Missed: min(1, w.count(missedSeconds)/w.seconds), Planned: t.planned,
+		Writers: t.cfg.Writers, Cores: runtime.GOMAXPROCS(0), RateLimit: t.cfg.RateLimit, Limited: w.count(limitedSeconds) / w.seconds,
+		Stages: w.stages(), Records: w.records(), Checkpoints: t.checkpoints(now, w),
+		Latency: freshness.LatencyReport{EventToKafka: w.of(eventToKafka), KafkaToCommit: w.of(kafkaToCommit), EndToEnd: w.of(endToEnd)},
+		Store:   t.calls(now, w, storeService), Catalog: t.calls(now, w, catalogService),
+	}
+	if r.Freshness > r.Tolerance && r.Limited > 0.1 {
+		r.Planned = plannedLimit
+	}
+	t.source(now, w, &r)
+	if sums != nil {
+		*sums = t.totals.clone()
+	} else {
+		r.History = append([]freshness.Point{}, t.history...)
+	}
+	meta := t.meta
+	t.mu.Unlock()
+
+	r.Contents = contents(meta, t.cfg.TargetFileSize)
+	t.cfg.Describe(&r)
+	for _, text := range []*string{&r.Error, &r.Source.Error, &r.Store.Error, &r.Catalog.Error} {
+		*text = scrub(*text)
+	}
+	return r
+}
+
+// window is the totals at its two ends.
+type window struct {
+	now, then *totals
+	seconds   float64
+}
+
+func (w window) count(counter int) float64 { return w.now.counts[counter] - w.then.counts[counter] }
+
+func (w window) of(which int) freshness.Quantiles {
+	return w.now.histograms[which].since(&w.then.histograms[which])
+}
+
+func (w window) stages() []freshness.StageReport {
+	out := make([]freshness.StageReport, stages)
+	for i, name := range stageNames {
+		now, then := w.now.stages[i], w.then.stages[i]
+		s := freshness.StageReport{
+			Name: name, Busy: min(1, (now.busy-then.busy)/w.seconds), Blocked: min(1, (now.blocked-then.blocked)/w.seconds),
+			RecordRate: float64(now.records-then.records) / w.seconds, ByteRate: float64(now.bytes-then.bytes) / w.seconds,
+		}
+		s.Idle, s.Backpressure = max(0, 1-s.Busy-s.Blocked), ratings[rate(s.Blocked)]
+		out[i] = s
+	}
+	return out
+}
+
+func (w window) records() freshness.RecordReport {
+	r := freshness.RecordReport{
+		Decoded: w.now.stages[decodeStage].records - w.then.stages[decodeStage].records,
+		Late:    int64(w.count(late)), Reread: int64(w.count(reread)), Reasons: map[string]int64{}, AllReasons: maps.Clone(w.now.badCommitted),
+	}
+	for reason, n := range w.now.bad {
+		if n -= w.then.bad[reason]; n > 0 {
+			r.Reasons[reason], r.Bad = n, r.Bad+n
+		}
+	}
+	return r
+}
+
+func (t *Table) checkpoints(now time.Time, w window) freshness.CheckpointReport {
+	r := freshness.CheckpointReport{
+		Completed: int64(w.count(completed)), Failed: int64(w.count(failed)), Conflicts: int64(w.count(conflicts)), Retries: int64(w.count(retries)),
+		InFlight: len(t.flying), StartDelay: w.of(startDelay),
+		Flush: w.of(flushPhase), Queue: w.of(queuePhase), DeadLetters: w.of(lettersPhase), Commit: w.of(commitPhase), Total: w.of(allPhases),
+		Records: w.of(checkpointRecords), FileSize: w.of(fileBytes), Recovery: t.recovery.Seconds(),
+	}
+	if len(t.flying) > 0 {
+		r.Oldest = age(now, t.flying[0].sealed).Seconds()
+	}
+	if !t.troubled.IsZero() {
+		r.Recovery = age(now, t.troubled).Seconds()
+	}
+	return r
+}
+
+func (t *Table) calls(now time.Time, w window, which int) freshness.CallReport {
+	s := &t.services[which]
+	r := freshness.CallReport{
+		Latency: w.of(storeTime + which), Failed: int64(w.count(storeFailures + which)),
+		Failing: age(now, s.failing().since).Seconds(), Error: s.failing().last,
+	}
+	if len(s.open) > 0 {
+		r.Waiting = age(now, s.open[0]).Seconds()
+	}
+	return r
+}
+
+// source fills in r's Source and Partitions.
+func (t *Table) source(now time.Time, w window, r *freshness.Report) {
+	s := freshness.SourceReport{
+		RetentionLeft: freshness.Never, Rebalances: int64(w.count(rebalances)), Fetch: w.of(fetchTime), Throttled: w.count(throttledSeconds),
+		Silence: age(now, t.surveyed).Seconds(), Error: t.kafkaError,
+	}
+	r.Partitions = []freshness.PartitionReport{}
+	busiest := 0.0
+	for _, p := range t.partitions {
+		if !t.answersFor(p) {
+			continue
+		}
+		one, limit := t.describe(now, w, p)
+		r.Partitions = append(r.Partitions, one)
+		s.Partitions++
+		s.Lag, s.Unread = s.Lag+one.Lag, s.Unread+min(one.Lag, max(0, one.Stable-one.Consumed))
+		s.ProduceRate, s.ConsumeRate, busiest = s.ProduceRate+one.ProduceRate, s.ConsumeRate+one.ConsumeRate, max(busiest, one.ProduceRate)
+		s.Held, s.TransactionDelay = s.Held+one.End-one.Stable, max(s.TransactionDelay, one.TransactionDelay)
+		if sooner(one.RetentionLeft, s.RetentionLeft) {
+			s.RetentionLeft, s.RetentionBy = one.RetentionLeft, limit
+		}
+	}
+	if s.ProduceRate > 0 {
+		s.Skew = busiest * float64(s.Partitions) / s.ProduceRate
+	}
+	// Commits come in steps, so the pace is that of reading. It counts only while commits follow it.
+	switch gain := s.ConsumeRate - s.ProduceRate; {
+	case r.Freshness <= r.Tolerance:
+	case !t.joined || age(now, t.committed) > 2*t.tolerance() || s.Unread > 0 && gain <= 0:
+		s.Drain = freshness.Never
+	case s.Unread > 0:
+		s.Drain = float64(s.Unread) / gain
+	}
+	r.Source = s
+}
+
+func sooner(a, b float64) bool { return a != freshness.Never && (b == freshness.Never || a < b) }
+
+// describe also names the setting that decides the partition's RetentionLeft.
+func (t *Table) describe(now time.Time, w window, p *partition) (r freshness.PartitionReport, limit string) {
+	sums, before := w.now.partitions[p.index], partitionTotals{}
+	if p.index < len(w.then.partitions) {
+		before = w.then.partitions[p.index]
+	}
+	r = freshness.PartitionReport{
+		Topic: p.topic, Partition: p.number,
+		// What has been read exists, even if the last survey came before it.
+		Start: p.Start, Committed: p.committed, Consumed: max(p.reached, p.committed), Stable: max(p.Stable, p.reached), End: max(p.End, p.reached),
+		ProduceRate: float64(sums.produced-before.produced) / w.seconds, ConsumeRate: float64(sums.consumed-before.consumed) / w.seconds,
+		TransactionDelay: age(now, p.stuck).Seconds(), RetentionLeft: freshness.Never,
+	}
+	if t.waiting {
+		return r, ""
+	}
+	r.Freshness = age(now, p.oldest()).Seconds()
+	if !t.positioned[p.topic] {
+		return r, ""
+	}
+	from := max(p.committed, p.Start, 0)
+	r.Lag = max(0, r.Stable-from)
+
+	retention := t.retention[p.topic]
+	// Records behind an open transaction expire like any other.
+	if waited := max(r.Freshness, r.TransactionDelay); retention.Age > 0 && waited > 0 {
+		r.RetentionLeft, limit = max(0, retention.Age.Seconds()-waited), "retention.ms"
+	}
+	if records := t.storedRecords.Load(); retention.Bytes > 0 && records > 0 && r.End > from {
+		room := float64(retention.Bytes)*float64(records)/float64(t.storedBytes.Load()) - float64(r.End-from) // in records
+		left := float64(freshness.Never)
+		if room <= 0 {
+			left = 0
+		} else if r.ProduceRate > 0 {
+			left = room / r.ProduceRate
+		}
+		if sooner(left, r.RetentionLeft) {
+			r.RetentionLeft, limit = left, "retention.bytes"
+		}
+	}
+	return r, limit
+}

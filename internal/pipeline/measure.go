@@ -1,0 +1,106 @@
+package pipeline
+
+import (
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/freshness"
+	"ingest/internal/config"
+	"ingest/internal/metrics"
+	"ingest/internal/sink"
+)
+
+// Meter returns the table's meter. It may be called at any time.
+func (p *Pipeline) Meter() *metrics.Table { return p.meter }
+
+// newMeter also makes cfg open tables whose calls it times.
+func newMeter(cfg *Config, describe func(*freshness.Report)) *metrics.Table {
+	meter, open := metrics.NewTable(metrics.Config{
+		Name: cfg.Name, Topics: cfg.Topics, Writers: cfg.Writers, RateLimit: cfg.RateLimit, TargetFileSize: cfg.Compaction.TargetFileSize, Describe: describe,
+	}), cfg.Open
+	cfg.Open = func(name string) sink.Table { return meter.Timed(open(name)) }
+	return meter
+}
+
+// describe completes the meter's report.
+func (p *Pipeline) describe(r *freshness.Report) {
+	is := p.Progress()
+	r.State, r.Error, r.Unknown, r.UnknownFields = string(is.State), is.Error, is.Unknown, is.UnknownFields
+	r.Rows, r.DeadLetters, r.Skipped, r.Filtered = is.Rows, is.DeadLetters, is.Skipped, is.Filtered
+	r.Files, r.Bytes, r.Snapshots = is.Files, is.Bytes, is.Snapshots
+	r.MemoryUsed, r.MemoryShare = p.cfg.Memory.Used(), p.cfg.Memory.Share()
+
+	now, w, rule := time.Now(), p.watermark.Load(), watermarkRule(p.cfg.Watermark)
+	if !w.Time.IsZero() {
+		r.Watermark.At, r.Watermark.Delay = w.Time, now.Sub(w.Time).Seconds()
+	}
+	for i := range r.Partitions {
+		one := &r.Partitions[i]
+		// JSON cannot spell a time before the year 0, which a record can claim.
+		if at := w.Highest(one.Topic, one.Partition).Add(-rule.Lateness); at.After(time.Time{}) {
+			one.Watermark = at
+		}
+		if one.Idle = one.End >= 0 && w.Idle(rule, one.Topic, one.Partition, one.Committed, one.End, now); one.Idle {
+			r.Watermark.IdlePartitions++
+		}
+	}
+}
+
+// saw takes in the table as it was just loaded or committed, with its offsets.
+func (p *Pipeline) saw(meta table.Metadata, offsets checkpoint.Offsets) {
+	if w, err := committer.Watermark(meta); err == nil {
+		p.watermark.Store(&w)
+	}
+	p.meter.Saw(meta, offsets)
+}
+
+// measure notes that a job's records, as far as ranges go, have joined the open batch.
+func (a *assembler) measure(j *job, ranges []checkpoint.Range) {
+	pending, records := &a.open.pending, 0
+	if pending.Last, pending.Backlog = j.read, j.backlog; pending.First.IsZero() {
+		pending.First = j.read
+	}
+	for _, span := range j.spans {
+		records += span.Records
+		if span.Oldest != metrics.NoTime && (pending.Oldest.IsZero() || span.Oldest < pending.Oldest.UnixMicro()) {
+			pending.Oldest = time.UnixMicro(span.Oldest)
+		}
+	}
+	var bad map[string]int64
+	if len(j.result.Rejects)+len(j.late) > 0 {
+		bad = map[string]int64{}
+	}
+	for _, reject := range j.result.Rejects {
+		if reject.Index < records {
+			bad[reject.Reason]++
+		}
+	}
+	if len(j.late) > 0 && a.cfg.Watermark.OnLate == config.DeadLetter {
+		bad[reasonLate] = int64(len(j.late))
+	}
+	var rows int64
+	if j.result.Rows != nil {
+		rows = j.result.Rows.NumRows()
+	}
+	a.open.measured.Sample(records, j.times)
+	a.meter.Decoded(&a.open.measured, int64(records), rows, j.chunk.Payload(), int64(len(j.late)), bad)
+	a.meter.Buffered(ranges, j.spans)
+}
+
+// measureCommit notes that batches are in the table. Their commit began with the dead letters, which were stored at lettered.
+func (s *session) measureCommit(batches []*batch, began, lettered time.Time) {
+	first := true
+	for _, b := range batches {
+		if len(b.Ranges) == 0 {
+			continue
+		}
+		s.meter.Committed(&b.measured, began, lettered, s.cfg.EventTime != "")
+		if first {
+			s.pace.learn(s.meter, b, began)
+			first = false
+		}
+	}
+}
