@@ -16,6 +16,11 @@ import (
 // Meter returns the table's meter. It may be called at any time.
 func (p *Pipeline) Meter() *metrics.Table { return p.meter }
 
+// Meter returns a meter that shows only p's name, state and error, for a line of status that has no pipeline.
+func (p Progress) Meter() *metrics.Table {
+	return metrics.NewTable(metrics.Config{Name: p.Table, Describe: func(r *freshness.Report) { r.State, r.Error = string(p.State), p.Error }})
+}
+
 // newMeter also makes cfg open tables whose calls it times.
 func newMeter(cfg *Config, describe func(*freshness.Report)) *metrics.Table {
 	meter, open := metrics.NewTable(metrics.Config{
