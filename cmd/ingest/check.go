@@ -112,6 +112,9 @@ func (a *app) printCheck(c inspect.Check) {
 	for _, warning := range c.Warnings {
 		a.printf("  warning: %s", warning)
 	}
+	for _, note := range c.Notes {
+		a.printf("  note: %s", note)
+	}
 	if c.Error != "" {
 		a.printf("  error: %s", c.Error)
 		return

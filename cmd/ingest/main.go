@@ -49,7 +49,8 @@ func execute(args []string, stdout, stderr io.Writer) int {
 	}
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "ingest.yaml", "config `FILE`")
 	root.PersistentFlags().TextVar(&a.logLevel, "log-level", slog.LevelInfo, "`LEVEL`: debug, info, warn or error")
-	root.AddCommand(a.demoCommand(), a.runCommand(), a.checkCommand(), a.scanCommand(), a.statusCommand(), a.offsetsCommand(), a.compactCommand(), a.dlqCommand())
+	root.AddCommand(a.demoCommand(), a.runCommand(), a.checkCommand(), a.scanCommand(), a.statusCommand(), a.offsetsCommand(), a.compactCommand(), a.dlqCommand(), a.doctorCommand())
+	root.AddCommand(a.waitCommand(), a.tuneCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode/utf16"
 
 	"github.com/dustin/go-humanize"
@@ -86,6 +87,15 @@ func known(n *int64, format func(int64) string) string {
 func count(n int64) string  { return humanize.Comma(n) }
 func size(n int64) string   { return humanize.IBytes(uint64(n)) }
 func offset(n int64) string { return strconv.FormatInt(n, 10) }
+
+// seconds formats a duration to about three digits.
+func seconds(s float64) string {
+	d, unit := time.Duration(s*float64(time.Second)), time.Second
+	if d < time.Minute {
+		unit = 10 * time.Millisecond
+	}
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.Round(unit).String())
+}
 
 // terminalWidth is 0 if w is not a terminal.
 func terminalWidth(w io.Writer) int {

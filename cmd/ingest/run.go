@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
 	"ingest/internal/daemon"
@@ -38,6 +39,8 @@ func (a *app) runCommand() *cobra.Command {
 
 func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) error {
 	began := time.Now()
+	hangups, ignoreHangups := catchHangups()
+	defer ignoreHangups()
 	cfg, services, err := a.connect(cmd, tables, false)
 	if err != nil {
 		return err
@@ -50,9 +53,11 @@ func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) erro
 	abort, stop, release := onSignals(cmd.Context(), log)
 	defer release()
 	d := daemon.New(cfg, services, untilCaughtUp, log)
+	registry := prometheus.NewRegistry()
+	defer onHangups(hangups, registry, log, func() error { return a.reload(cmd, tables, d) })()
 	if cfg.HTTP.Listen != "" {
 		// A second daemon on one machine finds the port taken, and can still do its job.
-		if stopServer, err := server.Start(cfg.HTTP.Listen, server.Handler(d.Progress), log); err != nil {
+		if stopServer, err := server.Start(cfg.HTTP.Listen, server.Handler(d.Meters, registry), log); err != nil {
 			log.Warn("running without HTTP; set http.listen to a free address, or to off", "error", err)
 		} else {
 			defer stopServer()

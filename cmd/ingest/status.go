@@ -1,6 +1,8 @@
 package main
 
 import (
+	"time"
+
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
@@ -10,9 +12,9 @@ import (
 func (a *app) statusCommand() *cobra.Command {
 	return report[inspect.Status]{
 		use:    "status",
-		short:  "Show each table's lag and figures; needs no running daemon",
+		short:  "Show each table's lag, freshness, watermark and figures; needs no running daemon",
 		look:   inspect.StatusOf,
-		header: []string{"TABLE", "LAG", "ROWS", "FILES", "SIZE", "SNAPSHOTS", "DEAD LETTERS", "LAST COMMIT"},
+		header: []string{"TABLE", "LAG", "FRESHNESS", "WATERMARK", "ROWS", "FILES", "SIZE", "SNAPSHOTS", "DEAD LETTERS", "LAST COMMIT"},
 		rows:   statusRows,
 	}.command(a)
 }
@@ -24,8 +26,15 @@ func statusRows(t inspect.Status) [][]string {
 	} else if !t.Exists && t.Error == "" {
 		last = "not created yet"
 	}
+	freshness, watermark := "-", "-"
+	if t.Freshness != nil {
+		freshness = seconds(*t.Freshness)
+	}
+	if t.Watermark != nil {
+		watermark = t.Watermark.Format(time.RFC3339)
+	}
 	return [][]string{{
-		t.Table, known(t.Lag, count), known(t.Rows, count), known(t.Files, count), known(t.Bytes, size),
+		t.Table, known(t.Lag, count), freshness, watermark, known(t.Rows, count), known(t.Files, count), known(t.Bytes, size),
 		count(int64(t.Snapshots)), known(t.DeadLetters, count), last,
 	}}
 }

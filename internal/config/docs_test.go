@@ -61,6 +61,7 @@ func TestDocsNameEveryKey(t *testing.T) {
 		{"http: " + strange, "http."},
 		{"defaults: " + strange, ""},
 		{"defaults: {checkpoint: " + strange + "}", "checkpoint."},
+		{"defaults: {watermark: " + strange + "}", "watermark."},
 		{"defaults: {compaction: " + strange + "}", "compaction."},
 		{"defaults: {retention: " + strange + "}", "retention."},
 	} {

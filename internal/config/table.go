@@ -35,7 +35,7 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		if name.absent() {
 			d.fail(name, "is required, as NAMESPACE.TABLE")
 		}
-		entry = overlay(defaults, entry)
+		entry = overlay(withoutRivalPace(defaults, entry), entry)
 		if topics := entry.get("topics"); topics.absent() && entry.get("topic_pattern").absent() && !d.catalogOnly {
 			d.fail(topics, "is required: the topics to read")
 		}

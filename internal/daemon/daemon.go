@@ -10,6 +10,7 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/maintain"
+	"ingest/internal/metrics"
 	"ingest/internal/pipeline"
 	"ingest/internal/source"
 	"ingest/writer"
@@ -17,32 +18,40 @@ import (
 
 // Daemon is one process's pipelines, and the maintenance of their tables.
 type Daemon struct {
-	cfg           *config.Config
+	cfg           *config.Config // as at the start: a reload does not change it
 	services      *Services
 	log           *slog.Logger
 	untilCaughtUp bool
 	budget        *writer.Budget
-	named         []*runner
 	patterns      *follower
 	crew          *maintain.Crew
+
+	mu              sync.Mutex
+	named           []*named                 // guarded by mu; replaced, never changed in place
+	start           func(*named)             // guarded by mu; nil unless Run may start tables
+	shutdownTimeout time.Duration            // guarded by mu
+	seats           map[string]chan struct{} // guarded by mu; see takeSeat
 }
 
 // New returns a Daemon that has not started.
 func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.Logger) *Daemon {
-	d := &Daemon{cfg: cfg, services: services, log: log, untilCaughtUp: untilCaughtUp, budget: NewBudget(cfg.Memory)}
+	d := &Daemon{
+		cfg: cfg, services: services, log: log, untilCaughtUp: untilCaughtUp, budget: NewBudget(cfg.Memory),
+		shutdownTimeout: cfg.ShutdownTimeout, seats: map[string]chan struct{}{},
+	}
 	d.crew = maintain.NewCrew(services.Catalog, d.budget, cfg.StateDir, log)
 	for _, table := range cfg.Tables {
-		d.named = append(d.named, d.newRunner(table))
+		d.named = append(d.named, &named{runner: d.newRunner(table), cfg: table})
 	}
-	d.patterns = &follower{daemon: d, period: findPeriod}
+	d.patterns = &follower{daemon: d, period: findPeriod, cfg: cfg, reloaded: make(chan struct{}, 1)}
 	return d
 }
 
 // Progress returns each table's: the named ones in the config's order, then those of patterns.
 func (d *Daemon) Progress() []pipeline.Progress {
-	out := make([]pipeline.Progress, len(d.named))
-	for i, r := range d.named {
-		out[i] = r.Progress()
+	out := []pipeline.Progress{}
+	for _, r := range d.namedNow() {
+		out = append(out, r.Progress())
 	}
 	return append(out, d.patterns.progress()...)
 }
@@ -54,7 +63,7 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 	defer abort()
 	defer context.AfterFunc(stop, func() {
 		select {
-		case <-time.After(d.cfg.ShutdownTimeout):
+		case <-time.After(d.patience()):
 			d.log.Warn("shutdown_timeout has passed; the next run reads what is not committed")
 			abort()
 		case <-ctx.Done():
@@ -72,18 +81,40 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 		}
 	}
 
-	errs := make([]error, len(d.named)+1)
+	watching, stopWatching := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { metrics.Watch(watching, d.services.Kafka, d.Meters) })
+	defer watcher.Wait()
+	defer stopWatching()
+
 	var running sync.WaitGroup
-	if len(d.cfg.Patterns) > 0 {
-		running.Go(func() { errs[len(d.named)] = d.patterns.run(ctx, stop, member) })
-	}
-	for i, r := range d.named {
+	d.mu.Lock()
+	d.start = func(t *named) {
+		var own context.Context
+		own, t.retire = context.WithCancel(stop)
 		running.Go(func() {
-			if err := r.run(ctx, stop, member); err != nil {
-				errs[i] = fmt.Errorf("table %s: %w", d.cfg.Tables[i].Name, err)
+			defer t.close()
+			if t.err = t.run(ctx, own, member); t.err != nil && own.Err() != nil && stop.Err() == nil {
+				d.log.Warn("a table that a reload has stopped did not end cleanly", "table", t.name, "error", t.err)
 			}
 		})
 	}
+	for _, t := range d.named {
+		d.start(t)
+	}
+	d.mu.Unlock()
+
+	patternsErr := d.patterns.run(ctx, stop, member) // lasts as long as a reload can come
+	d.mu.Lock()
+	d.start = nil
+	d.mu.Unlock()
 	running.Wait()
-	return errors.Join(errs...)
+
+	var errs []error
+	for _, t := range d.namedNow() {
+		if t.err != nil {
+			errs = append(errs, fmt.Errorf("table %s: %w", t.name, t.err))
+		}
+	}
+	return errors.Join(append(errs, patternsErr)...)
 }

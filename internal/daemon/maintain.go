@@ -75,5 +75,5 @@ func settingsOf(cfg *config.Config, tables []config.Table, name string) (config.
 
 // strained reports that some table has more to read than it can take in.
 func (d *Daemon) strained() bool {
-	return slices.ContainsFunc(d.named, (*runner).Strained) || d.patterns.strained()
+	return slices.ContainsFunc(d.namedNow(), (*named).Strained) || d.patterns.strained()
 }

@@ -19,10 +19,14 @@ const lookTimeout = 2 * time.Minute
 
 // follower runs the tables of the config's patterns, as their topics come and go.
 type follower struct {
-	daemon *Daemon
-	period time.Duration
+	daemon   *Daemon
+	period   time.Duration
+	reloaded chan struct{} // calls for a look
+	// entries holds the patterns at the last look that succeeded. It belongs to the follower's goroutine.
+	entries []string
 
 	mu      sync.Mutex
+	cfg     *config.Config   // guarded by mu
 	tables  []*found         // guarded by mu, in the order found
 	refused []config.Refusal // guarded by mu
 	looked  bool             // guarded by mu: Kafka has been asked
@@ -42,14 +46,22 @@ type found struct {
 func (f *follower) progress() (out []pipeline.Progress) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	for _, t := range f.tables {
+		out = append(out, t.runner.Progress())
+	}
+	return append(out, f.tableless()...)
+}
+
+// tableless returns the lines of progress that have no pipeline. It needs f.mu.
+func (f *follower) tableless() (out []pipeline.Progress) {
 	busy := map[string]bool{}
 	for _, t := range f.tables {
-		out, busy[t.cfg.Entry()] = append(out, t.runner.Progress()), true
+		busy[t.cfg.Entry()] = true
 	}
 	for _, r := range f.refused {
 		out = append(out, pipeline.Progress{Table: r.Table, State: pipeline.Halted, Error: r.Error()})
 	}
-	for _, pattern := range f.daemon.cfg.Patterns {
+	for _, pattern := range f.cfg.Patterns {
 		switch line := (pipeline.Progress{Table: pattern.Name, State: pipeline.Waiting}); {
 		case f.err != nil:
 			line.State, line.Error = pipeline.Retrying, f.err.Error()
@@ -57,7 +69,7 @@ func (f *follower) progress() (out []pipeline.Progress) {
 		case !f.looked:
 			line.State = pipeline.Starting
 			out = append(out, line)
-		case !busy[pattern.Entry()] && f.daemon.cfg.Selects(pattern.Name):
+		case !busy[pattern.Entry()] && f.cfg.Selects(pattern.Name):
 			out = append(out, line)
 		}
 	}
@@ -94,7 +106,7 @@ func (f *follower) run(ctx, stop context.Context, member pipeline.Member) error 
 	}
 	for begun := false; stop.Err() == nil && ctx.Err() == nil; {
 		err := f.look(stop, begun, start)
-		if !begun && err == nil {
+		if !begun && err == nil && len(f.daemon.cfg.Patterns) > 0 {
 			f.warnOfGone(stop)
 		}
 		if begun = begun || err == nil; begun && f.daemon.untilCaughtUp {
@@ -108,6 +120,7 @@ func (f *follower) run(ctx, stop context.Context, member pipeline.Member) error 
 		select {
 		case <-stop.Done():
 		case <-ctx.Done():
+		case <-f.reloaded:
 		case <-time.After(wait):
 		}
 	}
@@ -132,19 +145,19 @@ func (f *follower) run(ctx, stop context.Context, member pipeline.Member) error 
 func (f *follower) look(ctx context.Context, begun bool, start func(*found)) error {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
-	d := f.daemon
+	d, cfg := f.daemon, f.follow(start)
 	have := map[string]bool{}
 	for _, t := range f.tables {
 		have[t.cfg.Origin] = true
 	}
-	wanted, refused, err := d.services.find(ctx, d.cfg, have)
+	wanted, refused, err := d.services.find(ctx, cfg, have)
 	topicsOf := map[string][]string{}
 	for _, t := range wanted {
 		topicsOf[t.Origin] = t.Topics
 	}
 	fresh := slices.DeleteFunc(wanted, func(t config.Table) bool { return have[t.Origin] })
 	if err == nil {
-		err = f.settleStarts(ctx, fresh, begun)
+		err = f.settleByEntry(ctx, cfg, fresh, begun)
 	}
 
 	f.mu.Lock()
@@ -161,7 +174,7 @@ func (f *follower) look(ctx context.Context, begun bool, start func(*found)) err
 	f.tables = slices.DeleteFunc(f.tables, func(t *found) bool {
 		topics := topicsOf[t.cfg.Origin]
 		if !slices.Equal(topics, t.cfg.Topics) {
-			f.logChange(t.cfg.Name, t.cfg.Topics, topics)
+			f.logChange(t.cfg.Name, slices.DeleteFunc(slices.Clone(t.cfg.Topics), cfg.Names), topics)
 			t.stop()
 			t.cfg.Topics = topics
 			start(t)
@@ -174,7 +187,7 @@ func (f *follower) look(ctx context.Context, begun bool, start func(*found)) err
 		f.tables = append(f.tables, t)
 		start(t)
 	}
-	if !begun && len(f.tables)+len(refused) == 0 {
+	if !begun && len(f.tables)+len(refused) == 0 && len(cfg.Patterns) > 0 {
 		d.log.Warn("no topic matches a topic_pattern yet")
 	}
 	return nil
@@ -182,9 +195,9 @@ func (f *follower) look(ctx context.Context, begun bool, start func(*found)) err
 
 // settleStarts also keeps in Kafka which tables begin at the earliest record. It
 // may be long until they exist, and a restart before then must decide alike.
-func (f *follower) settleStarts(ctx context.Context, tables []config.Table, begun bool) error {
+func (f *follower) settleStarts(ctx context.Context, cfg *config.Config, tables []config.Table, begun bool) error {
 	d, configured := f.daemon, slices.Clone(tables)
-	if err := d.services.SettleStarts(ctx, d.cfg, tables, begun); err != nil {
+	if err := d.services.SettleStarts(ctx, cfg, tables, begun); err != nil {
 		return err
 	}
 	for i, t := range configured {

@@ -14,6 +14,7 @@ import (
 // runner is all that runs for one table: its pipeline, and the maintenance of it and of its dead letters.
 type runner struct {
 	*pipeline.Pipeline
+	name    string
 	daemon  *Daemon
 	memory  *writer.Account
 	keepers []*maintain.Keeper
@@ -24,7 +25,7 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 		d.log.Warn("retention.file_grace is under twice checkpoint.timeout, so a very slow commit could name files that were deleted; raise it", "table", table.Name)
 	}
 	keeper, letters := d.crew.Keeper(table), d.crew.Keeper(maintain.DeadLetters(table))
-	r := &runner{daemon: d, memory: d.budget.Account(), keepers: []*maintain.Keeper{keeper, letters}}
+	r := &runner{name: table.Name, daemon: d, memory: d.budget.Account(), keepers: []*maintain.Keeper{keeper, letters}}
 	r.Pipeline = pipeline.New(pipeline.Config{
 		Table:         table,
 		Kafka:         d.services.Kafka,
@@ -41,6 +42,11 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 
 // run is the pipeline's Run, with maintenance beside it. It may be called again once it has returned.
 func (r *runner) run(ctx, stop context.Context, member pipeline.Member) error {
+	ctx, leave, seated := r.daemon.takeSeat(ctx, stop, r.name)
+	if !seated {
+		return nil
+	}
+	defer leave()
 	// An unfinished rewrite is dropped at once: shutdown_timeout is for the last checkpoint.
 	maintaining, stopMaintaining := context.WithCancel(stop)
 	var upkeep sync.WaitGroup

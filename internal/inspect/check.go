@@ -31,9 +31,11 @@ type Check struct {
 	// Filtered counts the sampled records that `where` leaves out.
 	Filtered int `json:"filtered"`
 	// Rejected counts the sampled records that are bad, by reason.
-	Rejected  []Rejected `json:"rejected"`
-	Warnings  []string   `json:"warnings"`
-	Guarantee string     `json:"guarantee"`
+	Rejected []Rejected `json:"rejected"`
+	Warnings []string   `json:"warnings"`
+	// Notes say what could not be checked.
+	Notes     []string `json:"notes"`
+	Guarantee string   `json:"guarantee"`
 	// Error is why the table would not run.
 	Error string `json:"error,omitempty"`
 }
@@ -56,7 +58,7 @@ type Rejected struct {
 
 // CheckTable tries a table's next records against it, and changes nothing.
 func CheckTable(ctx context.Context, s *daemon.Services, cfg config.Table) Check {
-	c := Check{Table: cfg.Name, Guarantee: guarantee(cfg), Columns: []Column{}, PartitionBy: []string{}, Rejected: []Rejected{}, Warnings: []string{}}
+	c := Check{Table: cfg.Name, Guarantee: guarantee(cfg), Columns: []Column{}, PartitionBy: []string{}, Rejected: []Rejected{}, Warnings: []string{}, Notes: []string{}}
 	c.Error = text(c.fill(ctx, s, cfg))
 	return c
 }
@@ -77,6 +79,7 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 		return err
 	}
 	c.Sampled = len(sample)
+	c.upstream(ctx, s.Kafka, v.logs, sample)
 	f, err := pipeline.NewFormat(cfg)
 	if err != nil {
 		return err
@@ -163,7 +166,7 @@ func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, sto
 	if len(result.Rejects) > 0 && cfg.OnError == config.Halt {
 		return fmt.Errorf("the table would halt at a bad record, as on_error says: %s", c.Rejected[0].Example)
 	}
-	return nil
+	return c.eventTime(cfg, schema, len(sample) > len(result.Filtered))
 }
 
 func (c *Check) warn(format string, args ...any) {
@@ -197,6 +200,12 @@ func guarantee(cfg config.Table) string {
 		config.Halt:       "halts the table",
 		config.Skip:       "is dropped (on_error: skip)",
 	}[cfg.OnError]
+	switch cfg.Watermark.OnLate {
+	case config.Drop:
+		out += "; a record behind the watermark is dropped (on_late: drop)"
+	case config.DeadLetter:
+		out += "; a record behind the watermark goes to " + deadletter.TableName(cfg.Name)
+	}
 	if cfg.OnDataLoss == config.Continue {
 		return out + "; records that Kafka deletes before they are read are passed over (on_data_loss: continue)"
 	}

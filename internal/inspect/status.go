@@ -7,6 +7,8 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 
+	"ingest/checkpoint"
+	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/source"
@@ -17,7 +19,10 @@ type Status struct {
 	Table  string `json:"table"`
 	Exists bool   `json:"exists"`
 	// Lag counts the offsets that are readable in Kafka and not yet in the table.
-	Lag         *int64     `json:"lag"`
+	Lag *int64 `json:"lag"`
+	// Freshness is the age in seconds of the oldest of those records, by its Kafka timestamp.
+	Freshness   *float64   `json:"freshness_seconds"`
+	Watermark   *time.Time `json:"watermark"`
 	Rows        *int64     `json:"rows"`
 	Files       *int64     `json:"files"`
 	Bytes       *int64     `json:"bytes"`
@@ -37,6 +42,9 @@ func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status 
 		if head := v.meta.CurrentSnapshot(); head != nil {
 			out.LastCommit = new(time.UnixMilli(head.TimestampMs).UTC())
 		}
+		if w, _ := committer.Watermark(v.meta); !w.Time.IsZero() { // a halt is reported by itself
+			out.Watermark = &w.Time
+		}
 		letters, err := countLetters(ctx, s.Catalog, cfg.Name, v.meta)
 		out.DeadLetters, out.Error = letters, text(err)
 	}
@@ -44,12 +52,26 @@ func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status 
 		next, nextErr := v.next(ctx, s)
 		if err = nextErr; err == nil {
 			out.Lag = new(source.Lag(v.logs, next))
+			out.Freshness, err = freshnessOf(ctx, s.Kafka, v.logs, next)
 		}
 	}
 	if err != nil {
 		out.Error = text(err)
 	}
 	return out
+}
+
+func freshnessOf(ctx context.Context, kafka *source.Cluster, logs []source.Log, next checkpoint.Offsets) (*float64, error) {
+	oldest, err := kafka.OldestAfter(ctx, logs, next)
+	switch {
+	case err != nil:
+		return nil, err
+	case oldest.IsZero():
+		return new(0.0), nil
+	case oldest.UnixMilli() < 0:
+		return nil, nil // the records have no timestamps
+	}
+	return new(max(0, time.Since(oldest).Seconds())), nil
 }
 
 func total(meta table.Metadata, key string) *int64 {

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"ingest/internal/tune"
+)
+
+func (a *app) tuneCommand() *cobra.Command {
+	var tables selection
+	var question tune.Question
+	cmd := &cobra.Command{
+		Use:   "tune",
+		Short: "Show what each checkpoint interval would give and cost a table",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if rate := question.Rate; cmd.Flags().Changed("rate") && (math.IsNaN(rate) || rate < 1e-6 || rate > 1e9) {
+				return usageError{errors.New("--rate must be between 0.000001 and 1000000000 records a second")}
+			}
+			for _, interval := range question.Intervals {
+				if interval < 100*time.Millisecond || interval > 24*time.Hour {
+					return usageError{fmt.Errorf("--interval: %s is not between 100ms and 24h", interval)}
+				}
+			}
+			return a.tune(cmd, tables, question)
+		},
+	}
+	tables.flags(cmd, "the `TABLE` to tune")
+	cmd.Flags().DurationSliceVar(&question.Intervals, "interval", nil, "also show this `INTERVAL`; may be repeated")
+	cmd.Flags().Float64Var(&question.Rate, "rate", 0, "assume so many `RECORDS` a second, in place of the topics' own rate")
+	a.jsonFlag(cmd)
+	return cmd
+}
+
+func (a *app) tune(cmd *cobra.Command, tables selection, question tune.Question) error {
+	cfg, services, err := a.connect(cmd, tables, true)
+	if err != nil {
+		return err
+	}
+	defer services.Close()
+	refused, err := find(cmd.Context(), cfg, services, tables)
+	if err != nil {
+		return err
+	}
+	if len(cfg.Tables) == 0 && len(refused) > 0 {
+		return refused[0]
+	}
+	table, err := cfg.Table(tables.table)
+	if err != nil {
+		return usageError{err}
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), 5*lookTimeout)
+	defer cancel()
+	advice, err := tune.Table(ctx, services, table, question)
+	if err != nil {
+		return err
+	}
+	if a.json {
+		return a.printJSON(advice)
+	}
+	a.printAdvice(advice)
+	return nil
+}
+
+func (a *app) printAdvice(advice tune.Advice) {
+	a.printf("%s, at %s records a second", advice.Table, humanize.CommafWithDigits(advice.Rate, max(0, 2-int(math.Floor(math.Log10(advice.Rate))))))
+	a.printf("")
+	rows := [][]string{{"INTERVAL", "FRESHNESS", "FILE SIZE", "FILES/DAY", "SNAPSHOTS/DAY", "REQUESTS/DAY", "COMPACTED/DAY"}}
+	for _, o := range advice.Options {
+		var marks []string
+		if o.Interval == advice.Current {
+			marks = append(marks, "now")
+		}
+		if o.Interval == advice.Recommended {
+			marks = append(marks, "recommended")
+		}
+		interval := seconds(o.Interval)
+		if len(marks) > 0 {
+			interval += " (" + strings.Join(marks, ", ") + ")"
+		}
+		rows = append(rows, []string{
+			interval, seconds(o.Freshness), size(int64(o.FileBytes)), count(int64(o.Files)), count(int64(o.Snapshots)), count(int64(o.Requests)), size(int64(o.Compaction)),
+		})
+	}
+	a.printColumns(rows)
+	a.printf("")
+	a.printf("Recommended: %s, as %s.", seconds(advice.Recommended), advice.Why)
+	a.printf("This assumes:")
+	for _, assumption := range advice.Assumptions {
+		a.printf("  %s", assumption)
+	}
+}

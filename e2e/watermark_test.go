@@ -1,0 +1,115 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// stamped sends a record whose id is also its event time, as in timeOf.
+func (r *rig) stamped(client *kgo.Client, partition int32, ids ...int) {
+	for _, id := range ids {
+		value := fmt.Appendf(nil, `{"id":%d,"at":%q}`, id, timeOf(id).Format(time.RFC3339))
+		require.NoError(r, client.ProduceSync(r.Context(), &kgo.Record{Topic: "orders", Partition: partition, Value: value}).FirstErr())
+	}
+}
+
+type standing struct {
+	Freshness *float64 `json:"freshness_seconds"`
+	Watermark time.Time
+}
+
+func (r *rig) standing() standing {
+	return parse[struct{ Tables []standing }](r, r.run(0, "status --json").stdout).Tables[0]
+}
+
+func waitThrough(id int) string { return "wait --through " + timeOf(id).Format(time.RFC3339) }
+
+func TestWatermarkSurvivesRestartsAndRewinds(t *testing.T) {
+	r := newRig(t)
+	r.configure("orders, event_time: at, watermark: {lateness: 2s, on_late: drop}")
+	r.stamped(r.client, 0, 10, 30)
+	r.stamped(r.client, 1, 20)
+	r.run(0, "run --until-caught-up")
+	require.Equal(t, timeOf(18), r.standing().Watermark)
+
+	// Partition 0 is known only from the table.
+	r.stamped(r.client, 1, 17, 19, 40)
+	r.run(0, "run --until-caught-up")
+	require.Contains(t, squeeze(r.run(0, "status").stdout), "shop.orders 0 0s 2020-01-01T00:00:28Z 5 ")
+
+	r.run(0, "offsets set --to earliest --partition 0 --yes")
+	require.Equal(t, timeOf(28), r.standing().Watermark)
+	require.Contains(t, r.run(1, waitThrough(20)+" --timeout 500ms").stderr, "still to be read")
+	r.stamped(r.client, 0, 11)
+	r.run(0, "run --until-caught-up")
+	r.holds("shop.orders", 10, 11, 10, 11, 19, 21, 30, 31, 30, 31, 40, 41)
+}
+
+func TestStatusShowsFreshnessWithNoDaemon(t *testing.T) {
+	r := newRig(t)
+	r.configure("orders")
+	require.Zero(t, *r.standing().Freshness)
+	r.produce("orders", 0, 4)
+	r.run(0, "run --until-caught-up")
+	r.produce("orders", 4, 8)
+	before := time.Since(timeOf(4)).Seconds()
+	got := *r.standing().Freshness
+	require.True(t, before <= got && got <= time.Since(timeOf(4)).Seconds(), got)
+}
+
+func TestWaitForTheWatermark(t *testing.T) {
+	r := newRig(t)
+	require.Contains(t, r.run(2, "wait --through latest").stderr, "is not a time")
+	// The clock has yet to get there, so it cannot end the wait.
+	future := time.Now().Add(30 * time.Minute).UTC().Truncate(time.Second)
+	at := func(t time.Time) string { return fmt.Sprintf(`{"at":%q}`, t.Format(time.RFC3339)) }
+	r.configure("orders, event_time: at, watermark: {idle_after: 100ms}" + often)
+	args := "wait --json --through " + future.Format(time.RFC3339)
+	waiting, daemon := r.start(args), r.start("run")
+	// Partition 1 is empty, and goes idle.
+	daemon.await("a watermark", func() bool {
+		r.send(at(future), at(future.Add(time.Hour)))
+		return r.standing().Watermark.Equal(future)
+	})
+	require.Contains(t, r.run(1, args+" --timeout 500ms").stderr, "the watermark is at "+future.Format(time.RFC3339))
+	require.False(t, waiting.ended())
+	r.send(at(future.Add(time.Second)))
+	require.Contains(t, waiting.exit(0).stdout, `"by": "watermark"`)
+}
+
+func TestWaitIsNotFooledByAnOpenTransaction(t *testing.T) {
+	r := newRig(t)
+	r.configure("orders, event_time: at, watermark: {idle_after: 100ms}" + often)
+	open := must(kgo.NewClient(kgo.SeedBrokers(r.addr), kgo.TransactionalID("open"), kgo.TransactionTimeout(patience), kgo.RecordPartitioner(kgo.ManualPartitioner())))
+	defer open.Close()
+	require.NoError(t, open.BeginTransaction())
+	r.stamped(open, 1, 0)
+	r.stamped(r.client, 0, 1)
+	daemon := r.start("run")
+	daemon.awaitRows(0, 1)
+	waiting := r.start(waitThrough(1))
+	require.Contains(t, r.run(1, waitThrough(1)+" --timeout 500ms").stderr, `an open transaction holds topic "orders" partition 1`)
+	r.stamped(r.client, 0, 2)
+	daemon.awaitRows(0, 2)
+	require.Zero(t, r.standing().Watermark, "partition 1 is silent, but not idle")
+	require.False(t, waiting.ended())
+
+	require.NoError(t, open.EndTransaction(t.Context(), kgo.TryCommit))
+	id := strings.TrimSpace(waiting.exit(0).stdout)
+	daemon.signal(syscall.SIGTERM)
+	daemon.exit(0)
+	r.holds("shop.orders", 0, 3)
+	require.Regexp(t, `^\d+$`, id)
+	require.Contains(t, fmt.Sprint(r.disk()), "snap-"+id+"-")
+
+	// The watermark will never get there, and no daemon runs.
+	require.Contains(t, r.run(0, waitThrough(50)+" --json").stdout, `"by": "caught_up"`)
+	r.stamped(r.client, 0, 3)
+	require.Contains(t, r.run(1, waitThrough(50)+" --timeout 500ms").stderr, "up to offset 2 of 3")
+}

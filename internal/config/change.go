@@ -1,0 +1,57 @@
+package config
+
+import (
+	"reflect"
+	"slices"
+)
+
+// withoutRivalPace returns defaults less the setting that an entry's own
+// overrides: checkpoint.interval and checkpoint.freshness exclude each other.
+func withoutRivalPace(defaults, entry *node) *node {
+	own := entry.get("checkpoint")
+	if own.kind != mapping || defaults.get("checkpoint").kind != mapping || own.get("interval").absent() && own.get("freshness").absent() {
+		return defaults
+	}
+	checkpoint, out := *defaults.get("checkpoint"), *defaults
+	checkpoint.children = slices.DeleteFunc(slices.Clone(checkpoint.children), func(n *node) bool { return n.key == "interval" || n.key == "freshness" })
+	out.children = append(slices.DeleteFunc(slices.Clone(out.children), func(n *node) bool { return n.key == "checkpoint" }), &checkpoint)
+	return &out
+}
+
+// SameButPace reports whether two tables differ at most in their interval or freshness target.
+func (t Table) SameButPace(other Table) bool {
+	if t.TopicPattern != nil && other.TopicPattern != nil && t.Entry() == other.Entry() {
+		t.TopicPattern = other.TopicPattern
+	}
+	t.Checkpoint.Interval, t.Checkpoint.Freshness = other.Checkpoint.Interval, other.Checkpoint.Freshness
+	return reflect.DeepEqual(t, other)
+}
+
+// NeedsRestart names the blocks that differ in next and that a running process
+// cannot change. Elsewhere reports that next is about other topics or tables,
+// though their names may be the same.
+func (c *Config) NeedsRestart(next *Config) (blocks []string, elsewhere bool) {
+	for _, block := range []struct {
+		name     string
+		was, now any
+	}{
+		{"kafka", c.Kafka, next.Kafka},
+		{"catalog", c.Catalog, next.Catalog},
+		{"memory", c.Memory, next.Memory},
+		{"http", c.HTTP, next.HTTP},
+		{"state_dir", c.StateDir, next.StateDir},
+	} {
+		if !reflect.DeepEqual(block.was, block.now) {
+			blocks = append(blocks, block.name)
+		}
+	}
+	sameCluster := slices.ContainsFunc(c.Kafka.Brokers, func(broker string) bool { return slices.Contains(next.Kafka.Brokers, broker) })
+	was, now := c.Catalog, next.Catalog
+	was.Properties, now.Properties = nil, nil
+	return blocks, !sameCluster || !reflect.DeepEqual(was, now)
+}
+
+// Names reports whether an entry names the topic, which then is no pattern's.
+func (c *Config) Names(topic string) bool {
+	return slices.ContainsFunc(c.Tables, func(t Table) bool { return slices.Contains(t.Topics, topic) })
+}

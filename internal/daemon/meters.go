@@ -1,0 +1,38 @@
+package daemon
+
+import (
+	"fmt"
+
+	"ingest/freshness"
+	"ingest/internal/metrics"
+)
+
+// Meters returns a meter for each line of Progress. Their names differ, as metrics need.
+func (d *Daemon) Meters() []*metrics.Table {
+	var out []*metrics.Table
+	seen := map[string]int{}
+	add := func(r *runner) {
+		// After a reload, a pattern may have yet to give a table up.
+		if seen[r.name] == 0 {
+			out, seen[r.name] = append(out, r.Meter()), 1
+		}
+	}
+	for _, t := range d.namedNow() {
+		add(t.runner)
+	}
+	d.patterns.mu.Lock()
+	defer d.patterns.mu.Unlock()
+	for _, t := range d.patterns.tables {
+		add(t.runner)
+	}
+	for _, line := range d.patterns.tableless() {
+		name := line.Table
+		if seen[line.Table]++; seen[line.Table] > 1 {
+			name = fmt.Sprintf("%s (%d)", name, seen[line.Table])
+		}
+		out = append(out, metrics.NewTable(metrics.Config{Name: name, Describe: func(r *freshness.Report) {
+			r.State, r.Error = string(line.State), line.Error
+		}}))
+	}
+	return out
+}

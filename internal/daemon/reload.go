@@ -1,0 +1,174 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"ingest/internal/config"
+)
+
+// named is the table of an entry that names its topics.
+type named struct {
+	*runner
+	cfg    config.Table       // guarded by Daemon.mu
+	retire context.CancelFunc // guarded by Daemon.mu; nil until it is started
+	err    error              // of its run, once that has ended
+}
+
+func (d *Daemon) namedNow() []*named {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.named
+}
+
+// patience returns the time that a table has to commit once it is told to stop.
+func (d *Daemon) patience() time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.shutdownTimeout
+}
+
+// Reload makes the tables those of next, and touches only those that differ.
+// If it returns an error, it has changed nothing.
+func (d *Daemon) Reload(next *config.Config) error {
+	if d.untilCaughtUp {
+		return errors.New("--until-caught-up keeps the config that it began with")
+	}
+	blocks, elsewhere := d.cfg.NeedsRestart(next)
+	if elsewhere {
+		return fmt.Errorf("it has other brokers or another catalog, which its tables may be meant for; restart ingest to change %s", strings.Join(blocks, ", "))
+	}
+	if len(blocks) > 0 {
+		d.log.Warn("these settings keep their old values until a restart", "settings", strings.Join(blocks, ", "))
+	}
+
+	d.mu.Lock()
+	old := slices.Clone(d.named)
+	d.named, d.shutdownTimeout = nil, next.ShutdownTimeout
+	for _, table := range next.Tables {
+		i := slices.IndexFunc(old, func(t *named) bool { return t.cfg.SameButPace(table) })
+		if i >= 0 {
+			d.repace(old[i].runner, &old[i].cfg, table)
+			d.named, old = append(d.named, old[i]), slices.Delete(old, i, i+1)
+			continue
+		}
+		t := &named{runner: d.newRunner(table), cfg: table}
+		if d.named = append(d.named, t); d.start != nil {
+			d.start(t)
+		}
+		d.log.Info("starting a table with new settings", "table", table.Name)
+	}
+	for _, t := range old {
+		d.log.Info(retiring, "table", t.name)
+		if t.retire != nil {
+			t.retire()
+		} else {
+			t.close()
+		}
+	}
+	d.mu.Unlock()
+
+	d.patterns.mu.Lock()
+	d.patterns.cfg = next
+	d.patterns.mu.Unlock()
+	select {
+	case d.patterns.reloaded <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+const retiring = "stopping a table whose settings are gone from the config"
+
+// repace gives a running table, whose settings are at was, the interval or target of now.
+func (d *Daemon) repace(r *runner, was *config.Table, now config.Table) {
+	if was.Checkpoint == now.Checkpoint {
+		return
+	}
+	was.Checkpoint = now.Checkpoint
+	r.SetPace(now.Checkpoint.Interval, now.Checkpoint.Freshness)
+	if now.Checkpoint.Freshness > 0 {
+		d.log.Info("changed the freshness target", "table", r.name, "freshness", now.Checkpoint.Freshness)
+	} else {
+		d.log.Info("changed the interval", "table", r.name, "interval", now.Checkpoint.Interval)
+	}
+}
+
+// takeSeat waits until no other runner has the table, unless stop ends first:
+// two would be one member of its consumer group. The context that it returns
+// ends shutdown_timeout after stop, so that an outage does not keep the seat taken.
+func (d *Daemon) takeSeat(ctx, stop context.Context, table string) (_ context.Context, leave func(), seated bool) {
+	d.mu.Lock()
+	seat := d.seats[table]
+	if seat == nil {
+		seat = make(chan struct{}, 1)
+		d.seats[table] = seat
+	}
+	d.mu.Unlock()
+	select {
+	case seat <- struct{}{}:
+	default:
+		select {
+		case seat <- struct{}{}:
+		case <-stop.Done():
+			return nil, nil, false
+		}
+	}
+	ctx, abort := context.WithCancel(ctx)
+	disarm := context.AfterFunc(stop, func() {
+		select {
+		case <-time.After(d.patience()):
+			abort()
+		case <-ctx.Done():
+		}
+	})
+	return ctx, func() {
+		disarm()
+		abort()
+		<-seat
+	}, true
+}
+
+// follow returns the newest config, and brings the running tables in line with
+// it. That needs no Kafka. A table that it ends is found anew by the look that follows.
+func (f *follower) follow(start func(*found)) *config.Config {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.tables = slices.DeleteFunc(f.tables, func(t *found) bool {
+		if i := slices.IndexFunc(f.cfg.Patterns, func(p config.Table) bool { return p.Entry() == t.cfg.Entry() }); i >= 0 {
+			now := f.cfg.Patterns[i]
+			now.Name, now.Origin, now.Topics, now.Start = t.cfg.Name, t.cfg.Origin, t.cfg.Topics, t.cfg.Start
+			if t.cfg.SameButPace(now) {
+				f.daemon.repace(t.runner, &t.cfg, now)
+				return false
+			}
+		}
+		f.daemon.log.Info(retiring, "table", t.cfg.Name)
+		t.stop()
+		t.cfg.Topics = nil
+		start(t)
+		return true
+	})
+	return f.cfg
+}
+
+// settleByEntry is settleStarts for tables of which some may be the first of
+// an entry that a reload has brought: its `start` holds for those.
+func (f *follower) settleByEntry(ctx context.Context, cfg *config.Config, tables []config.Table, begun bool) error {
+	isNew := func(t config.Table) bool { return f.entries != nil && !slices.Contains(f.entries, t.Entry()) }
+	old := slices.DeleteFunc(slices.Clone(tables), isNew)
+	first := slices.DeleteFunc(slices.Clone(tables), func(t config.Table) bool { return !isNew(t) })
+	if err := errors.Join(f.settleStarts(ctx, cfg, old, begun), f.settleStarts(ctx, cfg, first, false)); err != nil {
+		return err
+	}
+	copy(tables, slices.Concat(old, first))
+	f.entries = []string{}
+	for _, pattern := range cfg.Patterns {
+		f.entries = append(f.entries, pattern.Entry())
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+package daemon
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"ingest/internal/pipeline"
+)
+
+func TestReloadAddsChangesAndRemovesPatterns(t *testing.T) {
+	s := newSite(t)
+	const other = "name: own.table, topics: other"
+	s.send("pg.a", "other")
+	d, stop := s.start(other)
+	s.awaitRows("own.table", "other/1")
+	untouched := d.Meters()[0]
+
+	require.NoError(t, d.Reload(s.config(other, eachLatest)))
+	s.awaitState(d, "cdc.a", pipeline.Waiting)
+	s.send("pg.a", "pg.b")
+	s.awaitRows("cdc.a", "pg.a/2")
+	s.awaitRows("cdc.b", "pg.b/1")
+
+	first := d.Meters()[1]
+	require.NoError(t, d.Reload(s.config(other, eachLatest+", checkpoint: {freshness: 500ms}")))
+	s.await("the target", func() bool { return first.Report().Target > 0 })
+	require.Same(t, first, d.Meters()[1])
+
+	require.NoError(t, d.Reload(s.config(other, eachLatest+", where: {v: [pg.a/4, pg.b/2]}")))
+	s.await("a restart", func() bool { now := d.Meters(); return len(now) == 3 && now[1] != first })
+	s.awaitState(d, "cdc.a", pipeline.Running)
+	s.send("pg.a", "pg.a")
+	s.awaitRows("cdc.a", "pg.a/2 pg.a/4")
+
+	// The table passes from the pattern to an entry of its own.
+	require.NoError(t, d.Reload(s.config(other, "name: cdc.a, topics: pg.a")))
+	s.await("the pattern to end", func() bool { return len(d.Progress()) == 2 })
+	s.awaitState(d, "cdc.a", pipeline.Running)
+	s.send("pg.a")
+	s.awaitRows("cdc.a", "pg.a/2 pg.a/4 pg.a/5")
+	require.Same(t, untouched, d.Meters()[0])
+	require.NoError(t, stop())
+}
+
+func TestReloadLiftsAHaltWithItsCause(t *testing.T) {
+	s := newSite(t)
+	s.send("t")
+	d, stop := s.start("name: a.b, topics: t, schema: {v: long}, on_error: halt")
+	s.awaitState(d, "a.b", pipeline.Halted)
+	require.NoError(t, d.Reload(s.config("name: a.b, topics: t, schema: {v: long}, on_error: skip")))
+	s.await("the record to be skipped", func() bool { return d.Progress()[0].Skipped == 1 })
+	require.NoError(t, stop())
+}
+
+func TestOneRunnerAtATimeHasATable(t *testing.T) {
+	s := newSite(t)
+	s.head += "shutdown_timeout: 1ms\n"
+	d := s.daemon(false, "name: a.b, topics: t")
+	stopped, stop := context.WithCancel(t.Context())
+	first, leave, _ := d.takeSeat(t.Context(), stopped, "a.b")
+	stop()
+	_, _, seated := d.takeSeat(t.Context(), stopped, "a.b")
+	require.False(t, seated)
+	<-first.Done() // at shutdown_timeout
+	leave()
+	_, leave, seated = d.takeSeat(t.Context(), t.Context(), "a.b")
+	require.True(t, seated)
+	leave()
+}
