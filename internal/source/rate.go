@@ -47,7 +47,7 @@ func (c *Cluster) eachNext(ctx context.Context, logs []Log, from checkpoint.Offs
 			key, topic := partitionKey{log.Topic, int32(i)}, details[log.Topic]
 			group.Go(func() error {
 				for offset := max(from[key.topic].Next(key.partition), b.Start); offset < b.Stable; {
-					records, next, err := c.fetchOnce(ctx, topic, topic.Partitions[key.partition], offset, probeBytes, false)
+					records, next, err := c.fetchOnce(ctx, topic, topic.Partitions[key.partition], offset, probeBytes, false, nil)
 					if err != nil {
 						return fetchError(key, err)
 					}
