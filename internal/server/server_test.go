@@ -1,14 +1,31 @@
 package server
 
 import (
+	"encoding/json"
 	"net/http"
 	"net/http/httptest"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 
+	"ingest/internal/metrics"
 	"ingest/internal/pipeline"
 )
+
+func serving(tables *[]pipeline.Progress) func(method, path string) *httptest.ResponseRecorder {
+	handler := Handler(func() (meters []*metrics.Table) {
+		for _, p := range *tables {
+			meters = append(meters, p.Meter())
+		}
+		return meters
+	}, prometheus.NewRegistry())
+	return func(method, path string) *httptest.ResponseRecorder {
+		got := httptest.NewRecorder()
+		handler.ServeHTTP(got, httptest.NewRequest(method, path, nil))
+		return got
+	}
+}
 
 func TestRoutes(t *testing.T) {
 	for _, c := range []struct {
@@ -17,14 +34,44 @@ func TestRoutes(t *testing.T) {
 		want         int
 	}{
 		{pipeline.Starting, http.MethodGet, "/healthz", http.StatusOK},
+		{pipeline.Halted, http.MethodGet, "/healthz", http.StatusOK},
 		{pipeline.Starting, http.MethodGet, "/readyz", http.StatusServiceUnavailable},
 		{pipeline.Halted, http.MethodGet, "/readyz", http.StatusOK},
 		{pipeline.Running, http.MethodPost, "/api/status", http.StatusMethodNotAllowed},
 		{pipeline.Running, http.MethodGet, "/other", http.StatusNotFound},
+		{pipeline.Running, http.MethodGet, "/", http.StatusOK},
+		{pipeline.Running, http.MethodGet, "/metrics", http.StatusOK},
 	} {
-		got := httptest.NewRecorder()
-		handler := Handler(func() []pipeline.Progress { return []pipeline.Progress{{State: pipeline.Running}, {State: c.state}} })
-		handler.ServeHTTP(got, httptest.NewRequest(c.method, c.path, nil))
-		require.Equal(t, c.want, got.Code, c)
+		ask := serving(&[]pipeline.Progress{{State: pipeline.Running}, {State: c.state}})
+		require.Equal(t, c.want, ask(c.method, c.path).Code, c)
 	}
+}
+
+func TestStatusHasFindingsAndNoSecrets(t *testing.T) {
+	ask := serving(&[]pipeline.Progress{
+		{Table: "a.fine", State: pipeline.Running},
+		{Table: "a.b", State: pipeline.Halted, Error: `Get "https://me:hunter2@store.example/x?sig=hunter2": refused`},
+	})
+	for path, want := range map[string]int{"/api/status": 2, "/api/status?brief": 2, "/api/status?table=a.b": 1, "/api/status?table=gone": 0} {
+		body := ask(http.MethodGet, path).Body
+		require.NotContains(t, body.String(), "hunter2")
+		var got status
+		require.NoError(t, json.Unmarshal(body.Bytes(), &got))
+		require.Len(t, got.Tables, want, path)
+		require.False(t, got.Time.IsZero())
+		for _, table := range got.Tables {
+			require.Equal(t, table.Table == "a.b", len(table.Findings) > 0, table.Findings)
+		}
+	}
+}
+
+func TestSeriesGoWithTheirTable(t *testing.T) {
+	tables := []pipeline.Progress{{Table: "a.stays", State: pipeline.Running}, {Table: "a.\"goes\n\xff", State: pipeline.Halted}}
+	ask := serving(&tables)
+	require.Contains(t, ask(http.MethodGet, "/metrics").Body.String(), `ingest_state{state="halted",table="a.\"goes\n`+"\uFFFD"+`"} 1`)
+	tables = tables[:1]
+	body := ask(http.MethodGet, "/metrics").Body.String()
+	require.NotContains(t, body, "goes")
+	require.Contains(t, body, `ingest_freshness_seconds{table="a.stays"} 0`)
+	require.Contains(t, body, "go_goroutines")
 }
