@@ -67,10 +67,14 @@ func stillBehind(r *Report) *Finding {
 	if !r.behindNow() {
 		return nil
 	}
+	evidence := r.sayBacklog()
+	if r.State == "starting" { // its lag is not known yet
+		evidence = r.sayFreshness() + " The table is still starting."
+	}
 	return &Finding{
 		Cause: "behind", Severity: r.backlogSeverity(),
 		Summary:  "The table is behind, and no stage stands out.",
-		Evidence: r.sayBacklog(),
+		Evidence: evidence,
 		Remedy:   "After a start, a rebalance or an outage, ask again in half a minute. If it lasts, read the daemon's log.",
 	}
 }

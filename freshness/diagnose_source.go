@@ -34,13 +34,13 @@ func kafkaDown(r *Report) *Finding {
 func (r *Report) backlogged() bool { return r.behindNow() && r.Source.Unread > 0 }
 
 func rateLimited(r *Report) *Finding {
-	if !r.behindNow() || r.Planned != "rate_limit" {
+	if !r.behindNow() || r.Limited < 0.5 {
 		return nil
 	}
 	return &Finding{
 		Cause: "rate_limit", Severity: severityInfo, Stage: "read",
 		Summary:  "The table's rate limit holds it back.",
-		Evidence: r.sayBacklog(),
+		Evidence: fmt.Sprintf("Reading waits %s of the time, to stay at %s records a second. %s", sayShare(r.Limited), sayRate(float64(r.RateLimit)), r.sayBacklog()),
 		Remedy:   "Raise or remove `rate_limit`, unless this is meant.",
 	}
 }
@@ -62,14 +62,15 @@ func oldTimestamps(r *Report) *Finding {
 
 func cpuBound(r *Report) *Finding {
 	decode, write := r.stageNamed("decode"), r.stageNamed("write")
-	if !r.backlogged() || max(decode.Busy, write.Busy) < 0.5 {
+	// Chunks queue behind a stage that cannot keep up, until the last of a backlog is read.
+	if busy := max(decode.Busy, write.Busy); !r.behindNow() || busy < 0.5 || busy < 0.8 && r.stageNamed("read").Blocked < 0.25 {
 		return nil
 	}
 	f := &Finding{
 		Cause: "cpu_decode", Severity: r.backlogSeverity(), Stage: "decode",
 		Summary: "Decoding is short of CPU.",
-		Evidence: fmt.Sprintf("Decoding is busy %s of the time and writing %s, and reading waits for them %s of it. %s",
-			sayShare(decode.Busy), sayShare(write.Busy), sayShare(r.stageNamed("read").Blocked), r.sayBacklog()),
+		Evidence: fmt.Sprintf("With `writers` at %d and %d cores, decoding is busy %s of the time and writing %s. Reading waits for them %s of it. %s",
+			r.Writers, r.Cores, sayShare(decode.Busy), sayShare(write.Busy), sayShare(r.stageNamed("read").Blocked), r.sayBacklog()),
 		Remedy: "Give the daemon more cores, with `writers` at 0, or add replicas. `drop` columns that nobody reads.",
 	}
 	if write.Busy > decode.Busy {
@@ -105,9 +106,9 @@ func (r *Report) hottest() (hot PartitionReport, dwarfs bool) {
 		float64(hot.Lag) > hotFactor*float64(r.Source.Lag-hot.Lag)/others
 }
 
-// starved reports that the stages after reading wait for records that Kafka has.
+// starved reports that reading mostly waits for records that Kafka has, and gets some.
 func (r *Report) starved() bool {
-	return r.backlogged() && r.Source.ConsumeRate > 0 && r.stageNamed("read").Blocked < 0.25
+	return r.backlogged() && r.Source.ConsumeRate > 0 && r.stageNamed("read").Busy >= 0.5
 }
 
 func hotPartition(r *Report) *Finding {
@@ -125,16 +126,14 @@ func hotPartition(r *Report) *Finding {
 }
 
 func slowFetch(r *Report) *Finding {
-	// A fetch from a backlog does not wait for records, so its time is the broker's and the network's.
-	fetch := r.Source.Fetch
-	if !r.starved() || fetch.Mean*float64(fetch.Count) < r.Window/2 || fetch.Count < 3 || float64(r.Source.Unread) < r.Source.ConsumeRate {
+	if !r.starved() || r.Source.Fetch.Count < 10 {
 		return nil
 	}
 	return &Finding{
 		Cause: "slow_fetch", Severity: r.backlogSeverity(), Stage: "read",
 		Summary: "Kafka delivers records too slowly.",
 		Evidence: fmt.Sprintf("A fetch takes %s, and decoding waits for records %s of the time. %s",
-			sayTime(fetch.Mean), sayShare(r.stageNamed("decode").Idle), r.sayBacklog()),
+			sayTime(r.Source.Fetch.Mean), sayShare(r.stageNamed("decode").Idle), r.sayBacklog()),
 		Remedy: "Check the brokers' disks and the network, and set `kafka.rack` to read from a near replica. More `memory` makes each fetch larger.",
 	}
 }

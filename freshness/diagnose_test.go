@@ -1,0 +1,175 @@
+package freshness_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"ingest/freshness"
+)
+
+// patient is a report that the cases change, with names for its stages.
+type patient struct {
+	freshness.Report
+	read, decode, write, upload, commit freshness.StageReport
+}
+
+func took(seconds float64) freshness.Quantiles {
+	return freshness.Quantiles{Count: 10, Mean: seconds, P50: seconds, P99: seconds}
+}
+
+// healthy takes 4,000 records a second from four partitions, with a target of 10 s.
+func healthy() *patient {
+	p := &patient{Report: freshness.Report{
+		State: "running", Window: 30, Freshness: 8, Target: 10, Tolerance: 10, Interval: 9, Writers: 2, Cores: 2,
+		Source: freshness.SourceReport{
+			Partitions: 4, Lag: 32_000, Unread: 40, ProduceRate: 4000, ConsumeRate: 4000,
+			RetentionLeft: 600_000, RetentionBy: "retention.ms", Fetch: took(0.01),
+		},
+		Records:     freshness.RecordReport{Decoded: 120_000},
+		Latency:     freshness.LatencyReport{KafkaToCommit: took(5)},
+		Checkpoints: freshness.CheckpointReport{Completed: 3, Total: took(0.3)},
+		Store:       freshness.CallReport{Latency: took(0.05)},
+		Catalog:     freshness.CallReport{Latency: took(0.1)},
+	}}
+	for i := range int32(4) {
+		p.Partitions = append(p.Partitions, freshness.PartitionReport{Topic: "orders", Partition: i, Lag: 8000, ProduceRate: 1000})
+	}
+	return p
+}
+
+func (p *patient) behind() {
+	p.Freshness, p.Missed, p.Latency.KafkaToCommit = 60, 1, took(50)
+	p.Source.Lag, p.Source.Unread, p.Source.ConsumeRate, p.Source.Drain = 240_000, 200_000, 1000, freshness.Never
+	for i := range p.Partitions {
+		p.Partitions[i].Lag = 60_000
+	}
+}
+
+func (p *patient) skewed() {
+	for i := range p.Partitions {
+		p.Partitions[i].Lag, p.Partitions[i].ProduceRate = 100, 100
+	}
+	p.Partitions[2].Lag, p.Partitions[2].ProduceRate = p.Source.Lag-300, 3700
+}
+
+func (p *patient) slow(store, catalog float64) {
+	p.behind()
+	p.Store.Latency, p.Catalog.Latency, p.Checkpoints.Total = took(store), took(catalog), took(3*store+catalog)
+}
+
+func (p *patient) diagnose() []freshness.Finding {
+	p.read.Name, p.decode.Name, p.write.Name, p.upload.Name, p.commit.Name = "read", "decode", "write", "upload", "commit"
+	p.Stages = []freshness.StageReport{p.read, p.decode, p.write, p.upload, p.commit}
+	return freshness.Diagnose(p.Report)
+}
+
+func TestDiagnose(t *testing.T) {
+	down := freshness.CallReport{Failing: 12, Error: "connection refused"}
+	manual, err := os.ReadFile("../docs/doctor.md")
+	require.NoError(t, err)
+	for _, c := range []struct {
+		name     string
+		change   func(*patient)
+		causes   string
+		evidence string // part of the first finding's
+	}{
+		{"healthy", func(*patient) {}, "", ""},
+		{"idle", func(p *patient) {
+			*p = patient{Report: freshness.Report{State: "running", Tolerance: 25, Source: freshness.SourceReport{RetentionLeft: freshness.Never}}}
+		}, "", ""},
+		{"just started", func(p *patient) { *p = patient{Report: freshness.Report{State: "starting"}} }, "", ""},
+		{"busy and keeping up", func(p *patient) { p.decode.Busy, p.read.Blocked = 0.9, 0.6 }, "", ""},
+		{"skewed and keeping up", func(p *patient) { p.skewed(); p.read.Busy = 0.9 }, "", ""},
+		{"slow calls within the target", func(p *patient) { p.Catalog.Latency, p.Checkpoints.Total = took(6), took(6) }, "", ""},
+		{"one failed call", func(p *patient) { p.State, p.Catalog.Failing, p.Catalog.Error = "retrying", 0.2, "503" }, "", ""},
+		{"one failed probe", func(p *patient) { p.Source.Silence, p.Source.Error = 2, "not the leader" }, "", ""},
+		{"short transactions", func(p *patient) { p.Source.Held, p.Source.TransactionDelay = 900, 3 }, "", ""},
+		{"a few bad records", func(p *patient) { p.Records.Bad = 500 }, "", ""},
+		{"one bad record of one", func(p *patient) { p.Records = freshness.RecordReport{Decoded: 1, Bad: 1} }, "", ""},
+		{"short retention, keeping up", func(p *patient) { p.Source.RetentionLeft = 300 }, "", ""},
+		{"has caught up", func(p *patient) { p.Missed, p.decode.Busy = 0.8, 0.85 }, "", ""},
+
+		{"halt", func(p *patient) { p.behind(); p.State, p.Error, p.Catalog = "halted", "offsets 5-7 were deleted", down }, "halted", "5-7"},
+		{"catalog down", func(p *patient) { p.slow(0.05, 20); p.Catalog = down; p.read.Blocked = 1 }, "catalog_down", "12 s, the last with: connection refused"},
+		{"catalog down while idle", func(p *patient) { p.Freshness, p.Catalog = 0, down }, "catalog_down", ""},
+		{"catalog hangs", func(p *patient) { p.Catalog.Waiting = 90 }, "catalog_down", "no answer for 90 s"},
+		{"store down, and a catalog with it", func(p *patient) { p.State, p.Store, p.Catalog = "retrying", down, down }, "store_down", ""},
+		{"Kafka down", func(p *patient) { p.State, p.Source.Silence, p.Source.Error = "retrying", 40, "no route" }, "kafka_down", "40 s: no route"},
+		{"registry down", func(p *patient) { p.State, p.Error = "retrying", "registry: 503" }, "retrying", "registry: 503"},
+
+		{"slow store", func(p *patient) { p.slow(3, 0.1) }, "slow_store", "store take up to 3 s, and to the catalog up to 100 ms"},
+		{"slow store under a SQL catalog", func(p *patient) { p.slow(3, 6) }, "slow_store", ""},
+		{"slow store, just after a commit", func(p *patient) { p.slow(3, 0.1); p.Freshness, p.Missed = 9, 0.4 }, "slow_store", "40% of the last 30 s"},
+		{"slow store, first call", func(p *patient) { p.behind(); p.Store.Waiting, p.Checkpoints.Oldest = 20, 20 }, "slow_store", "20 s"},
+		{"store without bandwidth", func(p *patient) { p.behind(); p.upload.Busy, p.write.Blocked = 1, 0.8 }, "slow_store", "80%"},
+		{"slow catalog", func(p *patient) { p.slow(0.3, 8) }, "slow_catalog", "catalog up to 8 s"},
+		{"slow catalog hides skew and load", func(p *patient) { p.slow(0.05, 8); p.skewed(); p.decode.Busy = 0.9 }, "slow_catalog", ""},
+		{"conflicts", func(p *patient) { p.behind(); p.Checkpoints.Total, p.Checkpoints.Conflicts = took(9), 40 }, "commit_conflicts", "40 commits lost"},
+		{"target too tight", func(p *patient) {
+			p.Target, p.Tolerance, p.Interval, p.Freshness, p.Missed, p.Source.Lag, p.Latency.KafkaToCommit = 0.3, 0.3, 0.1, 0.4, 0.6, 1600, took(0.35)
+		}, "target_too_tight", "Checkpoints take up to 300 ms"},
+
+		{"rate limit", func(p *patient) { p.behind(); p.RateLimit, p.Limited = 1000, 0.9 }, "rate_limit", "1,000 records a second"},
+		{"decoding", func(p *patient) { p.behind(); p.decode.Busy, p.write.Busy, p.read.Blocked = 0.95, 0.2, 0.9 }, "cpu_decode", "busy 95%"},
+		{"decoding under a limit it does not reach", func(p *patient) { p.behind(); p.RateLimit, p.decode.Busy = 9000, 1 }, "cpu_decode", ""},
+		{"writing", func(p *patient) { p.behind(); p.decode.Busy, p.write.Busy, p.read.Blocked = 0.5, 0.7, 0.6 }, "cpu_write", ""},
+		{"quota", func(p *patient) { p.behind(); p.Source.Throttled, p.read.Busy = 20, 1 }, "kafka_throttled", "20 s of the last 30 s"},
+		{"hot partition", func(p *patient) { p.behind(); p.skewed(); p.read.Busy = 1 }, "hot_partition", `partition 2 of topic "orders" gets 92%`},
+		{"a single partition is not hot", func(p *patient) {
+			p.behind()
+			p.Source.Partitions, p.Partitions, p.read.Busy = 1, []freshness.PartitionReport{{Lag: 240_000, ProduceRate: 4000}}, 1
+		}, "slow_fetch", ""},
+		{"slow brokers", func(p *patient) { p.behind(); p.read.Busy, p.decode.Busy, p.Source.Fetch = 1, 0.55, took(1.5) }, "slow_fetch", "1.5 s"},
+		{"old timestamps", func(p *patient) {
+			p.Freshness, p.Source.Lag, p.Latency.KafkaToCommit = 9000, 4000, took(9000)
+		}, "old_timestamps", "only 1 s of traffic"},
+		{"slow start", func(p *patient) { p.behind(); p.State = "starting" }, "behind", "still starting"},
+		{"no cause", (*patient).behind, "behind", "240,000 records; 4,000 a second arrive and 1,000 are read"},
+
+		{"open transaction", func(p *patient) {
+			p.Freshness, p.Source.Held, p.Source.TransactionDelay = 0, 1200, 300
+			p.Partitions[1].Stable, p.Partitions[1].TransactionDelay = 77, 300
+		}, "open_transaction", "5 min, and 1,200 offsets cannot be read. It begins at offset 77 in partition 1"},
+		{"bad records", func(p *patient) {
+			p.Records.Bad, p.Records.Reasons = 60_000, map[string]int64{"syntax": 1000, "type": 59_000}
+		}, "bad_records", "60,000 of 120,000 records were bad. The most frequent reason is type"},
+		{"retention", func(p *patient) { p.behind(); p.Source.RetentionLeft, p.Catalog = 600, down }, "retention catalog_down", "may go in 10 min"},
+		{"retention half used", func(p *patient) { p.behind(); p.Freshness, p.Source.RetentionLeft = 400_000, 200_000 }, "retention behind", "2 days"},
+		{"retention, catching up in time", func(p *patient) { p.behind(); p.Source.RetentionLeft, p.Source.Drain = 600, 100 }, "behind", "catch up in 100 s"},
+		{"no retention", func(p *patient) { p.behind(); p.Source.RetentionLeft = freshness.Never }, "behind", ""},
+		{"all at once", func(p *patient) {
+			p.slow(3, 0.1)
+			p.Source.RetentionLeft, p.Source.Held, p.Source.TransactionDelay, p.Records.Bad = 0, 5, 60, 90_000
+		}, "retention slow_store open_transaction bad_records", "at any moment"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			p := healthy()
+			c.change(p)
+			findings := p.diagnose()
+			require.NotNil(t, findings, "JSON must show a list")
+			var causes []string
+			for _, f := range findings {
+				causes = append(causes, f.Cause)
+				require.NotContains(t, []string{f.Severity, f.Summary, f.Evidence, f.Remedy}, "")
+				require.NotRegexp(t, `NaN|Inf|%!`, f.Evidence+f.Remedy)
+				require.True(t, strings.Contains(string(manual), "| `"+f.Cause+"` |"), "%s is not in the manual", f.Cause)
+			}
+			require.Equal(t, c.causes, strings.Join(causes, " "))
+			if c.causes != "" {
+				require.Contains(t, findings[0].Evidence, c.evidence)
+			}
+		})
+	}
+}
+
+func TestAPlannedBacklogIsNoWarning(t *testing.T) {
+	p := healthy()
+	p.behind()
+	p.decode.Busy = 1
+	require.Equal(t, "warning", p.diagnose()[0].Severity)
+	p.Planned = "first_catch_up"
+	require.Equal(t, "info", p.diagnose()[0].Severity)
+}
