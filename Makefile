@@ -27,7 +27,7 @@ export BENCH_CACHE := $(INGEST_CACHE)/bench
 export BENCH_TOOL  := $(CURDIR)/bin/bench-tool
 export BENCH_PEERS := $(INGEST_CACHE)/peers-$(call digest,e2e/bench/peers/pom.xml e2e/bench/peers/*.java)
 
-.PHONY: build test race lint lint-go lint-python rig registry interop bench
+.PHONY: build test monitoring race lint lint-go lint-python rig registry interop bench
 
 # The profile is not named default.pgo, which would make `go test` compile every dependency twice.
 build:
@@ -35,6 +35,10 @@ build:
 
 test:
 	go test ./...
+
+# These are behind a tag because they need Chromium and Prometheus, and `test` needs only Go.
+monitoring:
+	go test -tags interop -run '^Test(Page|Alerts|Dashboard)' -count 1 ./e2e $(ARGS)
 
 # -short cuts only the length of the longest seeded tests, which `test` runs whole.
 # The tests in e2e are left out, as the binary that they drive has no race detector.

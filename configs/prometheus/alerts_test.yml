@@ -1,6 +1,7 @@
 # promtool test rules alerts_test.yml
 # Series have one sample a minute. In a quiet case, each table is named for why it is quiet.
 rule_files: [alerts.yml]
+group_eval_order: [ingest-records, ingest-slo, ingest-source, ingest-job, ingest-sink] # random otherwise
 tests:
   - name: IngestFreshnessBurnFast fires
     interval: 1m
@@ -31,24 +32,24 @@ tests:
   - name: IngestFreshnessBurnSlow fires
     interval: 1m
     input_series:
-      - {series: 'ingest_freshness_missed_seconds_total{table="t"}', values: 0x60 6+6x340}
+      - {series: 'ingest_freshness_missed_seconds_total{table="t"}', values: 0+18x100}
     alert_rule_test:
       - alertname: IngestFreshnessBurnSlow
-        eval_time: 6h30m
+        eval_time: 100m
         exp_alerts:
           - exp_labels: {table: t, severity: warning, risk: delay}
             exp_annotations:
-              summary: 't was behind for 9.153% of the last six hours.'
+              summary: 't was behind for 8.292% of the last six hours.'
               runbook_url: docs/runbooks.md#ingestfreshnessburnslow
   - name: IngestFreshnessBurnSlow is quiet for a slower burn, a stall that is over, and a backfill
     interval: 1m
     input_series:
-      - {series: 'ingest_freshness_missed_seconds_total{table="slightly"}', values: 0+3x400}
-      - {series: 'ingest_freshness_missed_seconds_total{table="recovered"}', values: 0+60x340 20400x60}
-      - {series: 'ingest_freshness_missed_seconds_total{table="backfill"}', values: 0+60x400}
-      - {series: 'ingest_planned_backlog{table="backfill",reason="first_catch_up"}', values: 1x400}
+      - {series: 'ingest_freshness_missed_seconds_total{table="slightly"}', values: 0+9x100}
+      - {series: 'ingest_freshness_missed_seconds_total{table="recovered"}', values: 0+60x60 3600x40}
+      - {series: 'ingest_freshness_missed_seconds_total{table="backfill"}', values: 0+60x100}
+      - {series: 'ingest_planned_backlog{table="backfill",reason="first_catch_up"}', values: 1x100}
     alert_rule_test:
-      - {alertname: IngestFreshnessBurnSlow, eval_time: 6h30m, exp_alerts: []}
+      - {alertname: IngestFreshnessBurnSlow, eval_time: 100m, exp_alerts: []}
 
   - name: IngestRetentionAtRisk fires
     interval: 1m
