@@ -23,7 +23,7 @@ func (r *rig) steady() {
 	sending.Go(func() {
 		random := rand.New(rand.NewPCG(1, 2))
 		for tick := time.Tick(10 * time.Millisecond); r.Context().Err() == nil; <-tick {
-			value := fmt.Appendf(nil, `{"id":%d,"at":%q}`, random.Int64(), time.Now().UTC().Format(time.RFC3339Nano))
+			value := fmt.Appendf(nil, `{"id":%d,"at":%q}`, random.Int64(), time.Now().UTC().Format(time.RFC3339))
 			r.client.Produce(context.Background(), &kgo.Record{Topic: "orders", Partition: random.Int32N(2), Value: value}, nil)
 		}
 	})

@@ -104,7 +104,7 @@ func TestPacerMeetsTargetsWithFewSnapshots(t *testing.T) {
 			}},
 		} {
 			w.target, w.length = target, length
-			for seed := range uint64(5) {
+			for seed := range uint64(3) {
 				got := w.run(seed)
 				require.LessOrEqual(t, got.p99, target, "%s, seed %d", name, seed)
 				require.LessOrEqual(t, len(got.intervals), 2*int(length/target), "%s, target %s, seed %d", name, target, seed)

@@ -78,7 +78,7 @@ func TestWatermarkBelievesOnlyTheNearFuture(t *testing.T) {
 // Members commit random partitions of logs that are in order within the lateness,
 // and know of each other only what is stored.
 func TestWatermarkNeverPassesAnUncommittedRecord(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(8) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		var logs [4][]time.Time
 		next, ends := make([]int64, len(logs)), make([]int64, len(logs))

@@ -55,6 +55,7 @@ func TestDefaults(t *testing.T) {
 			KafkaColumns: []string{"topic", "partition", "offset", "timestamp"}, OnError: DeadLetter, OnDataLoss: Halt,
 			Checkpoint: Checkpoint{Interval: 10 * time.Second, Timeout: 2 * time.Minute, MaxInFlight: 2},
 			Compaction: Compaction{Enabled: true}, Retention: Retention{Snapshots: 300, Age: 24 * time.Hour, FileGrace: 6 * time.Hour},
+			Mode: Append, Watermark: defaultTable().Watermark,
 		}},
 	}
 	want.Defaults = want.Tables[0]
@@ -128,6 +129,7 @@ func TestEveryKey(t *testing.T) {
 			OnError: Skip, OnDataLoss: Continue, Writers: 3, RateLimit: 50000,
 			Checkpoint: Checkpoint{Interval: 100 * time.Millisecond, Timeout: time.Hour, MaxInFlight: 1},
 			Compaction: Compaction{TargetFileSize: 64 << 20}, Retention: Retention{Explicit: true, Limited: true, Snapshots: 5, Age: 7 * 24 * time.Hour, FileGrace: time.Minute},
+			Mode: Append, Watermark: defaultTable().Watermark,
 		}},
 		Defaults: defaultTable(),
 	}, parse(t, everyKey))
@@ -228,12 +230,12 @@ tables:
   - name: n.plain
 `)
 	own, plain := c.Tables[0], c.Tables[1]
-	require.Equal(t, Checkpoint{time.Second, 5 * time.Minute, 2}, own.Checkpoint)
+	require.Equal(t, Checkpoint{time.Second, 0, 5 * time.Minute, 2}, own.Checkpoint)
 	require.Equal(t, map[string]string{"a": "1", "b": "3"}, own.Properties)
 	require.Equal(t, "id: int, at: struct<x: int, y: int>, more: string", describeFields(own.Schema))
 	require.Empty(t, own.PartitionBy)
 
-	require.Equal(t, Checkpoint{time.Minute, 5 * time.Minute, 2}, plain.Checkpoint)
+	require.Equal(t, Checkpoint{time.Minute, 0, 5 * time.Minute, 2}, plain.Checkpoint)
 	require.Equal(t, map[string]string{"a": "1", "b": "2"}, plain.Properties)
 	require.Equal(t, "id: long, at: struct<x: int>", describeFields(plain.Schema))
 	require.Equal(t, []string{"id"}, plain.PartitionBy)

@@ -56,7 +56,9 @@ func timelineOf(since float64, commits []commit) timeline {
 	}
 	slices.Sort(rates)
 	for i := range out {
-		out[i].from = max(out[i].from, out[i].to-2*out[i].offsets/rates[len(rates)/2])
+		if s, usual := &out[i], out[i].offsets/rates[len(rates)/2]; s.to-s.from > 3*usual {
+			s.from = s.to - usual
+		}
 	}
 	return out
 }
@@ -98,7 +100,7 @@ func (m model) yield(interval float64) yield {
 	for _, s := range t {
 		files += len(s.files)
 	}
-	const work = 500_000 // files to visit
+	const work = 100_000 // files to visit
 	windows := int(min(max(work/(1+float64(files)*(width/t.length()+1/float64(len(t)))), 16), 20_000))
 
 	type share struct{ missed, rows float64 } // the chance of no row, and the rows to expect

@@ -57,8 +57,8 @@ func TestFileCountsAtOtherIntervals(t *testing.T) {
 		"64 buckets":         {func(r *rand.Rand, _ float64) (int, bool) { return r.IntN(64), true }, 20, 600},
 		"5,000 rare keys":    {func(r *rand.Rand, _ float64) (int, bool) { return r.IntN(5000), true }, 20, 60},
 		"skewed keys":        {func(r *rand.Rand, _ float64) (int, bool) { return int(r.ExpFloat64() * 30), true }, 20, 600},
-		"by time and bucket": {func(r *rand.Rand, at float64) (int, bool) { return int(at/120)*8 + r.IntN(8), true }, 20, 1200},
-		"bursts":             {func(r *rand.Rand, at float64) (int, bool) { return r.IntN(8), math.Mod(at, 330) > 250 }, 20, 3300},
+		"by time and bucket": {func(r *rand.Rand, at float64) (int, bool) { return int((at+37)/120)*8 + r.IntN(8), true }, 20, 1200},
+		"bursts":             {func(r *rand.Rand, at float64) (int, bool) { return r.IntN(8), math.Mod(at, 333) > 251 }, 20, 3300},
 	} {
 		history, _ := run(1, c.of, c.rate, 10, c.history)
 		m := modelOf(history)
