@@ -70,6 +70,11 @@ type rig struct {
 
 func newRig(t *testing.T, options ...kfake.Opt) *rig {
 	t.Parallel()
+	return setUp(t, options...)
+}
+
+// setUp is newRig for a test that arranges its own concurrency.
+func setUp(t *testing.T, options ...kfake.Opt) *rig {
 	broker := must(kfake.NewCluster(append(options, kfake.NumBrokers(1), kfake.SeedTopics(2, "orders", "clicks"))...))
 	t.Cleanup(broker.Close)
 	r := &rig{T: t, dir: t.TempDir(), broker: broker, addr: broker.ListenAddrs()[0]}

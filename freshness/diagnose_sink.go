@@ -64,7 +64,8 @@ func catalogDown(r *Report) *Finding {
 
 // tableRetrying covers what has no figures of its own, such as a schema registry or a missing topic.
 func tableRetrying(r *Report) *Finding {
-	if r.State != "retrying" || r.Store.Error != "" || r.Catalog.Error != "" {
+	lasting := r.Checkpoints.Recovery >= outageAfter || r.behindNow()
+	if r.State != "retrying" || !lasting || r.Source.Error != "" || r.Store.Error != "" || r.Catalog.Error != "" {
 		return nil
 	}
 	return &Finding{

@@ -19,13 +19,15 @@ const (
 )
 
 func kafkaDown(r *Report) *Finding {
-	if r.Source.Error == "" || r.Source.Silence < kafkaDownAfter {
+	// A table can notice an outage before a probe has given up.
+	silence := r.Source.Silence
+	if down := r.Source.Error != "" && silence >= kafkaDownAfter || r.State == "retrying" && silence >= outageAfter; !down {
 		return nil
 	}
 	return &Finding{
 		Cause: "kafka_down", Severity: severityCritical, Stage: "read",
 		Summary:  "Kafka is down, or does not serve the table's topics.",
-		Evidence: fmt.Sprintf("It has not given their offsets for %s: %s", sayTime(r.Source.Silence), r.Source.Error),
+		Evidence: fmt.Sprintf("It has not given their offsets for %s: %s", sayTime(silence), cmp.Or(r.Source.Error, r.Error)),
 		Remedy:   "Check the brokers, the topics and the credentials with `ingest check`. ingest keeps trying.",
 	}
 }

@@ -85,6 +85,7 @@ func TestDiagnose(t *testing.T) {
 		{"skewed and keeping up", func(p *patient) { p.skewed(); p.read.Busy = 0.9 }, "", ""},
 		{"slow calls within the target", func(p *patient) { p.Catalog.Latency, p.Checkpoints.Total = took(6), took(6) }, "", ""},
 		{"one failed call", func(p *patient) { p.State, p.Catalog.Failing, p.Catalog.Error = "retrying", 0.2, "503" }, "", ""},
+		{"one failed session", func(p *patient) { p.State, p.Error, p.Checkpoints.Recovery = "retrying", "rebalance", 0.1 }, "", ""},
 		{"one failed probe", func(p *patient) { p.Source.Silence, p.Source.Error = 2, "not the leader" }, "", ""},
 		{"short transactions", func(p *patient) { p.Source.Held, p.Source.TransactionDelay = 900, 3 }, "", ""},
 		{"a few bad records", func(p *patient) { p.Records.Bad = 500 }, "", ""},
@@ -98,7 +99,10 @@ func TestDiagnose(t *testing.T) {
 		{"catalog hangs", func(p *patient) { p.Catalog.Waiting = 90 }, "catalog_down", "no answer for 90 s"},
 		{"store down, and a catalog with it", func(p *patient) { p.State, p.Store, p.Catalog = "retrying", down, down }, "store_down", ""},
 		{"Kafka down", func(p *patient) { p.State, p.Source.Silence, p.Source.Error = "retrying", 40, "no route" }, "kafka_down", "40 s: no route"},
-		{"registry down", func(p *patient) { p.State, p.Error = "retrying", "registry: 503" }, "retrying", "registry: 503"},
+		{"Kafka down, before a probe says so", func(p *patient) {
+			p.State, p.Error, p.Checkpoints.Recovery, p.Source.Silence = "retrying", "no route", 4, 5
+		}, "kafka_down", "5 s: no route"},
+		{"registry down", func(p *patient) { p.State, p.Error, p.Checkpoints.Recovery = "retrying", "registry: 503", 8 }, "retrying", "registry: 503"},
 
 		{"slow store", func(p *patient) { p.slow(3, 0.1) }, "slow_store", "store take up to 3 s, and to the catalog up to 100 ms"},
 		{"slow store under a SQL catalog", func(p *patient) { p.slow(3, 6) }, "slow_store", ""},
