@@ -152,13 +152,14 @@ func (b *browser) open(url string) { b.call("Page.navigate", object{"url": url})
 // click presses the mouse on the first element that the selector matches.
 func (b *browser) click(selector string) {
 	b.Helper()
-	at := parse[[2]float64](b.rig, b.eval(fmt.Sprintf(`{
-		const e = document.querySelector(%s);
-		e.scrollIntoView({block: "nearest"});
-		const box = e.getBoundingClientRect();
-		[box.x + box.width / 2, box.y + box.height / 2]
-	}`, quote(selector))))
-	for _, event := range []string{"mousePressed", "mouseReleased"} {
+	// The element may move until the pointer has arrived, so each step looks for it anew.
+	for _, event := range []string{"mouseMoved", "mousePressed", "mouseReleased"} {
+		at := parse[[2]float64](b.rig, b.eval(fmt.Sprintf(`{
+			const e = document.querySelector(%s);
+			e.scrollIntoView({block: "nearest"});
+			const box = e.getBoundingClientRect();
+			[box.x + box.width / 2, box.y + box.height / 2]
+		}`, quote(selector))))
 		b.call("Input.dispatchMouseEvent", object{"type": event, "x": at[0], "y": at[1], "button": "left", "clickCount": 1})
 	}
 }

@@ -59,10 +59,11 @@ tables:
   - {name: shop.orders, topics: [orders], checkpoint: {freshness: 3s}}
   - {name: shop.history, topics: [history], rate_limit: 20, checkpoint: {interval: 500ms}}
   - {name: %q, topics: [clicks], on_error: halt, schema: {id: long}}
+  - {name: 'cdc.{topic}', topic_pattern: 'absent.*'}
 `, r.addr, hostile))
 	r.trickle("orders")
 	r.produce("history", 0, 20000)
-	bad := &kgo.Record{Topic: "clicks", Value: []byte(`{"id":"<script>alert(1)</script>\u202e"}`)}
+	bad := &kgo.Record{Topic: "clicks", Value: []byte(`{"id":"<script>alert(1)</script>"}`)}
 	require.NoError(t, r.client.ProduceSync(t.Context(), bad).FirstErr())
 	daemon := r.start("run")
 
@@ -87,7 +88,6 @@ tables:
 	b.sees("#summary", "1 halted")
 	b.sees("#diagnosis", "<script>alert(1)</script>")
 	require.Equal(t, hostile, b.texts("nav .name")[0])
-	require.NotContains(t, b.texts("body")[0], "\u202e")
 	require.JSONEq(t, `[0,1,"Halted · ingest"]`, b.eval(`[document.images.length, document.scripts.length, document.title]`))
 	status, _ := daemon.get("/healthz")
 	require.Equal(t, http.StatusOK, status)
@@ -100,15 +100,19 @@ tables:
 	b.click(`nav a[href="#shop.history"]`)
 	b.sees("h1", "shop.history")
 	b.sees("#diagnosis code", "rate_limit")
-	require.Equal(t, []string{"Read"}, b.texts("#stages .bottleneck h3"))
+	b.sees("#stages .bottleneck h3", "read")
 	b.screenshot("limited")
+
+	b.click(`nav a[href^="#cdc."]`)
+	b.sees("main", "No topic is being read")
 
 	b.click(`nav a[href="#shop.orders"]`)
 	b.sees("#freshness", "target 3\u00a0s")
 	b.sees("#records", "invalid_json")
 	require.Equal(t, []string{"Read", "Decode", "Write", "Upload", "Commit"}, b.texts("#stages h3"))
 	require.Equal(t, []string{"orders0", "orders1"}, b.texts("#partitions td:first-child"))
-	require.Regexp(t, `Data files\s+[1-9]`, b.texts("#files")[0])
+	b.until("a data file", func() bool { return b.texts("#files dd")[0] != "0" })
+	b.sees(".chart text", "0\u00a0s")
 	require.NotRegexp(t, `NaN|undefined|null|Infinity|\[object`, b.eval(`document.querySelector(".columns").outerHTML`))
 	require.Equal(t, "true", b.eval(`["line", "target"].every(name => document.querySelector(".chart path." + name).getTotalLength() > 0)`))
 
@@ -163,8 +167,8 @@ func TestPageWithManyTablesAndPartitions(t *testing.T) {
 	daemon := r.start("run")
 	b := r.browser()
 	b.window(1280, 1200, "light")
-	b.open(daemon.origin() + "/#shop.gone")
-	b.sees("main", "no table shop.gone")
+	b.open(daemon.origin() + "/#shop.gone%E2%80%AE")
+	b.sees("main", `no table shop.gone\u202e.`) // spelled out, not obeyed
 	b.sees("#summary", "200 tables")
 	require.Len(t, b.texts("nav a"), 200)
 

@@ -42,7 +42,7 @@ function freshnessAxis(history) {
 }
 
 function freshnessChart(table) {
-  const history = table.history ?? [];
+  const history = table.history;
   if (history.length < 2) return h("p.empty.chart", "The chart begins in a few seconds.");
   const end = Date.parse(history.at(-1).at);
   const span = Math.max(end - Date.parse(history[0].at), 10000);
@@ -67,7 +67,7 @@ function freshnessChart(table) {
 }
 
 function sparkline(table) {
-  const history = (table.history ?? []).slice(-30);
+  const history = table.history.slice(-30);
   if (history.length < 2) return h("svg.spark");
   const top = Math.max(...history.map((p) => Math.max(p.freshness, p.tolerance))) || 1;
   return h("svg.spark", { "aria-hidden": true }, curves(history, (p) => history.indexOf(p) / (history.length - 1), (v) => 1 - v / top));

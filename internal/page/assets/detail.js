@@ -38,11 +38,11 @@ function freshnessView(table, now) {
 function stagesView(table) {
   const bottleneck = table.findings.find((finding) => finding.stage)?.stage;
   const key = h("span.legend", h("span.key.busy", "Busy"), h("span.key.blocked", "Blocked"), h("span.key.idle", "Idle"));
-  return card("stages", "Stages", key, h("ol.stages", (table.stages ?? []).map((stage) =>
+  return card("stages", "Stages", key, h("ol.stages", table.stages.map((stage) =>
     h(stage.name === bottleneck ? "li.bottleneck" : "li",
       h("div.heading", h("h3", stage.name), stage.name === bottleneck ? h("span.tag", "Bottleneck") : h("span.note", rate(stage.record_rate))),
       bar(["busy", stage.busy], ["blocked", stage.blocked]),
-      h("p.note", `${percent(stage.busy)} busy · ${percent(stage.blocked)} blocked`),
+      h("p.note", `${percent(stage.busy)} busy · `, stage.name === "read" && table.limited_share > stage.blocked ? `${percent(table.limited_share)} limited` : `${percent(stage.blocked)} blocked`),
       h(stage.backpressure === "HIGH" ? "p.note.warn" : "p.note", `Backpressure ${stage.backpressure}`),
     ))));
 }
@@ -52,7 +52,8 @@ function checkpointsView(table, now) {
   const calls = (service) => (service.failing_seconds ? h("span.warn", `failing for ${duration(service.failing_seconds)}`) : quantile(service.latency_seconds, "p99"));
   return card("checkpoints", "Checkpoints", `last ${duration(Math.round(table.window_seconds))}`, facts("rows",
     ["Completed", count(checkpoints.completed)],
-    ["Failed, conflicts", `${count(checkpoints.failed)}, ${count(checkpoints.conflicts)}`],
+    ["Failed", count(checkpoints.failed)],
+    checkpoints.conflicts > 0 && ["Conflicts", count(checkpoints.conflicts)],
     ["Duration, p99", quantile(checkpoints.total_seconds, "p99")],
     ["Store call, p99", calls(table.store)],
     ["Catalog call, p99", calls(table.catalog)],
@@ -87,7 +88,7 @@ const fewPartitions = 12;
 
 function partitionsView(table, now, expanded) {
   const { source } = table;
-  const all = table.partitions ?? [];
+  const all = table.partitions;
   // A long list is led by the partitions that hold the table back. A short one keeps its order.
   const long = all.length > fewPartitions;
   const listed = long ? all.toSorted((a, b) => b.transaction_delay_seconds - a.transaction_delay_seconds || b.lag - a.lag).slice(0, expanded ? Infinity : fewPartitions) : all;
@@ -103,8 +104,8 @@ function partitionsView(table, now, expanded) {
     ["End", (p) => [count(p.end), p.transaction_delay_seconds > 0 && h("span.tag", `transaction, ${duration(p.transaction_delay_seconds)}`)]],
     ["Watermark", (p) => (p.idle ? "idle" : ago(p.watermark, now))],
   ];
-  const extent = listed.length < source.partitions ? `${count(listed.length)} of ${count(source.partitions)}, most lag first` : count(source.partitions);
-  return card("partitions", "Partitions", `${extent} · ${rate(source.produce_rate)} produced · ${rate(source.consume_rate)} read`,
+  const extent = listed.length < source.partitions ? `${count(listed.length)} of ${count(source.partitions)}, most lag first · ` : "";
+  return card("partitions", "Partitions", `${extent}${rate(source.produce_rate)} produced · ${rate(source.consume_rate)} read`,
     all.length === 0 ? h("p.empty", "This process has no partitions of the table at present.") : h("div.scroll", { tabindex: 0 }, h("table",
       h("thead", h("tr", columns.map(([name]) => h("th", { scope: "col" }, name)))),
       h("tbody", listed.map((p) => h("tr", columns.map(([, cell]) => h("td", cell(p)))))),
@@ -118,9 +119,11 @@ function detailView(table, now, expanded) {
   return [
     h("div.title", h("h1", table.table), h(`span.pill.state.${tone}`, label), !table.findings.length && !table.error && h("span.note", "The diagnosis finds nothing wrong.")),
     diagnosisView(table),
-    freshnessView(table, now),
-    stagesView(table),
-    h("div.cards", checkpointsView(table, now), filesView(table), recordsView(table)),
-    partitionsView(table, now, expanded),
+    measured(table) ? [
+      freshnessView(table, now),
+      stagesView(table),
+      h("div.cards", checkpointsView(table, now), filesView(table), recordsView(table)),
+      partitionsView(table, now, expanded),
+    ] : h("p.empty", "No topic is being read under this name."),
   ];
 }

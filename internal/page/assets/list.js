@@ -4,6 +4,9 @@ const tones = ["bad", "warn", "calm", "good"];
 const severities = { critical: "bad", warning: "warn", info: "calm" };
 const plans = { rate_limit: "Rate limited", offsets_moved: "Replaying", first_catch_up: "Catching up" };
 
+// A refused topic, or a pattern that has no topic yet, has only a state.
+const measured = (table) => table.interval_seconds > 0;
+
 function condition(table) {
   const is = (tone, label) => ({ tone, label });
   if (table.state === "halted") return is("bad", "Halted");
@@ -39,7 +42,7 @@ function listView(tables, chosen, filter) {
     const { tone, label } = condition(table);
     return h("a", { href: `#${encodeURIComponent(table.table)}`, title: visible(table.table), "aria-current": table.table === chosen },
       h("span.name", table.table),
-      h("span.value", duration(table.freshness_seconds)),
+      h("span.value", measured(table) ? duration(table.freshness_seconds) : none),
       h(`span.state.${tone}`, label),
       sparkline(table),
     );

@@ -9,6 +9,7 @@ const $ = (selector) => document.querySelector(selector);
 let latest; // the last complete answer: {tables, chosen, detail, now}
 let outage; // why there is no newer one
 let expanded = false;
+let pointing = false; // at the list
 let round = 0;
 let timer;
 
@@ -28,11 +29,11 @@ function linked() {
 
 async function load() {
   const brief = await status("brief");
-  const tables = (brief.tables ?? []).sort(byUrgency);
+  const tables = brief.tables.sort(byUrgency);
   // Without a link, the most urgent table is chosen once, so that the view does not jump.
   const chosen = linked() || (tables.find((table) => table.table === latest?.chosen) ?? tables[0])?.table;
   const full = tables.some((table) => table.table === chosen) ? await status(`table=${encodeURIComponent(chosen)}`) : brief;
-  return { tables, chosen, detail: full.tables?.find((table) => table.table === chosen), now: Date.parse(full.time) };
+  return { tables, chosen, detail: full.tables.find((table) => table.table === chosen), now: Date.parse(full.time) };
 }
 
 async function refresh() {
@@ -42,6 +43,11 @@ async function refresh() {
   const [answer, failure] = await load().then((answer) => [answer], (error) => [latest, error]);
   if (mine !== round) return; // the reader has chosen another table meanwhile
   timer = setTimeout(refresh, pause);
+  if (latest && (pointing || $("#tables :focus-visible"))) {
+    // The list keeps its order while the reader is aiming at a line.
+    const places = new Map(latest.tables.map(({ table }, i) => [table, i]));
+    answer.tables.sort((a, b) => (places.get(a.table) ?? places.size) - (places.get(b.table) ?? places.size));
+  }
   latest = answer;
   outage = failure && ({ TimeoutError: `no answer in ${patience / 1000} s`, TypeError: "no connection", SyntaxError: "the answer is not JSON" }[failure.name] ?? failure.message);
   draw();
@@ -67,6 +73,8 @@ addEventListener("hashchange", () => {
   refresh();
 });
 document.addEventListener("visibilitychange", refresh);
+$("#tables").addEventListener("pointerenter", () => (pointing = true));
+$("#tables").addEventListener("pointerleave", () => (pointing = false));
 $("#filter").addEventListener("input", draw);
 $("main").addEventListener("click", (event) => {
   if (event.target.id !== "expand") return;
