@@ -216,7 +216,7 @@ type CallReport struct {
 	Failed  int64     `json:"failed"`
 	// Waiting is the age of the oldest call under way.
 	Waiting float64 `json:"waiting_seconds"`
-	// Failing is how long every call has failed, and Error is the last failure of those.
+	// Failing is how long all reads, or all writes, have failed, and Error is the last failure of those.
 	Failing float64 `json:"failing_seconds"`
 	Error   string  `json:"error,omitempty"`
 }

@@ -200,8 +200,9 @@ func (t *Table) Buffered(ranges []checkpoint.Range, spans []Span) {
 		return time.UnixMicro(micros)
 	}
 	for i, r := range ranges {
-		p, n := t.partition(r.Topic, r.Partition), 0
-		if n = len(p.marks); spans[i].Records == 0 {
+		p := t.partition(r.Topic, r.Partition)
+		n := len(p.marks)
+		if spans[i].Records == 0 {
 			if n == 0 {
 				p.empty = max(p.empty, r.End.Next)
 				p.forget()

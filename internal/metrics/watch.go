@@ -141,10 +141,11 @@ func (t *Table) retain(found map[string]source.Retention) {
 	defer t.mu.Unlock()
 	kept := map[string]source.Retention{}
 	for _, topic := range t.cfg.Topics {
-		var ok bool
-		if kept[topic], ok = found[topic]; !ok {
-			kept[topic] = t.retention[topic]
+		retention, ok := found[topic]
+		if !ok {
+			retention = t.retention[topic]
 		}
+		kept[topic] = retention
 	}
 	t.retention = kept
 }

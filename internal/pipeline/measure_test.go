@@ -104,8 +104,7 @@ func TestFreshnessGrowsThroughAnOutage(t *testing.T) {
 			w.produce(2)
 			w.mustCatchUp()
 			var mended atomic.Bool
-			// The writer tries a file again until the timeout, and only then is the checkpoint dropped.
-			r := w.watched(intercepted(w.config("checkpoint: {timeout: 1s}"), func(_ context.Context, doing string, do func() error) error {
+			r := w.watched(intercepted(w.config(), func(_ context.Context, doing string, do func() error) error {
 				if doing == tableName+" "+op && !mended.Load() {
 					return errInjected
 				}

@@ -77,9 +77,10 @@ func (p *Pipeline) newSession(offsets checkpoint.Offsets) (*session, error) {
 func (s *session) run(ctx, stop context.Context) (err error) {
 	s.consumer, err = s.cfg.Kafka.Join(source.ConsumerConfig{
 		Table: s.cfg.Name, TableUUID: s.uuid, Topics: s.cfg.Topics, InstanceID: s.member.InstanceID, Log: s.cfg.Log,
-		Memory:  func() int64 { return min(s.cfg.Memory.Share()/8, 16<<20) },
-		Offsets: s.loadOffsets,
-		Flush:   s.flush, Observer: s.meter,
+		Memory:   func() int64 { return min(s.cfg.Memory.Share()/8, 16<<20) },
+		Offsets:  s.loadOffsets,
+		Flush:    s.flush,
+		Observer: s.meter,
 	})
 	if err != nil {
 		return err
