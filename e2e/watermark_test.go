@@ -45,7 +45,7 @@ func TestWatermarkSurvivesRestartsAndRewinds(t *testing.T) {
 
 	r.run(0, "offsets set --to earliest --partition 0 --yes")
 	require.Equal(t, timeOf(28), r.standing().Watermark)
-	require.Contains(t, r.run(1, waitThrough(20)+" --timeout 500ms").stderr, "still to be read")
+	require.Contains(t, r.run(1, waitThrough(20)+" --timeout 1ms").stderr, "still to be read")
 	r.stamped(r.client, 0, 11)
 	r.run(0, "run --until-caught-up")
 	r.holds("shop.orders", 10, 11, 10, 11, 19, 21, 30, 31, 30, 31, 40, 41)
@@ -77,7 +77,7 @@ func TestWaitForTheWatermark(t *testing.T) {
 		r.send(at(future), at(future.Add(time.Hour)))
 		return r.standing().Watermark.Equal(future)
 	})
-	require.Contains(t, r.run(1, args+" --timeout 500ms").stderr, "the watermark is at "+future.Format(time.RFC3339))
+	require.Contains(t, r.run(1, args+" --timeout 1ms").stderr, "the watermark is at "+future.Format(time.RFC3339))
 	require.False(t, waiting.ended())
 	r.send(at(future.Add(time.Second)))
 	require.Contains(t, waiting.exit(0).stdout, `"by": "watermark"`)
@@ -94,7 +94,7 @@ func TestWaitIsNotFooledByAnOpenTransaction(t *testing.T) {
 	daemon := r.start("run")
 	daemon.awaitRows(0, 1)
 	waiting := r.start(waitThrough(1))
-	require.Contains(t, r.run(1, waitThrough(1)+" --timeout 500ms").stderr, `an open transaction holds topic "orders" partition 1`)
+	require.Contains(t, r.run(1, waitThrough(1)+" --timeout 1ms").stderr, `an open transaction holds topic "orders" partition 1`)
 	r.stamped(r.client, 0, 2)
 	daemon.awaitRows(0, 2)
 	require.Zero(t, r.standing().Watermark, "partition 1 is silent, but not idle")
@@ -111,5 +111,5 @@ func TestWaitIsNotFooledByAnOpenTransaction(t *testing.T) {
 	// The watermark will never get there, and no daemon runs.
 	require.Contains(t, r.run(0, waitThrough(50)+" --json").stdout, `"by": "caught_up"`)
 	r.stamped(r.client, 0, 3)
-	require.Contains(t, r.run(1, waitThrough(50)+" --timeout 500ms").stderr, "up to offset 2 of 3")
+	require.Contains(t, r.run(1, waitThrough(50)+" --timeout 1ms").stderr, "up to offset 2 of 3")
 }

@@ -41,7 +41,7 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		{atTop + "interval: 1s", "6: interval: unknown key; the nearest is"},
 		{atTop + `"\e[2J": 1`, `6: "\x1b[2J": unknown key`},
 		{inTable + "topics: again", "6: tables[0].topics: is set twice; it is also on line 5"},
-		{inTable + "checkpoint: 10s", "6: tables[0].checkpoint: expected \"key: value\" lines; the keys here are interval,"},
+		{inTable + "checkpoint: 10s", "6: tables[0].checkpoint: expected \"key: value\" lines; the keys here are freshness, interval,"},
 		{inTable + "checkpoint: {interval: 10}", `6: tables[0].checkpoint.interval: "10" is not a duration`},
 		{inTable + "checkpoint: {interval: 25h}", "is not between 100ms and 24h"},
 		{inTable + "checkpoint: {interval: 99999999999999999999d}", "is not between"},

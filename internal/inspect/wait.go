@@ -22,6 +22,8 @@ const (
 	shortestPause = 100 * time.Millisecond
 	longestPause  = 5 * time.Second
 
+	// firstLook is granted however short the timeout, so that a table that is complete is found to be.
+	firstLook      = 5 * time.Second
 	attemptTimeout = time.Minute
 	logEvery       = time.Minute
 )
@@ -42,7 +44,11 @@ func Wait(ctx context.Context, s *daemon.Services, cfg *config.Config, through t
 	var lacking error
 	var logged time.Time
 	for began := time.Now(); ; {
-		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
+		parent, limit := ctx, attemptTimeout
+		if deadline, set := ctx.Deadline(); set && lacking == nil && time.Until(deadline) < firstLook {
+			parent, limit = context.WithoutCancel(ctx), firstLook
+		}
+		attempt, cancel := context.WithTimeout(parent, limit)
 		complete, err := w.judge(attempt)
 		cancel()
 		if err == nil {
