@@ -17,7 +17,7 @@ from pathlib import Path
 
 import yaml
 
-from bench import report, runs, setting
+from bench import freshness, report, runs, setting
 from bench.exact import RunError
 from bench.maintenance import REWRITES, SPANS, Maintenance
 from bench.results import Figures, Results, Run
@@ -71,6 +71,7 @@ def _arguments() -> argparse.Namespace:
         type=_positive,
         help="seconds for one run (900 in main, 1800 in maintenance; elsewhere 300, or 90 for a peer)",
     )
+    add("--phase", type=_positive, default=60, help="seconds in each phase of freshness (%(default)s)")
     add("--binary", type=Path, help="measure this ingest")
     add(
         "--memory",
@@ -92,6 +93,8 @@ def _arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if options.checkpoints < SPANS:
         parser.error(f"--checkpoints must be at least {SPANS}")
+    if options.phase < freshness.SHORTEST_PHASE:
+        parser.error(f"--phase must be at least {freshness.SHORTEST_PHASE}")
     if not options.workloads and not options.scenarios:
         options.workloads, options.scenarios = workloads, list(SCENARIOS)
     options.workloads = options.workloads or []
@@ -143,6 +146,8 @@ def _plan(stage: Stage, ours: Ours, options: argparse.Namespace, kept: Results) 
     for case in options.cases + again * ((options.repetitions or 3) - 1):
         if case == "tables":
             yield case, OURS, partial(many_tables, stage, ours, limit)
+        elif case == "freshness":
+            yield from freshness.steps(stage, ours, options.systems, options.phase)
         elif case == "checkpoints":
             yield case, OURS, maintenance.long_run
         elif case in REWRITES:

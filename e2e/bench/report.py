@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bench.chart import chart
+from bench.freshness_report import DRAWN, SLOWED, freshness_chart
 from bench.maintenance import REWRITES, SPANS
 from bench.results import Results, Run, UnmeasuredError
 from bench.scenarios import CASES, TABLES
@@ -107,6 +108,25 @@ def _alone(results: Results) -> list[str]:
     return blocks
 
 
+def _freshness(results: Results, image: str) -> list[str]:
+    rows = [
+        [
+            TITLES[s.system],
+            s.title,
+            *_cells(results, s.case, s.system, []),
+            *(
+                spread(results.values(s.case, s.system, name + s.suffix), 1, decimals)
+                for name, decimals in (("p99", 2), ("files", 0), ("snapshots", 0))
+            ),
+        ]
+        for s in sorted(DRAWN + SLOWED, key=lambda s: s.system != OURS)
+        if results.of(s.case, s.system)
+    ]
+    headings = ["System", "Setting", "Runs", "Freshness p99, s", "Data files an hour", "Snapshots an hour"]
+    picture = [f"![Freshness against files an hour]({image})"] if freshness_chart(results) else []
+    return ["### Freshness", *picture, _table(headings, rows)] if rows else []
+
+
 def _long_run(results: Results) -> list[str]:
     if not (checkpoints := results.values("checkpoints", OURS, "checkpoints")):
         return []
@@ -177,6 +197,7 @@ def figures(results: Results, image: str) -> str:
         names = ["records", "per_cpu", "per_second", "rss", "bytes_per_record", "commits"]
         blocks += _comparison(results, case, workload.title, names)
     blocks += _comparison(results, "recovery", "Start and recovery", ["first_commit", "recovery"])
+    blocks += _freshness(results, image.replace(".svg", "-freshness.svg"))
     blocks += _alone(results) + _long_run(results) + _rewrites(results)
     blocks += ["### Hardware and versions", _table(["Part", "Version"], results.setting.items())]
     return "\n\n".join(blocks)
@@ -190,4 +211,6 @@ def write(results: Results, template: Path, page: Path) -> None:
         raise ValueError(f"{template} needs the lines {BEGIN} and {END}")
     image = page.with_suffix(".svg")
     image.write_text(chart(results))
+    if drawn := freshness_chart(results):
+        image.with_stem(f"{image.stem}-freshness").write_text(drawn)
     page.write_text(f"{before}{BEGIN}\n\n{figures(results, image.name)}\n\n{END}{after}")

@@ -63,6 +63,7 @@ RATIOS = ("plain", "avro", "protobuf", "by-24", "one-core", "delay-0", "delay-50
 
 # Each scenario's cases. "tables" is many_tables, and those after it are in maintenance.py.
 SCENARIOS = {
+    "freshness": ["freshness"],  # in freshness.py
     "partitions": ["plain", "by-24"],
     "formats": ["plain", "avro", "protobuf"],
     "cores": ["plain", "one-core"],

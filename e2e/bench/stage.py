@@ -95,6 +95,10 @@ class Stage:
         return s3, catalogs.rest_catalog(self._scope.child("rest"), s3)
 
     @property
+    def s3(self) -> aws.S3:
+        return self._remote[0]
+
+    @property
     def rest(self) -> catalogs.Catalog:
         return self._remote[1]
 

@@ -47,6 +47,8 @@ class Job:
     topics: dict[str, str]  # by table
     columns: int
     crowded: bool = False
+    interval: int = INTERVAL
+    listen: str = "off"
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Ours:
     def command(self, job: Job, *arguments: str) -> list[str]:
         config = {
             "memory": f"{self.memory}MiB",
-            "http": {"listen": "off"},
+            "http": {"listen": job.listen},
             "kafka": {"brokers": [job.broker.address], "group": job.scope.directory.name},
             "schema_registry": self.registry,
             "catalog": job.catalog.config,
@@ -69,7 +71,7 @@ class Ours:
                 "evolve": False,
                 "kafka_columns": [],
                 "on_error": "halt",
-                "checkpoint": {"interval": f"{INTERVAL}s"},
+                "checkpoint": {"interval": f"{job.interval}s"},
             }
             | self.defaults,
             "tables": [{"name": table, "topics": [topic]} for table, topic in job.topics.items()],
@@ -106,7 +108,7 @@ def peer_command(system: str, job: Job) -> list[str]:
         "broker": job.broker.address,
         "port": free_port(),
         "topic": topic,
-        "interval": INTERVAL,
+        "interval": job.interval,
         # The least that a broker allows by default, or the default where the collector pauses for long.
         "session": 45_000 if job.crowded else 6_000,
         "fanout": str(not job.crowded).lower(),

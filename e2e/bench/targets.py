@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from bench.freshness_report import freshness_targets
 from bench.maintenance import REWRITES, SPANS
 from bench.results import Results, UnmeasuredError
 from bench.scenarios import CASES, TABLES
@@ -202,6 +203,7 @@ def judge(results: Results) -> list[Verdict]:
         "The same after `ingest compact`": partial(j.scan, "compacted"),
         "Compacting small files takes at most a third of Spark's CPU": j.rewrite_cpu,
         "Compacting ten times as many stays within `memory`": j.rewrite_memory,
+        **freshness_targets(j.worst),
         "Method: a JVM's warm-up is under a tenth of its main run": j.warm_up,
     }
     verdicts = []

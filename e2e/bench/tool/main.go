@@ -3,6 +3,8 @@
 //	tool generate SHAPE COUNT FILE       write seeded JSON events, one a line
 //	tool load BROKER TOPIC N FILE AS     deal a file's lines out to N Kafka partitions, as json, avro or protobuf
 //	tool proxy LISTEN URL DELAY STALL    forward HTTP slowly
+//	tool stream BROKER TOPIC N COUNT RATE BURST  send events at a steady rate, and print their timestamps
+//	tool brake LISTEN URL DELAY          forward HTTP, and delay commits after SIGUSR1
 //	tool fill FILES ROWS                 add small files to the table of ./ingest.yaml
 //	tool checkpoints COUNT ROWS FILE     commit to it beside its maintenance, and write the history as JSON
 package main
@@ -25,7 +27,7 @@ import (
 )
 
 func main() {
-	err := errors.New("usage: tool generate SHAPE COUNT FILE | load BROKER TOPIC N FILE AS | proxy LISTEN URL DELAY STALL | fill FILES ROWS | checkpoints COUNT ROWS FILE")
+	err := errors.New("usage: tool generate SHAPE COUNT FILE | load BROKER TOPIC N FILE AS | proxy LISTEN URL DELAY STALL | stream BROKER TOPIC N COUNT RATE BURST | brake LISTEN URL DELAY | fill FILES ROWS | checkpoints COUNT ROWS FILE")
 	switch a := os.Args[1:]; {
 	case len(a) == 4 && a[0] == "generate":
 		err = generate(a[1], must(strconv.Atoi(a[2])), a[3])
@@ -33,6 +35,10 @@ func main() {
 		err = load(a[1], a[2], must(strconv.Atoi(a[3])), a[4], encoder(a[5]))
 	case len(a) == 5 && a[0] == "proxy":
 		err = proxy(a[1], must(url.Parse(a[2])), must(time.ParseDuration(a[3])), must(time.ParseDuration(a[4])))
+	case len(a) == 7 && a[0] == "stream":
+		err = stream(a[1], a[2], must(strconv.Atoi(a[3])), must(strconv.Atoi(a[4])), must(strconv.Atoi(a[5])), must(strconv.Atoi(a[6])))
+	case len(a) == 4 && a[0] == "brake":
+		err = brake(a[1], must(url.Parse(a[2])), must(time.ParseDuration(a[3])))
 	case len(a) == 3 && a[0] == "fill":
 		fill(context.Background(), must(strconv.Atoi(a[1])), must(strconv.Atoi(a[2])))
 		return
@@ -82,14 +88,18 @@ func load(broker, topic string, partitions int, path string, encode func([]byte)
 	return errors.Join(lines.Err(), client.Flush(ctx), sent.Err())
 }
 
-// proxy delays each request, and holds all writes until stall has passed since
-// the first. It prints a line for each request, to show that it was not bypassed.
-func proxy(listen string, target *url.URL, delay, stall time.Duration) error {
-	forward := &httputil.ReverseProxy{
+func forwardTo(target *url.URL) http.Handler {
+	return &httputil.ReverseProxy{
 		// The Host header stays, since S3's signatures cover it.
 		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = target.Scheme, target.Host },
 		Transport: &http.Transport{MaxIdleConnsPerHost: 64, DisableCompression: true},
 	}
+}
+
+// proxy delays each request, and holds all writes until stall has passed since
+// the first. It prints a line for each request, to show that it was not bypassed.
+func proxy(listen string, target *url.URL, delay, stall time.Duration) error {
+	forward := forwardTo(target)
 	resume := sync.OnceValue(func() time.Time { return time.Now().Add(stall) })
 	return http.ListenAndServe(listen, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Println("request", r.Method)
