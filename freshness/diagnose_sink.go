@@ -140,7 +140,7 @@ func commitConflicts(r *Report) *Finding {
 
 // tightTarget is what is left when checkpoints miss the target with no service at fault.
 func tightTarget(r *Report) *Finding {
-	if r.Target == 0 || !r.slowCheckpoints() || r.Planned != "" {
+	if r.Target == 0 || !r.slowCheckpoints() || r.Planned != "" || r.mostlyBad() {
 		return nil
 	}
 	c := r.Checkpoints

@@ -62,7 +62,15 @@ func oldTimestamps(r *Report) *Finding {
 	}
 }
 
+// mostlyBad explains a busy decoder and slow checkpoints: a bad record costs far more than a good one.
+func (r *Report) mostlyBad() bool {
+	return r.Records.Bad >= floodRecords && 2*r.Records.Bad >= r.Records.Decoded
+}
+
 func cpuBound(r *Report) *Finding {
+	if r.mostlyBad() {
+		return nil
+	}
 	decode, write := r.stageNamed("decode"), r.stageNamed("write")
 	// Chunks queue behind a stage that cannot keep up, until the last of a backlog is read.
 	if busy := max(decode.Busy, write.Busy); !r.behindNow() || busy < 0.5 || busy < 0.8 && r.stageNamed("read").Blocked < 0.25 {

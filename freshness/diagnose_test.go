@@ -140,6 +140,10 @@ func TestDiagnose(t *testing.T) {
 		{"bad records", func(p *patient) {
 			p.Records.Bad, p.Records.Reasons = 60_000, map[string]int64{"syntax": 1000, "type": 59_000}
 		}, "bad_records", "60,000 of 120,000 records were bad. The most frequent reason is type"},
+		{"a flood explains its own load", func(p *patient) {
+			p.behind()
+			p.Records.Bad, p.decode.Busy, p.read.Blocked, p.Checkpoints.Total = 119_000, 0.63, 0.9, took(6)
+		}, "bad_records", ""},
 		{"retention", func(p *patient) { p.behind(); p.Source.RetentionLeft, p.Catalog = 600, down }, "retention catalog_down", "may go in 10 min"},
 		{"retention half used", func(p *patient) { p.behind(); p.Freshness, p.Source.RetentionLeft = 400_000, 200_000 }, "retention behind", "2 days"},
 		{"retention, catching up in time", func(p *patient) { p.behind(); p.Source.RetentionLeft, p.Source.Drain = 600, 100 }, "behind", "catch up in 100 s"},
