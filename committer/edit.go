@@ -39,12 +39,13 @@ func (c *Committer) Edit(ctx context.Context, edit Editor, batches ...checkpoint
 	if len(all.Ranges) == 0 {
 		return errors.New("a batch needs a range: nothing else tells a repeat from new rows")
 	}
+	advance := c.advancer(ctx, all.Ranges)
 	return c.commitEdited(ctx, edit, func(_ context.Context, meta table.Metadata) (change, error) {
 		at, err := recoverCarried(meta)
 		if err != nil {
 			return change{}, err
 		}
-		at.offsets, err = at.offsets.Advance(all.Ranges)
+		at, err = advance(at)
 		return change{operation: table.OpAppend, add: all.Files, written: all.Written, carried: at}, err
 	})
 }

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from bench.freshness_report import freshness_targets
 from bench.maintenance import REWRITES, SPANS
 from bench.results import Results, UnmeasuredError
 from bench.scenarios import CASES, TABLES
@@ -253,6 +254,7 @@ def judge(results: Results) -> list[Verdict]:
         "They reach 3 times the records per CPU second of Spark's `MERGE INTO`": j.faster_than_merge,
         "Ten times the rows at most double the CPU of a commit of upserts": j.commit_cost,
         "Steady upserts level off: second half's peaks within 1.5 times the first's, and 10 s of Kafka": j.keeps_up,
+        **freshness_targets(j.worst),
         "Method: a JVM's warm-up is under a tenth of its main run": j.warm_up,
     }
     verdicts = []

@@ -56,6 +56,7 @@ func TestDefaults(t *testing.T) {
 			KafkaColumns: []string{"topic", "partition", "offset", "timestamp"}, OnError: DeadLetter, OnDataLoss: Halt,
 			Checkpoint: Checkpoint{Interval: 10 * time.Second, Timeout: 2 * time.Minute, MaxInFlight: 2},
 			Compaction: Compaction{Enabled: true}, Retention: Retention{Snapshots: 300, Age: 24 * time.Hour, FileGrace: 6 * time.Hour},
+			Watermark: defaultTable().Watermark,
 		}},
 	}
 	want.Defaults = want.Tables[0]
@@ -126,12 +127,13 @@ func TestEveryKey(t *testing.T) {
 		HTTP: HTTP{Listen: ":80"}, Memory: 1 << 30, ShutdownTimeout: time.Minute, StateDir: "/var/state",
 		Tables: []Table{{
 			Name: "a.b.c", Topics: []string{"x", "y"}, Start: Start{Explicit: true, Latest: true},
-			Mode: Debezium, Key: []string{"id"}, UnavailableValue: "same",
+			Mode: Debezium, Key: []string{"id"}, UnavailableValue: "same", EventTime: "_source_timestamp",
 			PartitionBy: []string{"day(a)", "bucket(16, id)"}, SortBy: []string{"id desc"}, FormatVersion: 3, Format: JSON, KeyFormat: Raw,
 			Properties: map[string]string{"k": "007"}, KafkaColumns: []string{"key", "headers", "ingested_at"}, KafkaColumnsListed: true,
 			OnError: Skip, OnDataLoss: Continue, Writers: 3, RateLimit: 50000,
 			Checkpoint: Checkpoint{Interval: 100 * time.Millisecond, Timeout: time.Hour, MaxInFlight: 1},
 			Compaction: Compaction{TargetFileSize: 64 << 20}, Retention: Retention{Explicit: true, Limited: true, Snapshots: 5, Age: 7 * 24 * time.Hour, FileGrace: time.Minute},
+			Watermark: defaultTable().Watermark,
 		}},
 		Defaults: defaultTable(),
 	}, parse(t, everyKey))
@@ -232,12 +234,12 @@ tables:
   - name: n.plain
 `)
 	own, plain := c.Tables[0], c.Tables[1]
-	require.Equal(t, Checkpoint{time.Second, 5 * time.Minute, 2}, own.Checkpoint)
+	require.Equal(t, Checkpoint{time.Second, 0, 5 * time.Minute, 2}, own.Checkpoint)
 	require.Equal(t, map[string]string{"a": "1", "b": "3"}, own.Properties)
 	require.Equal(t, "id: int, at: struct<x: int, y: int>, more: string", describeFields(own.Schema))
 	require.Empty(t, own.PartitionBy)
 
-	require.Equal(t, Checkpoint{time.Minute, 5 * time.Minute, 2}, plain.Checkpoint)
+	require.Equal(t, Checkpoint{time.Minute, 0, 5 * time.Minute, 2}, plain.Checkpoint)
 	require.Equal(t, map[string]string{"a": "1", "b": "2"}, plain.Properties)
 	require.Equal(t, "id: long, at: struct<x: int>", describeFields(plain.Schema))
 	require.Equal(t, []string{"id"}, plain.PartitionBy)

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/hex"
 	"slices"
 	"strings"
@@ -78,6 +79,12 @@ func (d *decoder) checkKey(t *Table, entry, own *node) {
 	}
 	if t.Mode == Debezium && t.Format == Avro && t.KeySchemaFile != "" && entry.get("key_format").absent() {
 		t.KeyFormat = Avro
+	}
+	if t.Mode == Debezium {
+		t.EventTime = cmp.Or(t.EventTime, decode.SourceTimeColumn)
+		if t.Watermark.OnLate != Keep {
+			d.fail(entry.get("watermark").get("on_late"), "would leave a mirror's rows out of date; with mode debezium, set it to keep")
+		}
 	}
 	declared, _ := decode.Extend(nil, 0, t.Schema)
 	root, sieve := decode.Fields(declared), decode.NewSieve(nil, t.Drop)

@@ -36,14 +36,12 @@ func TestOneMistakeOneMessage(t *testing.T) {
 	)
 	for _, c := range [][2]string{
 		{atTop + "schema_registry: {url: x}", "6: schema_registry.url: is not an http:// or https:// URL"},
-		{inTable + "event_time: a", "6: tables[0].event_time: this version does not support"},
-		{inTable + "checkpoint: {freshness: 1s}", "6: tables[0].checkpoint.freshness: this version does not support"},
 		{inTable + "partitionBy: a", `6: tables[0].partitionBy: unknown key; did you mean "partition_by"?`},
 		{inKafka + "group_id: a", `6: kafka.group_id: unknown key; did you mean "group"?`},
 		{atTop + "interval: 1s", "6: interval: unknown key; the nearest is"},
 		{atTop + `"\e[2J": 1`, `6: "\x1b[2J": unknown key`},
 		{inTable + "topics: again", "6: tables[0].topics: is set twice; it is also on line 5"},
-		{inTable + "checkpoint: 10s", "6: tables[0].checkpoint: expected \"key: value\" lines; the keys here are interval,"},
+		{inTable + "checkpoint: 10s", "6: tables[0].checkpoint: expected \"key: value\" lines; the keys here are freshness, interval,"},
 		{inTable + "checkpoint: {interval: 10}", `6: tables[0].checkpoint.interval: "10" is not a duration`},
 		{inTable + "checkpoint: {interval: 25h}", "is not between 100ms and 24h"},
 		{inTable + "checkpoint: {interval: 99999999999999999999d}", "is not between"},

@@ -355,7 +355,9 @@ func (d *debeziumDecoder) unmatched(c *changes, i int, e *event, r *kgo.Record) 
 func (d *debeziumDecoder) put(c *changes, row int, e *event, r *kgo.Record) error {
 	old := d.moved(c, e)
 	if old != nil {
-		if err := outage(c.delete(r, old)); err != nil { // a key that does not fit has no row
+		if err := c.delete(r, old); err == nil {
+			c.result.Moves = append(c.result.Moves, len(c.result.Ops)-1)
+		} else if err := outage(err); err != nil { // a key that does not fit has no row
 			return err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"ingest/committer"
 	"ingest/internal/deadletter"
 	"ingest/internal/keys"
+	"ingest/internal/metrics"
 )
 
 // commit commits sealed batches until there are no more. It calls done once the
@@ -91,14 +92,18 @@ func (s *session) commitBatches(ctx context.Context, ready []*batch) error {
 		return fmt.Errorf("write data files: %w", err)
 	}
 	if len(batches) > 0 {
+		defer s.meter.End(s.meter.Begin(metrics.Committing))
+		began := time.Now()
 		// Dead letters go first: once the offsets have moved, nobody reads those records again.
 		if err := s.letters.Commit(ctx, letters); err != nil {
 			return err
 		}
+		lettered := time.Now()
 		byKey, err := s.append(ctx, batches, logs, letters, skipped)
 		if err != nil {
 			return err
 		}
+		s.measureCommit(ready, began, lettered)
 		s.count(ready)
 		s.countKeys(byKey)
 		if err := s.observe(); err != nil {
@@ -153,6 +158,7 @@ func (s *session) observe() error {
 	if err != nil {
 		return err
 	}
+	s.saw(meta, offsets)
 	for _, name := range s.cfg.Topics {
 		was, now := s.offsets[name], offsets[name]
 		if now.Generation != was.Generation {

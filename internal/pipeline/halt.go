@@ -36,15 +36,16 @@ func (a *assembler) obstacle(ctx context.Context, j *job) (index int, halt *chec
 }
 
 // takeBefore commits all that precedes one of the job's records, so that the table stands right at it.
-func (a *assembler) takeBefore(ctx context.Context, j *job, index int) (err error) {
+func (a *assembler) takeBefore(ctx context.Context, j *job, index int) error {
+	whole := j.chunk
+	defer func() { j.chunk = whole }() // all of it is still to be recycled
+	j.chunk.Records, j.chunk.Ranges = whole.Records[:index], whole.RangesBefore(index)
 	j.result.Release()
-	if j.result, err = j.layout.decoder.Decode(ctx, j.chunk.Records[:index]); err != nil {
+	a.decode(ctx, j, j.layout)
+	if err := a.settleSchema(ctx, j); err != nil {
 		return err
 	}
-	if j.result.Needs != nil {
-		return fmt.Errorf("%w: its schema no longer fits the records", checkpoint.ErrStale)
-	}
-	if err := a.accept(ctx, j, j.chunk.RangesBefore(index)); err != nil {
+	if err := a.accept(ctx, j); err != nil {
 		return err
 	}
 	return a.seal(ctx)

@@ -43,14 +43,14 @@ func (p pump) String() string {
 func put(p pump) *kgo.Record       { return keyedRecord(p.ID, p.String()) }
 func tombstone(id int) *kgo.Record { return keyedRecord(id, "") }
 
-func event(op string, id int, before, after string) *kgo.Record {
+func envelope(op string, id int, before, after string) *kgo.Record {
 	return keyedRecord(id, fmt.Sprintf(`{"before":%s,"after":%s,"source":{"connector":"postgresql","ts_ms":1700000000000},"op":%q}`, before, after, op))
 }
 
-func change(op string, p pump) *kgo.Record { return event(op, p.ID, "null", p.String()) }
+func change(op string, p pump) *kgo.Record { return envelope(op, p.ID, "null", p.String()) }
 
 func truncate() *kgo.Record {
-	r := event("t", 0, "null", "null")
+	r := envelope("t", 0, "null", "null")
 	r.Key = nil
 	return r
 }
@@ -117,7 +117,7 @@ func TestDebezium(t *testing.T) {
 		w.mustCatchUp(settings...)
 		w.assertPumps(pump{1, "n", "long"}, pump{2, "w", "longer"})
 
-		w.send(change("u", pump{1, "s", unchanged}), event("d", 2, `{"id":2}`, "null"), tombstone(2))
+		w.send(change("u", pump{1, "s", unchanged}), envelope("d", 2, `{"id":2}`, "null"), tombstone(2))
 		require.Zero(w.t, w.mustCatchUp(settings...).Unfilled)
 		w.assertPumps(pump{1, "s", "long"})
 
@@ -171,4 +171,15 @@ func TestTwoDaemonsShareAKeyedTable(t *testing.T) {
 	first.finish()
 	w.assertPumps(round("last")...)
 	second.finish()
+}
+
+// The source's time moves the watermark, also where one record gives two changes.
+func TestEventTimeIsTheSources(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	old := pump{1, "n", "a"}
+	w.send(change("c", old), envelope("u", 1, old.String(), pump{1, "s", "a"}.String()), change("c", pump{2, "e", "b"}), envelope("d", 2, pump{2, "e", "b"}.String(), "null"))
+	w.mustCatchUp("mode: debezium", "key: [zone]")
+	w.assertPumps(pump{1, "s", "a"})
+	require.Equal(t, time.UnixMilli(1700000000000).UTC(), w.watermark())
 }
