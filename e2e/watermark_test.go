@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -112,4 +113,16 @@ func TestWaitIsNotFooledByAnOpenTransaction(t *testing.T) {
 	require.Contains(t, r.run(0, waitThrough(50)+" --json").stdout, `"by": "caught_up"`)
 	r.stamped(r.client, 0, 3)
 	require.Contains(t, r.run(1, waitThrough(50)+" --timeout 1ms").stderr, "up to offset 2 of 3")
+}
+
+func TestWaitCountsATopicThatAnotherProcessFeeds(t *testing.T) {
+	r := newRig(t)
+	must(kadm.NewClient(r.client).CreateTopic(t.Context(), 1, 1, nil, "returns"))
+	r.stamped(r.client, 0, 1)
+	r.configure("[orders, returns]")
+	r.run(0, "run --until-caught-up")
+	r.configure("orders")
+	r.run(0, waitThrough(50))
+	require.NoError(t, r.client.ProduceSync(t.Context(), &kgo.Record{Topic: "returns", Value: []byte(`{"id":2}`)}).FirstErr())
+	require.Contains(t, r.run(1, waitThrough(50)+" --timeout 1ms").stderr, `topic "returns" partition 0 up to offset 0 of 1`)
 }

@@ -2,6 +2,7 @@ package freshness
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -114,6 +115,15 @@ func (w Watermark) Idle(rule WatermarkRule, topic string, partition int32, next,
 	return known && max(next, 0) >= end && now.Sub(m.heard) >= rule.IdleAfter
 }
 
+// Abandoned reports that a topic has not moved for so long that no process seems to read it.
+func (w Watermark) Abandoned(rule WatermarkRule, topic string, now time.Time) bool {
+	return !slices.ContainsFunc(w.topics[topic], func(m eventMark) bool { return !m.abandoned(rule, now) })
+}
+
+func (m eventMark) abandoned(rule WatermarkRule, now time.Time) bool {
+	return now.Sub(m.heard) >= max(rule.IdleAfter, abandonedAfter)
+}
+
 // Advance raises Time as far as the partitions allow. It never lowers it.
 //
 // Both maps hold offsets by topic and partition: next the table's, and ends the
@@ -136,10 +146,14 @@ func (w *Watermark) Advance(rule WatermarkRule, next, ends map[string][]int64, n
 			if p < len(next[topic]) {
 				at = max(0, next[topic][p])
 			}
-			idle := !read && now.Sub(m.heard) >= max(rule.IdleAfter, abandonedAfter)
-			if p < len(logs) {
+			var idle bool
+			switch {
+			case p < len(logs):
 				idle = w.Idle(rule, topic, int32(p), at, logs[p], now)
 				m.again = min(m.again, logs[p])
+			case len(logs) > 0 && p >= len(next[topic]), !read && m.abandoned(rule, now):
+				// The topic was made anew without it, or nobody reads it. If it comes back, it has a backlog.
+				idle, m.again = true, unknownEnd
 			}
 			if at >= m.again {
 				m.again = 0

@@ -66,7 +66,22 @@ func TestWatermarkWaitsAnHourForAnotherProcessesTopic(t *testing.T) {
 		w.Note("t", 0, markTime(200), markTime(3599+now))
 		w.Advance(markRule, map[string][]int64{"t": {1}, "theirs": {1}}, inTopic(1), markTime(3599+now))
 		require.Equal(t, markTime(want), w.Time)
+		require.Equal(t, now > 0, w.Abandoned(markRule, "theirs", markTime(3599+now)))
 	}
+	require.False(t, w.Late("theirs", 0, 1, markTime(101)), "its backlog, once it is read again")
+	w.Advance(markRule, map[string][]int64{"t": {1}, "theirs": {2}}, map[string][]int64{"theirs": {9}}, markTime(3601))
+	require.False(t, w.Late("theirs", 0, 8, markTime(101)))
+	require.True(t, w.Late("theirs", 0, 9, markTime(101)))
+}
+
+func TestWatermarkForgetsPartitionsThatANewTopicLacks(t *testing.T) {
+	var w Watermark
+	w.Note("t", 1, markTime(100), markTime(0))
+	w.Note("t", 0, markTime(200), markTime(1))
+	w.Advance(markRule, inTopic(1, 1), inTopic(1), markTime(1))
+	require.Equal(t, markTime(95), w.Time, "the table has a position there, so Kafka's answer may be old")
+	w.Advance(markRule, inTopic(1), inTopic(1), markTime(1))
+	require.Equal(t, markTime(195), w.Time)
 }
 
 func TestWatermarkBelievesOnlyTheNearFuture(t *testing.T) {

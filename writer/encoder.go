@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/apache/iceberg-go"
 	"github.com/google/uuid"
@@ -299,19 +300,31 @@ func (e *encoder) flush(flushes []flush) {
 func (e *encoder) parallel(n int, do func(sc *scratch, task int) error) {
 	var next atomic.Int64
 	cores := e.w.cfg.Memory.budget.encoders
-	work := func() {
+	// A worker gives its core up now and then, or another table's checkpoint would wait for this whole round.
+	const turn = 10 * time.Millisecond
+	takeTurn := func() (more bool) {
 		select {
 		case cores <- struct{}{}:
 			defer func() { <-cores }()
 		case <-e.ctx.Done():
-			return
+			return false
 		}
 		sc := getScratch()
 		defer putScratch(sc)
-		for task := int(next.Add(1)) - 1; task < n && e.ctx.Err() == nil; task = int(next.Add(1)) - 1 {
+		for began := time.Now(); time.Since(began) < turn; {
+			task := int(next.Add(1)) - 1
+			if task >= n || e.ctx.Err() != nil {
+				return false
+			}
 			if err := do(sc, task); err != nil {
 				e.fail(err)
 			}
+		}
+		return next.Load() < int64(n)
+	}
+	work := func() {
+		for more := true; more; {
+			more = takeTurn()
 		}
 	}
 	var workers sync.WaitGroup

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"time"
 
 	"ingest/checkpoint"
@@ -95,6 +97,9 @@ func (w *waiter) judge(ctx context.Context) (Complete, error) {
 	}
 	complete := Complete{Table: cfg.Name, SnapshotID: meta.CurrentSnapshot().SnapshotID, Watermark: mark.Time, By: "watermark"}
 	offsets, _ := committer.Recover(meta) // Watermark has returned its error
+	if cfg.Topics, err = w.feeders(ctx, cfg, mark, offsets); err != nil {
+		return Complete{}, err
+	}
 	why := whyNotByWatermark(cfg, mark, offsets, w.through)
 	if why == nil {
 		return complete, nil
@@ -124,6 +129,18 @@ func (w *waiter) table(ctx context.Context) (config.Table, error) {
 		return config.Table{}, refused[0]
 	}
 	return config.Table{}, errors.New("no topic in Kafka leads to the table")
+}
+
+// feeders returns the table's topics, with those that another process seems to read into it.
+func (w *waiter) feeders(ctx context.Context, cfg config.Table, mark freshness.Watermark, offsets checkpoint.Offsets) ([]string, error) {
+	others := slices.DeleteFunc(slices.Sorted(maps.Keys(offsets)), func(topic string) bool {
+		return slices.Contains(cfg.Topics, topic) || mark.Abandoned(freshness.WatermarkRule{IdleAfter: cfg.Watermark.IdleAfter}, topic, time.Now())
+	})
+	if len(others) == 0 {
+		return cfg.Topics, nil
+	}
+	existing, err := w.services.Kafka.Topics(ctx)
+	return slices.Concat(cfg.Topics, slices.DeleteFunc(others, func(topic string) bool { return !slices.Contains(existing, topic) })), err
 }
 
 func whyNotByWatermark(cfg config.Table, mark freshness.Watermark, offsets checkpoint.Offsets, through time.Time) error {

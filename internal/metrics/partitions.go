@@ -125,10 +125,6 @@ func (t *Table) dropPartitions(gone func(*partition) bool) {
 func (t *Table) Saw(meta table.Metadata, offsets checkpoint.Offsets) {
 	now := t.lock()
 	defer t.mu.Unlock()
-	// Two stages look at the table, and the slower may have the older view.
-	if t.meta != nil && t.meta.TableUUID() == meta.TableUUID() && meta.LastSequenceNumber() < t.meta.LastSequenceNumber() {
-		return
-	}
 	t.meta = meta
 	if m, ok := lastMove(meta); ok {
 		t.lastMove = m

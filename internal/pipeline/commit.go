@@ -104,7 +104,7 @@ func (s *session) commitBatches(ctx context.Context, ready []*batch) error {
 			return err
 		}
 		s.measureCommit(ready, began, lettered)
-		s.count(ready)
+		s.count(ready, byKey.Duplicates)
 		s.countKeys(byKey)
 		if err := s.observe(); err != nil {
 			return err
@@ -119,8 +119,8 @@ func (s *session) commitBatches(ctx context.Context, ready []*batch) error {
 	return nil
 }
 
-func (s *session) count(committed []*batch) {
-	var sum Progress
+func (s *session) count(committed []*batch, duplicates int64) {
+	sum := Progress{Rows: -duplicates}
 	for _, b := range committed {
 		sum.DeadLetters += int64(len(b.letters))
 		sum.Skipped, sum.Filtered, sum.Unknown = sum.Skipped+b.skipped, sum.Filtered+b.filtered, sum.Unknown+b.unknown

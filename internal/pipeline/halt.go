@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/apache/iceberg-go/table"
@@ -12,6 +14,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
+	"ingest/internal/decode"
 	"ingest/internal/retry"
 )
 
@@ -22,8 +25,13 @@ func (a *assembler) obstacle(ctx context.Context, j *job) (index int, halt *chec
 	}
 	what := "is a truncate, which has no order with the records of the table's other Kafka partitions"
 	remedy := "give the topic one partition and mirror it anew; or, to delete the older rows yourself by _source_timestamp once the table has caught up,"
-	if bad := j.result.Rejects; len(bad) > 0 && a.cfg.OnError == config.Halt && (index < 0 || bad[0].Index < index) {
-		index, what, remedy = bad[0].Index, fmt.Sprintf("is a bad record (%s): %s", bad[0].Reason, bad[0].Message), "set `on_error: dead_letter`, or"
+	bad := j.result.Rejects
+	if i := slices.IndexFunc(bad, func(r decode.Reject) bool { return r.Halts || a.cfg.OnError == config.Halt }); i >= 0 && (index < 0 || bad[i].Index < index) {
+		index, what, remedy = bad[i].Index, fmt.Sprintf("is a bad record (%s): %s", bad[i].Reason, bad[i].Message), "set `on_error: dead_letter`, or"
+		if bad[i].Halts {
+			cause, todo, _ := strings.Cut(bad[i].Message, "; ")
+			what, remedy = "cannot be applied: "+cause, todo+", then"
+		}
 	} else if index < 0 {
 		return 0, nil, nil
 	}

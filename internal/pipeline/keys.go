@@ -85,7 +85,7 @@ func (p *Pipeline) countKeys(c keys.Counts) {
 		p.cfg.Log.Warn("an update left out an unchanged value, and the table has no earlier row that is sure to have it, so it may be null or out of date; snapshot the source table again, or give it REPLICA IDENTITY FULL")
 	}
 	p.progress.update(func(now *Progress) {
-		now.Rows, now.Duplicates = now.Rows-c.Duplicates, now.Duplicates+c.Duplicates
+		now.Duplicates += c.Duplicates
 		now.Replaced, now.Deleted, now.Unfilled = now.Replaced+c.Replaced, now.Deleted+c.Deleted, now.Unfilled+c.Unfilled
 	})
 }

@@ -138,6 +138,18 @@ func TestTruncateHaltsATableOfSeveralPartitions(t *testing.T) {
 	require.Len(t, rows[struct{}](w, dlqName), 1)
 }
 
+func TestTruncateHaltsATableOfSeveralSources(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	r := change("c", pump{1, "n", "a"})
+	r.Key = []byte(`{"id":1,"__dbz__physicalTableIdentifier":"pg.public.a"}`)
+	w.send(r, truncate())
+	_, err := w.catchUp(w.config("mode: debezium"))
+	w.assertHalt(err, "offset 1 cannot be applied", "--to 2")
+	w.assertPumps(pump{1, "n", "a"})
+	require.EqualValues(t, 1, w.offsets()[topic].Next(0))
+}
+
 func TestKeylessSourceHalts(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1)

@@ -57,6 +57,13 @@ func (p *Pipeline) describe(r *freshness.Report) {
 
 // saw takes in the table as it was just loaded or committed, with its offsets.
 func (p *Pipeline) saw(meta table.Metadata, offsets checkpoint.Offsets) {
+	p.seenMu.Lock()
+	defer p.seenMu.Unlock()
+	// Two stages look at the table, and the slower may have the older view.
+	if p.seen != nil && p.seen.TableUUID() == meta.TableUUID() && meta.LastSequenceNumber() < p.seen.LastSequenceNumber() {
+		return
+	}
+	p.seen = meta
 	if w, err := committer.Watermark(meta); err == nil {
 		p.watermark.Store(&w)
 	}

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"log/slog"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -73,6 +74,8 @@ type Pipeline struct {
 	pace     pace
 	// watermark is the table's, as last seen. What it points to does not change.
 	watermark atomic.Pointer[freshness.Watermark]
+	seenMu    sync.Mutex     // orders the stores to watermark
+	seen      table.Metadata // where it is from; guarded by seenMu
 	// waited is when intake last found the stages behind it full, in Unix nanoseconds.
 	waited atomic.Int64
 
@@ -254,6 +257,11 @@ func (p *Pipeline) adopt(meta table.Metadata) {
 	p.committer = committer.New(meta, committer.Config{
 		Table: sink.Existing(p.table), Timeout: p.cfg.Checkpoint.Timeout, FileGrace: p.cfg.Retention.FileGrace, Turns: p.cfg.Turns, Log: p.cfg.Log,
 		Watermark: watermarkRule(p.cfg.Watermark),
-		LogEnds:   func(ctx context.Context) map[string][]int64 { return p.cfg.Kafka.Ends(ctx, p.cfg.Topics) },
+		LogEnds: func(ctx context.Context) map[string][]int64 {
+			// Without an answer no partition is idle, which is better than a missed target.
+			ctx, cancel := context.WithTimeout(ctx, max(p.pace.interval()/4, 100*time.Millisecond))
+			defer cancel()
+			return p.cfg.Kafka.Ends(ctx, p.cfg.Topics)
+		},
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,12 +52,22 @@ type session struct {
 	moved   time.Time          // when they last changed
 }
 
+// warnOfDrops logs the format's warnings, less those that an earlier schema had too.
+func (p *Pipeline) warnOfDrops(before, now table.Metadata) {
+	for _, warning := range p.format.Warnings(now.CurrentSchema()) {
+		if before == nil || !slices.Contains(p.format.Warnings(before.CurrentSchema()), warning) {
+			p.cfg.Log.Warn(warning)
+		}
+	}
+}
+
 func (p *Pipeline) newSession(offsets checkpoint.Offsets) (*session, error) {
 	meta := p.committer.Metadata()
 	first, err := newLayout(p.cfg.Table, p.format, meta)
 	if err != nil {
 		return nil, err
 	}
+	p.warnOfDrops(nil, meta)
 	s := &session{
 		Pipeline: p,
 		uuid:     meta.TableUUID().String(),
@@ -158,6 +169,7 @@ func (s *session) follow(meta table.Metadata) error {
 	}
 	next, err := newLayout(s.cfg.Table, s.format, meta)
 	if err == nil {
+		s.warnOfDrops(now.meta, meta)
 		s.layout.Store(next)
 	}
 	return err
