@@ -38,7 +38,7 @@ test:
 
 # These are behind a tag because they need Chromium and Prometheus, and `test` needs only Go.
 monitoring:
-	go test -tags interop -run '^Test(Page|Alerts|Dashboard)' -count 1 ./e2e $(ARGS)
+	go test -tags interop -run '^Test(Page|Alerts|Dashboard)' -count 1 -parallel 4 ./e2e $(ARGS)
 
 # -short cuts only the length of the longest seeded tests, which `test` runs whole.
 # The tests in e2e are left out, as the binary that they drive has no race detector.

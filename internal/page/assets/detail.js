@@ -3,6 +3,9 @@
 const card = (id, title, aside, ...body) => h("section.card", { id }, h("div.heading", h("h2", title), h("span.note", aside)), body);
 const facts = (layout, ...pairs) => h(`dl.${layout}`, pairs.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
 
+// Until a table has a position, its lag is reported as zero although records wait.
+const lag = (offsets, freshness) => (!offsets && freshness ? none : count(offsets));
+
 // A remedy quotes settings and commands in backticks.
 const withCode = (text) => text.split("`").map((part, i) => (i % 2 ? h("code", part) : part));
 
@@ -27,7 +30,7 @@ function freshnessView(table, now) {
     facts("figures",
       ["Kafka to commit, p99", quantile(latency.kafka_to_commit_seconds, "p99")],
       ["Interval", duration(table.interval_seconds)],
-      ["Lag", count(source.lag)],
+      ["Lag", lag(source.lag, table.freshness_seconds)],
       ["Time to catch up", source.drain_seconds < 0 ? "not gaining" : source.drain_seconds ? duration(source.drain_seconds) : none],
       ["Retention left", duration(source.retention_left_seconds)],
       ["Watermark", ago(watermark.at, now)],
@@ -95,7 +98,7 @@ function partitionsView(table, now, expanded) {
   const most = Math.max(1, ...all.map((p) => p.lag));
   const columns = [
     ["Partition", (p) => [h("span.name", { title: visible(p.topic) }, p.topic), h("b", p.partition)]],
-    ["Lag", (p) => [count(p.lag), bar(["busy", Math.max(p.lag, 0) / most])]],
+    ["Lag", (p) => [lag(p.lag, p.freshness_seconds), bar(["busy", Math.max(p.lag, 0) / most])]],
     ["Freshness", (p) => h(p.freshness_seconds > table.tolerance_seconds && !table.planned ? "span.warn" : "span", duration(p.freshness_seconds))],
     ["Produced", (p) => rate(p.produce_rate)],
     ["Committed", (p) => count(p.committed)],
