@@ -498,3 +498,9 @@ func TestRevokeDuringShutdownHoldsNothingUp(t *testing.T) {
 		}
 	})
 }
+
+func TestRemedyQuotesATablesName(t *testing.T) {
+	if got, want := LossHalt("a.b'; c", nil).Error(), `--table 'a.b'\''; c' --accept-loss`; !strings.Contains(got, want) {
+		t.Errorf("%q lacks %q", got, want)
+	}
+}
