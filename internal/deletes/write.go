@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/apache/iceberg-go"
@@ -117,16 +118,23 @@ func writePositions(ctx context.Context, store writer.Store, meta table.Metadata
 	if err != nil {
 		return nil, err
 	}
-	builder := array.NewRecordBuilder(memory.DefaultAllocator, schema)
-	paths, positions := builder.Field(0).(*array.StringBuilder), builder.Field(1).(*array.Int64Builder)
+	// All batches share one array of the path, which stays in the cache.
 	left := t.Positions.Cardinality()
+	perBatch := int(min(left, 2048))
+	builder, positions := array.NewStringBuilder(memory.DefaultAllocator), array.NewInt64Builder(memory.DefaultAllocator)
+	builder.ReserveData(perBatch * len(t.File.FilePath()))
+	builder.AppendValues(slices.Repeat([]string{t.File.FilePath()}, perBatch), nil)
+	paths := builder.NewArray()
 	for position := range t.Positions.Positions() {
-		paths.Append(t.File.FilePath())
-		positions.Append(int64(position))
-		if left--; left > 0 && positions.Len() < 2048 {
+		if positions.Len() == 0 {
+			positions.Reserve(perBatch)
+		}
+		positions.UnsafeAppend(int64(position))
+		if left--; left > 0 && positions.Len() < perBatch {
 			continue
 		}
-		if err := w.Write(ctx, builder.NewRecordBatch()); err != nil {
+		n := int64(positions.Len())
+		if err := w.Write(ctx, array.NewRecordBatch(schema, []arrow.Array{array.NewSlice(paths, 0, n), positions.NewArray()}, n)); err != nil {
 			return nil, err
 		}
 		if account.Full() {
