@@ -1,5 +1,7 @@
 """Whether a table holds exactly the records that were sent, by DuckDB's account of both."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +56,14 @@ class Checker:
 
     def of_hashes(self, path: Path) -> Fingerprint:
         return self._fingerprint("read_parquet(?)", str(path))
+
+    @contextmanager
+    def uncached(self) -> Iterator[None]:
+        self.connection.execute("SET enable_external_file_cache = false")
+        try:
+            yield
+        finally:
+            self.connection.execute("RESET enable_external_file_cache")
 
     def keep_table(self, name: str, metadata: str, schema: pa.Schema, expected: Fingerprint) -> None:
         """Checks a table, and keeps its rows' hashes under `name`."""

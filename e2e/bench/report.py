@@ -200,7 +200,7 @@ def _upserts(results: Results) -> list[str]:
         {"upsert-index": "Indexing from nothing"}, "records", "cpu", "seconds", "rss", "index_bytes"
     )
     blocks += table(commits, "rows", "round", "round_cpu", "commits")
-    blocks += table(steady, "rows", "per_second", "cores", "rss")
+    blocks += table(steady, "rows", "per_cpu", "per_second", "cores", "rss")
 
     levels = {
         "Data files": ("data_files", 1, 0),

@@ -70,6 +70,9 @@ class Upserts:
         self.ours = replace(self.ours, memory=MEMORY)
         self.large, self.small = Size(self.records), Size(self.records // 10)
         self.backlog = self.large.upserts(30)
+        # Each half of the steady load outlasts a file, which is rewritten once it has lost half its rows.
+        self.busy = Size(self.records // 20)
+        self.steady = self.busy.upserts(240)
 
     def step(self, case: str) -> tuple[str, Callable[[], Figures]]:
         """Returns the system that runs a case, and how."""
@@ -86,12 +89,12 @@ class Upserts:
         return "spark" if case == "upsert-spark" else OURS, steps[case]
 
     def load(self) -> None:
-        for size in (self.large, self.small):
+        for size in (self.large, self.small, self.busy):
             self.stage.topic(Dataset("narrow", size.records))
             self.stage.fingerprint(Dataset("narrow", size.ids.start))
         for dataset in (self.backlog, _FIRST, _LAST):
             self.stage.topic(dataset)
-        for dataset in (self._rounds(self.small), self._rounds(self.large), self.small.upserts(90)):
+        for dataset in (self._rounds(self.small), self._rounds(self.large), self.steady):
             self.stage.hashes(dataset)
 
     def _job(self, scope: Scope, table: Table, topic: str) -> Job:
@@ -198,7 +201,8 @@ class Upserts:
             command = spark_merge_command(self._job(scope, table, topic), batch)
             _, rss = self._finish(scope, "spark", [*command, str(SPARK_BATCHES), str(SPARK_SECONDS)])
             ends = re.findall(r"batch cpu=(\S+) seconds=(\S+)", (scope.directory / "spark.log").read_text())
-            self._check(table, self.large, self.backlog, len(ends) * batch)
+            with self.stage.checker.uncached():  # its cache mixes up vectors that share a file, as Spark's do
+                self._check(table, self.large, self.backlog, len(ends) * batch)
             cpu, seconds = (float(last) - float(first) for first, last in zip(ends[0], ends[-1], strict=True))
             warm = len(ends) - 1
             return {"records": warm * batch, "cpu": cpu, "seconds": seconds, "rss": rss, "commits": warm}
@@ -246,9 +250,9 @@ class Upserts:
 
     def _steady(self, version: int) -> Figures:
         """Gives the highest of each level in each part of the run, as NAME@PART."""
-        upserts, live, ticks = self.small.upserts(90), len(self.small.ids) + 1, STEADY_SECONDS * 10
+        upserts, live, ticks = self.steady, len(self.busy.ids) + 1, STEADY_SECONDS * 10
         figures: Figures = {}
-        with self._daemon(self.small, version, upserts, checkpoint={"interval": "500ms"}) as (table, feed):
+        with self._daemon(self.busy, version, upserts, checkpoint={"interval": "500ms"}) as (table, feed):
             feed.send(1)
             start, began = feed.settle(), time.monotonic()
             for tick in range(ticks):

@@ -67,3 +67,17 @@ def test_spark_writes_between_runs(job, version):
     job.spark(f"ALTER TABLE {job.table} SET TBLPROPERTIES ('write.delete.mode' = 'copy-on-write')")
     delete(31)
     upsert(ALL_READERS)
+
+
+@pytest.mark.parametrize("job", ["sqlite"], indirect=True)
+def test_duckdb_reads_the_vectors_of_one_commit(job):
+    """In a shared Puffin file, DuckDB applies a vector that is larger than all after it in their place too."""
+    job.create_topic()
+    job.settings |= {"mode": "upsert", "key": ["id"], "format_version": 3, "checkpoint": {"interval": "1h"}}
+    for ids in (range(100), range(100, 8000), range(8000, 8100)):
+        job.produce({"id": i, "note": "old"} for i in ids)
+        job.ingest.catch_up()
+    changed = set(random.Random(1).sample(range(8100), 3000))
+    job.produce({"id": i, "note": "new"} for i in changed)
+    job.ingest.catch_up()
+    job.assert_rows([{"id": i, "note": "new" if i in changed else "old"} for i in range(8100)], ["duckdb"])
