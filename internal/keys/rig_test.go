@@ -198,8 +198,8 @@ func (r *rig) CommitTable(ctx context.Context, _ table.Identifier, reqs []table.
 
 func (r *rig) update(updates ...table.Update) { must(r.table.Commit(r.Context(), nil, updates)) }
 
-func (r *rig) compact(effort compaction.Effort) compaction.Result {
-	return must(compaction.New(compaction.Config{Table: r.table, Committer: r.committer(), Memory: writer.NewBudget(256 << 20), Effort: effort}).Run(r.Context()))
+func (r *rig) compact(effort compaction.Effort) {
+	must(compaction.New(compaction.Config{Table: r.table, Committer: r.committer(), Memory: writer.NewBudget(256 << 20), Effort: effort}).Run(r.Context()))
 }
 
 // has checks the table's rows, given as puts.

@@ -102,7 +102,7 @@ const warmItems = 128
 // memory, and only loops as bare as these let the processor wait for many at once.
 //
 //go:noinline
-func (s *steps) warm(items []item) (sum byte) {
+func (s *steps) warm(items []item) (sum byte) { //nolint:unparam // without a result the compiler drops the loads
 	var ends [warmItems]uint32
 	items = items[:min(len(items), warmItems)]
 	for i, it := range items {
