@@ -40,7 +40,10 @@ WARM_UP, CONNECT_WARM_UP = 20, 40
 SHORTEST_PHASE = 30  # three commits at the longest interval
 
 _SCHEMA = SCHEMAS["narrow"]
-_MEASURING = r"^ingest/(freshness|internal/metrics|internal/server)\.|prometheus|^net/http\."
+_MEASURING = (
+    r"^ingest/(freshness|internal/metrics|internal/server)\.|internal/pipeline\..*\.measure"
+    r"|prometheus|^net/http\."
+)
 _MEASURED = r"internal/metrics\.\(?\*?timed"  # these only wrap calls to the store and the catalog
 
 

@@ -66,7 +66,7 @@ def freshness_targets(worst: Callable[[str, str], float]) -> dict[str, Callable[
     }
 
 
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 820, 400, 70, 790, 60, 350
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 820, 400, 70, 740, 60, 350
 _COLOURS = {OURS: "#1f6feb", "connect": "#57606a"}
 
 
