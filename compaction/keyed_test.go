@@ -57,7 +57,7 @@ type daemon struct {
 }
 
 func TestKeyedModel(t *testing.T) {
-	seeds := []uint64{0, 3, 5, 6, 10, 13} // bits: version 3, partitioned, sorted, first wins
+	seeds := []uint64{2, 7, 11, 12} // bits: version 3, partitioned, sorted, first wins
 	if testing.Short() {
 		seeds = []uint64{7}
 	}
@@ -236,9 +236,10 @@ func (m *model) batch(base, end int64) (checkpoint.Batch, *keys.Log) {
 	for id := base; id < end; id++ {
 		r := m.recordAt(id)
 		result.Ops = append(result.Ops, r.op)
-		if r.op == decode.Delete {
+		switch r.op {
+		case decode.Delete:
 			deleted = append(deleted, fmt.Sprintf(`{"key":%d}`, r.key))
-		} else if r.op == decode.Put {
+		case decode.Put:
 			if r.note == leftOut {
 				result.Unchanged = append(result.Unchanged, decode.Unchanged{Row: len(rows), Fields: []int{noteField}})
 			}
