@@ -63,7 +63,7 @@ func TestUntilCaughtUp(t *testing.T) {
 	r.holds("shop.clicks", 0, 8)
 
 	r.produce("orders", 1200, 1204)
-	require.Contains(t, squeeze(r.run(0, "status").stdout), "\nshop.orders 4 1,200 ")
+	require.Regexp(t, `\nshop.orders 4 \d+h\S+ 2020-01-01T00:19:59Z 1,200 `, squeeze(r.run(0, "status").stdout))
 	status := r.tables(r.run(0, "status --json --table shop.orders").stdout)
 	require.Len(t, status, 1)
 	require.Equal(t, []int{4, 1200, 1}, []int{status[0].Lag, status[0].Rows, status[0].DeadLetters})
@@ -81,7 +81,7 @@ func TestNoConfigFile(t *testing.T) {
 	r.holds("default.orders", 0, 10)
 	require.Regexp(t, `^(\{.*\}\n){3}$`, r.run(0, "scan --table default.orders --limit 3 --json").stdout)
 	require.Contains(t, r.run(0, "scan --table default.orders").stdout, "_kafka_offset")
-	require.Contains(t, squeeze(r.run(0, "status"+flags).stdout), "\ndefault.orders 0 10 ")
+	require.Contains(t, squeeze(r.run(0, "status"+flags).stdout), "\ndefault.orders 0 0s 2020-01-01T00:00:08Z 10 ")
 	require.Contains(t, r.run(0, "offsets set --to earliest --yes"+flags).stdout, "Moved default.orders")
 }
 

@@ -119,7 +119,7 @@ func TestWaitCountsATopicThatAnotherProcessFeeds(t *testing.T) {
 	r := newRig(t)
 	must(kadm.NewClient(r.client).CreateTopic(t.Context(), 1, 1, nil, "returns"))
 	r.stamped(r.client, 0, 1)
-	r.configure("[orders, returns]")
+	r.writeConfig(fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: 'off'}\ntables: [{name: shop.orders, topics: [orders, returns]}]", r.addr))
 	r.run(0, "run --until-caught-up")
 	r.configure("orders")
 	r.run(0, waitThrough(50))
