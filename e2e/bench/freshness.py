@@ -156,85 +156,101 @@ def _measuring_share(subject: _Subject) -> float:
 
 
 def side_by_side(stage: Stage, ours: Ours, phase: int) -> Figures:
-    """Five daemons read one topic through a warm-up, a steady phase, and one with slower commits."""
+    """Two runs, since five daemons and their broker would fill two cores."""
+    return _with_targets(stage, ours, phase) | _with_intervals(stage, ours, phase)
+
+
+def _watch(subjects: list[_Subject], scraped: list[_Subject], until: float) -> None:
+    while (left := until - time.time()) > 0:
+        if not all(subject.process.running for subject in subjects):
+            raise RunError("a daemon exited")
+        for subject in scraped:
+            subject.get("/metrics", "gzip")  # as Prometheus asks
+        time.sleep(min(left, SCRAPE))
+
+
+def _begin(topic: _Topic, subjects: list[_Subject], phase: int) -> tuple[float, float, float]:
+    """Returns when the first phase starts, when the second does, and when that ends."""
+    for subject in subjects:
+        subject.await_start()
+    first = topic.start() + WARM_UP
+    return first, first + phase, first + 2 * phase
+
+
+def _end(topic: _Topic, subjects: list[_Subject]) -> None:
+    topic.stamps()
+    for subject in subjects:
+        subject.finish(topic)
+    if any(subject.process.stop() for subject in subjects):
+        raise RunError("a daemon did not stop cleanly")
+
+
+def _with_targets(stage: Stage, ours: Ours, phase: int) -> Figures:
+    """A daemon for each target reads through a warm-up, a steady phase, and one with slower commits."""
     with stage.run_scope("freshness") as scope:
         topic = _Topic(stage, scope, WARM_UP + 2 * phase)
         port = free_port()
         tool = [str(installed("BENCH_TOOL")), "brake", f"{HOST}:{port}", stage.s3.endpoint, f"{SLOWER}s"]
         brake = scope.start("brake", tool)
         brake.wait_for_port(port)
-
-        start = partial(_start, stage, scope, topic)
+        start = partial(_start, stage, scope, topic, http=True, endpoint=f"http://{HOST}:{port}")
         aimed = {
-            target: start(
-                _with(ours, checkpoint={"freshness": f"{target}s"}).command,
-                http=True,
-                endpoint=f"http://{HOST}:{port}",
-            )
-            for target in TARGETS
+            target: start(_with(ours, checkpoint={"freshness": f"{target}s"}).command) for target in TARGETS
         }
-        plain = _with(ours, compaction={"enabled": False})
-        profiled = replace(plain, arguments=[*ours.arguments, "--cpu-profile", "cpu.pprof"])
-        scraped, unseen = start(profiled.command, http=True), start(profiled.command)
-        tuned = start(plain.command, interval=TUNED[0], partition_by="region")
-        subjects = [*aimed.values(), scraped, unseen, tuned]
-        for subject in subjects:
-            subject.await_start()
-
-        steady = topic.start() + WARM_UP
-        slow, end = steady + phase, steady + 2 * phase
+        subjects = [*aimed.values()]
+        steady, slow, end = _begin(topic, subjects, phase)
         claims: list[tuple[int, float, dict[str, Any]]] = []
-
-        def scrape_until(then: float) -> None:
-            while (left := then - time.time()) > 0:
-                if not all(subject.process.running for subject in subjects):
-                    raise RunError("a daemon exited")
-                scraped.get("/metrics", "gzip")  # as Prometheus asks
-                time.sleep(min(left, SCRAPE))
-
-        def ask() -> None:
+        for until in (slow, end):
+            _watch(subjects, [], until)
             for target, subject in aimed.items():
                 claims.append((target, time.time(), json.loads(subject.get("/api/status"))["tables"][0]))
-
-        scrape_until(steady)
-        before = [cpu_seconds(subject.process.pid) for subject in (scraped, unseen)]
-        scrape_until(slow)
-        ask()
-        brake.send(signal.SIGUSR1)
-        predicted = _predicted_files_an_hour(ours, tuned, TUNED[1])
-        plain.command(replace(tuned.job, interval=TUNED[1]))  # rewrites the config
-        tuned.process.send(signal.SIGHUP)
-        reloaded = time.time() + 2 * TUNED[0]  # checkpoints at the old interval may be under way
-        scrape_until(end)
-        ask()
-        cpu = cpu_seconds(unseen.process.pid) - before[1]
-        figures = {
-            "cpu_unscraped": cpu,
-            "scraping_cost": (cpu_seconds(scraped.process.pid) - before[0]) / cpu - 1,
-        }
-
-        topic.stamps()
-        for subject in subjects:
-            subject.finish(topic)
-        if any(subject.process.stop() for subject in subjects):
-            raise RunError("a daemon did not stop cleanly")
+            brake.send(signal.SIGUSR1)
+        _end(topic, subjects)
 
         histories = {target: subject.commits(stage, topic) for target, subject in aimed.items()}
         slowed = sum(slow + 1 < commit.seen for commits in histories.values() for commit in commits)
         if brake.output().count("delayed") < slowed:
             raise RunError("commits bypassed the delay")
+        figures: Figures = {}
         for target, commits in histories.items():
-            figures |= _point(commits, steady, slow, f"_{target}") | _point(
-                commits, slow, end, f"_slow_{target}"
-            )
+            figures |= _point(commits, steady, slow, f"_{target}")
+            figures |= _point(commits, slow, end, f"_slow_{target}")
         for target, at, status in claims:
             own = status["latency"]["kafka_to_commit_seconds"]["p99"]
             error = abs(own / latency_p99(histories[target], at - status["window_seconds"], at) - 1)
             figures[f"own_error_{target}"] = max(error, figures.get(f"own_error_{target}", 0))
+        return figures
+
+
+def _with_intervals(stage: Stage, ours: Ours, phase: int) -> Figures:
+    """Twins show the cost of scraping. A third daemon gets the interval that `tune` was asked about."""
+    with stage.run_scope("freshness") as scope:
+        topic = _Topic(stage, scope, WARM_UP + 2 * phase)
+        start = partial(_start, stage, scope, topic)
+        plain = _with(ours, compaction={"enabled": False})
+        profiled = replace(plain, arguments=[*ours.arguments, "--cpu-profile", "cpu.pprof"])
+        scraped, unseen = start(profiled.command, http=True), start(profiled.command)
+        tuned = start(plain.command, interval=TUNED[0], partition_by="region")
+        subjects = [scraped, unseen, tuned]
+        first, second, end = _begin(topic, subjects, phase)
+
+        _watch(subjects, [scraped], first)
+        before = [cpu_seconds(subject.process.pid) for subject in (scraped, unseen)]
+        _watch(subjects, [scraped], second)
+        predicted = _predicted_files_an_hour(ours, tuned, TUNED[1])
+        plain.command(replace(tuned.job, interval=TUNED[1]))  # rewrites the config
+        tuned.process.send(signal.SIGHUP)
+        reloaded = time.time() + 2 * TUNED[0]  # checkpoints at the old interval may be under way
+        _watch(subjects, [scraped], end)
+        cpu = cpu_seconds(unseen.process.pid) - before[1]
+        cost = (cpu_seconds(scraped.process.pid) - before[0]) / cpu - 1
+        _end(topic, subjects)
+
         stage.checker.check_table(unseen.table.metadata(), _SCHEMA, topic.fingerprint)
         counted = files_an_hour(tuned.commits(stage, topic), reloaded, end)
-        figures |= _point(scraped.commits(stage, topic), steady, end)
-        return figures | {
+        return _point(scraped.commits(stage, topic), first, end) | {
+            "cpu_unscraped": cpu,
+            "scraping_cost": cost,
             "tune_predicted": predicted,
             "tune_error": abs(predicted / counted - 1),
             "measuring_share": _measuring_share(scraped),
