@@ -48,11 +48,16 @@ type Keeper struct {
 
 // Keeper returns a Keeper of cfg's table. It starts nothing.
 func (c *Crew) Keeper(cfg config.Table) *Keeper {
+	every := int64(commitsPerPass)
+	// Each commit of maintenance can hold a checkpoint up for longer than so tight a target has to spare.
+	if target := cfg.Checkpoint.Freshness; target > 0 && target <= tightTarget {
+		every *= 4
+	}
 	k := &Keeper{
 		Crew: c, cfg: cfg, table: c.catalog.Table(cfg.Name), log: c.log.With("table", cfg.Name),
 		// So the table overshoots its number of snapshots by a tenth at most.
-		expiryDue:     newAlarm(min(max(int64(cfg.Retention.Snapshots)/10, 1), commitsPerPass)),
-		compactionDue: newAlarm(commitsPerPass),
+		expiryDue:     newAlarm(min(max(int64(cfg.Retention.Snapshots)/10, 1), every)),
+		compactionDue: newAlarm(every),
 	}
 	k.turns = committer.NewTurns(func() {
 		k.expiryDue.count()

@@ -18,6 +18,7 @@ import (
 
 const (
 	commitsPerPass = 16
+	tightTarget    = 2 * time.Second
 	// idlePeriod is how often a table with few commits is looked at: snapshots age, and partitions go quiet.
 	idlePeriod = 5 * time.Minute
 	// yieldFactor is how many times as long as it works compaction rests while ingestion is strained.

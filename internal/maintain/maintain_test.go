@@ -217,3 +217,13 @@ func TestTheTablesOwnRetentionComesBeforeTheDefaults(t *testing.T) {
 	r.Expire(t.Context())
 	require.Len(t, r.meta().Snapshots(), 2)
 }
+
+func TestATightTargetMakesPassesRarer(t *testing.T) {
+	for target, rings := range map[time.Duration]int{time.Second: 0, time.Minute: 1} {
+		r := newRig(t, func(cfg *config.Table) { cfg.Checkpoint.Freshness = target })
+		for range commitsPerPass {
+			r.compactionDue.count()
+		}
+		require.Len(t, r.compactionDue.rings, rings)
+	}
+}
