@@ -3,7 +3,6 @@ package daemon
 import (
 	"fmt"
 
-	"ingest/freshness"
 	"ingest/internal/metrics"
 )
 
@@ -26,13 +25,10 @@ func (d *Daemon) Meters() []*metrics.Table {
 		add(t.runner)
 	}
 	for _, line := range d.patterns.tableless() {
-		name := line.Table
 		if seen[line.Table]++; seen[line.Table] > 1 {
-			name = fmt.Sprintf("%s (%d)", name, seen[line.Table])
+			line.Table = fmt.Sprintf("%s (%d)", line.Table, seen[line.Table])
 		}
-		out = append(out, metrics.NewTable(metrics.Config{Name: name, Describe: func(r *freshness.Report) {
-			r.State, r.Error = string(line.State), line.Error
-		}}))
+		out = append(out, line.Meter())
 	}
 	return out
 }
