@@ -113,3 +113,14 @@ func TestRecommendation(t *testing.T) {
 	require.InDelta(t, 56, advise(1, time.Minute).Recommended, 0.001)
 	require.Contains(t, advise(2, time.Second).Why, "too slow")
 }
+
+func TestKeysAreSaidNotToCount(t *testing.T) {
+	history, _ := run(1, onePartition, 100, 10, 300)
+	cfg := config.Table{Checkpoint: config.Checkpoint{Interval: time.Minute}, Retention: config.Retention{FileGrace: 6 * time.Hour}}
+	var plain, keyed Advice
+	plain.advise(modelOf(history), cfg, nil)
+	require.Empty(t, plain.Assumptions)
+	cfg.Mode = config.Upsert
+	keyed.advise(modelOf(history), cfg, nil)
+	require.Contains(t, fmt.Sprint(keyed.Assumptions), "Delete files")
+}

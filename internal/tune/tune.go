@@ -188,6 +188,9 @@ func (a *Advice) advise(m model, cfg config.Table, asked []time.Duration) {
 		}
 		current = pacer.Interval().Round(10 * time.Millisecond)
 	}
+	if cfg.Keyed() {
+		a.assume("The table has keys. Delete files, their compaction and the key index's time are not counted.")
+	}
 	a.Rate, a.Current = m.rate, current.Seconds()
 	for _, interval := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(usualIntervals, asked, []time.Duration{current})))) {
 		// The daemon takes four checkpoints per grace period at least.
