@@ -105,9 +105,10 @@ groups:
           summary: 'Records of {{ $labels.table }} have waited {{ $value | humanizeDuration }} behind an open transaction.'
           runbook_url: docs/runbooks.md#ingestopentransaction
 
+      # Of n partitions, one with four times the others' mean has a skew of 4n / (n + 3).
       - alert: IngestHotPartition
         expr: |
-          max by (job, table) (avg_over_time(ingest_partition_skew_ratio[5m])) > 3
+          max by (job, table) (avg_over_time(ingest_partition_skew_ratio[5m]) > 4 * ingest_partitions / (ingest_partitions + 3))
           and on (job, table) job_table:ingest_missed:ratio5m > 0.25
         for: 10m
         labels: {severity: warning, risk: delay}
@@ -192,12 +193,12 @@ groups:
       - alert: IngestWatermarkStuck
         expr: |
           max by (job, table) (changes(ingest_watermark_timestamp_seconds[10m])) == 0
-          and sum by (job, table) (increase(ingest_stage_records_total{stage="commit"}[10m])) > 0
+          and sum by (job, table) (increase(ingest_stage_records_total{stage="decode"}[10m])) > 0
           unless job_table:ingest_planned:max3m == 1
         for: 30m
         labels: {severity: warning, risk: delay}
         annotations:
-          summary: 'Jobs that wait for {{ $labels.table }} are held up: it gains rows, but its watermark stands still.'
+          summary: 'Jobs that wait for {{ $labels.table }} are held up: it reads records, but its watermark stands still.'
           runbook_url: docs/runbooks.md#ingestwatermarkstuck
 
       - alert: IngestReloadFailed

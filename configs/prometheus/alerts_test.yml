@@ -150,6 +150,10 @@ tests:
     input_series:
       - {series: 'ingest_freshness_missed_seconds_total{table="t"}', values: 0+60x60}
       - {series: 'ingest_partition_skew_ratio{table="t"}', values: 6x60}
+      - {series: 'ingest_partitions{table="t"}', values: 8x240}
+      - {series: 'ingest_freshness_missed_seconds_total{table="two"}', values: 0+60x60}
+      - {series: 'ingest_partition_skew_ratio{table="two"}', values: 1.75x60}
+      - {series: 'ingest_partitions{table="two"}', values: 2x60}
     alert_rule_test:
       - alertname: IngestHotPartition
         eval_time: 30m
@@ -158,16 +162,26 @@ tests:
             exp_annotations:
               summary: 't is behind, and one partition gets 6 times the mean traffic.'
               runbook_url: docs/runbooks.md#ingesthotpartition
-  - name: IngestHotPartition is quiet if the table is fresh, behind for another cause, or replaying
+          - exp_labels: {table: two, severity: warning, risk: delay}
+            exp_annotations:
+              summary: 'two is behind, and one partition gets 1.75 times the mean traffic.'
+              runbook_url: docs/runbooks.md#ingesthotpartition
+  - name: IngestHotPartition is quiet if the table has one partition, or is fresh, behind for another cause, or replaying
     interval: 1m
     input_series:
+      - {series: 'ingest_freshness_missed_seconds_total{table="single"}', values: 0+60x60}
+      - {series: 'ingest_partition_skew_ratio{table="single"}', values: 1x60}
+      - {series: 'ingest_partitions{table="single"}', values: 1x60}
       - {series: 'ingest_freshness_missed_seconds_total{table="fresh"}', values: 0x60}
       - {series: 'ingest_partition_skew_ratio{table="fresh"}', values: 6x60}
+      - {series: 'ingest_partitions{table="fresh"}', values: 8x240}
       - {series: 'ingest_freshness_missed_seconds_total{table="other_cause"}', values: 0+60x60}
       - {series: 'ingest_partition_skew_ratio{table="other_cause"}', values: 1.2x60}
+      - {series: 'ingest_partitions{table="other_cause"}', values: 8x240}
       - {series: 'ingest_freshness_missed_seconds_total{table="replay"}', values: 0+60x60}
       - {series: 'ingest_planned_backlog{table="replay",reason="offsets_moved"}', values: 1x60}
       - {series: 'ingest_partition_skew_ratio{table="replay"}', values: 6x60}
+      - {series: 'ingest_partitions{table="replay"}', values: 8x240}
     alert_rule_test:
       - {alertname: IngestHotPartition, eval_time: 30m, exp_alerts: []}
 
@@ -346,24 +360,25 @@ tests:
     interval: 1m
     input_series:
       - {series: 'ingest_watermark_timestamp_seconds{table="t"}', values: 1000x60}
-      - {series: 'ingest_stage_records_total{table="t",stage="commit"}', values: 0+100x60}
+      - {series: 'ingest_stage_records_total{table="t",stage="decode"}', values: 0+100x60}
+      - {series: 'ingest_stage_records_total{table="t",stage="commit"}', values: 0x60} # all are deletes, or filtered
     alert_rule_test:
       - alertname: IngestWatermarkStuck
         eval_time: 45m
         exp_alerts:
           - exp_labels: {table: t, severity: warning, risk: delay}
             exp_annotations:
-              summary: 'Jobs that wait for t are held up: it gains rows, but its watermark stands still.'
+              summary: 'Jobs that wait for t are held up: it reads records, but its watermark stands still.'
               runbook_url: docs/runbooks.md#ingestwatermarkstuck
   - name: IngestWatermarkStuck is quiet for an idle table, a watermark that moves, and a replay
     interval: 1m
     input_series:
       - {series: 'ingest_watermark_timestamp_seconds{table="idle"}', values: 1000x60}
-      - {series: 'ingest_stage_records_total{table="idle",stage="commit"}', values: 5x60}
+      - {series: 'ingest_stage_records_total{table="idle",stage="decode"}', values: 5x60}
       - {series: 'ingest_watermark_timestamp_seconds{table="moving"}', values: 1000+60x60}
-      - {series: 'ingest_stage_records_total{table="moving",stage="commit"}', values: 0+100x60}
+      - {series: 'ingest_stage_records_total{table="moving",stage="decode"}', values: 0+100x60}
       - {series: 'ingest_watermark_timestamp_seconds{table="replay"}', values: 1000x60}
-      - {series: 'ingest_stage_records_total{table="replay",stage="commit"}', values: 0+100x60}
+      - {series: 'ingest_stage_records_total{table="replay",stage="decode"}', values: 0+100x60}
       - {series: 'ingest_planned_backlog{table="replay",reason="offsets_moved"}', values: 1x60}
     alert_rule_test:
       - {alertname: IngestWatermarkStuck, eval_time: 45m, exp_alerts: []}
@@ -543,8 +558,8 @@ tests:
       - {series: 'ingest_retention_left_seconds{table="t"}', values: 3596x30}
       - {series: 'ingest_drain_seconds{table="t"}', values: 0x240}
       - {series: 'ingest_partition_skew_ratio{table="t"}', values: 8x30 0x210}
+      - {series: 'ingest_partitions{table="t"}', values: 8x240}
       - {series: 'ingest_watermark_timestamp_seconds{table="t"}', values: 0+60x30 1800x210}
-      - {series: 'ingest_stage_records_total{table="t",stage="commit"}', values: 0+99x30 2970x210}
       - {series: 'ingest_stage_records_total{table="t",stage="decode"}', values: 0+99x30 2970x210}
       - {series: 'ingest_dead_letters_total{table="t"}', values: 0+1x30 30x210}
       - {series: 'ingest_skipped_records_total{table="t"}', values: 0x240}
@@ -566,12 +581,13 @@ tests:
       - {series: 'ingest_retention_left_seconds{table="t"}', values: 0+3000x180 540000x60}
       - {series: 'ingest_drain_seconds{table="t"}', values: 10800-60x180 0x60}
       - {series: 'ingest_partition_skew_ratio{table="t"}', values: 8x240}
+      - {series: 'ingest_partitions{table="t"}', values: 8x240}
       - {series: 'ingest_throttled_seconds_total{table="t"}', values: 0+30x180 5400x60}
       - {series: 'ingest_stage_seconds_total{table="t",stage="decode",state="busy"}', values: 0+60x180 10801+1x60}
       - {series: 'ingest_call_seconds_sum{table="t",service="store"}', values: 0+20x240}
       - {series: 'ingest_call_seconds_count{table="t",service="store"}', values: 0+10x240}
       - {series: 'ingest_watermark_timestamp_seconds{table="t"}', values: 1000x180 1060+60x60}
-      - {series: 'ingest_stage_records_total{table="t",stage="commit"}', values: 0+9999x240}
+      - {series: 'ingest_stage_records_total{table="t",stage="decode"}', values: 0+9999x240}
       - {series: 'ingest_checkpoints_total{table="t",result="failed"}', values: 0 1x240}
       - {series: 'ingest_reread_records_total{table="t"}', values: 0+9999x180 1799820x60}
       - {series: 'ingest_compaction_debt_files{table="t"}', values: 1200+10x180 0+6x60}
