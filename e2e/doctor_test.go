@@ -53,3 +53,12 @@ func TestDoctorAsksEveryReplica(t *testing.T) {
 		fmt.Fprint(w, `{"tables":[]}`)
 	}).URL).stdout, "Nothing is wrong")
 }
+
+func TestDoctorShowsNoLagWithoutAPosition(t *testing.T) {
+	r := newRig(t)
+	r.configure("orders, event_time: nowhere")
+	r.produce("orders", 0, 10)
+	p := r.start("run")
+	p.awaitLog("table halted")
+	require.Regexp(t, `\nshop.orders halted \S+ \S+ - halted\n`, squeeze(r.run(0, "doctor --url "+p.address()).stdout))
+}

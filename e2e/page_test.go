@@ -16,9 +16,14 @@ import (
 	"testing"
 	"time"
 
+	prom "github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/freshness"
+	"ingest/internal/metrics"
+	"ingest/internal/server"
 )
 
 func (p *process) origin() string {
@@ -154,6 +159,25 @@ tables:
 	// Were a mistake to pass a string as markup, or to ask another origin, the browser would refuse.
 	require.Equal(t, `"TypeError"`, b.eval(`try { document.body.innerHTML = "<b>x</b>" } catch (error) { error.name }`))
 	require.Equal(t, `"TypeError"`, b.eval(fmt.Sprintf(`fetch(%s, {mode: "no-cors"}).then(() => "sent", error => error.name)`, quote(daemon.origin()+"/healthz"))))
+}
+
+// An index that is built for long enough to look at would take millions of rows.
+func TestPageShowsKeys(t *testing.T) {
+	meter := metrics.NewTable(metrics.Config{Name: "shop.stock", Describe: func(r *freshness.Report) {
+		r.State, r.Replaced, r.Deleted, r.Unfilled, r.Unindexed = "indexing", 1, 2, 3, 4000
+	}})
+	meter.SetPace(time.Second, 0)
+	daemon := httptest.NewServer(server.Handler(func() []*metrics.Table { return []*metrics.Table{meter} }, prom.NewRegistry()))
+	t.Cleanup(daemon.Close)
+	b := newRig(t).browser()
+	b.open(daemon.URL)
+	b.sees(".title .state", "Indexing")
+	b.sees("#diagnosis", "4,000 rows left")
+	b.sees("#freshness", "Lag–")
+	for _, fact := range []string{"Replaced1", "Deleted2", "Unfilled values3", "Rows to index4,000"} {
+		b.sees("#records", fact)
+	}
+	require.Empty(t, b.complaints)
 }
 
 func TestPageWithManyTablesAndPartitions(t *testing.T) {

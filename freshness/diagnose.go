@@ -35,7 +35,7 @@ type diagnostic func(*Report) *Finding
 // go from the sink back to the source, and only the first that fits is named.
 var bottlenecks = []diagnostic{
 	tableHalted, storeDown, catalogDown, kafkaDown, tableRetrying,
-	slowService, commitConflicts,
+	indexing, slowService, commitConflicts, slowCommit,
 	rateLimited, oldTimestamps, cpuBound, kafkaThrottled, hotPartition, slowFetch,
 	tightTarget,
 }
@@ -108,6 +108,9 @@ func (r *Report) sayFreshness() string {
 }
 
 func (r *Report) sayBacklog() string {
+	if r.Source.Lag < 0 {
+		return r.sayFreshness() + " The table has no position yet."
+	}
 	outlook := "it is not catching up"
 	if r.Source.Drain > 0 {
 		outlook = "it will catch up in " + sayTime(r.Source.Drain)

@@ -1,6 +1,10 @@
 package freshness
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+)
 
 // Thresholds, in seconds.
 const (
@@ -76,6 +80,26 @@ func tableRetrying(r *Report) *Finding {
 	}
 }
 
+// indexing leaves out a table that keeps up while its index follows a compaction.
+func indexing(r *Report) *Finding {
+	if r.State != "indexing" && (r.Unindexed == 0 || !r.behindNow()) {
+		return nil
+	}
+	f := &Finding{
+		Cause: "indexing", Severity: severityInfo, Stage: "commit",
+		Summary:  "Commits wait while the key index reads the table.",
+		Evidence: "It is being compared with the table's files.",
+		Remedy:   "Wait for it. If this follows each start, keep `state_dir` on a disk that outlives the process.",
+	}
+	if r.Unindexed > 0 {
+		f.Evidence = fmt.Sprintf("It has %s rows left to read.", humanize.Comma(r.Unindexed))
+	}
+	if r.behindNow() {
+		f.Severity, f.Evidence = r.backlogSeverity(), f.Evidence+" "+r.sayFreshness()
+	}
+	return f
+}
+
 // checkpointTime is how long a slow checkpoint takes from when it is due.
 func (r *Report) checkpointTime() float64 {
 	return r.Checkpoints.StartDelay.P99 + max(r.Checkpoints.Total.P99, r.Checkpoints.Oldest)
@@ -135,6 +159,28 @@ func commitConflicts(r *Report) *Finding {
 		Evidence: fmt.Sprintf("In the last %s, %d commits lost and %d checkpoints were completed. %s",
 			sayTime(r.Window), r.Checkpoints.Conflicts, r.Checkpoints.Completed, r.sayCheckpoints()),
 		Remedy: "Have the table's other writers commit less often, or run fewer replicas.",
+	}
+}
+
+// slowCommit blames the key index for the time that a commit's calls do not
+// explain. After a failed call, that time may be the wait for the next attempt.
+func slowCommit(r *Report) *Finding {
+	if !r.Keyed || !r.slowCheckpoints() || r.Store.Failed+r.Catalog.Failed > 0 || r.mostlyBad() {
+		return nil
+	}
+	commit, calls := r.Checkpoints.Commit.P99, storeCallsInTurn*r.Store.slowest()+r.Catalog.slowest()
+	if r.stageNamed("commit").Busy >= 0.5 {
+		commit = max(commit, r.Checkpoints.Oldest) // the slow one may not have ended
+	}
+	if commit-calls < max(calls, r.Tolerance/4, slowCall) {
+		return nil
+	}
+	return &Finding{
+		Cause: "slow_commit", Severity: r.backlogSeverity(), Stage: "commit",
+		Summary: "Commits are slow with work on keys.",
+		Evidence: fmt.Sprintf("A commit takes up to %s, and its calls to the store and the catalog about %s. %s",
+			sayTime(commit), sayTime(calls), r.sayFreshness()),
+		Remedy: "Put `state_dir` on a fast local disk, and leave the system memory to cache the key index. Run one process for the table.",
 	}
 }
 

@@ -60,6 +60,11 @@ func (p *patient) slow(store, catalog float64) {
 	p.Store.Latency, p.Catalog.Latency, p.Checkpoints.Total = took(store), took(catalog), took(3*store+catalog)
 }
 
+func (p *patient) slowKeys() {
+	p.behind()
+	p.Keyed, p.Checkpoints.Commit, p.Checkpoints.Total = true, took(8), took(8.2)
+}
+
 func (p *patient) diagnose() []freshness.Finding {
 	p.read.Name, p.decode.Name, p.write.Name, p.upload.Name, p.commit.Name = "read", "decode", "write", "upload", "commit"
 	p.Stages = []freshness.StageReport{p.read, p.decode, p.write, p.upload, p.commit}
@@ -116,6 +121,18 @@ func TestDiagnose(t *testing.T) {
 			p.Target, p.Tolerance, p.Interval, p.Freshness, p.Missed, p.Source.Lag, p.Latency.KafkaToCommit = 0.3, 0.3, 0.1, 0.4, 0.6, 1600, took(0.35)
 		}, "target_too_tight", "Checkpoints take up to 300 ms"},
 
+		{"index at the start", func(p *patient) { p.State, p.Freshness = "indexing", 0 }, "indexing", "compared with"},
+		{"index rebuilt", func(p *patient) { p.behind(); p.State, p.Unindexed = "indexing", 5000 }, "indexing", "5,000 rows left to read. Freshness is 60 s"},
+		{"index holds a commit up", func(p *patient) { p.slowKeys(); p.Unindexed = 7 }, "indexing", "7 rows"},
+		{"index follows a compaction in time", func(p *patient) { p.Keyed, p.Unindexed = true, 5000 }, "", ""},
+		{"index cannot read", func(p *patient) { p.State, p.Store = "indexing", down }, "store_down", ""},
+		{"slow commit", (*patient).slowKeys, "slow_commit", "up to 8 s, and its calls to the store and the catalog about 250 ms"},
+		{"slow commit under way", func(p *patient) { p.behind(); p.Keyed, p.Checkpoints.Oldest, p.commit.Busy = true, 20, 0.7 }, "slow_commit", "20 s"},
+		{"slow commit in time", func(p *patient) { p.slowKeys(); p.Freshness, p.Missed = 9, 0 }, "", ""},
+		{"slow catalog with keys", func(p *patient) { p.slowKeys(); p.Catalog.Latency = took(7) }, "slow_catalog", ""},
+		{"an outage is no slow commit", func(p *patient) { p.slowKeys(); p.Target, p.Catalog.Failed = 0, 4 }, "behind", ""},
+		{"slow flush with keys", func(p *patient) { p.slowKeys(); p.Checkpoints.Commit = took(0.3) }, "target_too_tight", ""},
+
 		{"rate limit", func(p *patient) { p.behind(); p.RateLimit, p.Limited = 1000, 0.9 }, "rate_limit", "1,000 records a second"},
 		{"decoding", func(p *patient) { p.behind(); p.decode.Busy, p.write.Busy, p.read.Blocked = 0.95, 0.2, 0.9 }, "cpu_decode", "busy 95%"},
 		{"decoding under a limit it does not reach", func(p *patient) { p.behind(); p.RateLimit, p.decode.Busy = 9000, 1 }, "cpu_decode", ""},
@@ -131,6 +148,7 @@ func TestDiagnose(t *testing.T) {
 			p.Freshness, p.Source.Lag, p.Latency.KafkaToCommit = 9000, 4000, took(9000)
 		}, "old_timestamps", "only 1 s of traffic"},
 		{"slow start", func(p *patient) { p.behind(); p.State = "starting" }, "behind", "still starting"},
+		{"no position", func(p *patient) { p.behind(); p.Source.Lag, p.Latency = -1, freshness.LatencyReport{} }, "behind", "no position"},
 		{"no cause", (*patient).behind, "behind", "240,000 records; 4,000 a second arrive and 1,000 are read"},
 
 		{"open transaction", func(p *patient) {
@@ -180,4 +198,13 @@ func TestAPlannedBacklogIsNoWarning(t *testing.T) {
 	require.Equal(t, "warning", p.diagnose()[0].Severity)
 	p.Planned = "first_catch_up"
 	require.Equal(t, "info", p.diagnose()[0].Severity)
+}
+
+func TestReplicasComeWithACaveatForKeys(t *testing.T) {
+	p := healthy()
+	p.behind()
+	p.decode.Busy = 1
+	require.NotContains(t, p.diagnose()[0].Remedy, "key index")
+	p.Keyed = true
+	require.Contains(t, p.diagnose()[0].Remedy, "key index")
 }

@@ -12,6 +12,8 @@ type Report struct {
 	// State is starting, waiting, indexing, running, retrying, halted or stopped.
 	State string `json:"state"`
 	Error string `json:"error,omitempty"`
+	// Keyed is set in every mode but append.
+	Keyed bool `json:"keyed"`
 
 	Rows          int64    `json:"rows"`
 	DeadLetters   int64    `json:"dead_letters"`
@@ -43,7 +45,8 @@ type Report struct {
 	// Missed is the share of the window in which Freshness was beyond Tolerance.
 	Missed float64 `json:"missed_share"`
 	// Planned says why the table is behind on purpose, if it is: rate_limit,
-	// offsets_moved or first_catch_up.
+	// offsets_moved or first_catch_up. The last two do not hold while it reads
+	// no faster than records arrive.
 	Planned string `json:"planned,omitempty"`
 	// History goes back about an hour at most, in up to 240 points, oldest first.
 	History []Point `json:"history"`
@@ -95,6 +98,7 @@ type Quantiles struct {
 type SourceReport struct {
 	Partitions int `json:"partitions"`
 	// Lag counts the readable offsets that the table lacks, and Unread those of them not yet read.
+	// Lag is -1 while the table has no position.
 	Lag         int64   `json:"lag"`
 	Unread      int64   `json:"unread"`
 	ProduceRate float64 `json:"produce_rate"`
@@ -122,7 +126,7 @@ type SourceReport struct {
 	Error   string  `json:"error,omitempty"`
 }
 
-// PartitionReport is one Kafka partition. Offsets that are not known are -1.
+// PartitionReport is one Kafka partition. Offsets and a lag that are not known are -1.
 type PartitionReport struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`

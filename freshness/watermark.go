@@ -20,12 +20,7 @@ type WatermarkRule struct {
 	Lateness time.Duration
 	// IdleAfter is the silence after which a drained partition stops counting.
 	IdleAfter time.Duration
-	// MaxFuture is how far ahead of the clock an event time is believed.
-	MaxFuture time.Duration
 }
-
-// Believes reports whether an event time that was read at now may move the watermark.
-func (r WatermarkRule) Believes(event, now time.Time) bool { return event.Sub(now) <= r.MaxFuture }
 
 // Watermark is a table's progress in event time, with all that it follows from.
 //

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var markRule = WatermarkRule{Lateness: 5 * time.Second, IdleAfter: time.Minute, MaxFuture: time.Hour}
+var markRule = WatermarkRule{Lateness: 5 * time.Second, IdleAfter: time.Minute}
 
 func markTime(second int) time.Time { return time.Date(2026, 3, 1, 0, 0, second, 0, time.UTC) }
 
@@ -82,12 +82,6 @@ func TestWatermarkForgetsPartitionsThatANewTopicLacks(t *testing.T) {
 	require.Equal(t, markTime(95), w.Time, "the table has a position there, so Kafka's answer may be old")
 	w.Advance(markRule, inTopic(1), inTopic(1), markTime(1))
 	require.Equal(t, markTime(195), w.Time)
-}
-
-func TestWatermarkBelievesOnlyTheNearFuture(t *testing.T) {
-	require.True(t, markRule.Believes(markTime(3600), markTime(0)))
-	require.False(t, markRule.Believes(markTime(3601), markTime(0)))
-	require.False(t, markRule.Believes(time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC), markTime(0)))
 }
 
 // Members commit random partitions of logs that are in order within the lateness,

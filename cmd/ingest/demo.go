@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -16,6 +14,7 @@ import (
 	"ingest/internal/deadletter"
 	"ingest/internal/demo"
 	"ingest/internal/pipeline"
+	"ingest/internal/shell"
 )
 
 func (a *app) demoCommand() *cobra.Command {
@@ -84,7 +83,7 @@ or with PyIceberg:
   from pyiceberg.catalog import load_catalog
   catalog = load_catalog("default", uri=%[4]q)
   catalog.load_table(%[2]q).scan().to_arrow()
-`, printable(shellWord(filepath.Join(dir, filepath.Base(broker.ConfigPath)))), demo.Table, deadletter.TableName(demo.Table), "sqlite:///"+broker.Warehouse+"/catalog.db")
+`, printable(shell.Word(filepath.Join(dir, filepath.Base(broker.ConfigPath)))), demo.Table, deadletter.TableName(demo.Table), "sqlite:///"+broker.Warehouse+"/catalog.db")
 	return nil
 }
 
@@ -107,13 +106,4 @@ func (a *app) watchDemo(ctx context.Context, d *daemon.Daemon, produced <-chan i
 			return sent
 		}
 	}
-}
-
-func shellWord(s string) string {
-	if !strings.ContainsFunc(s, func(r rune) bool {
-		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("/._-", r)
-	}) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

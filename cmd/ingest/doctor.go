@@ -89,7 +89,11 @@ func (a *app) printDiagnosis(daemons []doctor.Daemon, allAnswered bool) {
 			for _, f := range t.Findings {
 				causes = append(causes, f.Cause)
 			}
-			rows = append(rows, []string{d.URL, t.Table, t.State, short(t.Freshness), short(t.Tolerance), count(t.Lag), cmp.Or(strings.Join(causes, ", "), "-")})
+			lag := "-"
+			if t.Lag >= 0 {
+				lag = count(t.Lag)
+			}
+			rows = append(rows, []string{d.URL, t.Table, t.State, short(t.Freshness), short(t.Tolerance), lag, cmp.Or(strings.Join(causes, ", "), "-")})
 		}
 	}
 	if len(daemons) == 1 {

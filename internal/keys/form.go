@@ -50,7 +50,7 @@ func newForm(schema *iceberg.Schema, key Columns) (*form, error) {
 		if !ok {
 			return nil, &checkpoint.Halt{
 				Cause:  fmt.Sprintf("field %d of the key is not a primitive column outside lists and maps", id),
-				Remedy: "name other columns in `key`, then restart ingest",
+				Remedy: "name other columns in `key`, then send SIGHUP or restart ingest",
 			}
 		}
 		whole, _ := rows.FindField(schema, id)
@@ -71,7 +71,7 @@ func newForm(schema *iceberg.Schema, key Columns) (*form, error) {
 		f.name, f.columns = fmt.Sprintf("%s%d:%s;", f.name, id, class), append(f.columns, c)
 	}
 	if len(ids) == 0 {
-		return nil, &checkpoint.Halt{Cause: "the table has no key", Remedy: "name its columns in `key`, then restart ingest"}
+		return nil, &checkpoint.Halt{Cause: "the table has no key", Remedy: "name its columns in `key`, then send SIGHUP or restart ingest"}
 	}
 	return f, nil
 }

@@ -125,11 +125,13 @@ func (s *scrape) freshness() {
 
 func (s *scrape) source() {
 	s.gauge("partitions", "Partitions that this process answers for.", float64(s.Source.Partitions))
-	s.gauge("lag_records", "Readable offsets that the table lacks.", float64(s.Source.Lag))
+	if s.Source.Lag != unknownLag {
+		s.gauge("lag_records", "Readable offsets that the table lacks.", float64(s.Source.Lag))
+		s.gauge("retention_left_seconds", "Time until Kafka may delete a record that the table lacks.", orInfinity(s.Source.RetentionLeft))
+	}
 	s.counter("produced_records_total", "Growth of the end offsets.", s.totals.counts[produced])
 	s.gauge("partition_skew_ratio", "The busiest partition's produce rate over the mean.", s.Source.Skew)
 	s.gauge("drain_seconds", "Time to catch up.", orInfinity(s.Source.Drain))
-	s.gauge("retention_left_seconds", "Time until Kafka may delete a record that the table lacks.", orInfinity(s.Source.RetentionLeft))
 	s.gauge("transaction_held_records", "Offsets behind open transactions.", float64(s.Source.Held))
 	s.gauge("transaction_delay_seconds", "How long an open transaction has held a partition back.", s.Source.TransactionDelay)
 	s.counter("rebalances_total", "Rebalances after joining the group.", s.totals.counts[rebalances])
@@ -147,7 +149,9 @@ func (s *scrape) partitions() {
 				s.gauge("partition_offset", "A partition's offsets.", float64(offset), append(slices.Clip(labels), "kind", kinds[i])...)
 			}
 		}
-		s.gauge("partition_lag_records", "A partition's readable offsets that the table lacks.", float64(p.Lag), labels...)
+		if p.Lag != unknownLag {
+			s.gauge("partition_lag_records", "A partition's readable offsets that the table lacks.", float64(p.Lag), labels...)
+		}
 		if !p.Watermark.IsZero() {
 			s.gauge("partition_watermark_timestamp_seconds", "A partition's watermark.", unix(p.Watermark), labels...)
 			s.gauge("partition_watermark_delay_seconds", "How far a partition's watermark trails the clock.", s.totals.at.Sub(p.Watermark).Seconds(), labels...)
@@ -174,6 +178,8 @@ func (s *scrape) throughput() {
 	s.counter("skipped_records_total", "Bad records that were skipped.", float64(s.Skipped))
 	s.counter("filtered_records_total", "Records that the table's conditions left out.", float64(s.Filtered))
 	s.counter("duplicates_total", "Records whose key the table had already.", float64(s.Duplicates))
+	s.counter("replaced_rows_total", "Rows that went for a newer one of their key.", float64(s.Replaced))
+	s.counter("deleted_rows_total", "Rows that went for a delete.", float64(s.Deleted))
 	s.counter("unfilled_values_total", "Unchanged values that had no certain earlier row.", float64(s.Unfilled))
 	s.gauge("unindexed_rows", "Rows that the key index has yet to read.", float64(s.Unindexed))
 	s.gauge("memory_used_bytes", "What the table holds of the budget.", float64(s.MemoryUsed))

@@ -52,17 +52,18 @@ func contents(meta table.Metadata, targetFileSize int64) (c freshness.ContentRep
 	for i := range snapshots {
 		byID[snapshots[i].SnapshotID] = &snapshots[i]
 	}
-	small := cmp.Or(targetFileSize, 256<<20) / 2
+	small := cmp.Or(targetFileSize, max(0, meta.Properties().GetInt64(table.WriteTargetFileSizeBytesKey, 0)), 256<<20) / 2
+	var deletes int64 // less those removed: a commit replaces deletion vectors, and merges delete files
 	for s := head; s != nil && (s.Summary == nil || s.Summary.Operation != table.OpReplace); s = byID[*s.ParentSnapshotID] {
 		if added := figure(s, "added-data-files"); added > 0 && figure(s, "added-files-size")/added < small {
 			c.CompactionDebt += added
 		}
-		c.CompactionDebt += figure(s, "added-delete-files")
+		deletes += figure(s, "added-delete-files") - figure(s, "removed-delete-files")
 		if delete(byID, s.SnapshotID); s.ParentSnapshotID == nil {
 			break
 		}
 	}
-	c.CompactionDebt = min(c.CompactionDebt, c.DataFiles+c.DeleteFiles)
+	c.CompactionDebt = min(c.CompactionDebt+max(0, deletes), c.DataFiles+c.DeleteFiles)
 	return c
 }
 

@@ -10,8 +10,14 @@ import (
 	"ingest/freshness"
 )
 
-// mostListed bounds the partitions of a report.
-const mostListed = 256
+const (
+	// mostListed bounds the partitions of a report.
+	mostListed = 256
+	// unknownLag is the lag where the table has no position.
+	unknownLag = -1
+	// catchUpInterval is what a freshness.Pacer takes while a backlog is read, however short its target.
+	catchUpInterval = 30 * time.Second
+)
 
 // Report says how the table is doing.
 func (t *Table) Report() freshness.Report {
@@ -48,10 +54,13 @@ func (t *Table) report(sums *totals) freshness.Report {
 		Latency: freshness.LatencyReport{EventToKafka: w.of(eventToKafka), KafkaToCommit: w.of(kafkaToCommit), EndToEnd: w.of(endToEnd)},
 		Store:   t.calls(now, w, storeService), Catalog: t.calls(now, w, catalogService),
 	}
-	if r.Freshness > r.Tolerance && r.Limited > 0.1 {
-		r.Planned = plannedLimit
-	}
 	t.source(now, w, &r)
+	switch s := r.Source; {
+	case r.Freshness > r.Tolerance && r.Limited > 0.1:
+		r.Planned = plannedLimit
+	case s.Unread > 0 && s.ConsumeRate > 0 && s.ConsumeRate <= s.ProduceRate:
+		r.Planned = "" // this backlog will never end, and must not mute alerts for ever
+	}
 	if sums != nil {
 		*sums = t.totals.clone()
 	} else {
@@ -150,7 +159,9 @@ func (t *Table) source(now time.Time, w window, r *freshness.Report) {
 		one, limit := t.describe(now, w, p)
 		r.Partitions = append(r.Partitions, one)
 		s.Partitions++
-		s.Lag, s.Unread = s.Lag+one.Lag, s.Unread+min(one.Lag, max(0, one.Stable-one.Consumed))
+		if one.Lag > 0 {
+			s.Lag, s.Unread = s.Lag+one.Lag, s.Unread+min(one.Lag, max(0, one.Stable-one.Consumed))
+		}
 		s.ProduceRate, s.ConsumeRate, busiest = s.ProduceRate+one.ProduceRate, s.ConsumeRate+one.ConsumeRate, max(busiest, one.ProduceRate)
 		s.Held, s.TransactionDelay = s.Held+one.End-one.Stable, max(s.TransactionDelay, one.TransactionDelay)
 		if sooner(one.RetentionLeft, s.RetentionLeft) {
@@ -160,10 +171,17 @@ func (t *Table) source(now time.Time, w window, r *freshness.Report) {
 	if s.ProduceRate > 0 {
 		s.Skew = busiest * float64(s.Partitions) / s.ProduceRate
 	}
+	if !t.waiting && !slices.ContainsFunc(t.cfg.Topics, func(topic string) bool { return t.positioned[topic] }) {
+		s.Lag = unknownLag
+	}
 	// Commits come in steps, so the pace is that of reading. It counts only while commits follow it.
+	step := t.tolerance()
+	if t.target > 0 {
+		step = max(step, catchUpInterval)
+	}
 	switch gain := s.ConsumeRate - s.ProduceRate; {
 	case r.Freshness <= r.Tolerance:
-	case !t.joined || age(now, t.committed) > 2*t.tolerance() || s.Unread > 0 && gain <= 0:
+	case !t.joined || age(now, t.committed) > 2*step || s.Unread > 0 && gain <= 0:
 		s.Drain = freshness.Never
 	case s.Unread > 0:
 		s.Drain = float64(s.Unread) / gain
@@ -191,6 +209,7 @@ func (t *Table) describe(now time.Time, w window, p *partition) (r freshness.Par
 	}
 	r.Freshness = age(now, p.oldest()).Seconds()
 	if !t.positioned[p.topic] {
+		r.Lag = unknownLag
 		return r, ""
 	}
 	from := max(p.committed, p.Start, 0)

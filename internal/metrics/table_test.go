@@ -197,6 +197,63 @@ func TestABacklogIsPlannedOnlyIfItPrecedesAMove(t *testing.T) {
 	require.Equal(t, plannedLimit, r.Report().Planned)
 }
 
+// flow has 100 records a second come, and so many be read from a backlog of old ones in partition 0.
+func (r *rig) flow(seconds int, read int64) {
+	for range seconds {
+		r.pass(1)
+		p := r.partitions[0]
+		r.ends(p.End + 100)
+		r.read(max(0, p.reached), max(0, p.reached)+read, time.Hour)
+	}
+}
+
+func TestABacklogThatDoesNotShrinkIsNotPlanned(t *testing.T) {
+	for _, plan := range []string{plannedStart, plannedMove} {
+		r := newRig(0)
+		r.lastMove = move{r.clock, plan}
+		r.ends(100_000)
+		r.pass(40)
+		r.flow(40, 300)
+		require.Equal(t, plan, r.Report().Planned)
+		r.flow(40, 90)
+		require.Empty(t, r.Report().Planned)
+		r.Begin(Limited)
+		r.flow(10, 90)
+		require.Equal(t, plannedLimit, r.Report().Planned)
+	}
+}
+
+func TestDrainWaitsForACatchUpCheckpoint(t *testing.T) {
+	r := newRig(0)
+	r.SetPace(time.Second, 2*time.Second)
+	r.Assigned(map[string][]int32{"t": {0}})
+	r.ends(100_000)
+	r.flow(35, 300)
+	require.Positive(t, r.Report().Source.Drain)
+	r.flow(30, 300)
+	require.EqualValues(t, freshness.Never, r.Report().Source.Drain, "commits do not follow")
+}
+
+func TestLagIsUnknownWithoutAPosition(t *testing.T) {
+	r := newRig()
+	r.moveTo(r.clock, nil)
+	r.ends(50)
+	gauges := func() int {
+		return testutil.CollectAndCount(NewCollector(func() []*Table { return []*Table{r.Table} }),
+			"ingest_lag_records", "ingest_partition_lag_records", "ingest_retention_left_seconds")
+	}
+	got := r.Report()
+	require.Equal(t, []int64{-1, -1, 0}, []int64{got.Source.Lag, got.Partitions[0].Lag, got.Source.Unread})
+	require.Zero(t, gauges())
+
+	r.SetWaiting(true)
+	require.Zero(t, r.Report().Source.Lag, "there is proven to be no record")
+	r.SetWaiting(false)
+	r.commit(20)
+	require.EqualValues(t, 30, r.Report().Source.Lag)
+	require.Equal(t, 3, gauges())
+}
+
 func TestStagesShowWhereTheTimeGoes(t *testing.T) {
 	for want, doing := range map[string][]Activity{
 		"idle idle idle idle idle":             {Limited},

@@ -40,7 +40,7 @@ func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*k
 	if err := def.Validate(); err != nil {
 		return def, &checkpoint.Halt{
 			Cause:  "cannot create the table: " + err.Error(),
-			Remedy: "correct the config, declaring under `schema` any column that the first records lack, then restart ingest",
+			Remedy: "correct the config, declaring under `schema` any column that the first records lack, then send SIGHUP or restart ingest",
 		}
 	}
 	return def, CheckEventTime(schema, cfg.EventTime)

@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
 	"ingest/freshness"
@@ -60,7 +58,7 @@ func eventTimePath(schema *iceberg.Schema, column string) ([]int, error) {
 	if !found || path == nil {
 		return nil, &checkpoint.Halt{
 			Cause:  fmt.Sprintf("event_time is %q, and the table has no such column outside lists and maps", column),
-			Remedy: "correct it, or declare that column as timestamptz under `schema`, then restart ingest",
+			Remedy: "correct it, or declare that column as timestamptz under `schema`, then send SIGHUP or restart ingest",
 		}
 	}
 	switch field.Type.(type) {
@@ -69,7 +67,7 @@ func eventTimePath(schema *iceberg.Schema, column string) ([]int, error) {
 	}
 	return nil, &checkpoint.Halt{
 		Cause:  fmt.Sprintf("event_time is %q, whose type is %s and not a timestamp or a date", column, field.Type),
-		Remedy: "name another column; or, if the table does not exist yet, declare this one as timestamptz under `schema`; then restart ingest",
+		Remedy: "name another column; or, if the table does not exist yet, declare this one as timestamptz under `schema`; then send SIGHUP or restart ingest",
 	}
 }
 
@@ -158,33 +156,7 @@ func (j *job) eventTimes() []int64 {
 }
 
 func watermarkRule(cfg config.Watermark) freshness.WatermarkRule {
-	return freshness.WatermarkRule{Lateness: cfg.Lateness, IdleAfter: cfg.IdleAfter, MaxFuture: cfg.MaxFuture}
-}
-
-// decode decodes a job for a layout and times it. Unless late records are kept, they get no rows.
-func (s *session) decode(ctx context.Context, j *job, l *layout) {
-	defer s.meter.End(s.meter.Begin(metrics.Decoding))
-	j.layout, j.events, j.late = l, nil, nil
-	if j.result, j.outage = l.decoder.Decode(ctx, j.chunk.Records); j.outage != nil || j.result.Needs != nil {
-		return
-	}
-	if l.eventTime != nil {
-		j.events = j.eventTimes()
-	}
-	earliest, w := s.stamp(j), s.watermark.Load()
-	if w.Time.IsZero() || earliest >= w.Time.UnixMicro() {
-		return
-	}
-	j.watermark = w.Time
-	for i := range j.taken {
-		r := j.chunk.Records[i]
-		if _, event := j.times(i); event != metrics.NoTime && w.Late(r.Topic, r.Partition, r.Offset, time.UnixMicro(event)) {
-			j.late = append(j.late, i)
-		}
-	}
-	if len(j.late) > 0 && s.cfg.Watermark.OnLate != config.Keep {
-		j.decodeWithoutLate(ctx)
-	}
+	return freshness.WatermarkRule{Lateness: cfg.Lateness, IdleAfter: cfg.IdleAfter}
 }
 
 // stamp gives the job's ranges their times and their spans. It returns the earliest event time.
@@ -210,28 +182,6 @@ func (s *session) stamp(j *job) (earliest int64) {
 		}
 	}
 	return earliest
-}
-
-// decodeWithoutLate decodes the other records again. That costs only when there
-// are late ones, and suits every format and every type of column.
-func (j *job) decodeWithoutLate(ctx context.Context) {
-	var records []*kgo.Record
-	var indexes []int
-	for i, late := 0, j.late; i < len(j.chunk.Records); i++ {
-		if len(late) > 0 && late[0] == i {
-			late = late[1:]
-		} else {
-			records, indexes = append(records, j.chunk.Records[i]), append(indexes, i)
-		}
-	}
-	j.result.Release()
-	j.result, j.outage = j.layout.decoder.Decode(ctx, records)
-	for n, reject := range j.result.Rejects {
-		j.result.Rejects[n].Index = indexes[reject.Index]
-	}
-	for n, i := range j.result.Filtered {
-		j.result.Filtered[n] = indexes[i]
-	}
 }
 
 // setAside does with a job's late records what on_late says.

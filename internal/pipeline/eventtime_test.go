@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/catalog"
+	"ingest/checkpoint"
 	"ingest/committer"
 )
 
@@ -43,6 +44,17 @@ func TestWatermarkFollowsTheSlowestPartitionThatIsNotIdle(t *testing.T) {
 	require.Equal(t, minute(39).Format(time.RFC3339), w.meta().CurrentSnapshot().Summary.Properties["ingest.watermark"])
 }
 
+func TestOnlyTheNearFutureIsBelieved(t *testing.T) {
+	s := &session{Pipeline: &Pipeline{}}
+	s.cfg.Watermark.MaxFuture = time.Hour
+	for at, believed := range map[time.Time]bool{minute(60): true, minute(60).Add(time.Microsecond): false, noon.AddDate(7000, 0, 0): false} {
+		j := &job{}
+		j.read, j.chunk.Records, j.chunk.Ranges = noon, []*kgo.Record{{Timestamp: at}}, []checkpoint.Range{{End: checkpoint.Position{Next: 1}}}
+		s.stamp(j)
+		require.Equal(t, believed, !j.chunk.Ranges[0].EventTime.IsZero(), at)
+	}
+}
+
 func TestEventTimeOfEachKind(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -71,7 +83,7 @@ func TestWrongEventTimeHaltsBeforeTheTableExists(t *testing.T) {
 	w.produce(1)
 	for column, mention := range map[string]string{"zone": "string", "when": "no such column"} {
 		_, err := w.catchUp(w.config("event_time: " + column))
-		w.assertHalt(err, column, mention)
+		w.assertHalt(err, column, mention, "SIGHUP")
 	}
 	_, err := w.catalog.Table(tableName).Load(t.Context())
 	require.ErrorIs(t, err, catalog.ErrNoTable)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/decode"
 	"ingest/internal/retry"
+	"ingest/internal/shell"
 )
 
 // obstacle returns the halt for the first of the job's records that the table must not pass, if there is one.
@@ -37,22 +37,12 @@ func (a *assembler) obstacle(ctx context.Context, j *job) (index int, halt *chec
 		return 0, nil, nil
 	}
 	r := j.chunk.Records[index]
-	skip := fmt.Sprintf("skip it with `ingest offsets set --table %s --topic %s --partition %d --to %d --yes`", shellWord(a.cfg.Name), r.Topic, r.Partition, r.Offset+1)
+	skip := fmt.Sprintf("skip it with `ingest offsets set --table %s --topic %s --partition %d --to %d --yes`", shell.Word(a.cfg.Name), r.Topic, r.Partition, r.Offset+1)
 	return index, &checkpoint.Halt{
 		Cause:  fmt.Sprintf("topic %q partition %d offset %d %s", r.Topic, r.Partition, r.Offset, what),
 		Remedy: remedy + " " + skip,
 	}, nil
 }
-
-// shellWord quotes a name if a shell would not take it as it is, since people paste remedies.
-func shellWord(name string) string {
-	if plainWord.MatchString(name) {
-		return name
-	}
-	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
-}
-
-var plainWord = regexp.MustCompile(`^[\w.-]+$`)
 
 // takeBefore commits all that precedes one of the job's records, so that the table stands right at it.
 func (a *assembler) takeBefore(ctx context.Context, j *job, index int) error {

@@ -61,7 +61,8 @@ func (p *Pipeline) syncIndex(stop context.Context) error {
 	if p.index == nil {
 		return nil
 	}
-	if p.Progress().State == Starting {
+	// A running table comes by here after each rest, mostly with nothing to read.
+	if p.Progress().State != Running {
 		p.progress.enter(Indexing, nil)
 	}
 	if err := p.index.Sync(stop, p.committer); err != nil {
@@ -85,7 +86,7 @@ func (p *Pipeline) countKeys(c keys.Counts) {
 		p.cfg.Log.Warn("an update left out an unchanged value, and the table has no earlier row that is sure to have it, so it may be null or out of date; snapshot the source table again, or give it REPLICA IDENTITY FULL")
 	}
 	p.progress.update(func(now *Progress) {
-		now.Duplicates += c.Duplicates
+		now.Duplicates, now.Unindexed = now.Duplicates+c.Duplicates, 0 // whatever an earlier attempt left unread
 		now.Replaced, now.Deleted, now.Unfilled = now.Replaced+c.Replaced, now.Deleted+c.Deleted, now.Unfilled+c.Unfilled
 	})
 }

@@ -2,10 +2,12 @@ package pipeline
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -90,6 +92,32 @@ func TestUpsert(t *testing.T) {
 		require.EqualValues(w.t, 2, w.mustCatchUp(settings...).Deleted)
 		w.assertPumps(pump{3, "n", "e"})
 	})
+}
+
+func TestIndexingShowsAfterAFailedRead(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	settings := []string{"mode: upsert", "key: [id]"}
+	w.send(put(pump{1, "n", "a"}), put(pump{2, "n", "b"}))
+	w.mustCatchUp(settings...)
+	w.check(os.RemoveAll(filepath.Join(w.dir, "state")))
+
+	var mended atomic.Bool
+	read := newGate("scan")
+	r := w.start(intercepted(w.config(settings...), func(ctx context.Context, op string, do func() error) error {
+		if op == tableName+" scan" && !mended.Load() {
+			return errInjected
+		}
+		return read.intercept(ctx, op, do)
+	}), "a")
+	require.Zero(t, r.await(Retrying).Unindexed)
+	mended.Store(true)
+	w.eventually("the index is read again", func() bool {
+		now := r.Meter().Report()
+		return now.Keyed && now.State == "indexing" && now.Error == "" && now.Unindexed == 2
+	})
+	read.open()
+	require.Zero(t, r.await(Running).Unindexed)
 }
 
 func TestDedupByHeader(t *testing.T) {

@@ -37,7 +37,7 @@ func (p *Pipeline) describe(r *freshness.Report) {
 	r.Rows, r.DeadLetters, r.Skipped, r.Filtered = is.Rows, is.DeadLetters, is.Skipped, is.Filtered
 	r.Files, r.Bytes, r.Snapshots = is.Files, is.Bytes, is.Snapshots
 	r.Duplicates, r.Replaced, r.Deleted, r.Unfilled, r.Unindexed = is.Duplicates, is.Replaced, is.Deleted, is.Unfilled, is.Unindexed
-	r.MemoryUsed, r.MemoryShare = p.cfg.Memory.Used(), p.cfg.Memory.Share()
+	r.Keyed, r.MemoryUsed, r.MemoryShare = p.cfg.Keyed(), p.cfg.Memory.Used(), p.cfg.Memory.Share()
 
 	now, w, rule := time.Now(), p.watermark.Load(), watermarkRule(p.cfg.Watermark)
 	if !w.Time.IsZero() {

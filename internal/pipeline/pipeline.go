@@ -139,6 +139,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 	for stop.Err() == nil {
 		before := p.Progress().Snapshots
 		err := p.runSession(ctx, stop)
+		p.progress.update(func(now *Progress) { now.Unindexed = 0 }) // a read that failed does not report its end
 		if p.Progress().Snapshots != before {
 			delay.Reset()
 		}

@@ -14,6 +14,7 @@ import (
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/decode"
+	"ingest/internal/shell"
 	"ingest/internal/sink"
 	"ingest/internal/source"
 )
@@ -173,7 +174,7 @@ func (p *Pipeline) crossGaps(ctx context.Context, offsets checkpoint.Offsets, lo
 func LossHalt(table string, gaps source.Gaps) error {
 	return &checkpoint.Halt{
 		Cause:  gaps.String(),
-		Remedy: fmt.Sprintf("to go on without them, run `ingest offsets set --table %s --accept-loss --yes`, or set `on_data_loss: continue`", shellWord(table)),
+		Remedy: fmt.Sprintf("to go on without them, run `ingest offsets set --table %s --accept-loss --yes`, or set `on_data_loss: continue`", shell.Word(table)),
 	}
 }
 

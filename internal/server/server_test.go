@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 
+	"ingest/freshness"
 	"ingest/internal/metrics"
 	"ingest/internal/pipeline"
 )
@@ -74,4 +75,12 @@ func TestSeriesGoWithTheirTable(t *testing.T) {
 	require.NotContains(t, body, "goes")
 	require.Contains(t, body, `ingest_freshness_seconds{table="a.stays"} 0`)
 	require.Contains(t, body, "go_goroutines")
+}
+
+func TestChangesByKeyAreExported(t *testing.T) {
+	meter := metrics.NewTable(metrics.Config{Name: "a.b", Describe: func(r *freshness.Report) { r.Replaced, r.Deleted = 3, 5 }})
+	got := httptest.NewRecorder()
+	Handler(func() []*metrics.Table { return []*metrics.Table{meter} }, prometheus.NewRegistry()).ServeHTTP(got, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	require.Contains(t, got.Body.String(), `ingest_replaced_rows_total{table="a.b"} 3`)
+	require.Contains(t, got.Body.String(), `ingest_deleted_rows_total{table="a.b"} 5`)
 }

@@ -67,7 +67,7 @@ func Classify(err error) error {
 			Remedy: "restore it, or restart ingest to create it anew and fill it from `start`",
 		}}
 	case errors.Is(err, catalog.ErrRefused):
-		return catalogHalt{err, &checkpoint.Halt{Cause: err.Error(), Remedy: "correct the table, or correct the config and restart ingest"}}
+		return catalogHalt{err, &checkpoint.Halt{Cause: err.Error(), Remedy: "correct the table, or correct the config and send SIGHUP or restart ingest"}}
 	}
 	return err
 }

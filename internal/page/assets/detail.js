@@ -3,9 +3,6 @@
 const card = (id, title, aside, ...body) => h("section.card", { id }, h("div.heading", h("h2", title), h("span.note", aside)), body);
 const facts = (layout, ...pairs) => h(`dl.${layout}`, pairs.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
 
-// Until a table has a position, its lag is reported as zero although records wait.
-const lag = (offsets, freshness) => (!offsets && freshness ? none : count(offsets));
-
 // A remedy quotes settings and commands in backticks.
 const withCode = (text) => text.split("`").map((part, i) => (i % 2 ? h("code", part) : part));
 
@@ -30,7 +27,7 @@ function freshnessView(table, now) {
     facts("figures",
       ["Kafka to commit, p99", quantile(latency.kafka_to_commit_seconds, "p99")],
       ["Interval", duration(table.interval_seconds)],
-      ["Lag", lag(source.lag, table.freshness_seconds)],
+      ["Lag", count(source.lag)],
       ["Time to catch up", source.drain_seconds < 0 ? "not gaining" : source.drain_seconds ? duration(source.drain_seconds) : none],
       ["Retention left", duration(source.retention_left_seconds)],
       ["Watermark", ago(watermark.at, now)],
@@ -81,6 +78,10 @@ function recordsView(table) {
     ["Rows", count(table.rows)],
     table.filtered > 0 && ["Filtered", count(table.filtered)],
     table.duplicates > 0 && ["Duplicates", count(table.duplicates)],
+    table.replaced > 0 && ["Replaced", count(table.replaced)],
+    table.deleted > 0 && ["Deleted", count(table.deleted)],
+    table.unfilled_values > 0 && ["Unfilled values", count(table.unfilled_values)],
+    table.unindexed_rows > 0 && ["Rows to index", count(table.unindexed_rows)],
     table.skipped > 0 && ["Skipped", count(table.skipped)],
     ["Dead letters", count(table.dead_letters)],
     ...reasons.map(([reason, n]) => [h("code", reason), count(n)]),
@@ -98,7 +99,7 @@ function partitionsView(table, now, expanded) {
   const most = Math.max(1, ...all.map((p) => p.lag));
   const columns = [
     ["Partition", (p) => [h("span.name", { title: visible(p.topic) }, p.topic), h("b", p.partition)]],
-    ["Lag", (p) => [lag(p.lag, p.freshness_seconds), bar(["busy", Math.max(p.lag, 0) / most])]],
+    ["Lag", (p) => [count(p.lag), bar(["busy", Math.max(p.lag, 0) / most])]],
     ["Freshness", (p) => h(p.freshness_seconds > table.tolerance_seconds && !table.planned ? "span.warn" : "span", duration(p.freshness_seconds))],
     ["Produced", (p) => rate(p.produce_rate)],
     ["Committed", (p) => count(p.committed)],

@@ -13,6 +13,7 @@ function condition(table) {
   const found = (severity) => table.findings.filter((finding) => finding.severity === severity);
   if (found("critical").length) return is("bad", found("critical")[0].cause === "retention" ? "At risk" : "Stalled");
   if (table.state === "retrying") return is("warn", "Retrying");
+  if (table.findings.some(({ cause }) => cause === "indexing")) return is(found("warning").length ? "warn" : "calm", "Indexing");
   if (table.freshness_seconds > table.tolerance_seconds && !table.planned) return is("warn", "Behind");
   if (found("warning").length) return is("warn", "Degraded");
   if (table.state !== "running") return is("calm", table.state[0].toUpperCase() + table.state.slice(1));

@@ -1,0 +1,17 @@
+// Package shell helps to print commands that people paste.
+package shell
+
+import (
+	"regexp"
+	"strings"
+)
+
+var plain = regexp.MustCompile(`^[\pL\pN_./-]+$`)
+
+// Word quotes s, unless a POSIX shell would take it as it is.
+func Word(s string) string {
+	if plain.MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
