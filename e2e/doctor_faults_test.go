@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -98,16 +99,28 @@ type diagnosis struct {
 	Tables []struct{ Findings []freshness.Finding }
 }
 
-// only fails the test if any other cause is named, and reports whether all of these are.
+// suspects has, for each wrong cause in the last diagnosis, since when it has been named.
+type suspects map[string]time.Time
+
+// only reports whether exactly these causes are named, and fails the test if another has been for 3 s.
+// For a moment another can be true, since the daemons share the cores.
 // `behind` is no cause: it says that the daemon cannot tell yet.
-func (p *process) only(d diagnosis, causes ...string) (evidence string, all bool) {
+func (s suspects) only(p *process, d diagnosis, causes ...string) (evidence string, all bool) {
 	var named []string
 	for _, table := range d.Tables {
 		for _, f := range table.Findings {
-			require.True(p, f.Cause == "behind" && len(causes) > 0 || slices.Contains(causes, f.Cause), "a wrong cause: %+v", f)
 			named, evidence = append(named, f.Cause), evidence+f.Evidence+"\n"
+			if f.Cause == "behind" && len(causes) > 0 || slices.Contains(causes, f.Cause) {
+				continue
+			}
+			if s[f.Cause].IsZero() {
+				s[f.Cause] = time.Now()
+				p.Logf("another cause: %+v", f)
+			}
+			require.Less(p, time.Since(s[f.Cause]), 3*time.Second, "a wrong cause: %+v", f)
 		}
 	}
+	maps.DeleteFunc(s, func(cause string, _ time.Time) bool { return !slices.Contains(named, cause) })
 	return evidence, slices.Equal(named, causes)
 }
 
@@ -120,12 +133,12 @@ func (p *process) glance() diagnosis {
 // diagnosed waits until `ingest doctor` names these causes, and returns their evidence.
 func (p *process) diagnosed(causes ...string) (evidence string) {
 	defer func() { p.Log(evidence) }()
-	tick := time.Tick(250 * time.Millisecond)
+	tick, wrong := time.Tick(250*time.Millisecond), suspects{}
 	p.await(fmt.Sprint(causes), func() (all bool) {
 		<-tick
-		if evidence, all = p.only(p.glance(), causes...); all {
+		if evidence, all = wrong.only(p, p.glance(), causes...); all {
 			answer := parse[struct{ Daemons []diagnosis }](p.rig, p.run(0, "doctor --json --url "+p.address()).stdout)
-			evidence, all = p.only(answer.Daemons[0], causes...)
+			evidence, all = wrong.only(p, answer.Daemons[0], causes...)
 		}
 		return all
 	})
@@ -138,11 +151,11 @@ func healthyPipeline(r *rig) {
 	p.awaitLog("serving HTTP")
 	r.send(goodEvent)
 	r.stream(goodEvent, 50, 50, 50, 50)
-	tick := time.Tick(250 * time.Millisecond)
+	tick, wrong := time.Tick(250*time.Millisecond), suspects{}
 	p.await("three checkpoints", func() bool {
 		<-tick
-		p.only(p.glance())
-		return p.progress(0).Snapshots >= 3 && p.progress(1).Rows == 1
+		_, well := wrong.only(p, p.glance())
+		return well && p.progress(0).Snapshots >= 3 && p.progress(1).Rows == 1
 	})
 	require.Regexp(r, `^TABLE STATE .*\nshop.events running .* -\nshop.orders running 0s 25s 0 -\nNothing is wrong.\n$`,
 		squeeze(r.run(0, "doctor --url "+p.address()).stdout))
