@@ -55,9 +55,11 @@ type Reject struct {
 	Value []byte
 	// Withheld says that dropped fields could not be found in the value, so none of it may be stored.
 	Withheld bool
-	// Halts says that the table must stop at the record, whatever `on_error` says.
-	// Message then has the remedy after its first "; ".
+	// Halts says that the table must stop at the record.
+	// Unless Stale is set, Message then has the remedy after its first "; ".
 	Halts bool
+	// Stale says that going on without the record may leave a row out of date. It halts only a table without `on_error`.
+	Stale bool
 }
 
 // Result is what became of a batch of records. It holds no pointer into them.
