@@ -77,7 +77,7 @@ func TestListAndReplay(t *testing.T) {
 
 func TestReplayIntoATableWithKeys(t *testing.T) {
 	r := newRig(t)
-	const upsert = "orders, mode: upsert, key: [id]" + often
+	const upsert = "orders, mode: upsert, key: [id], on_error: dead_letter" + often
 	send := func(id int, members string) {
 		record := &kgo.Record{Topic: "orders", Key: fmt.Appendf(nil, `{"id":%d}`, id)}
 		if members != "" {

@@ -209,7 +209,7 @@ func TestVerifyATopicThatWasMadeAnew(t *testing.T) {
 func TestVerifyUpserts(t *testing.T) {
 	for _, version := range []string{"2", "3"} {
 		t.Run(version, func(t *testing.T) {
-			r := newAudited(t, "mode: upsert, key: [id], where: {note: [old, new]}, format_version: "+version)
+			r := newAudited(t, "mode: upsert, key: [id], on_error: dead_letter, where: {note: [old, new]}, format_version: "+version)
 			for id := range 6 {
 				r.change(id, `{"note":"old"}`)
 			}
@@ -244,12 +244,12 @@ func TestVerifyAKeyInTwoPartitions(t *testing.T) {
 }
 
 func TestVerifyADeleteThatIsALetter(t *testing.T) {
-	r := newAudited(t, "mode: upsert, key: [id], schema: {id: long, n: long}")
+	r := newAudited(t, "mode: upsert, key: [id], on_error: dead_letter, schema: {id: long, n: long}")
 	r.change(0, `{"n":1}`)
 	r.change(0, `{"n":"bad"}`)
 	r.change(1, `{"n":1}`)
 	r.catchUp()
-	r.configure("orders, mode: upsert, key: [id], where: {n: 1}")
+	r.configure("orders, mode: upsert, key: [id], on_error: dead_letter, where: {n: 1}")
 	r.verify("", "sound")
 	r.tamper("shop.orders", func(rows map[string]auditedRow) { delete(rows, "0:0") })
 	r.verify("", "partial", "maybe_deleted 0:0")
@@ -438,7 +438,7 @@ func TestVerifyBesideADaemon(t *testing.T) {
 }
 
 func TestVerifyRandomHistoriesOnDisk(t *testing.T) {
-	r := newAudited(t, "mode: upsert, key: [id], schema: {id: long, n: long}")
+	r := newAudited(t, "mode: upsert, key: [id], on_error: dead_letter, schema: {id: long, n: long}")
 	random, rows := rand.New(rand.NewPCG(1, 2)), map[int]bool{}
 	want := audit.Records{Total: 3000}
 	for range 3 {

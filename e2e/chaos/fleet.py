@@ -46,7 +46,7 @@ class Fleet:
             },
             "tables": [
                 {"name": s.table, "topics": [s.topic], "mode": s.mode, "format_version": s.format_version}
-                | ({"key": ["id"]} if s.mode == "upsert" else {})
+                | ({"key": ["id"], "on_error": "dead_letter"} if s.mode == "upsert" else {})
                 for s in self.streams
             ],
         }

@@ -41,7 +41,7 @@ class Feed:
         self.topic, self.table, self.keyed = topic, f"cluster.{topic}", mode == "upsert"
         self.settings = {"name": self.table, "topics": [topic], "schema": {"id": "long"}, "mode": mode}
         if self.keyed:
-            self.settings["key"] = ["id"]
+            self.settings |= {"key": ["id"], "on_error": "dead_letter"}
         self.partitions, self.fields = PARTITIONS, ["note"]
         self.rows, self.bad, self.ends = {}, [], Counter()
         self._random, self._serials = random.Random(topic), count()

@@ -118,6 +118,12 @@ func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (de
 	if err = d.settle(c, records, events, c.takeRows(result, len(records))); err == nil {
 		err = d.cutLetters(ctx, records, c.result.Rejects)
 	}
+	for i, reject := range c.result.Rejects {
+		c.result.Rejects[i].Stale = events[reject.Index].op != 0 // the source has made a change that the mirror lacks
+	}
+	if err == nil {
+		err = c.markStale(ctx, records)
+	}
 	return c.finish(err)
 }
 

@@ -38,7 +38,10 @@ func (d *keyedDecoder) Decode(ctx context.Context, records []*kgo.Record) (decod
 		return result, err
 	}
 	c := d.format.newChanges(ctx, d.key)
-	return c.finish(d.settle(ctx, c, records, c.takeRows(result, len(records))))
+	if err = d.settle(ctx, c, records, c.takeRows(result, len(records))); err == nil {
+		err = c.markStale(ctx, records)
+	}
+	return c.finish(err)
 }
 
 // decodeRows tries again with the Kafka keys if a value lacks its key.

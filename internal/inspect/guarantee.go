@@ -23,6 +23,9 @@ func guarantee(cfg config.Table) string {
 		config.Halt:       "halts the table",
 		config.Skip:       "is dropped (on_error: skip)",
 	}[cfg.OnError]
+	if cfg.HaltOnStaleRow {
+		out += ", but halts the table if it would leave a row out of date"
+	}
 	switch cfg.Watermark.OnLate {
 	case config.Drop:
 		out += "; a record behind the watermark is dropped (on_late: drop)"

@@ -159,7 +159,7 @@ func TestTruncateHaltsATableOfSeveralPartitions(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 2)
 	w.send(change("c", pump{1, "n", "a"}), keyedRecord(5, "not JSON"), truncate(), change("c", pump{2, "n", "b"}))
-	_, err := w.catchUp(w.config("mode: debezium"))
+	_, err := w.catchUp(w.config("mode: debezium", "on_error: dead_letter"))
 	w.assertHalt(err, "offset 2 is a truncate", "--to 3")
 	w.assertPumps(pump{1, "n", "a"})
 	require.EqualValues(t, 2, w.offsets()[topic].Next(0))

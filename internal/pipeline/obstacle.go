@@ -22,7 +22,10 @@ func (a *assembler) obstacle(ctx context.Context, j *job) (index int, halt *chec
 	bad := j.result.Rejects
 	if i := slices.IndexFunc(bad, func(r decode.Reject) bool { return r.Halts || a.cfg.OnError == config.Halt }); i >= 0 && (index < 0 || bad[i].Index < index) {
 		index, what, remedy = bad[i].Index, fmt.Sprintf("is a bad record (%s): %s", bad[i].Reason, bad[i].Message), "set `on_error: dead_letter`, or"
-		if bad[i].Halts {
+		if bad[i].Halts && bad[i].Stale {
+			remedy = "going on would leave its row out of date, so correct the config or the table and restart ingest; " +
+				"or accept that: set `on_error: dead_letter` and replay it later, or"
+		} else if bad[i].Halts {
 			cause, todo, _ := strings.Cut(bad[i].Message, "; ")
 			what, remedy = "cannot be applied: "+cause, todo+", then"
 		}

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	upsert     = "mode: upsert, key: [id], "
+	upsert     = "mode: upsert, key: [id], on_error: dead_letter, "
 	dedup      = "mode: dedup, key: [id], "
-	mirror     = "mode: debezium, "
+	mirror     = "mode: debezium, on_error: dead_letter, "
 	allColumns = "[topic, partition, offset, timestamp]"
 )
 

@@ -1,0 +1,58 @@
+package format
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/decode"
+	"ingest/internal/decode/json"
+)
+
+// markStale marks the rejects that may leave a row out of date, beside those that
+// are marked already. They halt the table unless the config has `on_error`.
+func (c *changes) markStale(ctx context.Context, records []*kgo.Record) (err error) {
+	if !c.format.cfg.HaltOnStaleRow || len(c.result.Rejects) == 0 {
+		return nil
+	}
+	open := c.format.newOpener(ctx)
+	for i := range c.result.Rejects {
+		reject := &c.result.Rejects[i]
+		if reject.Halts {
+			reject.Stale = false // no `on_error` lets it pass
+			continue
+		}
+		if !reject.Stale {
+			if reject.Stale, err = c.namesRow(records[reject.Index], open); err != nil {
+				return err
+			}
+		}
+		reject.Halts = reject.Stale
+	}
+	return nil
+}
+
+// namesRow reports whether a record has a key that can be read, or has a Kafka key and
+// no value that can. The latter is a delete, or an update whose key is hidden in its value.
+func (c *changes) namesRow(r *kgo.Record, open opener) (bool, error) {
+	value, err := open(r)
+	if decode.Outage(err) != nil {
+		return false, err
+	}
+	if len(r.Key) > 0 && (err != nil || json.Check(c.text(value)) != nil) {
+		return true, nil
+	}
+	values := c.newValues()
+	if err == nil {
+		err = c.fromRow(value, values)
+	}
+	if err == nil {
+		err = c.fromKafkaKey(r, values)
+	}
+	if err == nil {
+		b := c.key.NewBuilder()
+		defer b.Discard()
+		err = c.appendKey(b, r, values)
+	}
+	return err == nil, decode.Outage(err)
+}
