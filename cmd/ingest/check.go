@@ -36,7 +36,7 @@ func (a *app) check(cmd *cobra.Command, tables selection) error {
 	var refused []config.Refusal
 	ok := reached.All()
 	if ok {
-		if refused, err = find(cmd.Context(), cfg, services, tables); err != nil {
+		if refused, err = find(cmd.Context(), cfg, services); err != nil {
 			return err
 		}
 		checks = eachTable(cmd.Context(), cfg, services, inspect.CheckTable)

@@ -17,7 +17,7 @@ import (
 )
 
 func (a *app) compactCommand() *cobra.Command {
-	var name string
+	var names []string
 	var opts maintain.Options
 	cmd := &cobra.Command{
 		Use:   "compact",
@@ -27,22 +27,22 @@ func (a *app) compactCommand() *cobra.Command {
 		Example: "  ingest compact --dry-run\n  ingest compact --table shop.orders --full",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.loadWithoutKafka(cmd, name)
+			cfg, err := a.loadWithoutKafka(cmd, len(names) > 0)
 			if err != nil {
 				return usageError{err}
 			}
-			return a.compact(cmd, cfg, name, opts)
+			return a.compact(cmd, cfg, names, opts)
 		},
 	}
-	cmd.Flags().StringVar(&name, "table", "", "only this `TABLE`, which the config need not list")
+	cmd.Flags().StringArrayVar(&names, "table", nil, "only this `TABLE`, which the config need not list; may be repeated")
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "print the plan, and change nothing")
 	cmd.Flags().BoolVar(&opts.Full, "full", false, "merge all small files, apply all deletes and sort all unsorted files, whatever that costs")
 	a.jsonFlag(cmd)
 	return cmd
 }
 
-func (a *app) compact(cmd *cobra.Command, cfg *config.Config, name string, opts maintain.Options) error {
-	if name == "" && len(cfg.Tables)+len(cfg.Patterns) == 0 {
+func (a *app) compact(cmd *cobra.Command, cfg *config.Config, names []string, opts maintain.Options) error {
+	if len(names) == 0 && len(cfg.Tables)+len(cfg.Patterns) == 0 {
 		return usageError{errors.New("the config lists no tables; name one with --table")}
 	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
@@ -53,7 +53,7 @@ func (a *app) compact(cmd *cobra.Command, cfg *config.Config, name string, opts 
 	var progress gauge
 	opts.Progress = progress.set
 	stopMeter := meter.start("compacting", progress.get, log)
-	reports, err := daemon.MaintainOnce(ctx, cfg, name, opts, log)
+	reports, err := daemon.MaintainOnce(ctx, cfg, names, opts, log)
 	stopMeter()
 	if err != nil {
 		return err

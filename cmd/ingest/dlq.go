@@ -44,7 +44,7 @@ func (a *app) lettersCommand(use, short string, readOnly bool, run func(context.
 				return err
 			}
 			defer services.Close()
-			if err := findStored(cmd.Context(), cfg, services.Catalog, tables); err != nil {
+			if err := findStored(cmd.Context(), cfg, services.Catalog); err != nil {
 				return err
 			}
 			return run(cmd.Context(), cfg, services)

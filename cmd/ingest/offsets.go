@@ -62,6 +62,9 @@ func (a *app) offsetsSetCommand() *cobra.Command {
   ingest offsets set --table shop.orders --accept-loss --yes`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if target.ControlTopic != "" && target.Group == "" {
+				return usageError{errors.New("--connect-control-topic is used only with --group")}
+			}
 			if n, err := strconv.ParseInt(to, 10, 64); err == nil {
 				target.Offset = &n
 			} else if target.Group == "" && !target.AcceptLoss {
@@ -100,7 +103,7 @@ func (a *app) setOffsets(cmd *cobra.Command, tables selection, target inspect.Ta
 		return err
 	}
 	defer services.Close()
-	table, err := findOne(cmd.Context(), cfg, services, tables)
+	table, err := findOne(cmd.Context(), cfg, services)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // find replaces the config's patterns with the tables of the topics in Kafka now.
-func find(ctx context.Context, cfg *config.Config, services *daemon.Services, s selection) ([]config.Refusal, error) {
+func find(ctx context.Context, cfg *config.Config, services *daemon.Services) ([]config.Refusal, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	tables, refused, err := services.Find(ctx, cfg)
@@ -21,15 +21,15 @@ func find(ctx context.Context, cfg *config.Config, services *daemon.Services, s 
 		return nil, err
 	}
 	cfg.Tables, cfg.Patterns = append(cfg.Tables, tables...), nil
-	if s.table != "" && len(cfg.Tables)+len(refused) == 0 {
-		return nil, usageError{fmt.Errorf("no topic in Kafka leads to table %q", s.table)}
+	if names := cfg.Unmatched(tables, refused); len(names) > 0 {
+		return nil, usageError{fmt.Errorf("no topic in Kafka leads to table %q", names[0])}
 	}
 	return refused, nil
 }
 
 // findOne is find for a command that is about exactly one table.
-func findOne(ctx context.Context, cfg *config.Config, services *daemon.Services, s selection) (config.Table, error) {
-	refused, err := find(ctx, cfg, services, s)
+func findOne(ctx context.Context, cfg *config.Config, services *daemon.Services) (config.Table, error) {
+	refused, err := find(ctx, cfg, services)
 	if err != nil {
 		return config.Table{}, err
 	}
@@ -52,13 +52,14 @@ func withRefused(report map[string]any, refused []config.Refusal) map[string]any
 }
 
 // findStored replaces the config's patterns with the tables that they have filled. It needs no Kafka.
-func findStored(ctx context.Context, cfg *config.Config, cat *catalog.Catalog, s selection) error {
+func findStored(ctx context.Context, cfg *config.Config, cat *catalog.Catalog) error {
 	tables, err := daemon.Stored(ctx, cat, cfg)
 	if err != nil {
 		return err
 	}
-	if cfg.Tables, cfg.Patterns = tables, nil; s.table != "" && len(tables) == 0 {
-		return usageError{fmt.Errorf("the catalog has no table %q that a topic_pattern has filled", s.table)}
+	cfg.Tables, cfg.Patterns = tables, nil
+	if names := cfg.Unmatched(tables, nil); len(names) > 0 {
+		return usageError{fmt.Errorf("the catalog has no table %q that a topic_pattern has filled", names[0])}
 	}
 	return nil
 }

@@ -34,7 +34,7 @@ func (r report[T]) command(a *app) *cobra.Command {
 				return err
 			}
 			defer services.Close()
-			refused, err := find(cmd.Context(), cfg, services, tables)
+			refused, err := find(cmd.Context(), cfg, services)
 			if err != nil {
 				return err
 			}

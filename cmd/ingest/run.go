@@ -31,7 +31,7 @@ func (a *app) runCommand() *cobra.Command {
 			return errors.Join(a.run(cmd, tables, untilCaughtUp), stopProfile())
 		},
 	}
-	tables.flags(cmd, "run only this `TABLE`; with --brokers, the table to write (default default.TOPIC)")
+	tables.flags(cmd, "run only this `TABLE` (with --brokers, the table to write, by default default.TOPIC)")
 	cmd.Flags().BoolVar(&untilCaughtUp, "until-caught-up", false, "commit all that is readable now, then exit")
 	cmd.Flags().BoolVar(&a.json, "json", false, "print the closing summary as JSON")
 	cmd.Flags().StringVar(&profile, "cpu-profile", "", "write a Go CPU profile of the run to `FILE`")

@@ -22,6 +22,9 @@ func (a *app) scanCommand() *cobra.Command {
 		Long:  "Print the rows of any table in the catalog. With no config file, the catalog is the one in ./warehouse.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if limit == 0 && cmd.Flags().Changed("limit") {
+				return usageError{errors.New("--limit must be at least 1; leave it out to print all rows")}
+			}
 			where, name, err := a.locate(cmd, name)
 			if err != nil {
 				return usageError{err}
@@ -42,7 +45,7 @@ func (a *app) scanCommand() *cobra.Command {
 
 // locate returns the catalog and the name of the table to scan.
 func (a *app) locate(cmd *cobra.Command, name string) (config.Catalog, string, error) {
-	cfg, err := a.loadWithoutKafka(cmd, name)
+	cfg, err := a.loadWithoutKafka(cmd, name != "")
 	if err != nil {
 		return config.Catalog{}, "", err
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,14 +22,35 @@ const lookTimeout = time.Minute
 // selection is the flags that say which tables a command is about: those of the
 // config file, or one topic's with no file.
 type selection struct {
-	brokers, topic, table string
+	brokers, topic string
+	table          string   // of a command that takes one
+	tables         []string // of a command that takes several
 }
 
+// flags adds the flags of a command that takes several tables.
 func (s *selection) flags(cmd *cobra.Command, tableUsage string) {
+	cmd.Flags().StringArrayVar(&s.tables, "table", nil, tableUsage+"; may be repeated")
+	s.topicFlags(cmd)
+}
+
+// flagsForOne adds the flags of a command that takes one table.
+func (s *selection) flagsForOne(cmd *cobra.Command, tableUsage string) {
+	cmd.Flags().StringVar(&s.table, "table", "", tableUsage)
+	s.topicFlags(cmd)
+}
+
+func (s *selection) topicFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&s.brokers, "brokers", "", "with --topic, in place of a config file: `HOST:PORT`[,...]")
 	cmd.Flags().StringVar(&s.topic, "topic", "", "with --brokers: the `TOPIC` to read")
-	cmd.Flags().StringVar(&s.table, "table", "", tableUsage)
 	cmd.MarkFlagsRequiredTogether("brokers", "topic")
+}
+
+// names returns the tables that --table named.
+func (s *selection) names() []string {
+	if s.table != "" {
+		return []string{s.table}
+	}
+	return s.tables
 }
 
 // connect returns the config with only the selected tables, and its services, which the caller closes.
@@ -45,17 +67,21 @@ func (a *app) connect(cmd *cobra.Command, s selection, readOnly bool) (*config.C
 }
 
 func (a *app) load(cmd *cobra.Command, s selection) (*config.Config, error) {
+	names := s.names()
 	if s.brokers != "" {
 		if cmd.Flags().Changed("config") {
 			return nil, errors.New("give either a config file or --brokers, not both")
 		}
-		return config.FromFlags(s.brokers, s.topic, s.table)
+		if len(names) > 1 {
+			return nil, errors.New("with --brokers, --table names the one table to fill; for several, write a config file")
+		}
+		return config.FromFlags(s.brokers, s.topic, cmp.Or(names...))
 	}
 	cfg, err := config.Load(a.configPath)
-	if err != nil || s.table == "" {
+	if err != nil || len(names) == 0 {
 		return cfg, err
 	}
-	return cfg, cfg.Select(s.table)
+	return cfg, cfg.Select(names...)
 }
 
 // hasConfig reports whether a file was named, or the default one is there.
@@ -65,11 +91,11 @@ func (a *app) hasConfig(cmd *cobra.Command) bool {
 }
 
 // loadWithoutKafka falls back on the default catalog, which `ingest run --brokers` writes to.
-func (a *app) loadWithoutKafka(cmd *cobra.Command, table string) (*config.Config, error) {
+func (a *app) loadWithoutKafka(cmd *cobra.Command, tableNamed bool) (*config.Config, error) {
 	if a.hasConfig(cmd) {
 		return config.LoadWithoutKafka(a.configPath)
 	}
-	if table == "" {
+	if !tableNamed {
 		return nil, fmt.Errorf("there is no %s in this directory: name a config with -c FILE, or a table in ./warehouse with --table", a.configPath)
 	}
 	return config.Default(), nil

@@ -33,7 +33,7 @@ func (a *app) tuneCommand() *cobra.Command {
 			return a.tune(cmd, tables, question)
 		},
 	}
-	tables.flags(cmd, "the `TABLE` to tune")
+	tables.flagsForOne(cmd, "the `TABLE` to tune")
 	cmd.Flags().DurationSliceVar(&question.Intervals, "interval", nil, "also show this `INTERVAL`; may be repeated")
 	cmd.Flags().Float64Var(&question.Rate, "rate", 0, "assume so many `RECORDS` a second, in place of the topics' own rate")
 	a.jsonFlag(cmd)
@@ -46,7 +46,7 @@ func (a *app) tune(cmd *cobra.Command, tables selection, question tune.Question)
 		return err
 	}
 	defer services.Close()
-	table, err := findOne(cmd.Context(), cfg, services, tables)
+	table, err := findOne(cmd.Context(), cfg, services)
 	if err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func (a *app) verify(cmd *cobra.Command, tables selection, options audit.Config)
 		return err
 	}
 	defer services.Close()
-	refused, err := find(cmd.Context(), cfg, services, tables)
+	refused, err := find(cmd.Context(), cfg, services)
 	if err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ time plus watermark.lateness and the table has since caught up with Kafka.`,
 			return a.wait(cmd, tables, at.Time, timeout)
 		},
 	}
-	tables.flags(cmd, "the `TABLE` to wait for")
+	tables.flagsForOne(cmd, "the `TABLE` to wait for")
 	cmd.Flags().StringVar(&through, "through", "", "the event `TIME`; UTC unless it has a zone, and a date means its first moment")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "give up, with exit status 1, after this long (default never)")
 	_ = cmd.MarkFlagRequired("through") // fails only for a flag that does not exist

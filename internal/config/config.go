@@ -57,8 +57,8 @@ type Config struct {
 	Defaults Table
 
 	// Set by Select.
-	entries []Table // all of them, as they were before
-	only    string  // the chosen table of a pattern
+	entries []Table  // all of them, as they were before
+	only    []string // the chosen tables of patterns
 }
 
 // Kafka says how to reach the brokers.

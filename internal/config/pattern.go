@@ -139,7 +139,7 @@ func (c *Config) Match(topics []string) (tables []Table, refused []Refusal) {
 	for _, pattern := range c.Patterns {
 		for _, topic := range topics {
 			t, ok := pattern.For(topic)
-			if !ok || named[topic] || c.only != "" && !strings.EqualFold(t.Name, c.only) {
+			if !ok || named[topic] || !c.resemblesSelected(t.Name) {
 				continue
 			}
 			if why := t.unusable(taken); why != "" {

@@ -28,32 +28,51 @@ func (c *Config) Table(name string) (Table, error) {
 	return Table{}, fmt.Errorf("the config has no table %q; it has: %s", name, strings.Join(names, ", "))
 }
 
-// Select narrows the config to one table, which a pattern may have yet to find.
-func (c *Config) Select(name string) error {
+// Select narrows the config to the named tables, which a pattern may have yet to find.
+func (c *Config) Select(names ...string) error {
 	if c.entries == nil {
 		c.entries = slices.Concat(c.Tables, c.Patterns)
 	}
-	table, err := c.Table(name)
-	if err == nil && table.TopicPattern == nil {
-		c.Tables, c.Patterns = []Table{table}, nil
-		return nil
+	var tables []Table
+	var only []string
+	for i, name := range names {
+		switch table, err := c.Table(name); {
+		case slices.Contains(names[:i], name):
+		case err == nil && table.TopicPattern == nil:
+			tables = append(tables, table)
+		case slices.ContainsFunc(c.Patterns, func(p Table) bool { return Fits(p.Template, name) }):
+			only = append(only, name)
+		case err == nil:
+			return fmt.Errorf("%s stands for many tables; give --table the name of each", name)
+		default:
+			return err
+		}
 	}
-	if !slices.ContainsFunc(c.Patterns, func(p Table) bool { return Fits(p.Template, name) }) {
-		return err
+	if c.Tables, c.only = tables, only; only == nil {
+		c.Patterns = nil
 	}
-	c.Tables, c.only = nil, name
 	return nil
 }
 
 // AllPatterns returns a config whose patterns find all their tables, whichever of them Select chose.
 func (c *Config) AllPatterns() *Config {
 	all := *c
-	all.only = ""
+	all.only = nil
 	return &all
 }
 
-// Only returns the name that Select chose among the patterns' tables, or "".
-func (c *Config) Only() string { return c.only }
+// Unmatched returns the names that Select chose among the patterns' tables, and that neither a table nor a refusal has.
+func (c *Config) Unmatched(tables []Table, refused []Refusal) []string {
+	return slices.DeleteFunc(slices.Clone(c.only), func(name string) bool {
+		return slices.ContainsFunc(tables, func(t Table) bool { return strings.EqualFold(t.Name, name) }) ||
+			slices.ContainsFunc(refused, func(r Refusal) bool { return strings.EqualFold(r.Table, name) })
+	})
+}
 
 // Selects reports whether Select, if it was called, chose this table of a pattern.
-func (c *Config) Selects(name string) bool { return c.only == "" || c.only == name }
+func (c *Config) Selects(name string) bool { return c.only == nil || slices.Contains(c.only, name) }
+
+// resemblesSelected is Selects without regard to case, as names that differ only in case compete for one table.
+func (c *Config) resemblesSelected(name string) bool {
+	return c.only == nil || slices.ContainsFunc(c.only, func(chosen string) bool { return strings.EqualFold(chosen, name) })
+}

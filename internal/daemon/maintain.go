@@ -3,15 +3,16 @@ package daemon
 import (
 	"context"
 	"log/slog"
+	"slices"
 
 	"ingest/internal/config"
 	"ingest/internal/deadletter"
 	"ingest/internal/maintain"
 )
 
-// MaintainOnce makes one pass over the config's tables, or the named one, and
+// MaintainOnce makes one pass over the config's tables, or the named ones, and
 // over their dead letters. It does not reach Kafka.
-func MaintainOnce(ctx context.Context, cfg *config.Config, name string, opts maintain.Options, log *slog.Logger) ([]maintain.Report, error) {
+func MaintainOnce(ctx context.Context, cfg *config.Config, names []string, opts maintain.Options, log *slog.Logger) ([]maintain.Report, error) {
 	cat, err := OpenCatalog(ctx, cfg.Catalog, opts.DryRun)
 	if err != nil {
 		return nil, err
@@ -21,11 +22,15 @@ func MaintainOnce(ctx context.Context, cfg *config.Config, name string, opts mai
 	if err != nil {
 		return nil, err
 	}
-	listed := true
-	if name != "" {
-		var table config.Table
-		table, listed = settingsOf(cfg, tables, name)
-		tables = []config.Table{table}
+	unlisted := map[string]bool{}
+	if len(names) > 0 {
+		var chosen []config.Table
+		for i, name := range names {
+			if table, listed := settingsOf(cfg, tables, name); !slices.Contains(names[:i], name) {
+				chosen, unlisted[name] = append(chosen, table), !listed
+			}
+		}
+		tables = chosen
 	}
 
 	crew := maintain.NewCrew(cat, NewBudget(cfg.Memory), cfg.StateDir, log)
@@ -33,7 +38,7 @@ func MaintainOnce(ctx context.Context, cfg *config.Config, name string, opts mai
 	for _, table := range tables {
 		log.Info("maintaining", "table", table.Name)
 		report := crew.Keeper(table).Once(ctx, opts)
-		if !report.Exists && report.Error == "" && !listed {
+		if !report.Exists && report.Error == "" && unlisted[table.Name] {
 			report.Error = "the catalog has no such table; check the name, and the config's `catalog`"
 		}
 		if reports = append(reports, report); ctx.Err() != nil {

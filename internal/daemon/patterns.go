@@ -125,13 +125,15 @@ func (f *follower) run(ctx, stop context.Context, member pipeline.Member) error 
 	running.Wait()
 
 	var errs []error
+	var tables []config.Table
 	for _, t := range f.tables {
+		tables = append(tables, t.cfg)
 		if t.err != nil {
 			errs = append(errs, fmt.Errorf("table %s: %w", t.cfg.Name, t.err))
 		}
 	}
-	if only := f.daemon.cfg.Only(); only != "" && f.daemon.untilCaughtUp && f.err == nil && len(f.tables)+len(f.refused) == 0 {
-		errs = append(errs, fmt.Errorf("no topic in Kafka leads to table %q", only))
+	if names := f.daemon.cfg.Unmatched(tables, f.refused); len(names) > 0 && f.daemon.untilCaughtUp && f.err == nil {
+		errs = append(errs, fmt.Errorf("no topic in Kafka leads to table %q", names[0]))
 	}
 	for _, r := range f.refused {
 		errs = append(errs, r)
