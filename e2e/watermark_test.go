@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -67,21 +69,55 @@ func TestStatusShowsFreshnessWithNoDaemon(t *testing.T) {
 func TestWaitForTheWatermark(t *testing.T) {
 	r := newRig(t)
 	require.Contains(t, r.run(2, "wait --through latest").stderr, "is not a time")
-	// The clock has yet to get there, so it cannot end the wait.
-	future := time.Now().Add(30 * time.Minute).UTC().Truncate(time.Second)
-	at := func(t time.Time) string { return fmt.Sprintf(`{"at":%q}`, t.Format(time.RFC3339)) }
 	r.configure("orders, event_time: at, watermark: {idle_after: 100ms}" + often)
-	args := "wait --json --through " + future.Format(time.RFC3339)
+	// With this lateness of its own, the clock cannot end the wait.
+	patient := filepath.Join(r.dir, "patient.yaml")
+	config := fmt.Appendf(nil, "kafka: {brokers: [%q]}\ntables: [{name: shop.orders, topics: orders, watermark: {lateness: 36500d}}]", r.addr)
+	require.NoError(t, os.WriteFile(patient, config, 0o600))
+	args := waitThrough(30) + " --json -c " + patient
 	waiting, daemon := r.start(args), r.start("run")
 	// Partition 1 is empty, and goes idle.
 	daemon.await("a watermark", func() bool {
-		r.send(at(future), at(future.Add(time.Hour)))
-		return r.standing().Watermark.Equal(future)
+		r.stamped(r.client, 0, 30)
+		return r.standing().Watermark.Equal(timeOf(30))
 	})
-	require.Contains(t, r.run(1, args+" --timeout 1ms").stderr, "the watermark is at "+future.Format(time.RFC3339))
+	require.Contains(t, r.run(1, args+" --timeout 1ms").stderr, "the watermark is at "+timeOf(30).Format(time.RFC3339))
 	require.False(t, waiting.ended())
-	r.send(at(future.Add(time.Second)))
+	r.stamped(r.client, 0, 31)
 	require.Contains(t, waiting.exit(0).stdout, `"by": "watermark"`)
+}
+
+func TestARecordFromTheFutureMakesNoOtherLate(t *testing.T) {
+	for name, eventTime := range map[string]string{"Kafka timestamp": "", "column": ", event_time: at"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			must(r.admin().CreateTopic(t.Context(), 1, 1, nil, "meters"))
+			send := func(id int, at time.Time) {
+				record := &kgo.Record{Topic: "meters", Value: fmt.Appendf(nil, `{"id":%d,"at":%q}`, id, at.Format("2006-01-02T15:04:05.000Z07:00"))}
+				if eventTime == "" {
+					record.Timestamp = at
+				}
+				require.NoError(t, r.client.ProduceSync(t.Context(), record).FirstErr())
+			}
+			send(0, time.Now().Add(50*time.Minute))
+			for id := 1; id < 100; id++ {
+				send(id, time.Now().Add(time.Millisecond))
+			}
+			through := "wait --timeout 1ms --through " + time.Now().UTC().Format(time.RFC3339Nano)
+
+			r.configure("meters, rate_limit: 1, watermark: {on_late: drop}" + eventTime + often)
+			daemon := r.start("run")
+			daemon.awaitRows(0, 1)
+			daemon.signal(syscall.SIGTERM)
+			daemon.exit(0)
+			require.Contains(t, r.run(1, through).stderr, "of 100")
+
+			r.configure("meters, watermark: {on_late: drop}" + eventTime)
+			r.run(0, "run --until-caught-up")
+			r.holds("shop.meters", 0, 100)
+			r.run(0, through)
+		})
+	}
 }
 
 func TestWaitIsNotFooledByAnOpenTransaction(t *testing.T) {

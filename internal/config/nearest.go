@@ -1,6 +1,9 @@
 package config
 
-import "strings"
+import (
+	"strings"
+	"unicode"
+)
 
 // Nearest returns the candidate that takes the fewest edits to reach from s,
 // and whether it is near enough to be a slip.
@@ -17,6 +20,24 @@ func Nearest(s string, candidates []string) (best string, near bool) {
 		}
 	}
 	return best, least <= max(2, len(s)/3)
+}
+
+// IsTypo reports whether a name equals another but for a typing error. It is stricter than Nearest,
+// as both may be real names: address1 is not address2, and ip is not id.
+func IsTypo(a, b string) bool {
+	if a == b {
+		return true
+	}
+	longer := max(len(a), len(b))
+	if longer < 3 || longer > 100 || strings.TrimRightFunc(a, unicode.IsDigit) == strings.TrimRightFunc(b, unicode.IsDigit) {
+		return false
+	}
+	for i := 1; i < len(a); i++ {
+		if a[:i-1]+a[i:i+1]+a[i-1:i]+a[i+1:] == b { // two letters are swapped
+			return true
+		}
+	}
+	return longer > 3 && editDistance(a, b) <= 1+longer/12
 }
 
 func editDistance(a, b string) int {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -9,15 +10,34 @@ import (
 	"ingest/internal/decode"
 )
 
+// operator matches the keys and the values by which other tools' filters say more than "equals".
+var (
+	operator = regexp.MustCompile(`(?i)^(\$\w+|[!=<>~]+|(is[_ ]?)?(not[_ ]?)?(in|i?like|eq|equals?|null)|not|is([_ ]?not)?|and|or|` +
+		`ne|neq|nin|gte?|ge|lte?|le|between|regexp?|matches|contains|exists|(starts|ends)[_ ]?with)$`)
+	negated = regexp.MustCompile(`^\s*(!=|<>)`)
+)
+
 // where reads conditions by path. A nested mapping adds its keys after a dot.
 func (d *decoder) where(dst *[]decode.Condition) setter {
+	add := func(n *node, c decode.Condition) {
+		for _, other := range *dst {
+			if strings.EqualFold(c.Path, other.Path) || excludes(c, other) || excludes(other, c) {
+				d.fail(n, "cannot hold together with the condition on %q; keep one of them", other.Path)
+			}
+		}
+		*dst = append(*dst, c)
+	}
 	var read func(n *node, prefix string)
 	read = func(n *node, prefix string) {
 		for _, c := range n.children {
-			if c.kind == mapping && len(c.children) > 0 {
+			if len(*dst) > decode.MaxConditions {
+				return
+			} else if operator.MatchString(c.key) && (prefix != "" || c.kind == mapping) {
+				d.fail(c, "reads like an operator, and `where` has none: list the values to keep. For a field of that name, write its path with dots")
+			} else if c.kind == mapping && len(c.children) > 0 {
 				read(c, prefix+c.key+".")
 			} else if !d.strayKey(n, c) {
-				*dst = append(*dst, d.condition(c, prefix+c.key))
+				add(c, d.condition(c, prefix+c.key))
 			}
 		}
 	}
@@ -27,9 +47,14 @@ func (d *decoder) where(dst *[]decode.Condition) setter {
 			return
 		}
 		if read(n, ""); len(*dst) > decode.MaxConditions {
-			d.fail(n, "has %d fields, and the limit is %d", len(*dst), decode.MaxConditions)
+			d.fail(n, "has more fields than the limit of %d", decode.MaxConditions)
 		}
 	}
+}
+
+// excludes reports whether inner asks for a field inside one that outer wants to be null.
+func excludes(outer, inner decode.Condition) bool {
+	return len(outer.Values) == 0 && !inner.Null && strings.HasPrefix(strings.ToLower(inner.Path), strings.ToLower(outer.Path)+".")
 }
 
 // strayKey is strayText for a mapping in which null is a value.
@@ -46,6 +71,8 @@ func (d *decoder) condition(n *node, path string) decode.Condition {
 	}
 	for _, v := range values {
 		switch {
+		case v.kind == scalar && negated.MatchString(v.text):
+			d.fail(v, "%q reads like a comparison, and `where` has none: list the values to keep", v.raw)
 		case v.kind == scalar:
 			c.Values = append(c.Values, v.text)
 		case v.kind == null && v.raw != "":
@@ -83,8 +110,13 @@ func (d *decoder) checkSieve(t Table, entry *node) {
 			d.fail(n, "needs records with fields, and format is raw")
 		}
 	}
+	for _, c := range t.Where {
+		if isKafkaColumn(c.Path) {
+			d.fail(entry.get("where"), "%q is no field of a record's value, and `where` sees only those", c.Path)
+		}
+	}
 	for _, path := range t.Drop {
-		if lower := strings.ToLower(path); strings.HasPrefix(lower, "_kafka_") || lower == "_ingested_at" {
+		if isKafkaColumn(path) {
 			d.fail(entry.get("drop"), "%q is no field of a record's value; leave it out of kafka_columns instead", path)
 		}
 	}
@@ -104,4 +136,9 @@ func (d *decoder) checkSieve(t Table, entry *node) {
 		}
 	}
 	check(decode.NewSieve(nil, t.Drop), &iceberg.StructType{FieldList: t.Schema})
+}
+
+func isKafkaColumn(path string) bool {
+	lower := strings.ToLower(path)
+	return strings.HasPrefix(lower, "_kafka_") || slices.Contains([]string{"_ingested_at", decode.HeaderKeyColumn}, lower)
 }

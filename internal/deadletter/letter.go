@@ -4,6 +4,7 @@ package deadletter
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"time"
 
@@ -68,19 +69,41 @@ func NewLetter(r *kgo.Record, topicID string, reject decode.Reject) Letter {
 	return l
 }
 
-// These end the error of a letter without its value, or with a part of it. They are stored, and never change.
+// These notes in a letter's error say what it lacks. They are stored, and never change. Those about the value come last.
 const (
-	withheld = " (the value is withheld, as it may hold dropped fields)"
-	cut      = " (dropped fields are cut from the value)"
+	withheld       = " (the value is withheld, as it may hold dropped fields)"
+	cut            = " (dropped fields are cut from the value)"
+	withoutKey     = " (the key is withheld)"
+	withoutHeaders = " (headers are withheld)"
 )
+
+// Keeping returns the letter with no more of the record's key and headers than that.
+func (l Letter) Keeping(key bool, header func(name string) bool) Letter {
+	message := strings.TrimSuffix(strings.TrimSuffix(l.cause, withheld), cut)
+	ofValue := l.cause[len(message):]
+	if !key && l.key != nil {
+		l.key, message = nil, message+withoutKey
+	}
+	kept := slices.DeleteFunc(slices.Clone(l.headers), func(h kgo.RecordHeader) bool { return !header(h.Key) })
+	if len(kept) < len(l.headers) {
+		l.headers, message = kept, message+withoutHeaders
+	}
+	l.cause = message + ofValue
+	return l
+}
+
+// Lacks reports whether only Kafka has the record's key, and some of its headers.
+func (l Letter) Lacks() (key, headers bool) {
+	return l.key == nil && strings.Contains(l.cause, withoutKey), strings.Contains(l.cause, withoutHeaders)
+}
 
 // Cut reports whether only Kafka has some fields of the record's value.
 func (l Letter) Cut() bool { return strings.HasSuffix(l.cause, cut) }
 
 // Stranded returns the letter as it is reported when a replay needs its record, and Kafka no longer has that.
 func (l Letter) Stranded() Letter {
-	why := "the letter has no value, as that may have held dropped fields"
-	if l.Cut() {
+	why := "the letter lacks its value, key or headers, as they may have held dropped fields"
+	if key, headers := l.Lacks(); l.Cut() && !key && !headers {
 		why = "the letter does not meet `where`, perhaps only because fields were dropped from it; to add it, replay without `where`"
 	}
 	return l.Held("not_in_kafka", "Kafka no longer has the record, and "+why)

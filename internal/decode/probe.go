@@ -27,6 +27,23 @@ func (s *Sieve) Part(t *Type, i int) *Sieve {
 	return part.Of(t.Parts[i].Type)
 }
 
+// Find returns the types that a path of `where` or `drop` leads to in records of type t.
+func (t *Type) Find(path string) (found []*Type) {
+	var visit func(t *Type, s *Sieve, depth int)
+	visit = func(t *Type, s *Sieve, depth int) {
+		if s.Drops() {
+			found = append(found, t)
+		}
+		if s.Cuts() && depth < MaxDepth && t.Kind != Map {
+			for i, part := range t.Parts {
+				visit(part.Type, s.Part(t, i), depth+1)
+			}
+		}
+	}
+	visit(t, NewSieve(nil, []string{path}).Root(t), 0)
+	return found
+}
+
 // and returns the rules of both.
 func (s *Sieve) and(other *Sieve) *Sieve {
 	if s == nil {

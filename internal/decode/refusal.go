@@ -32,6 +32,7 @@ const (
 	InvalidSchema
 	NoKey
 	NotDebezium
+	CannotDrop
 )
 
 func (r Reason) String() string {
@@ -54,6 +55,7 @@ func (r Reason) String() string {
 		InvalidSchema:  "invalid_schema",
 		NoKey:          "no_key",
 		NotDebezium:    "not_debezium",
+		CannotDrop:     "cannot_drop",
 	}[r]
 }
 

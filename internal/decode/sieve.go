@@ -117,21 +117,31 @@ func (s *Sieve) DropsOnlyFrom(t *Type) bool {
 	return true
 }
 
-// LeadsInto gives the paths of the string and variant columns in f that have a dropped field inside them.
-func (s *Sieve) LeadsInto(f *Field) (paths []string) {
-	switch {
-	case !s.Cuts() || s.Drops():
-	case f.Kind == String || f.Kind == Variant:
-		return []string{f.Path}
-	case f.Kind == List:
-		return s.LeadsInto(f.Children[0])
-	case f.Kind == Struct:
-		for _, child := range f.Children {
-			paths = append(paths, s.Field(recordName(child.source)).LeadsInto(child)...)
+// Inside returns the rules for the fields of s and none for s itself, or nil if there are none.
+func (s *Sieve) Inside() *Sieve {
+	if s == nil || len(s.fields) == 0 {
+		return nil
+	}
+	return s.inside(func(string) bool { return true })
+}
+
+// NamedIn reports whether text that is not JSON seems to hold a dropped field all
+// the same, as `email=…`, `<email>…` and the start of a JSON object do.
+func (s *Sieve) NamedIn(text []byte) bool {
+	text = bytes.ToLower(text)
+	for name, field := range s.fields {
+		for rest, found := text, field.cuts; found; {
+			_, rest, found = bytes.Cut(rest, []byte(name))
+			if after := bytes.TrimLeft(rest, `"'\ `); len(after) > 0 && strings.IndexByte(":=>", after[0]) >= 0 {
+				return true
+			}
 		}
 	}
-	return paths
+	return false
 }
+
+// ErrUncut refuses a record in which a dropped field cannot be told from the others.
+var ErrUncut = Refuse(CannotDrop, "the dropped fields cannot be taken out of this value; if one is inside text that is not JSON, drop the whole text")
 
 // Tests reports whether a condition looks at the field, or at anything inside it.
 func (s *Sieve) Tests() bool { return s != nil && s.below != 0 }

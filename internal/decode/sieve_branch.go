@@ -42,7 +42,7 @@ func (s *Sieve) Root(t *Type) *Sieve {
 	for _, name := range branchNames(t) {
 		branch := s.asBranch(name, t)
 		if branch != nil && !slices.Contains(s.paths, name) {
-			branch = branch.inside(func(string) bool { return true })
+			branch = branch.Inside()
 		}
 		all = all.and(branch)
 	}

@@ -23,6 +23,8 @@ type Type struct {
 	Name string
 	// Nanos marks a timestamptz whose schema leaves open whether it has nanoseconds.
 	Nanos bool
+	// Symbols are those of an enum.
+	Symbols []string
 
 	marker bool
 }

@@ -169,8 +169,8 @@ func (c *changes) noKey(i int, err error, what, remedy string) error {
 	if !ok {
 		return err
 	}
-	message := what + ": " + refusal.Message
-	if !strings.Contains(refusal.Message, "; ") {
+	message := what + ": " + c.format.aboutKey(refusal)
+	if !strings.Contains(message, "; ") {
 		message += "; " + remedy
 	}
 	c.result.Rejects = append(c.result.Rejects, decode.Reject{Index: i, Reason: decode.NoKey.String(), Message: message})

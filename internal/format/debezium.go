@@ -147,7 +147,7 @@ func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
 		return err
 	}
 	if err != nil && !d.overridden() {
-		e.refusal = &decode.Refusal{Reason: decode.NoKey, Message: "the Kafka key cannot be read: " + err.Error()}
+		e.refusal = &decode.Refusal{Reason: decode.NoKey, Message: "the Kafka key cannot be read: " + d.format.aboutKey(err)}
 	}
 	for _, field := range e.unavailable {
 		if d.format.sieve.Field(field).Tests() {

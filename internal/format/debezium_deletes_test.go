@@ -130,12 +130,7 @@ func TestTheRemedyForAScaleThatGrew(t *testing.T) {
 func TestADropInsideText(t *testing.T) {
 	event := keyed(plainJSON, `{"op":"c","after":{"id":7,"detail":"{\"email\":\"a\"}"}}`)
 	k := newTable(t, tableWith(t, nil, "mode: debezium, drop: detail.email"), event)
-	_, err := k.format.NewDecoder(k.schema, k.opts)
-	require.ErrorContains(t, err, `inside the column "detail"`)
-
-	k = newTable(t, tableWith(t, nil, "drop: [detail.email, who.email, notes.email]"), valued(`{"detail":"{}","who":{"name":"a"},"notes":["{}"]}`))
-	require.Len(t, k.format.Warnings(k.schema), 2)
-	require.Contains(t, k.format.Warnings(k.schema)[0], `"detail"`)
+	require.Equal(t, []string{`7 "{}"`}, k.apply(event))
 }
 
 func TestAKafkaKeyWithoutANameMakesNoColumn(t *testing.T) {

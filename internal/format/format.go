@@ -4,7 +4,6 @@ package format
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/apache/iceberg-go"
@@ -121,9 +120,6 @@ func (f *Format) newKeyedDecoder(schema *iceberg.Schema, opts decode.Options) (_
 		return nil, err
 	}
 	if opts.Debezium {
-		if paths := f.sieve.LeadsInto(key.Root); len(paths) > 0 {
-			return nil, fmt.Errorf("`drop` has a path inside the column %q, which Debezium sends as text, so the field would be stored; put the whole column in `drop`", paths[0])
-		}
 		rows, err := f.debezium.rows.newRowDecoder(schema, opts)
 		return explaining{&debeziumDecoder{format: f, key: key, rows: rows}, f}, err
 	}

@@ -50,7 +50,7 @@ func (f *Format) newSifter(ctx context.Context) sifter {
 		}
 		cut, ok := w.(decode.Cutter).Cut(make([]byte, 0, len(payload)), f.sieve, payload)
 		if !ok {
-			return text.Verdict, nil, decode.Refuse(decode.Malformed, "the dropped fields cannot be taken out of this value")
+			return text.Verdict, nil, decode.ErrUncut
 		} else if bytes.Equal(cut, payload) {
 			cut = nil
 		}
@@ -67,13 +67,28 @@ func replacing(value, payload, cut []byte) []byte {
 	return slices.Concat(value[:start], cut, value[start+len(payload):])
 }
 
-// Warnings says where `drop` may not do what is meant in a table of that schema.
-func (f *Format) Warnings(schema *iceberg.Schema) (warnings []string) {
-	for _, path := range f.sieve.LeadsInto(decode.Fields(schema)) {
-		warnings = append(warnings, fmt.Sprintf("`drop` has a path inside the column %q, and takes nothing out of JSON that arrives as text, "+
-			"as a database's JSON column does; to be sure, drop the whole column", path))
+// RowsHold says whether the rows of a table hold the Kafka key of a record such as the rejected one,
+// and which of its headers. Those that only say how to read a record count too.
+func (f *Format) RowsHold(schema *iceberg.Schema, reject decode.Reject) (key bool, header func(name string) bool) {
+	has := func(column string) bool { _, ok := schema.FindFieldByNameCaseInsensitive(column); return ok }
+	mirrorsKey := f.debezium != nil && len(f.cfg.Key) == 0 && !reject.Withheld
+	return has("_kafka_key") || mirrorsKey, func(name string) bool {
+		switch name {
+		case "__value_schema_id", "__key_schema_id", "__op":
+			return true
+		case "__debezium.oldkey", "__debezium.newkey":
+			return mirrorsKey || has("_kafka_headers")
+		}
+		return name == f.cfg.KeyHeader && name != "" || has("_kafka_headers")
 	}
-	return warnings
+}
+
+// aboutKey words an error that may quote a Kafka key, which in turn may repeat a dropped field.
+func (f *Format) aboutKey(err error) string {
+	if f.sieve.Cuts() {
+		return "the cause is withheld, as it may quote a dropped field (`ingest check` without `drop` shows it)"
+	}
+	return err.Error()
 }
 
 type storedKey struct{}
@@ -127,7 +142,8 @@ func (f *Format) sift(ctx context.Context, records []*kgo.Record) (out sifted, e
 func (f *Format) unreadable(i int, refusal *decode.Refusal) decode.Reject {
 	reject := decode.Reject{Index: i, Reason: refusal.Reason.String(), Message: refusal.Message, Withheld: f.sieve.Cuts()}
 	switch refusal.Reason {
-	case decode.WrongFormat, decode.UnknownSchema, decode.InvalidSchema, decode.Malformed, decode.Missing, decode.TooLarge, decode.TooDeep:
+	case decode.WrongFormat, decode.UnknownSchema, decode.InvalidSchema, decode.Malformed, decode.Missing,
+		decode.TooLarge, decode.TooDeep, decode.CannotDrop:
 		// These messages quote nothing of the value.
 	default:
 		if reject.Withheld {

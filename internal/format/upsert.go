@@ -174,7 +174,7 @@ func (d *keyedDecoder) explainNoKey(c *changes, r *kgo.Record, reject *decode.Re
 		b.Discard()
 	}
 	if err != nil {
-		reject.Message += ", and the Kafka key does not give it: " + err.Error()
+		reject.Message += ", and the Kafka key does not give it: " + d.format.aboutKey(err)
 	}
 	reject.Message += "; have the producer send it in the value or the Kafka key, or correct `key`"
 	return decode.Outage(err)

@@ -85,6 +85,13 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 	if err != nil {
 		return err
 	}
+	var current *iceberg.Schema
+	if c.Exists {
+		current = v.meta.CurrentSchema()
+	}
+	if err := pipeline.CheckPaths(ctx, f.NewPathChecker(), s.Kafka, cfg.Topics, current, sample); err != nil {
+		return err
+	}
 	if cfg.Mode == config.Debezium && (len(v.logs) > 1 || len(v.logs[0].Partitions) > 1) {
 		c.warn("several Kafka partitions feed the table, so a truncate at the source would halt it")
 	}
@@ -175,7 +182,6 @@ func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, sto
 			c.warn("field %q would be left out, as the table lacks it and evolve is false", field)
 		}
 	}
-	c.Warnings = append(c.Warnings, f.Warnings(schema)...)
 	if i := slices.IndexFunc(result.Rejects, func(r decode.Reject) bool { return r.Halts }); i >= 0 {
 		r := sample[result.Rejects[i].Index]
 		return fmt.Errorf("the table would halt at topic %q partition %d offset %d: %s", r.Topic, r.Partition, r.Offset, result.Rejects[i].Message)

@@ -79,6 +79,9 @@ func (a *assembler) take(ctx context.Context, j *job) error {
 	<-j.decoded
 	defer a.release(j)
 	defer a.meter.End(a.meter.Begin(metrics.Assembling))
+	if err := a.checkPaths(ctx, j); err != nil {
+		return err
+	}
 	if err := a.settleSchema(ctx, j); err != nil {
 		return err
 	}
@@ -158,13 +161,24 @@ func (a *assembler) reject(j *job, reject decode.Reject) {
 	if a.cfg.OnError == config.Skip {
 		a.open.skip(record)
 	} else {
-		a.open.addLetter(deadletter.NewLetter(record, j.chunk.RangeOf(reject.Index).TopicID, reject))
+		a.open.addLetter(a.letter(j, reject))
 	}
 	// The message holds part of the record, so it goes to the dead letter and not to the log.
 	if a.firstTime("reason " + reject.Reason) {
 		a.cfg.Log.Warn("bad record; others with this reason are not logged", "reason", reject.Reason, "on_error", a.cfg.OnError,
 			"topic", record.Topic, "partition", record.Partition, "offset", record.Offset)
 	}
+}
+
+// letter makes the dead letter of one of the job's records.
+func (a *assembler) letter(j *job, reject decode.Reject) deadletter.Letter {
+	letter := deadletter.NewLetter(j.chunk.Records[reject.Index], j.chunk.RangeOf(reject.Index).TopicID, reject)
+	if len(a.cfg.Drop) == 0 {
+		return letter
+	}
+	// The key and the headers may repeat a dropped field, so a letter has no more of them than a row would.
+	key, header := a.format.RowsHold(j.layout.meta.CurrentSchema(), reject)
+	return letter.Keeping(key, header)
 }
 
 func (a *assembler) firstTime(what string) bool {

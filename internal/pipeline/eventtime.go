@@ -13,7 +13,6 @@ import (
 	"ingest/checkpoint"
 	"ingest/freshness"
 	"ingest/internal/config"
-	"ingest/internal/deadletter"
 	"ingest/internal/decode"
 	"ingest/internal/metrics"
 )
@@ -25,6 +24,7 @@ const reasonLate = "late"
 type timing struct {
 	read    time.Time
 	backlog time.Duration // as in freshness.Pending
+	atEnd   bool          // Kafka had no further record when these were read
 
 	events    []int64        // by record; nil if they are the Kafka timestamps
 	spans     []metrics.Span // by range
@@ -160,8 +160,12 @@ func watermarkRule(cfg config.Watermark) freshness.WatermarkRule {
 }
 
 // stamp gives the job's ranges their times and their spans. It returns the earliest event time.
+//
+// A record cannot vouch for a time after it was written, so its event time counts only up to
+// its Kafka timestamp. If the producer's clock is ahead of ours, that moment is unknown. The record
+// then counts as written now if it is its partition's newest, and otherwise not at all.
 func (s *session) stamp(j *job) (earliest int64) {
-	ranges, believed := j.chunk.Ranges, j.read.Add(s.cfg.Watermark.MaxFuture).UnixMicro()
+	ranges, now, believed := j.chunk.Ranges, j.read.UnixMicro(), j.read.Add(s.cfg.Watermark.MaxFuture).UnixMicro()
 	j.spans, earliest = make([]metrics.Span, len(ranges)), math.MaxInt64
 	records, i := j.chunk.Records, 0
 	for n := range ranges {
@@ -172,8 +176,14 @@ func (s *session) stamp(j *job) (earliest int64) {
 			if kafka != metrics.NoTime {
 				oldest, newest = min(oldest, kafka), max(newest, kafka)
 			}
-			if event != metrics.NoTime && event <= believed {
-				earliest, highest = min(earliest, event), max(highest, event)
+			if event == metrics.NoTime || event > believed {
+				continue
+			}
+			if earliest = min(earliest, event); kafka != metrics.NoTime {
+				event = min(event, kafka)
+			}
+			if event <= now || j.atEnd && records[i].Offset+1 == r.End.Next {
+				highest = max(highest, min(event, now))
 			}
 		}
 		j.spans[n] = metrics.Span{Records: i - first, Oldest: min(oldest, newest), Newest: newest}
@@ -196,8 +206,8 @@ func (a *assembler) setAside(j *job) {
 			continue
 		}
 		_, event := j.times(i)
-		a.open.addLetter(deadletter.NewLetter(record, j.chunk.RangeOf(i).TopicID, decode.Reject{
-			Reason: reasonLate, Withheld: len(a.cfg.Drop) > 0,
+		a.open.addLetter(a.letter(j, decode.Reject{
+			Index: i, Reason: reasonLate, Withheld: len(a.cfg.Drop) > 0,
 			Message: fmt.Sprintf("event time %s is before the watermark %s", time.UnixMicro(event).UTC().Format(time.RFC3339Nano), j.watermark.Format(time.RFC3339Nano)),
 		}))
 	}

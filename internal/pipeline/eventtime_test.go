@@ -44,14 +44,27 @@ func TestWatermarkFollowsTheSlowestPartitionThatIsNotIdle(t *testing.T) {
 	require.Equal(t, minute(39).Format(time.RFC3339), w.meta().CurrentSnapshot().Summary.Properties["ingest.watermark"])
 }
 
-func TestOnlyTheNearFutureIsBelieved(t *testing.T) {
+func TestHowFarARecordMovesTheWatermark(t *testing.T) {
 	s := &session{Pipeline: &Pipeline{}}
 	s.cfg.Watermark.MaxFuture = time.Hour
-	for at, believed := range map[time.Time]bool{minute(60): true, minute(60).Add(time.Microsecond): false, noon.AddDate(7000, 0, 0): false} {
-		j := &job{}
-		j.read, j.chunk.Records, j.chunk.Ranges = noon, []*kgo.Record{{Timestamp: at}}, []checkpoint.Range{{End: checkpoint.Position{Next: 1}}}
+	noTimestamp := time.UnixMilli(-1)
+	for name, c := range map[string]struct {
+		kafka, event time.Time
+		atEnd        bool
+		want         time.Time
+	}{
+		"to its event time":              {minute(-5), minute(-9), false, minute(-9)},
+		"up to its Kafka timestamp":      {minute(-5), minute(50), false, minute(-5)},
+		"up to the clock":                {minute(60), minute(60), true, noon},
+		"with no Kafka timestamp":        {noTimestamp, minute(50), true, noon},
+		"not past the records behind it": {minute(50), minute(50), false, time.Time{}},
+		"not from beyond max_future":     {minute(-5), minute(60).Add(time.Microsecond), true, time.Time{}},
+		"not from the far future":        {noon.AddDate(7000, 0, 0), noon.AddDate(7000, 0, 0), true, time.Time{}},
+	} {
+		j := &job{timing: timing{read: noon, atEnd: c.atEnd, events: []int64{c.event.UnixMicro()}}}
+		j.chunk.Records, j.chunk.Ranges = []*kgo.Record{{Timestamp: c.kafka}}, []checkpoint.Range{{End: checkpoint.Position{Next: 1}}}
 		s.stamp(j)
-		require.Equal(t, believed, !j.chunk.Ranges[0].EventTime.IsZero(), at)
+		require.Equal(t, c.want, j.chunk.Ranges[0].EventTime.UTC(), name)
 	}
 }
 

@@ -104,6 +104,7 @@ func (s *session) dispatch(ctx context.Context, decoders chan struct{}, chunks [
 	when := timing{read: time.Now(), backlog: s.consumer.Backlog()}
 	for i, chunk := range chunks {
 		jobs[i] = &job{chunk: chunk, decoded: make(chan struct{}), timing: when}
+		jobs[i].atEnd = when.backlog == 0 && i == len(chunks)-1
 		s.cfg.Memory.Add(jobs[i].held())
 	}
 	for _, j := range jobs {

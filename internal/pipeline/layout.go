@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/apache/iceberg-go/table"
 
@@ -55,19 +54,9 @@ func (s *session) follow(meta table.Metadata) error {
 	}
 	next, err := newLayout(s.cfg.Table, s.format, meta)
 	if err == nil {
-		s.warnOfDrops(now.meta, meta)
 		s.layout.Store(next)
 	}
 	return err
-}
-
-// warnOfDrops logs the format's warnings, less those that an earlier schema had too.
-func (p *Pipeline) warnOfDrops(before, now table.Metadata) {
-	for _, warning := range p.format.Warnings(now.CurrentSchema()) {
-		if before == nil || !slices.Contains(p.format.Warnings(before.CurrentSchema()), warning) {
-			p.cfg.Log.Warn(warning)
-		}
-	}
 }
 
 // settleSchema leaves the job decoded for the table's current schema, which it

@@ -90,6 +90,7 @@ type Pipeline struct {
 	// These belong to Run's goroutine, and during a session to its commit stage.
 	member    Member
 	format    *format.Format       // nil until its files have been read
+	paths     *format.PathChecker  // likewise; during a session, it belongs to assemble
 	committer *committer.Committer // nil until the table has been seen
 	index     *keys.Index          // nil in append mode
 	// The index has been used since it was last closed, and has been read since the last failure.

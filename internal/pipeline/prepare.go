@@ -30,7 +30,7 @@ func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Lo
 		if err != nil {
 			return nil, nil, err
 		}
-		p.format = f
+		p.format, p.paths = f, f.NewPathChecker()
 	}
 	if err := p.open(ctx); err != nil {
 		return nil, nil, err

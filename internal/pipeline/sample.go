@@ -16,7 +16,7 @@ import (
 // remembers for the next attempt how far there were none.
 func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) (kept []*kgo.Record, err error) {
 	if len(p.cfg.Where) == 0 && p.cfg.Mode != config.Upsert && p.cfg.Mode != config.Debezium {
-		return p.cfg.Kafka.Sample(ctx, logs, from)
+		return p.checkedSample(ctx, logs, from)
 	}
 	// Once there is a first one, this many samples are searched for more.
 	const enoughRecords, enoughBytes, moreSamples = 1000, 4 << 20, 10
@@ -27,7 +27,7 @@ func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoin
 		}
 	}
 	for samples, size := 0, 0; len(kept) < enoughRecords && size < enoughBytes && samples < moreSamples; {
-		sample, err := p.cfg.Kafka.Sample(ctx, logs, from)
+		sample, err := p.checkedSample(ctx, logs, from)
 		if err != nil || len(sample) == 0 {
 			return kept, err
 		}

@@ -61,7 +61,6 @@ func (p *Pipeline) newSession(offsets checkpoint.Offsets) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.warnOfDrops(nil, meta)
 	s := &session{
 		Pipeline: p,
 		uuid:     meta.TableUUID().String(),

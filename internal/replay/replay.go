@@ -272,6 +272,14 @@ func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept [
 // may have lost the very field that met it.
 func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter.Letter) (*kgo.Record, error) {
 	stored := l.Record()
+	if key, headers := l.Lacks(); key || headers {
+		schema, _ := decode.Extend(p.meta.CurrentSchema(), p.meta.LastColumnID(), pipeline.AddedColumns(p.Table))
+		_, keyColumn := schema.FindFieldByNameCaseInsensitive("_kafka_key")
+		_, headersColumn := schema.FindFieldByNameCaseInsensitive("_kafka_headers")
+		if key && (keyColumn || p.Keyed()) || headers && headersColumn {
+			return fetcher.Record(ctx, stored.Topic, l.TopicID(), stored.Partition, stored.Offset)
+		}
+	}
 	if l.Cut() {
 		if meets, err := p.format.Meets(ctx, stored); meets || err != nil {
 			return stored, err

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"ingest/internal/decode"
+	"ingest/internal/decode/json"
 )
 
 // Cut gives each dropped field the emptiest value of its type, as Avro cannot
@@ -55,6 +56,15 @@ func (c *cutter) cut(n *node, s *decode.Sieve) {
 			c.cut(n.parts[0], item)
 		})
 		c.out = append(c.out, 0)
+	case s.Cuts() && (n.op == opString || n.op == opText || n.op == opBytes && n.size < 0):
+		text, ok := json.CutText(s, c.bytes(n))
+		if !ok {
+			c.Fail(decode.Malformed, "a dropped field is in text that is not JSON")
+		}
+		if !n.unsized {
+			c.out = binary.AppendVarint(c.out, int64(len(text)))
+		}
+		c.out = append(c.out, text...)
 	case s.Cuts() && n.op == opDuration:
 		for i := range n.typ.Parts {
 			if part := c.take(4); s.Part(n.typ, i).Drops() {

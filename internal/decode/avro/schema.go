@@ -198,7 +198,7 @@ func (p *parser) define(s object, namespace string) (*node, error) {
 		symbols, ok := s["symbols"].([]any)
 		for _, symbol := range symbols {
 			text, isText := symbol.(string)
-			n.symbols, ok = append(n.symbols, []byte(text)), ok && isText
+			n.symbols, n.typ.Symbols, ok = append(n.symbols, []byte(text)), append(n.typ.Symbols, text), ok && isText
 		}
 		if !ok {
 			return nil, fmt.Errorf("the enum %q has no list of symbols", name)

@@ -12,11 +12,18 @@ type Sifter struct {
 	Verdict decode.Verdict
 
 	syntax
-	cuts [][2]int // spans to leave out, in order
+	cuts []span // in order
+}
+
+// span is a part of the JSON to leave out, or to replace.
+type span struct {
+	from, to int
+	with     []byte
+	stuck    bool // it is a string that has a dropped field, but is not JSON
 }
 
 // Sift returns a record's JSON without the dropped members, or nil if it has
-// none. The error is a *decode.Refusal, for text that is not one JSON object.
+// none. It follows paths into strings that hold JSON. The error is a *decode.Refusal.
 func (f *Sifter) Sift(s *decode.Sieve, value []byte) (cut []byte, err error) {
 	f.Verdict, f.cuts = decode.Verdict{}, f.cuts[:0]
 	i := skipSpace(value, len(value)-len(bytes.TrimPrefix(value, byteOrderMark)))
@@ -25,15 +32,66 @@ func (f *Sifter) Sift(s *decode.Sieve, value []byte) (cut []byte, err error) {
 		r.check(value)
 		return nil, &decode.Refusal{Reason: r.reason, Message: r.message}
 	}
+	return f.apply(value)
+}
+
+// apply returns b with the cuts made, or nil if there are none.
+func (f *Sifter) apply(b []byte) (cut []byte, err error) {
 	if len(f.cuts) == 0 {
 		return nil, nil
 	}
 	from := 0
-	cut = make([]byte, 0, len(value))
+	cut = make([]byte, 0, len(b))
 	for _, span := range f.cuts {
-		cut, from = append(cut, value[from:span[0]]...), span[1]
+		if span.stuck {
+			return nil, decode.ErrUncut
+		}
+		cut, from = append(append(cut, b[from:span.from]...), span.with...), span.to
 	}
-	return append(cut, value[from:]...), nil
+	return append(cut, b[from:]...), nil
+}
+
+// CutText returns a field's text, which may hold JSON, without the fields that s drops inside it.
+// It reports false if one seems to be there, and the text is not JSON.
+func CutText(s *decode.Sieve, text []byte) ([]byte, bool) {
+	cut, err := new(Sifter).inText(s.Inside(), text, 0)
+	if cut == nil {
+		cut = text
+	}
+	return cut, err == nil
+}
+
+// inText is Sift for the content of a string.
+func (f *Sifter) inText(s *decode.Sieve, text []byte, depth int) (cut []byte, err error) {
+	var inner Sifter
+	i := skipSpace(text, len(text)-len(bytes.TrimPrefix(text, byteOrderMark)))
+	if depth < decode.MaxDepth && skipSpace(text, inner.value(s, text, i, depth+1, false)) == len(text) {
+		f.Verdict.Add(inner.Verdict)
+		return inner.apply(text)
+	}
+	if s.NamedIn(text) {
+		return nil, decode.ErrUncut
+	}
+	return nil, nil
+}
+
+// text reads the string b[from:to].
+func (f *Sifter) text(s *decode.Sieve, b []byte, from, to, depth int) {
+	text, ok := f.unquote(b[from:to], escaped)
+	if ok {
+		f.Verdict.Text(s, text)
+	} else {
+		f.Verdict.Present(s)
+	}
+	inside := s.Inside()
+	if inside == nil {
+		return
+	}
+	if cut, err := f.inText(inside, text, depth); err != nil || !ok && inside.Cuts() {
+		f.cuts = append(f.cuts, span{from: from, to: to, stuck: true})
+	} else if cut != nil {
+		f.cuts = append(f.cuts, span{from: from, to: to, with: decode.AppendQuoted(nil, cut)})
+	}
 }
 
 // SiftDescribed is Sift for a value that may have a schema. The rules apply to
@@ -85,13 +143,10 @@ func (f *Sifter) value(s *decode.Sieve, b []byte, i, depth int, inList bool) int
 	}
 	end := f.skip(b, i, depth)
 	switch {
-	case end < 0 || !s.Tests() || ch == 'n':
+	case end < 0 || s == nil:
 	case ch == '"':
-		if text, ok := f.unquote(b[i:end], escaped); ok {
-			f.Verdict.Text(s, text)
-		} else {
-			f.Verdict.Present(s)
-		}
+		f.text(s, b, i, end, depth)
+	case !s.Tests() || ch == 'n':
 	case ch == 't' || ch == 'f':
 		f.Verdict.Bool(s, ch == 't')
 	default:
@@ -144,11 +199,11 @@ func (f *Sifter) object(s *decode.Sieve, b []byte, i, depth int, inList bool) in
 		case !field.Drops():
 			kept = true
 		case kept:
-			f.cuts = append(f.cuts[:cuts], [2]int{previous, end})
+			f.cuts = append(f.cuts[:cuts], span{from: previous, to: end})
 		case last:
-			f.cuts = append(f.cuts[:cuts], [2]int{i, end})
+			f.cuts = append(f.cuts[:cuts], span{from: i, to: end})
 		default:
-			f.cuts = append(f.cuts[:cuts], [2]int{i, next + 1})
+			f.cuts = append(f.cuts[:cuts], span{from: i, to: next + 1})
 		}
 		if last {
 			return next + 1

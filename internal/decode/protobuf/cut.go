@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"ingest/internal/decode"
+	"ingest/internal/decode/json"
 )
 
 // Cut leaves out the dropped fields and map entries. A required field becomes
@@ -55,15 +56,28 @@ func (c *cutter) cut(out []byte, m *message, s *decode.Sieve, b []byte, depth in
 		case rules.Drops() && f.presence == required:
 			out = c.empty(out, f, depth)
 		case rules.Drops():
-		case !rules.Cuts() || f.message == nil:
-			out = append(out, whole...)
-		case f.presence == mapped:
+		case rules.Cuts() && f.presence == mapped:
 			out = c.entry(out, f, rules, spanned(b, value), whole, depth)
 		default:
-			out = appendMessage(out, f, c.cut(nil, f.message, rules, spanned(b, value), depth+1))
+			out = c.inside(out, f, rules, b, value, whole, depth+1)
 		}
 	})
 	return out
+}
+
+// inside appends a field of the message in b, less what s drops inside it.
+func (c *cutter) inside(out []byte, f *field, s *decode.Sieve, b []byte, value uint64, whole []byte, depth int) []byte {
+	switch {
+	case s.Cuts() && f.message != nil:
+		return appendMessage(out, f, c.cut(nil, f.message, s, spanned(b, value), depth))
+	case s.Cuts() && f.wire == protowire.BytesType: // a string or bytes
+		text, ok := json.CutText(s, spanned(b, value))
+		if !ok {
+			c.giveUp()
+		}
+		return appendMessage(out, f, text)
+	}
+	return append(out, whole...)
 }
 
 func (c *cutter) entry(out []byte, f *field, s *decode.Sieve, entry, whole []byte, depth int) []byte {
@@ -81,10 +95,10 @@ func (c *cutter) entry(out []byte, f *field, s *decode.Sieve, entry, whole []byt
 	}
 	var content []byte
 	c.each(f.message, entry, func(part *field, value uint64, whole []byte) {
-		if part != nil && part.message != nil {
-			content = appendMessage(content, part, c.cut(nil, part.message, s, spanned(entry, value), depth+2))
-		} else if part != nil {
+		if part == keyField {
 			content = append(content, whole...)
+		} else if part != nil {
+			content = c.inside(content, part, s, entry, value, whole, depth+2)
 		}
 	})
 	return appendMessage(out, f, content)

@@ -178,7 +178,11 @@ func (p *planner) fieldType(fd protoreflect.FieldDescriptor) *decode.Type {
 
 func (p *planner) valueType(fd protoreflect.FieldDescriptor) *decode.Type {
 	if fd.Message() == nil {
-		return &decode.Type{Primitive: kinds[fd.Kind()].column}
+		t := &decode.Type{Primitive: kinds[fd.Kind()].column}
+		for i := 0; fd.Enum() != nil && i < fd.Enum().Values().Len(); i++ {
+			t.Symbols = append(t.Symbols, string(fd.Enum().Values().Get(i).Name()))
+		}
+		return t
 	}
 	switch m := p.message(fd.Message()); {
 	case m.known == decimal:
