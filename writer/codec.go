@@ -1,12 +1,9 @@
 package writer
 
 import (
-	"cmp"
-	"fmt"
-	"strconv"
-	"strings"
 	"sync"
 
+	"github.com/apache/iceberg-go"
 	"github.com/klauspost/compress/zstd"
 	"github.com/parquet-go/parquet-go/compress/brotli"
 	"github.com/parquet-go/parquet-go/compress/gzip"
@@ -14,6 +11,8 @@ import (
 	"github.com/parquet-go/parquet-go/compress/snappy"
 	"github.com/parquet-go/parquet-go/compress/uncompressed"
 	"github.com/parquet-go/parquet-go/format"
+
+	"ingest/internal/tableprop"
 )
 
 // codec compresses pages. It is safe for concurrent use.
@@ -28,50 +27,33 @@ type codec struct {
 // cost too much to make anew for every checkpoint.
 var codecs sync.Map
 
-func codecFor(name, level string) (*codec, error) {
-	name, level = cmp.Or(strings.ToLower(strings.TrimSpace(name)), "zstd"), strings.TrimSpace(level)
-	key := [2]string{name, level}
-	if c, ok := codecs.Load(key); ok {
-		return c.(*codec), nil
-	}
-	c, err := newCodec(name, level)
+func codecFor(p iceberg.Properties) (*codec, error) {
+	name, level, err := tableprop.Codec(p)
 	if err != nil {
 		return nil, err
 	}
-	shared, _ := codecs.LoadOrStore(key, c)
-	return shared.(*codec), nil
+	key := [2]any{name, level}
+	c, ok := codecs.Load(key)
+	if !ok {
+		c, _ = codecs.LoadOrStore(key, newCodec(name, level))
+	}
+	return c.(*codec), nil
 }
 
-func newCodec(name, level string) (*codec, error) {
-	parseLevel := func(otherwise, lo, hi int) (int, error) {
-		if level == "" {
-			return otherwise, nil
-		}
-		n, err := strconv.Atoi(level)
-		if err != nil || n < lo || n > hi {
-			return 0, fmt.Errorf("table property write.parquet.compression-level is %q: for %s, set it to a number from %d to %d",
-				level, name, lo, hi)
-		}
-		return n, nil
-	}
+func newCodec(name string, level int) *codec {
 	switch name {
 	case "zstd":
-		n, err := parseLevel(1, -7, 22)
-		return &codec{id: format.Zstd, encode: zstdEncoder(n), hurried: n <= 1}, err
+		return &codec{id: format.Zstd, encode: zstdEncoder(level), hurried: level <= 1}
 	case "gzip":
-		n, err := parseLevel(6, -1, 9)
-		return &codec{id: format.Gzip, encode: (&gzip.Codec{Level: n}).Encode}, err
+		return &codec{id: format.Gzip, encode: (&gzip.Codec{Level: level}).Encode}
 	case "brotli":
-		n, err := parseLevel(1, 0, 11)
-		return &codec{id: format.Brotli, encode: (&brotli.Codec{Quality: n}).Encode}, err
+		return &codec{id: format.Brotli, encode: (&brotli.Codec{Quality: level}).Encode}
 	case "snappy":
-		return &codec{id: format.Snappy, encode: new(snappy.Codec).Encode}, nil
+		return &codec{id: format.Snappy, encode: new(snappy.Codec).Encode}
 	case "lz4", "lz4_raw": // Parquet has deprecated the framing that it calls LZ4
-		return &codec{id: format.Lz4Raw, encode: (&lz4.Codec{Level: lz4.Fastest}).Encode}, nil
-	case "uncompressed", "none":
-		return &codec{id: format.Uncompressed, encode: new(uncompressed.Codec).Encode}, nil
+		return &codec{id: format.Lz4Raw, encode: (&lz4.Codec{Level: lz4.Fastest}).Encode}
 	}
-	return nil, fmt.Errorf("table property write.parquet.compression-codec is %q: set it to zstd, snappy, gzip, lz4, brotli or uncompressed", name)
+	return &codec{id: format.Uncompressed, encode: new(uncompressed.Codec).Encode}
 }
 
 // zstdEncoder stands in for parquet-go's, which keeps 8 MiB of history per

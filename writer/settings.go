@@ -1,6 +1,10 @@
 package writer
 
-import "ingest/internal/tableprop"
+import (
+	"fmt"
+
+	"ingest/internal/tableprop"
+)
 
 // settings are the table properties that shape files, with Iceberg's defaults.
 type settings struct {
@@ -17,15 +21,17 @@ type settings struct {
 
 func newSettings(cfg Config) (settings, error) {
 	p := cfg.Properties
-	codec, err := codecFor(p["write.parquet.compression-codec"], p["write.parquet.compression-level"])
-	const most = 256 << 20 // keeps a page's size well within its 32 bits
+	if p[tableprop.EncryptionKey] != "" {
+		return settings{}, fmt.Errorf("table property %s asks for encrypted files, which ingest cannot write", tableprop.EncryptionKey)
+	}
+	codec, err := codecFor(p)
 	return settings{
 		dataPath:       tableprop.DataDir(p, cfg.Location),
 		fileSize:       tableprop.TargetFileSize(p, cfg.TargetFileSize),
 		rowGroupSize:   tableprop.Positive(p, "write.parquet.row-group-size-bytes", 128<<20),
-		pageSize:       min(tableprop.Positive(p, "write.parquet.page-size-bytes", 1<<20), most),
+		pageSize:       min(tableprop.Positive(p, "write.parquet.page-size-bytes", 1<<20), tableprop.MaxPageSize),
 		pageRows:       tableprop.Positive(p, "write.parquet.page-row-limit", 20_000),
-		dictionarySize: min(tableprop.Positive(p, "write.parquet.dict-size-bytes", 2<<20), most),
+		dictionarySize: min(tableprop.Positive(p, "write.parquet.dict-size-bytes", 2<<20), tableprop.MaxPageSize),
 		codec:          codec,
 	}, err
 }

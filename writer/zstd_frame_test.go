@@ -97,7 +97,7 @@ func TestMatchesAreSkippedOnlyWhileTheyDoNotPay(t *testing.T) {
 	random := []byte(hex.EncodeToString(noise[:size/2]))
 	repeats := bytes.Repeat(random[:64], size/64)
 	for level, wantSkipped := range map[string]int{"1": pagesPerTrial - 1, "3": 0} {
-		c, err := codecFor("zstd", level)
+		c, err := codecFor(map[string]string{"write.parquet.compression-level": level})
 		require.NoError(t, err)
 		var matches trial
 		sc, skipped := new(scratch), 0
@@ -133,7 +133,7 @@ func TestEachMethodIsChosenAndReadsBack(t *testing.T) {
 }
 
 func TestASmallPageDoesNotChooseForLargeOnes(t *testing.T) {
-	c, err := codecFor("zstd", "1")
+	c, err := codecFor(nil)
 	require.NoError(t, err)
 	var matches trial
 	sc := new(scratch)

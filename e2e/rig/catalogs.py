@@ -25,7 +25,8 @@ class Catalog:
     @property
     def config(self) -> dict[str, object]:
         """The `catalog` section of ingest.yaml."""
-        return {"name": self.name, **self.settings, "properties": self.properties}
+        name = {"name": self.name} if self.settings["type"] == "sql" else {}
+        return {**name, **self.settings, "properties": self.properties}
 
     @cached_property
     def client(self) -> pyiceberg.catalog.Catalog:
