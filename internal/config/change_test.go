@@ -56,7 +56,7 @@ func TestWhatAChangeNeeds(t *testing.T) {
 	}{
 		atTop + "shutdown_timeout: 1s":                                     {},
 		atTop + "memory: 1GiB\nhttp: {listen: off}\nstate_dir: x":          {blocks: []string{"memory", "http", "state_dir"}},
-		inKafka + "rack: a\ncatalog: {properties: {token: b}}":             {blocks: []string{"kafka", "catalog"}},
+		inKafka + "rack: a\ncatalog: {properties: {token: ''}}":            {blocks: []string{"kafka", "catalog"}},
 		atTop + "catalog: {warehouse: other}":                              {[]string{"catalog"}, true},
 		"kafka: {brokers: 'c:1'}\ntables: [{name: a.b, topics: t}]":        {[]string{"kafka"}, true},
 		"kafka: {brokers: 'c:1,b:9092'}\ntables: [{name: a.b, topics: t}]": {blocks: []string{"kafka"}},

@@ -143,6 +143,7 @@ type Table struct {
 	PartitionBy        []string
 	SortBy             []string
 	FormatVersion      int
+	FormatVersionSet   bool // the file names it, so an existing table is compared with it
 	Properties         map[string]string
 	KafkaColumns       []string
 	KafkaColumnsListed bool // the file names them, so an existing table gets them too

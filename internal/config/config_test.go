@@ -84,10 +84,9 @@ const everyKey = `kafka:
     password: 0123
 catalog:
   type: rest
-  name: lake
   uri: https://catalog.test
   warehouse: prod
-  properties: {a: 1.10, b: True, s3: {endpoint: e}, c: ""}
+  properties: {header.a: 1.10, header.b: True, s3: {region: e}, header.c: ""}
 http: {listen: ":80"}
 memory: 1GiB
 shutdown_timeout: 1m
@@ -123,14 +122,14 @@ func TestEveryKey(t *testing.T) {
 			SASL: SASL{Mechanism: ScramSHA512, Username: "u", Password: "0123"},
 		},
 		Catalog: Catalog{
-			Type: "rest", Name: "lake", URI: "https://catalog.test", Warehouse: "prod",
-			Properties: map[string]string{"a": "1.10", "b": "True", "s3.endpoint": "e", "c": ""},
+			Type: "rest", Name: "default", URI: "https://catalog.test", Warehouse: "prod",
+			Properties: map[string]string{"header.a": "1.10", "header.b": "True", "s3.region": "e", "header.c": ""},
 		},
 		HTTP: HTTP{Listen: ":80"}, Memory: 1 << 30, ShutdownTimeout: time.Minute, StateDir: "/var/state",
 		Tables: []Table{{
 			Name: "a.b.c", Topics: []string{"x", "y"}, Start: Start{Explicit: true, Latest: true},
 			Mode: Debezium, Key: []string{"id"}, UnavailableValue: "same", EventTime: "_source_timestamp",
-			PartitionBy: []string{"day(a)", "bucket(16, id)"}, SortBy: []string{"id desc"}, FormatVersion: 3, Format: JSON, KeyFormat: Raw,
+			PartitionBy: []string{"day(a)", "bucket(16, id)"}, SortBy: []string{"id desc"}, FormatVersion: 3, FormatVersionSet: true, Format: JSON, KeyFormat: Raw,
 			Properties: map[string]string{"k": "007"}, KafkaColumns: []string{"key", "headers", "ingested_at"}, KafkaColumnsListed: true,
 			OnError: Skip, OnDataLoss: Continue, Writers: 3, RateLimit: 50000,
 			Checkpoint: Checkpoint{Interval: 100 * time.Millisecond, Timeout: time.Hour, MaxInFlight: 1},
@@ -281,7 +280,7 @@ func TestCatalogDefaults(t *testing.T) {
 
 func TestPrintingShowsNoSecret(t *testing.T) {
 	for _, uri := range []string{"postgresql://u:hunter2@h/d", "postgresql://h/d?password=hunter2", "postgresql://u:12/hunter2@h/d", "postgresql://u:%hunter2@h/d"} {
-		c := parse(t, inTable+"properties: {key: hunter2}\ncatalog: {uri: '"+uri+"', properties: {token: hunter2}}")
+		c := parse(t, inTable+"properties: {key: hunter2}\ncatalog: {uri: '"+uri+"', properties: {jdbc.password: hunter2}}")
 		c.Kafka.SASL = SASL{Mechanism: Plain, Password: "hunter2", Token: "hunter2", SecretAccessKey: "hunter2"}
 		var out strings.Builder
 		fmt.Fprintf(&out, "%v %+v %#v %+v", c, c, c, *c)

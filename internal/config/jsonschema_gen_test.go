@@ -283,6 +283,7 @@ func (g generator) checkDefault(path, literal string) {
 		// These only note that the file has the key.
 		t := &c.Defaults
 		t.Start.Explicit, t.KafkaColumnsListed, t.Retention.Explicit, t.Retention.Limited = false, false, false, false
+		t.FormatVersionSet = false
 		t.Compaction.TargetFileSize = 0 // its default is the table's, or compaction's
 		c.Tables = nil
 		return c

@@ -146,6 +146,7 @@ func (d *decoder) config(root *node) *Config {
 		}
 	}
 	c.Tables = slices.DeleteFunc(c.Tables, func(t Table) bool { return t.TopicPattern != nil })
+	d.checkCatalog(c, root.get("catalog"))
 	return c
 }
 

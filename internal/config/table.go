@@ -42,6 +42,7 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		}
 		t := d.table(entry)
 		d.checkFormatVersion(t, entry.get("schema"))
+		d.checkProperties(t, entry.get("properties"))
 		d.checkKey(&t, entry, own)
 		d.checkFormats(t, entry)
 		d.checkPattern(&t, entry)
@@ -148,6 +149,7 @@ func (d *decoder) table(n *node) Table {
 			})
 		},
 	})
+	t.FormatVersionSet = !n.get("format_version").absent()
 	return t
 }
 
@@ -220,6 +222,9 @@ func (d *decoder) expressions(dst *[]string) setter {
 				d.fail(first, "%q lacks its closing parenthesis", first.raw)
 			}
 			*dst = append(*dst, text)
+		}
+		if *dst == nil {
+			*dst = []string{} // an empty list is a setting too
 		}
 	}
 }

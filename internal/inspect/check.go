@@ -102,6 +102,11 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 	if c.Exists {
 		stored := v.meta.CurrentSchema()
 		c.compare(cfg, stored)
+		differences, err := pipeline.Differences(cfg, v.meta, false)
+		if err != nil {
+			return err
+		}
+		c.Warnings = append(c.Warnings, differences...)
 		spec := v.meta.PartitionSpec()
 		for _, field := range spec.Fields() {
 			source, _ := stored.FindColumnName(field.SourceID())

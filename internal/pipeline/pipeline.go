@@ -101,6 +101,8 @@ type Pipeline struct {
 	checkpoints int64              // of this member's, that reached the table
 	announced   health.GroupReport // as last logged
 	denied      error              // why the control topic could not be used
+	created     bool               // this pipeline created the table
+	differences []string           // between the config and the table, as last logged
 }
 
 // New returns a Pipeline that has not started.

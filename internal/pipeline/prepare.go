@@ -35,6 +35,9 @@ func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Lo
 	if err := p.open(ctx); err != nil {
 		return nil, nil, err
 	}
+	if err := p.reportDifferences(); err != nil {
+		return nil, nil, err
+	}
 	offsets, err := committer.Recover(p.committer.Metadata())
 	if err != nil {
 		return nil, nil, err
@@ -92,6 +95,7 @@ func (p *Pipeline) create(ctx context.Context) (table.Metadata, error) {
 	}
 	meta, err := p.table.Create(ctx, def)
 	if err == nil {
+		p.created = true
 		p.cfg.Log.Info("created the table", "columns", meta.CurrentSchema().NumFields(), "sampled_records", len(sample))
 	}
 	return meta, err
