@@ -168,7 +168,7 @@ func TestTombstoneKeysAsPeopleWriteThem(t *testing.T) {
 	r.SeedSchema("long", 1, 4, sr.Schema{Schema: `"long"`})
 	k := newTable(t, tableWith(t, r, "mode: upsert, key: id"), valued(plainJSON))
 	for _, key := range []string{
-		`7`, `"7"`, " 7\n", `7.0`, plainJSON, "\xef\xbb\xbf { \"other\": [1], \"ID\": \"7\" }", `{"ID":1,"id":2,"id":7}`,
+		`7`, `"7"`, `{"id":7.0}`, plainJSON, "\xef\xbb\xbf { \"other\": [1], \"ID\": \"7\" }", `{"ID":1,"id":2,"id":7}`,
 		wrapped(`{"field":"id","type":"int32"}`, plainJSON), `{"schema":null,"payload":{"id":7}}`, `{"schema": {"type":"int64"}, "payload": 7}`,
 		framedAvro, framedProto, framedJSON, "\x00\x00\x00\x00\x03" + "7", "\x00\x00\x00\x00\x04\x0e",
 	} {
@@ -176,6 +176,7 @@ func TestTombstoneKeysAsPeopleWriteThem(t *testing.T) {
 	}
 	for key, want := range map[string]string{
 		null: "null or absent; have the producer", "": "null or absent", "null": "null or absent", `{"id":null}`: "null or absent", `{"other":7}`: "null or absent",
+		" 7\n": "read back", "7.0": "read back", "007": "read back",
 		"seven": "expected long", `{"id":[7]}`: "expected long", "Struct{id=7}": "key.converter",
 		"\x00\x00\x00\x07": "integer", "\x00\x00\x00\x00\x00\x00\x00\x07": "integer",
 	} {
