@@ -2,12 +2,16 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
 	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
+	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/pipeline"
 	"ingest/internal/server"
@@ -57,12 +61,11 @@ func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) erro
 	registry := prometheus.NewRegistry()
 	defer onHangups(hangups, registry, log, func() error { return a.reload(cmd, tables, d) })()
 	if cfg.HTTP.Listen != "" {
-		// A second daemon on one machine finds the port taken, and can still do its job.
-		if stopServer, err := server.Start(cfg.HTTP.Listen, server.Handler(d.Meters, registry), log); err != nil {
-			log.Warn("running without HTTP; set http.listen to a free address, or to off", "error", err)
-		} else {
-			defer stopServer()
+		stopServer, err := serve(cfg.HTTP.Listen, untilCaughtUp, server.Handler(d.Meters, registry), log)
+		if err != nil {
+			return fmt.Errorf("http.listen: %w; set it to a free address of this machine, or to off", err)
 		}
+		defer stopServer()
 	}
 
 	log.Info("started", "tables", len(cfg.Tables), "patterns", len(cfg.Patterns))
@@ -81,6 +84,17 @@ func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) erro
 		err = errors.New("stopped before it caught up; run it again to go on")
 	}
 	return errors.Join(err, a.printSummary(d.Progress(), time.Since(began)))
+}
+
+// serve starts the HTTP server. A daemon must get the address that was chosen for it, or probes and alerts would watch another process.
+// One with the default address, and a run that only catches up, may stand beside a daemon, and then take a free port.
+func serve(address string, untilCaughtUp bool, handler http.Handler, log *slog.Logger) (stop func(), err error) {
+	stop, err = server.Start(address, handler, log)
+	if err != nil && (untilCaughtUp || address == config.Default().HTTP.Listen) {
+		log.Warn("cannot listen on http.listen; taking a free port on loopback", "error", err)
+		return server.Start("127.0.0.1:0", handler, log)
+	}
+	return stop, err
 }
 
 func (a *app) printSummary(tables []pipeline.Progress, took time.Duration) error {

@@ -16,7 +16,7 @@ data:
       uri: http://catalog:8181
       warehouse: lake
     http:
-      listen: 0.0.0.0:9464
+      listen: 0.0.0.0:9464 # serves no text of records; `ingest status` says why a table has halted
     memory: 1GiB
     state_dir: /var/lib/ingest
     shutdown_timeout: 45s

@@ -8,7 +8,7 @@ import (
 )
 
 // Finding is one thing that is wrong with a table. Its texts can quote topic
-// names and the errors of other services, so they must be shown as plain text.
+// names and the report's errors, so they must be shown as plain text.
 type Finding struct {
 	// Cause is a stable code, such as slow_store.
 	Cause string `json:"cause"`

@@ -10,10 +10,12 @@ import "time"
 // level run from the start of the process. All other counts, rates, shares and
 // quantiles cover the last Window. What a snapshot adds, such as rows, files and
 // dead letters, is counted by the member of a group that commits it.
+//
+// The tag `public` marks a text that no record can supply: a name from the config or from Kafka, or a fixed code. See Public.
 type Report struct {
-	Table string `json:"table"`
+	Table string `json:"table" public:"true"`
 	// State is starting, waiting, indexing, running, retrying, halted or stopped.
-	State string `json:"state"`
+	State string `json:"state" public:"true"`
 	Error string `json:"error,omitempty"`
 	// Keyed is set in every mode but append.
 	Keyed bool `json:"keyed"`
@@ -50,7 +52,7 @@ type Report struct {
 	// Planned says why the table is behind on purpose, if it is: rate_limit,
 	// offsets_moved or first_catch_up. The last two do not hold while it reads
 	// no faster than records arrive.
-	Planned string `json:"planned,omitempty"`
+	Planned string `json:"planned,omitempty" public:"true"`
 	// History goes back about an hour at most, in up to 240 points, oldest first.
 	History []Point `json:"history"`
 
@@ -103,13 +105,13 @@ type Quantiles struct {
 // GroupReport is the process's place in the table's consumer group. It is empty while it is in none.
 type GroupReport struct {
 	// Role is alone, committer, sender, or direct for a member that commits its own batches. Reason says why it does.
-	Role   string `json:"role,omitempty"`
+	Role   string `json:"role,omitempty" public:"true"`
 	Reason string `json:"reason,omitempty"`
 	// Fallback is set in the role direct, unless the config asks for that role.
 	Fallback bool `json:"fallback,omitempty"`
 	// Member is this process's name in the group, and Committer that of the one that commits for all.
-	Member    string `json:"member,omitempty"`
-	Committer string `json:"committer,omitempty"`
+	Member    string `json:"member,omitempty" public:"true"`
+	Committer string `json:"committer,omitempty" public:"true"`
 	Members   int    `json:"members"`
 }
 
@@ -124,12 +126,12 @@ func (g GroupReport) CommitsAsOne() bool { return g.Sends() || g.CommitsForAll()
 
 // MemberReport is one member of a table's consumer group.
 type MemberReport struct {
-	Name string `json:"name"`
+	Name string `json:"name" public:"true"`
 	// Host is its address, as Kafka sees it.
-	Host string `json:"host"`
+	Host string `json:"host" public:"true"`
 	// Partitions counts those that it reads. Assigned lists them by topic; in a Report, the first 64.
 	Partitions int                `json:"partitions"`
-	Assigned   map[string][]int32 `json:"assigned"`
+	Assigned   map[string][]int32 `json:"assigned" public:"true"`
 }
 
 // SourceReport covers the partitions that the process answers for: those that
@@ -150,7 +152,7 @@ type SourceReport struct {
 	// table lacks, were the table to stand still, or Never. RetentionBy names
 	// the topic setting that decides it: retention.ms or retention.bytes.
 	RetentionLeft float64 `json:"retention_left_seconds"`
-	RetentionBy   string  `json:"retention_by,omitempty"`
+	RetentionBy   string  `json:"retention_by,omitempty" public:"true"`
 	// Held counts the offsets behind open transactions, and TransactionDelay is the longest of the partitions'.
 	Held             int64   `json:"held"`
 	TransactionDelay float64 `json:"transaction_delay_seconds"`
@@ -167,7 +169,7 @@ type SourceReport struct {
 
 // PartitionReport is one Kafka partition. Offsets and a lag that are not known are -1.
 type PartitionReport struct {
-	Topic     string `json:"topic"`
+	Topic     string `json:"topic" public:"true"`
 	Partition int32  `json:"partition"`
 
 	Start     int64 `json:"start"`
@@ -190,13 +192,13 @@ type PartitionReport struct {
 
 // StageReport says how a stage spent the window. The three shares add up to 1.
 type StageReport struct {
-	Name string  `json:"name"`
+	Name string  `json:"name" public:"true"`
 	Busy float64 `json:"busy_share"`
 	// Idle is waiting for the stages before it, and Blocked for those after it.
 	Idle    float64 `json:"idle_share"`
 	Blocked float64 `json:"blocked_share"`
 	// Backpressure is OK, LOW if blocked over a tenth of the time, or HIGH if over half.
-	Backpressure string  `json:"backpressure"`
+	Backpressure string  `json:"backpressure" public:"true"`
 	RecordRate   float64 `json:"record_rate"`
 	ByteRate     float64 `json:"byte_rate"`
 }
@@ -206,9 +208,9 @@ type RecordReport struct {
 	Decoded int64 `json:"decoded"`
 	// Bad counts dead letters and skipped records, and Reasons splits them.
 	Bad     int64            `json:"bad"`
-	Reasons map[string]int64 `json:"reasons,omitempty"`
+	Reasons map[string]int64 `json:"reasons,omitempty" public:"true"`
 	// AllReasons splits the committed ones since the start of the process.
-	AllReasons map[string]int64 `json:"all_reasons,omitempty"`
+	AllReasons map[string]int64 `json:"all_reasons,omitempty" public:"true"`
 	Late       int64            `json:"late"`
 	// Reread counts the offsets that were read a second time, after a failure.
 	Reread int64 `json:"reread"`

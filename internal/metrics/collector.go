@@ -43,7 +43,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		}
 		seen[t.Name()] = true
 		s := &scrape{collector: c, out: out}
-		s.Report = t.report(&s.totals)
+		s.Report = t.report(&s.totals).Public()
 		s.freshness()
 		s.source()
 		s.group()

@@ -41,12 +41,13 @@ func Handler(tables func() []*metrics.Table, registry *prometheus.Registry) http
 	return mux
 }
 
-// Start serves handler on address until stop is called.
+// Start serves handler on address until stop is called. Only on a loopback address do the answers quote records.
 func Start(address string, handler http.Handler, log *slog.Logger) (stop func(), err error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, err
 	}
+	handler = guard(address, listener.Addr().(*net.TCPAddr).IP, handler)
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute}
 	var serving sync.WaitGroup
 	serving.Go(func() {

@@ -29,6 +29,9 @@ func serveStatus(w http.ResponseWriter, r *http.Request, tables []*metrics.Table
 			continue
 		}
 		report := t.Report()
+		if !isLocal(r) {
+			report = report.Public() // before the findings, which repeat its errors
+		}
 		findings := health.Diagnose(report)
 		if query.Has("brief") {
 			report.Partitions, report.History = report.Partitions[:0], report.History[max(0, len(report.History)-briefHistory):]
