@@ -12,7 +12,7 @@ import (
 func (a *app) statusCommand() *cobra.Command {
 	return report[inspect.Status]{
 		use:    "status",
-		short:  "Show each table's lag, freshness, watermark, figures and group; needs no running daemon",
+		short:  "Show each table's lag, freshness, watermark, figures, group and halt; needs no running daemon",
 		look:   inspect.StatusOf,
 		header: []string{"TABLE", "LAG", "FRESHNESS", "WATERMARK", "ROWS", "FILES", "SIZE", "SNAPSHOTS", "DEAD LETTERS", "MEMBERS", "LAST COMMIT"},
 		rows:   statusRows,

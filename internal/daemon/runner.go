@@ -18,6 +18,7 @@ type runner struct {
 	name    string
 	daemon  *Daemon
 	memory  *writer.Account
+	halts   *haltRecorder
 	keepers []*maintain.Keeper
 	// duty says whether their work falls to this process, and changed that it may have.
 	duty    atomic.Bool
@@ -30,6 +31,7 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 	}
 	keeper, letters := d.crew.Keeper(table), d.crew.Keeper(maintain.DeadLetters(table))
 	r := &runner{name: table.Name, daemon: d, memory: d.budget.Account(), keepers: []*maintain.Keeper{keeper, letters}, changed: make(chan struct{}, 1)}
+	r.halts = &haltRecorder{table: d.services.Catalog.Table(table.Name), log: d.log.With("table", table.Name)}
 	r.duty.Store(true)
 	var indexMemory *writer.Account
 	if table.Keyed() {
@@ -46,6 +48,7 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 		IndexMemory:   indexMemory,
 		UntilCaughtUp: d.untilCaughtUp,
 		Maintain:      r.setDuty,
+		SetHalt:       r.halts.set,
 		Log:           d.log,
 	})
 	return r
@@ -62,6 +65,7 @@ func (r *runner) run(ctx, stop context.Context, member pipeline.Member) error {
 	maintaining, stopMaintaining := context.WithCancel(stop)
 	var upkeep sync.WaitGroup
 	upkeep.Go(func() { r.maintain(maintaining) })
+	upkeep.Go(func() { r.halts.retryUntil(maintaining) })
 	err := r.Run(ctx, stop, member)
 	stopMaintaining()
 	upkeep.Wait()

@@ -1,14 +1,18 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
+	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/figures"
+	"ingest/internal/sink"
 	"ingest/internal/source"
 )
 
@@ -50,6 +54,15 @@ func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status 
 		}
 		letters, err := countLetters(ctx, s.Catalog, cfg.Name, v.meta)
 		out.DeadLetters, out.Error = letters, text(err)
+	}
+	if errors.Is(err, catalog.ErrRefused) {
+		out.Halt = text(sink.Classify(err))
+	} else if v.halt == nil {
+		if halt, unknown := v.daemonsHalt(ctx, s); halt != nil {
+			out.Halt = halt.Error()
+		} else {
+			out.Error = cmp.Or(out.Error, text(unknown))
+		}
 	}
 	if err == nil && out.Exists {
 		out.Group = groupOf(ctx, s.Kafka, cfg.Name)

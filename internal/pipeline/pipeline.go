@@ -57,7 +57,9 @@ type Config struct {
 	// Maintain, if set, hears whether the table's maintenance falls to this process. It does
 	// unless another member commits for it. It must not block.
 	Maintain func(bool)
-	Log      *slog.Logger
+	// SetHalt, if set, hears of each halt before Progress shows it. It hears of nil, with the table, when a session may start.
+	SetHalt func(context.Context, *checkpoint.Halt, table.Metadata)
+	Log     *slog.Logger
 }
 
 // Member is this process's identity in a table's consumer group.
@@ -119,6 +121,9 @@ func New(cfg Config) *Pipeline {
 	if cfg.Maintain == nil {
 		cfg.Maintain = func(bool) {}
 	}
+	if cfg.SetHalt == nil {
+		cfg.SetHalt = func(context.Context, *checkpoint.Halt, table.Metadata) {}
+	}
 	cfg.Log = cfg.Log.With("table", cfg.Name)
 	p := &Pipeline{progress: tracker{now: Progress{Table: cfg.Name, State: Starting}}, pace: pace{changed: make(chan struct{}, 1), retuned: make(chan struct{}, 1)}}
 	p.meter = newMeter(&cfg, p.describe)
@@ -173,6 +178,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 			delay.Reset()
 			continue
 		case halted:
+			p.cfg.SetHalt(ctx, halt, nil)
 			p.meter.Halted()
 			p.progress.enter(Halted, err)
 			p.cfg.Log.Error("table halted", "cause", halt.Cause, "remedy", halt.Remedy)
@@ -239,6 +245,7 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 		return err
 	}
 	p.saw(p.committer.Metadata(), offsets) // which prepare may have moved
+	p.cfg.SetHalt(stop, nil, p.committer.Metadata())
 	if p.cfg.UntilCaughtUp {
 		if p.goal == nil {
 			p.goal = logs

@@ -1,0 +1,129 @@
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/retry"
+)
+
+// haltNote tells `ingest status`, on any machine, why a daemon has halted a table. It is only shown, and decides nothing.
+// It can quote a record, so it is kept beside the table's data, where the same permissions guard it.
+type haltNote struct {
+	Cause  string `json:"cause"`
+	Remedy string `json:"remedy"`
+	// State is the table's at the halt. With another, someone has acted, and the note is void.
+	State string `json:"state"`
+}
+
+// haltNotePath is in a directory that Spark's removal of orphans leaves alone.
+func haltNotePath(meta table.Metadata) string {
+	return strings.TrimRight(meta.Location(), "/") + "/_ingest/halt.json"
+}
+
+// haltState changes when the table is replaced, its offsets are set, or it gets another schema or partitioning.
+func haltState(meta table.Metadata) (string, error) {
+	offsets, err := committer.Recover(meta)
+	state := fmt.Sprint(meta.TableUUID(), " ", meta.CurrentSchema().ID, " ", meta.DefaultPartitionSpec())
+	for _, topic := range slices.Sorted(maps.Keys(offsets)) {
+		state += " " + offsets[topic].Generation
+	}
+	return state, err
+}
+
+// NotedHalt returns the halt at which a daemon has left a table, or nil.
+func NotedHalt(ctx context.Context, t *catalog.Table, meta table.Metadata) (*checkpoint.Halt, error) {
+	data, err := t.Get(ctx, haltNotePath(meta))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var note haltNote
+	if err == nil {
+		err = json.Unmarshal(data, &note)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell whether a daemon has halted the table: %w", err)
+	}
+	if state, _ := haltState(meta); state != note.State {
+		return nil, nil
+	}
+	return &checkpoint.Halt{Cause: note.Cause, Remedy: note.Remedy}, nil
+}
+
+// haltRecorder keeps one table's note in step with its pipeline.
+type haltRecorder struct {
+	table *catalog.Table
+	log   *slog.Logger
+
+	mu     sync.Mutex
+	halt   *checkpoint.Halt // guarded by mu; nil while the table runs
+	known  bool             // guarded by mu: the pipeline has said whether it is halted
+	stored bool             // guarded by mu: the store says the same
+}
+
+// set writes the note of a halt, or with nil deletes it. meta may be nil.
+func (r *haltRecorder) set(ctx context.Context, halt *checkpoint.Halt, meta table.Metadata) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.known || halt != r.halt {
+		r.halt, r.known = halt, true
+		r.store(ctx, meta)
+	}
+}
+
+// retryUntil repeats a write that has failed, until ctx ends.
+func (r *haltRecorder) retryUntil(ctx context.Context) {
+	for retry.Sleep(ctx, 30*time.Second) {
+		r.mu.Lock()
+		if r.known && !r.stored {
+			r.store(ctx, nil)
+		}
+		r.mu.Unlock()
+	}
+}
+
+// store needs r.mu. The pipeline waits for it, so it gives up soon.
+func (r *haltRecorder) store(ctx context.Context, meta table.Metadata) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	err := r.write(ctx, meta)
+	if r.stored = err == nil; err != nil && r.halt != nil {
+		r.log.Warn("cannot store the halt, so `ingest status` may not show it", "error", err)
+	}
+}
+
+// write leaves out the halts that `ingest status` finds by itself: those of a table that cannot be loaded, or whose offsets cannot be read.
+func (r *haltRecorder) write(ctx context.Context, meta table.Metadata) (err error) {
+	if meta == nil {
+		if meta, err = r.table.Load(ctx); errors.Is(err, catalog.ErrNoTable) || errors.Is(err, catalog.ErrRefused) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	if r.halt == nil {
+		if _, err := r.table.Get(ctx, haltNotePath(meta)); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return r.table.Delete(ctx, haltNotePath(meta))
+	}
+	if state, unreadable := haltState(meta); unreadable == nil {
+		data, _ := json.Marshal(haltNote{r.halt.Cause, r.halt.Remedy, state}) // strings always can be
+		return r.table.Put(ctx, haltNotePath(meta), data)
+	}
+	return nil
+}

@@ -1,0 +1,34 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+
+	"ingest/checkpoint"
+	"ingest/internal/daemon"
+)
+
+var errDropped = &checkpoint.Halt{
+	Cause:  "ingest has written the table, as its consumer group shows, and it has since been dropped or renamed",
+	Remedy: "restore it, or restart ingest to create it anew and fill it from `start`",
+}
+
+// daemonsHalt returns a halt that shows only to one who runs the table, such as that at a bad record, or nil.
+func (v view) daemonsHalt(ctx context.Context, s *daemon.Services) (*checkpoint.Halt, error) {
+	if v.meta != nil {
+		return daemon.NotedHalt(ctx, s.Catalog.Table(v.cfg.Name), v.meta)
+	}
+	if v.logs == nil {
+		return nil, nil // the catalog or Kafka cannot be reached, which the caller reports
+	}
+	// Without a table there is no place for a daemon's note, so its first steps are tried here.
+	if halt, ok := errors.AsType[*checkpoint.Halt](new(Check).fill(ctx, s, v.cfg)); ok {
+		return halt, nil
+	}
+	// Without the right to describe the group, both are empty.
+	published, _ := s.Kafka.GroupOffsets(ctx, s.Kafka.Group(v.cfg.Name), v.logs)
+	if held, err := s.Kafka.HeldStart(ctx, v.cfg.Name, v.logs, v.cfg.Start); err == nil && len(held) == 0 && len(published) > 0 {
+		return errDropped, nil
+	}
+	return nil, nil
+}
