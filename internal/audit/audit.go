@@ -4,13 +4,14 @@
 // places in Kafka, the facts of one record meet (places.go). In a table with keys,
 // what each record does is then sorted by key, and each key's history is held
 // against its rows (keys.go). Both leave marks, which a last sort makes into ranges.
-// All three sorts spill to disk.
+// All three sorts spill to disk. What other engines did to rows makes facts too (edits.go).
 //
 // It uses neither the key index nor the writer's bookkeeping, which are among
 // the things that it checks. It does share the decoder, so it cannot see that one err.
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -164,10 +165,13 @@ func (a *audit) account(ctx context.Context, reader *rowReader, files snapshotFi
 	for _, l := range a.logs {
 		a.total += l.to - l.from
 	}
-	if err := reader.read(ctx, files); err != nil {
+	if err := reader.read(ctx, files, files.index.Data, isRow); err != nil {
 		return err
 	}
-	if err := a.readLetters(ctx); err != nil {
+	if err := reader.readEdits(ctx, files); err != nil {
+		return err
+	}
+	if err := cmp.Or(a.readLetters(ctx), a.readLetterEdits(ctx, files.lost)); err != nil {
 		return fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(a.Name), err)
 	}
 	a.settleStarts(reader)

@@ -54,7 +54,7 @@ func (a *audit) followChain() (chain []link) {
 			chain = append(chain, now)
 		case now.summary[stored.KeyCommitID] != "" && len(chain) > 0:
 			breaks = []string{"ingest made it without offsets"}
-		case now.summary[stored.KeyCommitID] == "" && (s.Summary == nil || s.Summary.Operation != table.OpReplace):
+		case byOtherEngine(s):
 			foreign.Count, foreign.SnapshotID = foreign.Count+1, &s.SnapshotID
 		}
 		if len(breaks) > 0 {

@@ -44,10 +44,14 @@ const (
 	isRejected
 	isUnknownSchema
 
+	// A row as it was before or after a snapshot of another engine.
+	isBeforeEdit
+	isAfterEdit
+
 	isRow
 )
 
-type flags uint8
+type flags uint16
 
 const (
 	late      flags = 1 << iota // the record may have been late
@@ -55,10 +59,13 @@ const (
 	halts                       // it stops the table, which only a move gets past it
 	wider                       // it has a field for which the table has no column
 
+	ofLetter // the edit is of the dead-letter table
+
 	// Of a step in a key's history.
 	hasRow
 	maybe     // it may not have been applied
 	outOfTurn // it may have been applied after later ones
+	edited    // another engine has deleted its row, or given that another key
 )
 
 func keyOf(key string) xxh3.Uint128 {
@@ -100,7 +107,7 @@ func byKind(a, b *fact) int {
 }
 
 // storedSize is that of a fact on disk, less its values.
-const storedSize = 51
+const storedSize = 52
 
 func (f *fact) appendTo(dst []byte) []byte {
 	le := binary.LittleEndian
@@ -108,7 +115,7 @@ func (f *fact) appendTo(dst []byte) []byte {
 		dst = le.AppendUint64(dst, n)
 	}
 	dst = le.AppendUint32(le.AppendUint32(dst, uint32(f.log)), uint32(len(f.values)))
-	return append(append(dst, byte(f.what), byte(f.flags), byte(f.kind)), f.values...)
+	return append(le.AppendUint16(append(dst, byte(f.what), byte(f.kind)), uint16(f.flags)), f.values...)
 }
 
 // readFrom returns io.EOF after the last fact.
@@ -120,7 +127,7 @@ func (f *fact) readFrom(r io.Reader, b *[storedSize]byte) error {
 	*f = fact{
 		key:    xxh3.Uint128{Hi: le.Uint64(b[0:]), Lo: le.Uint64(b[8:])},
 		offset: int64(le.Uint64(b[16:])), gap: int64(le.Uint64(b[24:])), millis: int64(le.Uint64(b[32:])),
-		log: int32(le.Uint32(b[40:])), what: what(b[48]), flags: flags(b[49]), kind: kind(b[50]),
+		log: int32(le.Uint32(b[40:])), what: what(b[48]), kind: kind(b[49]), flags: flags(le.Uint16(b[50:])),
 	}
 	if n := le.Uint32(b[44:]); n > 0 {
 		f.values = make([]byte, n)

@@ -89,7 +89,8 @@ func (j *keyJudge) take(f *fact) {
 		if !l.any.ok {
 			l.any = l.last
 		}
-		if !l.first.ok && (f.flags&outOfTurn == 0 || f.flags&hasRow != 0) {
+		// Once another engine has deleted a key's row, dedup takes its next record.
+		if !l.first.ok && (f.flags&outOfTurn == 0 || f.flags&hasRow != 0) || l.first.flags&edited != 0 && f.flags&hasRow != 0 {
 			l.first = l.last
 		}
 	}
@@ -140,9 +141,12 @@ func (j *keyJudge) endLane() {
 	if j.row.ok && j.row.log == l.log {
 		j.rival = winner
 	}
-	if deletesKey(&winner.fact) {
+	switch {
+	case deletesKey(&winner.fact):
 		j.deleted, j.mayBeGone = winner, true
-	} else {
+	case winner.flags&edited != 0:
+		j.mayBeGone = true
+	default:
 		j.owed, j.mayBeGone = winner, j.mayBeGone || l.mayBeGone || winner.offset < log.maybeTruncated
 	}
 }
@@ -156,7 +160,9 @@ func (j *keyJudge) finish() {
 		j.mark(resurrected, &j.row.fact)
 	case j.rival.ok && j.rival.flags&hasRow == 0:
 		j.mark(stale, &j.row.fact)
-		j.lacks(missing, &j.rival.fact, &j.report.Records.Missing)
+		if j.rival.flags&edited == 0 {
+			j.lacks(missing, &j.rival.fact, &j.report.Records.Missing)
+		}
 	case j.Mode == config.Dedup && j.rows == 1: // any log's first record may have won, or another engine's row
 	case j.rival.ok && j.lanes > 1:
 		j.mark(keyMoved, &j.row.fact)

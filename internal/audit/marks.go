@@ -40,6 +40,9 @@ func (a *audit) reportMarks(ctx context.Context) error {
 			l := a.logs[f.log]
 			of = markOf{f.kind, f.log}
 			open = Finding{Topic: l.topic, Partition: &l.partition, Columns: slices.Sorted(slices.Values(a.columns[of]))}
+			if (f.kind == missing || f.kind == changed) && !l.whole {
+				open.Detail = kinds[f.kind].detail + "; another engine's DELETE or UPDATE looks the same once its snapshot has expired"
+			}
 		} else if f.offset == last {
 			return
 		}

@@ -27,6 +27,7 @@ type place struct {
 	// row is the record's first, and stray the last row that is not the record's.
 	row, stray   fact
 	rows, strays int
+	edits        edits
 }
 
 func (a *audit) judgePlaces(ctx context.Context) error {
@@ -62,6 +63,8 @@ func (j *placeJudge) take(f *fact) {
 		if j.letters++; j.letters > 1 && f.offset >= j.log.asked {
 			j.mark(doubledLetter, f)
 		}
+	case f.what == isBeforeEdit || f.what == isAfterEdit:
+		j.edits = append(j.edits, *f)
 	case f.what == isRow && j.hasRecord && (f.millis == j.record.millis || f.millis == noTime):
 		if j.rows++; j.rows == 1 {
 			j.row = *f
@@ -121,7 +124,14 @@ func (j *placeJudge) predates(row *fact) bool {
 // finish accounts for the place's record.
 func (j *placeJudge) finish() {
 	if !j.hasRecord {
+		// In dedup mode, a row that is gone may still be why later records of its key have none.
+		if i := slices.IndexFunc(j.edits, func(f fact) bool { return f.hasKey() && j.edits.removed(&f, 0) }); i >= 0 {
+			j.step(j.edits[i], edited)
+		}
 		return
+	}
+	if j.rows == 0 && len(j.edits) > 0 {
+		j.record.values = nil // a later update may have kept values that another engine had set
 	}
 	r, count := &j.record, &j.report.Records
 	bad := r.what == isRejected || r.what == isUnknownSchema
@@ -133,6 +143,12 @@ func (j *placeJudge) finish() {
 		j.apply(maybe) // a paused process may have stored the letter after another took the record
 	case r.what == isFiltered, bad && j.OnError == config.Skip:
 		count.Filtered++
+	case r.what != isDelete && j.edits.removed(r, 0):
+		j.leave(otherEngineDeleted)
+		j.apply(edited)
+	case !j.settled && j.edits.removed(r, ofLetter):
+		j.leave(otherEngineDeleted)
+		j.apply(maybe)
 	case j.log.skipped(r.offset):
 		count.Unaudited++
 		j.apply(maybe)
@@ -177,6 +193,10 @@ func (j *placeJudge) finishWithRow() bool {
 		}
 		j.apply(hasRow)
 		return true
+	case r.what == isPut && j.edits.wroteKey(&j.row):
+		j.leave(otherEngineUpdated)
+		j.apply(edited)
+		j.row.log = noLog // it is no step in the history of its new key
 	case r.what == isUnknownSchema:
 		j.leave(unknownSchema)
 	case r.what == isRejected || r.what == isFiltered || r.flags&unmatched != 0:
@@ -196,6 +216,10 @@ func (j *placeJudge) compare() (partly bool) {
 		want, have := digestAt(j.record.values, i), digestAt(j.row.values, i)
 		switch {
 		case want == have:
+		case j.edits.wroteValue(i, have):
+			j.mark(otherEngineUpdated, &j.record, s.name)
+			setDigest(j.record.values, i, have)
+			continue // it says nothing of when the column was added
 		case want == unchangedDigest:
 			partly = true
 		case s.dropped, have == nullDigest && j.settled: // a letter lacks the fields that were dropped then

@@ -126,6 +126,8 @@ const (
 	earlierConfig
 	earlierLog
 	otherEngine
+	otherEngineDeleted
+	otherEngineUpdated
 	otherTopic
 	unplacedRows
 	noColumn
@@ -167,12 +169,15 @@ var kinds = [...]struct{ name, verdict, detail string }{
 	keyMoved:       {"key_moved", Partial, "records whose key is also in another partition, so that either may have been read last"},
 	earlierConfig:  {"earlier_config", Partial, "records that the table took otherwise than the present config would"},
 	earlierLog:     {"earlier_log", Partial, "rows that seem to be from before the topic was made anew or cut short"},
-	otherEngine:    {"other_engine", Partial, "retained snapshots in which another engine wrote or deleted rows; what it did to ingest's rows counts as a fault"},
+	otherEngine:    {"other_engine", Partial, "retained snapshots in which another engine wrote or deleted rows"},
 	otherTopic:     {"other_topic", Partial, "offsets of a topic that the config does not give this table"},
 	unplacedRows:   {"unplaced_rows", Partial, "rows that name none of the table's partitions: another engine's, or older than the Kafka columns"},
 	noColumn:       {"no_column", Partial, "rows whose records have a field for which the table has no column"},
 	addedColumn:    {"added_column", Partial, "rows that lack a value of their record, in a column that may be newer than they are"},
 	unchangedValue: {"unchanged_value", Partial, "rows with a value that their update left unchanged, and that no record read has"},
+
+	otherEngineDeleted: {"other_engine_deleted", Partial, "records whose row or dead letter another engine has deleted"},
+	otherEngineUpdated: {"other_engine_updated", Partial, "records whose row another engine has updated"},
 }
 
 func newReport(cfg Config) Report {

@@ -27,6 +27,7 @@ type rowReader struct {
 	topic, partition, offset, timestamp int
 	// columnsAdded says that the table has not always had the first three.
 	columnsAdded bool
+	flags        flags // of its facts
 
 	mu       sync.Mutex
 	unplaced int64 // guarded by mu, as is report.Rows
@@ -60,13 +61,14 @@ func (a *audit) newRowReader() (*rowReader, bool) {
 	return r, r.offset >= 0 && (r.partition >= 0 || len(a.logs) == 1) && (r.topic >= 0 || len(a.byTopic) == 1)
 }
 
-func (r *rowReader) read(ctx context.Context, files snapshotFiles) error {
+// read makes facts of the live rows in some of the snapshot's data files.
+func (r *rowReader) read(ctx context.Context, files snapshotFiles, data []iceberg.ManifestEntry, as what) error {
 	// The files of a group share the reading of their deletes, and their positions are held together.
 	const groupFiles, groupRows = 64, 1 << 22
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(r.workers())
 	byPartition := map[live.Partition][]iceberg.ManifestEntry{}
-	for _, entry := range files.index.Data {
+	for _, entry := range data {
 		if f := entry.DataFile(); !files.lost[f.FilePath()] {
 			byPartition[live.PartitionOf(f)] = append(byPartition[live.PartitionOf(f)], entry)
 		}
@@ -77,14 +79,14 @@ func (r *rowReader) read(ctx context.Context, files snapshotFiles) error {
 			for count := int64(0); len(entries) > 0 && len(inputs) < groupFiles && count < groupRows; entries = entries[1:] {
 				inputs, count = append(inputs, deletes.Input{Data: entries[0], Deletes: files.index.For(entries[0])}), count+entries[0].DataFile().Count()
 			}
-			group.Go(func() error { return r.readGroup(ctx, files, inputs) })
+			group.Go(func() error { return r.readGroup(ctx, files, inputs, as) })
 		}
 	}
 	group.Go(ctx.Err) // files were left out if it has ended
 	return group.Wait()
 }
 
-func (r *rowReader) readGroup(ctx context.Context, files snapshotFiles, inputs []deletes.Input) error {
+func (r *rowReader) readGroup(ctx context.Context, files snapshotFiles, inputs []deletes.Input, as what) error {
 	dead, err := r.deleted(ctx, files, inputs)
 	if err != nil {
 		return err
@@ -99,10 +101,12 @@ func (r *rowReader) readGroup(ctx context.Context, files snapshotFiles, inputs [
 		batch := b.Record()
 		defer batch.Release()
 		isLive := func(i int) bool { return dead[file] == nil || !dead[file].Contains(uint64(b.First)+uint64(i)) }
-		if facts, err = r.appendFacts(facts[:0], batch, isLive); err != nil {
+		if facts, err = r.appendFacts(facts[:0], batch, isLive, as); err != nil {
 			return err
 		}
-		r.advance(int64(2*b.Len() - len(facts)))
+		if as == isRow {
+			r.advance(int64(2*b.Len() - len(facts)))
+		}
 		return r.places.add(facts...)
 	})
 }
@@ -138,7 +142,7 @@ func (r *rowReader) deleted(ctx context.Context, files snapshotFiles, inputs []d
 	return dead, nil
 }
 
-func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive func(int) bool) ([]fact, error) {
+func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive func(int) bool, as what) ([]fact, error) {
 	names, err := r.keysOf(r.schema, decode.Result{Rows: batch})
 	if err != nil {
 		return nil, err
@@ -151,13 +155,13 @@ func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive fu
 			continue
 		}
 		count++
-		f := fact{what: isRow, log: noLog, millis: noTime, values: values(i)}
+		f := fact{what: as, flags: r.flags, log: noLog, millis: noTime, values: values(i)}
 		if names != nil {
 			f.key = keyOf(names[i])
 		}
 		l, offset := r.placeOf(batch, i)
 		if l == nil {
-			if unplaced++; f.hasKey() {
+			if unplaced++; f.hasKey() && as == isRow {
 				facts = append(facts, f)
 			}
 			continue
@@ -175,6 +179,9 @@ func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive fu
 		if offset >= l.asked || f.hasKey() {
 			facts = append(facts, f)
 		}
+	}
+	if as != isRow {
+		return facts, nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
