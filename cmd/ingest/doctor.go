@@ -61,8 +61,8 @@ func (a *app) daemonAddresses(cmd *cobra.Command, urls []string) (addresses []do
 		address, err := doctor.Listening(cfg.HTTP.Listen)
 		return []doctor.Address{address}, err
 	}
-	if len(urls) == 0 {
-		return nil, errors.New("--url is empty")
+	if cmd.Flags().Changed("config") {
+		return nil, errors.New("give either a config file or --url, not both")
 	}
 	for _, url := range urls {
 		address, err := doctor.Parse(url)
