@@ -85,4 +85,9 @@ def test_verify_names_what_spark_did(job):
     job.spark(f"UPDATE {job.table} SET note = 'edited' WHERE id = 10")
     job.spark(f"INSERT INTO {job.table} SELECT * FROM {job.table} WHERE id IN (12, 13)")
     _, found = verify(job, "unsound")
-    assert found == {"missing": [(6, 8)], "changed": [(10, 10)], "doubled": [(12, 13)], "other_engine": []}
+    assert found == {
+        "other_engine_deleted": [(6, 8)],
+        "other_engine_updated": [(10, 10)],
+        "doubled": [(12, 13)],
+        "other_engine": [],
+    }
