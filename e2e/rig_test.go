@@ -118,9 +118,11 @@ func (r *rig) produce(topic string, from, to int) {
 }
 
 // send puts values into partition 0 of orders.
-func (r *rig) send(values ...string) {
+func (r *rig) send(values ...string) { r.sendTo("orders", values...) }
+
+func (r *rig) sendTo(topic string, values ...string) {
 	for _, value := range values {
-		require.NoError(r, r.client.ProduceSync(r.Context(), &kgo.Record{Topic: "orders", Value: []byte(value)}).FirstErr())
+		require.NoError(r, r.client.ProduceSync(r.Context(), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
 	}
 }
 

@@ -34,6 +34,10 @@ func (d *decoder) registry(n *node) (r Registry) {
 	if r.TLS.Enabled && slices.ContainsFunc(r.URLs, func(u string) bool { return strings.HasPrefix(u, "http:") }) {
 		d.fail(n.get("url"), "must start with https:// when tls is set")
 	}
+	if off := n.get("tls"); !r.TLS.Enabled && (off.kind == scalar && !off.absent() || !off.get("enabled").absent()) &&
+		slices.ContainsFunc(r.URLs, func(u string) bool { return strings.HasPrefix(u, "https:") }) {
+		d.fail(off, "is off, but the url starts with https://; remove it, or use http://")
+	}
 	return r
 }
 
@@ -46,9 +50,10 @@ func (d *decoder) registryURLs(r *Registry, n *node) {
 			d.fail(n, "is not an http:// or https:// URL without a query; give a login as username and password")
 			return
 		}
-		if u.User != nil && r.Username == "" {
-			r.Username = u.User.Username()
-			r.Password, _ = u.User.Password()
+		if password, _ := u.User.Password(); u.User != nil && r.Username == "" {
+			r.Username, r.Password = u.User.Username(), password
+		} else if u.User != nil && (u.User.Username() != r.Username || password != r.Password) {
+			d.fail(n, "has a login that differs from username and password, or from another URL's; keep one")
 		}
 		u.User = nil
 		r.URLs = append(r.URLs, u.String())

@@ -50,6 +50,9 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		if t.KeyFormat != Raw && !t.KafkaColumnsListed {
 			t.KafkaColumns = append(t.KafkaColumns, "key")
 		}
+		if format := own.get("key_format"); t.KeyFormat != Raw && !format.absent() && !t.Keyed() && !slices.Contains(t.KafkaColumns, "key") {
+			d.fail(format, "has no effect, as kafka_columns lacks key; add that, or remove key_format")
+		}
 		tables = append(tables, t)
 		key := strings.ToLower(t.Name)
 		if t.Templated() {
