@@ -75,8 +75,8 @@ func (d *decoder) checkKey(t *Table, entry, own *node) {
 		d.fail(entry.get("format"), "mode debezium reads json or avro")
 	}
 	t.HaltOnStaleRow = (t.Mode == Upsert || t.Mode == Debezium) && entry.get("on_error").absent()
-	if n := own.get("unavailable_value"); t.Mode != Debezium && !n.absent() {
-		d.fail(n, "has no effect with mode %s, which stores a placeholder as a value; set mode to debezium, or remove it", t.Mode)
+	if n := own.get("unavailable_value"); t.Mode != Debezium && t.Mode != Upsert && !n.absent() {
+		d.fail(n, "has no effect with mode %s, which stores a placeholder as a value; set mode to upsert or debezium, or remove it", t.Mode)
 	}
 	if t.Mode == Debezium && t.Format == Avro && t.KeySchemaFile != "" && entry.get("key_format").absent() {
 		t.KeyFormat = Avro

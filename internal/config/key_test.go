@@ -46,7 +46,7 @@ func TestKeyMistakes(t *testing.T) {
 		"mode: upsert, key: _kafka_offset":                           "cannot be part of a key",
 		"mode: debezium, format: raw":                                "reads json or avro",
 		"mode: debezium, unavailable_value: 'hex:f'":                 "pairs of hexadecimal digits",
-		"mode: upsert, key: id, unavailable_value: x":                "has no effect with mode upsert",
+		"mode: dedup, key: id, unavailable_value: x":                 "has no effect with mode dedup",
 		"mode: dedupe, key: id":                                      "is not one of",
 		"format: integer":                                            "is not one of",
 	} {

@@ -167,6 +167,20 @@ func NewKey(schema *iceberg.Schema, opts Options) (*Key, error) {
 	return k, err
 }
 
+// Column gives the top-level column that a field of a row fills, or nil.
+func (k *Key) Column(field []byte) *Field {
+	if i, _ := k.Root.Lookup(field); i >= 0 {
+		return k.Root.Children[i]
+	}
+	return nil
+}
+
+// Requires reports whether a field of a row fills a column that needs a value.
+func (k *Key) Requires(field string) bool {
+	column := k.Column([]byte(field))
+	return column != nil && column.Required
+}
+
 // Keyed reports whether f is a key column, or a struct that holds one.
 func (f *Field) Keyed() bool { return f.keyed }
 

@@ -3,7 +3,10 @@ package decode
 import (
 	"crypto/md5" //nolint:gosec // Debezium derives a UUID with it
 	"encoding/base64"
+	"encoding/binary"
 	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/google/uuid"
 )
@@ -32,6 +35,29 @@ func NewUnavailable(placeholder string) *Unavailable {
 // bytes in JSON, or for an hstore that is written as JSON text.
 func (u *Unavailable) Is(text []byte) bool {
 	return string(text) == string(u.Bytes) || string(text) == u.base64 || string(text) == u.hstore
+}
+
+// InJSON gives byte strings of which JSON has at least one if it has the placeholder.
+func (u *Unavailable) InJSON() [][]byte {
+	if len(u.Bytes) == 0 {
+		return nil
+	}
+	quoted := AppendQuoted(nil, u.Bytes)
+	numbers := make([]string, len(u.Bytes))
+	for i, ch := range u.Bytes {
+		numbers[i] = strconv.Itoa(int(int8(ch)))
+	}
+	return [][]byte{
+		quoted[1 : len(quoted)-1], []byte(u.base64), []byte(u.uuid), []byte(strings.Join(numbers, ",")), []byte(strings.Join(numbers, ", ")),
+	}
+}
+
+// InBinary is InJSON for Avro and Protobuf. The last is the first number of an Avro array.
+func (u *Unavailable) InBinary() [][]byte {
+	if len(u.Bytes) == 0 {
+		return nil
+	}
+	return [][]byte{u.Bytes, []byte(u.uuid), binary.AppendVarint(nil, int64(int8(u.Bytes[0])))}
 }
 
 // IsElement is Is for the one element of an array, which may also be a UUID.

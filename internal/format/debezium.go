@@ -2,6 +2,7 @@ package format
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,19 +20,15 @@ import (
 
 // debezium is what a Format needs to take rows out of change events.
 type debezium struct {
-	rows        *Format // of the records that events make of their `after`
-	letters     *Format // of whole events, with `drop` for both of their rows
-	unavailable *decode.Unavailable
+	rows        *Format                          // of the records that events make of their `after`
+	letters     *Format                          // of whole events, with `drop` for both of their rows
 	jsonRows    memo[*json.Schema, *json.Schema] // by envelope
 	avroRows    memo[avroRowType, *avro.Schema]
 	lastSchemas sync.Map // by topic, the *json.Schema of its last row; nil if that had none
 }
 
 func newDebezium(f *Format) *debezium {
-	d := &debezium{
-		rows:        &Format{cfg: f.cfg, sieve: f.sieve, keyText: f.keyText, values: &jsonValues{opened: true}},
-		unavailable: decode.NewUnavailable(f.cfg.UnavailableValue),
-	}
+	d := &debezium{rows: &Format{cfg: f.cfg, sieve: f.sieve, keyText: f.keyText, values: &jsonValues{opened: true}}}
 	d.rows.cfg.Mode = config.Append
 	if f.cfg.Format == config.Avro {
 		resolve := func(r *kgo.Record) (decode.Writer, []byte, error) {
@@ -81,24 +78,11 @@ type debeziumDecoder struct {
 	rows   decode.ContextDecoder
 }
 
-// column gives the column that a field of a row fills, or nil.
-func (d *debeziumDecoder) column(field []byte) *decode.Field {
-	if i, _ := d.key.Root.Lookup(field); i >= 0 {
-		return d.key.Root.Children[i]
-	}
-	return nil
-}
-
-func (d *debeziumDecoder) required(field string) bool {
-	column := d.column([]byte(field))
-	return column != nil && column.Required
-}
-
 // overridden reports whether the config names the key, which may then not be the source's.
 func (d *debeziumDecoder) overridden() bool { return len(d.format.cfg.Key) > 0 }
 
 func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
-	events, err := d.format.readEvents(ctx, records, d.required)
+	events, err := d.format.readEvents(ctx, records, d.key.Requires)
 	if err != nil {
 		return decode.Result{}, err
 	}
@@ -119,7 +103,7 @@ func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (de
 		err = d.cutLetters(ctx, records, c.result.Rejects)
 	}
 	for i, reject := range c.result.Rejects {
-		c.result.Rejects[i].Stale = events[reject.Index].op != 0 // the source has made a change that the mirror lacks
+		c.result.Rejects[i].Stale = events[reject.Index].op != 0 && !reject.Halts // the source has made a change that the mirror lacks
 	}
 	if err == nil {
 		err = c.markStale(ctx, records)
@@ -149,9 +133,15 @@ func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
 	if err != nil && !d.overridden() {
 		e.refusal = &decode.Refusal{Reason: decode.NoKey, Message: "the Kafka key cannot be read: " + d.format.aboutKey(err)}
 	}
+	e.refusal = cmp.Or(d.format.testsUnavailable(e), e.refusal)
+	return nil
+}
+
+// testsUnavailable refuses an event in which `where` would test a placeholder.
+func (f *Format) testsUnavailable(e *event) *decode.Refusal {
 	for _, field := range e.unavailable {
-		if d.format.sieve.Field(field).Tests() {
-			e.refusal = &decode.Refusal{Reason: decode.Missing, Message: fmt.Sprintf(
+		if f.sieve.Field(field).Tests() {
+			return &decode.Refusal{Reason: decode.Missing, Message: fmt.Sprintf(
 				"`where` looks at field %q, which the source left out as unchanged; give the source table REPLICA IDENTITY FULL", decode.Excerpt([]byte(field)))}
 		}
 	}
@@ -168,7 +158,7 @@ func (d *debeziumDecoder) checkSourceKey(e *event, r *kgo.Record, key kafkaKey) 
 	fields, known := 0, 0
 	json.Members(key.text, func(name, _ []byte) {
 		fields++
-		if column := d.column(name); column != nil && column.Keyed() {
+		if column := d.key.Column(name); column != nil && column.Keyed() {
 			known++
 		}
 	})
@@ -289,51 +279,56 @@ func (d *debeziumDecoder) put(c *changes, row int, e *event, r *kgo.Record) erro
 		}
 	}
 	c.result.Ops = append(c.result.Ops, decode.Put)
+	c.keepUnchanged(row, e, r, old)
+	return nil
+}
+
+// keepUnchanged notes the columns that keep the values of the key's earlier row, or else of the row of the key old.
+func (c *changes) keepUnchanged(row int, e *event, r *kgo.Record, old [][]byte) {
 	unchanged := decode.Unchanged{Row: row}
 	for _, field := range e.unavailable {
-		column := d.column([]byte(field))
-		if d.format.sieve.Field(field).Drops() || column != nil && column.Keyed() {
+		column := c.key.Column([]byte(field))
+		if c.format.sieve.Field(field).Drops() || column != nil && column.Keyed() {
 			continue
 		}
 		if column != nil {
 			unchanged.Fields = append(unchanged.Fields, column.ID())
 		}
-		if column == nil && d.format.cfg.Evolve || column != nil && d.mayBeRenamed(c, e, column) {
+		if column == nil && c.format.cfg.Evolve || column != nil && c.format.debezium != nil && c.mayBeRenamed(e, column) {
 			c.noteIgnored("the unchanged value of " + decode.Excerpt([]byte(field)) + ", if the source has renamed that column: then snapshot its table again")
 		}
 	}
 	if len(unchanged.Fields) == 0 {
-		return nil
+		return
 	}
 	if old == nil {
-		old = d.oldKey(c, e, r)
+		old = c.oldKey(e, r)
 	}
 	if old != nil {
 		unchanged.OldKey = c.oneKey(r, old)
 	}
 	c.result.Unchanged = append(c.result.Unchanged, unchanged)
-	return nil
 }
 
 // mayBeRenamed reports whether a column was added after the table was made, and
 // the row lacks an older one. The earlier row may then have its value in that.
-func (d *debeziumDecoder) mayBeRenamed(c *changes, e *event, added *decode.Field) bool {
-	columns := d.key.Root.Children
+func (c *changes) mayBeRenamed(e *event, added *decode.Field) bool {
+	columns := c.key.Root.Children
 	if i := slices.IndexFunc(columns, func(f *decode.Field) bool { return f.Path == decode.SourceTimeColumn }); i >= 0 && added.ID() < columns[i].ID() {
 		return false
 	}
 	has := map[*decode.Field]bool{}
 	for _, name := range append(memberNames(c.text(e.after)), e.unavailable...) {
-		has[d.column([]byte(name))] = true
+		has[c.key.Column([]byte(name))] = true
 	}
 	return slices.ContainsFunc(columns, func(f *decode.Field) bool {
-		return !has[f] && f.ID() < added.ID() && !f.FromKafka() && !f.Keyed() && f.Path != decode.SourceTimeColumn && !d.format.sieve.Field(f.Path).Drops()
+		return !has[f] && f.ID() < added.ID() && !f.FromKafka() && !f.Keyed() && f.Path != decode.SourceTimeColumn && !c.format.sieve.Field(f.Path).Drops()
 	})
 }
 
 // oldKey reads the header of a create that is the second half of a key's change.
 // Kafka Connect writes it as JSON, whatever the format of keys.
-func (d *debeziumDecoder) oldKey(c *changes, e *event, r *kgo.Record) [][]byte {
+func (c *changes) oldKey(e *event, r *kgo.Record) [][]byte {
 	i := slices.IndexFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == "__debezium.oldkey" })
 	if i < 0 {
 		return nil
@@ -345,7 +340,7 @@ func (d *debeziumDecoder) oldKey(c *changes, e *event, r *kgo.Record) [][]byte {
 	old := row{payload: key.text}
 	if key.typ == nil {
 		old.schema = e.after.schema
-	} else if key.written != nil && d.bare(e) {
+	} else if key.written != nil && c.bare(e) {
 		old.payload = key.written
 	}
 	values, _ := keyOf(c, e, old)

@@ -40,8 +40,8 @@ func (d *debezium) explainTombstones(records []*kgo.Record, events []event) {
 }
 
 // bare reports whether an event's rows are known to have no schema.
-func (d *debeziumDecoder) bare(e *event) bool {
-	return !d.format.hasTypedValues() && e.before.schema == nil && (e.op != opTombstone || e.explained)
+func (c *changes) bare(e *event) bool {
+	return !c.format.hasTypedValues() && e.before.schema == nil && (e.op != opTombstone || e.explained)
 }
 
 // pickKey sets e.Key to what a row would store for the Kafka key's values.
@@ -55,7 +55,7 @@ func (d *debeziumDecoder) pickKey(c *changes, e *event, key kafkaKey) error {
 		pickFields(d.key.Root, key.written, e.Key)
 		for i, column := range d.key.Columns {
 			counted := (column.Kind == decode.Int || column.Kind == decode.Long) && e.Key[i] != nil && e.Key[i][0] != '"' && e.Key[i][0] != '{'
-			if !counted && (column.Kind != decode.String || !d.bare(e)) {
+			if !counted && (column.Kind != decode.String || !c.bare(e)) {
 				e.Key[i] = nil
 			}
 		}
@@ -83,7 +83,7 @@ func (d *debeziumDecoder) isAmbiguous(e *event, key kafkaKey) bool {
 		}
 		return slices.ContainsFunc(key.typ.Parts, func(p decode.Part) bool {
 			_, isDecimal := p.Type.Primitive.(iceberg.DecimalType)
-			return isDecimal && d.column([]byte(p.Name)) == column
+			return isDecimal && d.key.Column([]byte(p.Name)) == column
 		})
 	})
 }
@@ -120,8 +120,8 @@ func (d *debeziumDecoder) delete(c *changes, i int, e *event, r *kgo.Record) (er
 	if !d.overridden() || c.lacks(values) {
 		values, err = keyOf(c, e, e.before)
 	}
-	if err == nil && d.overridden() && c.lacks(e.Key) && d.isHollow(c, e, r) {
-		err = decode.Refuse(decode.NoKey, "`key` has columns outside the source's key, and `before` has only nulls and zeros there")
+	if err == nil && d.overridden() && c.lacks(e.Key) && c.isHollow(e, r) {
+		err = errHollow
 	}
 	if err == nil {
 		err = c.delete(r, values)
@@ -132,21 +132,26 @@ func (d *debeziumDecoder) delete(c *changes, i int, e *event, r *kgo.Record) (er
 	return c.noKey(i, err, "a delete does not say which row it is for", "give the source table REPLICA IDENTITY FULL, or correct `key`")
 }
 
+var errHollow = decode.Refuse(decode.NoKey, "`key` has columns outside the source's key, and the old row has only nulls and zeros there")
+
 // isHollow reports whether `before` has nothing but stand-ins beside the source's
 // key, as under Postgres's default replica identity, and one is for a key column.
-func (d *debeziumDecoder) isHollow(c *changes, e *event, r *kgo.Record) bool {
+func (c *changes) isHollow(e *event, r *kgo.Record) bool {
 	key, _ := c.keys.read(r)
 	if key.text == nil {
 		return false
 	}
 	names, needed, filled := memberNames(key.text), false, false
 	json.Members(c.text(e.before), func(name, value []byte) {
+		if bytes.HasPrefix(name, []byte("__")) { // ExtractNewRecordState has added it
+			return
+		}
 		if slices.Contains(names, string(name)) || !key.isObject() && bytes.Equal(bytes.Trim(value, `"`), bytes.Trim(key.text, `"`)) {
 			return
 		}
-		column := d.column(name)
+		column := c.key.Column(name)
 		needed = needed || column != nil && column.Keyed()
-		filled = filled || !isZero(value) && !json.IsUnavailable(d.format.debezium.unavailable, value)
+		filled = filled || !isZero(value) && !json.IsUnavailable(c.format.unavailable, value)
 	})
 	return needed && !filled
 }
@@ -169,7 +174,7 @@ func isZero(value []byte) bool {
 const routerField = "__dbz__physicalTableIdentifier"
 
 func (d *debeziumDecoder) truncate(c *changes, i int, r *kgo.Record) {
-	if d.column([]byte(routerField)) == nil && !bytes.Contains(r.Key, []byte(routerField)) {
+	if d.key.Column([]byte(routerField)) == nil && !bytes.Contains(r.Key, []byte(routerField)) {
 		c.result.Ops = append(c.result.Ops, decode.Truncate)
 		return
 	}

@@ -54,14 +54,15 @@ type envelope struct {
 // events reads the records of one batch.
 type events struct {
 	*debezium
-	open  opener
-	probe *decode.Probe
+	unavailable *decode.Unavailable
+	open        opener
+	probe       *decode.Probe
 	// required reports whether a field's column needs a value, if only a placeholder.
 	required func(field string) bool
 }
 
 func (f *Format) readEvents(ctx context.Context, records []*kgo.Record, required func(string) bool) ([]event, error) {
-	reader := events{f.debezium, f.newOpener(ctx), decode.NewProbe(nil, nil), required}
+	reader := events{f.debezium, f.unavailable, f.newOpener(ctx), decode.NewProbe(nil, nil), required}
 	all := make([]event, len(records))
 	for i, r := range records {
 		e := &all[i]
@@ -138,7 +139,7 @@ func (v *events) readJSON(e *event, value row) error {
 		e.before.schema = e.after.schema
 	}
 	if e.op == opCreate || e.op == opUpdate {
-		v.blankJSON(e)
+		e.after.payload, e.unavailable = blankJSON(e.after.payload, v.unavailable, v.required)
 	}
 	return nil
 }
@@ -156,22 +157,32 @@ func memberNames(object []byte) (names []string) {
 	return names
 }
 
-// blankJSON puts null in place of the placeholders, which may not fit their columns' types.
-func (v *events) blankJSON(e *event) {
-	var out []byte
-	whole, from := e.after.payload, 0
+// blankJSON puts null in place of the placeholders, which may not fit their columns' types, and names their fields.
+func blankJSON(whole []byte, u *decode.Unavailable, required func(field string) bool) (out []byte, fields []string) {
+	from := 0
 	json.Members(whole, func(name, value []byte) {
-		if !json.IsUnavailable(v.unavailable, value) {
+		if !json.IsUnavailable(u, value) {
 			return
 		}
-		if e.unavailable = append(e.unavailable, string(name)); !v.required(string(name)) {
+		if fields = append(fields, string(name)); !required(string(name)) {
 			start := cap(whole) - cap(value)
 			out, from = append(append(out, whole[from:start]...), "null"...), start+len(value)
 		}
 	})
-	if out != nil {
-		e.after.payload = append(out, whole[from:]...)
+	if out == nil {
+		return whole, fields
 	}
+	return append(out, whole[from:]...), fields
+}
+
+// unavailableIn names the fields of an Avro record that have a placeholder.
+func unavailableIn(record avro.Value, u *decode.Unavailable) (fields []string) {
+	record.Fields(func(name string, field avro.Value) {
+		if field.IsUnavailable(u) {
+			fields = append(fields, name)
+		}
+	})
+	return fields
 }
 
 func (v *events) readAvro(e *event, value row) error {
@@ -216,14 +227,9 @@ func (v *events) readAvro(e *event, value row) error {
 	if e.op != opCreate && e.op != opUpdate {
 		return nil
 	}
-	var blank []string // Avro has no null for a field that is not optional, so these are left out
-	after.Fields(func(name string, field avro.Value) {
-		if field.IsUnavailable(v.unavailable) {
-			if e.unavailable = append(e.unavailable, name); !v.required(name) {
-				blank = append(blank, name)
-			}
-		}
-	})
+	e.unavailable = unavailableIn(after, v.unavailable)
+	// Avro has no null for a field that is not optional, so these are left out.
+	blank := slices.DeleteFunc(slices.Clone(e.unavailable), v.required)
 	if len(blank) > 0 && len(blank) < len(after.Type().Parts) {
 		e.after = v.avroRow(after, blank)
 	}
@@ -279,9 +285,11 @@ func notEnvelope(env envelope, fields []string) error {
 	var what string
 	switch {
 	case env.op != nil && env.textRows:
-		what = "its rows are JSON text, as from the MongoDB connector; flatten them with ExtractNewDocumentState and set `mode: upsert`"
+		what = "its rows are JSON text, as from the MongoDB connector; " + mongoRemedy
 	case env.op != nil && env.hasRows:
 		what = "its `op` is none of r, c, u, d, t and m, or it lacks the row in `after`; have the connector send its events unchanged"
+	case otherTool(fields) != "":
+		what = otherTool(fields)
 	case has("ddl") || has("tableChanges"):
 		what = "it is a schema change" + leaveOut
 	case has("ts_ms") && len(fields) == 1:
@@ -291,8 +299,8 @@ func notEnvelope(env envelope, fields []string) error {
 	case has("specversion"):
 		what = "it is a CloudEvent; set the connector's value.converter to one for JSON or Avro"
 	default:
-		what = "it has no `op` with `before` and `after`, as when ExtractNewRecordState has flattened it; remove that transform, or set `mode: upsert` and `key`. " +
-			"That stores Debezium's placeholder over a large value that an update leaves unchanged, unless a Postgres source has REPLICA IDENTITY FULL"
+		what = "it has no `op` with `before` and `after`, as when ExtractNewRecordState has flattened it; remove that transform, " +
+			"or give it delete.tombstone.handling.mode=rewrite and set `mode: upsert` and `key`"
 	}
 	return decode.Refuse(decode.NotDebezium, "the value is not a Debezium change event: %s", what)
 }

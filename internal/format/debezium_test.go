@@ -301,7 +301,7 @@ func TestRecordsThatAreNoChangeEvents(t *testing.T) {
 	cfg := tableWith(t, nil, "mode: debezium")
 	k := newTable(t, cfg, keyed(plainJSON, `{"op":"c","after":{"id":7}}`))
 	for value, want := range map[string]string{
-		`{"id":7,"__deleted":"false"}`:                        "placeholder over a large value",
+		`{"id":7,"__deleted":"false"}`:                        "set `mode: upsert`",
 		`{"id":7,"op":"t","source":"web"}`:                    "ExtractNewRecordState",
 		`{"ts_ms":1700000000000}`:                             "heartbeat",
 		`{"source":{},"databaseName":"a","ddl":"DROP TABLE"}`: "schema change",

@@ -24,9 +24,11 @@ type Format struct {
 	types   *registry.Cache[string] // of schemas; nil without a registry
 
 	// For a table with a key.
-	keySources map[string]decode.Source // by format
-	jsonKeys   jsonKeys
-	debezium   *debezium // nil in another mode
+	keySources  map[string]decode.Source // by format
+	jsonKeys    jsonKeys
+	debezium    *debezium // nil in another mode
+	unavailable *decode.Unavailable
+	hints       *hints // of records that are more than a plain row
 }
 
 // values is the encoding of records' values.
@@ -60,6 +62,8 @@ func New(cfg config.Table) (f *Format, err error) {
 	if f.keyText, err = newKeyTexter(cfg, client); err != nil || !cfg.Keyed() {
 		return f, err
 	}
+	f.unavailable = decode.NewUnavailable(cfg.UnavailableValue)
+	f.hints = newHints(eventHints(cfg.Format, f.unavailable))
 	if cfg.Mode == config.Debezium {
 		f.debezium = newDebezium(f)
 	}

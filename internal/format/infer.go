@@ -24,7 +24,11 @@ func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decod
 	if f.debezium != nil {
 		return f.inferDebezium(ctx, declared, opts, sample)
 	}
-	schema, err := f.inferRows(ctx, declared, opts, sample)
+	rows, err := f.flatSample(ctx, sample)
+	if err != nil {
+		return nil, err
+	}
+	schema, err := f.inferRows(ctx, declared, opts, rows)
 	if err != nil || !f.cfg.Keyed() {
 		return schema, err
 	}
@@ -125,10 +129,14 @@ func (f *Format) noneReadable(ctx context.Context, sample []*kgo.Record) (halt e
 
 // unusable is the halt of a new table whose first records are refused as r is.
 func (f *Format) unusable(ctx context.Context, r *kgo.Record, refusal *decode.Refusal) error {
-	message := f.unreadable(0, refusal).Message
-	if other := (&explaining{Format: f}).otherFormat(ctx, r); other != "" && refusal.Reason != decode.NotDebezium {
-		message = other
+	if refusal.Reason == decode.NotDebezium {
+		return cannotCreate(r, refusal.Message)
 	}
+	return cannotCreate(r, cmp.Or((&explaining{Format: f}).otherFormat(ctx, r), f.unreadable(0, refusal).Message))
+}
+
+// cannotCreate makes a halt of a message about r, which has its remedy after the first "; ".
+func cannotCreate(r *kgo.Record, message string) error {
 	cause, remedy, _ := strings.Cut(message, "; ")
 	return &checkpoint.Halt{Cause: fmt.Sprintf("cannot create the table from the first records of %q: %s", r.Topic, cause), Remedy: cmp.Or(remedy, "check `format` and `mode`")}
 }

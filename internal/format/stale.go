@@ -19,7 +19,6 @@ func (c *changes) markStale(ctx context.Context, records []*kgo.Record) (err err
 	for i := range c.result.Rejects {
 		reject := &c.result.Rejects[i]
 		if reject.Halts {
-			reject.Stale = false // no `on_error` lets it pass
 			continue
 		}
 		if !reject.Stale {

@@ -33,12 +33,16 @@ func (d *keyedDecoder) Decode(ctx context.Context, records []*kgo.Record) (decod
 			}
 		}
 	}
-	result, err := d.decodeRows(ctx, records)
-	if err != nil || len(result.Rejects)+len(result.Filtered) == 0 {
+	flat, err := d.format.readFlattened(ctx, records, d.key.Requires)
+	if err != nil {
+		return decode.Result{}, err
+	}
+	result, err := d.decodeRows(ctx, flat.rows)
+	if err != nil || result.Needs != nil || len(result.Rejects)+len(result.Filtered)+len(flat.events) == 0 {
 		return result, err
 	}
 	c := d.format.newChanges(ctx, d.key)
-	if err = d.settle(ctx, c, records, c.takeRows(result, len(records))); err == nil {
+	if err = d.settle(ctx, c, records, flat.events, c.takeRows(result, len(records))); err == nil {
 		err = c.markStale(ctx, records)
 	}
 	return c.finish(err)
@@ -98,14 +102,22 @@ func (d *keyedDecoder) supply(ctx context.Context, records []*kgo.Record) ([]*kg
 	return records, nil
 }
 
-// settle turns tombstones and the records that `where` leaves out into deletes.
-func (d *keyedDecoder) settle(ctx context.Context, c *changes, records []*kgo.Record, verdicts verdicts) error {
+// settle turns tombstones, marked rows and the records that `where` leaves out into deletes.
+func (d *keyedDecoder) settle(ctx context.Context, c *changes, records []*kgo.Record, events map[int]*event, verdicts verdicts) error {
 	upsert, open := d.format.cfg.Mode == config.Upsert, d.format.newOpener(ctx)
+	rows := 0
 	for i, r := range records {
 		var err error
-		switch reject, filtered := verdicts.of(i); {
+		reject, filtered := verdicts.of(i)
+		switch e := events[i]; {
+		case e != nil && (!e.puts() || reject != nil):
+			err = d.settleEvent(ctx, c, i, e, r, reject)
 		case reject == nil && !filtered:
-			c.result.Ops = append(c.result.Ops, decode.Put)
+			if c.result.Ops = append(c.result.Ops, decode.Put); e != nil {
+				e.Key = c.newValues()
+				c.keepUnchanged(rows, e, r, nil)
+			}
+			rows++
 		case filtered && upsert:
 			err = d.unmatched(c, i, r, open)
 		case filtered:

@@ -24,7 +24,7 @@ func (p *Pipeline) newIndex() *keys.Index {
 		rule = keys.FirstWins
 	}
 	return keys.New(keys.Config{
-		Dir: keys.Dir(p.cfg.StateDir, p.cfg.Name), Table: p.table, Key: p.key, Rule: rule, FixedKeys: p.cfg.Mode != config.Debezium,
+		Dir: keys.Dir(p.cfg.StateDir, p.cfg.Name), Table: p.table, Key: p.key, Rule: rule, FixedKeys: p.cfg.Mode == config.Dedup,
 		Memory: p.cfg.IndexMemory, Timeout: p.cfg.Checkpoint.Timeout, Progress: p.indexReporter(), Log: p.cfg.Log,
 	})
 }

@@ -1,0 +1,55 @@
+package format
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+)
+
+// hints tells in one pass that a value has none of several byte strings. It looks at four
+// bytes in every third place, one of which lies within the first six bytes of any match.
+// A bytes.Contains for each string took nearly as long as decoding the value.
+type hints struct {
+	grams  [][4]byte
+	hashed [1 << 13]byte
+	short  [][]byte // too short for that
+}
+
+func newHints(all [][]byte) *hints {
+	h := &hints{}
+	for _, hint := range all {
+		if len(hint) < 6 {
+			h.short = append(h.short, hint)
+			continue
+		}
+		for i := range 3 {
+			h.grams, h.hashed[hashGram(hint[i:])] = append(h.grams, [4]byte(hint[i:])), 1
+		}
+	}
+	return h
+}
+
+func hashGram(b []byte) uint32 { return binary.LittleEndian.Uint32(b) * 0x9e3779b1 >> 19 }
+
+func (h *hints) in(b []byte) bool {
+	for ; len(b) >= 4; b = b[3:] {
+		if h.hashed[hashGram(b)] != 0 && slices.Contains(h.grams, [4]byte(b)) {
+			return true
+		}
+	}
+	return false
+}
+
+// mayBeIn is true if value has one of the strings, and now and then if it has none.
+func (h *hints) mayBeIn(value []byte) bool {
+	rest := value
+	for ; len(rest) >= 16; rest = rest[12:] {
+		if h.hashed[hashGram(rest)]|h.hashed[hashGram(rest[3:])]|h.hashed[hashGram(rest[6:])]|h.hashed[hashGram(rest[9:])] != 0 && h.in(rest[:13]) {
+			return true
+		}
+	}
+	if h.in(rest) {
+		return true
+	}
+	return slices.ContainsFunc(h.short, func(hint []byte) bool { return bytes.Contains(value, hint) })
+}
