@@ -84,7 +84,8 @@ func (f *Field) constant(v any) func(*Column) {
 }
 
 func (f *Field) primitiveConstant(v any) func(*Column) {
-	c := newColumn(f)
+	// A default is the table's own word, so it may be spelled in any way.
+	c := newColumn(&Field{Kind: f.Kind, width: f.width, scale: f.scale, precision: f.precision, source: f.source, declared: true})
 	c.start(0)
 	defer c.discard()
 	if f.Kind >= Variant || c.literal(v) != OK {

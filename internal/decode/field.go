@@ -60,7 +60,7 @@ type Field struct {
 
 	keyed        bool // is or holds a column of Options.Key
 	keyIndex     int
-	recentEpochs bool // see Number.recentEpoch
+	recentEpochs bool // takes no epoch seconds: from Debezium, such a number is a finer count near 1970
 
 	exact  map[string]int // children by their name in records
 	folded map[string]int // the same in lower case; -1 where that is ambiguous

@@ -252,6 +252,16 @@ func (n *Number) float64() (float64, Reason) {
 	return f, OK
 }
 
+// roundsTo reports whether f, the nearest double, loses some of the number. Producers print
+// a double in many ways of up to 17 digits, so such a fraction is taken to be that double.
+func (n *Number) roundsTo(f float64) bool {
+	if !n.long && (n.mantissa <= 1<<53 || n.mantissa < 1e17 && n.exponent < 0 && n.mantissa%10 != 0) {
+		return false
+	}
+	s := significandOf(n.text)
+	return (s.digits > 17 || s.exponent == 0) && !n.printsAs(f, 64)
+}
+
 // float32 gives the nearest float, if that has all of the number's digits.
 func (n *Number) float32() (float32, Reason) {
 	wide, reason := n.float64()

@@ -33,6 +33,10 @@ const (
 	NoKey
 	NotDebezium
 	CannotDrop
+	// These are a Mismatch with a message of their own.
+	NoUnit    // a number for a time
+	NoZone    // a time with an offset, for a column without a zone
+	Converted // a value that only a declared column would convert
 )
 
 func (r Reason) String() string {
@@ -56,6 +60,9 @@ func (r Reason) String() string {
 		NoKey:          "no_key",
 		NotDebezium:    "not_debezium",
 		CannotDrop:     "cannot_drop",
+		NoUnit:         "type_mismatch",
+		NoZone:         "type_mismatch",
+		Converted:      "type_mismatch",
 	}[r]
 }
 
@@ -102,6 +109,18 @@ func (f *Field) Explain(r Reason, value []byte) string {
 		return fmt.Sprintf("%s: %s is out of range for %s", field, Excerpt(value), want)
 	case Inexact:
 		return fmt.Sprintf("%s: %s would have to be rounded to fit %s", field, Excerpt(value), want)
+	case NoUnit:
+		return fmt.Sprintf("%s: the unit of the number %s cannot be told, expected %s; have the producer send RFC 3339 text, "+
+			"or a schema with a type such as timestamp-millis, or keep the number: declare the field as long, for a new table", field, Excerpt(value), want)
+	case NoZone:
+		return fmt.Sprintf("%s: %s has an offset, which a %s cannot hold; have the producer send it without one, "+
+			"or declare the field as timestamptz, for a new table", field, Excerpt(value), want)
+	case Converted:
+		remedy := "to keep such values as they are, declare the field as string, for a new table"
+		if !f.isKey() {
+			remedy += ". To convert them, declare it as " + want
+		}
+		return fmt.Sprintf("%s: %s would not read back the same as %s; %s", field, Excerpt(value), want, remedy)
 	case TooLarge:
 		return fmt.Sprintf("%s: the record's lists and maps hold more than %d values; declare it as string", field, MaxValues)
 	}

@@ -64,15 +64,14 @@ func (c *Column) Number(n *Number) Reason {
 	case Int, Long:
 		return c.integer(n.int64(0))
 	case Timestamp:
-		if c.recentEpochs && !n.recentEpoch() {
-			return Mismatch
-		}
-		return c.integer(n.epoch(c.scale))
+		return c.integer(c.epoch(n, c.scale))
 	case Date:
-		return c.integer(n.days())
+		return c.integer(c.days(n))
 	case Double:
 		f, reason := n.float64()
-		if reason == OK {
+		if reason == OK && c.verbatim() && n.roundsTo(f) {
+			return Converted
+		} else if reason == OK {
 			c.put64(math.Float64bits(f))
 		}
 		return reason
@@ -94,6 +93,9 @@ func (c *Column) Number(n *Number) Reason {
 		return OK
 	case Bool:
 		if v, reason := n.int64(0); reason == OK && (v == 0 || v == 1) {
+			if c.verbatim() {
+				return Converted
+			}
 			return c.Bool(v == 1)
 		}
 	}
@@ -139,19 +141,29 @@ func (c *Column) Text(s []byte) Reason {
 			return c.integer(t.units(c.scale))
 		}
 	}
+	if c.Kind >= Bool && c.Kind <= Decimal && c.verbatim() && c.wouldRespell(s) {
+		return Converted
+	}
+	return c.parse(s)
+}
+
+// parse appends the value that a text stands for, to a column that is no string.
+func (c *Column) parse(s []byte) Reason {
 	s = bytes.TrimSpace(s)
 	var n Number
 	switch c.Kind {
 	case Timestamp, Date:
 		t, ok := parseInstant(s)
 		switch {
+		case ok && t.shifted && !c.hasZone():
+			return NoZone
 		case ok && c.Kind == Timestamp:
 			return c.integer(t.units(c.scale))
 		case ok && (t.seconds%secondsPerDay != 0 || t.nanos != 0 || t.finer):
 			return Inexact
 		case ok:
 			return c.integer(t.seconds/secondsPerDay, OK)
-		case n.parse(s) && n.plainlyEpoch():
+		case n.parse(s) && (c.Kind == Timestamp || n.integerDigits() > maxDayDigits): // "2031" is no count of days
 			return c.Number(&n)
 		}
 	case Time:

@@ -13,7 +13,7 @@ const (
 	seenBool seen = 1 << iota
 	seenLong
 	seenDecimal   // an integer beyond long
-	seenNotDouble // an integer that a double would change
+	seenNotDouble // a number that a double would change
 	seenFraction
 	seenTime
 	seenText
@@ -51,8 +51,7 @@ func (s *Shape) Text(text []byte) {
 
 // Number notes a number.
 func (s *Shape) Number(n *Number) {
-	_, asDouble := n.float64()
-	if asDouble != OK {
+	if f, reason := n.float64(); reason != OK || n.roundsTo(f) {
 		s.seen |= seenNotDouble
 	}
 	switch _, asLong := n.int64(0); {

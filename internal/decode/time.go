@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math"
+	"strconv"
 	"time"
+	"unsafe"
 )
 
 const secondsPerDay = 24 * 60 * 60
@@ -15,6 +17,7 @@ type instant struct {
 	nanos   int64
 	places  int  // digits written after the seconds
 	finer   bool // has digits below a nanosecond
+	shifted bool // has an offset from UTC
 }
 
 // units gives the instant in microseconds (scale 6) or nanoseconds (scale 9).
@@ -165,7 +168,7 @@ func parseInstant(s []byte) (instant, bool) {
 	}
 	t, rest, ok := parseClock(rest[1:])
 	offset, zoned := parseZone(rest)
-	t.seconds += days*secondsPerDay - offset
+	t.seconds, t.shifted = t.seconds+days*secondsPerDay-offset, offset != 0
 	return t, ok && zoned
 }
 
@@ -221,32 +224,39 @@ func isMicrosRFC3339(s []byte) bool {
 	return len(zone) == 1 || len(zone) == 6 && zone[3] == ':' && zone[0] != ' '
 }
 
-// epoch reads a count since 1970 in the unit that its size implies. Each unit
-// covers the years 1973 to 5138, and seconds also those before.
-func (n *Number) epoch(scale int) (int64, Reason) {
-	switch digits := n.integerDigits(); {
-	case digits <= 11:
-		return n.int64(scale)
-	case digits <= 14:
-		return n.int64(scale - 3)
-	case digits <= 17:
-		return n.int64(scale - 6)
+// epochPlaces gives the decimal places of a second in the unit that makes n a
+// time from 2001 to 2128: 0, 3, 6 or 9. At most one does. Zero needs no unit.
+func (n *Number) epochPlaces() (places int, ok bool) {
+	const from, to = 978307200, 5017593600 // in seconds
+	size := float64(n.mantissa)
+	if !n.whole || n.long || n.negative {
+		size, _ = strconv.ParseFloat(unsafe.String(&n.text[0], len(n.text)), 64)
 	}
-	return n.int64(scale - 9)
+	for places := 0; places <= 9; places += 3 {
+		if size < to*pow10Float[places] {
+			return places, size >= from*pow10Float[places] || size == 0
+		}
+	}
+	return 0, false
 }
 
-// plainlyEpoch reports whether digits in a string are an epoch number of this
-// era, and not something like 2024, 20240102 or 20240102150405.
-func (n *Number) plainlyEpoch() bool {
-	digits := n.integerDigits()
-	return digits >= 10 && digits%3 == 1
+// epoch reads a count since 1970 that has no stated unit, in units of 10^-scale seconds.
+func (f *Field) epoch(n *Number, scale int) (int64, Reason) {
+	places, ok := n.epochPlaces()
+	if !ok || f.recentEpochs && places == 0 && n.integerDigits() > 0 {
+		return 0, NoUnit
+	}
+	return n.int64(scale - places)
 }
+
+// maxDayDigits is the most digits of a number that a date column takes for days.
+const maxDayDigits = 8
 
 // days reads a count of days since 1970, or an epoch number at midnight.
-func (n *Number) days() (int64, Reason) {
+func (f *Field) days(n *Number) (int64, Reason) {
 	const first, last = -719528, 2932896 // the years 0 to 9999
-	if n.integerDigits() > 8 {
-		micros, reason := n.epoch(6)
+	if n.integerDigits() > maxDayDigits {
+		micros, reason := f.epoch(n, 6)
 		if reason == OK && micros%(secondsPerDay*1e6) != 0 {
 			reason = Inexact
 		}
@@ -257,12 +267,4 @@ func (n *Number) days() (int64, Reason) {
 		reason = OutOfRange
 	}
 	return days, reason
-}
-
-// recentEpoch reports whether n is zero, or counts the milli-, micro- or
-// nanoseconds up to a time from 2001 to 2128. Debezium writes all three, and
-// a database also has times of which the size does not tell the unit.
-func (n *Number) recentEpoch() bool {
-	v, reason := n.int64(0)
-	return reason == OK && (v == 0 || v >= 1e12 && v < 5e12 || v >= 1e15 && v < 5e15 || v >= 1e18 && v < 5e18)
 }

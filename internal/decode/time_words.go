@@ -36,7 +36,8 @@ func parseWordyTime(s []byte) (instant, bool) {
 	}
 	for _, layout := range wordyLayouts {
 		if t, err := time.Parse(layout, text); err == nil {
-			return instant{seconds: t.Unix(), nanos: int64(t.Nanosecond())}, true
+			_, offset := t.Zone()
+			return instant{seconds: t.Unix(), nanos: int64(t.Nanosecond()), shifted: offset != 0}, true
 		}
 	}
 	return instant{}, false

@@ -14,6 +14,9 @@ func (n *Number) AppendTo(b *variant.Builder) Reason {
 	} else if v, reason := n.decimal(maxDecimalDigits, scale); reason == OK && scale <= maxDecimalDigits {
 		err = b.AppendDecimal16(uint8(scale), v)
 	} else if v, reason := n.float64(); reason == OK {
+		if n.roundsTo(v) {
+			return Inexact
+		}
 		err = b.AppendFloat64(v)
 	} else {
 		return reason

@@ -51,7 +51,9 @@ func TestTypeRules(t *testing.T) {
 					values, want = append(values, `{"v":`+v+`}`), append(want, c[0])
 				}
 			}
-			run(t, schemaOf(field("v", typ)), fixed, recordsOf(append(values, "{}")...)).want(t, append(want, "null")...)
+			schema, declared := schemaOf(field("v", typ)), fixed
+			declared.Declared = schema.Fields()
+			run(t, schema, declared, recordsOf(append(values, "{}")...)).want(t, append(want, "null")...)
 		})
 	}
 }
@@ -103,6 +105,6 @@ func TestVariant(t *testing.T) {
 
 func TestRepeatedKeys(t *testing.T) {
 	schema := schemaOf(field("n", "long"), field("o", structOf(field("a", "long"), field("b", "long"))), field("m", mapOf("int", "long")))
-	run(t, schema, evolving, recordsOf(`{"n":"bad","n":1}`, `{"n":1,"n":null}`, `{"o":{"a":1},"o":{"b":2}}`, `{"m":{"7":"bad","8":1,"07":2}}`, `{"m":{"x":1}}`)).
-		want(t, "1 null null", "null null null", `null {"a":null,"b":2} null`, `null null [{"key":8,"value":1},{"key":7,"value":2}]`, "!type_mismatch")
+	run(t, schema, evolving, recordsOf(`{"n":"bad","n":1}`, `{"n":1,"n":null}`, `{"o":{"a":1},"o":{"b":2}}`, `{"m":{"7":"bad","8":1,"7":2}}`, `{"m":{"x":1}}`)).
+		want(t, "1 null null", "null null null", `null {"a":null,"b":2} null`, `null null [{"key":7,"value":2},{"key":8,"value":1}]`, "!type_mismatch")
 }
