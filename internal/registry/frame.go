@@ -14,6 +14,17 @@ type ID struct {
 	number int32
 	guid   uuid.UUID
 	isGUID bool
+	// Each context of a registry numbers its schemas by itself. The topic's subject tells the context.
+	topic string
+	key   bool
+}
+
+// subject gives the subject that Confluent's serializers use by default.
+func (id ID) subject() string {
+	if id.key {
+		return id.topic + "-key"
+	}
+	return id.topic + "-value"
 }
 
 func (id ID) String() string {
@@ -41,20 +52,20 @@ func Unframe(r *kgo.Record, key bool) (Frame, bool) {
 	}
 	for i := range slices.Backward(r.Headers) {
 		if h := &r.Headers[i]; h.Key == name {
-			if id, rest, ok := cutID(h.Value); ok {
+			if id, rest, ok := cutID(h.Value, r.Topic, key); ok {
 				return Frame{ID: id, Payload: data, inHeader: true, indexes: rest}, true
 			}
 			break
 		}
 	}
-	id, rest, ok := cutID(data)
+	id, rest, ok := cutID(data, r.Topic, key)
 	return Frame{ID: id, Payload: rest}, ok
 }
 
-func cutID(b []byte) (id ID, rest []byte, ok bool) {
+func cutID(b []byte, topic string, key bool) (id ID, rest []byte, ok bool) {
 	switch {
 	case len(b) >= 5 && b[0] == 0:
-		id.number = int32(binary.BigEndian.Uint32(b[1:]))
+		id = ID{number: int32(binary.BigEndian.Uint32(b[1:])), topic: topic, key: key}
 		return id, b[5:], id.number >= 0
 	case len(b) >= 17 && b[0] == 1:
 		return ID{guid: uuid.UUID(b[1:17]), isGUID: true}, b[17:], true

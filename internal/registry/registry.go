@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 
@@ -215,11 +216,15 @@ func (c *Client) unknown(ctx context.Context, cause error) error {
 
 func (c *Client) fetchOnce(ctx context.Context, id ID) (*Schema, error) {
 	var found sr.Schema
+	var owner string
 	err := c.ask(func(replica *sr.Client) (err error) {
 		if id.isGUID {
 			found, err = byGUID(ctx, replica, id)
 		} else {
-			found, err = replica.SchemaByID(ctx, int(id.number))
+			found, err = byNumber(ctx, replica, id)
+		}
+		if err == nil && len(found.References) > 0 {
+			owner, err = ownerOf(ctx, replica, id)
 		}
 		return orBlank(found, err)
 	})
@@ -229,8 +234,41 @@ func (c *Client) fetchOnce(ctx context.Context, id ID) (*Schema, error) {
 		return nil, err
 	}
 	schema := &Schema{Type: strings.ToLower(found.Type.String()), Text: found.Schema}
-	return schema, c.addReferences(ctx, id, schema, found.References, map[sr.SchemaReference]bool{})
+	return schema, c.addReferences(ctx, id, schema, owner, found.References, map[sr.SchemaReference]bool{})
 }
+
+// byNumber names the topic's subject. Confluent's registry then prefers the context that has the number
+// under that subject. Another registry may find nothing if the producer names its subjects otherwise.
+func byNumber(ctx context.Context, replica *sr.Client, id ID) (sr.Schema, error) {
+	if id.topic != "" {
+		if found, err := replica.SchemaByID(sr.WithParams(ctx, sr.Subject(id.subject())), int(id.number)); !is404(err) || isBare404(err) {
+			return found, err
+		}
+	}
+	return replica.SchemaByID(ctx, int(id.number))
+}
+
+// ownerOf gives a subject in the schema's context, or "" if the registry does not tell.
+func ownerOf(ctx context.Context, replica *sr.Client, id ID) (subject string, err error) {
+	if id.isGUID {
+		var ids []sr.ContextID
+		if ids, err = replica.SchemaIDsByGUID(ctx, id.String()); len(ids) > 0 && ids[0].Context != "." {
+			subject = ":" + ids[0].Context + ":"
+		}
+	} else {
+		var subjects []string
+		if subjects, err = replica.SubjectsByID(sr.WithParams(ctx, sr.Subject(id.subject()), sr.ShowDeleted), int(id.number)); len(subjects) > 0 {
+			subject = subjects[0]
+		}
+	}
+	if answer, ok := errors.AsType[*sr.ResponseError](err); ok && (answer.StatusCode == http.StatusForbidden || is404(err)) {
+		return "", nil
+	}
+	return subject, err
+}
+
+// contextPrefix matches the start of a subject outside the default context, as in ":.eu:orders-value".
+var contextPrefix = regexp.MustCompile(`^:\.[^:]*:`)
 
 // byGUID believes a bare 404 if it comes again once the replica has answered as
 // a registry. Any bytes that start with a 1 pass for a GUID, and must not stall a table.
@@ -255,8 +293,14 @@ func orBlank(s sr.Schema, err error) error {
 	return err
 }
 
-func (c *Client) addReferences(ctx context.Context, id ID, to *Schema, references []sr.SchemaReference, seen map[sr.SchemaReference]bool) error {
+// addReferences follows the references of the subject owner. One that names no context is in the owner's.
+func (c *Client) addReferences(
+	ctx context.Context, id ID, to *Schema, owner string, references []sr.SchemaReference, seen map[sr.SchemaReference]bool,
+) error {
 	for _, reference := range references {
+		if !contextPrefix.MatchString(reference.Subject) {
+			reference.Subject = contextPrefix.FindString(owner) + reference.Subject
+		}
 		if seen[reference] {
 			continue
 		}
@@ -272,7 +316,7 @@ func (c *Client) addReferences(ctx context.Context, id ID, to *Schema, reference
 			return fmt.Errorf("version %d of %q, which schema %s refers to, was %w", reference.Version, decode.Excerpt([]byte(reference.Subject)), id, err)
 		}
 		if err == nil {
-			err = c.addReferences(ctx, id, to, found.References, seen)
+			err = c.addReferences(ctx, id, to, reference.Subject, found.References, seen)
 		}
 		if err != nil {
 			return err
