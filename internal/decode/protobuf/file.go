@@ -13,10 +13,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/bufbuild/protocompile"
+	"github.com/bufbuild/protocompile/ast"
+	"github.com/bufbuild/protocompile/parser"
+	"github.com/bufbuild/protocompile/protoutil"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/descriptorpb"
@@ -161,7 +165,7 @@ func (f *File) Message(indexes []int) (decode.Writer, error) {
 	var found protoreflect.MessageDescriptor
 	messages := f.root.Messages()
 	for _, i := range indexes {
-		if found = nth(messages, i); found == nil {
+		if found = f.nth(messages, i); found == nil {
 			return nil, fmt.Errorf("the schema has no message at the indexes %v", indexes[:min(len(indexes), decode.MaxDepth)])
 		}
 		messages = found.Messages()
@@ -169,25 +173,32 @@ func (f *File) Message(indexes []int) (decode.Writer, error) {
 	return f.writer(found), nil
 }
 
-// nth gives message i. Serializers that work from descriptors count the entry
-// types that maps imply, and those that work from source do not. Since a record
-// is never such an entry, an index that meets one was counted the second way.
-// Any other index is taken to be counted the first way, as nothing tells them apart.
-func nth(messages protoreflect.MessageDescriptors, i int) protoreflect.MessageDescriptor {
-	if i < 0 || i >= messages.Len() {
-		return nil
-	}
-	if !messages.Get(i).IsMapEntry() {
-		return messages.Get(i)
-	}
+// nth gives message i of those that the schema's text spells out, which leaves out the types that maps imply.
+// Confluent's Java serializer and deserializer count so. An index that then gives no record was counted
+// another way: one past the end with the implied types, and one on a written-out map entry without any entries.
+func (f *File) nth(messages protoreflect.MessageDescriptors, i int) protoreflect.MessageDescriptor {
+	var all []protoreflect.MessageDescriptor
 	for k := range messages.Len() {
-		if m := messages.Get(k); !m.IsMapEntry() {
-			if i--; i < 0 {
-				return m
-			}
+		all = append(all, messages.Get(k))
+	}
+	written := slices.DeleteFunc(slices.Clone(all), f.isImplied)
+	records := slices.DeleteFunc(slices.Clone(all), protoreflect.MessageDescriptor.IsMapEntry)
+	for _, counted := range [...][]protoreflect.MessageDescriptor{written, records, all} {
+		if i >= 0 && i < len(counted) && !counted[i].IsMapEntry() {
+			return counted[i]
 		}
 	}
 	return nil
+}
+
+// isImplied reports whether m, of the root file, stands in its text only as a map field.
+func (f *File) isImplied(m protoreflect.MessageDescriptor) bool {
+	parsed, ok := f.root.(parser.Result)
+	if !ok {
+		return false
+	}
+	_, implied := parsed.MessageNode(protoutil.ProtoFromMessageDescriptor(m)).(*ast.SyntheticMapEntryNode)
+	return implied
 }
 
 // named finds a message by its full name, or by an end of it that only one has.
