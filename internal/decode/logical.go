@@ -25,7 +25,7 @@ const (
 const MaxDecimalBytes = 64 << 10
 
 // Logical is a logical type of Kafka Connect or Debezium. Those that mean just
-// what the type beneath them says, such as Json, Bits and Year, have none.
+// what the type beneath them says, such as Xml, Bits and Year, have none.
 type Logical struct {
 	Encoding  Encoding
 	Column    iceberg.Type
@@ -52,6 +52,9 @@ const (
 	connectData  = "org.apache.kafka.connect.data."
 	debeziumData = "io.debezium.data."
 	debeziumTime = "io.debezium.time."
+
+	// JSONName is the logical type of a string that holds JSON text: see Type.JSON.
+	JSONName = debeziumData + "Json"
 )
 
 var logicalTypes = map[string]Logical{

@@ -25,6 +25,8 @@ type Type struct {
 	Nanos bool
 	// Symbols are those of an enum.
 	Symbols []string
+	// JSON marks a string that holds JSON text. A json column stores the value that it spells.
+	JSON bool
 
 	marker bool
 }

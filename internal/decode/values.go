@@ -127,6 +127,7 @@ func (r *Row) Text(s *Slot, v []byte) {
 	case s.mode == toNothing:
 	case s.kind == Binary || s.kind == Fixed:
 		r.Bytes(s, v) // a schema may turn bytes into a string, and back
+	case s.typ.JSON && s.TakesJSON() && r.JSONText(s, v):
 	case utf8.Valid(v):
 		r.spelled(s, v)
 	case s.column != nil:
@@ -309,6 +310,14 @@ func (r *Row) JSON(s *Slot, text []byte) {
 	} else {
 		r.literal(s, text)
 	}
+}
+
+// JSONText is JSON for text that may be anything. It reports nothing, and gives false, if that is not JSON.
+func (r *Row) JSONText(s *Slot, text []byte) bool {
+	if text = CompactJSON(text); text != nil {
+		r.JSON(s, text)
+	}
+	return text != nil
 }
 
 // literal takes a value that JSON writes without quotes.

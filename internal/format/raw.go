@@ -1,6 +1,8 @@
 package format
 
 import (
+	"fmt"
+
 	"github.com/apache/iceberg-go"
 
 	"ingest/internal/decode"
@@ -23,10 +25,14 @@ func (w *rawWriter) Type() *decode.Type { return &w.typ }
 
 func (w *rawWriter) Read(r *decode.Row, s *decode.Slot, payload []byte) {
 	r.Open(s)
-	if payload == nil {
-		r.Null(r.Field(s, 0))
-	} else {
-		r.Text(r.Field(s, 0), payload) // a binary column takes any bytes, and another its own spelling
+	switch value := r.Field(s, 0); {
+	case payload == nil:
+		r.Null(value)
+	case !value.TakesJSON():
+		r.Text(value, payload) // a binary column takes any bytes, and another its own spelling
+	case !r.JSONText(value, payload):
+		r.Fail(decode.InvalidJSON, fmt.Sprintf("got %s, expected JSON of fewer than %d levels; to keep any text, declare `value` as string, "+
+			"for a new table", decode.Excerpt(payload), decode.MaxDepth))
 	}
 	r.Close(s)
 }

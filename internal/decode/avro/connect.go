@@ -12,6 +12,9 @@ func (p *parser) connect(n *node, s object) bool {
 	parameters, _ := s["connect.parameters"].(object)
 	l := p.dialect.Logical(name, parameters)
 	switch {
+	case name == decode.JSONName && n.op == opString:
+		n.typ.JSON = true
+		return true
 	case l == nil:
 		return false
 	case l.Encoding == decode.AsCount && n.op == opInt && l.PerSecond == 0:

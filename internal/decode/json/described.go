@@ -22,8 +22,9 @@ type Description struct {
 type DescribedDecoder struct {
 	*Decoder
 
-	mu      sync.Mutex
-	covered map[*Schema]bool // the table has all of their columns
+	mu         sync.Mutex
+	covered    map[*Schema]bool // the table has all of their columns
+	embeddings map[*Schema]*Schema
 }
 
 // NewDescribed returns a decoder, or an error if records cannot fill the table.
@@ -33,7 +34,7 @@ func NewDescribed(schema *iceberg.Schema, opts decode.Options) (*DescribedDecode
 }
 
 // DecodeDescribed is Decode for records whose values are as Schema.Plain gives
-// them. It changes the records that it refuses, and their descriptions.
+// them. It changes the records that have a description, and those descriptions.
 func (d *DescribedDecoder) DecodeDescribed(records []*kgo.Record, descriptions []Description) decode.Result {
 	grown := d.Decoder
 	if d.opts.Evolve {
@@ -46,6 +47,8 @@ func (d *DescribedDecoder) DecodeDescribed(records []*kgo.Record, descriptions [
 	for i, description := range descriptions {
 		if description.Refusal != nil {
 			records[i] = &kgo.Record{} // holds its place among the rejects
+		} else if s := description.Schema; s != nil && s.hasJSON {
+			records[i].Value = d.embed(s, records[i].Value)
 		}
 	}
 	result := grown.Decode(records)

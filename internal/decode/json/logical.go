@@ -16,6 +16,10 @@ const maxLogicalSize = decode.MaxDecimalBytes * 3 / 2
 
 // logical gives the form of a logical type of Kafka Connect or Debezium, or nil.
 func (s *Schema) logical(name string, parameters map[string]any) *form {
+	if name == decode.JSONName {
+		s.hasJSON = true
+		return &form{typ: &decode.Type{Primitive: iceberg.StringType{}, JSON: true}}
+	}
 	l := s.dialect.Logical(name, parameters)
 	if l == nil {
 		return nil

@@ -18,6 +18,7 @@ type Schema struct {
 	root     *form
 	dialect  decode.Dialect
 	rewrites bool
+	hasJSON  bool // in strings
 	hasTimes bool // as text, with any number of decimal places
 }
 
@@ -106,7 +107,7 @@ func (r *rewriter) rewrite(f *form, b []byte, i int) int {
 	if f != nil && r.visit != nil {
 		r.visit(f, b[i:end])
 	} else if f != nil && f.plain != nil {
-		if end-i > maxLogicalSize {
+		if end-i > maxLogicalSize && !f.typ.JSON {
 			r.refusal = &decode.Refusal{Reason: decode.TooLarge, Message: fmt.Sprintf("a decimal or a time has more than %d bytes", maxLogicalSize)}
 		} else if out, ok := f.plain(r.out, b[i:end]); ok {
 			r.out = out
