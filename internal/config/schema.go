@@ -1,12 +1,16 @@
 package config
 
 import (
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/apache/iceberg-go"
+
+	"ingest/internal/decode"
 )
 
-// fields reads a mapping of column names to types. A nested mapping is a struct.
+// fields reads a mapping of column names to types. A nested mapping is a struct, and so is the start of a path.
 func (d *decoder) fields(n *node) []iceberg.NestedField {
 	if n.kind != mapping {
 		d.fail(n, `expected "column: type" lines`)
@@ -17,6 +21,7 @@ func (d *decoder) fields(n *node) []iceberg.NestedField {
 	for _, c := range n.children {
 		if other := seen[strings.ToLower(c.key)]; other != nil {
 			d.fail(c, "differs only in letter case from %q on line %d, and query engines cannot tell them apart", other.key, other.line)
+			continue
 		}
 		seen[strings.ToLower(c.key)] = c
 
@@ -34,9 +39,74 @@ func (d *decoder) fields(n *node) []iceberg.NestedField {
 				d.fail(c, "%q: %v", c.raw, err)
 			}
 		}
-		fields = append(fields, field)
+		if field.Type != nil {
+			fields = d.declare(c, fields, d.atPath(c, field))
+		}
 	}
 	return fields
+}
+
+// pathStep matches a name, bare or in quotes, with a [] for each list around what it holds, and the dot after it.
+var pathStep = regexp.MustCompile("^(?:\"([^\"]+)\"|`([^`]+)`|([^.\\[]+))((?:\\[\\])*)(\\.|$)")
+
+// atPath gives the column that has the field at the path that its name spells.
+func (d *decoder) atPath(n *node, field iceberg.NestedField) iceberg.NestedField {
+	step := pathStep.FindStringSubmatch(field.Name)
+	if step == nil {
+		if strings.Contains(n.key, ".") {
+			d.fail(n, "is not a field's path, such as order.total or items[].price; "+quoteDots, n.key)
+		}
+		return field
+	}
+	if step[5] == "." {
+		field.Name = field.Name[len(step[0]):]
+		inner := d.atPath(n, field)
+		inner.ID = decode.AfterDot
+		field = iceberg.NestedField{Type: &iceberg.StructType{FieldList: []iceberg.NestedField{inner}}}
+	} else if step[4] != "" {
+		return field // as in a form's field tags[], the brackets are part of the name
+	}
+	for range len(step[4]) / len("[]") {
+		field.Type = &iceberg.ListType{Element: field.Type}
+	}
+	field.Name = step[1] + step[2] + step[3]
+	return field
+}
+
+const quoteDots = `write a name that has a dot in two pairs of quotes, as in '"%s"'`
+
+// declare adds a field to fields, or what it holds to the struct of its name.
+func (d *decoder) declare(n *node, fields []iceberg.NestedField, field iceberg.NestedField) []iceberg.NestedField {
+	i := slices.IndexFunc(fields, func(f iceberg.NestedField) bool { return strings.EqualFold(f.Name, field.Name) })
+	if i < 0 {
+		return append(fields, field)
+	}
+	have, haveLists := structIn(fields[i].Type)
+	more, moreLists := structIn(field.Type)
+	switch {
+	case have != nil && more != nil:
+		for _, f := range more.FieldList {
+			have.FieldList = d.declare(n, have.FieldList, f)
+		}
+		if more.FieldList = have.FieldList; moreLists > haveLists {
+			fields[i].Type = field.Type
+		}
+		fields[i].Required = fields[i].Required || field.Required
+	case have != nil || more != nil:
+		d.fail(n, "%q is declared both as no struct and with a field inside it; remove one, or "+quoteDots, field.Name, "a.b")
+	default:
+		d.fail(n, "declares %q more than once; remove one", field.Name)
+	}
+	return fields
+}
+
+// structIn gives the struct that t is or that its lists hold, or nil, and the number of those lists.
+func structIn(t iceberg.Type) (_ *iceberg.StructType, lists int) {
+	for list, ok := t.(*iceberg.ListType); ok; list, ok = t.(*iceberg.ListType) {
+		t, lists = list.Element, lists+1
+	}
+	object, _ := t.(*iceberg.StructType)
+	return object, lists
 }
 
 func (d *decoder) checkFormatVersion(t Table, schema *node) {

@@ -30,7 +30,8 @@ type Options struct {
 	// Declared are the columns that the user gave a type. Evolve neither widens
 	// them nor makes them optional, where the table has them as declared.
 	Declared []iceberg.NestedField
-	// Past are the table's schemas, oldest first. A renamed column still takes the field of its old name.
+	// Past are the table's schemas, oldest first. A renamed column still takes the field of its old name,
+	// and Evolve does not bring back a dropped one unless it is Declared.
 	Past []*iceberg.Schema
 	// LastColumnID is the highest field ID that the table has ever used.
 	LastColumnID int
@@ -71,7 +72,7 @@ type Result struct {
 	// set. Under it, the same records need no other. It must be stored with its
 	// fields' docs, which tie a renamed column to its field in the records.
 	Needs *iceberg.Schema
-	// Ignored has the distinct paths of the unknown fields left out without Evolve,
+	// Ignored has the distinct paths of the unknown fields left out without Evolve or as dropped,
 	// the fields that a payload's own schema lacks, and unchanged values that may be lost.
 	Ignored []string
 	// Unknown counts how often the rows had such a field.

@@ -16,7 +16,7 @@ func Extend(schema *iceberg.Schema, lastColumnID int, fields []iceberg.NestedFie
 	}
 	ids := idsAbove(schema, lastColumnID)
 	before := ids.last
-	merged := ids.extendFields(schema.Fields(), fields)
+	merged := ids.extendFields(schema.Fields(), FitPaths(fields, schema.Fields()))
 	if ids.last == before {
 		return schema, false
 	}
@@ -38,11 +38,7 @@ func (ids *fieldIDs) next() int {
 func (ids *fieldIDs) extendFields(have, want []iceberg.NestedField) []iceberg.NestedField {
 	have = slices.Clone(have)
 	for _, w := range want {
-		i := slices.IndexFunc(have, func(h iceberg.NestedField) bool { return h.Name == w.Name })
-		if i < 0 {
-			i = slices.IndexFunc(have, func(h iceberg.NestedField) bool { return strings.EqualFold(h.Name, w.Name) })
-		}
-		if i < 0 {
+		if i := indexOfName(have, w.Name); i < 0 {
 			have = append(have, ids.renumberField(w))
 		} else {
 			have[i].Type = ids.extendType(have[i].Type, w.Type)
@@ -51,11 +47,23 @@ func (ids *fieldIDs) extendFields(have, want []iceberg.NestedField) []iceberg.Ne
 	return have
 }
 
+// indexOfName finds the field of that name, or else of that name in another case, or gives -1.
+func indexOfName(fields []iceberg.NestedField, name string) int {
+	if i := slices.IndexFunc(fields, func(f iceberg.NestedField) bool { return f.Name == name }); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(fields, func(f iceberg.NestedField) bool { return strings.EqualFold(f.Name, name) })
+}
+
 func (ids *fieldIDs) extendType(have, want iceberg.Type) iceberg.Type {
 	switch h := have.(type) {
 	case *iceberg.StructType:
 		if w, ok := want.(*iceberg.StructType); ok {
-			return &iceberg.StructType{FieldList: ids.extendFields(h.FieldList, w.FieldList)}
+			fields := ids.extendFields(h.FieldList, w.FieldList)
+			for i := len(h.FieldList); i < len(fields); i++ {
+				fields[i].Required = false // older rows have no value for it
+			}
+			return &iceberg.StructType{FieldList: fields}
 		}
 	case *iceberg.ListType:
 		if w, ok := want.(*iceberg.ListType); ok {

@@ -64,6 +64,8 @@ type Field struct {
 
 	exact  map[string]int // children by their name in records
 	folded map[string]int // the same in lower case; -1 where that is ambiguous
+	// dropped has, in lower case, the fields whose columns the struct once had, each with its declaration or nil.
+	dropped map[string]*iceberg.NestedField
 }
 
 // Table is a schema prepared for decoding. It is read-only.
@@ -102,12 +104,12 @@ func rootOf(schema *iceberg.Schema, opts Options) *Field {
 	for _, past := range slices.Backward(opts.Past) {
 		root.recall(past.Fields())
 	}
-	root.pin(Fields(iceberg.NewSchema(0, opts.Declared...)))
+	root.pin(Fields(iceberg.NewSchema(0, FitPaths(opts.Declared, schema.Fields())...)))
 	return root
 }
 
 // recall lets renamed columns in and below f answer to the names that they had
-// in past, as to another letter case: any present name comes first.
+// in past, as to another letter case: any present name comes first. It also notes the columns that are gone.
 func (f *Field) recall(past []iceberg.NestedField) {
 	for at, old := range past {
 		i := at // where it usually still is
@@ -115,6 +117,10 @@ func (f *Field) recall(past []iceberg.NestedField) {
 			i = slices.IndexFunc(f.Children, func(c *Field) bool { return c.source.ID == old.ID })
 		}
 		if i < 0 {
+			if f.dropped == nil {
+				f.dropped = map[string]*iceberg.NestedField{}
+			}
+			f.dropped[strings.ToLower(recordName(old))] = nil
 			continue
 		}
 		if f.Kind == Struct && old.Name != f.Children[i].source.Name && f.Children[i].kafka == notKafka {
@@ -143,8 +149,20 @@ func (f *Field) pin(declared *Field) {
 		}
 		if i >= 0 {
 			f.Children[i].pin(child)
+		} else if f.StaysOut(child.source.Name) {
+			f.dropped[strings.ToLower(child.source.Name)] = &child.source
 		}
 	}
+}
+
+// StaysOut reports whether a field that the struct f has no column for must not get one:
+// someone dropped its column, and the config does not declare it.
+func (f *Field) StaysOut(name string) bool {
+	if f.dropped == nil {
+		return false
+	}
+	declared, dropped := f.dropped[strings.ToLower(name)]
+	return dropped && declared == nil
 }
 
 // Fields gives the tree of a schema's fields, with the record as its root.

@@ -175,7 +175,7 @@ func (a *applier) grown(f *Field, prefix string) iceberg.NestedField {
 		out.Type = a.wider[f]
 	case f.Kind == Struct:
 		if s := a.unknown[f]; s != nil {
-			parts = append(parts, a.newFields(s, prefix)...)
+			parts = append(parts, a.newFields(s, prefix, f.dropped)...)
 		}
 		out.Type = &iceberg.StructType{FieldList: parts}
 	case f.Kind == List:
@@ -189,11 +189,18 @@ func (a *applier) grown(f *Field, prefix string) iceberg.NestedField {
 	return out
 }
 
-func (a *applier) newFields(object *Shape, prefix string) (fields []iceberg.NestedField) {
+// newFields gives the columns for an object's fields. One that was dropped comes back as it is declared.
+func (a *applier) newFields(object *Shape, prefix string, dropped map[string]*iceberg.NestedField) (fields []iceberg.NestedField) {
 	object = object.columns()
 	for _, name := range object.names {
 		s := object.fields[name]
 		if !s.typed() {
+			continue
+		}
+		if lower := strings.ToLower(name); dropped[lower] != nil && !a.taken[prefix+lower] {
+			f := a.ids.renumberField(*dropped[lower])
+			f.Required, a.taken[prefix+lower] = false, true
+			fields = append(fields, f)
 			continue
 		}
 		f := iceberg.NestedField{ID: a.ids.next(), Name: a.freeName(name, prefix, s)}
@@ -218,7 +225,7 @@ func (a *applier) newType(s *Shape, fullName string) iceberg.Type {
 	if s.seen == seenList {
 		return &iceberg.ListType{ElementID: a.ids.next(), Element: a.newType(s.element, fullName+".element")}
 	}
-	return &iceberg.StructType{FieldList: a.newFields(s, fullName+".")}
+	return &iceberg.StructType{FieldList: a.newFields(s, fullName+".", nil)}
 }
 
 // freeName keeps a field's name if it can, and otherwise makes one like it.

@@ -186,7 +186,7 @@ func (b *binder) bindStruct(t *Type, c *Column) *Slot {
 		if part.dropped || t.marker { // a struct that exists needs no stand-in for a field
 			continue
 		}
-		if b.opts.Evolve {
+		if b.opts.Evolve && !c.StaysOut(part.Name) && !slices.ContainsFunc(part.Aliases, c.StaysOut) {
 			unknown.Parts = append(unknown.Parts, part)
 		} else {
 			b.ignored = addIgnored(b.ignored, []string{Excerpt([]byte(c.PathTo(part.Name)))})

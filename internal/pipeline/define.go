@@ -2,6 +2,8 @@ package pipeline
 
 import (
 	"context"
+	"errors"
+	"slices"
 
 	"github.com/apache/iceberg-go"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -29,7 +31,11 @@ func decodeOptions(cfg config.Table, lastColumnID, formatVersion int) decode.Opt
 // Define returns the table to create: the declared columns, then those that the
 // sample shows, then the Kafka columns.
 func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*kgo.Record) (catalog.Definition, error) {
-	declared, _ := decode.Extend(nil, 0, cfg.Schema)
+	fields, err := declaredFields(ctx, cfg, f, sample)
+	if err != nil {
+		return catalog.Definition{}, err
+	}
+	declared, _ := decode.Extend(nil, 0, fields)
 	schema, err := f.Infer(ctx, declared, decodeOptions(cfg, 0, cfg.FormatVersion), sample)
 	if err != nil {
 		return catalog.Definition{}, err
@@ -43,6 +49,24 @@ func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*k
 		}
 	}
 	return def, CheckEventTime(schema, cfg.EventTime)
+}
+
+// declaredFields gives the columns that cfg declares. Only the sample can show
+// whether the path a.b leads into a struct or a list, or is one field's name.
+func declaredFields(ctx context.Context, cfg config.Table, f *format.Format, sample []*kgo.Record) ([]iceberg.NestedField, error) {
+	if !decode.HasPaths(cfg.Schema...) {
+		return cfg.Schema, nil
+	}
+	offset, _ := decode.KafkaField("offset") // no field fills it, and Infer asks more of a sample if nothing is declared
+	plain := slices.DeleteFunc(slices.Clone(cfg.Schema), func(field iceberg.NestedField) bool { return decode.HasPaths(field) })
+	declared, _ := decode.Extend(nil, 0, append(plain, offset))
+	sampled, err := f.Infer(ctx, declared, decodeOptions(cfg, 0, cfg.FormatVersion), sample)
+	if _, halts := errors.AsType[*checkpoint.Halt](err); halts {
+		return cfg.Schema, nil // a path may be what declares the key
+	} else if err != nil {
+		return nil, err
+	}
+	return decode.FitPaths(cfg.Schema, sampled.Fields()), nil
 }
 
 // AddedColumns returns the columns that an existing table gets if it lacks them.

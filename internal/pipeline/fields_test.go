@@ -96,9 +96,6 @@ func TestAnotherEnginesRenamesAndDropsAreFollowed(t *testing.T) {
 				Area, Level string
 			}
 			want := []row{{0, "z0", ""}, {1, "z1", ""}, {2, "", ""}, {3, "", ""}, {4, "new", ""}, {5, "old", ""}}
-			if evolve {
-				want[5].Level = "high" // in a new column, which the dropped values do not come back to
-			}
 			require.ElementsMatch(t, want, rows[row](w, tableName))
 		})
 	}

@@ -5,7 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
 
+	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/catalog"
@@ -54,9 +58,48 @@ func (s *session) follow(meta table.Metadata) error {
 	}
 	next, err := newLayout(s.cfg.Table, s.format, meta)
 	if err == nil {
+		LogColumns(s.cfg.Log, now.meta.CurrentSchema(), meta.CurrentSchema())
 		s.layout.Store(next)
 	}
 	return err
+}
+
+// LogColumns logs how a table's columns have changed, whoever changed them.
+func LogColumns(log *slog.Logger, before, now *iceberg.Schema) {
+	had, has := columnsByID(before), columnsByID(now)
+	var added, changed, dropped []string
+	for _, id := range slices.Sorted(maps.Keys(has)) {
+		if had[id] == "" {
+			added = append(added, has[id])
+		} else if had[id] != has[id] {
+			changed = append(changed, had[id]+" to "+has[id])
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(had)) {
+		if has[id] == "" {
+			dropped = append(dropped, had[id])
+		}
+	}
+	if len(added)+len(changed)+len(dropped) > 0 {
+		log.Info("the table's columns changed", "added", added, "changed", changed, "dropped", dropped)
+	}
+}
+
+// columnsByID describes the columns at all depths, as in "order.total long".
+func columnsByID(schema *iceberg.Schema) map[int]string {
+	columns := map[int]string{}
+	fields, _ := iceberg.IndexByID(schema)
+	for id, field := range fields {
+		name, _ := schema.FindColumnName(id)
+		typ := field.Type.String()
+		if _, nested := field.Type.(iceberg.NestedType); nested {
+			typ = field.Type.Type()
+		}
+		if columns[id] = name + " " + typ; field.Required {
+			columns[id] += " not null"
+		}
+	}
+	return columns
 }
 
 // settleSchema leaves the job decoded for the table's current schema, which it

@@ -61,7 +61,7 @@ func (r *reader) matchMembers(f *decode.Field, b []byte, i int) (m members, chil
 	for k, name := range m.names {
 		switch {
 		case children[k] >= 0:
-		case r.evolve:
+		case r.evolve && !f.StaysOut(name):
 			unknown.names, unknown.values = append(unknown.names, name), append(unknown.values, m.values[k])
 		default:
 			r.unknowns++

@@ -225,10 +225,10 @@ func (r *reader) object(n *node, b []byte, i int) int {
 func (r *reader) unknown(n *node, k *key, b []byte, i int) int {
 	r.sawScalar = false
 	i = r.skip(b, i, n.depth+1)
-	if r.evolve && r.sawScalar {
+	if !k.leftOut && r.sawScalar {
 		return -1
 	}
-	if r.unknowns++; !r.evolve && k.ignoredIn != r.epoch {
+	if r.unknowns++; k.leftOut && k.ignoredIn != r.epoch {
 		k.ignoredIn = r.epoch
 		r.ignore(k.path)
 	}

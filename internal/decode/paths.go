@@ -1,0 +1,71 @@
+package decode
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+)
+
+// AfterDot is the ID of a declared field whose name the config wrote after a dot, as total in order.total.
+const AfterDot = -2
+
+// HasPaths reports whether any of the fields, at any depth, is AfterDot.
+func HasPaths(fields ...iceberg.NestedField) bool {
+	return slices.ContainsFunc(fields, func(f iceberg.NestedField) bool {
+		nested, ok := f.Type.(iceberg.NestedType)
+		return f.ID == AfterDot || ok && HasPaths(nested.Fields()...)
+	})
+}
+
+// FitPaths gives the declared fields with their paths read as the known fields have them.
+// The path a.b is the field b of a struct a, unless a is known to be a list, or a field is known by the name "a.b".
+func FitPaths(declared, known []iceberg.NestedField) (fitted []iceberg.NestedField) {
+	for _, d := range declared {
+		if object, ok := d.Type.(*iceberg.StructType); ok && HasPaths(d) {
+			var inner, flat []iceberg.NestedField
+			for _, f := range object.FieldList {
+				if name := d.Name + "." + f.Name; f.ID == AfterDot && startsAName(name, known) {
+					f.Name = name
+					flat = append(flat, f)
+				} else {
+					inner = append(inner, f)
+				}
+			}
+			if fitted = append(fitted, FitPaths(flat, known)...); len(inner) == 0 {
+				continue
+			}
+			d.Type = &iceberg.StructType{FieldList: inner}
+		}
+		if i := indexOfName(known, d.Name); i >= 0 && HasPaths(d) {
+			d.Type = fitType(d.Type, known[i].Type)
+		}
+		fitted = append(fitted, d)
+	}
+	return fitted
+}
+
+// startsAName reports whether a known field's name is the path, or starts with it and a dot.
+func startsAName(path string, known []iceberg.NestedField) bool {
+	return slices.ContainsFunc(known, func(f iceberg.NestedField) bool {
+		return strings.HasPrefix(strings.ToLower(f.Name)+".", strings.ToLower(path)+".")
+	})
+}
+
+func fitType(declared, known iceberg.Type) iceberg.Type {
+	object, isStruct := declared.(*iceberg.StructType)
+	switch known := known.(type) {
+	case *iceberg.StructType:
+		if isStruct {
+			return &iceberg.StructType{FieldList: FitPaths(object.FieldList, known.FieldList)}
+		}
+	case *iceberg.ListType:
+		if list, ok := declared.(*iceberg.ListType); ok {
+			return &iceberg.ListType{Element: fitType(list.Element, known.Element), ElementRequired: list.ElementRequired}
+		}
+		if isStruct && !slices.ContainsFunc(object.FieldList, func(f iceberg.NestedField) bool { return f.ID != AfterDot }) {
+			return &iceberg.ListType{Element: fitType(declared, known.Element)}
+		}
+	}
+	return declared
+}
