@@ -201,5 +201,6 @@ func (p *Pipeline) addConfiguredColumns(ctx context.Context) error {
 	if _, err := p.table.Evolve(ctx, meta, schema); err != nil {
 		return sink.Classify(err)
 	}
+	LogColumns(p.cfg.Log, meta.CurrentSchema(), schema)
 	return p.committer.Refresh(ctx)
 }

@@ -323,6 +323,7 @@ func (p *pass) decode(ctx context.Context, records []*kgo.Record) (result decode
 		} else if next.CurrentSchema().ID == p.meta.CurrentSchema().ID {
 			return result, errors.New("change the schema: the catalog did not apply it")
 		}
+		pipeline.LogColumns(p.Log, p.meta.CurrentSchema(), next.CurrentSchema())
 		p.use(next)
 	}
 }
