@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/catalog"
+	"ingest/internal/scan"
 	"ingest/internal/sink"
 )
 
@@ -26,24 +27,12 @@ func loadIfAny(ctx context.Context, t sink.Table) (table.Metadata, error) {
 	return meta, err
 }
 
-// eachRow visits some columns of the rows that pass a filter. meta may be nil.
+// eachRow visits some columns of the rows that pass a filter, and of others in their files. meta may be nil.
 func eachRow(ctx context.Context, t sink.Table, meta table.Metadata, filter iceberg.BooleanExpression, names []string, visit func(row) error) error {
-	if meta == nil || meta.CurrentSnapshot() == nil {
+	if meta == nil {
 		return nil
 	}
-	_, batches, err := table.New(nil, meta, "", t.FS, nil).Scan(
-		table.WithMaxConcurrency(1), // more workers hold whole files in memory
-		table.WithArrowBatchSize(1024),
-		table.WithSelectedFields(names...),
-		table.WithRowFilter(filter),
-	).ToArrowRecords(ctx)
-	if err != nil {
-		return err
-	}
-	for rows, err := range batches {
-		if err != nil {
-			return err
-		}
+	return scan.Columns(ctx, meta, t.FS, filter, names, func(rows arrow.RecordBatch) (err error) {
 		r := row{columns: map[string]arrow.Array{}}
 		for i, field := range rows.Schema().Fields() {
 			r.columns[field.Name] = rows.Column(i)
@@ -51,13 +40,8 @@ func eachRow(ctx context.Context, t sink.Table, meta table.Metadata, filter iceb
 		for ; r.i < int(rows.NumRows()) && err == nil; r.i++ {
 			err = visit(r)
 		}
-		rows.Release()
-		if err != nil {
-			return err
-		}
-	}
-	// A scan that is cut short may end without an error, and is then incomplete.
-	return ctx.Err()
+		return err
+	})
 }
 
 // row reads columns whose types have been checked. What it returns is a copy,
