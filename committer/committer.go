@@ -68,6 +68,7 @@ type Committer struct {
 	meta      table.Metadata // the newest seen; a guess that the catalog checks
 	seen      time.Time      // when meta was handed over, loaded or committed
 	manifests manifestStore
+	trusted   [2]int64 // the IDs of a head and of the copy's snapshot, once the first is known to descend from the second
 }
 
 // New returns a Committer for the table that meta describes. If that table is
@@ -136,11 +137,11 @@ func join(batches []checkpoint.Batch) checkpoint.Batch {
 // counts from when Metadata was seen. It retries like Append.
 func (c *Committer) AppendUnpositioned(ctx context.Context, files []iceberg.DataFile) error {
 	judged, written := headID(c.meta), c.seen
-	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
+	return c.commit(ctx, func(ctx context.Context, meta table.Metadata) (change, error) {
 		if headID(meta) != judged {
 			return change{}, checkpoint.ErrStale
 		}
-		at, err := recoverCarried(meta)
+		at, err := c.carried(ctx, meta)
 		return change{operation: table.OpAppend, add: files, written: written, carried: at}, err
 	})
 }

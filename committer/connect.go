@@ -34,20 +34,13 @@ func lastByConnect(meta table.Metadata) int64 {
 	return -1
 }
 
-// contested is the halt for a commit by the sink on top of ours. Nothing says
-// which records it added, so it is a kind of ErrUnsettled. As each commit of
-// ours checks its own parent, none but a Move can bury the evidence.
-type contested struct{ *checkpoint.Halt }
-
-func (c contested) Is(target error) bool { return target == ErrUnsettled }
-func (c contested) Unwrap() error        { return c.Halt }
-
-// contestedBy returns nil for a nil snapshot.
+// contestedBy returns the halt for a commit by the sink on top of ours, or nil for a nil snapshot.
+// As each commit of ours checks its own parent, none but a Move can bury the evidence.
 func contestedBy(first *table.Snapshot) error {
 	if first == nil {
 		return nil
 	}
-	return contested{&checkpoint.Halt{
+	return unsettled{&checkpoint.Halt{
 		Cause: fmt.Sprintf("the Kafka Connect sink (%s) committed snapshot %d after ingest had taken the table over, so records may be in it twice",
 			connectSink(first), first.SnapshotID),
 		Remedy: "stop the sink, then roll the table back to the snapshot before that one; or keep its rows and choose a position with `ingest offsets set`",

@@ -40,8 +40,8 @@ func (c *Committer) Edit(ctx context.Context, edit Editor, batches ...checkpoint
 		return errors.New("a batch needs a range: nothing else tells a repeat from new rows")
 	}
 	advance := c.advancer(ctx, all.Ranges)
-	return c.commitEdited(ctx, edit, func(_ context.Context, meta table.Metadata) (change, error) {
-		at, err := recoverCarried(meta)
+	return c.commitEdited(ctx, edit, func(ctx context.Context, meta table.Metadata) (change, error) {
+		at, err := c.carried(ctx, meta)
 		if err != nil {
 			return change{}, err
 		}

@@ -28,12 +28,12 @@ type Move struct {
 // retries like Append. It is the way out of ErrUnsettled.
 func (c *Committer) Move(ctx context.Context, m Move) error {
 	judged := lastByConnect(c.meta)
-	return c.commit(ctx, func(_ context.Context, meta table.Metadata) (change, error) {
-		at, err := recoverCarried(meta)
+	return c.commit(ctx, func(ctx context.Context, meta table.Metadata) (change, error) {
+		at, err := c.carried(ctx, meta)
 		if err != nil && !errors.Is(err, ErrUnsettled) {
 			return change{}, err
 		}
-		if at.offsets.String() != m.From.String() {
+		if copied, _ := Recover(meta); at.offsets.String() != m.From.String() && copied.String() != m.From.String() {
 			return change{}, fmt.Errorf("%w: its offsets changed meanwhile", checkpoint.ErrStale)
 		}
 		if last := lastByConnect(meta); last != judged && last != -1 {

@@ -30,6 +30,12 @@ var ErrUnsettled error = &checkpoint.Halt{
 	Remedy: "make a snapshot that ingest wrote current again, or choose a position with `ingest offsets set`",
 }
 
+// unsettled is ErrUnsettled with a cause and a remedy of its own.
+type unsettled struct{ *checkpoint.Halt }
+
+func (u unsettled) Is(target error) bool { return target == ErrUnsettled }
+func (u unsettled) Unwrap() error        { return u.Halt }
+
 // carried is what every snapshot of ours hands on to the next.
 type carried struct {
 	offsets    checkpoint.Offsets // empty for a table with no position
@@ -41,6 +47,7 @@ type carried struct {
 // Recover returns the offsets at which the table stands, which are empty if it
 // has none. Its error is a *checkpoint.Halt. With ErrUnsettled it also returns
 // the last offsets that were ever committed, which the rows may not match.
+// It reads no file: Committer.Recover does, and can find more.
 func Recover(meta table.Metadata) (checkpoint.Offsets, error) {
 	at, err := recoverCarried(meta)
 	return at.offsets, err

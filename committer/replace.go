@@ -36,7 +36,7 @@ var errNoChange = errors.New("nothing to commit")
 // after a few failures, plan's included, and the outcome is then unknown.
 func (c *Committer) Replace(ctx context.Context, plan func(context.Context, table.Metadata, []iceberg.ManifestEntry) (Replacement, error)) (bool, error) {
 	planned := func(ctx context.Context, meta table.Metadata) (change, error) {
-		at, err := recoverCarried(meta)
+		at, err := c.carried(ctx, meta)
 		if err != nil {
 			return change{}, err
 		}

@@ -42,8 +42,8 @@ func Replayed(meta table.Metadata) (string, error) {
 func (c *Committer) Replay(ctx context.Context, r Replay) error {
 	all := join(append([]checkpoint.Batch{{Files: r.Files, Written: r.Written}}, r.Batches...))
 	advance := c.advancer(ctx, all.Ranges)
-	return c.commitEdited(ctx, r.Edit, func(_ context.Context, meta table.Metadata) (change, error) {
-		at, err := recoverCarried(meta)
+	return c.commitEdited(ctx, r.Edit, func(ctx context.Context, meta table.Metadata) (change, error) {
+		at, err := c.carried(ctx, meta)
 		if err != nil {
 			return change{}, err
 		}

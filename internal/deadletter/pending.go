@@ -19,6 +19,7 @@ type Pending struct {
 	main    table.Metadata
 	letters table.Metadata // nil if there is no such table
 	settled idSet
+	doubted idSet
 }
 
 // Pending looks at the letters of the table that main describes, which is nil if it is gone.
@@ -31,7 +32,7 @@ func (q *Queue) Pending(ctx context.Context, main table.Metadata) (*Pending, err
 	if _, err := ownColumns(TableName(q.main), letterFields(), p.letters.CurrentSchema()); err != nil {
 		return nil, err
 	}
-	p.settled, err = q.settled(ctx, main, p.letters)
+	p.settled, p.doubted, err = q.settled(ctx, main, p.letters)
 	return p, err
 }
 
@@ -83,6 +84,20 @@ func (p *Pending) Places(ctx context.Context, offsets checkpoint.Offsets, visit 
 	})
 }
 
+// kafkaColumns returns those of the four columns that name a row's record which the main table has.
+func (p *Pending) kafkaColumns() []string {
+	return slices.DeleteFunc([]string{partitionColumn, offsetColumn, timestampColumn, topicColumn}, func(name string) bool {
+		have, ok := p.main.CurrentSchema().FindFieldByName(name)
+		return !ok || !slices.ContainsFunc(letterFields(), func(f iceberg.NestedField) bool { return f.Name == name && f.Type.Equals(have.Type) })
+	})
+}
+
+// MayBeInTable reports a letter that was replayed, and whose row may or may not have
+// outlived a rollback, in a table whose rows do not say which records they came from.
+func (p *Pending) MayBeInTable(l Letter) bool {
+	return p.doubted.has(l.id) && len(p.kafkaColumns()) < 4
+}
+
 // InTable returns a test for letters whose records are rows of the main table,
 // going by its Kafka columns if it has them. That finds what no receipt covers:
 // a letter that a stale process stored after another had taken its record.
@@ -92,11 +107,7 @@ func (p *Pending) InTable(ctx context.Context, main sink.Table) (func(Letter) bo
 		id
 		millis int64
 	}
-	names := []string{partitionColumn, offsetColumn, timestampColumn, topicColumn}
-	names = slices.DeleteFunc(names, func(name string) bool {
-		have, ok := p.main.CurrentSchema().FindFieldByName(name)
-		return !ok || !slices.ContainsFunc(letterFields(), func(f iceberg.NestedField) bool { return f.Name == name && f.Type.Equals(have.Type) })
-	})
+	names := p.kafkaColumns()
 	placeOf := func(l Letter) place {
 		return place{id{log{topic: l.topic, partition: l.partition}, l.offset}, l.timestamp.UnixMilli()}
 	}

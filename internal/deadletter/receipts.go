@@ -52,21 +52,10 @@ type Receipt struct {
 // Receipt returns the letter's receipt for an outcome.
 func (l Letter) Receipt(outcome string) Receipt { return Receipt{l.id, outcome} }
 
-// mark is the stored form of ingest.replayed.
-type mark struct {
-	Version int    `json:"v"`
-	Group   string `json:"group"`
-	// Count is of all receipts that Group leads to, so that a lost one shows.
-	Count int64 `json:"count"`
-	// The UUIDs of the two tables. If both were dropped, all starts anew.
-	Letters  string `json:"letters"`
-	Receipts string `json:"receipts"`
-}
-
 // parseMark returns the mark that applies to these tables, either of which may be nil.
-func parseMark(text string, letters, receipts table.Metadata) (m mark, err error) {
+func parseMark(text string, letters, receipts table.Metadata) (m stored.Mark, err error) {
 	if text == "" {
-		return mark{}, nil
+		return stored.Mark{}, nil
 	}
 	if err := stored.Replayed.AdmitJSON(text); err != nil {
 		return m, err
@@ -75,7 +64,7 @@ func parseMark(text string, letters, receipts table.Metadata) (m mark, err error
 		return m, &checkpoint.Halt{Cause: "the table's ingest.replayed cannot be read: " + text, Remedy: "roll the table back to a snapshot that ingest made"}
 	}
 	if m.Letters != uuidOf(letters) && m.Receipts != uuidOf(receipts) {
-		return mark{}, nil
+		return stored.Mark{}, nil
 	}
 	return m, nil
 }
@@ -155,7 +144,10 @@ func (q *Queue) trySettle(ctx context.Context, from string, receipts []Receipt) 
 	if err != nil {
 		return "", err
 	}
-	next := mark{stored.Replayed.Version, uuid.NewString(), last.Count + int64(len(receipts)), uuidOf(letters), uuidOf(meta)}
+	next := stored.Mark{
+		Version: stored.Replayed.Version, Group: uuid.NewString(), Count: last.Count + int64(len(receipts)),
+		Letters: uuidOf(letters), Receipts: uuidOf(meta), Doubted: last.Doubted,
+	}
 	c := committer.New(meta, committer.Config{Table: sink.Existing(q.receipts), Timeout: q.Timeout, FileGrace: q.FileGrace, Log: q.Log})
 	files, err := write(ctx, q.receipts, meta, writer.Config{Schema: schema, Memory: q.Memory}, receipts, func(some []Receipt) (arrow.RecordBatch, error) {
 		return receiptRows(schema, some, next.Group, last.Group)
@@ -163,26 +155,25 @@ func (q *Queue) trySettle(ctx context.Context, from string, receipts []Receipt) 
 	if err != nil {
 		return "", err
 	}
-	text, _ := json.Marshal(next) // strings and integers always marshal
-	return string(text), c.AppendUnpositioned(ctx, files)
+	return next.String(), c.AppendUnpositioned(ctx, files)
 }
 
-// settled returns the letters that the main table's mark has receipts for.
-func (q *Queue) settled(ctx context.Context, main, letters table.Metadata) (idSet, error) {
+// settled returns the letters that the main table's mark has receipts for, and those whose receipts it doubts.
+func (q *Queue) settled(ctx context.Context, main, letters table.Metadata) (settled, doubted idSet, _ error) {
 	var text string
 	if main != nil {
 		text, _ = committer.Replayed(main) // a halted table's letters can still be listed
 	}
 	if text == "" {
-		return idSet{}, nil
+		return nil, nil, nil
 	}
 	meta, err := loadIfAny(ctx, q.receipts)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	last, err := parseMark(text, letters, meta)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	type group struct {
 		previous string
@@ -191,7 +182,7 @@ func (q *Queue) settled(ctx context.Context, main, letters table.Metadata) (idSe
 	groups := map[string]*group{}
 	if meta != nil {
 		if _, err := ownColumns(ReceiptsName(q.main), receiptFields(), meta.CurrentSchema()); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	err = eachRow(ctx, q.receipts, meta, iceberg.AlwaysTrue{}, append(idColumns(), groupColumn, previousColumn), func(r row) error {
@@ -204,25 +195,32 @@ func (q *Queue) settled(ctx context.Context, main, letters table.Metadata) (idSe
 		return nil
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	set, count := idSet{}, int64(0)
-	for name := last.Group; groups[name] != nil; {
-		g := groups[name]
-		delete(groups, name) // damaged rows must not hang us
-		for log, offsets := range g.offsets {
-			for _, offset := range offsets {
-				set.add(id{log, offset})
+	follow := func(name string, into idSet) (count int64) {
+		for groups[name] != nil {
+			g := groups[name]
+			delete(groups, name) // damaged rows must not hang us
+			for log, offsets := range g.offsets {
+				for _, offset := range offsets {
+					into.add(id{log, offset})
+				}
+				count += int64(len(offsets))
 			}
-			count += int64(len(offsets))
+			name = g.previous
 		}
-		name = g.previous
+		return count
+	}
+	settled, doubted = idSet{}, idSet{}
+	count := follow(last.Group, settled)
+	for _, name := range last.Doubted {
+		follow(name, doubted)
 	}
 	if count != last.Count {
-		return nil, &checkpoint.Halt{
+		return nil, nil, &checkpoint.Halt{
 			Cause:  fmt.Sprintf("%s has %d of the %d receipts that say which dead letters are in the table already", ReceiptsName(q.main), count, last.Count),
 			Remedy: fmt.Sprintf("restore it, or give the dead letters up by dropping both it and %s", TableName(q.main)),
 		}
 	}
-	return set, nil
+	return settled, doubted, nil
 }

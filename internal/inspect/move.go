@@ -84,8 +84,9 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	if v.meta == nil {
 		return nil, fmt.Errorf("table %s does not exist yet: set `start` in the config to say where it begins", cfg.Name)
 	}
-	unsettled := errors.Is(v.halt, committer.ErrUnsettled)
-	if _, err := committer.Recover(v.meta); err != nil && !unsettled {
+	v.offsets, err = committer.New(v.meta, committer.Config{Table: s.Catalog.Table(cfg.Name)}).Recover(ctx)
+	unsettled := errors.Is(err, committer.ErrUnsettled)
+	if err != nil && !unsettled {
 		return nil, err
 	}
 	var wanted checkpoint.Offsets

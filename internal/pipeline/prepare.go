@@ -38,7 +38,7 @@ func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Lo
 	if err := p.reportDifferences(); err != nil {
 		return nil, nil, err
 	}
-	offsets, err := committer.Recover(p.committer.Metadata())
+	offsets, err := p.committer.Recover(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -37,6 +37,9 @@ const (
 	receiptsPerStep = 100_000 // letters in one snapshot
 )
 
+const mayBeInTable = "it was replayed before a rollback, and without Kafka columns the table does not show whether its row is left; " +
+	"if it is not, send the record again, and either way delete the letter from the dead-letter table"
+
 // Config is one table's settings and the parts that a replay runs on.
 type Config struct {
 	config.Table
@@ -135,11 +138,11 @@ func (p *pass) run(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	if p.offsets, err = committer.Recover(meta); err != nil {
+	p.use(meta)
+	if p.offsets, err = p.committer.Recover(ctx); err != nil {
 		return err
 	}
 	p.mark, _ = committer.Replayed(meta) // its error is Recover's
-	p.use(meta)
 	pending, err := p.queue.Pending(ctx, meta)
 	if err != nil {
 		return err
@@ -159,6 +162,8 @@ func (p *pass) run(ctx context.Context) error {
 			p.out.Ahead++
 		case inTable(l):
 			p.settle(l, deadletter.ReadAgain, &p.step.InTable)
+		case p.index == nil && pending.MayBeInTable(l): // with keys, the key's row tells
+			p.fail(l.Held("may_be_in_table", mayBeInTable))
 		default:
 			chunk, size = append(chunk, l), size+l.Size()
 		}

@@ -1,0 +1,176 @@
+package committer
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+	"github.com/klauspost/compress/gzip"
+
+	"ingest/checkpoint"
+	"ingest/internal/lineage"
+	"ingest/internal/stored"
+)
+
+// When another engine has expired every snapshot of ours, the table's properties
+// still have a copy of the offsets. A rollback does not undo that copy, and expiry
+// can hide the rollback. This file finds out whether the copy can be trusted.
+
+// Recover is the function Recover for c's Metadata, but it also finds a rollback that
+// snapshot expiry has hidden. With ErrUnsettled it returns the offsets that the
+// table was rolled back to, if they can be found. An error that is no halt may pass.
+func (c *Committer) Recover(ctx context.Context) (checkpoint.Offsets, error) {
+	at, err := c.carried(ctx, c.meta)
+	return at.offsets, err
+}
+
+// carried is recoverCarried with that check.
+func (c *Committer) carried(ctx context.Context, meta table.Metadata) (carried, error) {
+	at, err := recoverCarried(meta)
+	if len(at.offsets) == 0 || err != nil && !errors.Is(err, ErrUnsettled) {
+		return at, err
+	}
+	var oldest *table.Snapshot
+	for oldest = range lineage.Of(meta) {
+		if lineage.Summary(oldest)[stored.KeyOffsets] != "" {
+			return at, err
+		}
+	}
+	properties := meta.Properties()
+	id, sequence := properties.GetInt64(keyCopySnapshot, -1), properties.GetInt64(keyCopySequence, -1)
+	if oldest != nil && (oldest.ParentSnapshotID != nil && *oldest.ParentSnapshotID == id || c.trusted == [2]int64{headID(meta), id}) {
+		return at, err
+	}
+
+	earliest, byConnect, unread := c.traceBack(ctx, meta, oldest)
+	parent := orZero(orZero(earliest).ParentSnapshotID) // zero if it has none, or expiry has cleared the link
+	switch {
+	case earliest != nil && earliest.SnapshotID == id, parent == id:
+		err = cmp.Or(err, contestedBy(byConnect))
+	case lineage.Summary(earliest)[stored.KeyOffsets] != "":
+		was, err := parseCarried(lineage.Summary(earliest))
+		return was.afterRollback(properties), cmp.Or(err, rolledBackTo(was.offsets))
+	case earliest == nil || !descendsFromCopy(meta, earliest):
+		at.replayed = stored.DoubtMark(at.replayed)
+		return at, ErrUnsettled
+	default:
+		switch shown, failed := c.filesShowCopy(ctx, meta, earliest, sequence); {
+		case failed != nil:
+			return at, failed
+		case shown:
+			err = cmp.Or(err, contestedBy(byConnect))
+		case unread != nil:
+			return at, unread
+		default:
+			at.replayed, err = stored.DoubtMark(at.replayed), cmp.Or(err, errUntraceable)
+		}
+	}
+	if err == nil {
+		c.trusted = [2]int64{headID(meta), id}
+	}
+	return at, err
+}
+
+// traceBack follows a snapshot's expired ancestors through the table's earlier metadata
+// files, up to the first that has offsets. It returns the earliest snapshot that it
+// reached, and the earliest on the way that the Kafka Connect sink made.
+func (c *Committer) traceBack(ctx context.Context, meta table.Metadata, from *table.Snapshot) (earliest, byConnect *table.Snapshot, _ error) {
+	if earliest = from; from == nil {
+		return nil, nil, nil
+	}
+	for _, entry := range slices.Backward(slices.Collect(meta.PreviousFiles())) {
+		data, err := c.cfg.Table.Get(ctx, entry.MetadataFile)
+		if errors.Is(err, fs.ErrNotExist) {
+			break
+		} else if err != nil {
+			return earliest, byConnect, fmt.Errorf("read the table's earlier metadata: %w", err)
+		}
+		// The link is taken from this file, as expiry may have cleared it in later ones.
+		byID := snapshotsIn(data)
+		for s := byID[earliest.SnapshotID]; s != nil && s.ParentSnapshotID != nil; {
+			delete(byID, s.SnapshotID) // damaged metadata must not hang us
+			if s = byID[*s.ParentSnapshotID]; s == nil {
+				break
+			}
+			if earliest = s; lineage.Summary(s)[stored.KeyOffsets] != "" {
+				return earliest, byConnect, nil
+			}
+			if connectSink(s) != "" {
+				byConnect = s
+			}
+		}
+	}
+	return earliest, byConnect, nil
+}
+
+// snapshotsIn returns a metadata file's snapshots by ID, or none if it cannot be decoded.
+func snapshotsIn(data []byte) map[int64]*table.Snapshot {
+	var in io.Reader = bytes.NewReader(data)
+	if unzipped, err := gzip.NewReader(bytes.NewReader(data)); err == nil {
+		in = unzipped
+	}
+	var file struct {
+		Snapshots []table.Snapshot `json:"snapshots"`
+	}
+	if json.NewDecoder(in).Decode(&file) != nil {
+		return nil
+	}
+	byID := make(map[int64]*table.Snapshot, len(file.Snapshots))
+	for i, s := range file.Snapshots {
+		byID[s.SnapshotID] = &file.Snapshots[i]
+	}
+	return byID
+}
+
+// filesShowCopy reports whether the table's contents show that it grew from the
+// snapshot that wrote the copy, which had the given sequence number.
+func (c *Committer) filesShowCopy(ctx context.Context, meta table.Metadata, earliest *table.Snapshot, sequence int64) (bool, error) {
+	// A rollback of appends leaves fewer rows. One of upserts may not.
+	before, known := recordsBefore(earliest)
+	sameRows := known && strconv.FormatInt(before, 10) == meta.Properties()[keyCopyRecords]
+	if sameRows && (len(meta.CurrentSchema().IdentifierFieldIDs) == 0 || earliest.SequenceNumber == sequence+1) {
+		return true, nil
+	}
+	manifests, err := c.manifests.list(ctx, meta.CurrentSnapshot())
+	if err != nil {
+		return false, err
+	}
+	entries, err := c.manifests.entries(ctx, manifests)
+	// Only a file that the snapshot added, or that a compaction made from it, has its sequence number.
+	return slices.ContainsFunc(slices.Concat(entries...), func(e iceberg.ManifestEntry) bool {
+		return e.SequenceNum() == sequence || orZero(e.FileSequenceNum()) == sequence
+	}), err
+}
+
+var errUntraceable error = unsettled{&checkpoint.Halt{
+	Cause: "another engine has expired every snapshot that ingest made, " +
+		"and neither the table's metadata log nor its files show whether it was rolled back before that",
+	Remedy: "if it was not, give `ingest offsets set` the position that `ingest offsets show` prints for any one partition; " +
+		"if it was, give it the position at which the rows end",
+}}
+
+// rolledBackTo is the halt for a rollback to known offsets. A move starts from
+// those, so setting one partition restores them all.
+func rolledBackTo(offsets checkpoint.Offsets) error {
+	for _, name := range slices.Sorted(maps.Keys(offsets)) {
+		if partitions := slices.Sorted(maps.Keys(offsets[name].Positions)); len(partitions) > 0 {
+			return unsettled{&checkpoint.Halt{
+				Cause: "the table was rolled back or replaced, and the snapshots that say which records it holds have expired",
+				Remedy: fmt.Sprintf("to read the rolled-back records of all partitions again, "+
+					"run `ingest offsets set --topic %s --partition %d --to %d --yes` for this table",
+					name, partitions[0], offsets[name].Next(partitions[0])),
+			}}
+		}
+	}
+	return ErrUnsettled
+}
