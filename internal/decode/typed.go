@@ -158,6 +158,9 @@ func (r *typedReader) read(p *plan, record *kgo.Record, payload []byte) error {
 		}
 		r.root.Truncate(row)
 	}
+	if r.evolve && len(r.unnamed) > 0 {
+		r.refuseUnnamed()
+	}
 	for _, c := range r.rows.Kafka {
 		if f, value, reason := r.rows.Fill(c, record); reason != OK {
 			r.excuse(f, reason, value)

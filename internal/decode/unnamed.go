@@ -18,6 +18,15 @@ func (r *Row) Unnamed(parent string, number int) {
 	}
 }
 
+// refuseUnnamed rejects a record that has such a field. It has no name to make a column of,
+// and as a dead letter it can be replayed once the schema has it.
+func (r *Row) refuseUnnamed() {
+	u := r.unnamed[0]
+	r.Fail(UnknownSchema, fmt.Sprintf("the value has the field number %d of %s, which its schema lacks; add the field to `schema_file`, "+
+		"or have the producer register its own schema. To leave it out, mark the number as reserved there, or set `evolve: false`",
+		u.number, u.parent))
+}
+
 // reportUnnamed adds those of a good record to result. listed has the batch's so far.
 func (r *Row) reportUnnamed(result *Result, listed []unnamed) []unnamed {
 	result.Unknown += len(r.unnamed)

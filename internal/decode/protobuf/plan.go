@@ -21,6 +21,8 @@ type message struct {
 
 	near []*field // by number, up to maxNear
 	far  map[protowire.Number]*field
+
+	reserved protoreflect.FieldRanges
 }
 
 const maxNear = 2047 // the last number whose tag has two bytes
@@ -80,7 +82,7 @@ func (p *planner) message(d protoreflect.MessageDescriptor) *message {
 	all = append(all, p.extensions[d.FullName()]...)
 
 	m := &message{
-		name: d.FullName(), typ: &decode.Type{Kind: decode.Struct},
+		name: d.FullName(), typ: &decode.Type{Kind: decode.Struct}, reserved: d.ReservedRanges(),
 		fields: make([]field, len(all)), places: len(all) + d.Oneofs().Len(), far: map[protowire.Number]*field{},
 	}
 	if m.known = recognize(d.FullName(), all); m.known != ordinary {

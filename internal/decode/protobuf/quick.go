@@ -226,7 +226,7 @@ func (w *walker) uncommon(r *route, b []byte, i int) (st *step, v uint64, packed
 	tag, v, end := w.token(b, i)
 	f := r.plan.field(protowire.Number(tag >> 3))
 	if f == nil {
-		w.Unnamed(string(r.plan.name), int(tag>>3))
+		w.unnamed(r.plan, tag)
 		return nil, 0, false, end
 	}
 	wire := protowire.Type(tag & 7)

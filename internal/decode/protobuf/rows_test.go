@@ -2,6 +2,7 @@ package protobuf
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,14 +50,23 @@ func recordsOf(payloads [][]byte) (records []*kgo.Record) {
 	return records
 }
 
-// settle decodes payloads as the pipeline does.
+// settle decodes payloads as the pipeline does. If any has a field that its schema lacks, it turns Evolve off to read past that.
 func settle(t testing.TB, w decode.Writer, schema *iceberg.Schema, payloads ...[]byte) (*iceberg.Schema, decode.Result) {
 	t.Helper()
-	for range 2 {
-		d, err := decode.NewTyped(schema, decode.Options{Evolve: true, FormatVersion: 2}, decode.Only(w))
+	opts := decode.Options{Evolve: true, FormatVersion: 2}
+	unnamed := func(r decode.Reject) bool { return r.Reason == decode.UnknownSchema.String() }
+	for range 3 {
+		d, err := decode.NewTyped(schema, opts, decode.Only(w))
 		require.NoError(t, err)
 		result, err := d.Decode(t.Context(), recordsOf(payloads))
 		require.NoError(t, err)
+		if slices.ContainsFunc(result.Rejects, unnamed) {
+			result.Release()
+			schema, err = decode.InferTyped(t.Context(), schema, opts, decode.Only(w), recordsOf(payloads))
+			require.NoError(t, err)
+			opts.Evolve = false
+			continue
+		}
 		if result.Needs == nil {
 			if result.Rows != nil {
 				t.Cleanup(result.Rows.Release)

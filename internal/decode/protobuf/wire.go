@@ -44,6 +44,13 @@ func (w *walker) scan(m *message, b []byte) []place {
 	return places
 }
 
+// unnamed notes a field that m lacks, unless the schema says that it has been removed.
+func (w *walker) unnamed(m *message, tag uint64) {
+	if number := protowire.Number(tag >> 3); !m.reserved.Has(number) {
+		w.Unnamed(string(m.name), int(number))
+	}
+}
+
 // scanField notes the field at b[i], and gives its end or -1.
 func (w *walker) scanField(m *message, places []place, b []byte, i int) int {
 	tag, value, end := w.token(b, i)
@@ -53,7 +60,7 @@ func (w *walker) scanField(m *message, places []place, b []byte, i int) int {
 	}
 	f := m.field(protowire.Number(tag >> 3))
 	if f == nil {
-		w.Unnamed(string(m.name), int(tag>>3))
+		w.unnamed(m, tag)
 		return end
 	}
 	if wire := protowire.Type(tag & 7); wire != f.wire && (wire != protowire.BytesType || !f.packable) {
