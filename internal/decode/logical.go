@@ -42,9 +42,8 @@ const (
 	verbatim meaning = iota
 	calendarDay
 	pointInTime
-	timeOfDay
 	// anyTime is SQL's TIME, which reaches 24:00:00 in PostgreSQL and 838 hours
-	// of either sign in MySQL. An Iceberg time holds neither, so it is text.
+	// of either sign in MySQL. An Iceberg time holds neither.
 	anyTime
 )
 
@@ -59,7 +58,7 @@ const (
 
 var logicalTypes = map[string]Logical{
 	connectData + "Date":                  {Column: iceberg.DateType{}, meaning: calendarDay},
-	connectData + "Time":                  {Column: iceberg.TimeType{}, PerSecond: 1e3, meaning: timeOfDay},
+	connectData + "Time":                  {Column: iceberg.TimeType{}, PerSecond: 1e3, meaning: anyTime},
 	connectData + "Timestamp":             {Column: iceberg.TimestampTzType{}, PerSecond: 1e3, meaning: pointInTime},
 	debeziumTime + "Date":                 {Column: iceberg.DateType{}, meaning: calendarDay},
 	debeziumTime + "Time":                 {Column: iceberg.StringType{}, PerSecond: 1e3, meaning: anyTime},
@@ -173,16 +172,26 @@ func (r *Row) Unscaled(s *Slot, unscaled []byte, scale int) {
 	}
 }
 
+// LogicalText reports a value of a type that is written AsText.
+func (r *Row) LogicalText(s *Slot, l *Logical, text []byte) {
+	if text = l.PlainText(text); s.mode == toColumn {
+		text = s.column.Finite(text)
+	}
+	r.Text(s, text)
+}
+
 // Count reports a value of a type that is written AsCount.
 func (r *Row) Count(s *Slot, l *Logical, n int64) {
 	switch {
 	case s.mode == toNothing:
 	case s.WantsInteger():
 		r.Int(s, n) // as it did before the schema named the unit
+	case l.infiniteCount(n) != "":
+		r.LogicalText(s, l, []byte(l.infiniteCount(n)))
 	case l.meaning == calendarDay:
-		r.Date(s, finiteDay(n))
+		r.Date(s, n)
 	case l.meaning == pointInTime:
-		t := l.finiteTime(n)
+		t := l.timeAt(n)
 		r.Timestamp(s, t.Unix(), int64(t.Nanosecond()))
 	default:
 		r.scratch = l.AppendCount(r.scratch[:0], n)

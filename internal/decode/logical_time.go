@@ -8,14 +8,35 @@ import (
 	"time"
 )
 
-// PostgreSQL's infinities become the ends of SQL's calendar, which Python's
-// datetime and every engine can hold, or else the ends of a nanosecond column.
-var (
-	firstTime = time.Date(1, 1, 1, 0, 0, 0, 0, time.UTC)
-	lastTime  = time.Date(9999, 12, 31, 23, 59, 59, 999_999_000, time.UTC)
-	firstNano = time.UnixMicro(math.MinInt64 / 1000).UTC()
-	lastNano  = time.UnixMicro(math.MaxInt64 / 1000).UTC()
+// PostgreSQL's words for its infinities, which stand for each form that Debezium gives them.
+const (
+	infinity      = "infinity"
+	minusInfinity = "-infinity"
 )
+
+// Finite gives what f stores for an infinity, since Iceberg has none: an end of SQL's calendar,
+// which Python's datetime and every engine can hold, or else an end of a nanosecond column.
+// Other text stays as it is. So does an infinity in a key, where that end is another row's.
+func (f *Field) Finite(text []byte) []byte {
+	if string(text) != infinity && string(text) != minusInfinity || f.isKey() {
+		return text
+	}
+	var ends [2]string
+	switch {
+	case f.Kind == Date:
+		ends = [2]string{"0001-01-01", "9999-12-31"}
+	case f.Kind != Timestamp:
+		return text
+	case f.scale == 9:
+		ends = [2]string{"1677-09-21T00:12:43.145225", "2262-04-11T23:47:16.854775"}
+	default:
+		ends = [2]string{"0001-01-01T00:00:00", "9999-12-31T23:59:59.999999"}
+	}
+	if text[0] == '-' {
+		return []byte(ends[0])
+	}
+	return []byte(ends[1])
+}
 
 // Debezium writes an infinite timestamp as the JDBC driver's stand-in, which is
 // this far from 1970 if read as microseconds. It is sometimes read as milliseconds.
@@ -24,58 +45,63 @@ const (
 	negativeInfinity = -9223372036832400000 / 1_000_000
 )
 
-// finite replaces those stand-ins, and the times beyond them, which no column holds.
-func finite(seconds, nanos int64) time.Time {
+// infiniteTime gives the word for those stand-ins, and for the times beyond them, which no column holds. Otherwise it gives "".
+func infiniteTime(seconds int64) string {
 	switch {
 	case seconds >= positiveInfinity:
-		return lastTime
+		return infinity
 	case seconds <= negativeInfinity:
-		return firstTime
+		return minusInfinity
 	}
-	return time.Unix(seconds, nanos).UTC()
+	return ""
 }
 
-func (l *Logical) finiteTime(n int64) time.Time {
+// infiniteCount gives the word for a count that stands for an infinity, or "".
+func (l *Logical) infiniteCount(n int64) string {
 	switch {
-	case l.PerSecond == 1e9 && n == math.MaxInt64:
-		return lastNano
-	case l.PerSecond == 1e9 && n == math.MinInt64:
-		return firstNano
+	case l.meaning == calendarDay:
+		return infiniteDay(n)
+	case l.meaning != pointInTime:
+		return ""
+	case l.PerSecond == 1e9 && (n == math.MaxInt64 || n == math.MinInt64):
+		return infiniteTime(n)
 	}
-	return finite(n/l.PerSecond, n%l.PerSecond*(1e9/l.PerSecond))
+	return infiniteTime(n / l.PerSecond)
+}
+
+func (l *Logical) timeAt(n int64) time.Time {
+	return time.Unix(n/l.PerSecond, n%l.PerSecond*(1e9/l.PerSecond)).UTC()
 }
 
 // FiniteDays is how far from 1970 a date is sure to be no stand-in for infinity.
 const FiniteDays = 600_000_000
 
-// finiteDay replaces the stand-ins for infinite dates, whose counts have overflowed
+// infiniteDay gives the word for the stand-ins for infinite dates, whose counts have overflowed
 // 32 bits. The stream has the first of each sign, and positive infinity in two forms.
 // A snapshot has the driver's, which depend on the connector's time zone.
-func finiteDay(days int64) int64 {
+func infiniteDay(days int64) string {
 	near := func(day int32) bool { return int32(days) >= day-1 && int32(days) <= day+1 }
 	switch {
 	case days == -2147472692, days == 2146033979, near(-622191233):
-		return lastTime.Unix() / secondsPerDay
+		return infinity
 	case days == -2147472691, near(-625821272):
-		return firstTime.Unix() / secondsPerDay
+		return minusInfinity
 	}
-	return days
+	return ""
 }
 
 // AppendCount appends the text of a value that is written AsCount.
 func (l *Logical) AppendCount(out []byte, n int64) []byte {
-	switch l.meaning {
-	case calendarDay:
-		if n = finiteDay(n); n != int64(int32(n)) {
+	switch word := l.infiniteCount(n); {
+	case word != "":
+		return append(out, word...)
+	case l.meaning == calendarDay:
+		if n != int64(int32(n)) {
 			return fmt.Appendf(out, "day %d", n) // for the message: it is no date
 		}
 		return time.Unix(n*secondsPerDay, 0).UTC().AppendFormat(out, time.DateOnly)
-	case pointInTime:
-		return l.appendTime(out, l.finiteTime(n))
-	case timeOfDay:
-		if n == secondsPerDay*l.PerSecond {
-			return append(out, "23:59:59.999999"...) // which no count of milliseconds gives
-		}
+	case l.meaning == pointInTime:
+		return l.appendTime(out, l.timeAt(n))
 	}
 	size, perSecond := uint64(n), uint64(l.PerSecond)
 	if n < 0 {
@@ -98,7 +124,7 @@ func (l *Logical) appendTime(out []byte, t time.Time) []byte {
 }
 
 // PlainText gives a value that is written AsText as its column takes it. That is
-// the start of text, or else a stand-in for infinity.
+// the start of text, or else the word for an infinity.
 func (l *Logical) PlainText(text []byte) []byte {
 	if l.zoneless {
 		text = bytes.TrimSuffix(text, []byte("Z")) // Debezium gives them one all the same
@@ -106,23 +132,21 @@ func (l *Logical) PlainText(text []byte) []byte {
 	if l.meaning != calendarDay && l.meaning != pointInTime || len(text) == 0 || text[0]-'0' <= 9 {
 		return text
 	}
-	var t time.Time
-	switch far, ok := parseRareTime(text); {
-	case string(text) == "infinity":
-		t = lastTime
-	case string(text) == "-infinity":
-		t = firstTime
+	far, ok := parseRareTime(text)
+	word := infiniteTime(far.seconds)
+	if l.meaning == calendarDay {
+		word = infiniteDay(far.seconds / secondsPerDay)
+	}
+	switch t := time.Unix(far.seconds, far.nanos).UTC(); {
 	case !ok:
 		return text
+	case word != "":
+		return []byte(word)
 	case l.meaning == calendarDay:
-		t = time.Unix(finiteDay(far.seconds/secondsPerDay)*secondsPerDay, 0).UTC()
-	default:
-		t = finite(far.seconds, far.nanos)
-	}
-	if l.meaning == calendarDay {
 		return t.AppendFormat(nil, time.DateOnly)
+	default:
+		return l.appendTime(nil, t)
 	}
-	return l.appendTime(nil, t)
 }
 
 // parseRareTime reads a time in words, or one whose year has a sign or more than four digits.

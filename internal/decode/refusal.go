@@ -3,6 +3,7 @@ package decode
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -92,6 +93,9 @@ func Outage(err error) error {
 	return err
 }
 
+// beyondTime matches the times of PostgreSQL that Iceberg lacks.
+var beyondTime = regexp.MustCompile(`^"(-?infinity|24:00:00)"$`)
+
 // Explain words the refusal of a value, given as the record spells it.
 func (f *Field) Explain(r Reason, value []byte) string {
 	field, want := "field "+strconv.Quote(Excerpt([]byte(f.Path))), f.source.Type.String()
@@ -123,6 +127,9 @@ func (f *Field) Explain(r Reason, value []byte) string {
 		return fmt.Sprintf("%s: %s would not read back the same as %s; %s", field, Excerpt(value), want, remedy)
 	case TooLarge:
 		return fmt.Sprintf("%s: the record's lists and maps hold more than %d values; declare it as string", field, MaxValues)
+	}
+	if (f.Kind == Time || f.Kind == Date || f.Kind == Timestamp) && beyondTime.Match(value) {
+		want += "; to keep such values, declare the field as string, for a new table"
 	}
 	if f.Kind == Binary || f.Kind == Fixed {
 		want += " in base64"

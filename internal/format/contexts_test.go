@@ -31,6 +31,10 @@ func TestEachTopicGetsTheSchemaOfItsOwnContext(t *testing.T) {
 		`{"eu":{"eu":7},"us":null,"home":null,"_kafka_key":"{\"eu\":1}"}`,
 		`{"eu":null,"us":{"us":7},"home":null,"_kafka_key":"{\"us\":1}"}`, home, home,
 	}, outcomes(t, tableWith(t, r, "format: avro, key_format: avro"), records...))
+
+	inEurope := tableWith(t, r, "format: avro")
+	inEurope.Registry.URLs[0] += "/contexts/.eu"
+	require.Equal(t, []string{`{"eu":{"eu":7}}`}, outcomes(t, inEurope, records[3]))
 }
 
 // With another naming strategy, a schema's subject is not named after the topic.

@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/decode"
 )
 
 // inField gives a JSON record for each value, with that value in the field v.
@@ -189,4 +191,55 @@ func TestANumberThatLandsIsTheNumberSent(t *testing.T) {
 		}
 		require.Greater(t, rows, len(values)/10)
 	}
+}
+
+// inBothConverters gives the rows of Connect's values in a field v, which must be alike from JSON and from Avro.
+func inBothConverters(t *testing.T, settings string, c connectType, values ...string) (rows []string, rejects []decode.Reject) {
+	schema, asJSON, asAvro := c.inBoth(false, values...)
+	k := newTable(t, tableWith(t, nil, settings), asJSON...)
+	rows = k.landed(asJSON...)
+	settings += ", format: avro, schema_file: " + fileWith(t, "v.avsc", schema)
+	require.Equal(t, rows, newTable(t, tableWith(t, nil, settings), asAvro...).landed(asAvro...))
+	return rows, k.rejects
+}
+
+func TestInfinityIsNoOtherKey(t *testing.T) {
+	const last = `"9999-12-31T23:59:59.999999"`
+	micros := []string{"253402300799999999", "9223372036825200000"}
+	rows, rejects := inBothConverters(t, "mode: upsert, key: [v]", named("int64", "time.MicroTimestamp"), micros...)
+	require.Equal(t, []string{last, ""}, rows)
+	require.Contains(t, rejects[0].Message, "as string")
+	rows, _ = inBothConverters(t, "mode: upsert, key: [v], schema: {v: string}", named("int64", "time.MicroTimestamp"), micros...)
+	require.Equal(t, []string{last, `"infinity"`}, rows)
+
+	rows, _ = inBothConverters(t, "mode: upsert, key: [v]", named("string", "time.ZonedTimestamp"), `"0001-01-01T00:00:00Z"`, `"-infinity"`)
+	require.Equal(t, []string{`"0001-01-01T00:00:00Z"`, ""}, rows)
+	rows, _ = inBothConverters(t, "format_version: 3, schema: {v: timestamp_ns}", named("int64", "time.NanoTimestamp"), "9223372036854775807")
+	require.Equal(t, []string{`"2262-04-11T23:47:16.854775"`}, rows)
+	require.Equal(t, []string{""}, newTable(t, tableWith(t, nil, "schema: {v: timestamp}")).landed(inField(`"infinity"`)...), "no schema")
+}
+
+func TestTheEndOfADayIsNoOtherTime(t *testing.T) {
+	connectTime := named("int32", "org.apache.kafka.connect.data.Time")
+	rows, _ := inBothConverters(t, "evolve: true", connectTime, "86400000")
+	require.Equal(t, []string{""}, rows)
+	rows, _ = inBothConverters(t, "schema: {v: string}", connectTime, "86400000")
+	require.Equal(t, []string{`"24:00:00"`}, rows)
+}
+
+func TestAFieldNumberThatTheSchemaLacksIsNotLost(t *testing.T) {
+	table := func(fields string) *keyedTable {
+		file := fileWith(t, "m.proto", `syntax = "proto3"; message M { int32 a = 1; `+fields+" }")
+		return newTable(t, tableWith(t, nil, "format: protobuf, schema_file: "+file), valued("\x08\x01\x10\x02"))
+	}
+	records := valuesOf("\x08\x01", "\x08\x01\x10\x02")
+	k := table("")
+	require.Equal(t, []string{"1", ""}, k.landed(records...))
+	require.Regexp(t, "number 2 of M.*; .*schema_file.*reserved.*evolve: false", k.rejects[0].Message)
+
+	// The remedies that the message names.
+	require.Equal(t, []string{"1 0", "1 2"}, table("int32 b = 2;").landed(records...))
+	require.Equal(t, []string{"1", "1"}, table("reserved 2;").landed(records...))
+	k.opts.Evolve = false
+	require.Equal(t, []string{"1", "1"}, k.landed(records...))
 }

@@ -53,7 +53,7 @@ func (r *reader) connect(n *node, s *decode.Slot) {
 	case opDate:
 		r.Count(s, n.connect, r.int())
 	case opText:
-		r.Text(s, n.connect.PlainText(r.take(r.long())))
+		r.LogicalText(s, n.connect, r.take(r.long()))
 	case opDecimal:
 		r.Unscaled(s, r.bytes(n), n.connect.Scale)
 	case opScaled:

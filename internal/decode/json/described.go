@@ -22,9 +22,8 @@ type Description struct {
 type DescribedDecoder struct {
 	*Decoder
 
-	mu         sync.Mutex
-	covered    map[*Schema]bool // the table has all of their columns
-	embeddings map[*Schema]*Schema
+	mu      sync.Mutex
+	covered map[*Schema]bool // the table has all of their columns
 }
 
 // NewDescribed returns a decoder, or an error if records cannot fill the table.
@@ -47,8 +46,8 @@ func (d *DescribedDecoder) DecodeDescribed(records []*kgo.Record, descriptions [
 	for i, description := range descriptions {
 		if description.Refusal != nil {
 			records[i] = &kgo.Record{} // holds its place among the rejects
-		} else if s := description.Schema; s != nil && s.hasJSON {
-			records[i].Value = d.embed(s, records[i].Value)
+		} else if s := description.Schema; s != nil {
+			records[i].Value = grown.adapt(s, records[i].Value)
 		}
 	}
 	result := grown.Decode(records)
@@ -106,7 +105,8 @@ func (d *Decoder) adopt(s *Schema, records []*kgo.Record, descriptions []Descrip
 		if description.Schema != s || description.Refusal != nil {
 			continue
 		}
-		if r.carefully(records[i]) {
+		adapted := *records[i]
+		if adapted.Value = next.adapt(s, adapted.Value); r.carefully(&adapted) {
 			return next
 		}
 		descriptions[i].Refusal = &decode.Refusal{Reason: r.reason, Message: r.message}

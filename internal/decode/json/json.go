@@ -25,6 +25,9 @@ type Decoder struct {
 	opts    decode.Options
 	table   *decode.Table
 	readers sync.Pool
+
+	adaptersMu sync.Mutex
+	adapters   map[*Schema]*Schema // see adapt
 }
 
 // New returns a decoder, or an error if records cannot fill the table.
