@@ -23,13 +23,16 @@ type changes struct {
 	renderer decode.Renderer
 	reader   *decode.KeyReader // made when it is needed
 
+	batch []*kgo.Record
+	shown map[string]spelling // by topic; see spellingOf
+
 	result  decode.Result
 	deleted *decode.Builder
 	spare   [][]byte // room for newValues
 }
 
-func (f *Format) newChanges(ctx context.Context, key *decode.Key) *changes {
-	c := &changes{format: f, key: key, keys: f.newKafkaKeys(ctx), deleted: key.NewBuilder()}
+func (f *Format) newChanges(ctx context.Context, key *decode.Key, batch []*kgo.Record) *changes {
+	c := &changes{format: f, batch: batch, key: key, keys: f.newKafkaKeys(ctx), deleted: key.NewBuilder()}
 	if f.keyText != nil && slices.ContainsFunc(key.Columns, func(c *decode.Field) bool { return strings.EqualFold(c.Path, "_kafka_key") }) {
 		c.keyText = f.keyText(ctx)
 	}
@@ -73,7 +76,7 @@ func (c *changes) fromKafkaKey(r *kgo.Record, values [][]byte) error {
 	if len(r.Key) == 16 && len(values) == 1 && c.key.Columns[0].Kind == decode.UUID && c.format.cfg.KeyFormat == config.Raw && !isText(r.Key) {
 		return c.pick(kafkaKey{raw: r.Key}, values) // even if it starts like a schema's ID
 	}
-	key, err := c.keys.read(r)
+	key, err := c.readKey(r)
 	if refusal, ok := errors.AsType[*decode.Refusal](err); ok && key.raw != nil {
 		return decode.Refuse(refusal.Reason, "%s; if the key is a Long or Integer from Java, set `key_format: integer`", refusal.Message)
 	} else if err != nil {
@@ -169,7 +172,7 @@ func (c *changes) noKey(i int, err error, what, remedy string) error {
 	if !ok {
 		return err
 	}
-	message := what + ": " + c.format.aboutKey(refusal)
+	message := what + ": " + c.aboutKey(refusal)
 	if !strings.Contains(message, "; ") {
 		message += "; " + remedy
 	}

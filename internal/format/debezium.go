@@ -83,11 +83,14 @@ func (d *debeziumDecoder) overridden() bool { return len(d.format.cfg.Key) > 0 }
 
 func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
 	events, err := d.format.readEvents(ctx, records, d.key.Requires)
+	if err == nil {
+		err = d.format.watchSpellings(ctx, d.key, records)
+	}
 	if err != nil {
 		return decode.Result{}, err
 	}
 	d.format.debezium.explainTombstones(records, events)
-	c := d.format.newChanges(ctx, d.key)
+	c := d.format.newChanges(ctx, d.key, records)
 	for i, r := range records {
 		if err := d.prepare(c, &events[i], r); err != nil {
 			return c.finish(err)
@@ -117,7 +120,15 @@ func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
 		return nil
 	}
 	e.Key = c.newValues()
-	key, err := c.keys.read(r)
+	read := c.keys.read
+	if mayBeMisread(r.Key) && isText(r.Key) { // Debezium's own keys are objects, and a binary one is refused
+		read = c.readKey
+	}
+	key, err := read(r)
+	if isInDoubt(err) { // an event with a row has its key there
+		e.doubt, e.refusal = err, d.format.testsUnavailable(e)
+		return nil
+	}
 	if err == nil && !d.overridden() {
 		if err := d.checkSourceKey(e, r, key); err != nil {
 			return err

@@ -17,6 +17,9 @@ import (
 // Format is how one table's records are encoded. It keeps their schemas, so it
 // should outlive the decoders that it makes. It is safe for concurrent use.
 type Format struct {
+	// History may be set before the first use. Without it, only the records that are decoded show how to read others.
+	History History
+
 	cfg     config.Table
 	values  values
 	sieve   *decode.Sieve           // nil without where and drop
@@ -27,6 +30,8 @@ type Format struct {
 	keySources  map[string]decode.Source // by format
 	jsonKeys    jsonKeys
 	debezium    *debezium // nil in another mode
+	spellings   spellings
+	recalled    recalled
 	unavailable *decode.Unavailable
 	hints       *hints // of records that are more than a plain row
 }

@@ -53,5 +53,5 @@ func (c *changes) namesRow(r *kgo.Record, open opener) (bool, error) {
 		defer b.Discard()
 		err = c.appendKey(b, r, values)
 	}
-	return err == nil, decode.Outage(err)
+	return err == nil || isInDoubt(err), decode.Outage(err)
 }

@@ -34,6 +34,9 @@ func (d *keyedDecoder) Decode(ctx context.Context, records []*kgo.Record) (decod
 		}
 	}
 	flat, err := d.format.readFlattened(ctx, records, d.key.Requires)
+	if err == nil {
+		err = d.format.watchSpellings(ctx, d.key, records)
+	}
 	if err != nil {
 		return decode.Result{}, err
 	}
@@ -41,7 +44,7 @@ func (d *keyedDecoder) Decode(ctx context.Context, records []*kgo.Record) (decod
 	if err != nil || result.Needs != nil || len(result.Rejects)+len(result.Filtered)+len(flat.events) == 0 {
 		return result, err
 	}
-	c := d.format.newChanges(ctx, d.key)
+	c := d.format.newChanges(ctx, d.key, records)
 	if err = d.settle(ctx, c, records, flat.events, c.takeRows(result, len(records))); err == nil {
 		err = c.markStale(ctx, records)
 	}
@@ -84,7 +87,7 @@ func (f *Format) isConnectTombstone(r *kgo.Record) bool {
 
 // supply gives copies of the records with the key columns that their Kafka keys have.
 func (d *keyedDecoder) supply(ctx context.Context, records []*kgo.Record) ([]*kgo.Record, error) {
-	c := d.format.newChanges(ctx, d.key)
+	c := d.format.newChanges(ctx, d.key, records)
 	defer c.deleted.Discard()
 	copies, supplements := make([]kgo.Record, len(records)), make([]decode.Supplement, len(records))
 	records = slices.Clone(records)
@@ -186,8 +189,10 @@ func (d *keyedDecoder) explainNoKey(c *changes, r *kgo.Record, reject *decode.Re
 		b.Discard()
 	}
 	if err != nil {
-		reject.Message += ", and the Kafka key does not give it: " + d.format.aboutKey(err)
+		reject.Message += ", and the Kafka key does not give it: " + c.aboutKey(err)
 	}
-	reject.Message += "; have the producer send it in the value or the Kafka key, or correct `key`"
+	if reject.Stale = isInDoubt(err); !reject.Stale {
+		reject.Message += "; have the producer send it in the value or the Kafka key, or correct `key`"
+	}
 	return decode.Outage(err)
 }

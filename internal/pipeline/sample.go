@@ -8,6 +8,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	"ingest/internal/format"
 	"ingest/internal/source"
 )
 
@@ -45,6 +46,23 @@ func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoin
 		}
 	}
 	return kept, nil
+}
+
+// History lets a format look at both ends of a topic.
+func History(kafka *source.Cluster) format.History {
+	const newest = 1000
+	return func(ctx context.Context, topic string) ([]*kgo.Record, error) {
+		logs, err := kafka.Logs(ctx, []string{topic})
+		if err != nil {
+			return nil, err
+		}
+		first, err := kafka.Sample(ctx, logs, nil)
+		if err != nil {
+			return nil, err
+		}
+		last, err := kafka.Newest(ctx, logs, newest)
+		return append(first, last...), err
+	}
 }
 
 // past returns offsets moved beyond records.
