@@ -7,7 +7,9 @@ import (
 	"time"
 
 	icebergio "github.com/apache/iceberg-go/io"
+	"github.com/apache/iceberg-go/table"
 
+	"ingest/internal/stamp"
 	"ingest/internal/storage"
 )
 
@@ -73,6 +75,32 @@ func (t *Table) Delete(ctx context.Context, location string) error {
 		return err
 	}
 	return storageError(s.Delete(ctx, location))
+}
+
+// KeepsFiles says why no file of the table may be deleted, or returns "". It
+// contacts nothing, and takes metadata that this handle has returned.
+func (t *Table) KeepsFiles(meta table.Metadata) string {
+	var files *storage.Store
+	switch remote := t.remote.(type) {
+	case *metastoreTable:
+		files = remote.files
+	case *restTable:
+		if remote.catalog.nessie.Load() {
+			return "the catalog is Nessie, whose commits, branches and tags hold files that the table does not list; use Nessie's own GC"
+		}
+		files = remote.files.Load()
+	}
+	if files != nil && !files.DeletesEnabled(meta.Location()) {
+		return "the catalog's properties have s3.delete-enabled=false"
+	}
+	return ""
+}
+
+// OwnsMetadata reports whether a metadata file's name says that this package
+// wrote it for this table in this catalog. A REST catalog names its own files.
+func (t *Table) OwnsMetadata(location string) bool {
+	remote, ok := t.remote.(*metastoreTable)
+	return ok && stamp.Of(location) == remote.stamp
 }
 
 // FS returns the table's storage for iceberg-go's scans and manifest readers.

@@ -26,12 +26,14 @@ const glueTimeout = time.Minute
 type glueRegistry struct {
 	files     *storage.Store
 	endpoint  string
+	region    string // if the properties name it
 	catalogID *string
 	client    atomic.Pointer[glue.Client]
 }
 
 func openGlue(cfg Config, files *storage.Store) (service, error) {
 	r := &glueRegistry{files: files, endpoint: cmp.Or(cfg.Properties["glue.endpoint"], cfg.URI)}
+	r.region = cmp.Or(cfg.Properties["glue.region"], cfg.Properties["client.region"])
 	if id := cfg.Properties["glue.id"]; id != "" {
 		r.catalogID = &id
 	}
@@ -46,6 +48,10 @@ func openGlue(cfg Config, files *storage.Store) (service, error) {
 		}
 	}
 	return m, nil
+}
+
+func (r *glueRegistry) address() string {
+	return fmt.Sprintf("glue %s %s %s", r.endpoint, r.region, aws.ToString(r.catalogID))
 }
 
 func (r *glueRegistry) do(ctx context.Context, op func(context.Context, *glue.Client) error) error {

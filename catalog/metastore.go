@@ -14,6 +14,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/internal/escape"
+	"ingest/internal/stamp"
 	"ingest/internal/storage"
 )
 
@@ -31,6 +32,8 @@ type pointer struct {
 // registry holds a pointer per table.
 type registry interface {
 	lister
+	// address tells this catalog from others, and holds no secret.
+	address() string
 	ping(ctx context.Context) error
 	// get returns ErrNoTable for a missing table.
 	get(ctx context.Context, id identifier) (pointer, error)
@@ -67,12 +70,16 @@ func (m *metastore) close() error {
 	return m.registry.close()
 }
 
-func (m *metastore) table(id identifier) remoteTable { return &metastoreTable{metastore: m, id: id} }
+func (m *metastore) table(id identifier) remoteTable {
+	return &metastoreTable{metastore: m, id: id, stamp: stamp.For(m.registry.address() + " " + id.namespace() + " " + id.name)}
+}
 
 type metastoreTable struct {
 	*metastore
 	id   identifier
 	last atomic.Pointer[version]
+	// stamp is in the names of the metadata files that are written for this entry of this catalog.
+	stamp stamp.Stamp
 }
 
 func (t *metastoreTable) store(context.Context) (*storage.Store, error) { return t.files, nil }
@@ -118,7 +125,7 @@ func (t *metastoreTable) create(ctx context.Context, draft table.Metadata) (tabl
 	if err != nil {
 		return nil, refused(err)
 	}
-	next, err := writeVersion(ctx, t.files, meta, "")
+	next, err := writeVersion(ctx, t.files, meta, "", t.stamp)
 	if err != nil {
 		return nil, err
 	}
@@ -154,7 +161,7 @@ func (t *metastoreTable) commit(ctx context.Context, reqs []table.Requirement, u
 	if err != nil {
 		return nil, rejected(err)
 	}
-	next, err := writeVersion(ctx, t.files, meta, old.location)
+	next, err := writeVersion(ctx, t.files, meta, old.location, t.stamp)
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,10 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
-type postgres struct{ db *sql.DB }
+type postgres struct {
+	db    *sql.DB
+	where string
+}
 
 // newPostgres takes what follows the scheme's colon in a URI.
 func newPostgres(rest string, props map[string]string) (database, error) {
@@ -42,7 +45,7 @@ func newPostgres(rest string, props map[string]string) (database, error) {
 	db.SetMaxOpenConns(8)
 	db.SetMaxIdleConns(8)
 	db.SetConnMaxIdleTime(time.Minute)
-	return postgres{db}, nil
+	return postgres{db, fmt.Sprintf("%s:%d/%s %s", cfg.Host, cfg.Port, cfg.Database, cfg.RuntimeParams["search_path"])}, nil
 }
 
 // misplacedPassword reports whether an unescaped sign in the password would
@@ -58,6 +61,8 @@ func misplacedPassword(address string) bool {
 	}
 	return strings.ContainsAny(address[:at], "/#@")
 }
+
+func (p postgres) address() string { return p.where }
 
 func (p postgres) connect(context.Context, bool) (*sql.DB, error) { return p.db, nil }
 

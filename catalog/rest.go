@@ -26,6 +26,7 @@ type restCatalog struct {
 	base    string
 	cfg     Config
 	session atomic.Pointer[restSession] // nil until the server has been reached
+	nessie  atomic.Bool                 // the config, ours or the server's, has said so
 }
 
 // restSession is what the server's config says.
@@ -67,6 +68,9 @@ func (c *restCatalog) connect(ctx context.Context) (*restSession, error) {
 	props := map[string]string{}
 	for _, layer := range []map[string]string{config.Defaults, c.cfg.Properties, config.Overrides} {
 		maps.Copy(props, layer)
+		if strings.EqualFold(layer["nessie.is-nessie-catalog"], "true") {
+			c.nessie.Store(true)
+		}
 	}
 	s := &restSession{props: props, separator: cmp.Or(props["namespace-separator"], "%1F")}
 	s.root = strings.TrimRight(cmp.Or(config.Overrides["uri"], c.base), "/") + "/v1"

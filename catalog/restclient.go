@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -72,6 +73,9 @@ func newRESTClient(base *url.URL, props map[string]string, files *storage.Store)
 	}
 	if value := strings.TrimSpace(props["token"]); value != "" {
 		c.token.Store(&token{value: value})
+	}
+	if kind := strings.ToLower(props["rest.auth.type"]); !slices.Contains([]string{"", "none", "oauth2", "sigv4"}, kind) {
+		return nil, fmt.Errorf("property rest.auth.type is %q; use none, oauth2 or sigv4", kind)
 	}
 	if on, _ := strconv.ParseBool(props["rest.sigv4-enabled"]); on || strings.EqualFold(props["rest.auth.type"], "sigv4") {
 		c.signer = sigv4.NewSigner()

@@ -39,6 +39,8 @@ var sqlSchema = []string{
 
 // database is what differs between SQLite and Postgres.
 type database interface {
+	// address names the database, and holds no secret.
+	address() string
 	// connect returns nil if the database does not exist and create is false.
 	connect(ctx context.Context, create bool) (*sql.DB, error)
 	// hasTables is a query for whether both catalog tables exist.
@@ -85,6 +87,8 @@ func openSQL(cfg Config, files *storage.Store) (service, error) {
 	}
 	return &metastore{registry: r, files: files, warehouse: warehouse}, nil
 }
+
+func (r *sqlRegistry) address() string { return r.database.address() + " " + r.name }
 
 // do runs op once the catalog's tables exist. If they do not, it creates them
 // or returns ErrNoTable.

@@ -41,6 +41,8 @@ func newSQLite(rest string, readOnly bool) (database, error) {
 	return &sqliteFile{path: path, readOnly: readOnly}, err
 }
 
+func (f *sqliteFile) address() string { return f.path }
+
 func (f *sqliteFile) connect(ctx context.Context, create bool) (*sql.DB, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -13,10 +13,10 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
-	"github.com/google/uuid"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 
+	"ingest/internal/stamp"
 	"ingest/internal/storage"
 	"ingest/internal/tableprop"
 )
@@ -80,7 +80,7 @@ func encode(meta table.Metadata) ([]byte, error) {
 }
 
 // writeVersion stores meta as the successor of the file at previous, if any.
-func writeVersion(ctx context.Context, files *storage.Store, meta table.Metadata, previous string) (*version, error) {
+func writeVersion(ctx context.Context, files *storage.Store, meta table.Metadata, previous string, entry stamp.Stamp) (*version, error) {
 	data, err := encode(meta)
 	if err != nil {
 		return nil, refused(err)
@@ -96,7 +96,7 @@ func writeVersion(ctx context.Context, files *storage.Store, meta table.Metadata
 		data, extension = packed.Bytes(), ".gz"+extension
 	}
 	dir := tableprop.MetadataDir(props, meta.Location())
-	location := fmt.Sprintf("%s/%05d-%s%s", dir, nextNumber(previous), uuid.New(), extension)
+	location := fmt.Sprintf("%s/%05d-%s%s", dir, nextNumber(previous), entry.UUID(), extension)
 	if err := files.Put(ctx, location, data); err != nil {
 		return nil, err
 	}

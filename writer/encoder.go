@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"github.com/apache/iceberg-go"
-	"github.com/google/uuid"
+
+	"ingest/internal/stamp"
 )
 
 // waveSize is the number of partitions that are encoded between two looks at
@@ -49,7 +50,7 @@ type encoder struct {
 func newEncoder(ctx context.Context, w *Writer) *encoder {
 	e := &encoder{
 		w:     w,
-		name:  uuid.NewString(),
+		name:  stamp.For(w.cfg.Location).UUID(),
 		open:  map[*partition]struct{}{},
 		slots: make(chan struct{}, maxUploads),
 		sent:  make(chan struct{}, 1),

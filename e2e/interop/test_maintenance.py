@@ -129,7 +129,8 @@ def test_expiry_and_deletion_keep_what_a_tag_needs(job):
     s3, root = job.rig.s3.client, f"s3://{BUCKET}/"
     prefix = job.load().location().removeprefix(root)
     neighbour = f"{prefix}_old/data/kept.parquet"
-    for key in (f"{prefix}/data/stray.parquet", neighbour):
+    stray = f"{prefix}/data/stray.parquet"
+    for key in (stray, neighbour):
         s3.put_object(Bucket=BUCKET, Key=key, Body=b"PAR1")
 
     def stored():
@@ -145,18 +146,18 @@ def test_expiry_and_deletion_keep_what_a_tag_needs(job):
                 paths.update(entry.data_file.file_path for entry in manifest.fetch_manifest_entry(table.io))
         return paths
 
-    before = stored()
+    before, others = stored(), {root + neighbour, root + stray}
     job.settings["retention"] = {"snapshots": 1, "file_grace": "1s"}
     assert job.compact()["expired_snapshots"] == 4  # of the start, four appends and the rewrite
     assert len(job.load().snapshots()) == 2
 
     def swept():
         job.compact()
-        return all("/_ingest/" in path for path in stored() - needed() - {root + neighbour})
+        return all("/_ingest/" in path for path in stored() - needed() - others)
 
     wait_for("the dead files to go", swept, 30)
-    assert root + neighbour in stored()
-    assert sum(path.endswith(".parquet") for path in before - stored()) == 3  # the stray and two of four
+    assert others <= stored()
+    assert sum(path.endswith(".parquet") for path in before - stored()) == 2  # of four
     job.assert_ids(range(40), ALL_READERS)
     tagged = job.spark(f"SELECT id FROM {job.table} VERSION AS OF 'audit' ORDER BY id")
     assert [row["id"] for row in tagged] == list(range(20))

@@ -15,10 +15,10 @@ import (
 	"github.com/apache/iceberg-go/puffin"
 	"github.com/apache/iceberg-go/table"
 	"github.com/apache/iceberg-go/table/dv"
-	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
 	"ingest/internal/rows"
+	"ingest/internal/stamp"
 	"ingest/internal/tableprop"
 	"ingest/writer"
 )
@@ -86,7 +86,7 @@ func writeVector(ctx context.Context, store writer.Store, meta table.Metadata, t
 	if err := w.Finish(); err != nil {
 		return nil, err
 	}
-	location := fmt.Sprintf("%s/%s-deletes.puffin", dataPath(meta), uuid.NewString())
+	location := fmt.Sprintf("%s/%s-deletes.puffin", dataPath(meta), stamp.For(meta.Location()).UUID())
 	b, err := rows.Beside(meta, t.File, iceberg.EntryContentPosDeletes, location, iceberg.PuffinFile, t.Positions.Cardinality(), int64(out.Len()))
 	if err != nil {
 		return nil, err
@@ -103,6 +103,7 @@ func writePositions(ctx context.Context, store writer.Store, meta table.Metadata
 	account := writer.NewBudget(16 << 20).Account()
 	w, err := writer.New(writer.Config{
 		Schema: positionSchema, Store: store, Memory: account, Workers: 1, TargetFileSize: math.MaxInt32, KeepOpen: true,
+		Location: meta.Location(),
 		Properties: iceberg.Properties{
 			"write.data.path": dataPath(meta), codec: meta.Properties()[codec], level: meta.Properties()[level],
 			// From equal bounds, engines that predate referenced_data_file see which file is meant.

@@ -10,6 +10,7 @@ import (
 	"ingest/committer"
 	"ingest/compaction"
 	"ingest/internal/live"
+	"ingest/internal/sweep"
 )
 
 // Options say how one pass is made.
@@ -64,6 +65,9 @@ func (k *Keeper) once(ctx context.Context, opts Options, report *Report) error {
 	report.Exists = true
 	if _, err := committer.Recover(meta); err != nil {
 		return err
+	}
+	if err := sweep.CheckCurrent(ctx, k.table); err != nil {
+		return fmt.Errorf("nothing was changed: %w", err)
 	}
 	c := k.newCommitter(meta)
 	if report.Before, err = k.shape(ctx, c); err != nil {
@@ -120,6 +124,12 @@ func (k *Keeper) forgetOnce(ctx context.Context, c *committer.Committer, opts Op
 	}
 	swept, sweepErr := k.sweep(ctx, opts.DryRun)
 	report.DeletedFiles, report.DeletedBytes, report.MarkedFiles = swept.Deleted, swept.DeletedBytes, swept.Marked
+	if why := k.table.KeepsFiles(c.Metadata()); why != "" {
+		report.Notes = append(report.Notes, "no file is deleted: "+why)
+	} else if swept.Foreign > 0 {
+		report.Notes = append(report.Notes,
+			fmt.Sprintf("%d files under the table's location stay, since ingest did not write them and the table never referenced them", swept.Foreign))
+	}
 	return errors.Join(err, sweepErr)
 }
 

@@ -59,11 +59,15 @@ func (p properties) check() error {
 			return fmt.Errorf("set both %s.access-key-id and %[1]s.secret-access-key, or neither", family)
 		}
 	}
-	for _, key := range []string{"s3.path-style-access", "s3.force-virtual-addressing", "gcs.no-auth", "rest.sigv4-enabled"} {
+	for _, key := range []string{"s3.path-style-access", "s3.force-virtual-addressing", "s3.delete-enabled", "gcs.no-auth", "rest.sigv4-enabled"} {
 		if _, err := strconv.ParseBool(p[key]); err != nil && p[key] != "" {
 			return fmt.Errorf("property %s is %q; use true or false", key, p[key])
 		}
 	}
+	return p.checkEncryption()
+}
+
+func (p properties) checkEncryption() error {
 	switch kind := strings.ToLower(p["s3.sse.type"]); kind {
 	case "", "none", "s3", "kms", "dsse-kms":
 		return nil

@@ -29,6 +29,10 @@ var s3Encryption = map[string]types.ServerSideEncryption{
 
 func openS3(ctx context.Context, n *network, name string, access access) (*bucket, error) {
 	props := access.snapshot()
+	// A catalog may ask for encryption too, and files must not be stored without it.
+	if err := props.checkEncryption(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrLocation, err)
+	}
 	cfg, err := n.awsConfig(ctx, props, "s3")
 	if err != nil {
 		return nil, err

@@ -57,6 +57,13 @@ func (s *Store) Vended(props map[string]string, renew func(context.Context) ([]G
 // Grant replaces the vended credentials, also for uploads under way.
 func (s *Store) Grant(grants []Grant) { s.grants.set(grants) }
 
+// DeletesEnabled reports whether the properties, and the grants for a location, allow deleting files there.
+func (s *Store) DeletesEnabled(location string) bool {
+	a, _ := parse(location) // a bad location fails when it is used
+	granted := access{base: s.props, grants: s.grants, prefix: s.grants.match(a)}.snapshot()
+	return a.service != amazon || s.props.flag("s3.delete-enabled", true) && granted.flag("s3.delete-enabled", true)
+}
+
 func (s *Store) do(ctx context.Context, verb, location string, op func(volume, string) error) error {
 	a, err := parse(location)
 	if err != nil {

@@ -21,6 +21,8 @@ const parallelReads = 8
 // or manifest twice, not even for a later version of the table.
 type history struct {
 	fs icebergio.IO
+	// lenient skips a manifest list or manifest that cannot be read.
+	lenient bool
 
 	mu   sync.Mutex
 	read map[string]bool // guarded by mu; whole names, as a collision here would lose files
@@ -41,6 +43,10 @@ func (h *history) walk(ctx context.Context, meta table.Metadata, current string,
 	for file := range meta.PartitionStatistics() {
 		visit(file.StatisticsPath, false)
 	}
+	return h.walkSnapshots(ctx, meta.Snapshots(), visit)
+}
+
+func (h *history) walkSnapshots(ctx context.Context, snapshots []table.Snapshot, visit func(location string, essential bool)) error {
 	// first visits a manifest list or manifest, if it is new.
 	first := func(location string) bool {
 		h.mu.Lock()
@@ -54,7 +60,7 @@ func (h *history) walk(ctx context.Context, meta table.Metadata, current string,
 	}
 
 	var manifests []iceberg.ManifestFile // guarded by mu
-	err := inParallel(ctx, parallelReads, meta.Snapshots(), func(s *table.Snapshot) error {
+	err := inParallel(ctx, parallelReads, snapshots, func(s *table.Snapshot) error {
 		if s.ManifestList != "" && !first(s.ManifestList) {
 			return nil
 		}
@@ -62,7 +68,7 @@ func (h *history) walk(ctx context.Context, meta table.Metadata, current string,
 		if err == nil && len(listed) == 0 && figures.DataFiles.Of(s) > 0 {
 			err = errCutShort
 		}
-		if err != nil {
+		if err != nil && !h.lenient {
 			return fmt.Errorf("read the manifest list %q: %w", s.ManifestList, err)
 		}
 		listed = slices.DeleteFunc(listed, func(m iceberg.ManifestFile) bool { return !first(m.FilePath()) })
@@ -75,7 +81,7 @@ func (h *history) walk(ctx context.Context, meta table.Metadata, current string,
 		return err
 	}
 	return inParallel(ctx, parallelReads, manifests, func(m *iceberg.ManifestFile) error {
-		if err := h.visitLive(*m, visit); err != nil {
+		if err := h.visitLive(*m, visit); err != nil && !h.lenient {
 			return fmt.Errorf("read the manifest %q: %w", (*m).FilePath(), err)
 		}
 		return nil

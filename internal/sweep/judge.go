@@ -17,14 +17,8 @@ type verdict struct {
 	marks, due *spool
 }
 
-// suspect is a candidate while it is judged.
-type suspect struct {
-	candidate
-	since  time.Time
-	spared bool
-}
-
 // judge marks new files with now, and finds due those marked at cutoff or before.
+// Only a file of this table gets a mark, so a marked one need not be traced again.
 func (r *run) judge(ctx context.Context, s *survey, old *marks, now, cutoff time.Time) (v verdict, err error) {
 	if v.marks, err = r.spools.create(); err != nil {
 		return v, err
@@ -32,49 +26,56 @@ func (r *run) judge(ctx context.Context, s *survey, old *marks, now, cutoff time
 	if v.due, err = r.spools.create(); err != nil {
 		return v, err
 	}
+	former, err := r.formerFiles(ctx, s, old)
+	if err != nil {
+		return v, err
+	}
+	err = r.eachUnreachable(s, old, func(c candidate, since time.Time, marked bool) {
+		if !marked && !r.ownsByName(c.name) && former.find(canonical(r.layout.locate(c.name))) == nil {
+			v.Foreign++
+			return
+		}
+		if !marked || since.After(now) { // a mark from the future must not wait for it
+			since = now
+		}
+		v.add(c, since, cutoff)
+	})
+	return v, err
+}
+
+// eachUnreachable visits the files in order of ID, each with its mark.
+func (r *run) eachUnreachable(s *survey, old *marks, visit func(c candidate, since time.Time, marked bool)) error {
+	old.rewind()
 	for _, shard := range s.shards {
 		if shard == nil {
 			continue
 		}
-		var suspects, fresh []*suspect
+		var files []candidate
 		err := shard.each(func(c candidate) error {
 			if !s.reach.listed(r.layout.locate(c.name)) {
-				suspects = append(suspects, &suspect{candidate: c, since: now})
+				files = append(files, c)
 			}
 			return nil
 		})
 		if err != nil {
-			return v, err
+			return err
 		}
-		slices.SortFunc(suspects, func(a, b *suspect) int { return bytes.Compare(a.id[:], b.id[:]) })
-		for _, f := range suspects {
-			if since, marked := old.since(f.id); !marked {
-				fresh = append(fresh, f)
-			} else if since.Before(now) { // a mark from the future must not wait for it
-				f.since = since
-			}
-		}
-		// A mark says that the file passed, so each is looked into only once.
-		if err := inParallel(ctx, parallelCalls, fresh, func(f **suspect) error { return r.inspect(*f) }); err != nil {
-			return v, err
-		}
-		for _, f := range suspects {
-			v.add(f, cutoff)
+		slices.SortFunc(files, func(a, b candidate) int { return bytes.Compare(a.id[:], b.id[:]) })
+		for _, c := range files {
+			since, marked := old.since(c.id)
+			visit(c, since, marked)
 		}
 	}
-	return v, nil
+	return nil
 }
 
-func (v *verdict) add(f *suspect, cutoff time.Time) {
-	if f.spared {
-		return
-	}
-	_, _ = v.marks.Write(appendMark(v.marks.AvailableBuffer(), f.id, f.since))
-	if f.since.After(cutoff) {
+func (v *verdict) add(c candidate, since, cutoff time.Time) {
+	_, _ = v.marks.Write(appendMark(v.marks.AvailableBuffer(), c.id, since))
+	if since.After(cutoff) {
 		v.Marked++
 		return
 	}
-	v.due.add(f.candidate)
+	v.due.add(c)
 	v.Deleted++
-	v.DeletedBytes += f.size
+	v.DeletedBytes += c.size
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/google/uuid"
 
+	"ingest/internal/stamp"
 	"ingest/internal/storage"
 )
 
@@ -17,6 +18,8 @@ type layout struct {
 	uuid uuid.UUID
 	dir  string // the location as recorded, with no slash at its end
 	root string // its canonical form
+	// stamp is in the names of the files that ingest writes for the table.
+	stamp stamp.Stamp
 	// metadataDirs are the canonical directories of the table's own metadata files.
 	metadataDirs []string
 	// partitions start the names of partition directories, such as "_day=".
@@ -31,6 +34,7 @@ func layoutOf(meta table.Metadata, current string) (layout, error) {
 	if current == "" {
 		return l, refuse("the catalog does not say which metadata file is current; leave deleting files to the catalog")
 	}
+	l.stamp = stamp.For(meta.Location())
 	l.metadataDirs = []string{l.root + "/metadata", path.Dir(canonical(current))}
 	for _, spec := range meta.PartitionSpecs() {
 		for _, field := range spec.Fields() {
@@ -49,7 +53,7 @@ func (l layout) holds(location string) bool {
 }
 
 // sweeps reports whether an unreachable file, named relative to the location,
-// may be deleted. It refuses a name that gives away another table or a catalog.
+// may be deleted. It refuses a name that gives away another table.
 func (l layout) sweeps(name string) (bool, error) {
 	dir, base := path.Split(name)
 	if dir == marksDir+"/" {
@@ -67,18 +71,12 @@ func (l layout) sweeps(name string) (bool, error) {
 	switch {
 	case hidden(base):
 		return storage.Unfinished(base), nil
-	case base == "version-hint.text":
+	case base == "version-hint.text" || strings.HasSuffix(base, abandonedSuffix):
 		return false, nil
 	case isMetadata(base) && !slices.Contains(l.metadataDirs, path.Dir(canonical(l.locate(name)))):
 		return false, refuse("another table lives under the table's location, as %q shows; move one of the two, or delete the other's metadata files if it was dropped", l.locate(name))
-	case slices.Contains([]string{".db", ".sqlite", ".sqlite3", ".duckdb"}, path.Ext(base)):
-		return false, l.refuseDatabase(name)
 	}
 	return true, nil
-}
-
-func (l layout) refuseDatabase(name string) error {
-	return refuse("the database %q, which may be a catalog, lies under the table's location; move it out", l.locate(name))
 }
 
 func hidden(name string) bool { return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "_") }

@@ -79,8 +79,20 @@ func (m *marks) since(id fileID) (latest time.Time, marked bool) {
 	return latest, len(m.generations) > 0
 }
 
+// rewind comes before the first ID is asked for.
+func (m *marks) rewind() {
+	for _, g := range m.generations {
+		if g.all != nil {
+			g.records = bufio.NewReader(io.NewSectionReader(g.all, 0, g.all.Size()))
+		}
+	}
+}
+
 // generation reads the local copy of one file of marks. The zero value has none.
-type generation struct{ records *bufio.Reader }
+type generation struct {
+	all     *io.SectionReader
+	records *bufio.Reader // the rest of all
+}
 
 func (g *generation) seek(id fileID) (time.Time, bool) {
 	for g.records != nil {
@@ -153,7 +165,7 @@ func (r *run) fetchMarks(m *marks) error {
 			return refuse("%v, or delete %q, which starts the grace period again", err, location)
 		}
 		g := openGeneration(contents, r.layout.marksHeader())
-		if g.records == nil {
+		if g.all == nil {
 			r.Log.Warn("marks are damaged, or of another table; the grace period starts again", "file", location)
 		}
 		m.generations = append(m.generations, g)
@@ -189,7 +201,7 @@ func openGeneration(contents *io.SectionReader, header string) *generation {
 	if errors.Join(headErr, tailErr, sumErr) != nil || string(head) != header || !bytes.Equal(tail, sum.Sum(nil)) {
 		return &generation{}
 	}
-	return &generation{bufio.NewReader(io.NewSectionReader(contents, start, end-start))}
+	return &generation{all: io.NewSectionReader(contents, start, end-start)}
 }
 
 func (r *run) replaceMarks(ctx context.Context, old *marks, records *spool) error {

@@ -45,7 +45,7 @@ func TestGraceStartsAgain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			file := r.put("data/a.parquet", "rows")
+			file := r.put(r.own("data/"), "rows")
 			r.after(0)
 			event(r, file)
 			require.Zero(t, r.after(grace).Deleted)
@@ -58,7 +58,9 @@ func TestGraceStartsAgain(t *testing.T) {
 
 func TestMarksAreForOneTable(t *testing.T) {
 	r, other := newRig(t), newRig(t)
-	require.NoError(t, os.Link(r.put("stray", ""), other.dir+"/stray"))
+	// An unfinished upload has the same name under any table.
+	stray := "." + strings.Repeat("A", 26) + ".tmp"
+	require.NoError(t, os.Link(r.put(stray, ""), other.dir+"/"+stray))
 	other.after(0)
 	r.put(marksDir+"/theirs"+marksSuffix, string(must(os.ReadFile(other.marks()[0]))))
 	require.Equal(t, Result{Marked: 1}, r.after(2*grace))
@@ -82,7 +84,7 @@ func (s skewedStore) List(ctx context.Context, dir string, visit func(catalog.Fi
 
 func TestTheStoresClockCounts(t *testing.T) {
 	r := newRig(t)
-	r.put("stray", "")
+	r.put(r.own(""), "")
 	r.after(-2 * grace)
 	// By this machine's clock, the mark is long due.
 	require.Equal(t, Result{Marked: 1}, must(Run(t.Context(), Config{Table: skewedStore{r.table, -2*grace + time.Hour}, Grace: grace})))
@@ -99,7 +101,7 @@ func TestEachCallFailsInTurn(t *testing.T) {
 				r.commit(r.put("data/live.parquet", "rows"))
 				r.expire()
 				r.after(0)
-				young := r.put("data/young", "rows")
+				young := r.put(r.own("data/"), "rows")
 				before := len(r.files())
 
 				var calls atomic.Int32
@@ -136,11 +138,11 @@ func TestEachCallFailsInTurn(t *testing.T) {
 func TestOneStuckFileHoldsUpNoOther(t *testing.T) {
 	r := newRig(t)
 	for i := range 50 {
-		r.put(fmt.Sprint(i, ".parquet"), "")
+		r.put(r.own(fmt.Sprint(i, "/")), "")
 	}
 	r.after(0)
 	r.around = func(op, location string, call func() error) error {
-		if op == "delete" && strings.HasSuffix(location, "/7.parquet") {
+		if op == "delete" && strings.Contains(location, "/7/") {
 			return errInjected
 		}
 		return call()
@@ -155,8 +157,8 @@ func TestRunsAtOnce(t *testing.T) {
 	r := newRig(t)
 	r.commit(r.put("data/live.parquet", "rows"))
 	want := r.files()
-	for i := range 300 {
-		r.put(fmt.Sprint("data/", i, ".parquet"), "")
+	for range 300 {
+		r.put(r.own("data/"), "")
 	}
 	for round := range 3 {
 		var runs errgroup.Group
@@ -175,7 +177,7 @@ func TestRunsAtOnce(t *testing.T) {
 
 func TestSlowRunDoesNotRestoreAMark(t *testing.T) {
 	r := newRig(t)
-	file := r.put("data/a.parquet", "rows")
+	file := r.put(r.own("data/"), "rows")
 	r.after(0)
 	overtake := sync.OnceFunc(func() {
 		r.around = nil
@@ -197,7 +199,7 @@ func TestSlowRunDoesNotRestoreAMark(t *testing.T) {
 
 func TestMarksReplacedWhileRead(t *testing.T) {
 	r := newRig(t)
-	r.put("stray", "")
+	r.put(r.own(""), "")
 	r.after(0)
 	overtake := sync.OnceFunc(func() {
 		r.around = nil
@@ -216,7 +218,13 @@ func TestMarksReplacedWhileRead(t *testing.T) {
 func TestStoredForm(t *testing.T) {
 	r := newRig(t)
 	r.now = time.Unix(0, 0x0102030405060708)
-	require.NoError(t, os.Chtimes(r.put("data/a.parquet", "rows"), time.Time{}, time.UnixMilli(1000)))
+	file := r.put("data/a.parquet", "rows")
+	require.NoError(t, os.Chtimes(file, time.Time{}, time.UnixMilli(1000)))
+	manifest, list := r.commit(file)
+	r.commit(r.put("data/b.parquet", "rows"))
+	r.expire()
+	r.after(0)
+	require.NoError(t, errors.Join(os.Remove(manifest), os.Remove(list)))
 	r.after(0)
 	records, ok := bytes.CutPrefix(must(os.ReadFile(r.marks()[0])), []byte("ingest-marks 1 "+r.meta().TableUUID().String()+"\n"))
 	require.True(t, ok)

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/catalog"
+	"ingest/internal/stamp"
 )
 
 const grace = 6 * time.Hour
@@ -71,6 +72,9 @@ func (r *rig) put(name, content string) string {
 	require.NoError(r, os.WriteFile(path, []byte(content), 0o666))
 	return path
 }
+
+// own returns a name for a file such as ingest writes for the table.
+func (r *rig) own(dir string) string { return dir + stamp.For(r.meta().Location()).UUID() + ".parquet" }
 
 // files returns all that lies in and beside the table, but for marks.
 func (r *rig) files() map[string]bool {

@@ -1,15 +1,16 @@
 // Package sweep deletes the files under a table's location that it no longer needs.
 //
 // One rule covers expired files, old metadata files and orphans: a file goes
-// once it was unreachable in two runs that lie a grace period apart. A run
+// once it was unreachable in two runs that lie a grace period apart, provided that
+// ingest wrote it for this table or that the table once referenced it. A run
 //
 //  1. loads the table and reads everything that its history reaches;
 //  2. lists the location, and refuses if a referenced file is not in the listing;
-//  3. loads the table again, to spare what was committed during the listing;
-//  4. joins the unreachable files with the stored marks, and refuses if a new
-//     one belongs to another table or to a catalog;
-//  5. stores the new marks;
-//  6. and only then deletes.
+//  3. refuses if the location holds another table, or another history of this one;
+//  4. loads the table again, to spare what was committed during the listing;
+//  5. joins the unreachable files with the stored marks, and marks the new ones that are the table's;
+//  6. stores the new marks;
+//  7. and only then deletes.
 //
 // Every doubt keeps a file. Runs take no lock, and may be killed at any point.
 package sweep
@@ -33,7 +34,7 @@ import (
 )
 
 const (
-	// parallelCalls bounds the deletes, and the looks into files, under way at once.
+	// parallelCalls bounds the deletes under way at once.
 	parallelCalls = 16
 	// failedDeletes is how many may fail before a run gives up on the rest.
 	failedDeletes = 100
@@ -54,6 +55,8 @@ type Table interface {
 	List(ctx context.Context, dir string, visit func(catalog.File) error) error
 	Upload(ctx context.Context, location string) (io.WriteCloser, error)
 	Delete(ctx context.Context, location string) error
+	KeepsFiles(meta table.Metadata) string
+	OwnsMetadata(location string) bool
 }
 
 // Config configures a run.
@@ -78,6 +81,8 @@ type Result struct {
 	// Marked counts the unreachable files that still wait out the grace period.
 	Marked, Deleted int
 	DeletedBytes    int64
+	// Foreign counts the unreachable files that stay, because ingest did not write them and the table never referenced them.
+	Foreign int
 }
 
 type run struct {
@@ -86,10 +91,14 @@ type run struct {
 	fs         icebergio.IO
 	layout     layout
 	spools     spools
+	ancestry   *ancestry
+	// leftovers has the table's metadata files outside its ancestry, by nameHash. One is
+	// true if it is older than the ancestry reaches, and so is taken for an ancestor.
+	leftovers map[uint64]bool
 }
 
-// Run sweeps the table once. With gc.enabled=false it does nothing. If some
-// deletes fail, the result counts the others.
+// Run sweeps the table once. With gc.enabled=false, or if the catalog keeps
+// its files, it does nothing. If some deletes fail, the result counts the others.
 func Run(ctx context.Context, cfg Config) (Result, error) {
 	if cfg.Grace <= 0 {
 		return Result{}, fmt.Errorf("the grace period is %v; it must be positive, or uploads would go before their commit", cfg.Grace)
@@ -125,24 +134,36 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 		return Result{}, err
 	}
 	result, err := r.delete(ctx, v.due)
-	result.Marked = v.Marked
+	result.Marked, result.Foreign = v.Marked, v.Foreign
 	return result, err
 }
 
 // survey holds the files that were unreachable before the listing, and what is
 // reachable after it.
 type survey struct {
-	shards [shardCount]*spool // nil if empty
-	reach  *reach
+	shards  [shardCount]*spool // nil if empty
+	reach   *reach
+	history *history
+	log     []string // the earlier metadata files that the table listed before the listing
+}
+
+// open loads the table, and fills r.layout and r.fs. It returns no metadata for a table that forbids deletes.
+func (r *run) open(ctx context.Context) (table.Metadata, string, error) {
+	meta, current, err := r.Table.LoadVersion(ctx)
+	if err != nil || !tableprop.GCEnabled(meta.Properties()) || r.Table.KeepsFiles(meta) != "" {
+		return nil, "", err
+	}
+	if r.layout, err = layoutOf(meta, current); err != nil {
+		return nil, "", err
+	}
+	r.fs, err = r.Table.FS(ctx)
+	return meta, current, err
 }
 
 // survey returns nil for a table that forbids deletes.
 func (r *run) survey(ctx context.Context) (*survey, error) {
-	meta, current, err := r.Table.LoadVersion(ctx)
-	if err != nil || !tableprop.GCEnabled(meta.Properties()) {
-		return nil, err
-	}
-	if r.layout, err = layoutOf(meta, current); err != nil {
+	meta, current, err := r.open(ctx)
+	if err != nil || meta == nil {
 		return nil, err
 	}
 	for _, key := range []string{table.WriteDataPathKey, table.WriteMetadataPathKey} {
@@ -150,16 +171,19 @@ func (r *run) survey(ctx context.Context) (*survey, error) {
 			r.Log.Info("files outside the table's location are never deleted, since other tables may share the place", "property", key)
 		}
 	}
-	if r.fs, err = r.Table.FS(ctx); err != nil {
-		return nil, err
+	s := &survey{reach: &reach{layout: r.layout}, history: newHistory(r.fs)}
+	for entry := range meta.PreviousFiles() {
+		s.log = append(s.log, entry.MetadataFile)
 	}
-	s, history := &survey{reach: &reach{layout: r.layout}}, newHistory(r.fs)
-	if err := history.walk(ctx, meta, current, s.reach.add); err != nil {
+	if err := s.history.walk(ctx, meta, current, s.reach.add); err != nil {
 		return nil, err
 	}
 	s.reach.seal()
 
 	if err := r.Table.List(ctx, r.layout.dir, func(f catalog.File) error { return r.sift(s, f) }); err != nil {
+		return nil, err
+	}
+	if err := r.checkHistory(ctx, meta, current); err != nil {
 		return nil, err
 	}
 
@@ -172,7 +196,7 @@ func (r *run) survey(ctx context.Context) (*survey, error) {
 	if s.reach.incomplete() {
 		return nil, r.explainUnlisted(ctx, s.reach, meta, current)
 	}
-	err = history.walk(ctx, meta, current, func(location string, _ bool) { s.reach.add(location, false) })
+	err = s.history.walk(ctx, meta, current, func(location string, _ bool) { s.reach.add(location, false) })
 	s.reach.seal()
 	return s, err
 }

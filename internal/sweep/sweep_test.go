@@ -35,13 +35,14 @@ func TestOnlyTheStrayGoes(t *testing.T) {
 	r.update(
 		table.NewSetStatisticsUpdate(table.StatisticsFile{SnapshotID: head, StatisticsPath: "s3n://lake/pumps/metadata/sketch.puffin", BlobMetadata: []table.BlobMetadata{}}),
 		table.NewSetPartitionStatisticsUpdate(table.PartitionStatisticsFile{SnapshotID: head, StatisticsPath: "s3://lake/pumps/metadata/partitions.parquet"}))
-	r.put("data/old/hadoop.parquet", "stray")
+	stray := r.own("data/old/")
+	r.put(stray, "stray")
 
 	require.Equal(t, Result{Marked: 1}, r.after(0))
 	require.Equal(t, Result{Marked: 1}, r.after(grace-time.Nanosecond))
-	r.put("data/uncommitted.parquet", "rows")
+	r.put(r.own("data/"), "rows")
 	want := r.files()
-	delete(want, "data/old/hadoop.parquet")
+	delete(want, stray)
 
 	r.now = r.now.Add(time.Nanosecond)
 	dry, marks := r.config(), r.marks()
@@ -93,12 +94,14 @@ func TestSpellings(t *testing.T) {
 		live = append(live, location)
 	}
 	r.commit(live...)
-	r.put("t=1%3A2/stray.parquet", "")
-	require.Equal(t, []string{"t=1%3A2/stray.parquet"}, r.swept())
+	stray := r.own("t=1%3A2/")
+	r.put(stray, "")
+	require.Equal(t, []string{stray}, r.swept())
 
 	r.update(table.NewSetLocationUpdate(link))
-	r.put("stray", "")
-	require.Equal(t, []string{"stray"}, r.swept(), "the location is a link, and files are recorded under its target")
+	stray = r.own("")
+	r.put(stray, "")
+	require.Equal(t, []string{stray}, r.swept(), "the location is a link, and files are recorded under its target")
 
 	require.Equal(t, canonical("abfss://c@acct.dfs.core.windows.net/t/f"), canonical("wasb://c@acct.blob.core.windows.net//t/f"))
 	require.NotEqual(t, canonical("s3://lake/t/f"), canonical("gs://lake/t/f"))
@@ -117,11 +120,11 @@ func TestHiddenFiles(t *testing.T) {
 		killed := must(r.table.Upload(t.Context(), r.dir+"/"+dir+"/killed"))
 		defer killed.Close()
 	}
-	r.put("data/_site=1/stray.parquet", "")
-	r.put("data/_other=1/kept.parquet", "")
+	r.put(r.own("data/_site=1/"), "")
+	kept := r.put(r.own("data/_other=1/"), "")
 	r.put("data/.kept.tmp", "")
 	require.Len(t, r.swept(), 3)
-	require.FileExists(t, r.dir+"/data/_other=1/kept.parquet")
+	require.FileExists(t, kept)
 	require.FileExists(t, r.dir+"/data/.kept.tmp")
 }
 
@@ -145,12 +148,10 @@ func TestRefusals(t *testing.T) {
 		{"metadata/00001-x.metadata.json", other, "if that table was dropped"},
 		{"metadata/00001-x.gz.metadata.json", packed.String(), "if that table was dropped"},
 		{"old/_delta_log/0.json", "{}", "Delta Lake"},
-		{"catalog.db", "", "may be a catalog"},
-		{"tables", "SQLite format 3\x00...", "may be a catalog"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			r := newRig(t)
-			r.put("data/stray.parquet", "")
+			r.put(r.own("data/"), "")
 			r.after(0)
 			path := r.put(c.name, c.content)
 			require.ErrorIs(t, r.fails(c.cause), ErrRefused)
@@ -165,7 +166,7 @@ func TestLeftoversOfFailedWriters(t *testing.T) {
 	r := newRig(t)
 	r.put("metadata/00000-lost-the-race.metadata.json", otherMetadata(t, false))
 	r.put("metadata/00001-killed.metadata.json", `{"format-vers`)
-	require.Equal(t, []string{"metadata/00001-killed.metadata.json"}, r.swept())
+	require.Empty(t, r.swept(), "neither shows that it is this table's")
 }
 
 func TestUnlistedFileIsRefused(t *testing.T) {
@@ -202,7 +203,7 @@ func TestWhatIsLeftAlone(t *testing.T) {
 	r.put("../shared/theirs.parquet", "")
 	require.Empty(t, r.swept())
 
-	r.put("stray", "")
+	r.put(r.own(""), "")
 	r.after(0)
 	r.set(table.GCEnabledKey, "FALSE")
 	require.Empty(t, r.swept())
@@ -213,7 +214,7 @@ func TestWhatIsLeftAlone(t *testing.T) {
 
 func TestCommitDuringListingIsSpared(t *testing.T) {
 	r := newRig(t)
-	file := r.put("data/slow.parquet", "rows")
+	file := r.put(r.own("data/"), "rows")
 	r.after(0)
 	commit := sync.OnceFunc(func() { r.commit(file) })
 	r.around = func(op, _ string, call func() error) error {
@@ -236,7 +237,7 @@ func TestSharedManifestsAreReadOnce(t *testing.T) {
 	}
 	opened := make(chan string, 100)
 	r.around = func(op, location string, call func() error) error {
-		if op == "open" {
+		if op == "open" && strings.HasSuffix(location, ".avro") {
 			opened <- location
 		}
 		return call()

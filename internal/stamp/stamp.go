@@ -1,0 +1,41 @@
+// Package stamp makes UUIDs for file names that say who wrote the file, so that
+// a listing alone tells ingest's files from those of other programs.
+//
+// A stamped UUID has version 8, and its last four bytes are the stamp. The rest is random.
+package stamp
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"regexp"
+	"strings"
+
+	"github.com/google/uuid"
+)
+
+// Stamp stands for a writer. The zero value is that of a name with no stamp.
+type Stamp string
+
+// For returns the stamp of an owner, such as a table's location.
+func For(owner string) Stamp {
+	sum := sha256.Sum256([]byte(strings.TrimRight(owner, "/")))
+	return Stamp(hex.EncodeToString(sum[:4]))
+}
+
+// UUID returns a new UUID that bears s.
+func (s Stamp) UUID() string {
+	id := uuid.New()
+	id[6] = id[6]&0x0f | 0x80
+	text := id.String()
+	return text[:len(text)-len(s)] + string(s)
+}
+
+var stamped = regexp.MustCompile(`[0-9a-f]{8}-[0-9a-f]{4}-8[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{4}([0-9a-f]{8})`)
+
+// Of returns the stamp in the last part of a file's location.
+func Of(location string) Stamp {
+	if match := stamped.FindStringSubmatch(location[strings.LastIndex(location, "/")+1:]); match != nil {
+		return Stamp(match[1])
+	}
+	return ""
+}
