@@ -111,13 +111,17 @@ func (b *batch) leaveOut(r *kgo.Record) {
 	b.memory.Add(size)
 }
 
-func (b *batch) pack(mode string) (_ []byte, err error) {
+func (b *batch) pack(mode string, key *cargo.Key) ([]byte, error) {
 	if b.packed == nil {
-		b.packed, err = b.Pack(mode)
+		plain, err := b.Pack(mode)
+		if err != nil {
+			return nil, err
+		}
+		b.packed = key.Encrypt(plain)
 		b.held += int64(len(b.packed))
 		b.memory.Add(int64(len(b.packed)))
 	}
-	return b.packed, err
+	return b.packed, nil
 }
 
 // full reports that what only a commit can free has grown too large.

@@ -25,8 +25,9 @@ type signal struct {
 	body    *batch
 	refusal error
 
-	link   *cluster.Link
-	denied error
+	link     *cluster.Link
+	cargoKey *cargo.Key
+	denied   error
 }
 
 // listenAs keeps the listener that the roster calls for.
@@ -55,11 +56,11 @@ func (s *session) listen(ctx context.Context, batches bool, signals chan<- signa
 	}
 	address := controlAddress(s.uuid, s.cfg.Kafka.Group(s.cfg.Name))
 	for delay := retry.NewBackOff(); ctx.Err() == nil; {
-		link, err := s.cfg.Kafka.Control().Open(ctx, address, batches)
+		up, err := s.openLink(ctx, address, batches)
 		if err == nil {
-			emit(signal{link: link})
-			err = s.relay(ctx, link, emit)
-			link.Close()
+			emit(up)
+			err = s.relay(ctx, up.link, emit)
+			up.link.Close()
 			emit(signal{})
 		}
 		wait := min(delay.NextBackOff(), s.cfg.Kafka.SessionTimeout()/5)
@@ -73,15 +74,25 @@ func (s *session) listen(ctx context.Context, batches bool, signals chan<- signa
 	}
 }
 
+// openLink also gets the key for a member that sends batches, and so does not hear them.
+func (s *session) openLink(ctx context.Context, address string, batches bool) (up signal, err error) {
+	if up.link, err = s.cfg.Kafka.Control().Open(ctx, address, batches); err != nil || batches {
+		return up, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.Checkpoint.Timeout)
+	defer cancel()
+	if up.cargoKey, err = cargo.CurrentKey(ctx, s.table, s.lastSeen()); err != nil {
+		up.link.Close()
+	}
+	return up, err
+}
+
 // controlAddress has the group too, since another deployment may write the same table.
 func controlAddress(uuid, group string) string { return fmt.Sprintf("%s %.100s", uuid, group) }
 
 // relay passes messages on until the link fails.
 func (s *session) relay(ctx context.Context, link *cluster.Link, emit func(signal)) error {
-	var key keys.Columns
-	if s.cfg.Keyed() {
-		key = s.key
-	}
+	keyring := cargo.Keyring{}
 	for {
 		msg, err := link.Receive(ctx)
 		if _, refused := errors.AsType[*cluster.Refusal](err); err != nil && !refused {
@@ -89,12 +100,26 @@ func (s *session) relay(ctx context.Context, link *cluster.Link, emit func(signa
 		}
 		body := new(batch)
 		if err == nil && msg.Batch != nil && len(msg.Batch.Ranges) > 0 {
-			if body.Cargo, err = cargo.Unpack(msg.Batch.Cargo, s.lastSeen(), s.cfg.Mode, key); err != nil {
+			if body.Cargo, err = s.unpack(ctx, keyring, msg.Batch.Cargo); err != nil {
 				err = fmt.Errorf("a batch of member %.100q: %w", msg.From, err)
 			}
 		}
 		emit(signal{message: msg, body: body, refusal: err})
 	}
+}
+
+func (s *session) unpack(ctx context.Context, keyring cargo.Keyring, encrypted []byte) (cargo.Cargo, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.Checkpoint.Timeout)
+	defer cancel()
+	packed, err := keyring.Decrypt(ctx, s.table, s.lastSeen(), encrypted)
+	if err != nil {
+		return cargo.Cargo{}, err
+	}
+	var key keys.Columns
+	if s.cfg.Keyed() {
+		key = s.key
+	}
+	return cargo.Unpack(packed, s.lastSeen(), s.cfg.Mode, key)
 }
 
 func (c *courier) hear(s signal) {
@@ -111,7 +136,7 @@ func (c *courier) hear(s signal) {
 		}
 		c.member.Receive(*s.message, s.body, time.Now())
 	default:
-		c.link, c.denied = s.link, s.denied
+		c.link, c.cargoKey, c.denied = s.link, s.cargoKey, s.denied
 		c.member.Link(s.link != nil, s.denied)
 	}
 }
@@ -120,7 +145,7 @@ func (c *courier) hear(s signal) {
 func (c *courier) speak() (wake time.Time) {
 	var err error
 	messages, wake := c.member.Messages(time.Now(), func(b *batch) []byte {
-		packed, packErr := b.pack(c.cfg.Mode)
+		packed, packErr := b.pack(c.cfg.Mode, c.cargoKey)
 		err = errors.Join(err, packErr)
 		return packed
 	})

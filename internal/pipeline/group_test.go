@@ -305,8 +305,9 @@ func TestBatchWithAFileOutsideTheTableIsRefused(t *testing.T) {
 	file := must(iceberg.NewDataFileBuilder(meta.PartitionSpec(), iceberg.EntryContentData, meta.Location()+"/data/../../other.parquet", iceberg.ParquetFile, nil, nil, nil, 1, 1))
 	link := must(w.kafka.Control().Open(t.Context(), controlAddress(meta.TableUUID().String(), w.kafka.Group(tableName)), false))
 	defer link.Close()
+	key := must(cargo.CurrentKey(t.Context(), w.catalog.Table(tableName), meta))
 	must(link.Send(cluster.Message{From: "stranger", Batch: &cluster.Batch{
-		ID: 1, Urgent: true, Cargo: must(cargo.Cargo{Files: []iceberg.DataFile{file.Build()}}.Pack("append")),
+		ID: 1, Urgent: true, Cargo: key.Encrypt(must(cargo.Cargo{Files: []iceberg.DataFile{file.Build()}}.Pack("append"))),
 		Ranges: []checkpoint.Range{{Topic: topic, TopicID: at.ID, Generation: at.Generation, Base: at.Next(0), End: checkpoint.Position{Next: at.Next(0) + 1}}},
 	}}))
 	w.eventually("it is refused", func() bool { return peers[0].logged("not in the table's data directory") })

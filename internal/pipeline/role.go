@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"ingest/internal/cargo"
 	"ingest/internal/cluster"
 	"ingest/internal/health"
 )
@@ -22,6 +23,7 @@ type place struct {
 	listening *listener // nil while the member is alone
 	signals   <-chan signal
 	link      *cluster.Link // nil while it is down
+	cargoKey  *cargo.Key    // comes with the link, unless this member is the committer
 	refused   time.Time     // when a message last was
 }
 

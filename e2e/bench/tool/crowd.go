@@ -22,6 +22,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/committer"
+	"ingest/internal/cargo"
 	"ingest/internal/cluster"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
@@ -34,6 +35,7 @@ type crowd struct {
 	meta  table.Metadata   // at the start
 	start cluster.View     // the same
 	model iceberg.DataFile // a real file, whose statistics all batches claim
+	key   *cargo.Key
 
 	// By partition: whether a simulated member has it, and its end in Kafka.
 	held []atomic.Bool
@@ -48,8 +50,9 @@ type crowd struct {
 // that past has filled. SIGUSR1 adds one. It prints what they see, and never ends.
 func members(ctx context.Context, count int) {
 	cfg := must(config.Load("ingest.yaml"))
-	c := &crowd{cfg: cfg, table: must(daemon.OpenCatalog(ctx, cfg.Catalog, true)).Table(cfg.Tables[0].Name)}
+	c := &crowd{cfg: cfg, table: must(daemon.OpenCatalog(ctx, cfg.Catalog, false)).Table(cfg.Tables[0].Name)}
 	c.meta = must(c.table.Load(ctx))
+	c.key = must(cargo.CurrentKey(ctx, c.table, c.meta))
 	manifest := must(iceberg.ReadManifestList(read(c.meta.CurrentSnapshot().ManifestList)))[0]
 	c.model = must(iceberg.ReadManifest(manifest, read(manifest.FilePath()), true))[0].DataFile()
 	c.start = c.load(ctx)

@@ -191,7 +191,7 @@ func (s *simulated) seal(now time.Time) {
 	}
 	if len(b.Ranges) > 0 {
 		packed := must(cargo.Cargo{Files: []iceberg.DataFile{s.file()}}.Pack(s.cfg.Tables[0].Mode))
-		s.member.Add(b, sealed{now, packed}, now)
+		s.member.Add(b, sealed{now, s.key.Encrypt(packed)}, now)
 		s.flying++
 	}
 }
