@@ -16,9 +16,11 @@ func TestTableMayBeRepeated(t *testing.T) {
 		r.produce(topic, 0, 2)
 	}
 	r.writeConfig(fmt.Sprintf(`{kafka: {brokers: %q}, http: {listen: 'off'}, tables: [
-		{name: shop.orders, topics: orders}, {name: shop.clicks, topics: clicks}, {name: 'cdc.{topic}', topic_pattern: 'cdc-.*'}]}`, r.addr))
+		{name: shop.orders, topics: orders}, {name: shop.clicks, topics: clicks},
+		{name: 'cdc.{topic}', topic_pattern: 'cdc-.*'}]}`, r.addr))
 	const tables = " --json --table cdc.cdc_a --table shop.orders --table cdc.cdc_b --table shop.orders"
-	for _, command := range []string{"check", "run --until-caught-up", "status", "verify", "compact", "offsets show", "dlq list", "dlq replay"} {
+	commands := []string{"check", "run --until-caught-up", "status", "verify", "compact", "offsets show", "dlq list", "dlq replay"}
+	for _, command := range commands {
 		var names []string
 		for _, table := range parse[struct{ Tables []struct{ Table string } }](r, r.run(0, command+tables).stdout).Tables {
 			names = append(names, table.Table)

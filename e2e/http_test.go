@@ -33,7 +33,8 @@ func TestADaemonNeedsItsListenAddress(t *testing.T) {
 	r := newRig(t)
 	r.produce("orders", 0, 2)
 	configure := func(listen any) {
-		r.writeConfig(fmt.Sprintf("kafka: {brokers: %q}\nhttp: {listen: %q}\ntables: [{name: shop.orders, topics: orders}]", r.addr, listen))
+		const config = "kafka: {brokers: %q}\nhttp: {listen: %q}\ntables: [{name: shop.orders, topics: orders}]"
+		r.writeConfig(fmt.Sprintf(config, r.addr, listen))
 	}
 	configure(r.serve(http.NotFound).Listener.Addr())
 	require.Contains(t, r.run(0, "run --until-caught-up").stderr, "serving HTTP")

@@ -24,7 +24,8 @@ func TestStatusShowsTheHaltAtABadRecord(t *testing.T) {
 	daemon.exit(1)
 
 	// The halt outlasts the daemon, and ends with either of its remedies.
-	remedy := regexp.MustCompile("shop.orders is halted: .*offset 1 .*`ingest (offsets set .*)`").FindStringSubmatch(r.run(0, "status").stdout)
+	status := r.run(0, "status").stdout
+	remedy := regexp.MustCompile("shop.orders is halted: .*offset 1 .*`ingest (offsets set .*)`").FindStringSubmatch(status)
 	require.NotNil(t, remedy)
 	r.run(0, remedy[1])
 	require.Empty(t, r.halt())

@@ -26,7 +26,7 @@ func TestVerifyTellsAnotherEnginesEditsFromFaults(t *testing.T) {
 	for _, mode := range []string{"append", "upsert, key: [id]", "dedup, key: [id]"} {
 		t.Run(mode, func(t *testing.T) {
 			r := newAudited(t, "compaction: {enabled: false}, schema: {id: long, n: long}, mode: "+mode)
-			r.send(`{"id":0,"n":0}`, `{"id":1,"n":0}`, `{"id":2,"n":0}`, `{"id":3,"n":0}`, `{"id":4,"n":0}`, `{"id":5,"n":0}`, `{"id":6,"n":0}`)
+			r.send(`{"id":0,"n":0}`, `{"id":1,"n":0}`, `{"id":2,"n":0}`, `{"id":3,"n":0}`, `{"id":4,"n":0}`, `{"id":5,"n":0}`)
 			r.catchUp()
 			r.editAsAnotherEngine("shop.orders", func(rows map[string]auditedRow) {
 				delete(rows, "0:0")

@@ -132,7 +132,8 @@ func (e edits) balance(match func(*fact) bool) (n int) {
 // removed reports whether they took away the row, or with ofLetter the dead letter, of a record.
 func (e edits) removed(record *fact, of flags) bool {
 	return e.balance(func(f *fact) bool {
-		return f.flags == of && (f.millis == record.millis || f.millis == noTime) && (f.key == record.key || !f.hasKey() || !record.hasKey())
+		sameKey := f.key == record.key || !f.hasKey() || !record.hasKey()
+		return f.flags == of && sameKey && (f.millis == record.millis || f.millis == noTime)
 	}) < 0
 }
 

@@ -106,7 +106,7 @@ func (r *haltRecorder) store(ctx context.Context, meta table.Metadata) {
 	}
 }
 
-// write leaves out the halts that `ingest status` finds by itself: those of a table that cannot be loaded, or whose offsets cannot be read.
+// write leaves out the halts that `ingest status` finds by itself: where the table cannot be loaded, or its offsets read.
 func (r *haltRecorder) write(ctx context.Context, meta table.Metadata) (err error) {
 	if meta == nil {
 		if meta, err = r.table.Load(ctx); errors.Is(err, catalog.ErrNoTable) || errors.Is(err, catalog.ErrRefused) {

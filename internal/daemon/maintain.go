@@ -12,7 +12,9 @@ import (
 
 // MaintainOnce makes one pass over the config's tables, or the named ones, and
 // over their dead letters. It does not reach Kafka.
-func MaintainOnce(ctx context.Context, cfg *config.Config, names []string, opts maintain.Options, log *slog.Logger) ([]maintain.Report, error) {
+func MaintainOnce(
+	ctx context.Context, cfg *config.Config, names []string, opts maintain.Options, log *slog.Logger,
+) ([]maintain.Report, error) {
 	cat, err := OpenCatalog(ctx, cfg.Catalog, opts.DryRun)
 	if err != nil {
 		return nil, err

@@ -73,7 +73,7 @@ func ask(ctx context.Context, client *http.Client, address Address) ([]Table, er
 	}
 	defer response.Body.Close()
 	if status := response.StatusCode; status == http.StatusMisdirectedRequest {
-		return nil, errors.New("it listens on loopback, and refuses this host name; ask for localhost, or have the proxy send `Host: localhost`")
+		return nil, errors.New("it refuses this host name; ask for localhost, or have the proxy send `Host: localhost`")
 	} else if status != http.StatusOK {
 		return nil, fmt.Errorf("it answers %d %s; check that this is the daemon's http.listen", status, http.StatusText(status))
 	}

@@ -8,7 +8,7 @@ import (
 // These stand in a public report for its texts.
 const (
 	withheld     = "withheld, as it may quote records; read it in the daemon's log, or try `ingest check`"
-	withheldHalt = "the cause and the remedy are withheld, as they may quote records; read them with `ingest status`, or in the daemon's log"
+	withheldHalt = "cause and remedy are withheld, as they may quote records; read them with `ingest status`, or in the daemon's log"
 )
 
 // Public returns a copy of the report that quotes no record. It keeps numbers and times, and only those
