@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/apache/iceberg-go/table"
-	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
+	"ingest/internal/stamp"
 	"ingest/internal/tableprop"
 )
 
@@ -39,7 +39,7 @@ type metadataFile struct {
 }
 
 func newDraft(meta table.Metadata) *draft {
-	d := &draft{commitID: uuid.NewString(), after: meta.LastSequenceNumber(), began: time.Now(), patience: -1}
+	d := &draft{commitID: stamp.For(meta.Location()).UUID(), after: meta.LastSequenceNumber(), began: time.Now(), patience: -1}
 	return d.on(meta)
 }
 
