@@ -115,7 +115,8 @@ func (f *Field) Explain(r Reason, value []byte) string {
 		return fmt.Sprintf("%s: %s would have to be rounded to fit %s", field, Excerpt(value), want)
 	case NoUnit:
 		return fmt.Sprintf("%s: the unit of the number %s cannot be told, expected %s; have the producer send RFC 3339 text, "+
-			"or a schema with a type such as timestamp-millis, or keep the number: declare the field as long, for a new table", field, Excerpt(value), want)
+			"or a schema with a type such as timestamp-millis, or keep the number: declare the field as long, for a new table",
+			field, Excerpt(value), want)
 	case NoZone:
 		return fmt.Sprintf("%s: %s has an offset, which a %s cannot hold; have the producer send it without one, "+
 			"or declare the field as timestamptz, for a new table", field, Excerpt(value), want)

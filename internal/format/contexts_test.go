@@ -61,6 +61,7 @@ func TestMessageIndexesCountTheMessagesInTheText(t *testing.T) {
 	} {
 		r := seeded(t)
 		r.SeedSchema("t-value", 1, 9, sr.Schema{Schema: `syntax = "proto3"; message Outer { ` + c.outer + " }", Type: sr.TypeProtobuf})
-		require.Equal(t, []string{c.want}, outcomes(t, tableWith(t, r, "format: protobuf"), valued(prefixed(9, "\x04\x00"+c.index+"\x08\x07"))), c)
+		record := valued(prefixed(9, "\x04\x00"+c.index+"\x08\x07"))
+		require.Equal(t, []string{c.want}, outcomes(t, tableWith(t, r, "format: protobuf"), record), c)
 	}
 }

@@ -20,7 +20,8 @@ func TestRawJSONIsStoredAsThatJSON(t *testing.T) {
 	eachJSONColumn(func(version string, stored func(string) string) {
 		k := newTable(t, tableWith(t, nil, version+"format: raw, schema: {value: json}"))
 		good := append(valuesOf("\ufeff{ \"a\": [1, \"x y\"] }\n", `"7"`, "7", `"\\ud800["`, "null"), &kgo.Record{})
-		require.Equal(t, []string{stored(`{"a":[1,"x y"]}`), stored(`"7"`), stored("7"), stored(`"\\ud800["`), "null", "null"}, k.landed(good...))
+		want := []string{stored(`{"a":[1,"x y"]}`), stored(`"7"`), stored("7"), stored(`"\\ud800["`), "null", "null"}
+		require.Equal(t, want, k.landed(good...))
 		require.NotContains(t, k.landed(valued(`"\ud83e\uddca"`)), "")
 		require.Equal(t, make([]string, len(bad)), k.landed(bad...))
 		require.Equal(t, "invalid_json", k.rejects[0].Reason)

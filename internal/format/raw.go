@@ -31,8 +31,8 @@ func (w *rawWriter) Read(r *decode.Row, s *decode.Slot, payload []byte) {
 	case !value.TakesJSON():
 		r.Text(value, payload) // a binary column takes any bytes, and another its own spelling
 	case !r.JSONText(value, payload):
-		r.Fail(decode.InvalidJSON, fmt.Sprintf("got %s, expected JSON of fewer than %d levels; to keep any text, declare `value` as string, "+
-			"for a new table", decode.Excerpt(payload), decode.MaxDepth))
+		r.Fail(decode.InvalidJSON, fmt.Sprintf("got %s, expected JSON of fewer than %d levels; "+
+			"to keep any text, declare `value` as string, for a new table", decode.Excerpt(payload), decode.MaxDepth))
 	}
 	r.Close(s)
 }

@@ -44,7 +44,9 @@ func avroField(t *testing.T, typ string) string {
 }
 
 func TestANumberIsATimeOnlyIfItsUnitIsPlain(t *testing.T) {
-	unplain := []string{"253402300799000", "94694400000", `"94694400000"`, `"9999999999999"`, "94694400000.5", "-1930392000", "86400000000", "1e20"}
+	unplain := []string{
+		"253402300799000", "94694400000", `"94694400000"`, `"9999999999999"`, "94694400000.5", "-1930392000", "86400000000", "1e20",
+	}
 	for _, typ := range []string{"timestamptz", "timestamp", "timestamptz_ns", "timestamp_ns", "date"} {
 		k := newTable(t, tableWith(t, nil, "format_version: 3, schema: {v: "+typ+"}"))
 		require.Equal(t, make([]string, len(unplain)), k.landed(inField(unplain...)...), typ)
@@ -115,7 +117,8 @@ func TestTwoSpellingsAreNeverOneKey(t *testing.T) {
 		k := newTable(t, tableWith(t, nil, "mode: upsert, key: [v]"+declared), inField("7")...)
 		require.Equal(t, []string{"7", "", "7"}, k.landed(inField("7", `"007"`, `"7"`)...))
 		require.Contains(t, k.rejects[0].Message, "as string")
-		require.Equal(t, []string{"", "", "", "delete 7"}, k.landed(keyed("007", null), keyed(`{"v":"+7"}`, null), keyed("007", "{}"), keyed("7", null)))
+		require.Equal(t, []string{"", "", "", "delete 7"},
+			k.landed(keyed("007", null), keyed(`{"v":"+7"}`, null), keyed("007", "{}"), keyed("7", null)))
 	}
 	k := newTable(t, tableWith(t, nil, "mode: upsert, key: [v], schema: {v: string}"))
 	require.Equal(t, []string{`"7"`, `"007"`}, k.landed(inField("7", `"007"`)...))
@@ -138,7 +141,8 @@ func TestATimeThatLandsIsTheTimeSent(t *testing.T) {
 	for range 5000 {
 		// A number cannot tell some times near 1970 or after 33000 from recent ones in another unit, so these stay clear of them.
 		at := time.Date([]int{1900, 1971, 2000, 2100, 9800}[g.IntN(5)]+g.IntN(60), 1, 1, 0, 0, 0, 0, time.UTC)
-		at = at.Add(time.Duration(g.Int64N(int64(300 * 24 * time.Hour)))).AddDate(0, 0, 60).Truncate([]time.Duration{1, 1e3, 1e6, 1e9}[g.IntN(4)])
+		at = at.Add(time.Duration(g.Int64N(int64(300*24*time.Hour)))).AddDate(0, 0, 60)
+		at = at.Truncate([]time.Duration{1, 1e3, 1e6, 1e9}[g.IntN(4)])
 		seconds := new(big.Rat).Add(big.NewRat(at.Unix(), 1), big.NewRat(int64(at.Nanosecond()), 1e9))
 		count := seconds.Mul(seconds, big.NewRat([]int64{1, 1e3, 1e6, 1e9}[g.IntN(4)], 1))
 		places, _ := count.FloatPrec()
@@ -174,7 +178,8 @@ func TestANumberThatLandsIsTheNumberSent(t *testing.T) {
 			got, _ := new(big.Rat).SetString(strings.Trim(row, `"`))
 			places, _ := got.FloatPrec()
 			if quoted {
-				require.Equal(t, strings.TrimPrefix(strings.TrimSuffix(text, ".0"), "-"), strings.TrimPrefix(got.FloatString(places), "-"), sample)
+				printed := strings.TrimPrefix(got.FloatString(places), "-")
+				require.Equal(t, strings.TrimPrefix(strings.TrimSuffix(text, ".0"), "-"), printed, sample)
 			}
 			if got.Cmp(want) != 0 {
 				// A double has many spellings of 17 digits. One with more must be the double's own.
@@ -214,7 +219,8 @@ func TestInfinityIsNoOtherKey(t *testing.T) {
 
 	rows, _ = inBothConverters(t, "mode: upsert, key: [v]", named("string", "time.ZonedTimestamp"), `"0001-01-01T00:00:00Z"`, `"-infinity"`)
 	require.Equal(t, []string{`"0001-01-01T00:00:00Z"`, ""}, rows)
-	rows, _ = inBothConverters(t, "format_version: 3, schema: {v: timestamp_ns}", named("int64", "time.NanoTimestamp"), "9223372036854775807")
+	nanos := named("int64", "time.NanoTimestamp")
+	rows, _ = inBothConverters(t, "format_version: 3, schema: {v: timestamp_ns}", nanos, "9223372036854775807")
 	require.Equal(t, []string{`"2262-04-11T23:47:16.854775"`}, rows)
 	require.Equal(t, []string{""}, newTable(t, tableWith(t, nil, "schema: {v: timestamp}")).landed(inField(`"infinity"`)...), "no schema")
 }

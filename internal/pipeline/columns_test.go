@@ -86,7 +86,8 @@ func TestAPathDeclaresANestedField(t *testing.T) {
 	w := newWorld(t, 1)
 	const fields = `,"order":{"total":1.5,"n":"01","note":"a"},"items":[{"price":2}],"grid":[[{"x":3}]],"host.cpu":4`
 	w.produceWith(1, fields)
-	const declared = `order.total: "decimal(9,2)", order: {n: int}, items.price: "decimal(9,2)", "grid[][].x": int, host.cpu: int, '"a.b"': int`
+	const declared = `order.total: "decimal(9,2)", order: {n: int}, items.price: "decimal(9,2)", ` +
+		`"grid[][].x": int, host.cpu: int, '"a.b"': int`
 	w.mustCatchUp("kafka_columns: []", "schema: {"+declared+"}")
 	const row = `"order":{"total":1.5,"n":1,"note":"a"},"grid":[[{"x":3}]],"host.cpu":4,"a.b":null`
 	require.JSONEq(t, `{`+row+`,"items":[{"price":2}]}`, w.newest())

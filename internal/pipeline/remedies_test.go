@@ -22,7 +22,9 @@ func keyAndValue(key, value string) *kgo.Record {
 func TestTheModeThatAHaltNamesLosesNoDelete(t *testing.T) {
 	t.Parallel()
 	topicOf := func(key, create, remove string) []*kgo.Record {
-		record := func(value string, id int) *kgo.Record { return keyAndValue(fmt.Sprintf(key, id), fmt.Sprintf(value, id)) }
+		record := func(value string, id int) *kgo.Record {
+			return keyAndValue(fmt.Sprintf(key, id), fmt.Sprintf(value, id))
+		}
 		return []*kgo.Record{record(create, 1), record(create, 2), record(remove, 1)}
 	}
 	const (

@@ -257,7 +257,8 @@ func ownerOf(ctx context.Context, replica *sr.Client, id ID) (subject string, er
 		}
 	} else {
 		var subjects []string
-		if subjects, err = replica.SubjectsByID(sr.WithParams(ctx, sr.Subject(id.subject()), sr.ShowDeleted), int(id.number)); len(subjects) > 0 {
+		ctx = sr.WithParams(ctx, sr.Subject(id.subject()), sr.ShowDeleted)
+		if subjects, err = replica.SubjectsByID(ctx, int(id.number)); len(subjects) > 0 {
 			subject = subjects[0]
 		}
 	}
