@@ -20,7 +20,12 @@ func TestSettingsThatTheTableLacksAreReported(t *testing.T) {
 	r.land(0, 10, 10)
 	for settings, want := range map[string][]string{
 		"": nil,
-		"format_version: 3, partition_by: ['BUCKET(id, 4)'], properties: {owner: SECRET-1}": nil,
+		"format_version: 3, partition_by: ['BUCKET(id, 4)'], properties: {owner: SECRET-1}":        nil,
+		"schema: {id: long, more: {a: int}}, kafka_columns: [topic, partition, offset, timestamp]": nil,
+		"schema: {id: string, new: int}, evolve: false, kafka_columns: [topic, partition, offset]": {
+			"is string in the config and long in the table", "is in the config and not in the table, and evolve is false",
+			"kafka_columns lacks timestamp",
+		},
 		"format_version: 2, partition_by: [], properties: {owner: SECRET-2, team: SECRET-3}": {
 			"format_version is 2 in the config and 3 in the table", "partition_by is [] in the config and [bucket(4, id)] in the table",
 			"owner has another value", "team is set in the config and not in the table",

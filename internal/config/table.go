@@ -232,8 +232,10 @@ func (d *decoder) expressions(dst *[]string) setter {
 	}
 }
 
+// AllKafkaColumns are the values of kafka_columns.
+var AllKafkaColumns = []string{"topic", "partition", "offset", "timestamp", "key", "headers", "ingested_at"}
+
 func (d *decoder) kafkaColumns(t *Table) setter {
-	all := []string{"topic", "partition", "offset", "timestamp", "key", "headers", "ingested_at"}
 	return func(n *node) {
 		t.KafkaColumns, t.KafkaColumnsListed = []string{}, true
 		items, _ := d.items(n)
@@ -241,7 +243,7 @@ func (d *decoder) kafkaColumns(t *Table) setter {
 			// The columns' own names, such as _kafka_key, mean the same.
 			item.text = strings.TrimPrefix(strings.TrimPrefix(item.text, "_kafka"), "_")
 			var name string
-			d.enum(&name, all)(item)
+			d.enum(&name, AllKafkaColumns)(item)
 			if !slices.Contains(t.KafkaColumns, name) {
 				t.KafkaColumns = append(t.KafkaColumns, name)
 			}

@@ -101,7 +101,6 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 
 	if c.Exists {
 		stored := v.meta.CurrentSchema()
-		c.compare(cfg, stored)
 		differences, err := pipeline.Differences(cfg, v.meta, false)
 		if err != nil {
 			return err
@@ -133,16 +132,6 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 	}
 	c.PartitionBy = append(c.PartitionBy, cfg.PartitionBy...)
 	return c.try(ctx, cfg, f, iceberg.NewSchema(0), def.Schema, nil, 0, cfg.FormatVersion, sample)
-}
-
-// compare warns of declared types that the existing table overrules.
-func (c *Check) compare(cfg config.Table, stored *iceberg.Schema) {
-	for _, declared := range cfg.Schema {
-		have, ok := stored.FindFieldByNameCaseInsensitive(declared.Name)
-		if _, primitive := declared.Type.(iceberg.PrimitiveType); ok && primitive && !have.Type.Equals(declared.Type) {
-			c.warn("column %q is %s in the table and %s in the config; the table's type holds", have.Name, have.Type, declared.Type)
-		}
-	}
 }
 
 // try decodes the sample, growing the schema as a daemon would.

@@ -6,11 +6,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	"ingest/internal/decode"
 	"ingest/internal/tableprop"
 )
 
@@ -33,7 +35,7 @@ func Differences(cfg config.Table, meta table.Metadata, created bool) (warnings 
 			}
 		}
 	}
-	for _, difference := range def.Differences(meta) {
+	for _, difference := range append(def.Differences(meta), columnDifferences(cfg, meta.CurrentSchema())...) {
 		warnings = append(warnings, difference+"; the table's setting holds, so change the table with another engine, or change the config")
 	}
 	for _, key := range slices.Sorted(maps.Keys(meta.Properties())) {
@@ -42,6 +44,34 @@ func Differences(cfg config.Table, meta table.Metadata, created bool) (warnings 
 		}
 	}
 	return warnings, nil
+}
+
+// columnDifferences describes what `schema` and `kafka_columns` say, and the table will not take on.
+func columnDifferences(cfg config.Table, stored *iceberg.Schema) (out []string) {
+	declared, _ := decode.Extend(nil, 0, decode.FitPaths(cfg.Schema, stored.Fields()))
+	for id := 1; id <= declared.HighestFieldID(); id++ {
+		name, _ := declared.FindColumnName(id)
+		want, _ := declared.FindFieldByID(id)
+		have, ok := stored.FindFieldByNameCaseInsensitive(name)
+		_, nested := want.Type.(iceberg.NestedType)
+		switch {
+		case !ok && !cfg.Evolve && !nested:
+			out = append(out, fmt.Sprintf("schema: column %q is in the config and not in the table, and evolve is false", name))
+		case !ok:
+		case want.Type.Type() != have.Type.Type() || !nested && !want.Type.Equals(have.Type):
+			out = append(out, fmt.Sprintf("schema: column %q is %s in the config and %s in the table", name, want.Type, have.Type))
+		case want.Required && !have.Required:
+			out = append(out, fmt.Sprintf("schema: column %q is not null in the config and optional in the table", name))
+		}
+	}
+	for _, name := range config.AllKafkaColumns {
+		column, _ := decode.KafkaField(name)
+		field, ok := stored.FindFieldByNameCaseInsensitive(column.Name)
+		if ok && cfg.KafkaColumnsListed && !slices.Contains(cfg.KafkaColumns, name) && !slices.Contains(stored.IdentifierFieldIDs, field.ID) {
+			out = append(out, fmt.Sprintf("kafka_columns lacks %s, and the table has the column %s, which is still filled", name, field.Name))
+		}
+	}
+	return out
 }
 
 // reportDifferences logs each warning of Differences once, and returns its halt.
