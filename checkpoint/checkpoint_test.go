@@ -68,7 +68,7 @@ func TestMove(t *testing.T) {
 		other        int64
 	}{{"T", "T", 7}, {"", "T", 7}, {"T", "", 7}, {"T", "U", None}} {
 		before := sample()
-		before["orders"] = Topic{c.oldID, "9f2c", before["orders"].Positions}
+		before["orders"] = Topic{ID: c.oldID, Generation: "9f2c", Positions: before["orders"].Positions}
 		after := before.Move("orders", c.newID, to)
 		require.Equal(t, c.newID, after["orders"].ID)
 		require.EqualValues(t, 50, after["orders"].Next(0))
@@ -89,7 +89,7 @@ func TestStoredForm(t *testing.T) {
 	for text, want := range map[string]Offsets{
 		golden: sample(),
 		`{"v":1,"topics":{"orders":{"id":"<topic id>","gen":"9f2c","next":[120,98,null],"epoch":[3,3,null]}}}`: {
-			"orders": {"<topic id>", "9f2c", map[int32]Position{0: {120, 3}, 1: {98, 3}}},
+			"orders": {ID: "<topic id>", Generation: "9f2c", Positions: map[int32]Position{0: {120, 3}, 1: {98, 3}}},
 		},
 		`{"later":true, "v":1, "topics":{"a":{"next":[1]}}}`: {"a": {Positions: map[int32]Position{0: {1, NoEpoch}}}},
 	} {

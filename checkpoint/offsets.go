@@ -41,6 +41,10 @@ type Topic struct {
 	// that no range from before the move can fit again.
 	Generation string
 	Positions  map[int32]Position
+	Tombstones Tombstones
+	// Letters is when the newest dead letter that the table accounts for was stored, in Unix microseconds. A letter
+	// that was stored later, for a record before Positions, came from a stale process. Zero means that this is not tracked.
+	Letters int64
 }
 
 // Next returns the partition's next offset, or None.
@@ -68,6 +72,8 @@ type Range struct {
 	EventTime time.Time
 	// Read is when the last of them was read, or zero if that was just now.
 	Read time.Time
+	// Letters raises the topic's Letters.
+	Letters int64
 }
 
 // Batch is closed, durable files and the Kafka ranges whose rows they hold.
@@ -96,7 +102,8 @@ func (o Offsets) Advance(ranges []Range) (Offsets, error) {
 		case topic.Next(r.Partition) != r.Base:
 			return nil, fmt.Errorf("%w: topic %q partition %d stands at %d, not %d", ErrStale, r.Topic, r.Partition, topic.Next(r.Partition), r.Base)
 		}
-		topic.Positions[r.Partition] = r.End
+		topic.Positions[r.Partition], topic.Letters = r.End, max(topic.Letters, r.Letters)
+		after[r.Topic] = topic
 	}
 	return after, nil
 }
@@ -109,6 +116,12 @@ func (o Offsets) Move(topic, id string, to map[int32]Position) Offsets {
 	moved := Topic{ID: id, Generation: newGeneration(), Positions: map[int32]Position{}}
 	if old := after[topic]; old.ID == id || old.ID == "" || id == "" {
 		maps.Copy(moved.Positions, old.Positions)
+		moved.Tombstones, moved.Letters = old.Tombstones, old.Letters
+		for partition, p := range to {
+			if p.Next > old.Next(partition) {
+				moved.Letters = 0 // a letter may be all that is left of a skipped record
+			}
+		}
 	}
 	maps.Copy(moved.Positions, to)
 	after[topic] = moved

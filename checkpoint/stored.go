@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"encoding/json"
 	"fmt"
+	"time"
 )
 
 const storedVersion = 1
@@ -19,6 +20,10 @@ type storedTopic struct {
 	Generation string   `json:"gen"`
 	Next       []*int64 `json:"next"`
 	Epoch      []*int32 `json:"epoch"`
+	// An older ingest drops these, which only turns their checks off until the next commit of a newer one.
+	CaughtUp  int64 `json:"caught_up_ms,omitempty"`
+	Retention int64 `json:"delete_retention_ms,omitempty"`
+	Letters   int64 `json:"letters_us,omitempty"`
 }
 
 // String returns the stored form, which Parse reads.
@@ -29,7 +34,10 @@ func (o Offsets) String() string {
 		for partition := range topic.Positions {
 			count = max(count, partition+1)
 		}
-		st := storedTopic{topic.ID, topic.Generation, make([]*int64, count), make([]*int32, count)}
+		st := storedTopic{ID: topic.ID, Generation: topic.Generation, Next: make([]*int64, count), Epoch: make([]*int32, count), Letters: topic.Letters}
+		if t := topic.Tombstones; t.Retention > 0 {
+			st.CaughtUp, st.Retention = t.CaughtUp.UnixMilli(), t.Retention.Milliseconds()
+		}
 		for partition, p := range topic.Positions {
 			st.Next[partition] = &p.Next
 			if p.Epoch != NoEpoch {
@@ -67,7 +75,10 @@ func Parse(text string) (Offsets, error) {
 		if st.Next == nil {
 			return nil, damaged(fmt.Sprintf("no offsets in topic %q", name))
 		}
-		topic := Topic{ID: st.ID, Generation: st.Generation, Positions: make(map[int32]Position, len(st.Next))}
+		topic := Topic{ID: st.ID, Generation: st.Generation, Positions: make(map[int32]Position, len(st.Next)), Letters: st.Letters}
+		if st.Retention > 0 {
+			topic.Tombstones = Tombstones{time.UnixMilli(st.CaughtUp), time.Duration(st.Retention) * time.Millisecond}
+		}
 		for partition, next := range st.Next {
 			if next == nil {
 				continue

@@ -68,7 +68,8 @@ type Committer struct {
 	meta      table.Metadata // the newest seen; a guess that the catalog checks
 	seen      time.Time      // when meta was handed over, loaded or committed
 	manifests manifestStore
-	trusted   [2]int64 // the IDs of a head and of the copy's snapshot, once the first is known to descend from the second
+	ends      map[string]logEnd // by topic: the next that an append may reach
+	trusted   [2]int64          // the IDs of a head and of the copy's snapshot, once the first is known to descend from the second
 }
 
 // New returns a Committer for the table that meta describes. If that table is
@@ -77,7 +78,10 @@ func New(meta table.Metadata, cfg Config) *Committer {
 	if cfg.Log == nil {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
-	return &Committer{cfg: cfg, meta: meta, seen: time.Now(), manifests: manifestStore{table: cfg.Table, log: cfg.Log, unmergeable: map[string]bool{}}}
+	return &Committer{
+		cfg: cfg, meta: meta, seen: time.Now(), ends: map[string]logEnd{},
+		manifests: manifestStore{table: cfg.Table, log: cfg.Log, unmergeable: map[string]bool{}},
+	}
 }
 
 // Metadata returns the table as it was last seen.

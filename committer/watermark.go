@@ -54,6 +54,7 @@ func (c *Committer) advancer(ctx context.Context, ranges []checkpoint.Range) fun
 		if at.offsets, err = at.offsets.Advance(ranges); err != nil || c.cfg.LogEnds == nil {
 			return at, err
 		}
+		at.offsets = c.noteCaughtUp(at.offsets, ends, now)
 		w := freshness.ParseWatermark(at.watermark, at.eventTimes)
 		for _, r := range ranges {
 			w.Note(r.Topic, r.Partition, r.EventTime, cmp.Or(r.Read, now))

@@ -59,7 +59,8 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 		Example: `  ingest offsets set --table shop.orders --to 2026-01-31T00:00:00Z
   ingest offsets set --table shop.orders --partition 3 --to 1200 --yes
   ingest offsets set --table shop.orders --group connect-orders-sink --yes
-  ingest offsets set --table shop.orders --accept-loss --yes`,
+  ingest offsets set --table shop.orders --accept-loss --yes
+  ingest offsets set --table shop.stock --rebuild --yes`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if target.ControlTopic != "" && target.Group == "" {
@@ -67,7 +68,7 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 			}
 			if n, err := strconv.ParseInt(to, 10, 64); err == nil {
 				target.Offset = &n
-			} else if target.Group == "" && !target.AcceptLoss {
+			} else if target.Group == "" && !target.AcceptLoss && !target.Rebuild {
 				start, err := config.ParseStart(to)
 				if err != nil {
 					return usageError{fmt.Errorf("--to: %w", err)}
@@ -87,13 +88,15 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 	flags.StringVar(&target.Group, "group", "", "move to the committed offsets of this consumer `GROUP`")
 	flags.StringVar(&target.ControlTopic, "connect-control-topic", "", "with --group: the Kafka Connect sink's control `TOPIC`, if it has never committed")
 	flags.BoolVar(&target.AcceptLoss, "accept-loss", false, "move just past the records that Kafka has lost")
+	flags.BoolVar(&target.Rebuild, "rebuild", false, "remove all rows, and move to the beginning of every topic")
 	flags.StringVar(&tables.topic, "topic", "", "move only in this `TOPIC`")
 	flags.Int32Var(&partition, "partition", 0, "move only in this `PARTITION`")
 	flags.StringVar(&tables.brokers, "brokers", "", "with --topic, in place of a config file: `HOST:PORT`[,...]")
 	flags.BoolVar(&yes, "yes", false, "make the move")
 	a.jsonFlag(cmd)
-	cmd.MarkFlagsOneRequired("to", "group", "accept-loss")
-	cmd.MarkFlagsMutuallyExclusive("to", "group", "accept-loss")
+	cmd.MarkFlagsOneRequired("to", "group", "accept-loss", "rebuild")
+	cmd.MarkFlagsMutuallyExclusive("to", "group", "accept-loss", "rebuild")
+	cmd.MarkFlagsMutuallyExclusive("partition", "rebuild")
 	return cmd
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
@@ -20,19 +21,48 @@ func (l Letter) Ahead(offsets checkpoint.Offsets) bool {
 
 func sameTopic(a, b string) bool { return a == b || a == "" || b == "" }
 
-// Ahead is letters whose records the main table has yet to read, in the order of their offsets.
-type Ahead map[log][]int64
+// late reports a letter that a stale process stored after the table had taken its record. Any other
+// letter behind the table's position was seen by the commit that passed it, which raised the topic's Letters.
+func late(letter id, stored int64, offsets checkpoint.Offsets) bool {
+	seen := offsets[letter.topic].Letters
+	return seen > 0 && stored > seen && sameTopic(offsets[letter.topic].ID, letter.topicID) && !Letter{id: letter}.Ahead(offsets)
+}
 
-// Ahead finds the letters that lie ahead of offsets. There usually are none.
-func (q *Queue) Ahead(ctx context.Context, offsets checkpoint.Offsets) (Ahead, error) {
+// Tracks reports whether commits to the main table must set the Letters of their ranges.
+// A table with the Kafka columns needs none, as its rows show which letters came late.
+func Tracks(main table.Metadata, offsets checkpoint.Offsets) bool {
+	for _, topic := range offsets {
+		if topic.Letters > 0 {
+			return true
+		}
+	}
+	return !hasKafkaColumns(main)
+}
+
+// Ahead is the letters that the main table has yet to account for.
+type Ahead struct {
+	unread map[log][]int64 // whose records it has yet to read, in the order of their offsets
+	late   map[id]int64    // with the times at which they were stored
+	// Newest is what the Letters of the next ranges are, or zero if that is not tracked.
+	Newest int64
+}
+
+// Ahead finds the letters that lie ahead of offsets, and with track those that came late. There usually are none.
+func (q *Queue) Ahead(ctx context.Context, offsets checkpoint.Offsets, track bool) (Ahead, error) {
+	ahead := Ahead{unread: map[log][]int64{}, late: map[id]int64{}}
+	if track {
+		ahead.Newest = 1 // before any letter
+	}
 	ctx, cancel := context.WithTimeout(ctx, q.Timeout)
 	defer cancel()
 	meta, err := loadIfAny(ctx, q.letters)
-	if err != nil || meta == nil {
-		return nil, err
+	if err != nil {
+		return Ahead{}, err
+	} else if meta == nil {
+		return ahead, nil
 	}
 	if _, foreign := ownColumns("", letterFields(), meta.CurrentSchema()); foreign != nil {
-		return nil, nil // it has no letters, and the first one will report it
+		return ahead, nil // it has no letters, and the first one will report it
 	}
 	// A partition without a position makes lowest negative, or else has a number past the others.
 	var filter iceberg.BooleanExpression = iceberg.AlwaysFalse{}
@@ -42,20 +72,30 @@ func (q *Queue) Ahead(ctx context.Context, offsets checkpoint.Offsets) (Ahead, e
 		for p := range int32(len(topic.Positions)) {
 			lowest = min(lowest, topic.Next(p))
 		}
-		filter = iceberg.NewOr(filter, iceberg.NewAnd(iceberg.EqualTo(iceberg.Reference(topicColumn), name),
-			iceberg.NewOr(iceberg.GreaterThanEqual(offset, lowest), iceberg.GreaterThanEqual(partition, int32(len(topic.Positions))))))
+		wanted := iceberg.NewOr(iceberg.GreaterThanEqual(offset, lowest), iceberg.GreaterThanEqual(partition, int32(len(topic.Positions))))
+		if track {
+			wanted = iceberg.NewOr(wanted, iceberg.GreaterThan(iceberg.Reference(storedColumn), iceberg.Timestamp(topic.Letters)))
+		}
+		filter = iceberg.NewOr(filter, iceberg.NewAnd(iceberg.EqualTo(iceberg.Reference(topicColumn), name), wanted))
 	}
-	ahead := Ahead{}
-	err = eachRow(ctx, q.letters, meta, filter, idColumns(), func(r row) error {
+	err = eachRow(ctx, q.letters, meta, filter, append(idColumns(), storedColumn), func(r row) error {
 		if l := (Letter{id: r.id()}); l.Ahead(offsets) {
-			ahead[l.log] = append(ahead[l.log], l.offset)
+			ahead.unread[l.log] = append(ahead.unread[l.log], l.offset)
+		} else if late(l.id, r.stored(), offsets) {
+			ahead.late[l.id] = r.stored()
+		}
+		if track {
+			ahead.Newest = max(ahead.Newest, r.stored())
 		}
 		return nil
 	})
-	for _, offsets := range ahead {
+	if err != nil {
+		return Ahead{}, err
+	}
+	for _, offsets := range ahead.unread {
 		slices.Sort(offsets)
 	}
-	return ahead, err
+	return ahead, nil
 }
 
 // Skipped is bad records that got no letter.
@@ -68,10 +108,19 @@ func (s Skipped) Add(r *kgo.Record) int64 {
 	return 8
 }
 
-// Taken returns receipts for the letters that batches cover and did not reject or skip again.
-func (a Ahead) Taken(batches []checkpoint.Batch, rejected []Letter, skipped []Skipped) (receipts []Receipt) {
-	if len(a) == 0 {
-		return nil
+// Taken returns receipts for the letters that batches cover and did not reject or skip again,
+// and for those that came late to a table at offsets.
+func (a Ahead) Taken(offsets checkpoint.Offsets, batches []checkpoint.Batch, rejected []Letter, skipped []Skipped) (receipts []Receipt) {
+	for letter, stored := range a.late {
+		// The commit raises Letters only in the topics that it reads.
+		if late(letter, stored, offsets) && slices.ContainsFunc(batches, func(b checkpoint.Batch) bool {
+			return slices.ContainsFunc(b.Ranges, func(r checkpoint.Range) bool { return r.Topic == letter.topic })
+		}) {
+			receipts = append(receipts, Receipt{letter, ReadAgain})
+		}
+	}
+	if len(a.unread) == 0 {
+		return receipts
 	}
 	again := idSet{}
 	for _, l := range rejected {
@@ -86,7 +135,7 @@ func (a Ahead) Taken(batches []checkpoint.Batch, rejected []Letter, skipped []Sk
 	}
 	for _, b := range batches {
 		for _, r := range b.Ranges {
-			for at, offsets := range a {
+			for at, offsets := range a.unread {
 				if at.topic != r.Topic || at.partition != r.Partition || !sameTopic(at.topicID, r.TopicID) {
 					continue
 				}

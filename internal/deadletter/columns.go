@@ -25,6 +25,7 @@ const (
 	timestampColumn = "_kafka_timestamp"
 	keyColumn       = "_kafka_key"
 	headersColumn   = "_kafka_headers"
+	storedColumn    = "_ingested_at"
 	valueColumn     = "value"
 	reasonColumn    = "reason"
 	errorColumn     = "error"
@@ -98,14 +99,13 @@ func sameShape(a, b iceberg.Type) bool {
 	return a.Type() == b.Type() && slices.EqualFunc(x.Fields(), y.Fields(), func(f, g iceberg.NestedField) bool { return sameShape(f.Type, g.Type) })
 }
 
-func toRows(schema *iceberg.Schema, letters []Letter) (arrow.RecordBatch, error) {
+func toRows(schema *iceberg.Schema, letters []Letter, now time.Time) (arrow.RecordBatch, error) {
 	arrowSchema, err := table.SchemaToArrowSchema(schema, nil, true, false)
 	if err != nil {
 		return nil, err
 	}
 	rows := array.NewRecordBuilder(memory.DefaultAllocator, arrowSchema)
 	defer rows.Release()
-	now := time.Now()
 	for i, c := range columns() {
 		if c.field.Name == valueColumn { // left to grow, it would take up to twice the values' size
 			size := 0

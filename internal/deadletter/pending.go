@@ -84,48 +84,53 @@ func (p *Pending) Places(ctx context.Context, offsets checkpoint.Offsets, visit 
 	})
 }
 
-// kafkaColumns returns those of the four columns that name a row's record which the main table has.
-func (p *Pending) kafkaColumns() []string {
-	return slices.DeleteFunc([]string{partitionColumn, offsetColumn, timestampColumn, topicColumn}, func(name string) bool {
-		have, ok := p.main.CurrentSchema().FindFieldByName(name)
-		return !ok || !slices.ContainsFunc(letterFields(), func(f iceberg.NestedField) bool { return f.Name == name && f.Type.Equals(have.Type) })
+// placeColumns say which record a row of the main table came from.
+func placeColumns() []string {
+	return []string{partitionColumn, offsetColumn, timestampColumn, topicColumn}
+}
+
+func hasKafkaColumns(main table.Metadata) bool {
+	return !slices.ContainsFunc(letterFields(), func(want iceberg.NestedField) bool {
+		have, ok := main.CurrentSchema().FindFieldByName(want.Name)
+		return slices.Contains(placeColumns(), want.Name) && (!ok || !have.Type.Equals(want.Type))
 	})
 }
 
 // MayBeInTable reports a letter that was replayed, and whose row may or may not have
 // outlived a rollback, in a table whose rows do not say which records they came from.
 func (p *Pending) MayBeInTable(l Letter) bool {
-	return p.doubted.has(l.id) && len(p.kafkaColumns()) < 4
+	return p.doubted.has(l.id) && !hasKafkaColumns(p.main)
 }
 
-// InTable returns a test for letters whose records are rows of the main table,
-// going by its Kafka columns if it has them. That finds what no receipt covers:
-// a letter that a stale process stored after another had taken its record.
-func (p *Pending) InTable(ctx context.Context, main sink.Table) (func(Letter) bool, error) {
+// InTable returns a test for letters whose records are rows of the main table at offsets.
+// That finds what no receipt covers: a letter that a stale process stored after another
+// had taken its record. The table's Kafka columns tell, or else the time at which it was stored.
+func (p *Pending) InTable(ctx context.Context, main sink.Table, offsets checkpoint.Offsets) (func(Letter) bool, error) {
 	// Rows have no topic ID, so the timestamp tells a topic from an earlier one of its name.
 	type place struct {
 		id
 		millis int64
 	}
-	names := p.kafkaColumns()
 	placeOf := func(l Letter) place {
 		return place{id{log{topic: l.topic, partition: l.partition}, l.offset}, l.timestamp.UnixMilli()}
 	}
 	found, low, high := map[place]bool{}, int64(math.MaxInt64), int64(-1)
-	test := func(l Letter) bool { return found[placeOf(l)] }
-	if len(names) < 4 {
-		return test, nil
-	}
-	err := p.each(ctx, []string{timestampColumn}, func(l Letter) error {
-		found[placeOf(l)], low, high = false, min(low, l.offset), max(high, l.offset)
+	cameLate := idSet{}
+	test := func(l Letter) bool { return found[placeOf(l)] || cameLate.has(l.id) }
+	err := eachRow(ctx, p.queue.letters, p.letters, iceberg.AlwaysTrue{}, append(idColumns(), timestampColumn, storedColumn), func(r row) error {
+		if l := r.letter(); late(l.id, r.stored(), offsets) {
+			cameLate.add(l.id)
+		} else if !p.settled.has(l.id) {
+			found[placeOf(l)], low, high = false, min(low, l.offset), max(high, l.offset)
+		}
 		return nil
 	})
-	if err != nil || len(found) == 0 {
+	if err != nil || len(found) == 0 || !hasKafkaColumns(p.main) {
 		return test, err
 	}
 	offset := iceberg.Reference(offsetColumn)
 	between := iceberg.NewAnd(iceberg.GreaterThanEqual(offset, low), iceberg.LessThanEqual(offset, high))
-	return test, eachRow(ctx, main, p.main, between, names, func(r row) error {
+	return test, eachRow(ctx, main, p.main, between, placeColumns(), func(r row) error {
 		at := placeOf(r.letter())
 		if _, wanted := found[at]; wanted {
 			found[at] = true

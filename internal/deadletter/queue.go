@@ -73,8 +73,13 @@ func (q *Queue) try(ctx context.Context, letters []Letter) error {
 		return err
 	}
 	c := committer.New(meta, committer.Config{Table: sink.Existing(q.letters), Timeout: q.Timeout, FileGrace: q.FileGrace, Turns: q.Turns, Log: q.Log})
+	// Whatever this machine's clock says, the letters are newer than those before them.
+	now := time.Now()
+	if head := meta.CurrentSnapshot(); head != nil && now.UnixMilli() <= head.TimestampMs {
+		now = time.UnixMilli(head.TimestampMs + 1)
+	}
 	files, err := write(bounded, q.letters, meta, writer.Config{Schema: schema, Memory: q.Memory}, letters, func(some []Letter) (arrow.RecordBatch, error) {
-		return toRows(schema, some)
+		return toRows(schema, some, now)
 	})
 	if err != nil {
 		return err

@@ -77,6 +77,14 @@ func (r row) id() id {
 	return id{log{r.text(topicColumn), r.text(topicIDColumn), partition.Value(r.i)}, offset.Value(r.i)}
 }
 
+// stored returns when a letter was stored in Unix microseconds, or zero.
+func (r row) stored() int64 {
+	if times, ok := r.columns[storedColumn].(*array.Timestamp); ok && times.IsValid(r.i) {
+		return int64(times.Value(r.i))
+	}
+	return 0
+}
+
 func (r row) letter() Letter {
 	l := Letter{
 		id:  r.id(),

@@ -88,7 +88,7 @@ func receiptFields() []iceberg.NestedField {
 		{Name: topicColumn, Type: types.String}, {Name: topicIDColumn, Type: types.String},
 		{Name: partitionColumn, Type: types.Int32}, {Name: offsetColumn, Type: types.Int64},
 		{Name: "outcome", Type: types.String}, {Name: groupColumn, Type: types.String},
-		{Name: previousColumn, Type: types.String}, {Name: "_ingested_at", Type: types.TimestampTz},
+		{Name: previousColumn, Type: types.String}, {Name: storedColumn, Type: types.TimestampTz},
 	}
 }
 

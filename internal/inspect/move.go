@@ -16,16 +16,19 @@ import (
 	"ingest/internal/connect"
 	"ingest/internal/daemon"
 	"ingest/internal/figures"
+	"ingest/internal/pipeline"
 	"ingest/internal/sink"
 	"ingest/internal/source"
 )
 
-// Target says where to move a table. Exactly one of the first four is set.
+// Target says where to move a table. Exactly one of the first five is set.
 type Target struct {
 	Start      *config.Start
 	Offset     *int64
 	Group      string
 	AcceptLoss bool
+	// Rebuild removes all rows, and moves to the beginning of every topic.
+	Rebuild bool
 
 	// ControlTopic, with Group, is that of a Kafka Connect sink which has never committed.
 	ControlTopic string
@@ -43,7 +46,9 @@ type Move struct {
 	Lost string `json:"lost,omitempty"`
 	// Caution says why the steps' counts may be wrong.
 	Caution string `json:"caution,omitempty"`
-	Applied bool   `json:"applied"`
+	// Rebuild says that the move removes all rows.
+	Rebuild bool `json:"rebuild,omitempty"`
+	Applied bool `json:"applied"`
 
 	view view
 	to   checkpoint.Offsets
@@ -89,6 +94,9 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	if err != nil && !unsettled {
 		return nil, err
 	}
+	if v.gaps, err = pipeline.FindGaps(ctx, s.Kafka, cfg.Name, v.meta, s.Catalog.Table(cfg.Name).FS, v.logs, v.offsets); err != nil {
+		return nil, err
+	}
 	var wanted checkpoint.Offsets
 	var caution string
 	if target.Group != "" {
@@ -107,7 +115,20 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 			m.Caution = "the records that are counted as skipped are those that the group has read into the table"
 		}
 	}
+	if slices.ContainsFunc(v.gaps, func(g source.Gap) bool { return g.Replaced }) {
+		m.Caution = "the table's offsets are another topic's, so the counts go by timestamps; if a mirror has not kept those, more is read twice"
+	}
 	m.Caution = cmp.Or(caution, m.Caution)
+	if target.Rebuild {
+		for name := range v.offsets {
+			if !slices.Contains(cfg.Topics, name) || target.Topic != "" && name != target.Topic {
+				return nil, fmt.Errorf("--rebuild would also remove the rows of topic %q, and not read it again: name all the table's topics "+
+					"in the config, and leave out --topic", name)
+			}
+		}
+		m.Rebuild, m.to = true, nil
+		m.Caution = "this removes all rows, and only what Kafka still has comes back; until the table has caught up, readers see a part of it"
+	}
 	for _, log := range v.logs {
 		if target.Topic != "" && log.Topic != target.Topic {
 			continue
@@ -117,6 +138,9 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 		if err := m.add(log, positions); err != nil {
 			return nil, err
 		}
+	}
+	if target.AcceptLoss {
+		m.to = slices.DeleteFunc(slices.Clone(v.gaps), func(g source.Gap) bool { return target.Topic != "" && g.Topic != target.Topic }).Forgive(m.to)
 	}
 	if len(m.Steps) == 0 && !target.AcceptLoss {
 		return nil, fmt.Errorf("nothing to move: no partition of %s matches, or the group has no offsets in them", strings.Join(cfg.Topics, ", "))
@@ -144,6 +168,8 @@ func (t Target) resolve(ctx context.Context, s *daemon.Services, v view) (wanted
 	switch {
 	case t.Start != nil:
 		return s.Kafka.Resolve(ctx, v.logs, *t.Start)
+	case t.Rebuild:
+		return s.Kafka.Resolve(ctx, v.logs, config.Start{})
 	case t.AcceptLoss:
 		return v.gaps.Accept(nil), nil
 	}
@@ -192,6 +218,14 @@ func (m *Move) add(log source.Log, positions map[int32]checkpoint.Position) erro
 		if next := before.Next(p); next != checkpoint.None {
 			from = next
 		}
+		for _, gap := range m.view.gaps {
+			if gap.Replaced && gap.Topic == log.Topic {
+				from = gap.Overlap.Next[p]
+			}
+		}
+		if m.Rebuild {
+			from = to // no row is left to double
+		}
 		m.Steps = append(m.Steps, Step{log.Topic, p, recorded(before, p), to, max(0, to-from), max(0, min(from, b.End)-to)})
 	}
 	m.to = m.to.Move(log.Topic, log.ID, positions)
@@ -202,6 +236,9 @@ func (m *Move) add(log source.Log, positions map[int32]checkpoint.Position) erro
 // since the plan, whose figures would then be wrong.
 func (m *Move) apply(ctx context.Context, s *daemon.Services, log *slog.Logger) error {
 	reason := "set by hand:"
+	if m.Rebuild {
+		reason = "set by hand, with all rows removed:"
+	}
 	for _, step := range m.Steps {
 		from := "none"
 		if step.From != nil {
@@ -213,7 +250,7 @@ func (m *Move) apply(ctx context.Context, s *daemon.Services, log *slog.Logger) 
 		reason += "; gap: " + m.Lost
 	}
 	c := committer.New(m.view.meta, committer.Config{Table: sink.Existing(s.Catalog.Table(m.Table)), Log: log})
-	if err := c.Move(ctx, committer.Move{From: m.view.offsets, To: m.to, Reason: reason}); err != nil {
+	if err := c.Move(ctx, committer.Move{From: m.view.offsets, To: m.to, Reason: reason, Clear: m.Rebuild}); err != nil {
 		return err
 	}
 	m.Applied = true

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"ingest/checkpoint"
@@ -25,7 +26,7 @@ func (s *session) commitItems(ctx context.Context, items []*cluster.Item[*batch]
 	var logs []*keys.Log
 	for _, item := range items {
 		b := item.Body
-		batches = append(batches, checkpoint.Batch{Ranges: item.Ranges, Files: b.Files, Written: item.Written})
+		batches = append(batches, checkpoint.Batch{Ranges: slices.Clone(item.Ranges), Files: b.Files, Written: item.Written})
 		letters, skipped, logs = append(letters, b.Letters...), append(skipped, b.Skips), append(logs, b.Keys)
 		unsure = unsure || b.Assigned
 	}
@@ -34,13 +35,19 @@ func (s *session) commitItems(ctx context.Context, items []*cluster.Item[*batch]
 		return lettered, err
 	}
 	lettered = time.Now()
-	if unsure {
+	if track := deadletter.Tracks(s.committer.Metadata(), offsets); unsure || track && len(letters) > 0 {
+		s.ahead, err = s.letters.Ahead(ctx, offsets, track)
 		// A table that keeps no dead letters may have no right to look for them.
-		if s.ahead, err = s.letters.Ahead(ctx, offsets); err != nil && (s.cfg.OnError == config.DeadLetter || s.cfg.Watermark.OnLate == config.DeadLetter) {
+		if err != nil && (len(letters) > 0 || s.cfg.OnError == config.DeadLetter || s.cfg.Watermark.OnLate == config.DeadLetter) {
 			return lettered, fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(s.cfg.Name), err)
 		}
 	}
-	byKey, err := s.append(ctx, batches, logs, s.ahead.Taken(batches, letters, skipped))
+	for _, b := range batches {
+		for i := range b.Ranges {
+			b.Ranges[i].Letters = s.ahead.Newest
+		}
+	}
+	byKey, err := s.append(ctx, batches, logs, s.ahead.Taken(offsets, batches, letters, skipped))
 	if err == nil {
 		s.countCommit(batches, len(letters), byKey)
 	}

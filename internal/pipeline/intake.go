@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -70,7 +71,7 @@ func (s *session) intake(ctx, reading context.Context) error {
 		}
 		cancel()
 		if err == nil && reading.Err() == nil && (quiet && polled == 0 || time.Since(probed) >= defaultRecheck) {
-			err, probed = s.consumer.SkipEmpty(reading, deliver), time.Now()
+			err, probed = cmp.Or(s.consumer.SkipEmpty(reading, deliver), s.tombstonesDue(reading)), time.Now()
 		}
 		if err != nil {
 			return err

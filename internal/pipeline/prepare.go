@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/apache/iceberg-go/table"
 
@@ -14,7 +15,6 @@ import (
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/decode"
-	"ingest/internal/shell"
 	"ingest/internal/sink"
 	"ingest/internal/source"
 	"ingest/internal/stored"
@@ -43,11 +43,15 @@ func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Lo
 		return nil, nil, err
 	}
 	p.saw(p.committer.Metadata(), offsets)
+	asked := time.Now()
 	logs, err := p.cfg.Kafka.Logs(ctx, p.cfg.Topics)
 	if err != nil {
 		return nil, nil, err
 	}
 	if offsets, err = p.start(ctx, offsets, logs); err != nil {
+		return nil, nil, err
+	}
+	if offsets, err = p.trackTombstones(ctx, offsets, logs, asked); err != nil {
 		return nil, nil, err
 	}
 	if offsets, err = p.crossGaps(ctx, offsets, logs); err != nil {
@@ -154,41 +158,6 @@ func StartFor(cfg config.Table, meta table.Metadata, offsets checkpoint.Offsets)
 		return config.Start{}, halt
 	}
 	return cfg.Start, nil
-}
-
-// crossGaps halts if records were lost, unless the config accepts that.
-func (p *Pipeline) crossGaps(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
-	gaps, err := p.cfg.Kafka.Gaps(ctx, logs, offsets)
-	if err != nil || len(gaps) == 0 {
-		return offsets, err
-	}
-	if p.cfg.OnDataLoss != config.Continue {
-		return nil, LossHalt(p.cfg.Name, gaps)
-	}
-	move := committer.Move{From: offsets, To: gaps.Accept(offsets), Reason: stored.MoveGap + gaps.String()}
-	if err := p.committer.Move(ctx, move); err != nil {
-		return nil, err
-	}
-	p.cfg.Log.Error("records were lost; going on, as on_data_loss says", "gap", gaps.String())
-	p.meter.Crossed(len(gaps))
-	p.goal = nil // it may lie in a log that is gone
-	return move.To, nil
-}
-
-// loss is a halt that knows its gaps.
-type loss struct {
-	error
-	gaps source.Gaps
-}
-
-func (l loss) Unwrap() error { return l.error }
-
-// LossHalt is the halt for records that were lost.
-func LossHalt(table string, gaps source.Gaps) error {
-	return loss{gaps: gaps, error: &checkpoint.Halt{
-		Cause:  gaps.String(),
-		Remedy: fmt.Sprintf("to go on without them, run `ingest offsets set --table %s --accept-loss --yes`, or set `on_data_loss: continue`", shell.Word(table)),
-	}}
 }
 
 // addConfiguredColumns gives an existing table the columns that only the config has.

@@ -92,6 +92,8 @@ func (s *session) run(ctx, stop context.Context) (err error) {
 		Offsets:  s.loadOffsets,
 		Flush:    s.flush,
 		Observer: s.meter,
+
+		TombstonesExpired: s.tombstonesExpired,
 	})
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ func TestReplayIntoATableWithNestedColumns(t *testing.T) {
 		"list of structs": {"", `[{"a":1}]`},
 		"map":             {`, s: "map<string, struct<a: long>>"`, `{"k":{"a":1}}`},
 	} {
-		for _, mode := range []string{"", upsert, dedup} {
+		for _, mode := range []string{"", "mode: upsert, key: [id], ", "mode: dedup, key: [id], "} {
 			t.Run(title+" "+mode, func(t *testing.T) {
 				r := newRig(t)
 				r.columns = allColumns

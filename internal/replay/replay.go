@@ -147,7 +147,7 @@ func (p *pass) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	inTable, err := pending.InTable(ctx, p.table)
+	inTable, err := pending.InTable(ctx, p.table, p.offsets)
 	if err != nil {
 		return err
 	}

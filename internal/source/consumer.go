@@ -38,6 +38,8 @@ type ConsumerConfig struct {
 	Memory func() int64
 	// Offsets returns the table's offsets, fresh, when partitions are assigned.
 	Offsets func(context.Context) (checkpoint.Offsets, error)
+	// TombstonesExpired reports whether a record that compaction has removed from a topic may be a loss.
+	TombstonesExpired func(topic string) bool
 	// Flush commits all that was delivered, before partitions are given up.
 	Flush    func(context.Context)
 	Observer Observer
@@ -187,6 +189,12 @@ func (s *Consumer) cut(fetches kgo.Fetches, chunkBytes int64) []Chunk {
 					s.fail(fmt.Errorf("kafka: topic %q has another ID than the table recorded", key.topic))
 				case p.Records[0].Offset < cursor.Base:
 					s.fail(fmt.Errorf("kafka: topic %q partition %d went back from offset %d to %d", key.topic, key.partition, cursor.Base, p.Records[0].Offset))
+				case s.cfg.TombstonesExpired(key.topic):
+					s.noteBacklog(key, p)
+					if err := s.addUntilHole(&c, cursor, p.Records); err != nil {
+						broken[key] = true
+						s.fail(err)
+					}
 				default:
 					s.noteBacklog(key, p)
 					c.add(cursor, p.Records)

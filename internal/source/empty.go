@@ -34,9 +34,17 @@ func (s *Consumer) SkipEmpty(ctx context.Context, deliver func([]Chunk) error) e
 
 	var chunk Chunk
 	for _, r := range behind {
-		next := s.cluster.afterEmpty(ctx, partitionKey{r.Topic, r.Partition}, max(r.Base, 0), true)
+		key := partitionKey{r.Topic, r.Partition}
+		next := s.cluster.afterEmpty(ctx, key, max(r.Base, 0), true)
+		if next > max(r.Base, 0) && s.cfg.TombstonesExpired(r.Topic) {
+			hole, err := s.cluster.firstHole(ctx, key, max(r.Base, 0), next)
+			if err == nil && hole < next {
+				s.fail(errHole)
+			}
+			next = hole
+		}
 		s.mu.Lock()
-		if cursor := s.cursors[partitionKey{r.Topic, r.Partition}]; next > max(r.Base, 0) && cursor != nil && *cursor == r {
+		if cursor := s.cursors[key]; next > max(r.Base, 0) && cursor != nil && *cursor == r {
 			cursor.End = checkpoint.Position{Next: next, Epoch: checkpoint.NoEpoch}
 			chunk.Ranges = append(chunk.Ranges, *cursor)
 			cursor.Base = next

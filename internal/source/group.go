@@ -63,7 +63,17 @@ func (c *Cluster) Publish(ctx context.Context, table string, topics []string, of
 	if len(own) == 0 {
 		return nil
 	}
-	err := c.commitGroup(ctx, c.Group(table), own, func(checkpoint.Topic) string { return "ingest" })
+	// On a mirror the group may hold translated offsets, which are the way to go on there.
+	describing, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	details, err := c.admin.ListTopics(describing, slices.Collect(maps.Keys(own))...)
+	if err != nil {
+		return kafkaError("describe topics", err)
+	}
+	if maps.DeleteFunc(own, func(name string, at checkpoint.Topic) bool { return replaced(at.ID, topicID(details[name].ID)) }); len(own) == 0 {
+		return nil
+	}
+	err = c.commitGroup(ctx, c.Group(table), own, func(checkpoint.Topic) string { return "ingest" })
 	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration) {
 		return nil
 	}

@@ -129,6 +129,9 @@ func replaced(recorded, current string) bool {
 	return recorded != "" && current != "" && recorded != current
 }
 
+// Replaces reports whether the log is of another topic than the one in which a table has its position.
+func (l Log) Replaces(at checkpoint.Topic) bool { return replaced(at.ID, l.ID) }
+
 // endsTimeout is short because a commit waits for the answer, and can do without.
 const endsTimeout = time.Second
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
@@ -17,6 +18,11 @@ type Gap struct {
 	What string
 	// Resume gives the nearest positions from which reading can go on.
 	Resume map[int32]checkpoint.Position
+	// Cleaned says that compaction may have removed tombstones which the table needs.
+	Cleaned bool
+	// Replaced says that the topic is another of the same name. Overlap is then for the caller to fill in.
+	Replaced bool
+	Overlap  Overlap
 
 	deleted bool // as by retention, after another member may have read the records
 }
@@ -49,6 +55,14 @@ func (g Gaps) Accept(offsets checkpoint.Offsets) checkpoint.Offsets {
 	for _, gap := range g {
 		offsets = offsets.Move(gap.Topic, gap.TopicID, gap.Resume)
 	}
+	return g.Forgive(offsets)
+}
+
+// Forgive returns the offsets for a table that accepts the loss of whatever has been compacted away in the gaps' topics.
+func (g Gaps) Forgive(offsets checkpoint.Offsets) checkpoint.Offsets {
+	for _, gap := range g {
+		offsets = offsets.WithTombstones(gap.Topic, offsets[gap.Topic].Tombstones.Loading(time.Now()))
+	}
 	return offsets
 }
 
@@ -61,7 +75,7 @@ func (c *Cluster) Gaps(ctx context.Context, logs []Log, offsets checkpoint.Offse
 		if !ok {
 			continue
 		}
-		if replaced(at.ID, log.ID) {
+		if log.Replaces(at) {
 			gaps = append(gaps, recreated(log, at))
 			continue
 		}
@@ -92,6 +106,12 @@ func (c *Cluster) Gaps(ctx context.Context, logs []Log, offsets checkpoint.Offse
 				add(max(cut, b.Start), "the log was truncated, and offsets %d-%d are no longer the records that the table has", cut, next-1)
 			case next > b.End:
 				add(b.End, "the log ends before the table's position, and offsets %d-%d are gone from it", b.End, next-1)
+			default:
+				cleaned, err := c.cleaned(ctx, log, at, p)
+				if err != nil {
+					return nil, err
+				}
+				gaps = append(gaps, cleaned...)
 			}
 		}
 	}
@@ -104,8 +124,9 @@ func recreated(log Log, at checkpoint.Topic) Gap {
 		resume[int32(p)] = checkpoint.Position{Next: b.Start, Epoch: checkpoint.NoEpoch}
 	}
 	return Gap{
-		Topic: log.Topic, TopicID: log.ID, Resume: resume,
-		What: fmt.Sprintf("topic %q was deleted and created again (its ID was %s and is %s), so whatever it held past the table's position is gone", log.Topic, at.ID, log.ID),
+		Topic: log.Topic, TopicID: log.ID, Resume: resume, Replaced: true,
+		What: fmt.Sprintf("topic %q was deleted and created again, or these brokers hold a mirror of it (its ID was %s and is %s), "+
+			"so the table's offsets do not apply to it", log.Topic, at.ID, log.ID),
 	}
 }
 

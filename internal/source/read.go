@@ -155,6 +155,7 @@ func (c *Cluster) firstRecords(ctx context.Context, topic kadm.TopicDetail, p ka
 type fetching struct {
 	size    int32 // a first batch that is larger comes whole all the same
 	markers bool  // they count as records
+	aborted bool  // and so do those of aborted transactions
 	onBatch func(kgo.FetchBatchMetrics)
 }
 
@@ -164,6 +165,10 @@ func (c *Cluster) fetchOnce(ctx context.Context, topic kadm.TopicDetail, p kadm.
 	request := kmsg.NewPtrFetchRequest()
 	request.IsolationLevel, request.MaxBytes = 1, f.size
 	request.Topics = []kmsg.FetchRequestTopic{probe(topic, p.Partition, offset, f.size)}
+	isolation := kgo.ReadCommitted()
+	if f.aborted {
+		request.IsolationLevel, isolation = 0, kgo.ReadUncommitted()
+	}
 	response, err := request.RequestWith(ctx, c.client.Broker(int(p.Leader)))
 	if err != nil {
 		return nil, offset, err
@@ -172,7 +177,7 @@ func (c *Cluster) fetchOnce(ctx context.Context, topic kadm.TopicDetail, p kadm.
 		return nil, offset, errors.New("the broker's answer lacks the partition")
 	}
 	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
-		KeepControlRecords: f.markers, Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: topic.Topic, Partition: p.Partition,
+		KeepControlRecords: f.markers, Offset: offset, IsolationLevel: isolation, Topic: topic.Topic, Partition: p.Partition,
 	}, &response.Topics[0].Partitions[0], bounded{decompressorOf(c.client), new(fetchGauge)}, f.onBatch)
 	if errors.Is(fetched.Err, errFetchFull) { // of aborted records
 		return nil, next, nil

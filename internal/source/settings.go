@@ -84,11 +84,12 @@ func (c *Cluster) Retentions(ctx context.Context, topics []string) map[string]Re
 	return found
 }
 
+const century = 100 * 365 * 24 * time.Hour // "for ever" is often spelled as the largest number
+
 func parseRetention(settings map[string]string) (r Retention) {
 	if policy, ok := settings["cleanup.policy"]; ok && !strings.Contains(policy, "delete") {
 		return r
 	}
-	const century = 100 * 365 * 24 * time.Hour // "for ever" is often spelled as the largest number
 	if millis, err := strconv.ParseInt(settings["retention.ms"], 10, 64); err == nil && millis >= 0 && millis < century.Milliseconds() {
 		r.Age = time.Duration(max(millis, 1)) * time.Millisecond
 	}

@@ -1,0 +1,137 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/config"
+	"ingest/internal/scan"
+	"ingest/internal/shell"
+	"ingest/internal/source"
+	"ingest/internal/stored"
+)
+
+// crossGaps halts if records were lost, unless the config accepts that.
+func (p *Pipeline) crossGaps(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
+	gaps, err := FindGaps(ctx, p.cfg.Kafka, p.cfg.Name, p.committer.Metadata(), p.table.FS, logs, offsets)
+	if err != nil || len(gaps) == 0 {
+		return offsets, err
+	}
+	if !Accepts(p.cfg.Table, gaps) {
+		return nil, LossHalt(p.cfg.Name, gaps)
+	}
+	move := committer.Move{From: offsets, To: gaps.Accept(offsets), Reason: stored.MoveGap + gaps.String()}
+	if err := p.committer.Move(ctx, move); err != nil {
+		return nil, err
+	}
+	p.cfg.Log.Error("records were lost; going on, as on_data_loss says", "gap", gaps.String())
+	p.meter.Crossed(len(gaps))
+	p.goal = nil // it may lie in a log that is gone
+	return move.To, nil
+}
+
+// FindGaps is source.Cluster.Gaps with what the table's rows add: the Overlap of each topic that was replaced.
+func FindGaps(ctx context.Context, kafka *source.Cluster, name string, meta table.Metadata, fs table.FSysF,
+	logs []source.Log, offsets checkpoint.Offsets,
+) (all source.Gaps, _ error) {
+	for _, log := range logs {
+		gaps, err := kafka.Gaps(ctx, []source.Log{log}, offsets)
+		if err == nil && len(gaps) > 0 && gaps[0].Replaced {
+			gaps[0].Overlap, err = overlap(ctx, kafka, meta, fs, log, offsets[log.Topic])
+			gaps[0].Overlap.Group = kafka.Group(name)
+		}
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, gaps...)
+	}
+	return all, nil
+}
+
+func overlap(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs table.FSysF, log source.Log, at checkpoint.Topic,
+) (source.Overlap, error) {
+	o := source.Overlap{Next: map[int32]int64{}}
+	rows, err := scan.LastRows(ctx, meta, fs, log.Topic, at)
+	if err != nil {
+		return o, fmt.Errorf("read the table's last rows: %w", err)
+	}
+	var unread []time.Time // of each partition's first record that the table lacks
+	guessed := false
+	for i, b := range log.Partitions {
+		p := int32(i)
+		last, found := rows[p]
+		if s := lastCheckpoint(meta); !found && at.Next(p) > 0 && s != nil {
+			last.Timestamp, guessed = time.UnixMilli(s.TimestampMs), true // the table has nothing newer, but may lack older records
+		}
+		next, first, err := kafka.After(ctx, log, p, last.Timestamp, last.Ties)
+		if err != nil {
+			return o, err
+		}
+		if o.Next[p], o.Records = next, o.Records+next-b.Start; !first.IsZero() {
+			unread = append(unread, first)
+		}
+		if after := last.Timestamp.Add(time.Millisecond); after.After(o.Resume) {
+			o.Resume = after
+		}
+	}
+	if guessed {
+		o.Resume = time.Time{}
+	} else if len(unread) > 0 {
+		o.Resume = slices.MinFunc(unread, time.Time.Compare)
+	}
+	return o, nil
+}
+
+// loss is a halt that knows its gaps.
+type loss struct {
+	error
+	gaps source.Gaps
+}
+
+func (l loss) Unwrap() error { return l.error }
+
+func overlaps(g source.Gap) bool { return g.Overlap.Records > 0 }
+
+// Accepts reports whether a table goes on past gaps. `on_data_loss: continue` accepts
+// that records are missing, but not that rows are doubled.
+func Accepts(cfg config.Table, gaps source.Gaps) bool {
+	return len(gaps) == 0 || cfg.OnDataLoss == config.Continue && !slices.ContainsFunc(gaps, overlaps)
+}
+
+// LossHalt is the halt for gaps that are not accepted.
+func LossHalt(table string, gaps source.Gaps) error {
+	repeats := slices.IndexFunc(gaps, overlaps)
+	set := func(format string, args ...any) string {
+		return "`ingest offsets set --table " + shell.Word(table) + " " + fmt.Sprintf(format, args...) + " --yes`"
+	}
+	mirror := func(g source.Gap) string {
+		byTime := set("--topic %s --to TIME", g.Topic) + ", with a time before which the table has every record"
+		if g.Overlap.Records > 0 && !g.Overlap.Resume.IsZero() {
+			byTime = set("--topic %s --to %s", g.Topic, g.Overlap.Resume.UTC().Format(time.RFC3339Nano))
+		}
+		return "if this is a mirror, run " + byTime + "; or, if the mirror translates the group's offsets, " +
+			set("--topic %s --group %s", g.Topic, shell.Word(cmp.Or(g.Overlap.Group, "GROUP")))
+	}
+	halt := &checkpoint.Halt{Cause: gaps.String()}
+	accept := "run " + set("--accept-loss") + ", or set `on_data_loss: continue`"
+	switch replaced := slices.IndexFunc(gaps, func(g source.Gap) bool { return g.Replaced }); {
+	case repeats >= 0:
+		g := gaps[repeats]
+		halt.Cause += fmt.Sprintf("; going by timestamps, the table already has %d of its records in topic %q", g.Overlap.Records, g.Topic)
+		halt.Remedy = mirror(g) + "; if all its records are new, " + set("--topic %s --to earliest", g.Topic)
+	case replaced >= 0:
+		halt.Remedy = mirror(gaps[replaced]) + "; if all its records are new, " + accept
+	case slices.ContainsFunc(gaps, func(g source.Gap) bool { return g.Cleaned }):
+		halt.Remedy = "to empty the table and fill it again from what Kafka has, run " + set("--rebuild") + "; to keep its rows, " + accept
+	default:
+		halt.Remedy = "to go on without them, " + accept
+	}
+	return loss{halt, gaps}
+}
