@@ -24,6 +24,7 @@ type debezium struct {
 	letters     *Format                          // of whole events, with `drop` for both of their rows
 	jsonRows    memo[*json.Schema, *json.Schema] // by envelope
 	avroRows    memo[avroRowType, *avro.Schema]
+	sources     sourceTables
 	lastSchemas sync.Map // by topic, the *json.Schema of its last row; nil if that had none
 }
 
@@ -90,9 +91,17 @@ func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (de
 		return decode.Result{}, err
 	}
 	d.format.debezium.explainTombstones(records, events)
+	d.format.debezium.sources.note(events)
 	c := d.format.newChanges(ctx, d.key, records)
 	for i, r := range records {
-		if err := d.prepare(c, &events[i], r); err != nil {
+		e := &events[i]
+		if e.op == opTruncate || e.op == opTombstone && !e.explained {
+			if err := c.recall(r.Topic); err != nil {
+				return c.finish(err)
+			}
+			d.format.debezium.explainTombstones(records[i:i+1], events[i:i+1])
+		}
+		if err := d.prepare(c, e, r); err != nil {
 			return c.finish(err)
 		}
 	}
@@ -143,6 +152,10 @@ func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
 	}
 	if err != nil && !d.overridden() {
 		e.refusal = &decode.Refusal{Reason: decode.NoKey, Message: "the Kafka key cannot be read: " + d.format.aboutKey(err)}
+	}
+	if d.format.cfg.HaltOnStaleRow && d.overridden() && e.op == opUpdate && e.before.payload == nil && key.isObject() && c.lacks(e.Key) {
+		e.refusal = &decode.Refusal{Reason: decode.Missing, Message: "`key` has columns outside the source's key, " +
+			"and the update does not say what they were before; give the source table REPLICA IDENTITY FULL"}
 	}
 	e.refusal = cmp.Or(d.format.testsUnavailable(e), e.refusal)
 	return nil

@@ -3,6 +3,7 @@ package format
 import (
 	"bytes"
 	"encoding/base64"
+	stdjson "encoding/json"
 	"slices"
 	"strings"
 
@@ -132,7 +133,7 @@ func (d *debeziumDecoder) delete(c *changes, i int, e *event, r *kgo.Record) (er
 	return c.noKey(i, err, "a delete does not say which row it is for", "give the source table REPLICA IDENTITY FULL, or correct `key`")
 }
 
-var errHollow = decode.Refuse(decode.NoKey, "`key` has columns outside the source's key, and the old row has only nulls and zeros there")
+var errHollow = decode.Refuse(decode.NoKey, "`key` has columns outside the source's key, and the old row has only nulls, zeros and defaults there")
 
 // isHollow reports whether `before` has nothing but stand-ins beside the source's
 // key, as under Postgres's default replica identity, and one is for a key column.
@@ -141,7 +142,8 @@ func (c *changes) isHollow(e *event, r *kgo.Record) bool {
 	if key.text == nil {
 		return false
 	}
-	names, needed, filled := memberNames(key.text), false, false
+	names, needed := memberNames(key.text), false
+	var filled []string
 	json.Members(c.text(e.before), func(name, value []byte) {
 		if bytes.HasPrefix(name, []byte("__")) { // ExtractNewRecordState has added it
 			return
@@ -151,9 +153,32 @@ func (c *changes) isHollow(e *event, r *kgo.Record) bool {
 		}
 		column := c.key.Column(name)
 		needed = needed || column != nil && column.Keyed()
-		filled = filled || !isZero(value) && !json.IsUnavailable(c.format.unavailable, value)
+		if !isZero(value) && !json.IsUnavailable(c.format.unavailable, value) {
+			filled = append(filled, string(name))
+		}
 	})
-	return needed && !filled
+	return needed && areDefaults(filled, e.before, r)
+}
+
+// areDefaults reports whether a row has just the defaults in those fields, by the schema in Kafka Connect's wrapper.
+func areDefaults(fields []string, old row, r *kgo.Record) bool {
+	type described struct {
+		Field   string
+		Default stdjson.RawMessage
+		Fields  []described
+	}
+	var wrapper struct{ Schema described }
+	if len(fields) == 0 || old.schema == nil || stdjson.Unmarshal(r.Value, &wrapper) != nil {
+		return len(fields) == 0
+	}
+	columns := wrapper.Schema.Fields
+	if i := slices.IndexFunc(columns, func(d described) bool { return d.Field == "before" && d.Fields != nil }); i >= 0 {
+		columns = columns[i].Fields
+	}
+	return !slices.ContainsFunc(fields, func(field string) bool {
+		value := kafkaKey{text: old.payload}.member(func(name string) bool { return name == field })
+		return !slices.ContainsFunc(columns, func(d described) bool { return d.Field == field && bytes.Equal(d.Default, value) })
+	})
 }
 
 // isZero reports whether a JSON value is null, or what Debezium puts in its place for some type.
@@ -174,12 +199,13 @@ func isZero(value []byte) bool {
 const routerField = "__dbz__physicalTableIdentifier"
 
 func (d *debeziumDecoder) truncate(c *changes, i int, r *kgo.Record) {
-	if d.key.Column([]byte(routerField)) == nil && !bytes.Contains(r.Key, []byte(routerField)) {
+	routed := d.key.Column([]byte(routerField)) != nil || bytes.Contains(r.Key, []byte(routerField))
+	if !routed && !d.format.debezium.sources.note(nil) {
 		c.result.Ops = append(c.result.Ops, decode.Truncate)
 		return
 	}
 	c.result.Rejects = append(c.result.Rejects, decode.Reject{
 		Index: i, Reason: decode.NoKey.String(), Halts: true,
-		Message: "it truncates just one of the source tables that share this table; delete that table's rows yourself, by " + routerField,
+		Message: "it truncates just one of the source tables that share this table; delete that table's rows yourself",
 	})
 }

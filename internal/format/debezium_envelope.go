@@ -31,6 +31,7 @@ type event struct {
 	decode.Supplement
 	op            byte
 	before, after row
+	source        sourceTable
 	unavailable   []string        // fields of after
 	refusal       *decode.Refusal // if the record cannot be used
 	explained     bool            // a tombstone has in before.schema that of its topic's rows, if they have one
@@ -129,6 +130,10 @@ func (v *events) readJSON(e *event, value row) error {
 			env.millis = jsonInt(value)
 		case "ts_us":
 			env.micros = jsonInt(value)
+		default:
+			if part := e.source.field(string(name)); part != nil && value[0] == '"' {
+				*part = value[1 : len(value)-1]
+			}
 		}
 	})
 	if !e.take(env) {
@@ -215,6 +220,10 @@ func (v *events) readAvro(e *event, value row) error {
 			env.millis = field.Int()
 		case "ts_us":
 			env.micros = field.Int()
+		default:
+			if part := e.source.field(name); part != nil {
+				*part = field.Text()
+			}
 		}
 	})
 	env.textRows = before.Text() != nil || after.Text() != nil

@@ -46,6 +46,7 @@ func (f *Format) recallEvents(ctx context.Context, records []*kgo.Record) error 
 	events, err := f.readEvents(ctx, records, noneRequired)
 	if err == nil {
 		f.debezium.explainTombstones(records, events)
+		f.debezium.sources.note(events)
 	}
 	return err
 }

@@ -5,12 +5,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
 
 	"github.com/apache/iceberg-go"
 
+	"ingest/checkpoint"
 	"ingest/internal/decode"
 	"ingest/internal/rows"
 	"ingest/internal/sink"
@@ -54,6 +56,29 @@ func (p *plan) resolve(step uint32, field int) (at place) {
 	return at
 }
 
+// isCertain reports whether a step's unchanged value comes from a row that is known to have it.
+func (p *plan) isCertain(step uint32, field int) bool {
+	for range len(p.log.list) { // keys that were swapped can lead in a circle
+		before := p.previous[step]
+		if !before.exists || before.unsure {
+			return false
+		}
+		if step = uint32(before.step); before.step < 0 || !slices.Contains(p.log.unchanged[step], field) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *plan) unfilled(field int) error {
+	column, _ := p.meta.CurrentSchema().FindColumnName(field)
+	return &checkpoint.Halt{
+		Cause: fmt.Sprintf("an update leaves out column %q as unchanged, and the table has no earlier row that is sure to have its value", column),
+		Remedy: "give the source table REPLICA IDENTITY FULL; then set `on_error: dead_letter` to go on with a null or an older value there, " +
+			"and have Debezium snapshot the table again",
+	}
+}
+
 // value is an unchanged value on its way from one row to another, through a temporary file.
 type value struct {
 	field        int
@@ -76,7 +101,11 @@ func (p *plan) fill(ctx context.Context) error {
 	var values []*value
 	for _, step := range p.unmerged {
 		for _, field := range p.log.unchanged[step] {
-			if _, exists := columns[field]; exists && p.resolve(step, field) != p.rowOf(step) {
+			_, exists := columns[field]
+			if exists && p.x.cfg.HaltOnUnfilled && !p.isCertain(step, field) {
+				return p.unfilled(field)
+			}
+			if exists && p.resolve(step, field) != p.rowOf(step) {
 				values = append(values, &value{field: field, from: p.resolve(step, field), to: p.rowOf(step)})
 			}
 		}
@@ -95,6 +124,9 @@ func (p *plan) fill(ctx context.Context) error {
 	defer spool.Close()
 	if err := p.fetch(ctx, values, spool); err != nil {
 		return err
+	}
+	if i := slices.IndexFunc(values, func(v *value) bool { return v.size == 0 }); i >= 0 && p.x.cfg.HaltOnUnfilled {
+		return p.unfilled(values[i].field)
 	}
 	found := slices.DeleteFunc(slices.Clone(values), func(v *value) bool { return v.size == 0 })
 	p.Unfilled += int64(len(values) - len(found))

@@ -55,6 +55,8 @@ type Config struct {
 	Rule  Rule
 	// FixedKeys promises that no result has an OldKey, so deleted rows need not be remembered.
 	FixedKeys bool
+	// HaltOnUnfilled halts at a commit that would leave a row without an unchanged value, or with an uncertain one.
+	HaltOnUnfilled bool
 	// Memory may be shared by all indexes, which then divide it.
 	// Nothing may wait for it: part of what an Index holds is never freed.
 	Memory *writer.Account

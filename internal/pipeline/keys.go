@@ -25,7 +25,8 @@ func (p *Pipeline) newIndex() *keys.Index {
 	}
 	return keys.New(keys.Config{
 		Dir: keys.Dir(p.cfg.StateDir, p.cfg.Name), Table: p.table, Key: p.key, Rule: rule, FixedKeys: p.cfg.Mode == config.Dedup,
-		Memory: p.cfg.IndexMemory, Timeout: p.cfg.Checkpoint.Timeout, Progress: p.indexReporter(), Log: p.cfg.Log,
+		HaltOnUnfilled: p.cfg.HaltOnStaleRow,
+		Memory:         p.cfg.IndexMemory, Timeout: p.cfg.Checkpoint.Timeout, Progress: p.indexReporter(), Log: p.cfg.Log,
 	})
 }
 

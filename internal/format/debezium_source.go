@@ -1,0 +1,73 @@
+package format
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// sourceTable is what an event says of the table that it comes from. Any part may be nil.
+type sourceTable struct{ connector, db, schema, table []byte }
+
+// field gives the place for a field of an event's `source`, or nil.
+func (s *sourceTable) field(name string) *[]byte {
+	switch name {
+	case "connector":
+		return &s.connector
+	case "db":
+		return &s.db
+	case "schema":
+		return &s.schema
+	case "table":
+		return &s.table
+	}
+	return nil
+}
+
+// sourceTables tells whether several source tables feed one mirror. It is safe for concurrent use.
+type sourceTables struct {
+	mu      sync.Mutex
+	first   sourceTable
+	several bool
+}
+
+// note reports whether these events and all earlier ones come from several tables.
+func (s *sourceTables) note(events []event) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := range events {
+		switch from := &events[i].source; {
+		case len(from.table) == 0:
+		case s.first.table == nil:
+			s.first = sourceTable{db: bytes.Clone(from.db), schema: bytes.Clone(from.schema), table: bytes.Clone(from.table)}
+		case !bytes.Equal(from.table, s.first.table) || !bytes.Equal(from.schema, s.first.schema) || !bytes.Equal(from.db, s.first.db):
+			s.several = true
+		}
+	}
+	return s.several
+}
+
+// WithoutOldRows gives the schema and name of each Postgres table whose last update in the
+// sample has no `before`, which means that the table lacks REPLICA IDENTITY FULL.
+func (f *Format) WithoutOldRows(ctx context.Context, sample []*kgo.Record) (tables [][2]string, err error) {
+	if f.debezium == nil {
+		return nil, nil
+	}
+	events, err := f.readEvents(ctx, sample, noneRequired)
+	lacks := map[[2]string]bool{}
+	for i := range events {
+		if e := &events[i]; e.op == opUpdate && string(e.source.connector) == "postgresql" {
+			lacks[[2]string{string(e.source.schema), string(e.source.table)}] = e.before.payload == nil
+		}
+	}
+	for table, lacking := range lacks {
+		if lacking {
+			tables = append(tables, table)
+		}
+	}
+	slices.SortFunc(tables, func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
+	return tables, err
+}
