@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"maps"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -53,7 +54,9 @@ func History(kafka *source.Cluster) format.History {
 	const newest = 1000
 	return func(ctx context.Context, topic string) ([]*kgo.Record, error) {
 		logs, err := kafka.Logs(ctx, []string{topic})
-		if err != nil {
+		if errors.Is(err, source.ErrNoTopic) {
+			return nil, nil // its dead letters can still be replayed
+		} else if err != nil {
 			return nil, err
 		}
 		first, err := kafka.Sample(ctx, logs, nil)
