@@ -143,6 +143,7 @@ func (a *audit) run(ctx context.Context) (err error) {
 	if a.format, err = pipeline.NewFormat(a.Table); err != nil {
 		return err
 	}
+	a.format.History = pipeline.History(a.Kafka)
 	if a.keyIDs, err = a.format.Key(a.meta.CurrentSchema()); err != nil {
 		return err
 	}

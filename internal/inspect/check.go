@@ -85,6 +85,8 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 	if err != nil {
 		return err
 	}
+	f.History = pipeline.History(s.Kafka)
+	c.replicaIdentity(ctx, cfg, f)
 	var current *iceberg.Schema
 	if c.Exists {
 		current = v.meta.CurrentSchema()

@@ -30,6 +30,7 @@ func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Lo
 		if err != nil {
 			return nil, nil, err
 		}
+		f.History = History(p.cfg.Kafka)
 		p.format, p.paths = f, f.NewPathChecker()
 	}
 	if err := p.open(ctx); err != nil {

@@ -110,7 +110,7 @@ func (t *trial) judge(ctx context.Context) (err error) {
 			c.verdict, taken[c.key] = apply, true
 		}
 		// What has replaced a change may have counted on its values.
-		if c.verdict == open || c.verdict == superseded && c.op == decode.Put && t.Mode == config.Debezium {
+		if c.verdict == open || c.verdict == superseded && c.op == decode.Put {
 			unsure = append(unsure, c)
 		}
 	}

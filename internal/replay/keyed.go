@@ -241,7 +241,7 @@ func kafkaKeyOf(r *kgo.Record) kafkaKey { return kafkaKey{r.Topic, r.Partition, 
 
 // noteStuck remembers a letter that stays, since it may have values that later ones leave unchanged.
 func (p *pass) noteStuck(r *kgo.Record) {
-	if p.Mode == config.Debezium && !p.isStuckBefore(r) {
+	if p.Mode != config.Dedup && !p.isStuckBefore(r) {
 		p.stuck[kafkaKeyOf(r)] = r.Offset
 	}
 }

@@ -90,6 +90,7 @@ func Run(ctx context.Context, cfg Config) (Outcome, error) {
 	if err != nil {
 		return out, err
 	}
+	f.History = pipeline.History(cfg.Kafka)
 	queue := deadletter.NewQueue(cfg.Name, cfg.Open)
 	queue.Memory, queue.Timeout, queue.FileGrace, queue.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Retention.FileGrace, cfg.Log
 	var index *keys.Index
