@@ -57,3 +57,12 @@ func TestStatusShowsOtherHalts(t *testing.T) {
 	r.run(0, "run --until-caught-up")
 	require.Empty(t, r.halt())
 }
+
+func TestStatusShowsAnUpsertTablesHalt(t *testing.T) {
+	r := newRig(t)
+	r.configure("orders, mode: upsert, key: [id], schema: {id: long, price: long}")
+	r.send(`{"id":1,"price":10}`, `{"id":1,"price":10.5}`)
+	failure := r.run(1, "run --until-caught-up").stderr
+	require.Regexp(t, "offset 1 .*ingest offsets set", r.halt())
+	require.Contains(t, failure, r.halt())
+}
