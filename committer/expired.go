@@ -14,11 +14,13 @@ import (
 	"strconv"
 
 	"github.com/apache/iceberg-go"
+	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
 	"github.com/klauspost/compress/gzip"
 
 	"ingest/checkpoint"
 	"ingest/internal/lineage"
+	"ingest/internal/scan"
 	"ingest/internal/stored"
 )
 
@@ -64,7 +66,7 @@ func (c *Committer) carried(ctx context.Context, meta table.Metadata) (carried, 
 		at.replayed = stored.DoubtMark(at.replayed)
 		return at, ErrUnsettled
 	default:
-		switch shown, failed := c.filesShowCopy(ctx, meta, earliest, sequence); {
+		switch shown, failed := c.filesShowCopy(ctx, meta, at, earliest, sequence); {
 		case failed != nil:
 			return at, failed
 		case shown:
@@ -134,7 +136,8 @@ func snapshotsIn(data []byte) map[int64]*table.Snapshot {
 
 // filesShowCopy reports whether the table's contents show that it grew from the
 // snapshot that wrote the copy, which had the given sequence number.
-func (c *Committer) filesShowCopy(ctx context.Context, meta table.Metadata, earliest *table.Snapshot, sequence int64) (bool, error) {
+func (c *Committer) filesShowCopy(ctx context.Context, meta table.Metadata, at carried, earliest *table.Snapshot, sequence int64,
+) (bool, error) {
 	// A rollback of appends leaves fewer rows. One of upserts may not.
 	before, known := recordsBefore(earliest)
 	sameRows := known && strconv.FormatInt(before, 10) == meta.Properties()[keyCopyRecords]
@@ -146,17 +149,46 @@ func (c *Committer) filesShowCopy(ctx context.Context, meta table.Metadata, earl
 		return false, err
 	}
 	entries, err := c.manifests.entries(ctx, manifests)
+	if err != nil {
+		return false, err
+	}
 	// Only a file that the snapshot added, or that a compaction made from it, has its sequence number.
-	return slices.ContainsFunc(slices.Concat(entries...), func(e iceberg.ManifestEntry) bool {
+	if slices.ContainsFunc(slices.Concat(entries...), func(e iceberg.ManifestEntry) bool {
 		return e.SequenceNum() == sequence || orZero(e.FileSequenceNum()) == sequence
-	}), err
+	}) {
+		return true, nil
+	}
+	return c.hasLastRecords(ctx, meta, at)
+}
+
+// hasLastRecords reports whether the rows' Kafka columns show the last record of every
+// partition. That says nothing of a replay, which adds rows further back.
+func (c *Committer) hasLastRecords(ctx context.Context, meta table.Metadata, at carried) (bool, error) {
+	readable, ok := c.cfg.Table.(interface {
+		FS(context.Context) (icebergio.IO, error)
+	})
+	if !ok || at.replayed != "" {
+		return false, nil
+	}
+	for name, topic := range at.offsets {
+		rows, err := scan.LastRows(ctx, meta, readable.FS, name, topic)
+		if err != nil {
+			return false, fmt.Errorf("read the table's last rows: %w", err)
+		}
+		for partition, p := range topic.Positions {
+			if last, found := rows[partition]; p.Next > 0 && (!found || last.Offset != p.Next-1) {
+				return false, nil
+			}
+		}
+	}
+	return true, nil
 }
 
 var errUntraceable error = unsettled{&checkpoint.Halt{
 	Cause: "another engine has expired every snapshot that ingest made, " +
 		"and neither the table's metadata log nor its files show whether it was rolled back before that",
-	Remedy: "if it was not, give `ingest offsets set` the position that `ingest offsets show` prints for any one partition; " +
-		"if it was, give it the position at which the rows end",
+	Remedy: "if it was not, confirm the NEXT of one partition in `ingest offsets show` with `ingest offsets set --partition N --to NEXT`; " +
+		"if it was, set the offsets to where the rows end, or fill the table again with `ingest offsets set --rebuild`",
 }}
 
 // rolledBackTo is the halt for a rollback to known offsets. A move starts from

@@ -1,6 +1,7 @@
 package committer
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -72,6 +73,33 @@ func TestRollbackBehindExpiry(t *testing.T) {
 				r.append(10, 30)
 			})
 		}
+	}
+}
+
+func TestKafkaColumnsShowThatNothingWasRolledBack(t *testing.T) {
+	types := iceberg.PrimitiveTypes
+	for _, rolledBack := range []bool{false, true} {
+		r := newRig(t, catalog.Definition{Schema: iceberg.NewSchema(0,
+			iceberg.NestedField{ID: 1, Name: "id", Type: types.Int64}, iceberg.NestedField{ID: 2, Name: "_kafka_topic", Type: types.String},
+			iceberg.NestedField{ID: 3, Name: "_kafka_partition", Type: types.Int32}, iceberg.NestedField{ID: 4, Name: "_kafka_offset", Type: types.Int64},
+			iceberg.NestedField{ID: 5, Name: "_kafka_timestamp", Type: types.TimestampTz})})
+		place := func(offset int) string {
+			return fmt.Sprintf(`"_kafka_topic":%q,"_kafka_partition":0,"_kafka_offset":%d,"_kafka_timestamp":"2030-01-01T00:00:00Z"`, topic, offset)
+		}
+		first, last := r.append(0, 2, place(1)), 3
+		if r.append(2, 4, place(3)); rolledBack {
+			r.update(setMain(first))
+			last = 1
+		}
+		for range 2 {
+			r.deleteFile()
+			r.foreign(change{operation: table.OpOverwrite, add: r.files(0, 1, place(last))}, nil)
+		}
+		r.expire()
+		r.deleteMetadataLog()
+		_, err := r.committer().Recover(t.Context())
+		require.Equal(t, rolledBack, errors.Is(err, ErrUnsettled), err)
+		require.Equal(t, rolledBack, err != nil, err)
 	}
 }
 

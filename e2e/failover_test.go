@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kversion"
 )
 
 // failedOver returns a table with the ids [0, 10), whose config now names a mirror with the ids [4, 20) at other offsets.
@@ -58,4 +60,23 @@ func TestFailOverToAMirrorByGroup(t *testing.T) {
 			r.holds("shop.orders", 0, 20)
 		})
 	}
+}
+
+func TestTopicMadeAnewOnBrokersWithoutTopicIDs(t *testing.T) {
+	r := newRig(t, kfake.MaxVersions(kversion.V2_7_0()))
+	r.configure("orders")
+	r.produce("orders", 0, 4)
+	r.run(0, "run --until-caught-up")
+	r.produce("orders", 4, 6)
+	r.run(0, "run --until-caught-up")
+
+	require.NoError(t, r.broker.DeleteTopic("orders"))
+	require.NoError(t, r.broker.CreateTopic("orders", 2, nil))
+	r.client.PurgeTopicsFromClient("orders")
+	r.produce("orders", 10, 20)
+	r.follow(r.run(1, "run --until-caught-up").stderr, "--accept-loss")
+	r.run(0, "run --until-caught-up")
+	r.produce("orders", 20, 22)
+	r.run(0, "run --until-caught-up")
+	r.holds("shop.orders", 0, 6, 10, 22)
 }

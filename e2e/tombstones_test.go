@@ -40,13 +40,13 @@ const (
 )
 
 func TestCleanedTombstoneHaltsUntilRebuilt(t *testing.T) {
-	for settings, value := range map[string]string{upsertByID: plainRow, "mode: debezium": changeRow} {
+	for settings, value := range map[string]string{upsertByID: plainRow, "mode: debezium, format_version: 3": changeRow} {
 		t.Run(settings, func(t *testing.T) {
 			r := withCompactedTopic(t, settings, "0")
 			r.stock(value, 1, 2, 2, 3, 9, -9, 4)
 			r.broker.Compact()
 			r.run(0, "run --until-caught-up") // a first load
-			r.stock(value, 5)
+			r.stock(value, 5, 3)
 			r.run(0, "run --until-caught-up") // after an idle time
 			r.holds("shop.stock", 1, 6)
 
@@ -62,6 +62,7 @@ func TestCleanedTombstoneHaltsUntilRebuilt(t *testing.T) {
 			r.follow(halt, "--rebuild")
 			r.run(0, "run --until-caught-up")
 			r.holds("shop.stock", 1, 2, 3, 8)
+			r.run(0, "verify")
 		})
 	}
 }

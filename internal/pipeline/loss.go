@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
+	"ingest/internal/lineage"
 	"ingest/internal/scan"
 	"ingest/internal/shell"
 	"ingest/internal/source"
@@ -37,12 +39,19 @@ func (p *Pipeline) crossGaps(ctx context.Context, offsets checkpoint.Offsets, lo
 	return move.To, nil
 }
 
-// FindGaps is source.Cluster.Gaps with what the table's rows add: the Overlap of each topic that was replaced.
+// FindGaps is source.Cluster.Gaps with what the table's rows add: whether a topic
+// without an ID was replaced, and the Overlap of each topic that was.
 func FindGaps(ctx context.Context, kafka *source.Cluster, name string, meta table.Metadata, fs table.FSysF,
 	logs []source.Log, offsets checkpoint.Offsets,
 ) (all source.Gaps, _ error) {
 	for _, log := range logs {
 		gaps, err := kafka.Gaps(ctx, []source.Log{log}, offsets)
+		if err == nil && log.ID == "" && source.Lag([]source.Log{log}, offsets) > 0 {
+			var other bool
+			if other, err = hasOtherRecords(ctx, kafka, meta, fs, log, offsets[log.Topic]); other {
+				gaps = source.Gaps{source.Replacement(log, "it has other records at the offsets of the table's last rows")}
+			}
+		}
 		if err == nil && len(gaps) > 0 && gaps[0].Replaced {
 			gaps[0].Overlap, err = overlap(ctx, kafka, meta, fs, log, offsets[log.Topic])
 			gaps[0].Overlap.Group = kafka.Group(name)
@@ -53,6 +62,29 @@ func FindGaps(ctx context.Context, kafka *source.Cluster, name string, meta tabl
 		all = append(all, gaps...)
 	}
 	return all, nil
+}
+
+// hasOtherRecords reports whether the log has records at the offsets of the table's last rows, and none has its row's timestamp.
+func hasOtherRecords(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs table.FSysF, log source.Log, at checkpoint.Topic,
+) (other bool, _ error) {
+	if len(at.Positions) == 0 || lineage.Summary(lastCheckpoint(meta))[stored.KeyMove] != "" {
+		return false, nil // the rows are from before the position was set
+	}
+	rows, err := scan.LastRows(ctx, meta, fs, log.Topic, at)
+	if err != nil {
+		return false, fmt.Errorf("read the table's last rows: %w", err)
+	}
+	fetcher := kafka.Fetcher()
+	for partition, row := range rows {
+		record, err := fetcher.Record(ctx, log.Topic, "", partition, row.Offset)
+		if errors.Is(err, source.ErrUnreadable) {
+			continue
+		} else if err != nil || record.Timestamp.Equal(row.Timestamp) {
+			return false, err
+		}
+		other = true
+	}
+	return other, nil
 }
 
 func overlap(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs table.FSysF, log source.Log, at checkpoint.Topic,

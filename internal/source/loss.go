@@ -76,7 +76,7 @@ func (c *Cluster) Gaps(ctx context.Context, logs []Log, offsets checkpoint.Offse
 			continue
 		}
 		if log.Replaces(at) {
-			gaps = append(gaps, recreated(log, at))
+			gaps = append(gaps, Replacement(log, fmt.Sprintf("its ID was %s and is %s", at.ID, log.ID)))
 			continue
 		}
 		diverged, err := c.divergence(ctx, log, at)
@@ -118,15 +118,16 @@ func (c *Cluster) Gaps(ctx context.Context, logs []Log, offsets checkpoint.Offse
 	return gaps, nil
 }
 
-func recreated(log Log, at checkpoint.Topic) Gap {
+// Replacement is the gap of a log that is not the one which the table has read, as the evidence shows.
+func Replacement(log Log, evidence string) Gap {
 	resume := map[int32]checkpoint.Position{}
 	for p, b := range log.Partitions {
 		resume[int32(p)] = checkpoint.Position{Next: b.Start, Epoch: checkpoint.NoEpoch}
 	}
 	return Gap{
 		Topic: log.Topic, TopicID: log.ID, Resume: resume, Replaced: true,
-		What: fmt.Sprintf("topic %q was deleted and created again, or these brokers hold a mirror of it (its ID was %s and is %s), "+
-			"so the table's offsets do not apply to it", log.Topic, at.ID, log.ID),
+		What: fmt.Sprintf("topic %q was deleted and created again, or these brokers hold a mirror of it (%s), "+
+			"so the table's offsets do not apply to it", log.Topic, evidence),
 	}
 }
 

@@ -1,0 +1,60 @@
+package e2e
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/apache/iceberg-go/table"
+	"github.com/stretchr/testify/require"
+
+	"ingest/catalog"
+)
+
+// outside leaves shop.orders as another engine would that made two commits on top of a snapshot, and expired all others.
+func (r *rig) outside(warehouse string, pick func(table.Metadata) *table.Snapshot) table.Metadata {
+	cat := must(catalog.Open(r.Context(), catalog.Config{Warehouse: warehouse}))
+	defer cat.Close()
+	orders := cat.Table("shop.orders")
+	meta := must(orders.Load(r.Context()))
+	parent := pick(meta)
+	for range 2 {
+		next := *parent
+		next.ParentSnapshotID, next.SnapshotID, next.SequenceNumber = &parent.SnapshotID, parent.SnapshotID/2, meta.LastSequenceNumber()+1
+		next.TimestampMs, next.Summary = meta.LastUpdatedMillis(), &table.Summary{Operation: table.OpDelete}
+		meta, parent = must(orders.Commit(r.Context(), nil, []table.Update{
+			table.NewAddSnapshotUpdate(&next), table.NewSetSnapshotRefUpdate(table.MainBranch, next.SnapshotID, table.BranchRef, 0, 0, 0),
+		})), &next
+	}
+	var old []int64
+	for _, s := range meta.Snapshots() {
+		if s.SnapshotID != parent.SnapshotID {
+			old = append(old, s.SnapshotID)
+		}
+	}
+	return must(orders.Commit(r.Context(), nil, []table.Update{table.NewRemoveSnapshotsUpdate(old, false)}))
+}
+
+func TestRemediesForARollbackBehindExpiry(t *testing.T) {
+	for _, remedy := range []string{"--topic orders --partition", "--rebuild"} {
+		t.Run(remedy, func(t *testing.T) {
+			r := loaded(t)
+			r.run(0, "run --until-caught-up")
+			meta := r.outside(r.dir+"/warehouse", func(meta table.Metadata) *table.Snapshot {
+				return meta.SnapshotByID(*meta.CurrentSnapshot().ParentSnapshotID)
+			})
+			r.holds("shop.orders", 0, 10)
+			if remedy == "--rebuild" {
+				for entry := range meta.PreviousFiles() {
+					require.NoError(t, os.Remove(strings.TrimPrefix(entry.MetadataFile, "file://")))
+				}
+				require.Contains(t, r.run(1, "run --until-caught-up").stderr, "`ingest offsets set --rebuild`")
+				r.run(0, "offsets set --rebuild --yes")
+			} else {
+				r.follow(r.run(1, "run --until-caught-up").stderr, remedy)
+			}
+			r.run(0, "run --until-caught-up")
+			r.holds("shop.orders", 0, 20)
+		})
+	}
+}
