@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"path"
 	"strconv"
 	"strings"
@@ -14,8 +13,8 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
 
+	"ingest/internal/metafile"
 	"ingest/internal/stamp"
 	"ingest/internal/storage"
 	"ingest/internal/tableprop"
@@ -32,33 +31,11 @@ func readVersion(ctx context.Context, files *storage.Store, location string) (*v
 	if err != nil {
 		return nil, err
 	}
-	if data, err = decompress(data); err != nil {
-		return nil, fmt.Errorf("read %s: %w", location, err)
-	}
-	meta, err := table.ParseMetadataBytes(data)
+	meta, err := metafile.Parse(data)
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", location, err)
 	}
 	return &version{location, meta}, nil
-}
-
-func decompress(data []byte) ([]byte, error) {
-	switch {
-	case bytes.HasPrefix(data, []byte{0x1f, 0x8b}):
-		r, err := gzip.NewReader(bytes.NewReader(data))
-		if err != nil {
-			return nil, err
-		}
-		return io.ReadAll(r)
-	case bytes.HasPrefix(data, []byte{0x28, 0xb5, 0x2f, 0xfd}): // iceberg-go can write zstd
-		r, err := zstd.NewReader(bytes.NewReader(data), zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return nil, err
-		}
-		defer r.Close()
-		return io.ReadAll(r)
-	}
-	return data, nil
 }
 
 // metadataCodec returns "gzip" or "none", the codecs that every engine reads.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 
+	"ingest/internal/metafile"
 	"ingest/internal/retry"
 )
 
@@ -30,14 +31,14 @@ func (c *Committer) Expire(ctx context.Context, r Retention) (expired int, err e
 		return 0, err
 	}
 	for attempt := 1; ; attempt++ {
-		now := time.Now()
+		now, planned := time.Now(), c.meta
 		plan := r.plan(c.meta, now)
 		if len(plan.snapshots)+len(plan.refs) == 0 {
 			return 0, nil
 		}
 		err := c.commitExpiry(ctx, plan, func(meta table.Metadata) bool { return r.plan(meta, now).covers(plan) })
 		if err == nil {
-			return len(plan.snapshots), nil
+			return len(plan.snapshots), c.restoreRefs(ctx, planned, plan)
 		}
 		// The pause stays short, and only breaks step with a rival.
 		retry.Sleep(ctx, rand.N(time.Duration(attempt)*time.Millisecond))
@@ -45,7 +46,7 @@ func (c *Committer) Expire(ctx context.Context, r Retention) (expired int, err e
 			return 0, errors.Join(err, loadErr)
 		}
 		if plan.doneIn(c.meta) {
-			return len(plan.snapshots), nil
+			return len(plan.snapshots), c.restoreRefs(ctx, planned, plan)
 		}
 		if !errors.Is(err, table.ErrCommitFailed) || attempt == expireAttempts {
 			return 0, fmt.Errorf("expire snapshots: %w", err)
@@ -80,6 +81,72 @@ func (c *Committer) commitExpiry(ctx context.Context, plan expiry, holds func(ta
 		c.meta = meta
 	}
 	return err
+}
+
+// restoreRefs brings back the tags and branches that were made on an expiring
+// snapshot after planned was loaded. No requirement lets a REST catalog refuse
+// the expiry for them, and it drops them with the snapshot.
+func (c *Committer) restoreRefs(ctx context.Context, planned table.Metadata, plan expiry) error {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	before, err := c.beforeExpiry(ctx, planned, plan)
+	if err != nil || before == nil {
+		return err
+	}
+	for name, ref := range before.Refs() {
+		if !slices.Contains(plan.snapshots, ref.SnapshotID) || slices.Contains(plan.refs, name) {
+			continue
+		}
+		for again := true; again && err == nil && c.meta.SnapshotByName(name) == nil; {
+			reqs := []table.Requirement{table.AssertTableUUID(before.TableUUID()), table.AssertRefSnapshotID(name, nil)}
+			_, err = c.cfg.Table.Commit(ctx, reqs, restoration(c.meta, *before.SnapshotByID(ref.SnapshotID), name, ref))
+			if again = errors.Is(err, table.ErrCommitFailed); again || err == nil {
+				err = c.Refresh(ctx)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("the %s %q was made while its snapshot expired, and cannot be restored: %w", ref.SnapshotRefType, name, err)
+		}
+	}
+	return nil
+}
+
+// beforeExpiry returns the metadata that the expiry was applied to, or nil if that was planned itself.
+func (c *Committer) beforeExpiry(ctx context.Context, planned table.Metadata, plan expiry) (table.Metadata, error) {
+	known := slices.Collect(planned.PreviousFiles())
+	since := slices.DeleteFunc(slices.Collect(c.meta.PreviousFiles()), func(e table.MetadataLogEntry) bool { return slices.Contains(known, e) })
+	if len(plan.snapshots) == 0 || len(since) == 0 || len(since) == 1 && since[0].TimestampMs == planned.LastUpdatedMillis() {
+		return nil, nil
+	}
+	for _, entry := range slices.Backward(since) {
+		data, err := c.cfg.Table.Get(ctx, entry.MetadataFile)
+		var meta table.Metadata
+		if err == nil {
+			meta, err = metafile.Parse(data)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("look for tags that were made during expiry: %w", err)
+		}
+		if !plan.doneIn(meta) {
+			return meta, nil
+		}
+	}
+	return nil, nil
+}
+
+// restoration points a ref at a copy of an expired snapshot. It has the same
+// rows, but a catalog takes only a snapshot with a new sequence number.
+func restoration(meta table.Metadata, s table.Snapshot, name string, ref table.SnapshotRef) []table.Update {
+	s.SnapshotID, s.ParentSnapshotID, s.SequenceNumber = 1+rand.Int64N(1<<63-1), nil, meta.LastSequenceNumber()+1
+	s.TimestampMs = max(time.Now().UnixMilli(), meta.LastUpdatedMillis())
+	if meta.Version() > 2 {
+		s.FirstRowID, s.AddedRows = new(meta.NextRowID()), new(int64(0))
+	}
+	return []table.Update{
+		table.NewAddSnapshotUpdate(&s),
+		table.NewSetSnapshotRefUpdate(name, s.SnapshotID, ref.SnapshotRefType,
+			valueOr(ref.MaxRefAgeMs, 0), valueOr(ref.MaxSnapshotAgeMs, 0), valueOr(ref.MinSnapshotsToKeep, 0)),
+	}
 }
 
 // covers reports whether e removes all that other does.

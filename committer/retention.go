@@ -28,7 +28,8 @@ type Retention struct {
 }
 
 // Expired returns the IDs of the snapshots that r lets go at the given time.
-// There are none if the table has gc.enabled=false, or while Recover halts on it.
+// There are none if the table has gc.enabled=false or a history.expire property
+// that is no number, or while Recover halts on it.
 func (r Retention) Expired(meta table.Metadata, now time.Time) []int64 {
 	return r.plan(meta, now).snapshots
 }
@@ -41,7 +42,7 @@ type expiry struct {
 
 func (r Retention) plan(meta table.Metadata, now time.Time) (out expiry) {
 	properties := meta.Properties()
-	if !tableprop.GCEnabled(properties) {
+	if !tableprop.GCEnabled(properties) || tableprop.UnreadableRetention(properties) != "" {
 		return out
 	}
 	// History is the evidence of an unsettled rollback, and the way out of it.

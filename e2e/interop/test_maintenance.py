@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 from py4j.protocol import Py4JJavaError
+from pyiceberg.catalog.sql import SqlCatalog
 from pyspark.errors import PySparkException
 
 from interop.job import ALL_READERS
@@ -99,6 +100,7 @@ def test_spark_maintains_the_table_of_a_live_daemon(job):
     job.wait_until_caught_up(daemon)
     assert daemon.stop() == 0, daemon.output()
     assert "halted" not in daemon.output()
+    job.compact()  # exits 0, so no commit that lost a race is taken for another history
     job.assert_ids(range(next(ids)), ALL_READERS)
 
 
@@ -179,3 +181,18 @@ def test_another_engines_table_keeps_its_history_until_retention_is_set(job):
     assert job.compact()["marked_files"] > 0
     assert len(job.load().snapshots()) == 1
     job.assert_ids(range(2), ALL_READERS)
+
+
+def test_a_job_on_the_old_catalog_leaves_a_moved_table_alone(job, tmp_path):
+    job.create_topic()
+    land_one_by_one(job, [range(10), range(10, 20)])
+    before = job.load().metadata_location
+    new = SqlCatalog("new", uri=f"sqlite:///{tmp_path}/new.db", **job.catalog.properties)
+    new.create_namespace("moved")
+    table = new.register_table("moved.table", before)
+    table.append(table.scan().to_arrow())
+
+    job.settings["retention"] = {"snapshots": 1, "file_grace": "1s"}
+    assert "a later history" in job.ingest.call("compact", status=1).stderr
+    assert job.load().metadata_location == before
+    assert table.scan().to_arrow().num_rows == 40

@@ -11,6 +11,7 @@ import (
 	"ingest/compaction"
 	"ingest/internal/live"
 	"ingest/internal/sweep"
+	"ingest/internal/tableprop"
 )
 
 // Options say how one pass is made.
@@ -121,6 +122,9 @@ func (k *Keeper) forgetOnce(ctx context.Context, c *committer.Committer, opts Op
 		report.ExpiredSnapshots = len(k.retention(c.Metadata()).Expired(c.Metadata(), time.Now()))
 	} else {
 		report.ExpiredSnapshots, err = c.Expire(ctx, k.retention(c.Metadata()))
+	}
+	if key := tableprop.UnreadableRetention(c.Metadata().Properties()); key != "" {
+		report.Notes = append(report.Notes, "no snapshot expires: the table's property "+key+" is not a whole number")
 	}
 	swept, sweepErr := k.sweep(ctx, opts.DryRun)
 	report.DeletedFiles, report.DeletedBytes, report.MarkedFiles = swept.Deleted, swept.DeletedBytes, swept.Marked

@@ -62,7 +62,7 @@ type Table interface {
 // Config configures a run.
 type Config struct {
 	Table Table
-	// Grace must be positive, and longer than any query and than any writer
+	// Grace must be positive, and longer than any query and than ingest
 	// takes from its first upload to its commit.
 	Grace time.Duration
 	// DryRun counts what would go, and writes and deletes nothing.

@@ -1,7 +1,6 @@
 package sweep
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,8 +9,8 @@ import (
 
 	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
+
+	"ingest/internal/metafile"
 )
 
 // version is the part of a metadata file that a sweep needs.
@@ -42,28 +41,9 @@ func readVersion(files icebergio.IO, location string) (version, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return version{}, fmt.Errorf("read %q: %w", location, err)
 	}
-	return parseVersion(data), nil
-}
-
-func parseVersion(data []byte) (v version) {
-	var plain io.Reader = bytes.NewReader(data)
-	switch {
-	case bytes.HasPrefix(data, []byte("\x1f\x8b")):
-		r, err := gzip.NewReader(plain)
-		if err != nil {
-			return version{}
-		}
-		plain = r
-	case bytes.HasPrefix(data, []byte("\x28\xb5")):
-		r, err := zstd.NewReader(plain, zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return version{}
-		}
-		defer r.Close()
-		plain = r
+	var v version
+	if data, err = metafile.Decompress(data); err != nil || json.Unmarshal(data, &v) != nil {
+		v = version{}
 	}
-	if json.NewDecoder(plain).Decode(&v) != nil {
-		return version{}
-	}
-	return v
+	return v, nil
 }

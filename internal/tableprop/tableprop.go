@@ -26,6 +26,17 @@ func Positive(p iceberg.Properties, key string, otherwise int64) int64 {
 	return otherwise
 }
 
+// UnreadableRetention returns a history.expire property whose value is no number,
+// or "". Nothing may expire then, since nobody knows what it was meant to keep.
+func UnreadableRetention(p iceberg.Properties) string {
+	for _, key := range []string{table.MinSnapshotsToKeepKey, table.MaxSnapshotAgeMsKey, table.MaxRefAgeMsKey} {
+		if _, err := strconv.ParseInt(p.Get(key, "0"), 10, 64); err != nil {
+			return key
+		}
+	}
+	return ""
+}
+
 // GCEnabled reports whether snapshots may expire and files be deleted. As in
 // Iceberg's Java library, any value but "true" forbids it.
 func GCEnabled(p iceberg.Properties) bool {
