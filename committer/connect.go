@@ -43,6 +43,7 @@ func contestedBy(first *table.Snapshot) error {
 	return unsettled{&checkpoint.Halt{
 		Cause: fmt.Sprintf("the Kafka Connect sink (%s) committed snapshot %d after ingest had taken the table over, so records may be in it twice",
 			connectSink(first), first.SnapshotID),
-		Remedy: "stop the sink, then roll the table back to the snapshot before that one; or keep its rows and choose a position with `ingest offsets set`",
+		Remedy: "stop the sink, then roll the table back to the snapshot before that one, unless it has expired; " +
+			"or keep its rows and choose a position with `ingest offsets set`",
 	}}
 }

@@ -119,6 +119,11 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 		m.Caution = "the table's offsets are another topic's, so the counts go by timestamps; if a mirror has not kept those, more is read twice"
 	}
 	m.Caution = cmp.Or(caution, m.Caution)
+	if copied, _ := committer.Recover(v.meta); unsettled && copied.String() == v.offsets.String() {
+		for name, topic := range v.offsets { // the rows may be of any age
+			m.to = m.to.WithTombstones(name, checkpoint.Tombstones{Retention: topic.Tombstones.Retention})
+		}
+	}
 	if target.Rebuild {
 		for name := range v.offsets {
 			if !slices.Contains(cfg.Topics, name) || target.Topic != "" && name != target.Topic {
