@@ -16,7 +16,6 @@ import (
 	"ingest/internal/connect"
 	"ingest/internal/daemon"
 	"ingest/internal/figures"
-	"ingest/internal/pipeline"
 	"ingest/internal/sink"
 	"ingest/internal/source"
 )
@@ -89,12 +88,8 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	if v.meta == nil {
 		return nil, fmt.Errorf("table %s does not exist yet: set `start` in the config to say where it begins", cfg.Name)
 	}
-	v.offsets, err = committer.New(v.meta, committer.Config{Table: s.Catalog.Table(cfg.Name)}).Recover(ctx)
-	unsettled := errors.Is(err, committer.ErrUnsettled)
-	if err != nil && !unsettled {
-		return nil, err
-	}
-	if v.gaps, err = pipeline.FindGaps(ctx, s.Kafka, cfg.Name, v.meta, s.Catalog.Table(cfg.Name).FS, v.logs, v.offsets); err != nil {
+	unsettled := errors.Is(v.halt, committer.ErrUnsettled)
+	if _, err := committer.Recover(v.meta); err != nil && !errors.Is(err, committer.ErrUnsettled) {
 		return nil, err
 	}
 	var wanted checkpoint.Offsets

@@ -47,15 +47,20 @@ func look(ctx context.Context, s *daemon.Services, cfg config.Table) (v view, er
 		return v, err
 	}
 	if v.meta != nil {
-		if v.offsets, v.halt = committer.Recover(v.meta); v.halt == nil {
+		v.offsets, err = committer.New(v.meta, committer.Config{Table: s.Catalog.Table(cfg.Name)}).Recover(ctx)
+		if _, halted := errors.AsType[*checkpoint.Halt](err); halted {
+			v.halt = err
+		} else if err != nil {
+			return v, err
+		} else {
 			_, v.halt = pipeline.StartFor(cfg, v.meta, v.offsets)
 		}
 	}
 	if v.logs, err = s.Kafka.Logs(ctx, cfg.Topics); err != nil {
 		return v, err
 	}
-	v.gaps, err = s.Kafka.Gaps(ctx, v.logs, v.offsets)
-	if v.halt == nil && len(v.gaps) > 0 && cfg.OnDataLoss != config.Continue {
+	v.gaps, err = pipeline.FindGaps(ctx, s.Kafka, cfg.Name, v.meta, s.Catalog.Table(cfg.Name).FS, v.logs, v.offsets)
+	if v.halt == nil && !pipeline.Accepts(cfg, v.gaps) {
 		v.halt = pipeline.LossHalt(cfg.Name, v.gaps)
 	}
 	return v, err
