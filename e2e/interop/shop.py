@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -15,6 +16,7 @@ from interop.job import Row
 from rig.postgres import Postgres
 from rig.process import Scope
 
+CONFIGS = Path(__file__).parents[2] / "configs"
 Key = tuple[object, ...]
 
 
@@ -31,6 +33,7 @@ class Source:
     keys: list[Key]  # few, so that deleted ones come back
     columns: dict[str, Column]
     live: set[Key] = field(default_factory=set)
+    partitions: int = 0  # by a hash of the key
 
 
 def _one_of(*values: object) -> Callable[[random.Random], object]:
@@ -85,6 +88,13 @@ def _sources() -> dict[str, Source]:
         ),
         "extra": Column("jsonb STORAGE EXTERNAL", lambda r: json.dumps({"a": [_long_text(r), 1]}), text),
     }
+    # Debezium has no placeholder for these arrays, and sends null unless it has the old row.
+    readings = {
+        "label": Column("text", _text),
+        "levels": Column("float8[] STORAGE EXTERNAL", lambda r: [r.uniform(-9, 9) for _ in range(300)]),
+        "prices": Column("numeric(12, 2)[] STORAGE EXTERNAL", lambda r: [_decimal(12, 2)(r)] * 300),
+        "times": Column("timestamptz[] STORAGE EXTERNAL", lambda r: [_moment(r).replace(tzinfo=UTC)] * 300),
+    }
     kinds = {
         "small": Column("smallint", _integer(16)),
         "big": Column("bigint", _integer(64)),
@@ -118,6 +128,7 @@ def _sources() -> dict[str, Source]:
             {"amount": Column("integer NOT NULL", _integer(32)), "note": Column("text", _text)},
         ),
         "documents": Source({"id": "integer"}, [(i,) for i in range(60)], documents),
+        "readings": Source({"id": "integer"}, [(i,) for i in range(60)], readings, partitions=2),
         "kinds": Source({"id": "uuid"}, [(_uuid(r),) for _ in range(100)], kinds),
     }
 
@@ -140,12 +151,20 @@ class Shop:
             CREATE SCHEMA app;
             CREATE TABLE app.outbox (id uuid PRIMARY KEY, aggregatetype text NOT NULL,
                                      aggregateid text NOT NULL, type text NOT NULL, payload jsonb NOT NULL);
-            CREATE PUBLICATION shop FOR TABLES IN SCHEMA public;
             CREATE PUBLICATION outbox FOR TABLE app.outbox""")
         for name, source in self.sources.items():
             types = source.key | {column: c.type for column, c in source.columns.items()}
             listed = ", ".join(f"{column} {kind}" for column, kind in types.items())
-            self.execute(f"CREATE TABLE {name} ({listed}, PRIMARY KEY ({', '.join(source.key)}))")
+            key, count = ", ".join(source.key), source.partitions
+            split = f"PARTITION BY HASH ({key})" if count else ""
+            self.execute(f"CREATE TABLE {name} ({listed}, PRIMARY KEY ({key})) {split}")
+            for i in range(count):
+                values = f"VALUES WITH (MODULUS {count}, REMAINDER {i})"
+                self.execute(f"CREATE TABLE {name}_part{i} PARTITION OF {name} FOR {values}")
+        self.execute((CONFIGS / "debezium.sql").read_text())
+        [(self.partitions,)] = self._cursor.fetchall()  # for the connector to leave out
+        # As if it had been created later, so that Debezium sends placeholders.
+        self.execute("ALTER TABLE documents REPLICA IDENTITY DEFAULT")
 
     def execute(self, statement: str) -> None:
         self._cursor.execute(statement)

@@ -1,24 +1,23 @@
 """Postgres mirrored through Debezium, with the recipes' own settings. One run, of which each test checks a part."""
 
 import json
+import re
 import shutil
 from contextlib import ExitStack
 from itertools import count
-from pathlib import Path
 
 import pytest
 import yaml
 from pyiceberg.manifest import DataFileContent, FileFormat
 
 from interop.job import ALL_READERS, comparable
-from interop.shop import Shop
+from interop.shop import CONFIGS, Shop
 from rig.debezium import Debezium
 from rig.ingest import Ingest
 from rig.postgres import Postgres
 from rig.process import Scope
 
-CONFIGS = Path(__file__).parents[2] / "configs"
-SOURCES = ["orders", "stock", "documents", "kinds"]
+SOURCES = ["orders", "stock", "documents", "readings", "kinds"]
 # Without schemas, these types cannot be told from the JSON.
 BARE = {
     "orders": {"total": "decimal(12,2)"},
@@ -27,11 +26,13 @@ BARE = {
 }
 MIRRORS = [f"{space}.{name}" for space in ("mirror2", "mirror3") for name in SOURCES]
 MIRRORS += [f"bare.{name}" for name in BARE]
+MIRRORS += ["flat.documents"]
 OUTBOX = "events.order"
 
 
-def connectors():
+def connectors(partitions):
     shop, outbox = (json.loads((CONFIGS / f"{n}-connector.json").read_text()) for n in ("debezium", "outbox"))
+    shop["config"]["table.exclude.list"] = partitions
     spread = {
         "topic.creation.groups": "spread",
         "topic.creation.spread.include": r".*\.orders",
@@ -44,7 +45,17 @@ def connectors():
         "value.converter.schemas.enable": "false",
         "decimal.handling.mode": "string",
     }
+    flat = {
+        "slot.name": "flat",
+        "topic.prefix": "flat",
+        "table.exclude.list": r"public\.(?!documents$|marks$).*",
+        "transforms": "flatten",
+        "transforms.flatten.type": "io.debezium.transforms.ExtractNewRecordState",
+        "transforms.flatten.delete.tombstone.handling.mode": "rewrite",
+        "transforms.flatten.replace.null.with.default": "false",
+    }
     chosen = {"shop": shop["config"] | spread, "bare": shop["config"] | bare, "outbox": outbox["config"]}
+    chosen["flat"] = shop["config"] | flat
     return {name: settings | {"poll.interval.ms": "50"} for name, settings in chosen.items()}
 
 
@@ -56,7 +67,7 @@ class Mirror:
         self.shop = Shop(scope, postgres, seed=6)
         self.installs = {version: self._install(version) for version in (2, 3)}
         self.daemons = {}
-        self.topics = {t: f"{'bare' if 'bare' in t else 'pg'}.public.{t.split('.')[1]}" for t in MIRRORS}
+        self.topics = {t: re.sub(r"^mirror\d", "pg", t).replace(".", ".public.") for t in MIRRORS}
         self.topics[OUTBOX] = "outbox.event.order"
         self._marks = count()
 
@@ -73,6 +84,8 @@ class Mirror:
                 config["tables"].append(
                     {"name": f"bare.{name}", "topics": [f"bare.public.{name}"], "schema": schema}
                 )
+            flat = {"name": "flat.documents", "topics": ["flat.public.documents"]}
+            config["tables"].append(flat | {"mode": "upsert", "key": ["id"]})
         else:
             config["tables"] += yaml.safe_load((CONFIGS / "outbox.yaml").read_text())["tables"]
         return Ingest(self.scope.child(f"v{version}"), config)
@@ -99,7 +112,7 @@ class Mirror:
                 return False
             return any(mark.encode() in (value or b"") for value in kafka.values(topic))
 
-        for topic in ("pg.public.marks", "bare.public.marks", "outbox.event.mark"):
+        for topic in ("pg.public.marks", "bare.public.marks", "flat.public.marks", "outbox.event.mark"):
             self.debezium.process.wait_for(f"{mark} in {topic}", lambda topic=topic: arrived(topic))
 
     def _position(self, table):
@@ -126,7 +139,7 @@ class Mirror:
     def run(self):
         shop = self.shop
         shop.work(200)  # for the initial snapshot
-        for name, settings in connectors().items():
+        for name, settings in connectors(shop.partitions).items():
             self.debezium.add(name, settings)
         self.reach_kafka()
         shop.publish(10)
@@ -232,6 +245,19 @@ def test_debezium_sent_the_hard_cases(mirror):
         c for c in changes("documents") if (c["after"] or {}).get("body") == "__debezium_unavailable_value"
     ]
     assert {change["op"] for change in unchanged} == {"u", "c"}  # the second after a key change
+
+
+def test_no_partition_gets_a_mirror_of_its_own(mirror):
+    """It would have the partition's snapshot, and none of its changes."""
+    assert not [t for t in mirror.rig.kafka.admin.list_topics(timeout=30).topics if "_part" in t]
+
+
+def test_check_names_the_table_without_full_replica_identity(mirror):
+    warnings = [w for table in mirror.installs[3].report("check") for w in table["warnings"]]
+    [warning] = [w for w in warnings if "REPLICA IDENTITY" in w]
+    statement = warning.split("`")[1]
+    assert statement == 'ALTER TABLE "public"."documents" REPLICA IDENTITY FULL'
+    mirror.shop.execute(statement)
 
 
 def test_a_keyless_table_halts_alone(mirror):
