@@ -76,7 +76,7 @@ func (d *decoder) checkKey(t *Table, entry, own *node) {
 	}
 	t.HaltOnStaleRow = (t.Mode == Upsert || t.Mode == Debezium) && entry.get("on_error").absent()
 	if n := own.get("unavailable_value"); t.Mode != Debezium && t.Mode != Upsert && !n.absent() {
-		d.fail(n, "has no effect with mode %s, which stores a placeholder as a value; set mode to upsert or debezium, or remove it", t.Mode)
+		d.fail(n, "has no effect with mode %s; set mode to upsert or debezium, or remove it", t.Mode)
 	}
 	if t.Mode == Debezium && t.Format == Avro && t.KeySchemaFile != "" && entry.get("key_format").absent() {
 		t.KeyFormat = Avro

@@ -48,7 +48,8 @@ func (u *Unavailable) InJSON() [][]byte {
 		numbers[i] = strconv.Itoa(int(int8(ch)))
 	}
 	return [][]byte{
-		quoted[1 : len(quoted)-1], []byte(u.base64), []byte(u.uuid), []byte(strings.Join(numbers, ",")), []byte(strings.Join(numbers, ", ")),
+		quoted[1 : len(quoted)-1], []byte(u.base64), []byte(u.uuid),
+		[]byte(strings.Join(numbers, ",")), []byte(strings.Join(numbers, ", ")),
 	}
 }
 

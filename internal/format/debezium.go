@@ -346,7 +346,8 @@ func (c *changes) mayBeRenamed(e *event, added *decode.Field) bool {
 		has[c.key.Column([]byte(name))] = true
 	}
 	return slices.ContainsFunc(columns, func(f *decode.Field) bool {
-		return !has[f] && f.ID() < added.ID() && !f.FromKafka() && !f.Keyed() && f.Path != decode.SourceTimeColumn && !c.format.sieve.Field(f.Path).Drops()
+		return !has[f] && f.ID() < added.ID() && !f.FromKafka() && !f.Keyed() &&
+			f.Path != decode.SourceTimeColumn && !c.format.sieve.Field(f.Path).Drops()
 	})
 }
 

@@ -133,7 +133,8 @@ func (d *debeziumDecoder) delete(c *changes, i int, e *event, r *kgo.Record) (er
 	return c.noKey(i, err, "a delete does not say which row it is for", "give the source table REPLICA IDENTITY FULL, or correct `key`")
 }
 
-var errHollow = decode.Refuse(decode.NoKey, "`key` has columns outside the source's key, and the old row has only nulls, zeros and defaults there")
+var errHollow = decode.Refuse(decode.NoKey,
+	"`key` has columns outside the source's key, and the old row has only nulls, zeros and defaults there")
 
 // isHollow reports whether `before` has nothing but stand-ins beside the source's
 // key, as under Postgres's default replica identity, and one is for a key column.

@@ -8,12 +8,15 @@ import (
 
 // What to do with the change events that no mode reads as they are.
 const (
-	mongoRemedy = "flatten them with ExtractNewDocumentState and delete.tombstone.handling.mode=rewrite, and set `mode: upsert` and `key: _kafka_key`"
-	logRemedy   = "no mode mirrors those, but `mode: append` keeps each as a row"
+	mongoRemedy = "flatten them with ExtractNewDocumentState and delete.tombstone.handling.mode=rewrite, " +
+		"and set `mode: upsert` and `key: _kafka_key`"
+	logRemedy = "no mode mirrors those, but `mode: append` keeps each as a row"
 )
 
 // envelopeFields are all that Debezium's envelopes have.
-var envelopeFields = []string{"op", "before", "after", "source", "ts_ms", "ts_us", "ts_ns", "transaction", "updateDescription", "patch", "filter"}
+var envelopeFields = []string{
+	"op", "before", "after", "source", "ts_ms", "ts_us", "ts_ns", "transaction", "updateDescription", "patch", "filter",
+}
 
 // wholeEnvelope says whose change event a JSON object is and what to do with it, or gives "" for a plain row.
 func wholeEnvelope(object []byte) string {

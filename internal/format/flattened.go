@@ -107,7 +107,8 @@ func (v *flatReader) read(r *kgo.Record) (*event, error) {
 	e.record.Value = nil
 	switch {
 	case other != "":
-		e.refusal = &decode.Refusal{Reason: decode.WrongFormat, Message: "the value is not a row, so mode upsert would lose its deletes: " + other}
+		const what = "the value is not a row, so mode upsert would lose its deletes: "
+		e.refusal = &decode.Refusal{Reason: decode.WrongFormat, Message: what + other}
 	case op == opTruncate:
 		e.refusal = &decode.Refusal{Reason: decode.NoKey, Message: "it is a truncate, which mode upsert does not apply"}
 	case op == 0:
@@ -229,5 +230,5 @@ func (d *keyedDecoder) markedDelete(c *changes, i int, e *event, r *kgo.Record) 
 	if err == nil {
 		return nil
 	}
-	return c.noKey(i, err, "a delete does not say which row it is for", "have the producer put the key's columns in its value or its Kafka key")
+	return c.noKey(i, err, "a delete does not say which row it is for", "have the producer send the key in the value or the Kafka key")
 }

@@ -73,14 +73,16 @@ func TestAFlattenedDeleteDeletesItsKey(t *testing.T) {
 		name := marker.column.name
 		message := fmt.Sprintf("int32 id = 1; string name = 2; %s %s = 3;", marker.protobuf, name)
 		eachFlatTopic(t, message, []sourceColumn{idColumn, nameColumn, marker.column}, func(t *testing.T, f flatTopic) {
-			row, gone := f.record(fields{"id": 1, "name": "a", name: marker.stays}), f.record(fields{"id": 1, "name": nil, name: marker.end})
+			row := f.record(fields{"id": 1, "name": "a", name: marker.stays})
+			gone := f.record(fields{"id": 1, "name": nil, name: marker.end})
 			require.Equal(t, []string{"delete 1"}, f.table("", gone).apply(gone))
-			for _, settings := range []string{", drop: " + name, ", drop: " + name + ", where: {name: a}", ", schema: {name: string not null}"} {
+			drop := ", drop: " + name
+			for _, settings := range []string{drop, drop + ", where: {name: a}", ", schema: {name: string not null}"} {
 				lines := f.table(settings, row, gone).apply(row, gone, row)
 				require.Equal(t, []string{lines[0], "delete 1", lines[0]}, lines, settings)
 				require.Contains(t, lines[0], `"a"`)
 			}
-			k := f.table(", drop: "+name, row)
+			k := f.table(drop, row)
 			k.format, k.opts.Evolve = f.table("", row).format, false
 			require.Equal(t, []string{`1 "a"`, "delete 1"}, k.apply(row, gone), "the table has no column for the marker")
 		})
@@ -89,7 +91,8 @@ func TestAFlattenedDeleteDeletesItsKey(t *testing.T) {
 		row := bike(1, `"__deleted":true`)
 		const stored = `1 "\"__deleted\":true"`
 		require.Equal(t, []string{stored, "delete 1", "delete 1", stored},
-			f.table("", f.record(row)).apply(f.record(row, "__op", "c"), f.record(row, "__op", "d"), f.record(row, "__op", `"d"`), f.record(row)))
+			f.table("", f.record(row)).apply(
+				f.record(row, "__op", "c"), f.record(row, "__op", "d"), f.record(row, "__op", `"d"`), f.record(row)))
 	})
 }
 
@@ -114,7 +117,8 @@ func TestUpsertKeepsAnUnchangedValue(t *testing.T) {
 		idColumn, nameColumn,
 		{"photo", `"type":"bytes"`, `"bytes"`, `{}`},
 		arrayColumn("gears", `"type":"int32"`, `"int"`),
-		arrayColumn("owners", `"type":"string","name":"io.debezium.data.Uuid"`, `{"type":"string","connect.name":"io.debezium.data.Uuid"}`),
+		arrayColumn("owners", `"type":"string","name":"io.debezium.data.Uuid"`,
+			`{"type":"string","connect.name":"io.debezium.data.Uuid"}`),
 		{"parts", `"type":"map","keys":{"type":"string"},"values":{"type":"string"}`, `{"type":"map","values":["null","string"]}`, `{}`},
 	}
 	const message = "int32 id = 1; string name = 2; bytes photo = 3; repeated int32 gears = 4; repeated string owners = 5; " +
@@ -146,7 +150,8 @@ func TestUpsertWithUnchangedValuesInOtherSettings(t *testing.T) {
 			return f.record(fields{"id": 1, "name": name, "size": size, "secret": "SECRET"})
 		}
 		k := f.table(", unavailable_value: same, drop: secret, schema: {id: int, name: string not null, size: int}", row("a", "7"))
-		require.Equal(t, []string{`1 "same" 7 keeps [name]`, `1 "` + placeholder + `" 7`}, k.apply(row("same", "7"), row(placeholder, "7")))
+		require.Equal(t, []string{`1 "same" 7 keeps [name]`, `1 "` + placeholder + `" 7`},
+			k.apply(row("same", "7"), row(placeholder, "7")))
 
 		k = f.table(", drop: secret, schema: {id: int, name: string, size: int}", row("a", "7"))
 		require.Equal(t, []string{"0 type_mismatch"}, k.apply(row(placeholder, "large")))

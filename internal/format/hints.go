@@ -44,7 +44,8 @@ func (h *hints) in(b []byte) bool {
 func (h *hints) mayBeIn(value []byte) bool {
 	rest := value
 	for ; len(rest) >= 16; rest = rest[12:] {
-		if h.hashed[hashGram(rest)]|h.hashed[hashGram(rest[3:])]|h.hashed[hashGram(rest[6:])]|h.hashed[hashGram(rest[9:])] != 0 && h.in(rest[:13]) {
+		hit := h.hashed[hashGram(rest)] | h.hashed[hashGram(rest[3:])] | h.hashed[hashGram(rest[6:])] | h.hashed[hashGram(rest[9:])]
+		if hit != 0 && h.in(rest[:13]) {
 			return true
 		}
 	}

@@ -38,12 +38,14 @@ func TestAColumnsDefaultInADeleteIsNoKey(t *testing.T) {
 
 func TestASourceWithoutFullReplicaIdentityShows(t *testing.T) {
 	event := func(connector, table, before string) *kgo.Record {
-		return keyed(plainJSON, `{"op":"u","before":`+before+`,"after":{"id":7},"source":{"connector":"`+connector+`","schema":"public","table":"`+table+`"}}`)
+		source := `{"connector":"` + connector + `","schema":"public","table":"` + table + `"}`
+		return keyed(plainJSON, `{"op":"u","before":`+before+`,"after":{"id":7},"source":`+source+`}`)
 	}
 	f, err := New(tableWith(t, nil, "mode: debezium"))
 	require.NoError(t, err)
 	tables, err := f.WithoutOldRows(t.Context(), []*kgo.Record{
-		event("postgresql", "a", "null"), event("postgresql", "b", plainJSON), event("mysql", "c", "null"), event("postgresql", "D", "null"),
+		event("postgresql", "a", "null"), event("postgresql", "b", plainJSON), event("mysql", "c", "null"),
+		event("postgresql", "D", "null"),
 		event("postgresql", "D", "null"), event("postgresql", "mended", "null"), event("postgresql", "mended", plainJSON),
 	})
 	require.NoError(t, err)

@@ -73,9 +73,9 @@ func (p *plan) isCertain(step uint32, field int) bool {
 func (p *plan) unfilled(field int) error {
 	column, _ := p.meta.CurrentSchema().FindColumnName(field)
 	return &checkpoint.Halt{
-		Cause: fmt.Sprintf("an update leaves out column %q as unchanged, and the table has no earlier row that is sure to have its value", column),
-		Remedy: "give the source table REPLICA IDENTITY FULL; then set `on_error: dead_letter` to go on with a null or an older value there, " +
-			"and have Debezium snapshot the table again",
+		Cause: fmt.Sprintf("an update leaves out column %q as unchanged, and no earlier row is sure to have its value", column),
+		Remedy: "give the source table REPLICA IDENTITY FULL; then set `on_error: dead_letter` to go on " +
+			"with a null or an older value there, and have Debezium snapshot the table again",
 	}
 }
 

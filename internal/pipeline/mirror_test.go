@@ -11,7 +11,8 @@ import (
 func TestAnUnchangedValueThatTheTableLacksHalts(t *testing.T) {
 	t.Parallel()
 	const unchanged = "__debezium_unavailable_value"
-	for mode, record := range map[string]func(pump) *kgo.Record{"upsert": put, "debezium": func(p pump) *kgo.Record { return change("u", p) }} {
+	update := func(p pump) *kgo.Record { return change("u", p) }
+	for mode, record := range map[string]func(pump) *kgo.Record{"upsert": put, "debezium": update} {
 		w, settings := newWorld(t, 1), []string{"mode: " + mode, "key: id", "checkpoint: {interval: 1h}"}
 		w.send(record(pump{1, "n", unchanged}), record(pump{1, "n", "whole"}), record(pump{1, "s", unchanged}))
 		w.mustCatchUp(settings...)
