@@ -114,7 +114,8 @@ func (c *Committer) restoreRefs(ctx context.Context, planned table.Metadata, pla
 // beforeExpiry returns the metadata that the expiry was applied to, or nil if that was planned itself.
 func (c *Committer) beforeExpiry(ctx context.Context, planned table.Metadata, plan expiry) (table.Metadata, error) {
 	known := slices.Collect(planned.PreviousFiles())
-	since := slices.DeleteFunc(slices.Collect(c.meta.PreviousFiles()), func(e table.MetadataLogEntry) bool { return slices.Contains(known, e) })
+	since := slices.Collect(c.meta.PreviousFiles())
+	since = slices.DeleteFunc(since, func(e table.MetadataLogEntry) bool { return slices.Contains(known, e) })
 	if len(plan.snapshots) == 0 || len(since) == 0 || len(since) == 1 && since[0].TimestampMs == planned.LastUpdatedMillis() {
 		return nil, nil
 	}

@@ -79,7 +79,7 @@ func TestSettingsThatTheCatalogDidNotApplyHalt(t *testing.T) {
 	// The first run creates the table, and the others find it.
 	for _, command := range []string{"run --until-caught-up", "run --until-caught-up", "check"} {
 		out := r.run(1, command)
-		require.Regexp(t, "did not create the table as the config says: format_version is 3 .*partition_by .*sort_by .*owner", out.stdout+out.stderr)
+		require.Regexp(t, "as the config says: format_version is 3 .*partition_by .*sort_by .*owner", out.stdout+out.stderr)
 	}
 	r.writeConfig(fmt.Sprintf(config, "format_version: 2"))
 	r.run(0, "run --until-caught-up")

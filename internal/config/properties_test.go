@@ -16,31 +16,32 @@ const (
 )
 
 func TestCatalogSettingsWithNoEffectAreRefused(t *testing.T) {
-	for block, want := range map[string]string{
-		"{uri: 'https://h', name: lake}": "name: only tells apart sql catalogs",
-		"{type: glue, name: lake}":       "name: only tells apart sql catalogs",
-		"{type: glue, uri: 'https://a', properties: {glue.endpoint: 'http://b'}}": "uri: is the same setting",
-		"{properties: {warehouse: hunter2}}":                                      "properties.warehouse: is not a property here",
-		"{properties: {s3.endpoint: 'http://hunter2'}}":                           "properties.s3.endpoint: the warehouse is not on S3",
-		"{properties: {client.region: hunter2}}":                                  "properties.client.region: neither",
-		"{properties: {jdbc.password: hunter2}}":                                  "properties.jdbc.password: only a Postgres",
-		"{properties: {token: hunter2}}":                                          "properties.token: only a rest",
-		onS3 + "{gcs.jsonkey: hunter2}}":                                          "properties.gcs.jsonkey: the warehouse is not on GCS",
-		onS3 + "{s3: {acess-key-id: hunter2}}}":                                   `properties.s3.acess-key-id: unknown property; did you mean "s3.access-key-id"?`,
-		onS3 + "{S3_ENDPOINT: hunter2}}":                                          `properties.S3_ENDPOINT: unknown property; did you mean "s3.endpoint"?`,
-		onS3 + "{s3.sse.key: hunter2}}":                                           "properties.s3.sse.key: has no effect without s3.sse.type=kms",
-		onS3 + "{s3.sse.type: custom}}":                                           "properties.s3.sse.type: the value cannot be used",
-		onS3 + "{s3.session-token: hunter2}}":                                     "properties.s3.session-token: has no effect without s3.access-key-id",
-		onS3 + "{s3.delete-enabled: never}}":                                      "properties.s3.delete-enabled: the value cannot be used; use true or false",
-		onREST + "{s3.remote-signing-enabled: true}}":                             "properties.s3.remote-signing-enabled: ingest has no such property",
-		onREST + "{glue.id: hunter2}}":                                            "properties.glue.id: only a glue",
-		onREST + "{rest.auth.type: google}}":                                      "properties.rest.auth.type: the value cannot be used; use none or oauth2 or sigv4",
-		onREST + "{rest.auth.type: OAuth2}}":                                      "properties.rest.auth.type: has no effect without token or credential",
-		onREST + "{rest.auth.type: none, token: hunter2}}":                        "properties.token: cannot take effect beside rest.auth.type=none",
-		onREST + "{rest.signing-name: glue}}":                                     "properties.rest.signing-name: only a rest catalog with SigV4",
-		onREST + "{scope: hunter2}}":                                              "properties.scope: has no effect without credential",
-		onREST + "{gcs.keypath: k, gcs.jsonkey: hunter2}}":                        "properties.gcs.jsonkey: cannot take effect beside gcs.keypath",
+	for _, c := range [][2]string{
+		{"{uri: 'https://h', name: lake}", "name: only tells apart sql catalogs"},
+		{"{type: glue, name: lake}", "name: only tells apart sql catalogs"},
+		{"{type: glue, uri: 'https://a', properties: {glue.endpoint: 'http://b'}}", "uri: is the same setting"},
+		{"{properties: {warehouse: hunter2}}", "properties.warehouse: is not a property here"},
+		{"{properties: {s3.endpoint: 'http://hunter2'}}", "properties.s3.endpoint: the warehouse is not on S3"},
+		{"{properties: {client.region: hunter2}}", "properties.client.region: neither"},
+		{"{properties: {jdbc.password: hunter2}}", "properties.jdbc.password: only a Postgres"},
+		{"{properties: {token: hunter2}}", "properties.token: only a rest"},
+		{onS3 + "{gcs.jsonkey: hunter2}}", "properties.gcs.jsonkey: the warehouse is not on GCS"},
+		{onS3 + "{s3: {acess-key-id: hunter2}}}", `properties.s3.acess-key-id: unknown property; did you mean "s3.access-key-id"?`},
+		{onS3 + "{S3_ENDPOINT: hunter2}}", `properties.S3_ENDPOINT: unknown property; did you mean "s3.endpoint"?`},
+		{onS3 + "{s3.sse.key: hunter2}}", "properties.s3.sse.key: has no effect without s3.sse.type=kms"},
+		{onS3 + "{s3.sse.type: custom}}", "properties.s3.sse.type: the value cannot be used"},
+		{onS3 + "{s3.session-token: hunter2}}", "properties.s3.session-token: has no effect without s3.access-key-id"},
+		{onS3 + "{s3.delete-enabled: never}}", "properties.s3.delete-enabled: the value cannot be used; use true or false"},
+		{onREST + "{s3.remote-signing-enabled: true}}", "properties.s3.remote-signing-enabled: ingest has no such property"},
+		{onREST + "{glue.id: hunter2}}", "properties.glue.id: only a glue"},
+		{onREST + "{rest.auth.type: google}}", "properties.rest.auth.type: the value cannot be used; use none or oauth2 or sigv4"},
+		{onREST + "{rest.auth.type: OAuth2}}", "properties.rest.auth.type: has no effect without token or credential"},
+		{onREST + "{rest.auth.type: none, token: hunter2}}", "properties.token: cannot take effect beside rest.auth.type=none"},
+		{onREST + "{rest.signing-name: glue}}", "properties.rest.signing-name: only a rest catalog with SigV4"},
+		{onREST + "{scope: hunter2}}", "properties.scope: has no effect without credential"},
+		{onREST + "{gcs.keypath: k, gcs.jsonkey: hunter2}}", "properties.gcs.jsonkey: cannot take effect beside gcs.keypath"},
 	} {
+		block, want := c[0], c[1]
 		got := problems(t, atTop+"catalog: "+block)
 		require.True(t, strings.HasPrefix(got, "f.yaml:6: catalog."+want), "%s: %s", block, got)
 		require.NotContains(t, got, "\n")

@@ -131,8 +131,8 @@ func (k *Keeper) forgetOnce(ctx context.Context, c *committer.Committer, opts Op
 	if why := k.table.KeepsFiles(c.Metadata()); why != "" {
 		report.Notes = append(report.Notes, "no file is deleted: "+why)
 	} else if swept.Foreign > 0 {
-		report.Notes = append(report.Notes,
-			fmt.Sprintf("%d files under the table's location stay, since ingest did not write them and the table never referenced them", swept.Foreign))
+		report.Notes = append(report.Notes, fmt.Sprintf(
+			"%d files under the table's location stay, since ingest did not write them and the table never referenced them", swept.Foreign))
 	}
 	return errors.Join(err, sweepErr)
 }

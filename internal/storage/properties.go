@@ -59,7 +59,8 @@ func (p properties) check() error {
 			return fmt.Errorf("set both %s.access-key-id and %[1]s.secret-access-key, or neither", family)
 		}
 	}
-	for _, key := range []string{"s3.path-style-access", "s3.force-virtual-addressing", "s3.delete-enabled", "gcs.no-auth", "rest.sigv4-enabled"} {
+	flags := []string{"s3.path-style-access", "s3.force-virtual-addressing", "s3.delete-enabled", "gcs.no-auth", "rest.sigv4-enabled"}
+	for _, key := range flags {
 		if _, err := strconv.ParseBool(p[key]); err != nil && p[key] != "" {
 			return fmt.Errorf("property %s is %q; use true or false", key, p[key])
 		}
