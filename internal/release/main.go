@@ -25,7 +25,7 @@ import (
 const program = "ingest"
 
 // shipped are the files and directories that each archive takes from the source tree.
-var shipped = []string{"LICENSE", "README.md", "configs", "docs"}
+var shipped = []string{"LICENSE", "README.md", "CHANGELOG.md", "configs", "docs"}
 
 func main() {
 	if err := release(os.Args[1:]); err != nil {
