@@ -34,7 +34,8 @@ func (o Offsets) String() string {
 		for partition := range topic.Positions {
 			count = max(count, partition+1)
 		}
-		st := storedTopic{ID: topic.ID, Generation: topic.Generation, Next: make([]*int64, count), Epoch: make([]*int32, count), Letters: topic.Letters}
+		st := storedTopic{ID: topic.ID, Generation: topic.Generation, Letters: topic.Letters}
+		st.Next, st.Epoch = make([]*int64, count), make([]*int32, count)
 		if t := topic.Tombstones; t.Retention > 0 {
 			st.CaughtUp, st.Retention = t.CaughtUp.UnixMilli(), t.Retention.Milliseconds()
 		}

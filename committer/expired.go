@@ -86,7 +86,8 @@ func (c *Committer) carried(ctx context.Context, meta table.Metadata) (carried, 
 // traceBack follows a snapshot's expired ancestors through the table's earlier metadata
 // files, up to the first that has offsets. It returns the earliest snapshot that it
 // reached, and the earliest on the way that the Kafka Connect sink made.
-func (c *Committer) traceBack(ctx context.Context, meta table.Metadata, from *table.Snapshot) (earliest, byConnect *table.Snapshot, _ error) {
+func (c *Committer) traceBack(ctx context.Context, meta table.Metadata, from *table.Snapshot,
+) (earliest, byConnect *table.Snapshot, _ error) {
 	if earliest = from; from == nil {
 		return nil, nil, nil
 	}

@@ -117,7 +117,8 @@ func (p *Pending) InTable(ctx context.Context, main sink.Table, offsets checkpoi
 	found, low, high := map[place]bool{}, int64(math.MaxInt64), int64(-1)
 	cameLate := idSet{}
 	test := func(l Letter) bool { return found[placeOf(l)] || cameLate.has(l.id) }
-	err := eachRow(ctx, p.queue.letters, p.letters, iceberg.AlwaysTrue{}, append(idColumns(), timestampColumn, storedColumn), func(r row) error {
+	names := append(idColumns(), timestampColumn, storedColumn)
+	err := eachRow(ctx, p.queue.letters, p.letters, iceberg.AlwaysTrue{}, names, func(r row) error {
 		if l := r.letter(); late(l.id, r.stored(), offsets) {
 			cameLate.add(l.id)
 		} else if !p.settled.has(l.id) {

@@ -111,7 +111,8 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 		}
 	}
 	if slices.ContainsFunc(v.gaps, func(g source.Gap) bool { return g.Replaced }) {
-		m.Caution = "the table's offsets are another topic's, so the counts go by timestamps; if a mirror has not kept those, more is read twice"
+		m.Caution = "the table's offsets are another topic's, so the counts go by timestamps; " +
+			"if a mirror has not kept those, more is read twice"
 	}
 	m.Caution = cmp.Or(caution, m.Caution)
 	if copied, _ := committer.Recover(v.meta); unsettled && copied.String() == v.offsets.String() {

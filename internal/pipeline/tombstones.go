@@ -28,7 +28,8 @@ func (p *Pipeline) appliesTombstones() bool {
 
 // trackTombstones keeps the table's checkpoint.Tombstones up to date where no checkpoint
 // would: at first, when a topic's settings change, and while the table is idle. logs were listed after asked.
-func (p *Pipeline) trackTombstones(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log, asked time.Time) (checkpoint.Offsets, error) {
+func (p *Pipeline) trackTombstones(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log, asked time.Time,
+) (checkpoint.Offsets, error) {
 	for _, log := range logs {
 		ends := make([]int64, len(log.Partitions))
 		for i, b := range log.Partitions {

@@ -41,7 +41,8 @@ func LastRows(ctx context.Context, meta table.Metadata, fs table.FSysF, topic st
 	var near iceberg.BooleanExpression = iceberg.AlwaysFalse{}
 	for partition, p := range at.Positions {
 		near = iceberg.NewOr(near, iceberg.NewAnd(iceberg.EqualTo(iceberg.Reference(partitionColumn), partition),
-			iceberg.GreaterThanEqual(iceberg.Reference(offsetColumn), p.Next-lastOffsets), iceberg.LessThan(iceberg.Reference(offsetColumn), p.Next)))
+			iceberg.GreaterThanEqual(iceberg.Reference(offsetColumn), p.Next-lastOffsets),
+			iceberg.LessThan(iceberg.Reference(offsetColumn), p.Next)))
 	}
 	type moment struct {
 		partition int32

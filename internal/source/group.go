@@ -70,7 +70,8 @@ func (c *Cluster) Publish(ctx context.Context, table string, topics []string, of
 	if err != nil {
 		return kafkaError("describe topics", err)
 	}
-	if maps.DeleteFunc(own, func(name string, at checkpoint.Topic) bool { return replaced(at.ID, topicID(details[name].ID)) }); len(own) == 0 {
+	maps.DeleteFunc(own, func(name string, at checkpoint.Topic) bool { return replaced(at.ID, topicID(details[name].ID)) })
+	if len(own) == 0 {
 		return nil
 	}
 	err = c.commitGroup(ctx, c.Group(table), own, func(checkpoint.Topic) string { return "ingest" })
