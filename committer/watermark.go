@@ -51,8 +51,19 @@ func (c *Committer) advancer(ctx context.Context, ranges []checkpoint.Range) fun
 		ends = c.cfg.LogEnds(ctx)
 	}
 	return func(at carried) (_ carried, err error) {
-		if at.offsets, err = at.offsets.Advance(ranges); err != nil || c.cfg.LogEnds == nil {
+		before := at.offsets
+		if at.offsets, err = before.Advance(ranges); err != nil {
 			return at, err
+		}
+		for name, topic := range at.offsets {
+			// A writer that does not track Letters, such as an older ingest, may have made the parent and stored letters for it.
+			if before[name].Letters == 0 && topic.Letters > 0 {
+				topic.Letters = max(topic.Letters, 1000*(orZero(c.meta.CurrentSnapshot()).TimestampMs+1))
+				at.offsets[name] = topic // Advance has made a copy
+			}
+		}
+		if c.cfg.LogEnds == nil {
+			return at, nil
 		}
 		at.offsets = c.noteCaughtUp(at.offsets, ends, now)
 		w := freshness.ParseWatermark(at.watermark, at.eventTimes)
