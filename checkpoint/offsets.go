@@ -45,6 +45,8 @@ type Topic struct {
 	// Letters is when the newest dead letter that the table accounts for was stored, in Unix microseconds. A letter
 	// that was stored later, for a record before Positions, came from a stale process. Zero means that this is not tracked.
 	Letters int64
+	// Deleted says that the topic is gone, and that the table has accepted the loss of any records after Positions.
+	Deleted bool
 }
 
 // Next returns the partition's next offset, or None.

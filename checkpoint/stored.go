@@ -24,6 +24,7 @@ type storedTopic struct {
 	CaughtUp  int64 `json:"caught_up_ms,omitempty"`
 	Retention int64 `json:"delete_retention_ms,omitempty"`
 	Letters   int64 `json:"letters_us,omitempty"`
+	Deleted   bool  `json:"deleted,omitempty"`
 }
 
 // String returns the stored form, which Parse reads.
@@ -36,6 +37,7 @@ func (o Offsets) String() string {
 		}
 		st := storedTopic{ID: topic.ID, Generation: topic.Generation, Letters: topic.Letters}
 		st.Next, st.Epoch = make([]*int64, count), make([]*int32, count)
+		st.Deleted = topic.Deleted
 		if t := topic.Tombstones; t.Retention > 0 {
 			st.CaughtUp, st.Retention = t.CaughtUp.UnixMilli(), t.Retention.Milliseconds()
 		}
@@ -77,6 +79,7 @@ func Parse(text string) (Offsets, error) {
 			return nil, damaged(fmt.Sprintf("no offsets in topic %q", name))
 		}
 		topic := Topic{ID: st.ID, Generation: st.Generation, Positions: make(map[int32]Position, len(st.Next)), Letters: st.Letters}
+		topic.Deleted = st.Deleted
 		if st.Retention > 0 {
 			topic.Tombstones = Tombstones{time.UnixMilli(st.CaughtUp), time.Duration(st.Retention) * time.Millisecond}
 		}

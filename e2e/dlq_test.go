@@ -121,3 +121,21 @@ func TestReplayIntoATableWithKeys(t *testing.T) {
 	require.Equal(t, map[int]string{0: "letter", 1: "later", 3: "after", 5: "beside"}, notes)
 	require.Equal(t, 1, r.tables(r.run(0, "dlq list --json").stdout)[0].DeadLetters)
 }
+
+func TestATopicThatIsDeletedUnreadHaltsItsPatternsTable(t *testing.T) {
+	r := newRig(t)
+	r.writeConfig(fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: 'off'}\ntables: [{name: shop.all, topic_pattern: 'orders|clicks'}]", r.addr))
+	r.produce("orders", 0, 2)
+	r.produce("clicks", 2, 4)
+	r.run(0, "run --until-caught-up")
+	r.produce("clicks", 4, 6)
+	r.produce("orders", 6, 8)
+	must(r.admin().DeleteTopic(t.Context(), "clicks"))
+
+	const remedy = "offsets set --table shop.all --accept-loss --yes"
+	require.Regexp(t, `clicks\\?" was deleted.*`+remedy, r.run(1, "run --until-caught-up").stderr)
+	require.Contains(t, r.run(0, "status").stdout, remedy)
+	r.run(0, remedy)
+	r.run(0, "run --until-caught-up")
+	r.holds("shop.all", 0, 4, 6, 8)
+}

@@ -148,7 +148,7 @@ type Table struct {
 	KafkaColumns       []string
 	KafkaColumnsListed bool // the file names them, so an existing table gets them too
 	OnError            string
-	HaltOnStaleRow     bool // upsert or debezium without on_error: it halts rather than leave a row out of date
+	HaltOnStaleRow     bool // upsert or debezium, unless on_error is dead_letter or skip
 	OnDataLoss         string
 	Writers            int    // 0: by cores
 	RateLimit          int    // records a second; 0: none

@@ -74,7 +74,7 @@ func (d *decoder) checkKey(t *Table, entry, own *node) {
 	case t.Mode == Debezium && t.Format != JSON && t.Format != Avro:
 		d.fail(entry.get("format"), "mode debezium reads json or avro")
 	}
-	t.HaltOnStaleRow = (t.Mode == Upsert || t.Mode == Debezium) && entry.get("on_error").absent()
+	t.HaltOnStaleRow = (t.Mode == Upsert || t.Mode == Debezium) && (entry.get("on_error").absent() || t.OnError == Halt)
 	if n := own.get("unavailable_value"); t.Mode != Debezium && t.Mode != Upsert && !n.absent() {
 		d.fail(n, "has no effect with mode %s; set mode to upsert or debezium, or remove it", t.Mode)
 	}

@@ -193,7 +193,7 @@ func (f *follower) look(ctx context.Context, begun bool, start func(*found)) err
 	return nil
 }
 
-const topicGone = "a topic is gone, with any records that the table had not read; the table keeps its rows and position"
+const topicGone = "a topic was deleted; its table keeps its rows and position"
 
 // warnOfGone names the topics that were deleted while no process followed them.
 func (f *follower) warnOfGone(ctx context.Context) {

@@ -52,7 +52,7 @@ var (
 	errEitherWay = decode.Refuse(decode.NoKey,
 		"it can be read as a binary integer and in another way, and the topic's rows do not show which; "+
 			"set `key_format` to integer for Java's Short, Integer or Long, to json for digits, or to avro or protobuf")
-	errNotTheRows = decode.Refuse(decode.NoKey, "the topic's rows have other Kafka keys than their own keys; "+
+	errNotTheRows = decode.Refuse(decode.NoKey, "this topic's Kafka keys are not the table's key; "+
 		"if this one is a row's key all the same, set `key_format` to say how it is written")
 )
 

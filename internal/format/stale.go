@@ -10,7 +10,7 @@ import (
 )
 
 // markStale marks the rejects that may leave a row out of date, beside those that
-// are marked already. They halt the table unless the config has `on_error`.
+// are marked already. They halt the table unless `on_error` says to go on.
 func (c *changes) markStale(ctx context.Context, records []*kgo.Record) (err error) {
 	if !c.format.cfg.HaltOnStaleRow || len(c.result.Rejects) == 0 {
 		return nil
@@ -31,8 +31,8 @@ func (c *changes) markStale(ctx context.Context, records []*kgo.Record) (err err
 	return nil
 }
 
-// namesRow reports whether a record has a key that can be read, or has a Kafka key and
-// no value that can. The latter is a delete, or an update whose key is hidden in its value.
+// namesRow reports whether a record has a key that can be read, or a Kafka key with a null or
+// unreadable value. That is a delete, or an update whose key is hidden in its value.
 func (c *changes) namesRow(r *kgo.Record, open opener) (bool, error) {
 	value, err := open(r)
 	if decode.Outage(err) != nil {

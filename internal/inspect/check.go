@@ -172,11 +172,7 @@ func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, sto
 		c.Rejected[i].Count++
 	}
 	for _, field := range result.Ignored {
-		if cfg.Evolve {
-			c.warn("field %q would be left out", field)
-		} else {
-			c.warn("field %q would be left out, as the table lacks it and evolve is false", field)
-		}
+		c.warn("field %q would be left out, as the table lacks it and %s", field, pipeline.WhyLeftOut(cfg))
 	}
 	if i := slices.IndexFunc(result.Rejects, func(r decode.Reject) bool { return r.Halts }); i >= 0 {
 		r := sample[result.Rejects[i].Index]

@@ -23,7 +23,7 @@ func guarantee(cfg config.Table) string {
 		config.Halt:       "halts the table",
 		config.Skip:       "is dropped (on_error: skip)",
 	}[cfg.OnError]
-	if cfg.HaltOnStaleRow {
+	if cfg.HaltOnStaleRow && cfg.OnError != config.Halt {
 		out += ", but halts the table if it would leave a row out of date"
 	}
 	switch cfg.Watermark.OnLate {

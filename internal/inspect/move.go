@@ -141,7 +141,17 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 		}
 	}
 	if target.AcceptLoss {
-		m.to = slices.DeleteFunc(slices.Clone(v.gaps), func(g source.Gap) bool { return target.Topic != "" && g.Topic != target.Topic }).Forgive(m.to)
+		chosen := slices.DeleteFunc(slices.Clone(v.gaps), func(g source.Gap) bool { return target.Topic != "" && g.Topic != target.Topic })
+		m.to = chosen.Forgive(m.to)
+		for _, gap := range chosen {
+			if gap.TopicDeleted {
+				m.to = source.Gaps{gap}.Accept(m.to)
+				for _, p := range slices.Sorted(maps.Keys(m.to[gap.Topic].Positions)) {
+					at := m.to[gap.Topic].Next(p)
+					m.Steps = append(m.Steps, Step{Topic: gap.Topic, Partition: p, From: &at, To: at})
+				}
+			}
+		}
 	}
 	if len(m.Steps) == 0 && !target.AcceptLoss {
 		return nil, fmt.Errorf("nothing to move: no partition of %s matches, or the group has no offsets in them", strings.Join(cfg.Topics, ", "))

@@ -59,7 +59,7 @@ func look(ctx context.Context, s *daemon.Services, cfg config.Table) (v view, er
 	if v.logs, err = s.Kafka.Logs(ctx, cfg.Topics); err != nil {
 		return v, err
 	}
-	v.gaps, err = pipeline.FindGaps(ctx, s.Kafka, cfg.Name, v.meta, s.Catalog.Table(cfg.Name).FS, v.logs, v.offsets)
+	v.gaps, err = pipeline.FindGaps(ctx, s.Kafka, cfg, v.meta, s.Catalog.Table(cfg.Name).FS, v.logs, v.offsets)
 	if v.halt == nil && !pipeline.Accepts(cfg, v.gaps) {
 		v.halt = pipeline.LossHalt(cfg.Name, v.gaps)
 	}

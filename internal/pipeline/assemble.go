@@ -108,13 +108,21 @@ func (a *assembler) accept(ctx context.Context, j *job) error {
 	a.open.unknown += int64(j.result.Unknown)
 	for _, field := range j.result.Ignored {
 		if a.progress.noteUnknown(field) {
-			a.cfg.Log.Warn("records have a field that the table lacks; it is left out", "evolve", a.cfg.Evolve, "field", field)
+			a.cfg.Log.Warn("records have a field that the table lacks; it is left out", "field", field, "why", WhyLeftOut(a.cfg.Table))
 		}
 	}
 	if a.open.full() {
 		return a.seal(ctx)
 	}
 	return nil
+}
+
+// WhyLeftOut says why a table gets no column for a field of its records.
+func WhyLeftOut(cfg config.Table) string {
+	if cfg.Evolve {
+		return "its column was dropped; declare it under `schema` to have it back"
+	}
+	return "evolve is false"
 }
 
 // add puts the job's rows into the open batch.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -22,26 +23,29 @@ import (
 
 // crossGaps halts if records were lost, unless the config accepts that.
 func (p *Pipeline) crossGaps(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
-	gaps, err := FindGaps(ctx, p.cfg.Kafka, p.cfg.Name, p.committer.Metadata(), p.table.FS, logs, offsets)
+	gaps, err := FindGaps(ctx, p.cfg.Kafka, p.cfg.Table, p.committer.Metadata(), p.table.FS, logs, offsets)
 	if err != nil || len(gaps) == 0 {
 		return offsets, err
 	}
-	if !Accepts(p.cfg.Table, gaps) {
-		return nil, LossHalt(p.cfg.Name, gaps)
+	lost := slices.DeleteFunc(slices.Clone(gaps), func(g source.Gap) bool { return g.TopicDeleted && p.drained[g.Topic] })
+	if !Accepts(p.cfg.Table, lost) {
+		return nil, LossHalt(p.cfg.Name, lost)
 	}
 	move := committer.Move{From: offsets, To: gaps.Accept(offsets), Reason: stored.MoveGap + gaps.String()}
 	if err := p.committer.Move(ctx, move); err != nil {
 		return nil, err
 	}
-	p.cfg.Log.Error("records were lost; going on, as on_data_loss says", "gap", gaps.String())
-	p.meter.Crossed(len(gaps))
+	if len(lost) > 0 {
+		p.cfg.Log.Error("records were lost; going on, as on_data_loss says", "gap", lost.String())
+		p.meter.Crossed(len(lost))
+	}
 	p.goal = nil // it may lie in a log that is gone
 	return move.To, nil
 }
 
-// FindGaps is source.Cluster.Gaps with what the table's rows add: whether a topic
-// without an ID was replaced, and the Overlap of each topic that was.
-func FindGaps(ctx context.Context, kafka *source.Cluster, name string, meta table.Metadata, fs table.FSysF,
+// FindGaps is source.Cluster.Gaps with what the table adds: which of a pattern's topics were
+// deleted, whether a topic without an ID was replaced, and the Overlap of each topic that was.
+func FindGaps(ctx context.Context, kafka *source.Cluster, cfg config.Table, meta table.Metadata, fs table.FSysF,
 	logs []source.Log, offsets checkpoint.Offsets,
 ) (all source.Gaps, _ error) {
 	for _, log := range logs {
@@ -54,14 +58,33 @@ func FindGaps(ctx context.Context, kafka *source.Cluster, name string, meta tabl
 		}
 		if err == nil && len(gaps) > 0 && gaps[0].Replaced {
 			gaps[0].Overlap, err = overlap(ctx, kafka, meta, fs, log, offsets[log.Topic])
-			gaps[0].Overlap.Group = kafka.Group(name)
+			gaps[0].Overlap.Group = kafka.Group(cfg.Name)
 		}
 		if err != nil {
 			return nil, err
 		}
 		all = append(all, gaps...)
 	}
-	return all, nil
+	deleted, err := deletedTopics(ctx, kafka, cfg, offsets)
+	return append(all, deleted...), err
+}
+
+// deletedTopics returns a gap for each topic that the table's pattern once found, and that is gone.
+func deletedTopics(ctx context.Context, kafka *source.Cluster, cfg config.Table, offsets checkpoint.Offsets) (gaps source.Gaps, _ error) {
+	unread := slices.DeleteFunc(slices.Sorted(maps.Keys(offsets)), func(topic string) bool {
+		return cfg.TopicPattern == nil || !cfg.Claims(topic) || slices.Contains(cfg.Topics, topic) || offsets[topic].Deleted
+	})
+	if len(unread) == 0 {
+		return nil, nil
+	}
+	existing, err := kafka.Topics(ctx)
+	for _, topic := range unread {
+		if err == nil && !slices.Contains(existing, topic) {
+			what := fmt.Sprintf("topic %q was deleted, with any records that the table had not read", topic)
+			gaps = append(gaps, source.Gap{Topic: topic, TopicID: offsets[topic].ID, What: what, TopicDeleted: true})
+		}
+	}
+	return gaps, err
 }
 
 // hasOtherRecords reports whether the log has records at the offsets of the table's last rows, and none has its row's timestamp.

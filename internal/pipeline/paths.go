@@ -13,7 +13,7 @@ import (
 )
 
 // CheckPaths returns a halt if the records show that a path under `where` or `drop` is a mistake.
-// A few records may just lack a rare field, so the topics' newest records are heard first.
+// A few records may just lack a rare field, so the topics' newest records are checked too before halting.
 func CheckPaths(ctx context.Context, paths *format.PathChecker, kafka *source.Cluster, topics []string,
 	schema *iceberg.Schema, records []*kgo.Record) error {
 	err := paths.Check(ctx, schema, records)

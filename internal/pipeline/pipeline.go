@@ -12,6 +12,7 @@ import (
 	"errors"
 	"log/slog"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -100,6 +101,9 @@ type Pipeline struct {
 	unsampled       checkpoint.Offsets // until the table exists: `where` leaves out all before
 	goal            []source.Log       // with UntilCaughtUp: the logs at the start
 
+	// drained has the topics of which the table had every record when they were last seen. Deleting one loses nothing.
+	drained map[string]bool
+
 	checkpoints int64              // of this member's, that reached the table
 	announced   health.GroupReport // as last logged
 	denied      error              // why the control topic could not be used
@@ -142,6 +146,16 @@ func (p *Pipeline) Progress() Progress { return p.progress.get() }
 
 // SetTopics changes the topics for the next Run. None may be under way.
 func (p *Pipeline) SetTopics(topics []string) {
+	if p.drained == nil {
+		p.drained = map[string]bool{}
+	}
+	partitions := p.meter.Report().Partitions
+	for _, topic := range p.cfg.Topics {
+		p.drained[topic] = slices.ContainsFunc(partitions, func(one health.PartitionReport) bool { return one.Topic == topic })
+	}
+	for _, one := range partitions {
+		p.drained[one.Topic] = p.drained[one.Topic] && one.Committed >= max(one.Stable, one.Consumed)
+	}
 	p.cfg.Topics = topics
 	p.meter.SetTopics(topics)
 }

@@ -20,6 +20,8 @@ type Gap struct {
 	Resume map[int32]checkpoint.Position
 	// Cleaned says that compaction may have removed tombstones which the table needs.
 	Cleaned bool
+	// TopicDeleted says that there is nothing to resume.
+	TopicDeleted bool
 	// Replaced says that the topic is another of the same name. Overlap is then for the caller to fill in.
 	Replaced bool
 	Overlap  Overlap
@@ -41,6 +43,9 @@ func (g Gaps) String() string {
 // ClosedBy reports that there were gaps, and that the table has since got all that they lacked.
 func (g Gaps) ClosedBy(offsets checkpoint.Offsets) bool {
 	for _, gap := range g {
+		if gap.TopicDeleted {
+			return false
+		}
 		for p, resume := range gap.Resume {
 			if !gap.deleted || offsets[gap.Topic].Next(p) < resume.Next {
 				return false
@@ -54,6 +59,9 @@ func (g Gaps) ClosedBy(offsets checkpoint.Offsets) bool {
 func (g Gaps) Accept(offsets checkpoint.Offsets) checkpoint.Offsets {
 	for _, gap := range g {
 		offsets = offsets.Move(gap.Topic, gap.TopicID, gap.Resume)
+		topic := offsets[gap.Topic]
+		topic.Deleted = gap.TopicDeleted
+		offsets[gap.Topic] = topic // Move has made a copy
 	}
 	return g.Forgive(offsets)
 }
