@@ -1,13 +1,11 @@
 package committer
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"slices"
@@ -16,10 +14,10 @@ import (
 	"github.com/apache/iceberg-go"
 	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
-	"github.com/klauspost/compress/gzip"
 
 	"ingest/checkpoint"
 	"ingest/internal/lineage"
+	"ingest/internal/metafile"
 	"ingest/internal/scan"
 	"ingest/internal/stored"
 )
@@ -30,7 +28,7 @@ import (
 
 // Recover is the function Recover for c's Metadata, but it also finds a rollback that
 // snapshot expiry has hidden. With ErrUnsettled it returns the offsets that the
-// table was rolled back to, if they can be found. An error that is no halt may pass.
+// table was rolled back to, if they can be found. Errors other than halts may be transient.
 func (c *Committer) Recover(ctx context.Context) (checkpoint.Offsets, error) {
 	at, err := c.carried(ctx, c.meta)
 	return at.offsets, err
@@ -118,14 +116,11 @@ func (c *Committer) traceBack(ctx context.Context, meta table.Metadata, from *ta
 
 // snapshotsIn returns a metadata file's snapshots by ID, or none if it cannot be decoded.
 func snapshotsIn(data []byte) map[int64]*table.Snapshot {
-	var in io.Reader = bytes.NewReader(data)
-	if unzipped, err := gzip.NewReader(bytes.NewReader(data)); err == nil {
-		in = unzipped
-	}
+	data, err := metafile.Decompress(data)
 	var file struct {
 		Snapshots []table.Snapshot `json:"snapshots"`
 	}
-	if json.NewDecoder(in).Decode(&file) != nil {
+	if err != nil || json.Unmarshal(data, &file) != nil {
 		return nil
 	}
 	byID := make(map[int64]*table.Snapshot, len(file.Snapshots))

@@ -44,6 +44,8 @@ func TestRemediesForARollbackBehindExpiry(t *testing.T) {
 				return meta.SnapshotByID(*meta.CurrentSnapshot().ParentSnapshotID)
 			})
 			r.holds("shop.orders", 0, 10)
+			require.Contains(t, r.run(1, waitThrough(15)+" --timeout 1ms").stderr, "rolled back")
+			require.Contains(t, r.run(1, "verify").stdout, "rolled back")
 			if remedy == "--rebuild" {
 				for entry := range meta.PreviousFiles() {
 					require.NoError(t, os.Remove(strings.TrimPrefix(entry.MetadataFile, "file://")))

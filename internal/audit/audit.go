@@ -126,7 +126,7 @@ func (a *audit) run(ctx context.Context) (err error) {
 	}
 	a.report.SnapshotID = &head.SnapshotID
 	var unsettled error
-	a.offsets, unsettled = committer.Recover(a.meta)
+	a.offsets, unsettled = committer.New(a.meta, committer.Config{Table: a.table}).Recover(ctx)
 	history := a.followChain()
 	// Kafka is asked at once, or a daemon's progress and retention would look like a gap.
 	unreachable := a.openLogs(ctx, history)

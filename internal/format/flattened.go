@@ -16,11 +16,15 @@ import (
 // Debezium's ExtractNewRecordState flattens a change event into a plain row, as mode upsert
 // takes it. Such a row may still be marked as deleted, or have placeholders for unchanged values.
 
-// telltales are the fields of which a marked row or a whole envelope has at least one.
-var telltales = []string{"__deleted", "__op", "before", "after", "database"}
+var (
+	// envelopeMarkers are the fields of which a whole envelope has at least one.
+	envelopeMarkers = []string{"before", "after", "database"}
+	// eventMarkers adds those that mark a flattened row.
+	eventMarkers = append([]string{"__deleted", "__op"}, envelopeMarkers...)
+)
 
 // eventHints gives byte strings of which a value has at least one if it is more than a plain row, so that
-// no other needs parsing. In Avro and Protobuf, the schema shows the telltales.
+// no other needs parsing. In Avro and Protobuf, the schema shows the eventMarkers.
 func eventHints(format string, u *decode.Unavailable) [][]byte {
 	if format != config.JSON {
 		return u.InBinary()
@@ -59,11 +63,11 @@ func (f *Format) readFlattened(ctx context.Context, records []*kgo.Record, requi
 // flatReader reads the records of one batch.
 type flatReader struct {
 	*Format
-	open     opener
-	required func(field string) bool
-	renderer decode.Renderer
-	writer   decode.Writer // of the last record
-	telltale bool          // that writer has one
+	open      opener
+	required  func(field string) bool
+	renderer  decode.Renderer
+	writer    decode.Writer // of the last record
+	hasMarker bool          // that writer has one
 }
 
 // read gives nil for a plain row, and for a value that cannot be read: its decoder says why.
@@ -88,7 +92,7 @@ func (v *flatReader) read(r *kgo.Record) (*event, error) {
 	var unavailable []string
 	enveloped := false
 	isObject := json.Members(text, func(name, member []byte) {
-		op, enveloped = marked(op, string(name), member), enveloped || slices.Contains(telltales[2:], string(name))
+		op, enveloped = marked(op, string(name), member), enveloped || slices.Contains(envelopeMarkers, string(name))
 		if json.IsUnavailable(v.unavailable, member) {
 			unavailable = append(unavailable, string(name))
 		}
@@ -142,14 +146,14 @@ func (v *flatReader) mayBeEvent(r *kgo.Record) bool {
 	}
 	value, err := v.open(r)
 	if err == nil && value.writer != v.writer {
-		v.writer, v.telltale = value.writer, hasTelltale(value.writer.Type())
+		v.writer, v.hasMarker = value.writer, hasMarker(value.writer.Type())
 	}
-	return err != nil || v.telltale
+	return err != nil || v.hasMarker
 }
 
-func hasTelltale(t *decode.Type) bool {
+func hasMarker(t *decode.Type) bool {
 	return slices.ContainsFunc(t.Parts, func(p decode.Part) bool {
-		return slices.Contains(telltales, p.Name) || t.Kind == decode.OneOf && hasTelltale(p.Type)
+		return slices.Contains(eventMarkers, p.Name) || t.Kind == decode.OneOf && hasMarker(p.Type)
 	})
 }
 

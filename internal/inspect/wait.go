@@ -98,7 +98,10 @@ func (w *waiter) judge(ctx context.Context) (Complete, error) {
 		return Complete{}, err
 	}
 	complete := Complete{Table: cfg.Name, SnapshotID: meta.CurrentSnapshot().SnapshotID, Watermark: mark.Time, By: "watermark"}
-	offsets, _ := committer.Recover(meta) // Watermark has returned its error
+	offsets, err := committer.New(meta, committer.Config{Table: w.services.Catalog.Table(cfg.Name)}).Recover(ctx)
+	if err != nil {
+		return Complete{}, err
+	}
 	if cfg.Topics, err = w.feeders(ctx, cfg, mark, offsets); err != nil {
 		return Complete{}, err
 	}

@@ -120,7 +120,7 @@ func (a *assembler) accept(ctx context.Context, j *job) error {
 // WhyLeftOut says why a table gets no column for a field of its records.
 func WhyLeftOut(cfg config.Table) string {
 	if cfg.Evolve {
-		return "its column was dropped; declare it under `schema` to have it back"
+		return "another engine dropped its column (declare it under `schema` to have it back), or the source has not described it"
 	}
 	return "evolve is false"
 }
