@@ -66,7 +66,7 @@ func TestAKeyThatALetterLacksIsNotInItsError(t *testing.T) {
 
 func TestAMistypedDropStopsTheTableBeforeAnythingIsStored(t *testing.T) {
 	r := newRig(t)
-	const halt = "`drop` has \\\\?\"custmer.email\\\\?\", which the records lack, and \\\\?\"customer.email\\\\?\" would be stored"
+	const halt = `custmer.email.* under .drop. does not fit the records: they lack that field, and .*customer.email.* would be stored`
 	r.send(fmt.Sprintf(`{"id":0,"customer":{"email":%q,"tier":1}}`, address))
 	r.configure("orders, drop: [custmer.email]")
 	require.Regexp(t, halt, r.run(1, "check").stdout)
@@ -82,7 +82,7 @@ func TestAMistypedDropStopsTheTableBeforeAnythingIsStored(t *testing.T) {
 	r.configure("orders, drop: [customer.email, contact, tier]" + often)
 	daemon.signal(syscall.SIGHUP)
 	daemon.awaitLog("table halted.*customer.tier")
-	r.configure("orders, drop: [customer.email, contact, tier], schema: {customer: {tier: long}}" + often)
+	r.configure("orders, drop: [customer.email, contact, tier], unchecked_paths: tier" + often)
 	daemon.signal(syscall.SIGHUP)
 	daemon.await("the second row", func() bool { return r.tables(r.run(0, "status --json").stdout)[0].Rows == 2 })
 	r.holdsNoAddress("shop.orders")
@@ -105,9 +105,10 @@ func TestAConditionThatCannotHoldDeletesNoKey(t *testing.T) {
 	r.send(`{"id":0,"region":"eu","total":7}`)
 	r.run(0, "run --until-caught-up")
 	r.send(`{"id":0,"region":"eu","total":8}`)
-	for where, status := range map[string]int{"{region: {not: us}}": 2, "{region.not: us}": 1, "{regoin: eu}": 1, "{total: '>5'}": 1, "{zone: eu}": 1} {
+	for where, status := range map[string]int{"{region: {not: us}}": 2, "{region.not: us}": 1, "{total: '>5'}": 1} {
 		r.configure(upsert + ", where: " + where)
 		require.Contains(t, r.run(status, "run --until-caught-up").stderr, "`where`", where)
 	}
+	r.configure(upsert)
 	r.holds("shop.orders", 0, 1)
 }

@@ -126,6 +126,7 @@ type Table struct {
 	Origin             string         // the entry and the parts of the topics' names that Name was made from
 	Where              []decode.Condition
 	Drop               []string
+	UncheckedPaths     []string // of Where and Drop, which the records need not fit
 	Start              Start
 	Mode               string
 	Key                []string // columns; none with KeyHeader, and optional with Debezium

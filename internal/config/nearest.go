@@ -37,6 +37,9 @@ func IsTypo(a, b string) bool {
 			return true
 		}
 	}
+	if longer == 4 && len(a) == len(b) {
+		return false // too many short words differ by one letter
+	}
 	return longer > 3 && editDistance(a, b) <= 1+longer/12
 }
 

@@ -103,8 +103,29 @@ func (d *decoder) fieldPath(n *node, path string) string {
 	return plain
 }
 
-// checkSieve refuses rules that the entry's other settings contradict.
-func (d *decoder) checkSieve(t Table, entry *node) {
+// Paths returns those under `where` and `drop`.
+func (t Table) Paths() []string {
+	paths := slices.Clone(t.Drop)
+	for _, c := range t.Where {
+		paths = append(paths, c.Path)
+	}
+	return paths
+}
+
+// Unchecked reports whether the user vouches for one of Paths, whatever fields the records have.
+func (t Table) Unchecked(path string) bool { return containsFold(t.UncheckedPaths, path) }
+
+func containsFold(all []string, one string) bool {
+	return slices.ContainsFunc(all, func(s string) bool { return strings.EqualFold(s, one) })
+}
+
+// checkSieve refuses rules that the entry's other settings contradict. own is the entry without the defaults.
+func (d *decoder) checkSieve(t Table, entry, own *node) {
+	for _, path := range t.UncheckedPaths {
+		if n := own.get("unchecked_paths"); !n.absent() && !containsFold(t.Paths(), path) {
+			d.fail(n, "has %q, which is under neither `where` nor `drop`", path)
+		}
+	}
 	for _, key := range []string{"where", "drop"} {
 		if n := entry.get(key); t.Format == Raw && len(n.children)+len(n.text) > 0 {
 			d.fail(n, "needs records with fields, and format is raw")

@@ -46,7 +46,7 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		d.checkKey(&t, entry, own)
 		d.checkFormats(t, entry)
 		d.checkPattern(&t, entry)
-		d.checkSieve(t, entry)
+		d.checkSieve(t, entry, own)
 		if t.KeyFormat != Raw && !t.KafkaColumnsListed {
 			t.KafkaColumns = append(t.KafkaColumns, "key")
 		}
@@ -95,6 +95,7 @@ func (d *decoder) table(n *node) Table {
 		"topic_pattern":   d.topicPattern(&t.TopicPattern),
 		"where":           d.where(&t.Where),
 		"drop":            d.drop(&t.Drop),
+		"unchecked_paths": d.drop(&t.UncheckedPaths),
 		"start":           d.start(&t.Start),
 		"format":          d.enum(&t.Format, formats),
 		"schema_file":     d.path(&t.SchemaFile),

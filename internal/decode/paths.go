@@ -45,6 +45,26 @@ func FitPaths(declared, known []iceberg.NestedField) (fitted []iceberg.NestedFie
 	return fitted
 }
 
+// MistakenForPath returns a declared path, such as cost.usd, that a column above lastColumnID
+// has as its name in records, dot included. The declared field would stay empty beside it.
+func MistakenForPath(declared []iceberg.NestedField, schema *iceberg.Schema, lastColumnID int) string {
+	if !HasPaths(declared...) {
+		return ""
+	}
+	paths, _ := Extend(nil, 0, declared)
+	for fields := []*Field{Fields(schema)}; len(fields) > 0; fields = append(fields[1:], fields[0].Children...) {
+		for _, child := range fields[0].Children {
+			name := recordName(child.source)
+			path := strings.ReplaceAll(fields[0].PathTo(name), "[]", "")
+			if _, isDeclared := paths.FindFieldByNameCaseInsensitive(path); isDeclared && name != child.source.Name &&
+				strings.Contains(name, ".") && child.source.ID > lastColumnID {
+				return path
+			}
+		}
+	}
+	return ""
+}
+
 // startsAName reports whether a known field's name is the path, or starts with it and a dot.
 func startsAName(path string, known []iceberg.NestedField) bool {
 	return slices.ContainsFunc(known, func(f iceberg.NestedField) bool {

@@ -1,7 +1,9 @@
 package format
 
 import (
+	"maps"
 	"slices"
+	"strings"
 
 	"ingest/internal/decode/json"
 )
@@ -20,24 +22,29 @@ var envelopeFields = []string{
 
 // wholeEnvelope says whose change event a JSON object is and what to do with it, or gives "" for a plain row.
 func wholeEnvelope(object []byte) string {
-	var fields []string
-	textRows := false
+	members := map[string][]byte{}
+	hasOwn := false
 	json.Members(object, func(name, value []byte) {
-		fields = append(fields, string(name))
-		textRows = textRows || string(name) == "after" && value[0] == '"'
+		members[string(name)] = value
+		hasOwn = hasOwn || !slices.Contains(envelopeFields, string(name))
 	})
-	has := func(name string) bool { return slices.Contains(fields, name) }
-	hasOwn := slices.ContainsFunc(fields, func(name string) bool { return !slices.Contains(envelopeFields, name) })
-	switch complete := has("source") && has("before") && has("after"); {
-	case !has("op") || hasOwn && !complete:
-		return otherTool(fields)
-	case textRows:
-		return "it is a change event of Debezium's MongoDB connector; " + mongoRemedy
+	starts := func(name string, with byte) bool { return members[name] != nil && members[name][0] == with }
+	isOneOf := func(name string, words ...string) bool {
+		return slices.Contains(words, strings.Trim(string(members[name]), `"`))
 	}
-	return "it is a Debezium change event; set `mode: debezium`"
+	complete := starts("source", '{') && members["before"] != nil && members["after"] != nil
+	switch debezium := isOneOf("op", "c", "r", "u", "d", "t", "m") && (complete || !hasOwn); {
+	case debezium && starts("after", '"'):
+		return "it is a change event of Debezium's MongoDB connector; " + mongoRemedy
+	case debezium:
+		return "it is a Debezium change event; set `mode: debezium`"
+	case isOneOf("isDdl", "true", "false"), isOneOf("type", "insert", "update", "delete", "bootstrap-insert") && starts("data", '{'):
+		return otherTool(slices.Collect(maps.Keys(members)))
+	}
+	return ""
 }
 
-// otherTool is wholeEnvelope for the events of Maxwell and Canal, by their fields.
+// otherTool names the events of Maxwell and Canal by their fields, or gives "".
 func otherTool(fields []string) string {
 	switch has := func(name string) bool { return slices.Contains(fields, name) }; {
 	case !has("database") || !has("table") || !has("type"):

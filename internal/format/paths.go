@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/internal/config"
 	"ingest/internal/decode"
+	"ingest/internal/decode/json"
 )
 
 // A mistyped `drop` path stores the field that it was meant to remove. A `where` that cannot hold
@@ -25,7 +27,10 @@ import (
 // It remembers those fields, and serves one goroutine.
 type PathChecker struct {
 	format *Format
-	fields fieldKinds
+	// fields are those of all records, and kept those of the records that meet `where`.
+	fields, kept fieldKinds
+	// met has the paths of the conditions that a record has met.
+	met map[string]bool
 	// symbols holds, for a path that leads to an enum, those of all its versions.
 	symbols map[string][]string
 	read    int // bytes of records
@@ -36,7 +41,7 @@ const checkedBytes = 4 << 20
 
 // NewPathChecker returns a PathChecker that has seen no record.
 func (f *Format) NewPathChecker() *PathChecker {
-	return &PathChecker{format: f, fields: fieldKinds{}, symbols: map[string][]string{}}
+	return &PathChecker{format: f, fields: fieldKinds{}, kept: fieldKinds{}, met: map[string]bool{}, symbols: map[string][]string{}}
 }
 
 // Due reports whether further records are worth a Check, even if they bring no new column.
@@ -51,21 +56,29 @@ func (p *PathChecker) Check(ctx context.Context, schema *iceberg.Schema, records
 	if err := p.note(ctx, records); err != nil || len(p.fields) == 0 {
 		return err
 	}
-	columns, declared := columnKinds(nil), columnKinds(p.format.cfg.Schema)
+	cfg := p.format.cfg
+	columns := columnKinds(cfg.Schema)
 	if schema != nil {
-		columns = columnKinds(schema.Fields())
+		maps.Copy(columns, columnKinds(schema.Fields()))
 	}
-	for _, path := range p.format.cfg.Drop {
-		if halt := p.checkDrop(path, columns, declared); halt != nil {
-			return halt
+	for _, path := range cfg.Drop {
+		if cause := p.judgeDrop(strings.ToLower(path), columns); cause != "" && !cfg.Unchecked(path) {
+			return mistake("`drop`", path, cause)
 		}
 	}
-	for _, c := range p.format.cfg.Where {
-		if halt := p.checkCondition(c, columns, declared, schema != nil); halt != nil {
-			return halt
+	for _, c := range cfg.Where {
+		if cause := p.judgeCondition(c, columns, schema != nil); cause != "" && !cfg.Unchecked(c.Path) {
+			return mistake("`where`", c.Path, cause)
 		}
 	}
 	return nil
+}
+
+func mistake(setting, path, cause string) error {
+	return &checkpoint.Halt{
+		Cause:  fmt.Sprintf("%q under %s does not fit the records: %s", path, setting, cause),
+		Remedy: "correct it; or, if it is right, list the path under `unchecked_paths`; then send SIGHUP or restart ingest",
+	}
 }
 
 // note adds the fields of the records' rows. Records that cannot be read add none.
@@ -88,7 +101,15 @@ func (p *PathChecker) note(ctx context.Context, records []*kgo.Record) error {
 		} else if err != nil {
 			continue
 		}
-		p.fields.noteJSON("", plain.text(row), 0)
+		meets, err := f.Meets(ctx, r)
+		if err != nil {
+			return err
+		}
+		text := plain.text(row)
+		if p.fields.noteJSON("", text, 0); meets {
+			p.kept.noteJSON("", text, 0)
+		}
+		p.noteMet(text)
 		if row.writer != nil && !writers[row.writer] {
 			writers[row.writer] = true
 			p.noteSchema(row.writer.Type())
@@ -97,15 +118,27 @@ func (p *PathChecker) note(ctx context.Context, records []*kgo.Record) error {
 	return nil
 }
 
+// noteMet tests a row against the conditions that look like comparisons, as "<18" may also be a real value.
+func (p *PathChecker) noteMet(row []byte) {
+	for _, c := range p.format.cfg.Where {
+		if !p.met[c.Path] && slices.ContainsFunc(c.Values, comparison.MatchString) {
+			var sifter json.Sifter
+			alone := decode.NewSieve([]decode.Condition{{Path: c.Path, Values: c.Values}}, nil)
+			_, err := sifter.Sift(alone, row)
+			p.met[c.Path] = err == nil && alone.Keeps(sifter.Verdict)
+		}
+	}
+}
+
+// comparison matches a value that other tools would read as a negation, a range or a pattern.
+var comparison = regexp.MustCompile(`(?i)^\s*([!<>=~^*%]|not\s)|\*|%$`)
+
 // noteSchema adds what a row's JSON does not show: the fields of a struct that is null,
 // and the paths that go by a field's alias or past a union's branch.
 func (p *PathChecker) noteSchema(t *decode.Type) {
 	p.fields.noteType(t)
-	paths := slices.Clone(p.format.cfg.Drop)
-	for _, c := range p.format.cfg.Where {
-		paths = append(paths, c.Path)
-	}
-	for _, path := range paths {
+	p.kept.noteType(t)
+	for _, path := range p.format.cfg.Paths() {
 		lower := strings.ToLower(path)
 		for _, found := range t.Find(path) {
 			p.fields[lower] |= kindOfType(found)
@@ -114,61 +147,52 @@ func (p *PathChecker) noteSchema(t *decode.Type) {
 	}
 }
 
-const thenReload = "; then send SIGHUP or restart ingest"
-
-func (p *PathChecker) checkDrop(path string, columns, declared fieldKinds) *checkpoint.Halt {
-	lower := strings.ToLower(path)
-	if p.fields[lower]|columns[lower] != 0 {
-		return nil
+// judgeDrop says why a path in lower case seems to be a mistake, or returns "".
+func (p *PathChecker) judgeDrop(path string, columns fieldKinds) string {
+	if p.fields[path]|columns[path] != 0 {
+		return ""
 	}
-	stored := func(field string) bool {
-		return declared[field] == 0 && !p.format.sieve.Field(field).Drops()
+	leaks := func(field string) bool {
+		return (isTypoOf(path, field) || isAtAnotherDepth(path, field)) && !p.format.sieve.Field(field).Drops()
 	}
-	if near := cmp.Or(p.fields.near(lower, stored), columns.near(lower, stored)); near != "" {
-		return &checkpoint.Halt{
-			Cause:  fmt.Sprintf("`drop` has %q, which the records lack, and %s would be stored", path, quoted(near)),
-			Remedy: "correct the path; or, if that other field is to be stored, declare it under `schema`" + thenReload,
-		}
+	if near := cmp.Or(p.kept.first(leaks), columns.first(leaks)); near != "" {
+		return "they lack that field, and " + quoted(near) + " would be stored"
 	}
-	if outer := p.fields.scalarAround(lower); p.fields[outer]&textKind != 0 && stored(outer) {
-		return &checkpoint.Halt{
-			Cause:  fmt.Sprintf("`drop` has %q, but %s holds neither an object nor JSON text, so nothing would be taken out", path, quoted(outer)),
-			Remedy: "drop that whole field; or, if it is to be stored, declare it under `schema`" + thenReload,
-		}
+	if outer := p.fields.scalarAround(path); p.kept[outer]&textKind != 0 && !p.format.sieve.Field(outer).Drops() {
+		return quoted(outer) + " holds neither an object nor JSON text, so it would be stored whole"
 	}
-	return nil
+	return ""
 }
 
-func (p *PathChecker) checkCondition(c decode.Condition, columns, declared fieldKinds, tableExists bool) *checkpoint.Halt {
+// judgeCondition says why a condition seems to be a mistake, or returns "".
+func (p *PathChecker) judgeCondition(c decode.Condition, columns fieldKinds, tableExists bool) string {
 	const onlyEquals = ", and `where` only tests whether a field equals one of the values"
-	lower := strings.ToLower(c.Path)
-	kinds, symbols, outer := p.fields[lower]|columns[lower]|declared[lower], p.symbols[lower], p.fields.scalarAround(lower)
+	path := strings.ToLower(c.Path)
+	kinds, symbols, outer := p.fields[path]|columns[path], p.symbols[path], p.fields.scalarAround(path)
 	isSymbol := func(value string) bool { return slices.Contains(symbols, value) }
-	var cause string
-	switch near := p.fields.near(lower, func(string) bool { return true }); {
-	case kinds == 0 && near != "":
-		cause = "the records lack that field, and have " + quoted(near)
+	if kinds == 0 {
+		// A condition that takes null expects the field to be absent.
+		meant := func(field string) bool { return isTypoOf(path, field) || !c.Null && isAtAnotherDepth(path, field) }
+		if near := p.fields.first(meant); near != "" {
+			return "they lack that field, and have " + quoted(near)
+		}
+	}
+	switch met, compares := p.met[c.Path]; {
 	case c.Null || kinds == nullKind:
-		return nil
-	case len(symbols) > 0 && declared[lower] == 0 && !slices.ContainsFunc(c.Values, isSymbol) && matchable(c.Values) == textKind:
-		cause = "that field is an enum of " + listed(symbols)
-	case kinds&matchable(c.Values) != 0:
-		return nil
+	case len(symbols) > 0 && !slices.ContainsFunc(c.Values, isSymbol) && matchable(c.Values) == textKind:
+		return "that field is an enum of " + listed(symbols)
+	case kinds != 0 && kinds&matchable(c.Values) == 0:
+		return "that field holds " + kinds.String() + onlyEquals
+	case compares && !met:
+		return "none of them has such a value" + onlyEquals
 	case kinds != 0:
-		cause = "that field holds " + kinds.String() + onlyEquals
-	case declared.takesAnyField(lower):
-		return nil
 	case outer != "":
-		cause = quoted(outer) + " has no fields" + onlyEquals
-	case tableExists && !columns.takesAnyField(lower) && !p.format.sieve.Field(lower).Drops():
-		cause = "neither the records nor the table have that field"
-	default:
-		return nil // a table is made only from a record that meets `where`
+		return quoted(outer) + " has no fields" + onlyEquals
+	// Until there is a table, nothing is lost: it is made only from a record that meets `where`.
+	case tableExists && !columns.takesAnyField(path) && !p.format.sieve.Field(path).Drops():
+		return "neither they nor the table have that field"
 	}
-	return &checkpoint.Halt{
-		Cause:  fmt.Sprintf("the condition on %q under `where` does not fit the records: %s", c.Path, cause),
-		Remedy: "correct it; or, if later records will have such a field, declare it under `schema`" + thenReload,
-	}
+	return ""
 }
 
 // matchable returns the kinds of value that can equal one of a condition's.
@@ -186,29 +210,31 @@ func matchable(values []string) kind {
 
 func quoted(field string) string { return strconv.Quote(decode.Excerpt([]byte(field))) }
 
-// near returns the first eligible field that path may be a mistake for, or "".
-func (k fieldKinds) near(path string, eligible func(string) bool) string {
-	if k[path] != 0 {
-		return ""
-	}
-	for _, field := range slices.Sorted(maps.Keys(k)) {
-		if isMistakeFor(path, field) && eligible(field) {
-			return field
-		}
+// first returns the first field that matches, in alphabetical order, or "".
+func (k fieldKinds) first(matches func(field string) bool) string {
+	fields := slices.Sorted(maps.Keys(k))
+	if i := slices.IndexFunc(fields, matches); i >= 0 {
+		return fields[i]
 	}
 	return ""
 }
 
-// isMistakeFor reports whether path is field with a typing error, without its outer
-// structs, or with the name of an envelope that paths start inside.
-func isMistakeFor(path, field string) bool {
+var (
+	withoutSeparators = strings.NewReplacer(".", "", "/", "", "_", "", "-", "", " ", "").Replace
+	listIndex         = regexp.MustCompile(`[./]\d+\b`)
+)
+
+// isTypoOf reports whether path is field but for a typing error, other separators, or indexes as in items.0.sku.
+func isTypoOf(path, field string) bool {
+	return withoutSeparators(listIndex.ReplaceAllString(path, "")) == withoutSeparators(field) ||
+		slices.EqualFunc(strings.Split(path, "."), strings.Split(field, "."), config.IsTypo)
+}
+
+// isAtAnotherDepth reports whether path is field without its outer structs, or with an envelope around it.
+func isAtAnotherDepth(path, field string) bool {
 	first, rest, _ := strings.Cut(path, ".")
-	if strings.HasSuffix(field, "."+path) || rest == field && slices.Contains([]string{"after", "before", "payload", "value"}, first) {
-		return true
-	}
-	names, others := strings.Split(path, "."), strings.Split(field, ".")
-	joined := strings.NewReplacer(".", "", "_", "", "-", "", " ", "").Replace
-	return joined(path) == joined(field) || slices.EqualFunc(names, others, config.IsTypo)
+	isEnvelope := slices.Contains([]string{"after", "before", "data", "payload", "value"}, first)
+	return strings.HasSuffix(field, "."+path) || rest == field && (isEnvelope || strings.Contains(field, "."))
 }
 
 // scalarAround returns the field that path leads into although it has never held an object, or "".

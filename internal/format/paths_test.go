@@ -48,9 +48,16 @@ func TestMistakenPathsHaltInEachFormat(t *testing.T) {
 			"where: {who.tier: [gold, 2]}":    "",
 			"where: {who.tier: [gold, null]}": "",
 
-			"drop: [woh.email], schema: {who: {email: string}}": "",
-			"drop: [level.email], schema: {level: string}":      "",
-			"where: {knid: PAID}, schema: {knid: string}":       "",
+			"drop: [others.0.email]":       `"others.email" would be stored`,
+			"drop: [who/email]":            `"who.email" would be stored`,
+			"drop: [all.who.email]":        `"who.email" would be stored`,
+			"where: {level: '!7'}":         "none of them has such a value",
+			"where: {level: ['<7', '7']}":  "",
+			"where: {tier: null, kinf: 1}": "",
+
+			"drop: [woh.email], schema: {who: {email: string}}":                         `"who.email" would be stored`,
+			"drop: [woh.email, level.email], unchecked_paths: [woh.email, level.email]": "",
+			"where: {knid: PAID}, unchecked_paths: knid":                                "",
 		} {
 			t.Run(name+" "+rules, func(t *testing.T) {
 				requirePaths(t, sievedFormat(t, name, rules), nil, halt, &kgo.Record{Value: encode(order{"7", "PAID", "SECRET1", 2})})
@@ -84,9 +91,12 @@ func TestPathsAgainstAnExistingTable(t *testing.T) {
 			"where: {gone: 1}, drop: [gone]":         "",
 			"where: {gone: 1}, schema: {gone: long}": "",
 			"drop: [address2, id2, pi, rare]":        "",
-			"where: {gone: 1}":                       "neither the records nor the table have that field",
+			"where: {gone: 1}":                       "neither they nor the table have that field",
 			"where: {after.region: us}":              `and have "region"`,
 			"where: {region.not: us}":                `"region" has no fields`,
+			"where: {region: eu}, drop: [a]":         "",
+			"where: {region: 'not us'}":              "none of them has such a value",
+			"where: {region: 'e*'}":                  "none of them has such a value",
 			"drop: [secert]":                         `"secret" would be stored`,
 		} {
 			t.Run(mode+" "+rules, func(t *testing.T) {

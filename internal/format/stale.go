@@ -6,7 +6,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/decode"
-	"ingest/internal/decode/json"
 )
 
 // markStale marks the rejects that may leave a row out of date, beside those that
@@ -31,27 +30,20 @@ func (c *changes) markStale(ctx context.Context, records []*kgo.Record) (err err
 	return nil
 }
 
-// namesRow reports whether a record has a key that can be read, or a Kafka key with a null or
-// unreadable value. That is a delete, or an update whose key is hidden in its value.
+// namesRow reports whether a record has a Kafka key, or the table's key in its value.
 func (c *changes) namesRow(r *kgo.Record, open opener) (bool, error) {
-	value, err := open(r)
-	if decode.Outage(err) != nil {
-		return false, err
-	}
-	if len(r.Key) > 0 && (err != nil || json.Check(c.text(value)) != nil) {
+	if len(r.Key) > 0 {
 		return true, nil
 	}
 	values := c.newValues()
+	value, err := open(r)
 	if err == nil {
 		err = c.fromRow(value, values)
-	}
-	if err == nil {
-		err = c.fromKafkaKey(r, values)
 	}
 	if err == nil {
 		b := c.key.NewBuilder()
 		defer b.Discard()
 		err = c.appendKey(b, r, values)
 	}
-	return err == nil || isInDoubt(err), decode.Outage(err)
+	return err == nil, decode.Outage(err)
 }

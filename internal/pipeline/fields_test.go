@@ -100,3 +100,16 @@ func TestAnotherEnginesRenamesAndDropsAreFollowed(t *testing.T) {
 		})
 	}
 }
+
+func TestANameWithADotThatWasDeclaredAsAPathHalts(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	const declared = `schema: {cost.usd: "decimal(9,2)"}`
+	w.produce(1)
+	w.mustCatchUp(declared)
+	w.produceWith(1, `,"cost.usd":1.5`)
+	_, err := w.catchUp(w.config(declared))
+	w.assertHalt(err, `'"cost.usd"'`, "remove the declaration")
+	w.mustCatchUp()
+	w.assertExact()
+}

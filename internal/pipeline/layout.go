@@ -13,6 +13,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/catalog"
+	"ingest/checkpoint"
 	"ingest/internal/config"
 	"ingest/internal/decode"
 	"ingest/internal/format"
@@ -123,6 +124,13 @@ func (a *assembler) settleSchema(ctx context.Context, j *job) error {
 		}
 		if j.result.Needs == nil {
 			return nil
+		}
+		if path := decode.MistakenForPath(a.cfg.Schema, j.result.Needs, now.meta.LastColumnID()); path != "" {
+			return cmp.Or(a.seal(ctx), error(&checkpoint.Halt{
+				Cause: fmt.Sprintf("`schema` declares the nested field %s, and a record has one field of that name, dot included", path),
+				Remedy: fmt.Sprintf("declare it as '%q' for a new table; or remove the declaration, and the field gets an inferred column; "+
+					"then send SIGHUP or restart ingest", path),
+			}))
 		}
 		if err := a.evolve(ctx, j); err != nil {
 			return fmt.Errorf("change the schema: %w", err)

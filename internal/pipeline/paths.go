@@ -13,7 +13,7 @@ import (
 )
 
 // CheckPaths returns a halt if the records show that a path under `where` or `drop` is a mistake.
-// A few records may just lack a rare field, so the topics' newest records are checked too before halting.
+// A few records may just lack a rare field, so the topics' oldest and newest records are checked too before halting.
 func CheckPaths(ctx context.Context, paths *format.PathChecker, kafka *source.Cluster, topics []string,
 	schema *iceberg.Schema, records []*kgo.Record) error {
 	err := paths.Check(ctx, schema, records)
@@ -24,10 +24,15 @@ func CheckPaths(ctx context.Context, paths *format.PathChecker, kafka *source.Cl
 	if err != nil {
 		return err
 	}
-	if records, err = kafka.Newest(ctx, logs, 10_000); err != nil {
+	oldest, err := kafka.Sample(ctx, logs, nil)
+	if err != nil {
 		return err
 	}
-	return paths.Check(ctx, schema, records)
+	newest, err := kafka.Newest(ctx, logs, 10_000)
+	if err != nil {
+		return err
+	}
+	return paths.Check(ctx, schema, append(oldest, newest...))
 }
 
 // checkPaths looks at a process's first records, and at any that bring new fields.

@@ -19,6 +19,7 @@ func TestARecordThatWouldLeaveAStaleRowHalts(t *testing.T) {
 		"key in the value":  {"mode: upsert", []*kgo.Record{put(first), {Value: []byte(bad)}, put(later)}},
 		"unreadable value":  {"mode: upsert", []*kgo.Record{put(first), keyedRecord(1, "{"), put(later)}},
 		"unreadable delete": {"mode: upsert", []*kgo.Record{put(first), {Key: []byte("Struct{id=1}")}, put(later)}},
+		"refused key":       {"mode: upsert", []*kgo.Record{put(first), keyedRecord(1, `{"id":"1.0"}`), put(later)}},
 		"debezium":          {"mode: debezium", []*kgo.Record{change("c", first), envelope("u", 1, "null", bad), change("c", later)}},
 	} {
 		t.Run(name, func(t *testing.T) {
