@@ -33,15 +33,17 @@ func (d *decoder) checkProperties(t Table, n *node) {
 	}
 }
 
-// misspelt returns the known key that key differs from by a slip of the hand. It
-// is stricter than Nearest, because many of Iceberg's own keys are near each other.
+// misspelt returns the known key that key differs from by a slip of the hand, or by
+// lacking its last words. It is stricter than Nearest, because many of Iceberg's own keys are near each other.
 func misspelt(key string, known []string) (best string, near bool) {
 	plain := strings.NewReplacer("_", ".", "-", ".").Replace
+	words := plain(strings.ToLower(key[:min(len(key), 100)]))
 	for _, k := range known {
 		if k == key {
 			return "", false
 		}
-		if editDistance(plain(strings.ToLower(key[:min(len(key), 100)])), plain(k)) <= min(2, len(k)/7) {
+		cutShort := strings.Contains(words, ".") && strings.HasPrefix(plain(k), words+".")
+		if cutShort && !near || editDistance(words, plain(k)) <= min(2, len(k)/7) {
 			best, near = k, true
 		}
 	}

@@ -36,6 +36,9 @@ var checks = map[string]check{
 	table.WriteMetadataPathKey:        func(string) error { return nil },
 	table.WriteTargetFileSizeBytesKey: number(1, math.MaxInt64),
 
+	"write.format.default":        parquet,
+	"write.delete.format.default": parquet,
+
 	"write.parquet.row-group-size-bytes": number(1, math.MaxInt64),
 	"write.parquet.page-size-bytes":      number(1, MaxPageSize),
 	"write.parquet.page-row-limit":       number(1, math.MaxInt64),
@@ -56,6 +59,7 @@ var checks = map[string]check{
 
 var (
 	boolean     = matches(`^(true|false|True|False|TRUE|FALSE)$`, "use true or false")
+	parquet     = matches(`(?i)^parquet$`, "use parquet, the only format that ingest writes")
 	metricsMode = matches(`(?i)^\s*(none|counts|full|truncate\([1-9]\d{0,8}\))\s*$`, "use none, counts, truncate(LENGTH) or full")
 )
 
