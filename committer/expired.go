@@ -89,15 +89,22 @@ func (c *Committer) traceBack(ctx context.Context, meta table.Metadata, from *ta
 	if earliest = from; from == nil {
 		return nil, nil, nil
 	}
-	for _, entry := range slices.Backward(slices.Collect(meta.PreviousFiles())) {
-		data, err := c.cfg.Table.Get(ctx, entry.MetadataFile)
+	log, read := slices.Collect(meta.PreviousFiles()), map[string]bool{}
+	for len(log) > 0 {
+		location := log[len(log)-1].MetadataFile
+		log, read[location] = log[:len(log)-1], true
+		data, err := c.cfg.Table.Get(ctx, location)
 		if errors.Is(err, fs.ErrNotExist) {
 			break
 		} else if err != nil {
 			return earliest, byConnect, fmt.Errorf("read the table's earlier metadata: %w", err)
 		}
+		byID, earlier := historyIn(data)
+		// A file outlasts its entry in the table's log, and the log of the next one still names it.
+		if len(log) == 0 && byID[earliest.SnapshotID] != nil {
+			log = slices.DeleteFunc(earlier, func(e table.MetadataLogEntry) bool { return read[e.MetadataFile] })
+		}
 		// The link is taken from this file, as expiry may have cleared it in later ones.
-		byID := snapshotsIn(data)
 		for s := byID[earliest.SnapshotID]; s != nil && s.ParentSnapshotID != nil; {
 			delete(byID, s.SnapshotID) // damaged metadata must not hang us
 			if s = byID[*s.ParentSnapshotID]; s == nil {
@@ -114,20 +121,21 @@ func (c *Committer) traceBack(ctx context.Context, meta table.Metadata, from *ta
 	return earliest, byConnect, nil
 }
 
-// snapshotsIn returns a metadata file's snapshots by ID, or none if it cannot be decoded.
-func snapshotsIn(data []byte) map[int64]*table.Snapshot {
+// historyIn returns a metadata file's snapshots by ID and its log, or nothing if it cannot be decoded.
+func historyIn(data []byte) (map[int64]*table.Snapshot, []table.MetadataLogEntry) {
 	data, err := metafile.Decompress(data)
 	var file struct {
-		Snapshots []table.Snapshot `json:"snapshots"`
+		Snapshots []table.Snapshot         `json:"snapshots"`
+		Log       []table.MetadataLogEntry `json:"metadata-log"`
 	}
 	if err != nil || json.Unmarshal(data, &file) != nil {
-		return nil
+		return nil, nil
 	}
 	byID := make(map[int64]*table.Snapshot, len(file.Snapshots))
 	for i, s := range file.Snapshots {
 		byID[s.SnapshotID] = &file.Snapshots[i]
 	}
-	return byID
+	return byID, file.Log
 }
 
 // filesShowCopy reports whether the table's contents show that it grew from the
@@ -182,7 +190,7 @@ func (c *Committer) hasLastRecords(ctx context.Context, meta table.Metadata, at 
 
 var errUntraceable error = unsettled{&checkpoint.Halt{
 	Cause: "another engine has expired every snapshot that ingest made, " +
-		"and neither the table's metadata log nor its files show whether it was rolled back before that",
+		"and neither the table's earlier metadata nor its files show whether it was rolled back before that",
 	Remedy: "if it was not, confirm the NEXT of one partition in `ingest offsets show` with `ingest offsets set --partition N --to NEXT`; " +
 		"if it was, set the offsets to where the rows end, or fill the table again with `ingest offsets set --rebuild`",
 }}
