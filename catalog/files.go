@@ -96,11 +96,16 @@ func (t *Table) KeepsFiles(meta table.Metadata) string {
 	return ""
 }
 
-// OwnsMetadata reports whether a metadata file's name says that this package
-// wrote it for this table in this catalog. A REST catalog names its own files.
-func (t *Table) OwnsMetadata(location string) bool {
-	remote, ok := t.remote.(*metastoreTable)
-	return ok && stamp.Of(location) == remote.stamp
+// OwnsMetadata reports whether this package made a name for a commit to this table in this catalog. The name
+// is a metadata file's or, since a REST catalog names its own files, the value of the property ingest.last-commit.
+func (t *Table) OwnsMetadata(name string) bool {
+	switch remote := t.remote.(type) {
+	case *metastoreTable:
+		return stamp.Of(name) == remote.stamp
+	case *restTable:
+		return stamp.Of(name) == remote.stamp
+	}
+	return false
 }
 
 // FS returns the table's storage for iceberg-go's scans and manifest readers.

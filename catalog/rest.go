@@ -10,12 +10,16 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 
+	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
+	"ingest/internal/stamp"
 	"ingest/internal/storage"
+	"ingest/internal/tableprop"
 )
 
 // restCatalog speaks Iceberg's REST protocol. The server checks each commit's
@@ -24,6 +28,7 @@ type restCatalog struct {
 	client  *restClient
 	files   *storage.Store
 	base    string
+	address string // base without its password
 	cfg     Config
 	session atomic.Pointer[restSession] // nil until the server has been reached
 	nessie  atomic.Bool                 // the config, ours or the server's, has said so
@@ -47,7 +52,7 @@ func openREST(cfg Config, files *storage.Store) (service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &restCatalog{client: client, files: files, base: base.String(), cfg: cfg}, nil
+	return &restCatalog{client: client, files: files, base: base.String(), address: base.Redacted(), cfg: cfg}, nil
 }
 
 func (c *restCatalog) connect(ctx context.Context) (*restSession, error) {
@@ -115,13 +120,17 @@ func (c *restCatalog) close() error {
 	return nil
 }
 
-func (c *restCatalog) table(id identifier) remoteTable { return &restTable{catalog: c, id: id} }
+func (c *restCatalog) table(id identifier) remoteTable {
+	entry := strings.Join([]string{c.address, c.cfg.Warehouse, c.cfg.Properties["prefix"], id.namespace(), id.name}, " ")
+	return &restTable{catalog: c, id: id, stamp: stamp.For(entry)}
+}
 
 type restTable struct {
 	catalog *restCatalog
 	id      identifier
 	files   atomic.Pointer[storage.Store] // nil before the first load or create
 	last    atomic.Pointer[parsedMetadata]
+	stamp   stamp.Stamp // stands for this entry of this catalog
 }
 
 // parsedMetadata saves parsing an answer that has not changed.
@@ -248,6 +257,10 @@ func (t *restTable) commit(ctx context.Context, reqs []table.Requirement, update
 	s, err := t.catalog.connect(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if len(updates) > 0 {
+		// The server names the metadata file, so the stamp goes inside it.
+		updates = append(slices.Clip(updates), table.NewSetPropertiesUpdate(iceberg.Properties{tableprop.LastCommitKey: t.stamp.UUID()}))
 	}
 	request := map[string]any{
 		"identifier":   map[string]any{"namespace": t.id.levels, "name": t.id.name},

@@ -116,6 +116,9 @@ func (k *Keeper) deleteFiles(ctx context.Context, meta table.Metadata) error {
 	}
 	result, err := k.sweep(ctx, false)
 	k.log.Debug("deleted dead files", "files", result.Deleted, "bytes", result.DeletedBytes, "waiting", result.Marked)
+	if notes := result.Notes(); len(notes) > 0 {
+		k.log.Warn("some files are not deleted; `ingest compact --dry-run` lists every cause", "causes", len(notes), "first", notes[0])
+	}
 	return err
 }
 

@@ -128,6 +128,7 @@ func (k *Keeper) forgetOnce(ctx context.Context, c *committer.Committer, opts Op
 	}
 	swept, sweepErr := k.sweep(ctx, opts.DryRun)
 	report.DeletedFiles, report.DeletedBytes, report.MarkedFiles = swept.Deleted, swept.DeletedBytes, swept.Marked
+	report.Notes = append(report.Notes, swept.Notes()...)
 	if why := k.table.KeepsFiles(c.Metadata()); why != "" {
 		report.Notes = append(report.Notes, "no file is deleted: "+why)
 	} else if swept.Foreign > 0 {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/apache/iceberg-go/table"
@@ -13,6 +15,7 @@ import (
 	"ingest/catalog"
 	"ingest/internal/retry"
 	"ingest/internal/stamp"
+	"ingest/internal/tableprop"
 )
 
 // A table that is registered in a second catalog has two histories in one
@@ -20,7 +23,8 @@ import (
 // as metadata files that have the table's UUID and are not in its ancestry.
 //
 // A commit that failed leaves such a file too. It differs in that nothing is
-// built on it, and that it was meant for this catalog: see failedCommit.
+// built on it, and that it was meant for this catalog: see failedCommit. A file
+// that could be either stays, with all that it references: see spareDoubted.
 const (
 	// raceWindow is the longest time between a commit that lost a race and the one that won it.
 	raceWindow = 10 * time.Minute
@@ -32,11 +36,14 @@ const (
 
 // outsider is a metadata file that is not in the ancestry.
 type outsider struct {
-	location  string
-	tableUUID string
-	updatedMs int64
-	parent    string // the file that it was made to replace
-	used      bool   // it has snapshots
+	location   string
+	tableUUID  string
+	updatedMs  int64
+	parent     string // the file that it was made to replace
+	parentMs   int64
+	used       bool // it has snapshots
+	own        bool // ingest made it for this catalog
+	superseded bool // it is in another outsider's log
 }
 
 // fork is the refusal for another history of the table.
@@ -70,7 +77,7 @@ func CheckCurrent(ctx context.Context, t Table) error {
 }
 
 // checkHistory refuses a location that holds another table, or another history
-// of this one. It fills r.ancestry and r.leftovers.
+// of this one. It fills r.ancestry, r.leftovers and r.doubted.
 func (r *run) checkHistory(ctx context.Context, meta table.Metadata, current string) error {
 	r.ancestry = newAncestry()
 	if err := r.ancestry.extend(r.fs, meta, current); err != nil {
@@ -127,11 +134,16 @@ func (r *run) listOutsiders(ctx context.Context, current string) (outsiders []ou
 }
 
 func (r *run) readOutsiders(ctx context.Context, outsiders []outsider) error {
-	return inParallel(ctx, parallelReads, outsiders, func(o *outsider) error {
+	var logged sync.Map
+	err := inParallel(ctx, parallelReads, outsiders, func(o *outsider) error {
 		v, err := readVersion(r.fs, o.location)
+		if err != nil {
+			return err
+		}
 		o.tableUUID, o.updatedMs, o.used = strings.ToLower(v.TableUUID), v.UpdatedMs, len(v.Snapshots) > 0
-		if len(v.Log) > 0 {
-			o.parent = v.Log[len(v.Log)-1].MetadataFile
+		for _, entry := range v.Log {
+			o.parent, o.parentMs = entry.MetadataFile, entry.TimestampMs
+			logged.Store(nameHash(entry.MetadataFile), true)
 		}
 		// The loser of a race to create the table leaves a file with no snapshots.
 		// It may also be a new table's, but that one is refused from its first snapshot on.
@@ -139,21 +151,37 @@ func (r *run) readOutsiders(ctx context.Context, outsiders []outsider) error {
 			return refuse("%q belongs to another table, with the UUID %q; if that table was dropped, delete the metadata files "+
 				"that contain its UUID; if it is in use, move one of the two", o.location, o.tableUUID)
 		}
+		o.own = r.Table.OwnsMetadata(o.location)
+		if commit, _ := v.Properties[tableprop.LastCommitKey].(string); r.Table.OwnsMetadata(commit) && o.parent != "" {
+			// Another engine's commit hands the property on unchanged.
+			v, err = readVersion(r.fs, o.parent)
+			o.own = v.TableUUID != "" && v.Properties[tableprop.LastCommitKey] != commit
+		}
 		return err
 	})
+	for i, o := range outsiders {
+		_, outsiders[i].superseded = logged.Load(nameHash(o.location))
+	}
+	return err
 }
 
 // newestFork returns the newest file of another history, if there is one that
-// no user has abandoned. It notes the table's other outsiders in r.leftovers.
+// no user has abandoned. It notes the table's other outsiders in r.leftovers and r.doubted.
 func (r *run) newestFork(outsiders []outsider, abandoned []string) (newest *outsider) {
-	r.leftovers = map[uint64]bool{}
+	r.leftovers, r.doubted = map[uint64]bool{}, map[string]bool{}
 	for i, o := range outsiders {
 		if o.tableUUID != r.layout.uuid.String() {
 			continue
 		}
 		tooOld := !r.ancestry.has(o.parent) && o.updatedMs <= r.ancestry.oldest
 		r.leftovers[nameHash(o.location)] = tooOld
-		if !tooOld && !r.failedCommit(o) && (newest == nil || o.updatedMs > newest.updatedMs) {
+		switch {
+		case r.failedCommit(o):
+		case tooOld || r.mayHaveLostRace(o):
+			if !o.own && !o.superseded && !slices.Contains(abandoned, o.location) {
+				r.doubted[o.location] = true
+			}
+		case newest == nil || o.updatedMs > newest.updatedMs:
 			newest = &outsiders[i]
 		}
 	}
@@ -164,20 +192,40 @@ func (r *run) newestFork(outsiders []outsider, abandoned []string) (newest *outs
 }
 
 // failedCommit reports whether o was meant for this catalog and did not land.
-// The name of a file that ingest wrote itself says which catalog entry it was
-// for. Any other file must have lost a race to a commit of about the same time.
+// Only ingest's own commits say which catalog entry they were for.
 func (r *run) failedCommit(o outsider) bool {
 	replacedAt, branchesOff := r.ancestry.replacedAt[nameHash(o.parent)]
-	switch writer := stamp.Of(o.location); {
-	case !branchesOff:
-		return false
-	case r.Table.OwnsMetadata(o.location):
-		return true
-	case replacedAt == 0:
-		return false
-	case writer != "":
-		// A process that has another address for this catalog shows by its later commits.
-		return r.ancestry.lastCommit[writer] >= replacedAt
+	// A process that has another address for this catalog shows by its later commits.
+	writer := stamp.Of(o.location)
+	return branchesOff && o.own || replacedAt != 0 && writer != "" && r.ancestry.lastCommit[writer] >= replacedAt
+}
+
+// mayHaveLostRace reports whether o has no stamp, and a commit of about the same
+// time took its place. The first commit in another catalog can look the same.
+func (r *run) mayHaveLostRace(o outsider) bool {
+	replacedAt, branchesOff := r.ancestry.replacedAt[nameHash(o.parent)]
+	if !branchesOff && o.parentMs <= r.ancestry.oldest {
+		replacedAt = r.ancestry.oldest // the parent has just dropped out of the ancestry
 	}
-	return max(replacedAt-o.updatedMs, o.updatedMs-replacedAt) <= raceWindow.Milliseconds()
+	return stamp.Of(o.location) == "" && max(replacedAt-o.updatedMs, o.updatedMs-replacedAt) <= raceWindow.Milliseconds()
+}
+
+// spareDoubted makes the doubted metadata files reachable, with all that they reference, and returns them.
+func (r *run) spareDoubted(ctx context.Context, s *survey, old *marks) ([]string, error) {
+	if len(r.doubted) == 0 {
+		return nil, nil
+	}
+	// A file that is too old to trace and has a mark was found dead while it could be traced.
+	err := r.eachUnreachable(s, old, func(c candidate, _ time.Time, marked bool) {
+		if marked && r.leftovers[nameHash(c.name)] {
+			delete(r.doubted, r.layout.locate(c.name))
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	doubted := slices.Sorted(maps.Keys(r.doubted))
+	err = r.walkVersions(ctx, s, doubted, func(location string) { s.reach.add(location, false) })
+	s.reach.seal()
+	return doubted, err
 }

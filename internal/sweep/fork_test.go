@@ -100,6 +100,7 @@ func TestFailedCommitsGo(t *testing.T) {
 	r.set(table.MetadataPreviousVersionsMaxKey, "2")
 	r.write(1)
 	lostRace, overtaken := asAnotherEngine(t, r.failCommit(), 0), r.failCommit()
+	require.NoError(t, os.WriteFile(lostRace+abandonedSuffix, []byte("x"), 0o666))
 	r.write(8)
 	killed := r.failCommit()
 	require.NoError(t, CheckCurrent(t.Context(), r.table))

@@ -26,6 +26,9 @@ func (r *run) judge(ctx context.Context, s *survey, old *marks, now, cutoff time
 	if v.due, err = r.spools.create(); err != nil {
 		return v, err
 	}
+	if v.Doubted, err = r.spareDoubted(ctx, s, old); err != nil {
+		return v, err
+	}
 	former, err := r.formerFiles(ctx, s, old)
 	if err != nil {
 		return v, err

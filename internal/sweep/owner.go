@@ -45,23 +45,33 @@ func (r *run) formerFiles(ctx context.Context, s *survey, old *marks) (*hashSet,
 		return former, err
 	}
 
-	add := func(location string, _ bool) { former.add(canonical(location)) }
-	var mu sync.Mutex // guards former and lists
+	err = r.walkVersions(ctx, s, versions, func(location string) { former.add(canonical(location)) })
+	former.seal()
+	return former, err
+}
+
+// walkVersions visits some metadata files and what they reference, but for what the survey has read already.
+func (r *run) walkVersions(ctx context.Context, s *survey, versions []string, visit func(location string)) error {
+	var mu sync.Mutex // guards visit and lists
 	lists := map[string]bool{}
-	err = inParallel(ctx, parallelReads, versions, func(location *string) error {
+	err := inParallel(ctx, parallelReads, versions, func(location *string) error {
 		v, err := readVersion(r.fs, *location)
 		mu.Lock()
 		defer mu.Unlock()
+		visit(*location)
+		for _, entry := range v.Log {
+			visit(entry.MetadataFile)
+		}
 		for _, snapshot := range v.Snapshots {
 			lists[snapshot.ManifestList] = true
 		}
 		for _, file := range slices.Concat(v.Statistics, v.PartitionStatistics) {
-			add(file.Path, false)
+			visit(file.Path)
 		}
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	var snapshots []table.Snapshot
 	for list := range lists {
@@ -70,12 +80,11 @@ func (r *run) formerFiles(ctx context.Context, s *survey, old *marks) (*hashSet,
 	// An expired manifest may be gone or damaged, and then shows nothing. Only a store that fails is an error.
 	store := &watchedStore{IO: r.fs}
 	expired := &history{fs: store, read: s.history.read, lenient: true}
-	err = expired.walkSnapshots(ctx, snapshots, add)
+	err = expired.walkSnapshots(ctx, snapshots, func(location string, _ bool) { visit(location) })
 	if failure := store.failure.Load(); failure != nil {
-		return nil, *failure
+		return *failure
 	}
-	former.seal()
-	return former, err
+	return err
 }
 
 // watchedStore tells a failed read from content that makes no sense.

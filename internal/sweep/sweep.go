@@ -56,7 +56,7 @@ type Table interface {
 	Upload(ctx context.Context, location string) (io.WriteCloser, error)
 	Delete(ctx context.Context, location string) error
 	KeepsFiles(meta table.Metadata) string
-	OwnsMetadata(location string) bool
+	OwnsMetadata(name string) bool
 }
 
 // Config configures a run.
@@ -83,6 +83,18 @@ type Result struct {
 	DeletedBytes    int64
 	// Foreign counts the unreachable files that stay, because ingest did not write them and the table never referenced them.
 	Foreign int
+	// Doubted has the metadata files that stay with all that they reference, because another catalog may use them.
+	Doubted []string
+}
+
+// Notes says of each doubted file why it stays, and how to release it.
+func (r Result) Notes() (notes []string) {
+	for _, location := range r.Doubted {
+		notes = append(notes, fmt.Sprintf("%q and the files that it references stay, since it may be a commit that failed "+
+			"or the table's current state in another catalog; if no catalog uses it, create the file %q with any text in it",
+			location, location+abandonedSuffix))
+	}
+	return notes
 }
 
 type run struct {
@@ -95,6 +107,8 @@ type run struct {
 	// leftovers has the table's metadata files outside its ancestry, by nameHash. One is
 	// true if it is older than the ancestry reaches, and so is taken for an ancestor.
 	leftovers map[uint64]bool
+	// doubted has the locations of the leftovers that may be current in another catalog.
+	doubted map[string]bool
 }
 
 // Run sweeps the table once. With gc.enabled=false, or if the catalog keeps
@@ -134,7 +148,7 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 		return Result{}, err
 	}
 	result, err := r.delete(ctx, v.due)
-	result.Marked, result.Foreign = v.Marked, v.Foreign
+	result.Marked, result.Foreign, result.Doubted = v.Marked, v.Foreign, v.Doubted
 	return result, err
 }
 

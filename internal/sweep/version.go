@@ -15,10 +15,11 @@ import (
 
 // version is the part of a metadata file that a sweep needs.
 type version struct {
-	TableUUID string                   `json:"table-uuid"`
-	UpdatedMs int64                    `json:"last-updated-ms"`
-	Log       []table.MetadataLogEntry `json:"metadata-log"`
-	Snapshots []struct {
+	TableUUID  string                   `json:"table-uuid"`
+	UpdatedMs  int64                    `json:"last-updated-ms"`
+	Log        []table.MetadataLogEntry `json:"metadata-log"`
+	Properties map[string]any           `json:"properties"`
+	Snapshots  []struct {
 		ManifestList string `json:"manifest-list"`
 	} `json:"snapshots"`
 	Statistics          []statisticsFile `json:"statistics"`

@@ -20,6 +20,8 @@ const (
 	MaxPageSize = 256 << 20
 	// EncryptionKey is set on a table whose files Iceberg encrypts.
 	EncryptionKey = "encryption.key-id"
+	// LastCommitKey has a new stamped UUID after each commit that ingest sends to a REST catalog.
+	LastCommitKey = "ingest.last-commit"
 	// LevelKey holds the level of the Parquet codec.
 	LevelKey = "write.parquet.compression-level"
 

@@ -1,0 +1,19 @@
+package catalog
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"ingest/internal/tableprop"
+)
+
+func TestEachRESTCommitBearsItsCatalogsStamp(t *testing.T) {
+	here := open(t, Config{URI: newFakeREST(t, t.TempDir()).url}).Table("a.orders")
+	there := open(t, Config{URI: newFakeREST(t, t.TempDir()).url}).Table("a.orders")
+	first := must(commitOn(t, here, must(here.Create(t.Context(), orders()))))
+	commit := must(commitOn(t, here, first)).Properties()[tableprop.LastCommitKey]
+	require.NotEqual(t, first.Properties()[tableprop.LastCommitKey], commit)
+	require.True(t, here.OwnsMetadata(commit))
+	require.False(t, there.OwnsMetadata(commit))
+}
