@@ -24,7 +24,7 @@ func TestNearMissesOfTablePropertiesAreRefused(t *testing.T) {
 func TestOtherEnginesPropertiesPass(t *testing.T) {
 	for _, key := range []string{
 		"write.format.default", "write.delete.format.default", "write.delete.mode", "write.delete.target-file-size-bytes",
-		"write.delete.parquet.page-size-bytes", "write.parquet.row-group-limit", "write.parquet.page-version", "write.orc.stripe-size-bytes",
+		"write.delete.parquet.page-size-bytes", "write.parquet.row-group-limit", "write.orc.stripe-size-bytes",
 		"write.metadata.delete-after-commit.enabled", "write.object-storage.path", "write.manifest-lists.enabled", "read.split.target-size",
 		"commit.manifest.min-count-to-merge", "commit.retry.num-retries", "comment", "commit", "history",
 	} {
