@@ -119,11 +119,6 @@ func (o Offsets) Move(topic, id string, to map[int32]Position) Offsets {
 	if old := after[topic]; old.ID == id || old.ID == "" || id == "" {
 		maps.Copy(moved.Positions, old.Positions)
 		moved.Tombstones, moved.Letters = old.Tombstones, old.Letters
-		for partition, p := range to {
-			if p.Next > old.Next(partition) {
-				moved.Letters = 0 // a letter may be all that is left of a skipped record
-			}
-		}
 	}
 	maps.Copy(moved.Positions, to)
 	after[topic] = moved

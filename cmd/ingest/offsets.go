@@ -68,6 +68,8 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 			}
 			if n, err := strconv.ParseInt(to, 10, 64); err == nil {
 				target.Offset = &n
+			} else if to == "unread" {
+				target.Unread = true
 			} else if target.Group == "" && !target.AcceptLoss && !target.Rebuild {
 				start, err := config.ParseStart(to)
 				if err != nil {
@@ -84,7 +86,7 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&tables.table, "table", "", "the `TABLE` to move (default: the config's only one)")
-	flags.StringVar(&to, "to", "", "`WHERE`: earliest, latest, a time, or one partition's offset")
+	flags.StringVar(&to, "to", "", "`WHERE`: earliest, latest, a time, one partition's offset, or on a mirror unread")
 	flags.StringVar(&target.Group, "group", "", "move to the committed offsets of this consumer `GROUP`")
 	flags.StringVar(&target.ControlTopic, "connect-control-topic", "", "with --group: the Kafka Connect sink's control `TOPIC`, if it has never committed")
 	flags.BoolVar(&target.AcceptLoss, "accept-loss", false, "move just past the records that Kafka has lost")

@@ -15,17 +15,24 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/connect"
 	"ingest/internal/daemon"
+	"ingest/internal/deadletter"
 	"ingest/internal/figures"
 	"ingest/internal/sink"
 	"ingest/internal/source"
+	"ingest/writer"
 )
 
-// Target says where to move a table. Exactly one of the first five is set.
+// receiptMemory is for writing the receipts of dead letters that a move settles.
+const receiptMemory = 64 << 20
+
+// Target says where to move a table. Exactly one of the first six is set.
 type Target struct {
 	Start      *config.Start
 	Offset     *int64
 	Group      string
 	AcceptLoss bool
+	// Unread moves each partition of a replaced topic to the first record that the table lacks.
+	Unread bool
 	// Rebuild removes all rows, and moves to the beginning of every topic.
 	Rebuild bool
 
@@ -114,6 +121,9 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 		m.Caution = "the table's offsets are another topic's, so the counts go by timestamps; " +
 			"if a mirror has not kept those, more is read twice"
 	}
+	if slices.ContainsFunc(v.gaps, func(g source.Gap) bool { return g.Overlap.Unknown }) {
+		m.Caution = "the table's offsets are another topic's, and nothing shows where its rows end in this one, so the counts are estimates"
+	}
 	m.Caution = cmp.Or(caution, m.Caution)
 	if copied, _ := committer.Recover(v.meta); unsettled && copied.String() == v.offsets.String() {
 		for name, topic := range v.offsets { // the rows may be of any age
@@ -183,6 +193,8 @@ func (t Target) resolve(ctx context.Context, s *daemon.Services, v view) (wanted
 		return s.Kafka.Resolve(ctx, v.logs, config.Start{})
 	case t.AcceptLoss:
 		return v.gaps.Accept(nil), nil
+	case t.Unread:
+		return t.unread(v.gaps)
 	}
 	if t.Topic == "" && len(v.logs) > 1 {
 		return nil, errors.New("an offset belongs to one topic: add --topic")
@@ -199,6 +211,26 @@ func (t Target) resolve(ctx context.Context, s *daemon.Services, v view) (wanted
 			partition = *t.Partition
 		}
 		wanted = wanted.Move(log.Topic, log.ID, map[int32]checkpoint.Position{partition: {Next: *t.Offset, Epoch: checkpoint.NoEpoch}})
+	}
+	return wanted, nil
+}
+
+func (t Target) unread(gaps source.Gaps) (wanted checkpoint.Offsets, _ error) {
+	for _, gap := range gaps {
+		if !gap.Replaced || t.Topic != "" && t.Topic != gap.Topic {
+			continue
+		}
+		if gap.Overlap.Unknown {
+			return nil, fmt.Errorf("where the table's rows end in topic %q is unknown: use --to TIME or --group", gap.Topic)
+		}
+		positions := map[int32]checkpoint.Position{}
+		for p, next := range gap.Overlap.Next {
+			positions[p] = checkpoint.Position{Next: next, Epoch: checkpoint.NoEpoch}
+		}
+		wanted = wanted.Move(gap.Topic, gap.TopicID, positions)
+	}
+	if len(wanted) == 0 {
+		return nil, errors.New("nothing to move: --to unread applies only after a fail-over to a mirror")
 	}
 	return wanted, nil
 }
@@ -245,7 +277,7 @@ func (m *Move) add(log source.Log, positions map[int32]checkpoint.Position) erro
 
 // apply commits the move. It returns checkpoint.ErrStale if the table has moved
 // since the plan, whose figures would then be wrong.
-func (m *Move) apply(ctx context.Context, s *daemon.Services, log *slog.Logger) error {
+func (m *Move) apply(ctx context.Context, s *daemon.Services, log *slog.Logger) (err error) {
 	reason := "set by hand:"
 	if m.Rebuild {
 		reason = "set by hand, with all rows removed:"
@@ -260,8 +292,15 @@ func (m *Move) apply(ctx context.Context, s *daemon.Services, log *slog.Logger) 
 	if m.Lost != "" {
 		reason += "; gap: " + m.Lost
 	}
-	c := committer.New(m.view.meta, committer.Config{Table: sink.Existing(s.Catalog.Table(m.Table)), Log: log})
-	if err := c.Move(ctx, committer.Move{From: m.view.offsets, To: m.to, Reason: reason, Clear: m.Rebuild}); err != nil {
+	main, cfg := s.Catalog.Table(m.Table), m.view.cfg
+	letters := deadletter.NewQueue(m.Table, func(name string) sink.Table { return s.Catalog.Table(name) })
+	letters.Memory, letters.Log = writer.NewBudget(receiptMemory).Account(), log
+	letters.Timeout, letters.FileGrace = cfg.Checkpoint.Timeout, cfg.Retention.FileGrace
+	move := committer.Move{From: m.view.offsets, To: m.to, Reason: reason, Clear: m.Rebuild}
+	if move.To, err = letters.BeforeMove(ctx, main, m.view.meta, move); err != nil {
+		return err
+	}
+	if err := committer.New(m.view.meta, committer.Config{Table: sink.Existing(main), Log: log}).Move(ctx, move); err != nil {
 		return err
 	}
 	m.Applied = true

@@ -32,6 +32,9 @@ func (p *Pipeline) crossGaps(ctx context.Context, offsets checkpoint.Offsets, lo
 		return nil, LossHalt(p.cfg.Name, lost)
 	}
 	move := committer.Move{From: offsets, To: gaps.Accept(offsets), Reason: stored.MoveGap + gaps.String()}
+	if move.To, err = p.letters.BeforeMove(ctx, p.table, p.committer.Metadata(), move); err != nil {
+		return nil, err
+	}
 	if err := p.committer.Move(ctx, move); err != nil {
 		return nil, err
 	}
@@ -118,25 +121,31 @@ func overlap(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs
 		return o, fmt.Errorf("read the table's last rows: %w", err)
 	}
 	var unread []time.Time // of each partition's first record that the table lacks
+	var committed time.Time
+	if s := lastCheckpoint(meta); s != nil {
+		committed = time.UnixMilli(s.TimestampMs)
+	}
 	guessed := false
 	for i, b := range log.Partitions {
 		p := int32(i)
 		last, found := rows[p]
-		if s := lastCheckpoint(meta); !found && at.Next(p) > 0 && s != nil {
-			last.Timestamp, guessed = time.UnixMilli(s.TimestampMs), true // the table has nothing newer, but may lack older records
+		if !found && at.Next(p) > 0 {
+			last.Timestamp, guessed = committed, true // the table has nothing newer, but may lack older records
 		}
-		next, first, err := kafka.After(ctx, log, p, last.Timestamp, last.Ties)
+		seam, err := kafka.After(ctx, log, p, last.Timestamp, last.Ties, committed)
 		if err != nil {
 			return o, err
 		}
-		if o.Next[p], o.Records = next, o.Records+next-b.Start; !first.IsZero() {
-			unread = append(unread, first)
+		o.Next[p], o.Records = seam.Next, o.Records+seam.Next-b.Start
+		o.Unknown = o.Unknown || seam.Unknown || last.MoreTies && seam.Next > b.Start
+		if !seam.Time.IsZero() {
+			unread = append(unread, seam.Time)
 		}
 		if after := last.Timestamp.Add(time.Millisecond); after.After(o.Resume) {
 			o.Resume = after
 		}
 	}
-	if guessed {
+	if guessed || o.Unknown {
 		o.Resume = time.Time{}
 	} else if len(unread) > 0 {
 		o.Resume = slices.MinFunc(unread, time.Time.Compare)
@@ -152,39 +161,49 @@ type loss struct {
 
 func (l loss) Unwrap() error { return l.error }
 
-func overlaps(g source.Gap) bool { return g.Overlap.Records > 0 }
+func overlaps(g source.Gap) bool { return g.Overlap.Records > 0 || g.Overlap.Unknown }
 
 // Accepts reports whether a table goes on past gaps. `on_data_loss: continue` accepts
-// that records are missing, but not that rows are doubled.
+// that records are missing, but not that rows are doubled, which only a dedup table rules out.
 func Accepts(cfg config.Table, gaps source.Gaps) bool {
-	return len(gaps) == 0 || cfg.OnDataLoss == config.Continue && !slices.ContainsFunc(gaps, overlaps)
+	return len(gaps) == 0 || cfg.OnDataLoss == config.Continue && (cfg.Mode == config.Dedup || !slices.ContainsFunc(gaps, overlaps))
 }
 
 // LossHalt is the halt for gaps that are not accepted.
 func LossHalt(table string, gaps source.Gaps) error {
 	repeats := slices.IndexFunc(gaps, overlaps)
 	set := func(format string, args ...any) string {
-		return "`ingest offsets set --table " + shell.Word(table) + " " + fmt.Sprintf(format, args...) + " --yes`"
+		return "`ingest offsets set --table " + shell.Word(table) + " " + fmt.Sprintf(format, args...) + "`"
 	}
+	// Only a command that repeats nothing has --yes. Without it, the others print their counts.
 	mirror := func(g source.Gap) string {
-		byTime := set("--topic %s --to TIME", g.Topic) + ", with a time before which the table has every record"
+		exact, byTime := "", set("--topic %s --to TIME", g.Topic)+", with a time before which the table has every record"
+		if g.Overlap.Records > 0 && !g.Overlap.Unknown {
+			exact = "run " + set("--topic %s --to unread --yes", g.Topic) +
+				", which moves each partition to the first record that the table lacks; or "
+		}
 		if g.Overlap.Records > 0 && !g.Overlap.Resume.IsZero() {
 			byTime = set("--topic %s --to %s", g.Topic, g.Overlap.Resume.UTC().Format(time.RFC3339Nano))
 		}
-		return "if this is a mirror, run " + byTime + "; or, if the mirror translates the group's offsets, " +
+		return "if this is a mirror, " + exact + "see how many records would be read twice with " + byTime +
+			", or, if the mirror translates the group's offsets, with " +
 			set("--topic %s --group %s", g.Topic, shell.Word(cmp.Or(g.Overlap.Group, "GROUP")))
 	}
 	halt := &checkpoint.Halt{Cause: gaps.String()}
-	accept := "run " + set("--accept-loss") + ", or set `on_data_loss: continue`"
+	accept := "run " + set("--accept-loss --yes") + ", or set `on_data_loss: continue`"
 	switch replaced := slices.IndexFunc(gaps, func(g source.Gap) bool { return g.Replaced }); {
 	case repeats >= 0:
 		g := gaps[repeats]
-		halt.Cause += fmt.Sprintf("; going by timestamps, the table already has %d of its records in topic %q", g.Overlap.Records, g.Topic)
+		count := fmt.Sprint(g.Overlap.Records)
+		if g.Overlap.Unknown {
+			count = "an unknown number"
+		}
+		halt.Cause += fmt.Sprintf("; going by timestamps, the table already has %s of its records in topic %q", count, g.Topic)
 		halt.Remedy = mirror(g) + "; if all its records are new, " + set("--topic %s --to earliest", g.Topic)
 	case replaced >= 0:
 		halt.Remedy = mirror(gaps[replaced]) + "; if all its records are new, " + accept
 	case slices.ContainsFunc(gaps, func(g source.Gap) bool { return g.Cleaned }):
-		halt.Remedy = "to empty the table and fill it again from what Kafka has, run " + set("--rebuild") + "; to keep its rows, " + accept
+		halt.Remedy = "to empty the table and fill it again from what Kafka has, run " + set("--rebuild --yes") + "; to keep its rows, " + accept
 	default:
 		halt.Remedy = "to go on without them, " + accept
 	}

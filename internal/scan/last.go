@@ -22,6 +22,8 @@ type LastRow struct {
 	Timestamp time.Time
 	// Ties counts the partition's rows with that timestamp, this one included.
 	Ties int64
+	// MoreTies says that they reach back as far as LastRows looks, so there may be more.
+	MoreTies bool
 }
 
 // LastRows finds, by the four default Kafka columns, each partition's last row before
@@ -48,7 +50,7 @@ func LastRows(ctx context.Context, meta table.Metadata, fs table.FSysF, topic st
 		partition int32
 		micros    int64
 	}
-	last, ties := map[int32]LastRow{}, map[moment]int64{}
+	last, ties, edge := map[int32]LastRow{}, map[moment]int64{}, map[int32]time.Time{}
 	err := Columns(ctx, meta, fs, near, names, func(rows arrow.RecordBatch) error {
 		column := func(name string) arrow.Array { return rows.Column(rows.Schema().FieldIndices(name)[0]) }
 		topics, partitions := column(topicColumn).(array.StringLike), column(partitionColumn).(*array.Int32)
@@ -60,6 +62,9 @@ func LastRows(ctx context.Context, meta table.Metadata, fs table.FSysF, topic st
 				continue
 			}
 			ties[moment{p, row.Timestamp.UnixMicro()}]++
+			if row.Offset > 0 && row.Offset == at.Next(p)-lastOffsets {
+				edge[p] = row.Timestamp
+			}
 			// An earlier topic of the same name may have left a row at the same offset.
 			if was, found := last[p]; !found || row.Offset > was.Offset || row.Offset == was.Offset && row.Timestamp.After(was.Timestamp) {
 				last[p] = row
@@ -68,7 +73,7 @@ func LastRows(ctx context.Context, meta table.Metadata, fs table.FSysF, topic st
 		return nil
 	})
 	for p, row := range last {
-		row.Ties = ties[moment{p, row.Timestamp.UnixMicro()}]
+		row.Ties, row.MoreTies = ties[moment{p, row.Timestamp.UnixMicro()}], edge[p].Equal(row.Timestamp)
 		last[p] = row
 	}
 	return last, err
