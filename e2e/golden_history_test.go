@@ -16,6 +16,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/stamp"
 )
 
 // The golden archives hold offsets in these topics, so the topics' IDs and the
@@ -23,7 +25,7 @@ import (
 
 const (
 	goldenCatalog = "catalog.db"
-	goldenStray   = "shop.db/events/data/stray.parquet"
+	goldenStray   = "stray.parquet" // ends the name of an orphan of shop.events
 )
 
 // golden is a rig whose tables are in a goldenStore.
@@ -117,7 +119,7 @@ func (g *golden) writeHistory() map[string]string {
 		g.run(0, "run --until-caught-up")
 		switch round {
 		case 0:
-			g.store.put(goldenStray, "no snapshot names this")
+			g.store.put("shop.db/events/data/"+stamp.For("s3://lake/shop.db/events").UUID()+"-"+goldenStray, "no snapshot names this")
 			g.run(0, "compact --table shop.events")
 		case 1:
 			g.dropping("level")
@@ -125,6 +127,10 @@ func (g *golden) writeHistory() map[string]string {
 		}
 	}
 	files := g.store.under("")
+	// Only a commit to a REST catalog sets this property.
+	lossy := newestMetadata(files, "lossy")
+	property := fmt.Sprintf(`"ingest.last-commit":%q,"ingest.created"`, stamp.For("a REST catalog").UUID())
+	files[lossy] = strings.Replace(files[lossy], `"ingest.created"`, property, 1)
 	files[goldenCatalog] = string(must(os.ReadFile(filepath.Join(g.dir, goldenCatalog))))
 	return files
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -81,15 +82,18 @@ func TestGoldenTablesCoverWhatIsWritten(t *testing.T) {
 	require.ElementsMatch(t, versioned, reported, "`ingest version` must name the versions that are written")
 
 	// A key that this history never makes would escape all of the above.
-	for _, pattern := range []string{"../*/*.go", "../internal/*/*.go"} {
-		for _, path := range must(filepath.Glob(pattern)) {
-			for _, key := range regexp.MustCompile(`"(ingest\.[\w.-]+)"`).FindAllStringSubmatch(string(must(os.ReadFile(path))), -1) {
-				if key[1] != "ingest.yaml" && !strings.HasSuffix(path, "_test.go") && !strings.Contains(path, "/release/") {
-					require.Contains(t, strings.Fields(strings.Join(written, " ")), key[1], "writeHistory must make this key of %s", path)
-				}
+	require.NoError(t, filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") ||
+			strings.Contains(path, "/release/") || strings.HasPrefix(path, "../e2e/") {
+			return err
+		}
+		for _, key := range regexp.MustCompile(`"(ingest\.[\w.-]+)"`).FindAllStringSubmatch(string(must(os.ReadFile(path))), -1) {
+			if key[1] != "ingest.yaml" {
+				require.Contains(t, strings.Fields(strings.Join(written, " ")), key[1], "writeHistory must make this key of %s", path)
 			}
 		}
-	}
+		return nil
+	}))
 }
 
 // holdsUsers demands exactly these rows, each written "ID:ROUND", in both upsert tables.
@@ -167,8 +171,9 @@ func TestGoldenTablesCarryOn(t *testing.T) {
 				require.Equal(t, "1", summary(after, table)["total-data-files"], table)
 				require.Equal(t, "0", summary(after, table)["total-delete-files"], table)
 			}
-			require.Contains(t, files, goldenStray)
-			require.NotContains(t, slices.Collect(maps.Keys(after)), goldenStray, "its mark is older than the grace period")
+			isStray := func(name string) bool { return strings.HasSuffix(name, goldenStray) }
+			require.True(t, slices.ContainsFunc(slices.Collect(maps.Keys(files)), isStray))
+			require.False(t, slices.ContainsFunc(slices.Collect(maps.Keys(after)), isStray), "its mark is older than the grace period")
 			g.holdsEverything()
 		})
 	}

@@ -32,6 +32,9 @@ def test_takeover(job: Job, tmp_path: Path) -> None:
             for group in (sink.group, f"{sink.group}-coord"):
                 sink.process.wait_for(f"{group} to empty", lambda g=group: not kafka.group_assignments(g))
 
+        def read() -> int:
+            return sum(kafka.group_offsets(sink.group, job.topic).values())
+
         await_rows(100)
         assert "is active" in job.ingest.call(*take_over, status=1).stderr
         assert "has rows but no Kafka position" in job.ingest.catch_up(status=1).stderr
@@ -44,15 +47,13 @@ def test_takeover(job: Job, tmp_path: Path) -> None:
             )
             try:
                 job.produce_ids(range(100, 150))
-                end = kafka.end_offsets(job.topic)
-                sink.process.wait_for(
-                    "its offsets", lambda: kafka.group_offsets(sink.group, job.topic) == end
-                )
+                # The first failed commit ends the sink's task, perhaps before it has read all 50.
+                sink.process.wait_for("its offsets", lambda: read() > 100)
                 stop()
             finally:
                 catalog.execute("DROP TRIGGER outage")
         job.assert_ids(range(100))
-        assert "uncommitted files with 50 rows" in job.ingest.call(*take_over, status=1).stderr
+        assert f"uncommitted files with {read() - 100} rows" in job.ingest.call(*take_over, status=1).stderr
 
         sink.resume()
         await_rows(150)

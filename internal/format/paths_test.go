@@ -41,7 +41,7 @@ func TestMistakenPathsHaltInEachFormat(t *testing.T) {
 			"drop: [tags.pni]":                `"tags.pin" would be stored`,
 			"drop: [level.email]":             `"level" holds neither an object nor JSON text`,
 			"where: {knid: PAID}":             `and have "kind"`,
-			"where: {levle: null}":            `and have "level"`,
+			"where: {leevl: null}":            `and have "level"`,
 			"where: {level.not: x}":           `"level" has no fields`,
 			"where: {who.tier: '>1'}":         "holds numbers",
 			"where: {who: x}":                 "holds objects",

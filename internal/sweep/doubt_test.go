@@ -63,7 +63,7 @@ func TestOwnLostRacesGoOnARESTCatalog(t *testing.T) {
 	parent := r.current()
 	lose := func(commit func()) string {
 		commit()
-		defer point(t, filepath.Dir(filepath.Dir(r.dir)), parent)
+		defer point(filepath.Dir(filepath.Dir(r.dir)), parent)
 		return asAnotherEngine(t, strings.TrimPrefix(r.current(), "file://"), 0)
 	}
 	own := lose(func() { commitFor("here") })

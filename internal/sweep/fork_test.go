@@ -18,7 +18,7 @@ import (
 )
 
 // point sets the current metadata file of the one table in an SQLite catalog.
-func point(t testing.TB, warehouse, location string) {
+func point(warehouse, location string) {
 	db := must(sql.Open("sqlite", warehouse+"/catalog.db"))
 	defer db.Close()
 	must(db.Exec("UPDATE iceberg_tables SET metadata_location = $1", location))
@@ -32,7 +32,7 @@ func (r *rig) current() string {
 // register returns the table as a second catalog has it.
 func (r *rig) register() *rig {
 	other := newRig(r.TB)
-	point(r, filepath.Dir(filepath.Dir(other.dir)), r.current())
+	point(filepath.Dir(filepath.Dir(other.dir)), r.current())
 	other.dir = r.dir
 	return other
 }
@@ -50,7 +50,7 @@ func (r *rig) failCommit() string {
 	before := r.current()
 	r.write(1)
 	failed := r.current()
-	point(r, filepath.Dir(filepath.Dir(r.dir)), before)
+	point(filepath.Dir(filepath.Dir(r.dir)), before)
 	return failed[len("file://"):]
 }
 

@@ -94,7 +94,7 @@ type watchedStore struct {
 }
 
 func (w *watchedStore) note(err error) error {
-	if err != nil && err != io.EOF && !errors.Is(err, fs.ErrNotExist) { // a wrapped EOF is a broken connection
+	if err != nil && err != io.EOF && !errors.Is(err, fs.ErrNotExist) { //nolint:errorlint // a wrapped EOF is a broken connection
 		w.failure.CompareAndSwap(nil, &err)
 	}
 	return err
