@@ -51,7 +51,7 @@ release:
 	for platform in $(PLATFORMS); do \
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(GO_BUILD) $(STAMP) -o "$(DIST)/$$platform/ingest" ./cmd/ingest || exit; \
 	done
-	go run ./internal/release "$(DIST)" "$(VERSION)" $(PLATFORMS)
+	go run ./tools/release "$(DIST)" "$(VERSION)" $(PLATFORMS)
 
 install:
 	$(GO_BUILD) $(STAMP) -o "$(DESTDIR)$(PREFIX)/bin/ingest" ./cmd/ingest

@@ -9,7 +9,7 @@ import (
 	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/stamp"
+	"ingest/internal/iceberg/stamp"
 	"ingest/internal/storage"
 )
 

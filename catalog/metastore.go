@@ -13,8 +13,8 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/escape"
-	"ingest/internal/stamp"
+	"ingest/internal/iceberg/escape"
+	"ingest/internal/iceberg/stamp"
 	"ingest/internal/storage"
 )
 

@@ -8,7 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"ingest/internal/escape"
+	"ingest/internal/iceberg/escape"
 )
 
 type identifier struct {

@@ -17,9 +17,9 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/stamp"
+	"ingest/internal/iceberg/stamp"
+	"ingest/internal/iceberg/tableprop"
 	"ingest/internal/storage"
-	"ingest/internal/tableprop"
 )
 
 // restCatalog speaks Iceberg's REST protocol. The server checks each commit's

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"ingest/internal/tableprop"
+	"ingest/internal/iceberg/tableprop"
 )
 
 func TestEachRESTCommitBearsItsCatalogsStamp(t *testing.T) {

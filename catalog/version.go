@@ -14,10 +14,10 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/klauspost/compress/gzip"
 
-	"ingest/internal/metafile"
-	"ingest/internal/stamp"
+	"ingest/internal/iceberg/metafile"
+	"ingest/internal/iceberg/stamp"
+	"ingest/internal/iceberg/tableprop"
 	"ingest/internal/storage"
-	"ingest/internal/tableprop"
 )
 
 // version is one metadata file of a table.

@@ -16,8 +16,8 @@ import (
 
 	"ingest/catalog"
 	"ingest/checkpoint"
-	"ingest/internal/lineage"
-	"ingest/internal/stored"
+	"ingest/internal/iceberg/lineage"
+	"ingest/internal/iceberg/stored"
 )
 
 func TestBatchArrivesTwice(t *testing.T) {

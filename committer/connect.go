@@ -7,7 +7,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
-	"ingest/internal/lineage"
+	"ingest/internal/iceberg/lineage"
 )
 
 // keyConnect starts a summary key of each commit by the Iceberg Kafka Connect

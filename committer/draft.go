@@ -9,8 +9,8 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"golang.org/x/sync/errgroup"
 
-	"ingest/internal/stamp"
-	"ingest/internal/tableprop"
+	"ingest/internal/iceberg/stamp"
+	"ingest/internal/iceberg/tableprop"
 )
 
 // draft is one commit's snapshot in the making, over all attempts.

@@ -10,7 +10,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
-	"ingest/internal/live"
+	"ingest/internal/iceberg/live"
 )
 
 // Edit is what a snapshot that may delete rows does to its parent's files.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/metafile"
+	"ingest/internal/iceberg/metafile"
 	"ingest/internal/retry"
 )
 

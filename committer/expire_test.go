@@ -15,8 +15,8 @@ import (
 
 	"ingest/catalog"
 	"ingest/checkpoint"
-	"ingest/internal/lineage"
-	"ingest/internal/stored"
+	"ingest/internal/iceberg/lineage"
+	"ingest/internal/iceberg/stored"
 )
 
 // paperTable is metadata alone. Snapshot n is made n minutes after start.

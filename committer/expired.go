@@ -16,10 +16,10 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
-	"ingest/internal/lineage"
-	"ingest/internal/metafile"
-	"ingest/internal/scan"
-	"ingest/internal/stored"
+	"ingest/internal/iceberg/lineage"
+	"ingest/internal/iceberg/metafile"
+	"ingest/internal/iceberg/scan"
+	"ingest/internal/iceberg/stored"
 )
 
 // When another engine has expired every snapshot of ours, the table's properties

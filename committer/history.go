@@ -3,8 +3,8 @@ package committer
 import (
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/lineage"
-	"ingest/internal/stored"
+	"ingest/internal/iceberg/lineage"
+	"ingest/internal/iceberg/stored"
 )
 
 // holdsCommit reports whether the branch has the commit among its snapshots

@@ -12,7 +12,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"golang.org/x/sync/errgroup"
 
-	"ingest/internal/live"
+	"ingest/internal/iceberg/live"
 )
 
 // manifestStore reads a table's manifests.

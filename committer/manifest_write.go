@@ -7,7 +7,7 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"ingest/checkpoint"
-	"ingest/internal/live"
+	"ingest/internal/iceberg/live"
 )
 
 // manifestKind is what the entries of one manifest must have in common.

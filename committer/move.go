@@ -9,7 +9,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
-	"ingest/internal/stored"
+	"ingest/internal/iceberg/stored"
 )
 
 // Move sets offsets without adding rows: a table's start, a gap that was

@@ -7,7 +7,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/google/uuid"
 
-	"ingest/internal/escape"
+	"ingest/internal/iceberg/escape"
 )
 
 // This file makes up for what iceberg-go's manifest writer, or another engine's

@@ -6,7 +6,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 
-	"ingest/internal/live"
+	"ingest/internal/iceberg/live"
 )
 
 // heldBytes bounds the manifests that are in memory at once, read or drafted.

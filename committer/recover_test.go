@@ -11,7 +11,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/checkpoint"
-	"ingest/internal/stored"
+	"ingest/internal/iceberg/stored"
 )
 
 func TestOutsideCompactionAndExpiry(t *testing.T) {

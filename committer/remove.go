@@ -8,7 +8,7 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"ingest/checkpoint"
-	"ingest/internal/live"
+	"ingest/internal/iceberg/live"
 )
 
 // remove returns the manifests with those that list one of files rewritten to

@@ -10,7 +10,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/checkpoint"
-	"ingest/internal/lineage"
+	"ingest/internal/iceberg/lineage"
 )
 
 func (r *rig) positionDelete(target iceberg.DataFile, position int64) []iceberg.DataFile {

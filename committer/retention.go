@@ -7,9 +7,9 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/lineage"
-	"ingest/internal/stored"
-	"ingest/internal/tableprop"
+	"ingest/internal/iceberg/lineage"
+	"ingest/internal/iceberg/stored"
+	"ingest/internal/iceberg/tableprop"
 )
 
 // Retention says how much history the main branch keeps.

@@ -7,9 +7,9 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/lineage"
-	"ingest/internal/live"
-	"ingest/internal/stored"
+	"ingest/internal/iceberg/lineage"
+	"ingest/internal/iceberg/live"
+	"ingest/internal/iceberg/stored"
 )
 
 // figures are the summary fields of the Iceberg spec, with each file's share.

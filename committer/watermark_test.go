@@ -10,8 +10,8 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/freshness"
-	"ingest/internal/lineage"
-	"ingest/internal/stored"
+	"ingest/internal/iceberg/lineage"
+	"ingest/internal/iceberg/stored"
 )
 
 func eventAt(second int64) time.Time { return time.Unix(1_700_000_000+second, 0).UTC() }

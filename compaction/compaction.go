@@ -25,7 +25,7 @@ import (
 	icebergio "github.com/apache/iceberg-go/io"
 
 	"ingest/committer"
-	"ingest/internal/live"
+	"ingest/internal/iceberg/live"
 	"ingest/writer"
 )
 

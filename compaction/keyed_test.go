@@ -22,9 +22,9 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/decode"
 	"ingest/internal/keys"
-	"ingest/internal/sink"
+	"ingest/internal/record/decode"
+	"ingest/internal/table/sink"
 	"ingest/writer"
 )
 

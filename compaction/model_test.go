@@ -17,7 +17,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/committer"
-	"ingest/internal/sweep"
+	"ingest/internal/maintain/sweep"
 )
 
 // state is what one snapshot must hold.

@@ -10,7 +10,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/committer"
-	"ingest/internal/live"
+	"ingest/internal/iceberg/live"
 )
 
 // pass is the state of one call of Run.

@@ -22,7 +22,7 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/deletes"
+	"ingest/internal/iceberg/deletes"
 	"ingest/writer"
 )
 

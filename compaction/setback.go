@@ -9,7 +9,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 
-	"ingest/internal/rows"
+	"ingest/internal/parquet/rows"
 )
 
 var errNoGain = errors.New("merging them gives no fewer files")

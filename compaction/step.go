@@ -11,7 +11,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/rewrite"
+	"ingest/compaction/internal/rewrite"
 )
 
 // mostTasks bounds the finished rewrites that wait for one commit, each with its open spill files.

@@ -12,10 +12,10 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/deletes"
-	"ingest/internal/live"
-	"ingest/internal/rewrite"
-	"ingest/internal/tableprop"
+	"ingest/compaction/internal/rewrite"
+	"ingest/internal/iceberg/deletes"
+	"ingest/internal/iceberg/live"
+	"ingest/internal/iceberg/tableprop"
 )
 
 // task is a rewrite, planned from one snapshot.

@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"ingest/internal/health"
+	"ingest/internal/daemon/health"
 )
 
 // TestDoctorNamesFaults gives each fault a daemon of its own. They mostly wait

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"ingest/internal/health"
+	"ingest/internal/daemon/health"
 )
 
 // halts stands in for a daemon whose tables are all halted for one reason.

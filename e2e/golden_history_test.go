@@ -17,7 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"ingest/internal/stamp"
+	"ingest/internal/iceberg/stamp"
 )
 
 // The golden archives hold offsets in these topics, so the topics' IDs and the

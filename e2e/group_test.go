@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
-	"ingest/internal/health"
+	"ingest/internal/daemon/health"
 )
 
 // guardedRig gives ingest the rights that docs/cluster.md lists, and of those on the control topic only these.

@@ -21,9 +21,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"ingest/internal/health"
-	"ingest/internal/metrics"
-	"ingest/internal/server"
+	"ingest/internal/daemon/health"
+	"ingest/internal/daemon/metrics"
+	"ingest/internal/daemon/server"
 )
 
 func (p *process) origin() string { return "http://" + p.address() }

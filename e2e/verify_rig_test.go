@@ -24,10 +24,10 @@ import (
 
 	"ingest/catalog"
 	"ingest/committer"
-	"ingest/internal/audit"
+	"ingest/internal/command/verify"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
-	"ingest/internal/sink"
+	"ingest/internal/table/sink"
 	"ingest/writer"
 )
 
@@ -167,17 +167,17 @@ func editOffsets(from, to string) func(iceberg.Properties) {
 }
 
 // inProcess audits with so little memory that all sorts spill, after adjust has set any hooks.
-func (r audited) inProcess(adjust func(*audit.Config)) audit.Report {
+func (r audited) inProcess(adjust func(*verify.Config)) verify.Report {
 	cfg := must(config.Load(filepath.Join(r.dir, "ingest.yaml")))
 	cfg.Catalog = config.Catalog{Warehouse: filepath.Join(r.dir, "warehouse")}
 	services := must(daemon.Connect(r.Context(), cfg, true))
 	defer services.Close()
-	options := audit.Config{
+	options := verify.Config{
 		Table: cfg.Tables[0], Kafka: services.Kafka, Open: func(name string) sink.Table { return services.Catalog.Table(name) },
 		Memory: writer.NewBudget(64 << 10).Account(), SpillDir: r.TempDir(), Deep: true, Progress: func(int64, int64) {},
 	}
 	adjust(&options)
-	return audit.Run(r.Context(), options)
+	return verify.Run(r.Context(), options)
 }
 
 // afterLoad is a table that runs a hook after each Load.

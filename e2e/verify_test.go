@@ -23,8 +23,8 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/audit"
-	"ingest/internal/sink"
+	"ingest/internal/command/verify"
+	"ingest/internal/table/sink"
 )
 
 func TestVerifyNamesWrongRows(t *testing.T) {
@@ -440,7 +440,7 @@ func TestVerifyBesideADaemon(t *testing.T) {
 func TestVerifyRandomHistoriesOnDisk(t *testing.T) {
 	r := newAudited(t, "mode: upsert, key: [id], on_error: dead_letter, schema: {id: long, n: long}")
 	random, rows := rand.New(rand.NewPCG(1, 2)), map[int]bool{}
-	want := audit.Records{Total: 3000}
+	want := verify.Records{Total: 3000}
 	for range 3 {
 		var records []*kgo.Record
 		for n := range 1000 {
@@ -463,8 +463,8 @@ func TestVerifyRandomHistoriesOnDisk(t *testing.T) {
 	}
 	want.InTable = int64(len(rows))
 	want.Superseded = want.Total - want.InTable - want.Deletes - want.DeadLettered
-	report := r.inProcess(func(*audit.Config) {})
-	require.Equal(t, audit.Sound, report.Verdict, "%+v", report)
+	report := r.inProcess(func(*verify.Config) {})
+	require.Equal(t, verify.Sound, report.Verdict, "%+v", report)
 	require.Equal(t, want, report.Records)
 
 	r.tamper("shop.orders", func(rows map[string]auditedRow) {
@@ -472,7 +472,7 @@ func TestVerifyRandomHistoriesOnDisk(t *testing.T) {
 			row["n"] = -1
 		}
 	})
-	faults := r.inProcess(func(*audit.Config) {}).Faults
+	faults := r.inProcess(func(*verify.Config) {}).Faults
 	require.Equal(t, want.InTable, faults[0].Count+faults[1].Count)
 	require.Len(t, faults[0].Ranges, 100)
 	require.Positive(t, faults[0].MoreRanges)
@@ -485,7 +485,7 @@ func TestVerifyIsOvertaken(t *testing.T) {
 
 	// By maintenance, which deletes the snapshot that it has just chosen.
 	var once sync.Once
-	report := r.inProcess(func(cfg *audit.Config) {
+	report := r.inProcess(func(cfg *verify.Config) {
 		open := cfg.Open
 		cfg.Open = func(name string) sink.Table {
 			return afterLoad{open(name), func(meta table.Metadata) {
@@ -498,13 +498,13 @@ func TestVerifyIsOvertaken(t *testing.T) {
 			}}
 		}
 	})
-	require.Equal(t, audit.Sound, report.Verdict, "%+v", report)
-	require.Equal(t, audit.Records{Total: 20, InTable: 20}, report.Records)
+	require.Equal(t, verify.Sound, report.Verdict, "%+v", report)
+	require.Equal(t, verify.Records{Total: 20, InTable: 20}, report.Records)
 
 	// By retention, once it has looked at the log's bounds.
 	forget := sync.OnceFunc(func() { r.forget(0, 4) })
-	report = r.inProcess(func(cfg *audit.Config) { cfg.Progress = func(int64, int64) { forget() } })
-	require.Equal(t, audit.Partial, report.Verdict, "%+v", report)
-	require.Equal(t, audit.Records{Total: 16, InTable: 16}, report.Records)
-	require.Equal(t, []audit.Range{{First: 0, Last: 3}}, report.Unaudited[0].Ranges)
+	report = r.inProcess(func(cfg *verify.Config) { cfg.Progress = func(int64, int64) { forget() } })
+	require.Equal(t, verify.Partial, report.Verdict, "%+v", report)
+	require.Equal(t, verify.Records{Total: 16, InTable: 16}, report.Records)
+	require.Equal(t, []verify.Range{{First: 0, Last: 3}}, report.Unaudited[0].Ranges)
 }

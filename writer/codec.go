@@ -12,7 +12,7 @@ import (
 	"github.com/parquet-go/parquet-go/compress/uncompressed"
 	"github.com/parquet-go/parquet-go/format"
 
-	"ingest/internal/tableprop"
+	"ingest/internal/iceberg/tableprop"
 )
 
 // codec compresses pages. It is safe for concurrent use.

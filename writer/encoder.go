@@ -13,7 +13,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 
-	"ingest/internal/stamp"
+	"ingest/internal/iceberg/stamp"
 )
 
 // waveSize is the number of partitions that are encoded between two looks at

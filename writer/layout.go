@@ -11,7 +11,7 @@ import (
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
 
-	"ingest/internal/escape"
+	"ingest/internal/iceberg/escape"
 )
 
 // layout is an Iceberg schema as Parquet stores it.

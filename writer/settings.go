@@ -3,7 +3,7 @@ package writer
 import (
 	"fmt"
 
-	"ingest/internal/tableprop"
+	"ingest/internal/iceberg/tableprop"
 )
 
 // settings are the table properties that shape files, with Iceberg's defaults.

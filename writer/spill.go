@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"ingest/internal/tempfile"
+	"ingest/internal/storage/tempfile"
 )
 
 // A round that is spread over thousands of partitions has a few rows for each.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ingest/internal/command/inspect"
 	"ingest/internal/config"
-	"ingest/internal/inspect"
-	"ingest/internal/source"
+	"ingest/internal/kafka/source"
 )
 
 func (a *app) checkCommand() *cobra.Command {

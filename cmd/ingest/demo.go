@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"ingest/internal/command/demo"
 	"ingest/internal/daemon"
-	"ingest/internal/deadletter"
-	"ingest/internal/demo"
-	"ingest/internal/pipeline"
 	"ingest/internal/shell"
+	"ingest/internal/stream"
+	"ingest/internal/table/deadletter"
 )
 
 func (a *app) demoCommand() *cobra.Command {
@@ -102,7 +102,7 @@ func (a *app) watchDemo(ctx context.Context, d *daemon.Daemon, produced <-chan i
 			shown = p.Snapshots
 			a.printf("  commit %d: %s rows so far", shown, count(p.Rows))
 		}
-		if sent > 0 && p.Rows+p.DeadLetters >= sent || p.State == pipeline.Halted {
+		if sent > 0 && p.Rows+p.DeadLetters >= sent || p.State == stream.Halted {
 			return sent
 		}
 	}

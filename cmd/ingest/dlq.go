@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ingest/internal/command/inspect"
+	"ingest/internal/command/replay"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
-	"ingest/internal/deadletter"
-	"ingest/internal/inspect"
-	"ingest/internal/replay"
-	"ingest/internal/sink"
+	"ingest/internal/table/deadletter"
+	"ingest/internal/table/sink"
 )
 
 func (a *app) dlqCommand() *cobra.Command {

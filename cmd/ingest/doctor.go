@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ingest/internal/command/doctor"
 	"ingest/internal/config"
-	"ingest/internal/doctor"
 )
 
 // casesShown is how many tables' evidence is printed for one cause.

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
-	"ingest/internal/doctor"
-	"ingest/internal/health"
-	"ingest/internal/inspect"
+	"ingest/internal/command/doctor"
+	"ingest/internal/command/inspect"
+	"ingest/internal/daemon/health"
 )
 
 // printMembers lists the groups of several members, as Kafka describes them.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"ingest/internal/health"
+	"ingest/internal/daemon/health"
 )
 
 func TestPartitionsOf(t *testing.T) {

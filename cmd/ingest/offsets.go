@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ingest/internal/command/inspect"
 	"ingest/internal/config"
-	"ingest/internal/inspect"
 )
 
 func (a *app) offsetsCommand() *cobra.Command {

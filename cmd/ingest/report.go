@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ingest/internal/command/inspect"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
-	"ingest/internal/inspect"
 )
 
 // report is a command that looks at each table, and prints lines of columns for it.

@@ -13,8 +13,8 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/daemon"
-	"ingest/internal/pipeline"
-	"ingest/internal/server"
+	"ingest/internal/daemon/server"
+	"ingest/internal/stream"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -97,7 +97,7 @@ func serve(address string, untilCaughtUp bool, handler http.Handler, log *slog.L
 	return stop, err
 }
 
-func (a *app) printSummary(tables []pipeline.Progress, took time.Duration) error {
+func (a *app) printSummary(tables []stream.Progress, took time.Duration) error {
 	if a.json {
 		return a.printJSON(map[string]any{"tables": tables, "seconds": took.Seconds()})
 	}
@@ -118,7 +118,7 @@ func (a *app) printSummary(tables []pipeline.Progress, took time.Duration) error
 	if replaced+deleted > 0 {
 		a.printf("Replaced %s rows by key, and deleted %s.", count(replaced), count(deleted))
 	}
-	if slices.ContainsFunc(tables, func(t pipeline.Progress) bool { return t.Sent }) {
+	if slices.ContainsFunc(tables, func(t stream.Progress) bool { return t.Sent }) {
 		a.printf("Rows that this member wrote and another committed are counted by that one.")
 	}
 	a.printf("Committed %s rows in %s (%s a second).", count(total), took.Round(10*time.Millisecond), count(int64(float64(total)/took.Seconds())))

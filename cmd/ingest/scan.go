@@ -10,7 +10,7 @@ import (
 	"ingest/catalog"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
-	"ingest/internal/scan"
+	"ingest/internal/iceberg/scan"
 )
 
 func (a *app) scanCommand() *cobra.Command {

@@ -6,7 +6,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"ingest/internal/inspect"
+	"ingest/internal/command/inspect"
 )
 
 func (a *app) statusCommand() *cobra.Command {

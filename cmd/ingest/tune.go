@@ -11,7 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"ingest/internal/tune"
+	"ingest/internal/command/tune"
 )
 
 func (a *app) tuneCommand() *cobra.Command {

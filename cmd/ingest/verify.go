@@ -8,16 +8,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/audit"
+	"ingest/internal/command/verify"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
-	"ingest/internal/sink"
+	"ingest/internal/table/sink"
 )
 
 func (a *app) verifyCommand() *cobra.Command {
 	var tables selection
 	var from string
-	var options audit.Config
+	var options verify.Config
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Audit tables against Kafka: every record once, and every file there",
@@ -47,7 +47,7 @@ and 1 if one is unsound or inconclusive, or a pattern's topic was refused a tabl
 	return cmd
 }
 
-func (a *app) verify(cmd *cobra.Command, tables selection, options audit.Config) error {
+func (a *app) verify(cmd *cobra.Command, tables selection, options verify.Config) error {
 	cfg, services, err := a.connect(cmd, tables, true)
 	if err != nil {
 		return err
@@ -66,13 +66,13 @@ func (a *app) verify(cmd *cobra.Command, tables selection, options audit.Config)
 	options.Kafka, options.Memory, options.SpillDir = services.Kafka, daemon.NewBudget(cfg.Memory).Account(), cfg.StateDir
 	options.Open = func(name string) sink.Table { return services.Catalog.Table(name) }
 
-	reports := []audit.Report{}
+	reports := []verify.Report{}
 	for _, options.Table = range cfg.Tables {
 		var progress gauge
 		options.Progress = progress.set
 		meter := &meter{out: a.stderr}
 		stopMeter := meter.start("verifying", progress.get, a.logger(meter).With("table", options.Name))
-		report := audit.Run(cmd.Context(), options)
+		report := verify.Run(cmd.Context(), options)
 		stopMeter()
 		if reports = append(reports, report); !report.Passed() {
 			err = errReported
@@ -90,7 +90,7 @@ func (a *app) verify(cmd *cobra.Command, tables selection, options audit.Config)
 	return err
 }
 
-func (a *app) printAudit(r audit.Report) {
+func (a *app) printAudit(r verify.Report) {
 	if r.SnapshotID == nil {
 		a.printf("%s: %s", r.Table, r.Verdict)
 	} else {
@@ -132,7 +132,7 @@ func (a *app) printAudit(r audit.Report) {
 }
 
 // printFindings says once what findings in a row have in common.
-func (a *app) printFindings(title string, findings []audit.Finding) {
+func (a *app) printFindings(title string, findings []verify.Finding) {
 	const most = 10 // of ranges or files; the JSON has more
 	for i, f := range findings {
 		if i == 0 || f.Kind != findings[i-1].Kind || f.Detail != findings[i-1].Detail {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/stored"
+	"ingest/internal/iceberg/stored"
 )
 
 // `make release` and `make install` set these. Other builds have what Go recorded.

@@ -42,10 +42,10 @@ SHORTEST_PHASE = 30  # three commits at the longest interval
 
 _SCHEMA = SCHEMAS["narrow"]
 _MEASURING = (
-    r"^ingest/(freshness|internal/metrics|internal/server)\.|internal/pipeline\..*\.measure"
+    r"^ingest/(freshness|internal/daemon/metrics|internal/daemon/server)\.|internal/stream\..*\.measure"
     r"|prometheus|^net/http\."
 )
-_MEASURED = r"internal/metrics\.\(?\*?timed"  # these only wrap calls to the store and the catalog
+_MEASURED = r"internal/daemon/metrics\.\(?\*?timed"  # these only wrap calls to the store and the catalog
 
 
 class _Topic:

@@ -33,7 +33,7 @@ PARTS = {
     "collector": ("Garbage collection", r"^runtime\.(gcBgMarkWorker|gcAssistAlloc|bgsweep|bgscavenge)"),
     "metadata": ("Reading and writing the metadata file", r"^ingest/catalog\..*\.(Load|Commit)$"),
     "commit": ("The rest of a commit, and expiry", r"^ingest/committer\."),
-    "control": ("Control messages", r"^ingest/internal/(cluster|cargo)\."),
+    "control": ("Control messages", r"^ingest/internal/group[./]"),
     "kafka": ("The Kafka client", r"^github.com/twmb/franz-go/"),
 }
 

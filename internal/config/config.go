@@ -12,7 +12,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 
-	"ingest/internal/decode"
+	"ingest/internal/record/decode"
 )
 
 // Values of Table.OnError, Table.OnDataLoss and Watermark.OnLate.

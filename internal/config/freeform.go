@@ -3,7 +3,7 @@ package config
 import (
 	"github.com/apache/iceberg-go"
 
-	"ingest/internal/decode"
+	"ingest/internal/record/decode"
 )
 
 // jsonType stands for the type json until the table's format version is known.

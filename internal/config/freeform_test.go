@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"ingest/internal/decode"
+	"ingest/internal/record/decode"
 )
 
 func TestJSONTypeFollowsTheFormatVersion(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"ingest/internal/decode"
+	"ingest/internal/record/decode"
 )
 
 // Keyed reports whether the table has at most one row for each key.
@@ -88,9 +88,9 @@ func (d *decoder) checkKey(t *Table, entry, own *node) {
 		}
 	}
 	declared, _ := decode.Extend(nil, 0, t.Schema)
-	root, sieve := decode.Fields(declared), decode.NewSieve(nil, t.Drop)
+	root, filter := decode.Fields(declared), decode.NewFilter(nil, t.Drop)
 	for _, name := range t.Key {
-		if err := decode.CheckKeyName(name, sieve); err != nil {
+		if err := decode.CheckKeyName(name, filter); err != nil {
 			d.fail(key, "%v", err)
 		} else if _, err := root.FindKey(name); err != nil {
 			d.fail(key, "%v", err)

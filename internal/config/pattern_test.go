@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"ingest/internal/decode"
+	"ingest/internal/record/decode"
 )
 
 func withTables(entries ...string) string {
@@ -78,7 +78,7 @@ func TestWhereAndDrop(t *testing.T) {
 	require.Equal(t, []string{"a.b", "c.d"}, table.Drop)
 }
 
-func TestPatternAndSieveProblems(t *testing.T) {
+func TestPatternAndFilterProblems(t *testing.T) {
 	for entry, want := range map[string]string{
 		`name: a.b, topic_pattern: '*.x'`:                          "is not a regular expression",
 		`name: a.b, topic_pattern: 'a)|(b'`:                        "is not a regular expression",

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"ingest/internal/tableprop"
+	"ingest/internal/iceberg/tableprop"
 )
 
 const (

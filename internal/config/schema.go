@@ -7,7 +7,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 
-	"ingest/internal/decode"
+	"ingest/internal/record/decode"
 )
 
 // fields reads a mapping of column names to types. A nested mapping is a struct, and so is the start of a path.

@@ -46,7 +46,7 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		d.checkKey(&t, entry, own)
 		d.checkFormats(t, entry)
 		d.checkPattern(&t, entry)
-		d.checkSieve(t, entry, own)
+		d.checkFilter(t, entry, own)
 		if t.KeyFormat != Raw && !t.KafkaColumnsListed {
 			t.KafkaColumns = append(t.KafkaColumns, "key")
 		}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/tableprop"
+	"ingest/internal/iceberg/tableprop"
 )
 
 // checkProperties refuses each table property under n that could not take

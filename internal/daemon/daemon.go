@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"ingest/internal/config"
+	"ingest/internal/daemon/metrics"
+	"ingest/internal/kafka/source"
 	"ingest/internal/maintain"
-	"ingest/internal/metrics"
-	"ingest/internal/pipeline"
-	"ingest/internal/source"
+	"ingest/internal/stream"
 	"ingest/writer"
 )
 
@@ -59,8 +59,8 @@ func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.L
 }
 
 // Progress returns each table's: the named ones in the config's order, then those of patterns.
-func (d *Daemon) Progress() []pipeline.Progress {
-	out := []pipeline.Progress{}
+func (d *Daemon) Progress() []stream.Progress {
+	out := []stream.Progress{}
 	for _, r := range d.namedNow() {
 		out = append(out, r.Progress())
 	}
@@ -88,14 +88,14 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 		abort()
 	})()
 
-	member := pipeline.Member{InstanceID: d.cfg.Kafka.InstanceID}
+	member := stream.Member{InstanceID: d.cfg.Kafka.InstanceID}
 	if member.InstanceID == "" {
 		id, release, err := source.ClaimInstance(d.cfg.StateDir)
 		if err != nil {
 			d.log.Warn("cannot use state_dir, so a restart after a kill will wait for kafka.session_timeout", "error", err)
 		} else {
 			defer release()
-			member = pipeline.Member{InstanceID: id, Leave: true}
+			member = stream.Member{InstanceID: id, Leave: true}
 		}
 	}
 

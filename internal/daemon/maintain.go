@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"ingest/internal/config"
-	"ingest/internal/deadletter"
 	"ingest/internal/maintain"
+	"ingest/internal/table/deadletter"
 )
 
 // MaintainOnce makes one pass over the config's tables, or the named ones, and

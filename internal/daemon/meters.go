@@ -3,7 +3,7 @@ package daemon
 import (
 	"fmt"
 
-	"ingest/internal/metrics"
+	"ingest/internal/daemon/metrics"
 )
 
 // Meters returns a meter for each line of Progress. Their names differ, as metrics need.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"ingest/internal/config"
-	"ingest/internal/pipeline"
+	"ingest/internal/stream"
 )
 
 // A look for Kafka's topics comes so often, and may take so long.
@@ -41,7 +41,7 @@ type found struct {
 }
 
 // progress returns the tables' progress, then a line for each refused topic and each pattern with no table.
-func (f *follower) progress() (out []pipeline.Progress) {
+func (f *follower) progress() (out []stream.Progress) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, t := range f.tables {
@@ -51,21 +51,21 @@ func (f *follower) progress() (out []pipeline.Progress) {
 }
 
 // tableless returns the lines of progress that have no pipeline. It needs f.mu.
-func (f *follower) tableless() (out []pipeline.Progress) {
+func (f *follower) tableless() (out []stream.Progress) {
 	busy := map[string]bool{}
 	for _, t := range f.tables {
 		busy[t.cfg.Entry()] = true
 	}
 	for _, r := range f.refused {
-		out = append(out, pipeline.Progress{Table: r.Table, State: pipeline.Halted, Error: r.Error()})
+		out = append(out, stream.Progress{Table: r.Table, State: stream.Halted, Error: r.Error()})
 	}
 	for _, pattern := range f.cfg.Patterns {
-		switch line := (pipeline.Progress{Table: pattern.Name, State: pipeline.Waiting}); {
+		switch line := (stream.Progress{Table: pattern.Name, State: stream.Waiting}); {
 		case f.err != nil:
-			line.State, line.Error = pipeline.Retrying, f.err.Error()
+			line.State, line.Error = stream.Retrying, f.err.Error()
 			out = append(out, line)
 		case !f.looked:
-			line.State = pipeline.Starting
+			line.State = stream.Starting
 			out = append(out, line)
 		case !busy[pattern.Entry()] && f.cfg.Selects(pattern.Name):
 			out = append(out, line)
@@ -82,7 +82,7 @@ func (f *follower) strained() bool {
 
 // run follows the topics until stop ends, or takes just those of one look if
 // the daemon only catches up. It returns when all their tables have ended.
-func (f *follower) run(ctx, stop context.Context, member pipeline.Member) error {
+func (f *follower) run(ctx, stop context.Context, member stream.Member) error {
 	var running sync.WaitGroup
 	start := func(t *found) {
 		previous, done, topics := t.done, make(chan struct{}), t.cfg.Topics

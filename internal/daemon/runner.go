@@ -7,14 +7,14 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/maintain"
-	"ingest/internal/pipeline"
-	"ingest/internal/sink"
+	"ingest/internal/stream"
+	"ingest/internal/table/sink"
 	"ingest/writer"
 )
 
 // runner is all that runs for one table: its pipeline, and the maintenance of it and of its dead letters.
 type runner struct {
-	*pipeline.Pipeline
+	*stream.Pipeline
 	name    string
 	daemon  *Daemon
 	memory  *writer.Account
@@ -37,7 +37,7 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 	if table.Keyed() {
 		indexMemory = d.indexMemory()
 	}
-	r.Pipeline = pipeline.New(pipeline.Config{
+	r.Pipeline = stream.New(stream.Config{
 		Table:         table,
 		Kafka:         d.services.Kafka,
 		Open:          func(name string) sink.Table { return d.services.Catalog.Table(name) },
@@ -55,7 +55,7 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 }
 
 // run is the pipeline's Run, with maintenance beside it. It may be called again once it has returned.
-func (r *runner) run(ctx, stop context.Context, member pipeline.Member) error {
+func (r *runner) run(ctx, stop context.Context, member stream.Member) error {
 	ctx, leave, seated := r.daemon.takeSeat(ctx, stop, r.name)
 	if !seated {
 		return nil

@@ -6,7 +6,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/internal/config"
-	"ingest/internal/source"
+	"ingest/internal/kafka/source"
 )
 
 // Services are the connections that a config describes. Neither is reached until it is used.

@@ -15,7 +15,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/compaction"
-	"ingest/internal/decode"
+	"ingest/internal/record/decode"
 )
 
 func cpuTime() time.Duration {

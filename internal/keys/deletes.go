@@ -10,8 +10,8 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"ingest/checkpoint"
-	"ingest/internal/deletes"
-	"ingest/internal/live"
+	"ingest/internal/iceberg/deletes"
+	"ingest/internal/iceberg/live"
 )
 
 // writeDeletes turns the rows that lose into the snapshot's files.

@@ -13,10 +13,10 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"ingest/checkpoint"
-	"ingest/internal/decode"
-	"ingest/internal/rows"
-	"ingest/internal/sink"
-	"ingest/internal/tempfile"
+	"ingest/internal/parquet/rows"
+	"ingest/internal/record/decode"
+	"ingest/internal/storage/tempfile"
+	"ingest/internal/table/sink"
 	"ingest/writer"
 )
 

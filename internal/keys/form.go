@@ -12,8 +12,8 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"ingest/checkpoint"
-	"ingest/internal/decode"
-	"ingest/internal/rows"
+	"ingest/internal/parquet/rows"
+	"ingest/internal/record/decode"
 )
 
 // form turns a key's values into bytes that are equal just when the values are.

@@ -18,7 +18,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/compaction"
-	"ingest/internal/rows"
+	"ingest/internal/parquet/rows"
 	"ingest/writer"
 )
 

@@ -29,7 +29,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/sink"
+	"ingest/internal/table/sink"
 	"ingest/writer"
 )
 

@@ -16,8 +16,8 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/compaction"
-	"ingest/internal/decode"
-	"ingest/internal/deletes"
+	"ingest/internal/iceberg/deletes"
+	"ingest/internal/record/decode"
 	"ingest/writer"
 )
 

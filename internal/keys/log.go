@@ -12,7 +12,7 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"ingest/checkpoint"
-	"ingest/internal/decode"
+	"ingest/internal/record/decode"
 	"ingest/writer"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/committer"
-	"ingest/internal/decode"
-	"ingest/internal/rows"
+	"ingest/internal/parquet/rows"
+	"ingest/internal/record/decode"
 )
 
 // Of returns the key of each operation of a result that was decoded for schema,

@@ -18,9 +18,9 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/compaction"
-	"ingest/internal/decode"
-	"ingest/internal/live"
-	"ingest/internal/sink"
+	"ingest/internal/iceberg/live"
+	"ingest/internal/record/decode"
+	"ingest/internal/table/sink"
 	"ingest/writer"
 )
 

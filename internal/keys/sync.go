@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"ingest/committer"
-	"ingest/internal/deletes"
-	"ingest/internal/live"
-	"ingest/internal/rows"
+	"ingest/internal/iceberg/deletes"
+	"ingest/internal/iceberg/live"
+	"ingest/internal/parquet/rows"
 )
 
 // sync makes the index reflect c's Metadata. After an error it still reflects

@@ -14,9 +14,9 @@ import (
 	"ingest/committer"
 	"ingest/compaction"
 	"ingest/internal/config"
-	"ingest/internal/deadletter"
-	"ingest/internal/sink"
-	"ingest/internal/sweep"
+	"ingest/internal/maintain/sweep"
+	"ingest/internal/table/deadletter"
+	"ingest/internal/table/sink"
 	"ingest/writer"
 )
 

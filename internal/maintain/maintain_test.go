@@ -21,7 +21,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
-	"ingest/internal/sink"
+	"ingest/internal/table/sink"
 	"ingest/writer"
 )
 

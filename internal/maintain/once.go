@@ -9,9 +9,9 @@ import (
 	"ingest/catalog"
 	"ingest/committer"
 	"ingest/compaction"
-	"ingest/internal/live"
-	"ingest/internal/sweep"
-	"ingest/internal/tableprop"
+	"ingest/internal/iceberg/live"
+	"ingest/internal/iceberg/tableprop"
+	"ingest/internal/maintain/sweep"
 )
 
 // Options say how one pass is made.

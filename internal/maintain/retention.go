@@ -10,7 +10,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/committer"
-	"ingest/internal/tableprop"
+	"ingest/internal/iceberg/tableprop"
 )
 
 // keyRetention marks a table whose daemon has a retention of its own, so that a

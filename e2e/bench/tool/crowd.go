@@ -22,10 +22,10 @@ import (
 
 	"ingest/catalog"
 	"ingest/committer"
-	"ingest/internal/cargo"
-	"ingest/internal/cluster"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
+	"ingest/internal/group"
+	"ingest/internal/group/payload"
 )
 
 // crowd is what the simulated members of a table's group share.
@@ -33,16 +33,16 @@ type crowd struct {
 	cfg   *config.Config
 	table *catalog.Table
 	meta  table.Metadata   // at the start
-	start cluster.View     // the same
+	start group.View       // the same
 	model iceberg.DataFile // a real file, whose statistics all batches claim
-	key   *cargo.Key
+	key   *payload.Key
 
 	// By partition: whether a simulated member has it, and its end in Kafka.
 	held []atomic.Bool
 	ends []atomic.Int64
 
 	mu     sync.Mutex // guards the rest
-	view   cluster.View
+	view   group.View
 	loaded time.Time // when the load of view began
 }
 
@@ -52,7 +52,7 @@ func members(ctx context.Context, count int) {
 	cfg := must(config.Load("ingest.yaml"))
 	c := &crowd{cfg: cfg, table: must(daemon.OpenCatalog(ctx, cfg.Catalog, false)).Table(cfg.Tables[0].Name)}
 	c.meta = must(c.table.Load(ctx))
-	c.key = must(cargo.CurrentKey(ctx, c.table, c.meta))
+	c.key = must(payload.CurrentKey(ctx, c.table, c.meta))
 	manifest := must(iceberg.ReadManifestList(read(c.meta.CurrentSnapshot().ManifestList)))[0]
 	c.model = must(iceberg.ReadManifest(manifest, read(manifest.FilePath()), true))[0].DataFile()
 	c.start = c.load(ctx)
@@ -78,7 +78,7 @@ func members(ctx context.Context, count int) {
 
 func (c *crowd) topic() string { return c.cfg.Tables[0].Topics[0] }
 
-// names returns instance IDs that rank below the daemon's in cluster.Balancer, so that it is the committer.
+// names returns instance IDs that rank below the daemon's in group.Balancer, so that it is the committer.
 func (c *crowd) names(count int) (out []string) {
 	rank := func(member string) []byte {
 		sum := sha256.Sum256([]byte(c.cfg.Tables[0].Name + "\x00" + member))
@@ -110,14 +110,14 @@ func (c *crowd) trickle(ctx context.Context) {
 }
 
 // load returns the table as it is now. Members that ask at once share one load, where real ones would each make their own.
-func (c *crowd) load(ctx context.Context) cluster.View {
+func (c *crowd) load(ctx context.Context) group.View {
 	asked := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.loaded.Before(asked) {
 		c.loaded = time.Now()
 		meta := must(c.table.Load(ctx))
-		c.view = cluster.View{Sequence: meta.LastSequenceNumber(), Offsets: must(committer.Recover(meta))}
+		c.view = group.View{Sequence: meta.LastSequenceNumber(), Offsets: must(committer.Recover(meta))}
 	}
 	return c.view
 }

@@ -17,9 +17,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// stream sends narrow events at a steady rate, in bursts that share a Kafka
+// sendSteadily sends narrow events at a steady rate, in bursts that share a Kafka
 // timestamp. It prints each burst's, in milliseconds. SIGTERM ends it after a whole burst.
-func stream(broker, topic string, partitions, count, rate, burst int) error {
+func sendSteadily(broker, topic string, partitions, count, rate, burst int) error {
 	client, err := kgo.NewClient(
 		kgo.SeedBrokers(broker),
 		kgo.DefaultProduceTopic(topic),

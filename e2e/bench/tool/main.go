@@ -41,7 +41,7 @@ func main() {
 	case len(a) == 5 && a[0] == "proxy":
 		err = proxy(a[1], must(url.Parse(a[2])), must(time.ParseDuration(a[3])), must(time.ParseDuration(a[4])))
 	case len(a) == 7 && a[0] == "stream":
-		err = stream(a[1], a[2], must(strconv.Atoi(a[3])), must(strconv.Atoi(a[4])), must(strconv.Atoi(a[5])), must(strconv.Atoi(a[6])))
+		err = sendSteadily(a[1], a[2], must(strconv.Atoi(a[3])), must(strconv.Atoi(a[4])), must(strconv.Atoi(a[5])), must(strconv.Atoi(a[6])))
 	case len(a) == 4 && a[0] == "brake":
 		err = brake(a[1], must(url.Parse(a[2])), must(time.ParseDuration(a[3])))
 	case len(a) == 3 && a[0] == "fill":

@@ -13,9 +13,9 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"ingest/internal/cargo"
-	"ingest/internal/cluster"
-	"ingest/internal/source"
+	"ingest/internal/group"
+	"ingest/internal/group/payload"
+	"ingest/internal/kafka/source"
 )
 
 // simulated is a member that takes its part in the group and the protocol, but fetches and writes nothing.
@@ -23,8 +23,8 @@ import (
 type simulated struct {
 	*crowd
 	name   string
-	member *cluster.Member[sealed]
-	link   *cluster.Link
+	member *group.Member[sealed]
+	link   *group.Link
 	events chan func() // from other goroutines, to be run on the member's
 
 	led     bool            // the daemon is the committer
@@ -36,16 +36,16 @@ type simulated struct {
 }
 
 type sealed struct {
-	at    time.Time
-	cargo []byte
+	at      time.Time
+	payload []byte
 }
 
 // simulate runs one member. A witness also prints the news.
 func (c *crowd) simulate(ctx context.Context, name string, witness bool) {
 	table, kafka := c.cfg.Tables[0], must(source.Connect(c.cfg.Kafka))
 	s := &simulated{crowd: c, name: name, events: make(chan func(), 16), next: map[int32]int64{}}
-	s.member = cluster.NewMember[sealed](cluster.Config{
-		Topics: table.Topics, Grid: cluster.Grid{At: time.Now(), Every: table.Checkpoint.Interval},
+	s.member = group.NewMember[sealed](group.Config{
+		Topics: table.Topics, Grid: group.Grid{At: time.Now(), Every: table.Checkpoint.Interval},
 		Beat: kafka.SessionTimeout() / 5, Recheck: time.Hour, Timeout: table.Checkpoint.Timeout, NewID: rand.Uint64,
 	}, c.start, time.Now())
 
@@ -65,7 +65,7 @@ func (c *crowd) simulate(ctx context.Context, name string, witness bool) {
 		kgo.SeedBrokers(c.cfg.Kafka.Brokers...),
 		kgo.ConsumerGroup(kafka.Group(table.Name)),
 		kgo.InstanceID(name),
-		kgo.Balancers(cluster.NewBalancer(table.Name, c.meta.TableUUID().String(), s.rebalanced)),
+		kgo.Balancers(group.NewBalancer(table.Name, c.meta.TableUUID().String(), s.rebalanced)),
 		kgo.SessionTimeout(kafka.SessionTimeout()),
 		kgo.HeartbeatInterval(table.Checkpoint.Interval/4),
 		kgo.DisableAutoCommit(),
@@ -89,7 +89,7 @@ func (c *crowd) simulate(ctx context.Context, name string, witness bool) {
 	}
 }
 
-func size(msg cluster.Message) int { return len(must(cluster.Split(msg, 0, math.MaxInt32))[0]) }
+func size(msg group.Message) int { return len(must(group.Split(msg, 0, math.MaxInt32))[0]) }
 
 func (s *simulated) listen(ctx context.Context, witness bool) {
 	for {
@@ -102,7 +102,7 @@ func (s *simulated) listen(ctx context.Context, witness bool) {
 	}
 }
 
-func (s *simulated) rebalanced(r cluster.Roster) {
+func (s *simulated) rebalanced(r group.Roster) {
 	s.events <- func() {
 		s.member.SetRoster(r)
 		s.led = r.Committer == s.cfg.Kafka.InstanceID
@@ -170,7 +170,7 @@ func (s *simulated) work(ctx context.Context) time.Time {
 		s.seal(now)
 		s.due = grid.Last(now)
 	}
-	messages, wake := s.member.Messages(time.Now(), func(b sealed) []byte { return b.cargo })
+	messages, wake := s.member.Messages(time.Now(), func(b sealed) []byte { return b.payload })
 	for _, msg := range messages {
 		note("batch", s.name, map[string]any{"bytes": size(msg)})
 		must(s.link.Send(msg))
@@ -182,7 +182,7 @@ func (s *simulated) work(ctx context.Context) time.Time {
 }
 
 func (s *simulated) seal(now time.Time) {
-	b := cluster.Batch{Written: now}
+	b := group.Batch{Written: now}
 	for p, next := range s.next {
 		if next < s.ends[p].Load() {
 			b.Ranges = append(b.Ranges, step(s.topic(), s.member.View().Offsets[s.topic()], p, next))
@@ -190,7 +190,7 @@ func (s *simulated) seal(now time.Time) {
 		}
 	}
 	if len(b.Ranges) > 0 {
-		packed := must(cargo.Cargo{Files: []iceberg.DataFile{s.file()}}.Pack(s.cfg.Tables[0].Mode))
+		packed := must(payload.Payload{Files: []iceberg.DataFile{s.file()}}.Pack(s.cfg.Tables[0].Mode))
 		s.member.Add(b, sealed{now, s.key.Encrypt(packed)}, now)
 		s.flying++
 	}

@@ -11,8 +11,8 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/sink"
-	"ingest/internal/source"
+	"ingest/internal/kafka/source"
+	"ingest/internal/table/sink"
 )
 
 // A daemon halts on offsets that Kafka does not have, so each partition gets

@@ -16,10 +16,10 @@ import (
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
-	"ingest/internal/decode"
 	"ingest/internal/maintain"
-	"ingest/internal/pipeline"
-	"ingest/internal/sink"
+	"ingest/internal/record/decode"
+	"ingest/internal/stream"
+	"ingest/internal/table/sink"
 	"ingest/writer"
 )
 
@@ -56,7 +56,7 @@ func openFeed(ctx context.Context, events int) *feed {
 	f := &feed{cfg: cfg, table: cat.Table(cfg.Tables[0].Name), memory: budget.Account()}
 	f.keeper = maintain.NewCrew(cat, budget, cfg.StateDir, slog.Default()).Keeper(cfg.Tables[0])
 	meta := must(f.table.Load(ctx))
-	f.decoder = must(pipeline.NewDecoder(cfg.Tables[0], must(pipeline.NewFormat(cfg.Tables[0])), meta.CurrentSchema(), nil, meta.LastColumnID(), meta.Version()))
+	f.decoder = must(stream.NewDecoder(cfg.Tables[0], must(stream.NewFormat(cfg.Tables[0])), meta.CurrentSchema(), nil, meta.LastColumnID(), meta.Version()))
 	f.committer = committer.New(meta, committer.Config{Table: sink.Existing(f.table), Turns: f.keeper.Turns(), Log: slog.Default()})
 
 	// Through a pipe, gigabytes of JSON need no disk.

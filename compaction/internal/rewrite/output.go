@@ -1,0 +1,117 @@
+package rewrite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/apache/iceberg-go"
+
+	"ingest/internal/parquet/rows"
+	"ingest/writer"
+)
+
+// streamShare is the least with which a Writer keeps a large file open.
+const streamShare = 16 << 20
+
+// output writes rows to files, in order.
+//
+// Its Writer has a budget of its own, whose use is copied to the rewrite's
+// account. So it never waits for memory that only the reader could free.
+type output struct {
+	cfg      *Config
+	schema   *iceberg.Schema
+	like     iceberg.DataFile // gives the partition
+	fileSize int64            // the largest to expect
+
+	writer  *writer.Writer // nil between files
+	account *writer.Account
+	share   int64 // the rewrite's, when writer was made
+	memory  gauge
+	files   []iceberg.DataFile
+}
+
+func newOutput(cfg *Config, schema *iceberg.Schema, inputs []Input) *output {
+	o := &output{cfg: cfg, schema: schema, like: inputs[0].Data.DataFile(), memory: gauge{account: cfg.Memory}}
+	for _, in := range inputs {
+		o.fileSize += in.Data.DataFile().FileSizeBytes()
+	}
+	if cfg.TargetFileSize > 0 {
+		o.fileSize = min(o.fileSize, cfg.TargetFileSize)
+	}
+	return o
+}
+
+func (o *output) open() (err error) {
+	o.share = o.cfg.Memory.Share()
+	budget := o.share / 2
+	// Files that stayed below the target would be rewritten again and again.
+	if o.fileSize > budget/4 {
+		budget = max(budget, streamShare)
+	}
+	o.account = writer.NewBudget(budget).Account()
+	o.writer, err = writer.New(writer.Config{
+		Schema: o.schema, Location: o.cfg.Meta.Location(), Properties: o.cfg.Meta.Properties(), Store: o.cfg.Store,
+		TargetFileSize: o.cfg.TargetFileSize, KeepOpen: budget >= streamShare, Memory: o.account, Workers: 1,
+	})
+	if err != nil {
+		return fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	}
+	return nil
+}
+
+func (o *output) write(ctx context.Context, b *rows.Batch) error {
+	if o.writer == nil {
+		if err := o.open(); err != nil {
+			return err
+		}
+	}
+	if err := o.writer.Write(ctx, b.Record()); err != nil {
+		return err
+	}
+	o.memory.set(o.account.Used())
+	// If others have taken much of the share, the next Writer gets less.
+	if o.writer.Full() || o.account.Share() > streamShare && o.cfg.Memory.Full() && o.cfg.Memory.Share() < o.share*3/4 {
+		return o.close(ctx)
+	}
+	if o.account.Full() {
+		o.writer.Spill(ctx)
+		if err := o.account.Wait(ctx); err != nil {
+			return err
+		}
+		o.memory.set(o.account.Used())
+	}
+	return nil
+}
+
+func (o *output) close(ctx context.Context) error {
+	if o.writer == nil {
+		return nil
+	}
+	defer o.abort()
+	files, err := o.writer.Close(ctx)
+	if err != nil {
+		return err
+	}
+	for _, f := range files {
+		b, err := rows.Move(o.cfg.Meta, f, o.like, iceberg.EntryContentData)
+		if err != nil {
+			return err
+		}
+		o.files = append(o.files, b.SortOrderID(o.cfg.Order.OrderID()).Build())
+	}
+	return nil
+}
+
+func (o *output) finish(ctx context.Context) ([]iceberg.DataFile, error) {
+	err := o.close(ctx)
+	return o.files, err
+}
+
+func (o *output) abort() {
+	if o.writer != nil {
+		o.writer.Abort()
+		o.writer = nil
+	}
+	o.memory.set(0)
+}

@@ -1,0 +1,219 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/config"
+	"ingest/internal/daemon"
+	"ingest/internal/kafka/source"
+	"ingest/internal/record/decode"
+	"ingest/internal/record/format"
+	"ingest/internal/stream"
+)
+
+// Check is what a daemon would do with one table.
+type Check struct {
+	Table  string `json:"table"`
+	Exists bool   `json:"exists"`
+	// Columns are those that the table would have after the sampled records.
+	Columns     []Column `json:"columns"`
+	PartitionBy []string `json:"partition_by"`
+	Lag         int64    `json:"lag"`
+	Sampled     int      `json:"sampled"`
+	// Filtered counts the sampled records that `where` leaves out.
+	Filtered int `json:"filtered"`
+	// Rejected counts the sampled records that are bad, by reason.
+	Rejected []Rejected `json:"rejected"`
+	Warnings []string   `json:"warnings"`
+	// Notes say what could not be checked.
+	Notes     []string `json:"notes"`
+	Guarantee string   `json:"guarantee"`
+	// Error is why the table would not run.
+	Error string `json:"error,omitempty"`
+}
+
+// Column is one top-level column.
+type Column struct {
+	Name     string `json:"name"`
+	Type     string `json:"type"`
+	Required bool   `json:"required"`
+	// New says that the table does not have it yet.
+	New bool `json:"new"`
+	// Key says that it is, or holds, part of the table's key.
+	Key bool `json:"key"`
+}
+
+// Rejected is the sampled records that are bad for one reason.
+type Rejected struct {
+	Reason  string `json:"reason"`
+	Count   int    `json:"count"`
+	Example string `json:"example"`
+}
+
+// CheckTable tries a table's next records against it, and changes nothing.
+func CheckTable(ctx context.Context, s *daemon.Services, cfg config.Table) Check {
+	c := Check{Table: cfg.Name, Guarantee: guarantee(cfg), Columns: []Column{}, PartitionBy: []string{}, Rejected: []Rejected{}, Warnings: []string{}, Notes: []string{}}
+	c.Error = text(c.fill(ctx, s, cfg))
+	return c
+}
+
+func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) error {
+	v, err := look(ctx, s, cfg)
+	c.Exists = v.meta != nil
+	if err = cmp.Or(err, v.halt); err != nil {
+		return err
+	}
+	next, err := v.next(ctx, s)
+	if err != nil {
+		return err
+	}
+	c.Lag = source.Lag(v.logs, next)
+	sample, err := s.Kafka.Sample(ctx, v.logs, next)
+	if err != nil {
+		return err
+	}
+	c.Sampled = len(sample)
+	c.upstream(ctx, s.Kafka, v.logs, sample)
+	f, err := stream.NewFormat(cfg)
+	if err != nil {
+		return err
+	}
+	f.History = stream.History(s.Kafka)
+	c.replicaIdentity(ctx, cfg, f)
+	var current *iceberg.Schema
+	if c.Exists {
+		current = v.meta.CurrentSchema()
+	}
+	if err := stream.CheckPaths(ctx, f.NewPathChecker(), s.Kafka, cfg.Topics, current, sample); err != nil {
+		return err
+	}
+	if cfg.Mode == config.Debezium && (len(v.logs) > 1 || len(v.logs[0].Partitions) > 1) {
+		c.warn("several Kafka partitions feed the table, so a truncate at the source would halt it")
+	}
+	if len(v.gaps) > 0 {
+		c.warn("records were lost, and on_data_loss is continue: %s", v.gaps)
+	}
+
+	if c.Exists {
+		stored := v.meta.CurrentSchema()
+		differences, err := stream.Differences(cfg, v.meta, false)
+		if err != nil {
+			return err
+		}
+		c.Warnings = append(c.Warnings, differences...)
+		spec := v.meta.PartitionSpec()
+		for _, field := range spec.Fields() {
+			source, _ := stored.FindColumnName(field.SourceID())
+			c.PartitionBy = append(c.PartitionBy, fmt.Sprintf("%s(%s)", field.Transform, source))
+		}
+		schema, _ := decode.Extend(stored, v.meta.LastColumnID(), stream.AddedColumns(cfg))
+		return c.try(ctx, cfg, f, stored, schema, v.meta.Schemas(), v.meta.LastColumnID(), v.meta.Version(), sample)
+	}
+	kept, err := f.Matching(ctx, sample, true)
+	if err != nil {
+		return err
+	}
+	c.Filtered = len(sample) - len(kept)
+	def, err := stream.Define(ctx, cfg, f, kept)
+	if len(kept) == 0 {
+		c.warn("there is no record to infer columns from yet")
+		if err != nil {
+			c.warn("unless the first records bring more columns: %v", err)
+			return nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	c.PartitionBy = append(c.PartitionBy, cfg.PartitionBy...)
+	return c.try(ctx, cfg, f, iceberg.NewSchema(0), def.Schema, nil, 0, cfg.FormatVersion, sample)
+}
+
+// try decodes the sample, growing the schema as a daemon would.
+func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, stored, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, version int, sample []*kgo.Record) error {
+	decoder, err := stream.NewDecoder(cfg, f, schema, past, max(lastColumnID, schema.HighestFieldID()), version)
+	if err != nil {
+		return err
+	}
+	result, err := decoder.Decode(ctx, sample)
+	if err != nil {
+		return err
+	}
+	if result.Needs != nil {
+		return c.try(ctx, cfg, f, stored, result.Needs, past, lastColumnID, version, sample)
+	}
+	result.Release()
+	c.Filtered = len(result.Filtered)
+	key, err := f.Key(schema)
+	if err != nil {
+		return err
+	}
+	for _, field := range schema.Fields() {
+		alone := iceberg.NewSchema(0, field)
+		inKey := slices.ContainsFunc(key, func(id int) bool { _, ok := alone.FindFieldByID(id); return ok })
+		_, have := stored.FindFieldByID(field.ID)
+		c.Columns = append(c.Columns, Column{field.Name, typeName(field.Type), field.Required, !have, inKey})
+	}
+	for _, reject := range result.Rejects {
+		i := slices.IndexFunc(c.Rejected, func(r Rejected) bool { return r.Reason == reject.Reason })
+		if i < 0 {
+			r := sample[reject.Index]
+			i, c.Rejected = len(c.Rejected), append(c.Rejected, Rejected{
+				Reason: reject.Reason, Example: fmt.Sprintf("topic %q partition %d offset %d: %s", r.Topic, r.Partition, r.Offset, reject.Message),
+			})
+		}
+		c.Rejected[i].Count++
+	}
+	for _, field := range result.Ignored {
+		c.warn("field %q would be left out, as the table lacks it and %s", field, stream.WhyLeftOut(cfg))
+	}
+	if i := slices.IndexFunc(result.Rejects, func(r decode.Reject) bool { return r.Halts }); i >= 0 {
+		r := sample[result.Rejects[i].Index]
+		return fmt.Errorf("the table would halt at topic %q partition %d offset %d: %s", r.Topic, r.Partition, r.Offset, result.Rejects[i].Message)
+	}
+	if len(result.Rejects) > 0 && cfg.OnError == config.Halt {
+		return fmt.Errorf("the table would halt at a bad record, as on_error says: %s", c.Rejected[0].Example)
+	}
+	return c.eventTime(cfg, schema, len(sample) > len(result.Filtered))
+}
+
+func (c *Check) warn(format string, args ...any) {
+	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
+}
+
+// typeName spells a type as the config's `schema` takes it.
+func typeName(t iceberg.Type) string {
+	switch t := t.(type) {
+	case *iceberg.ListType:
+		return "list<" + typeName(t.Element) + ">"
+	case *iceberg.MapType:
+		return "map<" + typeName(t.KeyType) + ", " + typeName(t.ValueType) + ">"
+	case *iceberg.StructType:
+		fields := make([]string, len(t.FieldList))
+		for i, field := range t.FieldList {
+			fields[i] = field.Name + ": " + typeName(field.Type)
+		}
+		return "struct<" + strings.Join(fields, ", ") + ">"
+	}
+	return t.String()
+}
+
+// eventTime judges event_time by the schema that the table would have.
+func (c *Check) eventTime(cfg config.Table, schema *iceberg.Schema, sampled bool) error {
+	if cfg.EventTime == "" {
+		return nil
+	}
+	err := stream.CheckEventTime(schema, cfg.EventTime)
+	if err != nil && !c.Exists && !sampled {
+		c.warn("unless the first records bring the column: %v", err)
+		return nil
+	}
+	return err
+}

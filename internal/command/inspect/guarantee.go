@@ -1,0 +1,39 @@
+package inspect
+
+import (
+	"cmp"
+
+	"ingest/internal/config"
+	"ingest/internal/table/deadletter"
+)
+
+// guarantee says what holds for a table, as promises with "; " between them.
+func guarantee(cfg config.Table) string {
+	which := ""
+	if len(cfg.Where) > 0 {
+		which = "that meets `where` "
+	}
+	effect := cmp.Or(map[string]string{
+		config.Dedup:    "is read exactly once, and the first of each key stays",
+		config.Upsert:   "is applied exactly once, and the last of each key in its Kafka partition stays",
+		config.Debezium: "is applied exactly once, in the order of its Kafka partition",
+	}[cfg.Mode], "lands exactly once")
+	out := "each committed Kafka record " + which + effect + "; a bad record " + map[string]string{
+		config.DeadLetter: "goes to " + deadletter.TableName(cfg.Name),
+		config.Halt:       "halts the table",
+		config.Skip:       "is dropped (on_error: skip)",
+	}[cfg.OnError]
+	if cfg.HaltOnStaleRow && cfg.OnError != config.Halt {
+		out += ", but halts the table if it would leave a row out of date"
+	}
+	switch cfg.Watermark.OnLate {
+	case config.Drop:
+		out += "; a record behind the watermark is dropped (on_late: drop)"
+	case config.DeadLetter:
+		out += "; a record behind the watermark goes to " + deadletter.TableName(cfg.Name)
+	}
+	if cfg.OnDataLoss == config.Continue {
+		return out + "; records that Kafka deletes before they are read are passed over (on_data_loss: continue)"
+	}
+	return out + "; a loss in Kafka halts the table"
+}

@@ -1,0 +1,60 @@
+package inspect
+
+import (
+	"context"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/catalog"
+	"ingest/committer"
+	"ingest/internal/iceberg/figures"
+	"ingest/internal/table/deadletter"
+	"ingest/internal/table/sink"
+)
+
+// Letters is one table's dead letters that have not been replayed.
+type Letters struct {
+	Table  string            `json:"table"`
+	Count  int64             `json:"dead_letters"`
+	Causes deadletter.Causes `json:"causes"`
+	Error  string            `json:"error,omitempty"`
+}
+
+// LettersOf groups a table's dead letters by cause. It needs no Kafka.
+func LettersOf(ctx context.Context, cat *catalog.Catalog, name string) Letters {
+	out := Letters{Table: name, Causes: deadletter.Causes{}}
+	meta, err := load(ctx, cat, name)
+	var letters *deadletter.Pending
+	if err == nil {
+		letters, err = pending(ctx, cat, name, meta)
+	}
+	if err == nil {
+		err = letters.Each(ctx, func(l deadletter.Letter) error { out.Causes.Add(l); return nil })
+	}
+	out.Count, out.Error = out.Causes.Count(), text(err)
+	return out
+}
+
+func pending(ctx context.Context, cat *catalog.Catalog, name string, meta table.Metadata) (*deadletter.Pending, error) {
+	return deadletter.NewQueue(name, func(name string) sink.Table { return cat.Table(name) }).Pending(ctx, meta)
+}
+
+// countLetters reads the letters only if some have been replayed.
+func countLetters(ctx context.Context, cat *catalog.Catalog, name string, meta table.Metadata) (*int64, error) {
+	if mark, _ := committer.Replayed(meta); mark == "" { // a halt is reported by itself
+		letters, err := load(ctx, cat, deadletter.TableName(name))
+		if err != nil {
+			return nil, err
+		}
+		return figures.Records.Now(letters), nil
+	}
+	letters, err := pending(ctx, cat, name, meta)
+	if err != nil {
+		return nil, err
+	}
+	n, err := letters.Count(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &n, nil
+}

@@ -1,0 +1,49 @@
+package inspect
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"ingest/internal/config"
+	"ingest/internal/daemon"
+	"ingest/internal/kafka/source"
+	"ingest/internal/record/registry"
+)
+
+// Reached says which of a config's services answer.
+type Reached struct {
+	Services []Answer
+	// Control is nil if Kafka does not.
+	Control *source.ControlCheck
+}
+
+// Answer is that of one service, which is named as its block of the config is.
+type Answer struct {
+	Service string `json:"service"`
+	Error   string `json:"error,omitempty"`
+}
+
+// Reach tries each service for so long at most.
+func Reach(ctx context.Context, s *daemon.Services, cfg *config.Config, timeout time.Duration) (r Reached) {
+	try := func(service string, ping func(context.Context) error) bool {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		err := ping(ctx)
+		r.Services = append(r.Services, Answer{service, text(err)})
+		return err == nil
+	}
+	if try("kafka", s.Kafka.Ping) {
+		r.Control = new(s.Kafka.CheckControl(ctx))
+	}
+	try("catalog", s.Catalog.Ping)
+	if len(cfg.Registry.URLs) > 0 {
+		try("schema_registry", func(ctx context.Context) error { return registry.Check(ctx, cfg.Registry) })
+	}
+	return r
+}
+
+// All reports whether every service answered.
+func (r Reached) All() bool {
+	return !slices.ContainsFunc(r.Services, func(a Answer) bool { return a.Error != "" })
+}

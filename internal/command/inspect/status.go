@@ -1,0 +1,94 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/config"
+	"ingest/internal/daemon"
+	"ingest/internal/iceberg/figures"
+	"ingest/internal/kafka/source"
+	"ingest/internal/table/sink"
+)
+
+// Status is one table's figures. A nil figure is one that is not known.
+type Status struct {
+	Table  string `json:"table"`
+	Exists bool   `json:"exists"`
+	// Lag counts the offsets that are readable in Kafka and not yet in the table.
+	Lag *int64 `json:"lag"`
+	// Freshness is the age in seconds of the oldest of those records, by its Kafka timestamp.
+	Freshness   *float64   `json:"freshness_seconds"`
+	Watermark   *time.Time `json:"watermark"`
+	Rows        *int64     `json:"rows"`
+	Files       *int64     `json:"files"`
+	Bytes       *int64     `json:"bytes"`
+	Snapshots   int        `json:"snapshots"`
+	LastCommit  *time.Time `json:"last_commit"`
+	DeadLetters *int64     `json:"dead_letters"`
+	// Group is nil for a table that does not exist, or while Kafka cannot be reached.
+	Group *Group `json:"group"`
+	Problems
+}
+
+// StatusOf reports on one table.
+func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status {
+	v, err := look(ctx, s, cfg)
+	out := Status{Table: cfg.Name, Exists: v.meta != nil, Problems: Problems{Halt: text(v.halt)}}
+	if v.meta != nil {
+		out.Rows, out.Files, out.Bytes = figures.Records.Now(v.meta), figures.DataFiles.Now(v.meta), figures.Bytes.Now(v.meta)
+		if deleted := figures.PositionDeletes.Now(v.meta); out.Rows != nil && deleted != nil {
+			out.Rows = new(max(*out.Rows-*deleted, 0))
+		}
+		out.Snapshots = len(v.meta.Snapshots())
+		if head := v.meta.CurrentSnapshot(); head != nil {
+			out.LastCommit = new(time.UnixMilli(head.TimestampMs).UTC())
+		}
+		if w, _ := committer.Watermark(v.meta); !w.Time.IsZero() { // a halt is reported by itself
+			out.Watermark = &w.Time
+		}
+		letters, err := countLetters(ctx, s.Catalog, cfg.Name, v.meta)
+		out.DeadLetters, out.Error = letters, text(err)
+	}
+	if errors.Is(err, catalog.ErrRefused) {
+		out.Halt = text(sink.Classify(err))
+	} else if v.halt == nil {
+		if halt, unknown := v.daemonsHalt(ctx, s); halt != nil {
+			out.Halt = halt.Error()
+		} else {
+			out.Error = cmp.Or(out.Error, text(unknown))
+		}
+	}
+	if err == nil && out.Exists {
+		out.Group = groupOf(ctx, s.Kafka, cfg.Name)
+	}
+	if err == nil {
+		next, nextErr := v.next(ctx, s)
+		if err = nextErr; err == nil {
+			out.Lag = new(source.Lag(v.logs, next))
+			out.Freshness, err = freshnessOf(ctx, s.Kafka, v.logs, next)
+		}
+	}
+	if err != nil {
+		out.Error = text(err)
+	}
+	return out
+}
+
+func freshnessOf(ctx context.Context, kafka *source.Cluster, logs []source.Log, next checkpoint.Offsets) (*float64, error) {
+	oldest, err := kafka.OldestAfter(ctx, logs, next)
+	switch {
+	case err != nil:
+		return nil, err
+	case oldest.IsZero():
+		return new(0.0), nil
+	case oldest.UnixMilli() < 0:
+		return nil, nil // the records have no timestamps
+	}
+	return new(max(0, time.Since(oldest).Seconds())), nil
+}

@@ -1,0 +1,93 @@
+// Package inspect answers the commands that look at tables and topics from
+// outside, with no daemon running.
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/config"
+	"ingest/internal/daemon"
+	"ingest/internal/kafka/source"
+	"ingest/internal/stream"
+)
+
+// Problems is what is wrong with one table.
+type Problems struct {
+	// Halt is why a daemon would not write the table, with the remedy.
+	Halt string `json:"halt,omitempty"`
+	// Error says what could not be reached.
+	Error string `json:"error,omitempty"`
+}
+
+// Trouble returns the problems of the report that embeds them.
+func (p Problems) Trouble() Problems { return p }
+
+// view is one table beside its topics at one moment.
+type view struct {
+	cfg     config.Table
+	meta    table.Metadata // nil if the table does not exist
+	offsets checkpoint.Offsets
+	logs    []source.Log
+	gaps    source.Gaps
+	// halt is why a daemon would not write the table as it stands.
+	halt error
+}
+
+// look fills in as much as it can reach, and returns that along with any error.
+func look(ctx context.Context, s *daemon.Services, cfg config.Table) (v view, err error) {
+	v.cfg = cfg
+	if v.meta, err = load(ctx, s.Catalog, cfg.Name); err != nil {
+		return v, err
+	}
+	if v.meta != nil {
+		v.offsets, err = committer.New(v.meta, committer.Config{Table: s.Catalog.Table(cfg.Name)}).Recover(ctx)
+		if _, halted := errors.AsType[*checkpoint.Halt](err); halted {
+			v.halt = err
+		} else if err != nil {
+			return v, err
+		} else {
+			_, v.halt = stream.StartFor(cfg, v.meta, v.offsets)
+		}
+	}
+	if v.logs, err = s.Kafka.Logs(ctx, cfg.Topics); err != nil {
+		return v, err
+	}
+	v.gaps, err = stream.FindGaps(ctx, s.Kafka, cfg, v.meta, s.Catalog.Table(cfg.Name).FS, v.logs, v.offsets)
+	if v.halt == nil && !stream.Accepts(cfg, v.gaps) {
+		v.halt = stream.LossHalt(cfg.Name, v.gaps)
+	}
+	return v, err
+}
+
+// load returns nil for a table that does not exist.
+func load(ctx context.Context, cat *catalog.Catalog, name string) (table.Metadata, error) {
+	meta, err := cat.Table(name).Load(ctx)
+	if errors.Is(err, catalog.ErrNoTable) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("catalog: %w", err)
+	}
+	return meta, nil
+}
+
+// next returns the offsets from which a daemon would read now.
+func (v view) next(ctx context.Context, s *daemon.Services) (checkpoint.Offsets, error) {
+	if len(v.offsets) > 0 {
+		return v.gaps.Accept(v.offsets), nil
+	}
+	return s.Kafka.Resolve(ctx, v.logs, v.cfg.Start)
+}
+
+func text(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}

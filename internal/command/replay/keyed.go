@@ -1,0 +1,275 @@
+package replay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/config"
+	"ingest/internal/keys"
+	"ingest/internal/record/decode"
+	"ingest/internal/table/deadletter"
+)
+
+// keyedChunkBytes is large, since each such chunk may read much of the topic.
+const keyedChunkBytes = 16 << 20
+
+func newIndex(cfg Config, key keys.Columns) *keys.Index {
+	rule := keys.LastWins
+	if cfg.Mode == config.Dedup {
+		rule = keys.FirstWins
+	}
+	return keys.New(keys.Config{
+		Dir: keys.Dir(cfg.StateDir, cfg.Name), Table: cfg.Open(cfg.Name), Key: key, Rule: rule,
+		Memory: cfg.IndexMemory, Timeout: cfg.Checkpoint.Timeout, Log: cfg.Log,
+		Progress: func(p keys.Progress) {
+			if p.Rebuild != "" {
+				cfg.Log.Info("building the key index", "table", cfg.Name, "rows", p.Done, "of", p.Rows)
+			}
+		},
+	})
+}
+
+// effect is what a record does to its key.
+type effect struct {
+	op        decode.Op
+	key       string
+	unchanged []int // IDs of the columns that keep their values
+}
+
+// effects gives those of each record: none if it is rejected or filtered, and two
+// if it changes its row's key. result is what d has made of the records.
+func (p *pass) effects(ctx context.Context, d decode.ContextDecoder, schema *iceberg.Schema, records []*kgo.Record, result decode.Result) ([][]effect, error) {
+	flat, err := p.flatEffects(schema, result)
+	if err != nil || len(records) == 1 {
+		return [][]effect{flat}, err
+	}
+	var all [][]effect
+	if len(flat)+len(result.Rejects)+len(result.Filtered) == len(records) {
+		for i, rejects := 0, result.Rejects; i < len(records); i++ {
+			if _, filtered := slices.BinarySearch(result.Filtered, i); filtered {
+				all = append(all, nil)
+			} else if len(rejects) > 0 && rejects[0].Index == i {
+				all, rejects = append(all, nil), rejects[1:]
+			} else {
+				all, flat = append(all, flat[:1]), flat[1:]
+			}
+		}
+		return all, nil
+	}
+	// The result does not say which records have two.
+	for half := range slices.Chunk(records, (len(records)+1)/2) {
+		result, err := d.Decode(ctx, half)
+		if err != nil {
+			return nil, err
+		}
+		some, err := p.effects(ctx, d, schema, half, result)
+		if result.Release(); err != nil {
+			return nil, err
+		}
+		all = append(all, some...)
+	}
+	return all, nil
+}
+
+func (p *pass) flatEffects(schema *iceberg.Schema, result decode.Result) ([]effect, error) {
+	if result.Needs != nil {
+		return nil, errChanged
+	}
+	names, err := keys.Of(p.format.Key, schema, result)
+	effects, unchanged, row := make([]effect, len(names)), result.Unchanged, 0
+	for i, name := range names {
+		if effects[i].key = name; result.Ops != nil && result.Ops[i] != decode.Put {
+			effects[i].op = result.Ops[i]
+			continue
+		}
+		if len(unchanged) > 0 && unchanged[0].Row == row {
+			effects[i].unchanged, unchanged = unchanged[0].Fields, unchanged[1:]
+		}
+		row++
+	}
+	return effects, err
+}
+
+var errChanged = errors.New("the same letters were decoded in two ways: replay again")
+
+// tryKeyed judges the letters that are good now, and commits what follows as one step.
+func (p *pass) tryKeyed(ctx context.Context, letters []deadletter.Letter) error {
+	byLetter, err := p.claims(ctx, inOrder(letters))
+	if err != nil || len(byLetter) == 0 {
+		return err
+	}
+	t := &trial{pass: p, claims: slices.Concat(byLetter...)}
+	if err := t.judge(ctx); err != nil {
+		return err
+	}
+	var records []*kgo.Record
+	for _, claims := range byLetter {
+		switch c := p.joint(claims); c.verdict {
+		case apply:
+			records = append(records, c.record)
+			p.settle(c.letter, deadletter.Replayed, &p.step.Replayed)
+		case superseded:
+			p.settle(c.letter, deadletter.Superseded, &p.step.Superseded)
+		case duplicate:
+			p.settle(c.letter, deadletter.Duplicate, &p.step.Duplicates)
+		default:
+			p.fail(c.letter.Held(c.doubt.reason, c.doubt.text))
+		}
+	}
+	log := keys.NewLog(p.format.Key, p.Memory)
+	defer log.Release()
+	if err := p.writeKeyed(ctx, log, records); err != nil {
+		return err
+	}
+	return p.commitWith(ctx, func(ctx context.Context, replay committer.Replay) error {
+		if err := log.Close(p.writer, replay.Files); err != nil {
+			return err
+		}
+		replay.Behind = t.offsets
+		counts, err := p.index.Replay(ctx, p.committer, replay, []*keys.Log{log}, t.confirm)
+		p.step.Unfilled = counts.Unfilled
+		return err
+	})
+}
+
+// joint gives the claims of one letter one verdict, and returns one of them.
+func (p *pass) joint(claims []*claim) *claim {
+	first, last := claims[0], claims[len(claims)-1]
+	switch {
+	case first.verdict == held:
+		last.hold(*first.doubt)
+	case last.verdict == held:
+	case first.verdict != last.verdict:
+		last.hold(halfSuperseded)
+	case last.verdict == apply && len(last.unchanged) > 0 && p.isStuckBefore(last.record):
+		last.hold(waitsForLetter)
+	}
+	first.verdict = last.verdict
+	return last
+}
+
+// inOrder sorts letters by offset within a Kafka partition, and by time between partitions.
+func inOrder(letters []deadletter.Letter) []deadletter.Letter {
+	type entry struct {
+		deadletter.Letter
+		*kgo.Record
+		reached time.Time // the partition's latest timestamp so far
+	}
+	entries := make([]entry, len(letters))
+	for i, l := range letters {
+		entries[i] = entry{l, l.Record(), l.Record().Timestamp}
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Offset, b.Offset))
+	})
+	for i := 1; i < len(entries); i++ {
+		if before, e := entries[i-1], &entries[i]; before.Topic == e.Topic && before.Partition == e.Partition && before.reached.After(e.reached) {
+			e.reached = before.reached
+		}
+	}
+	slices.SortStableFunc(entries, func(a, b entry) int { return a.reached.Compare(b.reached) })
+	for i, e := range entries {
+		letters[i] = e.Letter
+	}
+	return letters
+}
+
+// claims returns those of each letter that is good now, and deals with the other letters.
+func (p *pass) claims(ctx context.Context, letters []deadletter.Letter) (byLetter [][]*claim, err error) {
+	letters, records, err := p.records(ctx, letters)
+	if err != nil || len(letters) == 0 {
+		return nil, err
+	}
+	result, err := p.decode(ctx, records)
+	if err != nil {
+		return nil, err
+	}
+	defer result.Release()
+	effects, err := p.effects(ctx, p.decoder, p.meta.CurrentSchema(), records, result)
+	if err != nil {
+		return nil, err
+	}
+	for i, l := range letters {
+		if p.setAside(l, records, i, &result) {
+			continue
+		}
+		var claims []*claim
+		for _, e := range effects[i] {
+			claims = append(claims, &claim{letter: l, record: records[i], effect: e})
+		}
+		byLetter = append(byLetter, claims)
+	}
+	return byLetter, nil
+}
+
+func (p *pass) writeKeyed(ctx context.Context, log *keys.Log, records []*kgo.Record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	result, err := p.decoder.Decode(ctx, records)
+	if err != nil {
+		return err
+	}
+	defer result.Release()
+	if result.Needs != nil || len(result.Rejects)+len(result.Filtered) > 0 {
+		return errChanged
+	}
+	if result.Rows != nil {
+		if err := p.openWriter(); err != nil {
+			return err
+		}
+	}
+	return log.Add(ctx, p.meta.CurrentSchema(), p.writer, result)
+}
+
+// kafkaKey stands in for the key of a record that cannot be decoded.
+type kafkaKey struct {
+	topic     string
+	partition int32
+	key       string
+}
+
+func kafkaKeyOf(r *kgo.Record) kafkaKey { return kafkaKey{r.Topic, r.Partition, string(r.Key)} }
+
+// noteStuck remembers a letter that stays, since it may have values that later ones leave unchanged.
+func (p *pass) noteStuck(r *kgo.Record) {
+	if p.Mode != config.Dedup && !p.isStuckBefore(r) {
+		p.stuck[kafkaKeyOf(r)] = r.Offset
+	}
+}
+
+func (p *pass) isStuckBefore(r *kgo.Record) bool {
+	offset, known := p.stuck[kafkaKeyOf(r)]
+	return known && offset < r.Offset
+}
+
+// waiting tells which records are letters without a receipt, and so have done nothing to the table.
+type waiting struct {
+	has     func(r *kgo.Record, topicID string) bool
+	offsets checkpoint.Offsets // it knows of the letters before these
+}
+
+func (t *trial) isWaiting(ctx context.Context, r *kgo.Record) (bool, error) {
+	if t.waiting.has == nil || r.Offset >= t.waiting.offsets[r.Topic].Next(r.Partition) {
+		// Letters are committed before the offsets that pass them.
+		pending, err := t.queue.Pending(ctx, t.committer.Metadata())
+		if err != nil {
+			return false, err
+		}
+		if t.waiting.has, err = pending.Has(ctx); err != nil {
+			return false, err
+		}
+		if t.waiting.offsets, err = committer.Recover(t.committer.Metadata()); err != nil {
+			return false, err
+		}
+	}
+	return t.waiting.has(r, t.offsets[r.Topic].ID), nil
+}

@@ -1,0 +1,111 @@
+package tune
+
+import (
+	"context"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/apache/iceberg-go/table"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/catalog"
+	"ingest/internal/config"
+	"ingest/internal/record/decode"
+	"ingest/internal/record/format"
+	"ingest/internal/stream"
+	"ingest/writer"
+)
+
+const (
+	trialRecords = 10_000
+	// trialSlices keeps apart the partitions that follow each other in time.
+	trialSlices = 8
+	trialMemory = 256 << 20
+)
+
+// trial writes records to nowhere, as if they had arrived at the rate, for a
+// table whose history says too little. It returns meta, or if that is nil
+// the metadata that the table would get. There must be a record.
+func trial(ctx context.Context, cfg config.Table, meta table.Metadata, records []*kgo.Record, rate float64) (timeline, table.Metadata, error) {
+	f, err := stream.NewFormat(cfg)
+	if err != nil {
+		return nil, nil, err
+	}
+	if meta == nil {
+		if meta, err = draft(ctx, cfg, f, records); err != nil {
+			return nil, nil, err
+		}
+	}
+	cfg.Evolve = false
+	decoder, err := stream.NewDecoder(cfg, f, meta.CurrentSchema(), meta.Schemas(), meta.LastColumnID(), meta.Version())
+	if err != nil {
+		return nil, nil, err
+	}
+	slices.SortStableFunc(records, func(a, b *kgo.Record) int { return a.Timestamp.Compare(b.Timestamp) })
+	var out timeline
+	var at float64
+	for slice := range slices.Chunk(records, (len(records)+trialSlices-1)/trialSlices) {
+		s := stretch{from: at, to: at + float64(len(slice))/rate, offsets: float64(len(slice))}
+		if s.files, err = write(ctx, decoder, meta, slice); err != nil {
+			return nil, nil, err
+		}
+		out, at = append(out, s), s.to
+	}
+	return out, meta, nil
+}
+
+// draft creates the table in a catalog that is thrown away.
+func draft(ctx context.Context, cfg config.Table, f *format.Format, records []*kgo.Record) (table.Metadata, error) {
+	kept, err := f.Matching(ctx, records, true)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Properties = nil // they may name places to write to
+	def, err := stream.Define(ctx, cfg, f, kept)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp("", "ingest-tune")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	cat, err := catalog.Open(ctx, catalog.Config{Warehouse: dir})
+	if err != nil {
+		return nil, err
+	}
+	defer cat.Close()
+	return cat.Table("tune.draft").Create(ctx, def)
+}
+
+func write(ctx context.Context, decoder decode.ContextDecoder, meta table.Metadata, records []*kgo.Record) (files []file, err error) {
+	result, err := decoder.Decode(ctx, records)
+	defer result.Release()
+	if err != nil || result.Rows == nil {
+		return nil, err
+	}
+	w, err := writer.New(writer.Config{
+		Schema: meta.CurrentSchema(), Spec: meta.PartitionSpec(), Location: meta.Location(), Properties: meta.Properties(),
+		Store: nowhere{}, Memory: writer.NewBudget(trialMemory).Account(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer w.Abort()
+	if err := w.Write(ctx, result.Rows); err != nil {
+		return nil, err
+	}
+	written, err := w.Close(ctx)
+	for _, f := range written {
+		files = append(files, fileOf(f))
+	}
+	return files, err
+}
+
+type nowhere struct{}
+
+func (nowhere) Put(context.Context, string, []byte) error                { return nil }
+func (n nowhere) Upload(context.Context, string) (io.WriteCloser, error) { return n, nil }
+func (nowhere) Write(data []byte) (int, error)                           { return len(data), nil }
+func (nowhere) Close() error                                             { return nil }

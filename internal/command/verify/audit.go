@@ -1,0 +1,225 @@
+// Package verify holds one snapshot of a table against Kafka.
+//
+// Rows, dead letters and records each become a small fact. Sorted by their
+// places in Kafka, the facts of one record meet (places.go). In a table with keys,
+// what each record does is then sorted by key, and each key's history is held
+// against its rows (keys.go). Both leave marks, which a last sort makes into ranges.
+// All three sorts spill to disk. What other engines did to rows makes facts too (edits.go).
+//
+// It uses neither the key index nor the writer's bookkeeping, which are among
+// the things that it checks. It does share the decoder, so it cannot see that one err.
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/config"
+	"ingest/internal/kafka/source"
+	"ingest/internal/record/format"
+	"ingest/internal/stream"
+	"ingest/internal/table/deadletter"
+	"ingest/internal/table/sink"
+	"ingest/writer"
+)
+
+// Config is one table's settings and the parts that an audit runs on.
+type Config struct {
+	config.Table
+	Kafka  *source.Cluster
+	Open   func(name string) sink.Table
+	Memory *writer.Account
+	// SpillDir takes what does not fit in memory, in files without names.
+	SpillDir string
+
+	// Deep compares values too.
+	Deep bool
+	// From, unless zero, leaves out each partition's records before the first that is so late.
+	From time.Time
+	// Progress is called from several goroutines, with a count of rows and offsets.
+	Progress func(done, total int64)
+}
+
+// errExpired reports that maintenance has deleted files of the snapshot under audit.
+var errExpired = errors.New("the snapshot expired during the audit; raise retention.file_grace above the time that an audit takes")
+
+// Run audits the table's current snapshot, and changes nothing.
+func Run(ctx context.Context, cfg Config) Report {
+	const attempts = 3
+	for attempt := 1; ; attempt++ {
+		a := newAudit(cfg)
+		err := a.run(ctx)
+		a.close()
+		if (errors.Is(err, errExpired) || errors.Is(err, fs.ErrNotExist)) && attempt < attempts {
+			continue
+		}
+		if err != nil {
+			a.report.fail(err)
+		}
+		if r := a.report.Records; r.Total == r.Unaudited {
+			a.report.add(noRecords, Finding{})
+		}
+		return a.report
+	}
+}
+
+// audit is one attempt, on one snapshot.
+type audit struct {
+	Config
+	report Report
+
+	table   sink.Table
+	meta    table.Metadata
+	offsets checkpoint.Offsets
+	format  *format.Format
+	keyIDs  []int     // field IDs; nil in append mode
+	digest  *digester // nil unless Deep
+
+	logs    []*log
+	byTopic map[string][]*log
+	// blind says that records which the table has applied may be outside the audit, other than those before it.
+	blind bool
+
+	places, steps, marks *sorter
+	columns              map[markOf][]string // those that the marks are about
+
+	done  atomic.Int64 // each row and offset counts when it is read, and when it is judged
+	total int64
+}
+
+func newAudit(cfg Config) *audit {
+	share := cfg.Memory.Share()
+	return &audit{
+		Config: cfg, report: newReport(cfg), table: cfg.Open(cfg.Name), byTopic: map[string][]*log{}, columns: map[markOf][]string{},
+		places: newSorter(cfg.SpillDir, share/2, byPlace),
+		steps:  newSorter(cfg.SpillDir, share/4, byKey),
+		marks:  newSorter(cfg.SpillDir, share/8, byKind),
+	}
+}
+
+func (a *audit) close() {
+	for _, s := range []*sorter{a.places, a.steps, a.marks} {
+		s.close()
+	}
+}
+
+func (a *audit) run(ctx context.Context) (err error) {
+	if a.meta, err = a.load(ctx, a.table); errors.Is(err, catalog.ErrNoTable) {
+		return errors.New("the table does not exist: `ingest run` creates it at its first record")
+	} else if err != nil {
+		return fmt.Errorf("catalog: %w", err)
+	}
+	head := a.meta.CurrentSnapshot()
+	if head == nil {
+		return nil
+	}
+	a.report.SnapshotID = &head.SnapshotID
+	var unsettled error
+	a.offsets, unsettled = committer.New(a.meta, committer.Config{Table: a.table}).Recover(ctx)
+	history := a.followChain()
+	// Kafka is asked at once, or a daemon's progress and retention would look like a gap.
+	unreachable := a.openLogs(ctx, history)
+	files, err := a.checkFiles(ctx)
+	if err = errors.Join(err, unsettled); err != nil {
+		return err
+	}
+	if unreachable != nil {
+		return unreachable
+	}
+	if len(a.offsets) == 0 {
+		return errors.New("the table has no Kafka position: ingest has not written to it")
+	}
+	if a.format, err = stream.NewFormat(a.Table); err != nil {
+		return err
+	}
+	a.format.History = stream.History(a.Kafka)
+	if a.keyIDs, err = a.format.Key(a.meta.CurrentSchema()); err != nil {
+		return err
+	}
+	if a.Deep {
+		a.digest = newDigester(a.meta, a.Drop)
+	}
+	reader, ok := a.newRowReader()
+	if !ok {
+		a.report.add(noKafkaColumns, Finding{})
+		return nil
+	}
+	return a.account(ctx, reader, files)
+}
+
+// account reads the table before Kafka, as its files may not outlast a long read.
+func (a *audit) account(ctx context.Context, reader *rowReader, files snapshotFiles) error {
+	for _, entry := range files.index.Data {
+		a.total += entry.DataFile().Count()
+	}
+	for _, l := range a.logs {
+		a.total += l.to - l.from
+	}
+	if err := reader.read(ctx, files, files.index.Data, isRow); err != nil {
+		return err
+	}
+	if err := reader.readEdits(ctx, files); err != nil {
+		return err
+	}
+	if err := cmp.Or(a.readLetters(ctx), a.readLetterEdits(ctx, files.lost)); err != nil {
+		return fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(a.Name), err)
+	}
+	a.settleStarts(reader)
+	// What was read before an outage is still judged, as are the rows among themselves.
+	if err := a.readRecords(ctx); err != nil {
+		a.report.fail(err)
+	}
+	a.reportLogs()
+	if err := a.judgePlaces(ctx); err != nil {
+		return err
+	}
+	if err := a.judgeKeys(ctx); err != nil {
+		return err
+	}
+	return a.reportMarks(ctx)
+}
+
+func (a *audit) load(ctx context.Context, t sink.Table) (table.Metadata, error) {
+	ctx, cancel := context.WithTimeout(ctx, a.Checkpoint.Timeout)
+	defer cancel()
+	return t.Load(ctx)
+}
+
+// readLetters comes after the snapshot was chosen. Letters commit before the
+// offsets that pass them, so it finds all of the snapshot's, and perhaps later ones.
+func (a *audit) readLetters(ctx context.Context) error {
+	pending, err := deadletter.NewQueue(a.Name, a.Open).Pending(ctx, a.meta)
+	if err != nil {
+		return err
+	}
+	return pending.Places(ctx, a.offsets, func(topic string, partition int32, offset int64, settled bool) error {
+		l := a.logOf(topic, int64(partition))
+		if l == nil || offset >= l.next {
+			return nil
+		}
+		f := fact{log: l.id, offset: offset, what: isLetter}
+		if settled {
+			f.what = isSettledLetter
+		}
+		return a.places.add(f)
+	})
+}
+
+// workers is how many files or partitions are read at once.
+func (a *audit) workers() int {
+	const each = 16 << 20
+	return int(max(1, min(int64(runtime.GOMAXPROCS(0)), 8, a.Memory.Share()/each)))
+}
+
+func (a *audit) advance(n int64) { a.Progress(min(a.done.Add(n)/2, a.total), a.total) }

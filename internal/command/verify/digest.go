@@ -1,0 +1,257 @@
+package verify
+
+import (
+	"cmp"
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+	"github.com/zeebo/xxh3"
+
+	"ingest/internal/record/decode"
+)
+
+// A row's values are a digest of 32 bits for each slot. Two are reserved.
+const (
+	digestSize = 4
+
+	nullDigest      = 0
+	unchangedDigest = 1 // the record leaves the value as it was
+)
+
+func digestAt(values []byte, slot int) uint32 {
+	return binary.LittleEndian.Uint32(values[slot*digestSize:])
+}
+
+func setDigest(values []byte, slot int, digest uint32) {
+	binary.LittleEndian.PutUint32(values[slot*digestSize:], digest)
+}
+
+// slot is a column, less those of its fields that may differ for reasons of their own, or one of those.
+type slot struct {
+	name    string
+	column  int  // the ID of the top-level column
+	added   bool // after the table was made
+	dropped bool // by the config, perhaps not from the start
+}
+
+// digester sums up rows of the table's schema. A nil one gives no values.
+type digester struct {
+	slots   []slot
+	columns []*node // nil for one that is not compared
+}
+
+type node struct {
+	id, slot int
+	// A record's [] and {} leave no trace until their column is there, so in an added one they count as null.
+	leavesOnly bool
+	wasFloat   bool // older values have only a float's digits
+	children   []*node
+}
+
+// birthsOf gives, by field ID, the number of the table's schemas before the first with that field.
+func birthsOf(meta table.Metadata) map[int]int {
+	births := map[int]int{}
+	var note func(fields []iceberg.NestedField, age int)
+	note = func(fields []iceberg.NestedField, age int) {
+		for _, f := range fields {
+			if _, known := births[f.ID]; !known {
+				births[f.ID] = age
+			}
+			note(fieldsOf(f.Type), age)
+		}
+	}
+	for age, schema := range slices.SortedFunc(slices.Values(meta.Schemas()), func(a, b *iceberg.Schema) int { return cmp.Compare(a.ID, b.ID) }) {
+		note(schema.Fields(), age)
+	}
+	return births
+}
+
+func fieldsOf(t iceberg.Type) []iceberg.NestedField {
+	if nested, ok := t.(iceberg.NestedType); ok {
+		return nested.Fields()
+	}
+	return nil
+}
+
+func newDigester(meta table.Metadata, drop []string) *digester {
+	d, schema, births, dropped := &digester{}, meta.CurrentSchema(), birthsOf(meta), map[int]bool{}
+	for _, path := range drop {
+		if f, ok := schema.FindFieldByNameCaseInsensitive(path); ok {
+			dropped[f.ID] = true
+		}
+	}
+	var build func(f iceberg.NestedField, column int, parent *node) *node
+	build = func(f iceberg.NestedField, column int, parent *node) *node {
+		n := &node{id: f.ID, leavesOnly: births[f.ID] > 0}
+		if parent == nil || births[f.ID] > births[parent.id] || dropped[f.ID] {
+			name, _ := schema.FindColumnName(f.ID)
+			n.slot, d.slots = len(d.slots), append(d.slots, slot{name, column, births[f.ID] > 0, dropped[f.ID]})
+		} else {
+			n.slot = parent.slot
+		}
+		n.wasFloat = f.Type.Equals(iceberg.PrimitiveTypes.Float64) && slices.ContainsFunc(meta.Schemas(), func(s *iceberg.Schema) bool {
+			was, ok := s.FindTypeByID(f.ID)
+			return ok && was.Equals(iceberg.PrimitiveTypes.Float32)
+		})
+		for _, child := range fieldsOf(f.Type) {
+			n.children = append(n.children, build(child, column, n))
+		}
+		return n
+	}
+	clock, _ := decode.KafkaField("ingested_at")
+	clock, _ = schema.FindFieldByNameCaseInsensitive(clock.Name)
+	for _, f := range schema.Fields() {
+		var n *node
+		if f.ID != clock.ID {
+			n = build(f, f.ID, nil)
+		}
+		d.columns = append(d.columns, n)
+	}
+	return d
+}
+
+// of returns the function that gives the values of a row of batch.
+func (d *digester) of(batch arrow.RecordBatch) func(row int) []byte {
+	if d == nil || batch == nil {
+		return func(int) []byte { return nil }
+	}
+	sums := make([]uint64, len(d.slots))
+	var adders []adder
+	for i, n := range d.columns {
+		if n != nil {
+			adders = append(adders, n.bind(batch.Column(i), sums))
+		}
+	}
+	return func(row int) []byte {
+		clear(sums)
+		for _, add := range adders {
+			add(row, 0)
+		}
+		values := make([]byte, len(sums)*digestSize)
+		for slot, sum := range sums {
+			if sum != 0 {
+				setDigest(values, slot, max(uint32(sum>>32), unchangedDigest+1))
+			}
+		}
+		return values
+	}
+}
+
+// leaveOut marks the values of top-level columns as unchanged.
+func (d *digester) leaveOut(values []byte, columns []int) {
+	if d == nil {
+		return
+	}
+	for i, s := range d.slots {
+		if slices.Contains(columns, s.column) {
+			setDigest(values, i, unchangedDigest)
+		}
+	}
+}
+
+// adder adds value i to its slot's sum. path stands for the indexes of the lists around it.
+// A null adds nothing, so a field that is added to a struct leaves the struct's digest alone.
+type adder func(i int, path uint64)
+
+func (n *node) bind(column arrow.Array, sums []uint64) adder {
+	var scratch [8]byte
+	word := func(v, seed uint64) uint64 {
+		binary.LittleEndian.PutUint64(scratch[:], v)
+		return xxh3.HashSeed(scratch[:], seed)
+	}
+	salt := word(uint64(n.id), 0)
+	var inner adder
+	switch list, isList := column.(array.ListLike); {
+	case len(n.children) == 0:
+		value := bytesOf(column, n.wasFloat)
+		inner = func(i int, path uint64) { sums[n.slot] += xxh3.HashSeed(value(i), path^salt) }
+	case isList:
+		var element adder
+		if column.DataType().ID() == arrow.MAP {
+			element = n.bindFields(list.ListValues().(*array.Struct), sums)
+		} else {
+			element = n.children[0].bind(list.ListValues(), sums)
+		}
+		inner = func(i int, path uint64) {
+			from, to := list.ValueOffsets(i)
+			if !n.leavesOnly {
+				sums[n.slot] += word(uint64(to-from), path^salt)
+			}
+			for j := from; j < to; j++ {
+				element(int(j), word(uint64(j-from), path))
+			}
+		}
+	default:
+		fields := n.bindFields(column.(*array.Struct), sums)
+		inner = func(i int, path uint64) {
+			if fields(i, path); !n.leavesOnly {
+				sums[n.slot] += word(0, path^salt)
+			}
+		}
+	}
+	allNull := column.DataType().ID() == arrow.NULL // it has no bitmap to say so
+	return func(i int, path uint64) {
+		if !allNull && !column.IsNull(i) {
+			inner(i, path)
+		}
+	}
+}
+
+func (n *node) bindFields(column *array.Struct, sums []uint64) adder {
+	fields := make([]adder, len(n.children))
+	for i, child := range n.children {
+		fields[i] = child.bind(column.Field(i), sums)
+	}
+	return func(i int, path uint64) {
+		for _, add := range fields {
+			add(i, path)
+		}
+	}
+}
+
+// bytesOf returns a function that gives a value's bytes, which last until its next call.
+func bytesOf(column arrow.Array, asFloat bool) func(i int) []byte {
+	var scratch []byte
+	float := func(v float64) []byte {
+		if asFloat {
+			v = float64(float32(v))
+		}
+		if math.IsNaN(v) {
+			v = math.NaN() // an engine that rewrites a file may change its bits
+		}
+		scratch = binary.LittleEndian.AppendUint64(scratch[:0], math.Float64bits(v))
+		return scratch
+	}
+	switch c := column.(type) {
+	case array.ExtensionArray:
+		return bytesOf(c.Storage(), false)
+	case *array.Float32:
+		return func(i int) []byte { return float(float64(c.Value(i))) }
+	case *array.Float64:
+		return func(i int) []byte { return float(c.Value(i)) }
+	case *array.Boolean:
+		scratch = []byte{1}
+		return func(i int) []byte {
+			if c.Value(i) {
+				return scratch
+			}
+			return nil
+		}
+	case arrow.TypedArray[string]:
+		return func(i int) []byte { scratch = append(scratch[:0], c.Value(i)...); return scratch }
+	case arrow.TypedArray[[]byte]:
+		return c.Value
+	case *array.Struct: // a variant's metadata and value
+		metadata, value := bytesOf(c.Field(0), false), bytesOf(c.Field(1), false)
+		return func(i int) []byte { scratch = append(append(scratch[:0], metadata(i)...), value(i)...); return scratch }
+	}
+	return func(i int) []byte {
+		data, width := column.Data(), column.DataType().(arrow.FixedWidthDataType).Bytes()
+		return data.Buffers()[1].Bytes()[(data.Offset()+i)*width:][:width]
+	}
+}

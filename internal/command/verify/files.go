@@ -1,0 +1,266 @@
+package verify
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync"
+
+	"github.com/apache/iceberg-go"
+	icebergio "github.com/apache/iceberg-go/io"
+	"github.com/apache/iceberg-go/table"
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+
+	"ingest/catalog"
+	"ingest/internal/iceberg/figures"
+	"ingest/internal/iceberg/live"
+	"ingest/internal/table/deadletter"
+	"ingest/internal/table/sink"
+)
+
+// snapshotFiles are the files of the snapshot under audit.
+type snapshotFiles struct {
+	fs    icebergio.IO
+	index *live.Index
+	lost  map[string]bool // data files that cannot be read, so that their records are missing
+}
+
+// checkFiles looks for every file that a retained snapshot names, also in the tables of letters and receipts.
+func (a *audit) checkFiles(ctx context.Context) (files snapshotFiles, err error) {
+	main, err := a.checkTable(ctx, a.table, a.meta)
+	if err != nil {
+		return files, err
+	}
+	all := main.losses
+	for _, name := range []string{deadletter.TableName(a.Name), deadletter.ReceiptsName(a.Name)} {
+		t := a.Open(name)
+		meta, err := a.load(ctx, t)
+		if errors.Is(err, catalog.ErrNoTable) {
+			continue
+		} else if err != nil {
+			return files, fmt.Errorf("catalog: %w", err)
+		}
+		c, err := a.checkTable(ctx, t, meta)
+		if err != nil {
+			return files, err
+		}
+		all = append(all, c.losses...)
+	}
+	slices.SortFunc(all, func(a, b loss) int { return cmp.Compare(a.path, b.path) })
+	for _, k := range []kind{missingFile, damagedFile} {
+		var f Finding
+		for _, l := range all {
+			if l.kind == k {
+				if f.Count++; f.Count <= mostListed {
+					f.Files = append(f.Files, l.path)
+				}
+			}
+		}
+		if f.Count > 0 {
+			a.report.add(k, f)
+		}
+	}
+
+	files = snapshotFiles{main.fs, live.NewIndex(a.meta, main.current, nil), map[string]bool{}}
+	for _, l := range main.losses {
+		if l.snapshot == *a.report.SnapshotID && l.role == shapesRows {
+			return files, fmt.Errorf("the rows cannot be read without %s", l.path)
+		}
+		files.lost[l.path] = true
+	}
+	return files, nil
+}
+
+// reference is a file, and the newest snapshot that names it.
+type reference struct {
+	path     string
+	size     int64 // negative if none is recorded
+	snapshot int64
+	role     role
+}
+
+type role uint8
+
+const (
+	standsAlone role = iota // data or statistics
+	shapesRows              // a manifest list, a manifest or deletes
+)
+
+type loss struct {
+	reference
+	kind kind
+}
+
+// fileCheck goes through the files of one table.
+type fileCheck struct {
+	table   sink.Table
+	fs      icebergio.IO
+	seen    map[xxh3.Uint128]struct{}
+	reader  live.Reader
+	current []iceberg.ManifestEntry
+	lookups *errgroup.Group
+
+	mu     sync.Mutex
+	losses []loss // guarded by mu
+}
+
+func (a *audit) checkTable(ctx context.Context, t sink.Table, meta table.Metadata) (c *fileCheck, err error) {
+	const parallelLookups = 16
+	c = &fileCheck{table: t, seen: map[xxh3.Uint128]struct{}{}}
+	if c.fs, err = t.FS(ctx); err != nil || meta.CurrentSnapshot() == nil {
+		return c, err
+	}
+	var walking context.Context
+	c.lookups, walking = errgroup.WithContext(ctx)
+	c.lookups.SetLimit(parallelLookups)
+	err = c.walk(walking, meta)
+	if err = cmp.Or(c.lookups.Wait(), err); err != nil {
+		return nil, err
+	}
+	a.report.Files += int64(len(c.seen))
+	if c.seen = nil; len(c.losses) == 0 {
+		return c, nil
+	}
+	// Files are deleted only after their snapshots, so one that is still retained has lost them.
+	now, err := a.load(ctx, t)
+	if err != nil {
+		return nil, fmt.Errorf("catalog: %w", err)
+	}
+	expired := func(l loss) bool { return now.SnapshotByID(l.snapshot) == nil }
+	if slices.ContainsFunc(c.losses, func(l loss) bool { return expired(l) && l.snapshot == meta.CurrentSnapshot().SnapshotID }) {
+		return nil, errExpired
+	}
+	c.losses = slices.DeleteFunc(c.losses, expired)
+	return c, nil
+}
+
+func (c *fileCheck) walk(ctx context.Context, meta table.Metadata) error {
+	head := meta.CurrentSnapshot()
+	if err := c.snapshot(ctx, head, true); err != nil {
+		return err
+	}
+	others := slices.SortedFunc(slices.Values(meta.Snapshots()), func(a, b table.Snapshot) int { return cmp.Compare(b.SequenceNumber, a.SequenceNumber) })
+	for i := range others {
+		if err := c.snapshot(ctx, &others[i], false); err != nil {
+			return err
+		}
+	}
+	for f := range meta.Statistics() {
+		c.lookUp(reference{f.StatisticsPath, f.FileSizeInBytes, f.SnapshotID, standsAlone})
+	}
+	for f := range meta.PartitionStatistics() {
+		c.lookUp(reference{f.StatisticsPath, f.FileSizeInBytes, f.SnapshotID, standsAlone})
+	}
+	return nil
+}
+
+func (c *fileCheck) snapshot(ctx context.Context, s *table.Snapshot, current bool) error {
+	list := reference{s.ManifestList, -1, s.SnapshotID, shapesRows}
+	if list.path == "" || !c.first(list.path) {
+		return nil
+	}
+	data, ok, err := c.get(ctx, list)
+	if !ok {
+		return err
+	}
+	manifests, err := iceberg.ReadManifestList(bytes.NewReader(data))
+	// Avro has no end marker, so a list that was cut after its header reads as an empty one.
+	if err != nil || len(manifests) == 0 && figures.DataFiles.Of(s) > 0 {
+		c.lose(list, damagedFile)
+		return nil
+	}
+	for _, m := range manifests {
+		manifest := reference{m.FilePath(), m.Length(), s.SnapshotID, shapesRows}
+		// Readers show the rows of a manifest that is listed twice twice.
+		if !c.first(manifest.path) && !current {
+			continue
+		}
+		data, ok, err := c.get(ctx, manifest)
+		if err != nil {
+			return err
+		} else if !ok {
+			continue
+		}
+		entries, err := c.reader.Read(m, data)
+		if err != nil {
+			c.lose(manifest, damagedFile)
+		}
+		for _, entry := range entries {
+			f, role := entry.DataFile(), shapesRows
+			if live.IsData(f) {
+				role = standsAlone
+			}
+			c.lookUp(reference{f.FilePath(), f.FileSizeBytes(), s.SnapshotID, role})
+		}
+		if current {
+			c.current = append(c.current, entries...)
+		}
+	}
+	return nil
+}
+
+func (c *fileCheck) first(path string) bool {
+	hash := xxh3.HashString128(path)
+	_, seen := c.seen[hash]
+	c.seen[hash] = struct{}{}
+	return !seen
+}
+
+func (c *fileCheck) get(ctx context.Context, r reference) (data []byte, ok bool, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, false, err
+	}
+	data, err = c.table.Get(ctx, r.path)
+	ok, err = c.judge(r, int64(len(data)), err)
+	return data, ok, err
+}
+
+func (c *fileCheck) lookUp(r reference) {
+	if !c.first(r.path) {
+		return
+	}
+	c.lookups.Go(func() error {
+		size, err := c.sizeOf(r.path)
+		_, err = c.judge(r, size, err)
+		return err
+	})
+}
+
+func (c *fileCheck) sizeOf(path string) (int64, error) {
+	file, err := c.fs.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}
+
+// judge tells a loss, which it notes, from an outage, which it returns.
+func (c *fileCheck) judge(r reference, size int64, err error) (ok bool, _ error) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		c.lose(r, missingFile)
+	case err != nil:
+		return false, err
+	case r.size >= 0 && size != r.size:
+		c.lose(r, damagedFile)
+	default:
+		return true, nil
+	}
+	return false, nil
+}
+
+func (c *fileCheck) lose(r reference, k kind) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.losses = append(c.losses, loss{r, k})
+}

@@ -1,0 +1,195 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+
+	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/kafka/source"
+)
+
+// log is one Kafka partition of the table.
+type log struct {
+	id             int32 // its index in audit.logs
+	topic, topicID string
+	partition      int32
+	next           int64 // the first offset that the snapshot lacks
+	past
+
+	ours       bool // the config gives the table its topic
+	mayCompact bool
+	// The first offset that Kafka has, and the first that Config.From leaves in.
+	kept, asked int64
+	// The offsets [from, to) are audited.
+	from, to int64
+
+	firstRow int64 // the lowest offset of a row; guarded by rowReader.mu
+	// The records that were read, and their lowest timestamp.
+	records, earliest int64
+	// lacking names some of their fields for which the table has no column.
+	lacking []string
+	// The last truncate that was applied, and the last that may have been.
+	truncated, maybeTruncated int64
+}
+
+func (a *audit) logOf(topic string, partition int64) *log {
+	if logs := a.byTopic[topic]; partition >= 0 && partition < int64(len(logs)) {
+		return logs[partition]
+	}
+	return nil
+}
+
+// openLogs works out which offsets to read.
+func (a *audit) openLogs(ctx context.Context, chain []link) error {
+	for _, name := range slices.Sorted(maps.Keys(a.offsets)) {
+		at, ours := a.offsets[name], slices.Contains(a.Topics, name)
+		var t topicNow
+		if ours {
+			var err error
+			if t, err = a.describe(ctx, name); err != nil {
+				return err
+			}
+		}
+		count := int32(len(t.Partitions))
+		for p := range at.Positions {
+			count = max(count, p+1)
+		}
+		for p := range count {
+			l := &log{
+				id: int32(len(a.logs)), topic: name, topicID: at.ID, partition: p, next: max(at.Next(p), 0), ours: ours, mayCompact: t.mayCompact,
+				past:     pastOf(chain, name, p, a.Watermark.OnLate == config.Drop),
+				firstRow: math.MaxInt64, earliest: math.MaxInt64, truncated: checkpoint.None, maybeTruncated: checkpoint.None,
+			}
+			l.kept, l.to = l.next, l.next
+			if int(p) < len(t.Partitions) {
+				l.kept, l.to = min(t.Partitions[p].Start, l.next), min(t.Partitions[p].Stable, l.next)
+				l.asked = min(max(t.asked.Next(p), 0), l.next)
+			}
+			if l.start == checkpoint.None && t.start.Next(p) != checkpoint.None {
+				l.start = t.start.Next(p)
+				if l.oldest != checkpoint.None {
+					l.start = min(l.start, l.oldest)
+				}
+			}
+			l.begin(max(l.kept, l.start, l.asked))
+			a.logs, a.byTopic[name] = append(a.logs, l), append(a.byTopic[name], l)
+		}
+	}
+	return a.countUnstarted(ctx)
+}
+
+// countUnstarted adds to the lag the topics in which the table has no position yet.
+func (a *audit) countUnstarted(ctx context.Context) error {
+	for _, name := range a.Topics {
+		if _, started := a.offsets[name]; started {
+			continue
+		}
+		logs, err := a.Kafka.Logs(ctx, []string{name})
+		if err != nil && !errors.Is(err, source.ErrNoTopic) {
+			return err
+		}
+		a.report.Lag += source.Lag(logs, nil)
+	}
+	return nil
+}
+
+// begin leaves the offsets before from out of the audit.
+func (l *log) begin(from int64) {
+	l.from = min(max(l.from, from), l.next)
+	l.to = max(l.to, l.from)
+}
+
+// topicNow is what Kafka has of a topic: nothing, if that was deleted or made anew.
+type topicNow struct {
+	source.Log
+	mayCompact bool
+	// Where Config.From and a `start` that is a time lie, if they are set.
+	asked, start checkpoint.Topic
+}
+
+func (a *audit) describe(ctx context.Context, name string) (t topicNow, err error) {
+	logs, err := a.Kafka.Logs(ctx, []string{name})
+	if errors.Is(err, source.ErrNoTopic) {
+		a.report.add(kafkaGap, Finding{Topic: name, Count: 1, Detail: "Kafka has no such topic"})
+		return t, nil
+	} else if err != nil {
+		return t, err
+	}
+	gaps, err := a.Kafka.Gaps(ctx, logs, a.offsets)
+	if len(gaps) > 0 {
+		a.report.add(kafkaGap, Finding{Topic: name, Count: int64(len(gaps)), Detail: gaps.String()})
+	}
+	if id := a.offsets[name].ID; err != nil || id != logs[0].ID && id != "" && logs[0].ID != "" {
+		return t, err
+	}
+	a.report.Lag += source.Lag(logs, a.offsets)
+	t = topicNow{Log: logs[0], mayCompact: a.Kafka.MayCompact(ctx, name)}
+	for into, at := range map[*checkpoint.Topic]config.Start{&t.asked: {Time: a.From}, &t.start: a.Start} {
+		if !at.Time.IsZero() {
+			resolved, err := a.Kafka.Resolve(ctx, logs, at)
+			if err != nil {
+				return t, err
+			}
+			*into = resolved[name]
+		}
+	}
+	return t, nil
+}
+
+// settleStarts goes by the rows where no snapshot says from which record on they are owed.
+func (a *audit) settleStarts(rows *rowReader) {
+	if rows.unplaced > 0 {
+		a.report.add(unplacedRows, Finding{Count: rows.unplaced})
+	}
+	for _, l := range a.logs {
+		first := min(l.firstRow, l.next)
+		switch {
+		case rows.unplaced > 0 && rows.columnsAdded:
+			l.start = max(l.start, first)
+		case l.start != checkpoint.None:
+			// A time resolves to what Kafka has now, which may be long after the first row.
+			if !a.Start.Time.IsZero() && l.start <= l.kept {
+				l.start = min(l.start, first)
+			}
+		case rows.unplaced > 0 || a.Start.Latest:
+			if l.start = first; l.oldest != checkpoint.None {
+				l.start = min(first, l.oldest)
+			}
+		}
+		before := l.from
+		l.begin(l.start)
+		a.advance(2 * (l.from - before))
+	}
+}
+
+// reportLogs says what was read of each log, and why the rest was not.
+func (a *audit) reportLogs() {
+	for _, l := range a.logs {
+		p := Partition{Topic: l.topic, Partition: l.partition, Next: l.next}
+		if l.from < l.to {
+			p.Read = &Range{l.from, l.to - 1}
+		}
+		a.report.Partitions = append(a.report.Partitions, p)
+		a.blind = a.blind || !l.ours || l.to < l.next || l.next < l.rewoundFrom
+		if !l.ours {
+			a.report.addSpan(otherTopic, l, 0, l.next, "")
+			continue
+		}
+		start := min(max(l.start, 0), l.next)
+		a.report.addSpan(beforeStart, l, l.kept, start, "")
+		a.report.addSpan(gone, l, start, l.kept, "")
+		a.report.addSpan(beforeFrom, l, max(start, l.kept), l.asked, "")
+		a.report.addSpan(unread, l, l.to, l.next, "")
+		// Where the last record of a key decides its row, those that compaction removes say nothing.
+		if empty := l.to - l.from - l.records; empty > 0 && l.mayCompact && (a.Mode == config.Append || a.Mode == config.Dedup) {
+			a.report.add(emptyOffsets, Finding{Topic: l.topic, Partition: &l.partition, Count: empty})
+		}
+		for _, s := range l.skips {
+			a.report.addSpan(skipped, l, max(s.from, l.asked), s.to, kinds[skipped].detail+": "+s.reason)
+		}
+	}
+}

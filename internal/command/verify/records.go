@@ -1,0 +1,292 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"ingest/internal/config"
+	"ingest/internal/kafka/source"
+	"ingest/internal/parquet/rows"
+	"ingest/internal/record/decode"
+	"ingest/internal/retry"
+	"ingest/internal/stream"
+)
+
+// recordReader makes facts of the records in Kafka, as the present config judges them.
+type recordReader struct {
+	*audit
+	// fixed is for records with a field that the table has since lost, or was not given then.
+	decoder, fixed decode.ContextDecoder
+	eventTime      []int // the path to that column; nil for the Kafka timestamp
+}
+
+// readRecords leaves each log's to at how far it got.
+func (a *audit) readRecords(ctx context.Context) error {
+	r, err := a.newRecordReader()
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(a.workers())
+	for _, l := range a.logs {
+		group.Go(func() error {
+			p := &partitionReader{recordReader: r, log: l, next: l.from, last: l.from - 1}
+			defer func() { l.to = max(p.next, l.from) }()
+			if err != nil {
+				return err
+			}
+			return p.read(ctx)
+		})
+	}
+	return group.Wait()
+}
+
+func (a *audit) newRecordReader() (r *recordReader, err error) {
+	r = &recordReader{audit: a}
+	schema, cfg := a.meta.CurrentSchema(), a.Table
+	for _, d := range []*decode.ContextDecoder{&r.decoder, &r.fixed} {
+		if *d, err = stream.NewDecoder(cfg, a.format, schema, a.meta.Schemas(), a.meta.LastColumnID(), a.meta.Version()); err != nil {
+			return nil, err
+		}
+		cfg.Evolve = false
+	}
+	if a.Watermark.OnLate == config.Drop && a.EventTime != "" {
+		if err := stream.CheckEventTime(schema, a.EventTime); err != nil {
+			return nil, err
+		}
+		column, _ := schema.FindFieldByName(a.EventTime)
+		field, _ := rows.FindField(schema, column.ID)
+		r.eventTime = field.Path()
+	}
+	return r, nil
+}
+
+// partitionReader reads one log.
+type partitionReader struct {
+	*recordReader
+	log  *log
+	next int64 // all records before it have their facts
+	last int64 // the offset of the last of those
+
+	chunk []*kgo.Record
+	size  int
+	facts []fact
+}
+
+// read rides out a change of leader, and retention that overtakes it.
+func (p *partitionReader) read(ctx context.Context) error {
+	const attempts = 10 // in about 10 s
+	l, delay := p.log, retry.NewBackOff()
+	for failures := 0; p.next < l.to; {
+		began := p.next
+		var ours error // not Kafka's
+		p.chunk, p.size = nil, 0
+		err := p.Kafka.Read(ctx, l.topic, l.topicID, l.partition, p.next, l.to, func(r *kgo.Record) error {
+			ours = p.add(ctx, r)
+			return ours
+		})
+		if ours != nil {
+			return ours
+		} else if err == nil {
+			return p.flush(ctx, l.to)
+		}
+		if batch, ok := errors.AsType[*kgo.ErrDecompressTooLarge](err); ok {
+			if err := p.passOver(ctx, max(batch.Offset, p.next), min(batch.NextOffset, l.to)); err != nil {
+				return err
+			}
+			continue
+		}
+		if errors.Is(err, source.ErrUnreadable) && p.followRetention(ctx) {
+			continue
+		}
+		if failures++; p.next > began {
+			failures = 0
+			delay.Reset()
+		}
+		if failures == attempts || !retry.Sleep(ctx, delay.NextBackOff()) {
+			return err
+		}
+	}
+	return nil
+}
+
+// passOver goes on after a batch that is too large to read. It halts the table, so a move has skipped it.
+func (p *partitionReader) passOver(ctx context.Context, from, to int64) error {
+	if l := p.log; from < to && !l.skipped(from) {
+		l.skips = append(l.skips, skip{from, to, "a batch that is too large to read"})
+	}
+	err := p.flush(ctx, to)
+	p.last = to - 1
+	return err
+}
+
+// followRetention starts the log's audit anew if Kafka has deleted what was next.
+// What was read before is given up, as a key's history must have no hole.
+func (p *partitionReader) followRetention(ctx context.Context) bool {
+	l := p.log
+	logs, err := p.Kafka.Logs(ctx, []string{l.topic})
+	if err != nil || int(l.partition) >= len(logs[0].Partitions) || logs[0].Partitions[l.partition].Start <= p.next {
+		return false
+	}
+	l.kept = min(logs[0].Partitions[l.partition].Start, l.next)
+	l.begin(l.kept)
+	p.advance(2 * (l.from - p.next))
+	p.next, p.last, l.records = l.from, l.from-1, 0
+	return true
+}
+
+func (p *partitionReader) add(ctx context.Context, r *kgo.Record) error {
+	const chunkBytes, overhead = 512 << 10, 200
+	// Debezium's tombstone may be understood only together with the delete before it.
+	if p.size >= chunkBytes && (r.Value != nil || p.size >= 2*chunkBytes) {
+		if err := p.flush(ctx, r.Offset); err != nil {
+			return err
+		}
+	}
+	p.chunk, p.size = append(p.chunk, r), p.size+overhead+len(r.Key)+len(r.Value)
+	for _, h := range r.Headers {
+		p.size += len(h.Key) + len(h.Value)
+	}
+	return nil
+}
+
+// flush makes facts of the chunk, which has all records before end.
+func (p *partitionReader) flush(ctx context.Context, end int64) error {
+	if len(p.chunk) > 0 {
+		result, err := p.decoder.Decode(ctx, p.chunk)
+		needs := result.Needs
+		if err == nil && needs != nil {
+			result, err = p.fixed.Decode(ctx, p.chunk)
+		}
+		if err != nil {
+			return err
+		}
+		defer result.Release()
+		if err = p.makeFacts(result); err == nil && needs != nil && p.Deep {
+			err = p.flagWider(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		if err := p.places.add(p.facts...); err != nil {
+			return err
+		}
+	}
+	p.advance(2*(end-p.next) - int64(len(p.chunk)))
+	p.log.records += int64(len(p.chunk))
+	clear(p.chunk)
+	p.chunk, p.size, p.next = p.chunk[:0], 0, end
+	return nil
+}
+
+// flagWider finds the records that would add a column, as digests cover only those that the table has.
+func (p *partitionReader) flagWider(ctx context.Context) error {
+	i := 0
+	for n := range p.facts {
+		f := &p.facts[n]
+		if f.what != isPut {
+			continue
+		}
+		for p.chunk[i].Offset < f.offset {
+			i++
+		}
+		result, err := p.decoder.Decode(ctx, p.chunk[i:i+1])
+		if err != nil {
+			return err
+		}
+		if result.Needs != nil {
+			f.flags |= wider
+			p.noteLacking(result.Needs.Fields(), "")
+		}
+		result.Release()
+	}
+	return nil
+}
+
+func (p *partitionReader) noteLacking(fields []iceberg.NestedField, prefix string) {
+	const most = 10
+	for _, f := range fields {
+		if l, name := p.log, prefix+f.Name; f.ID <= p.meta.LastColumnID() {
+			p.noteLacking(fieldsOf(f.Type), name+".")
+		} else if len(l.lacking) < most && !slices.Contains(l.lacking, name) {
+			l.lacking = append(l.lacking, name)
+		}
+	}
+}
+
+func (p *partitionReader) makeFacts(result decode.Result) error {
+	names, err := p.keysOf(p.meta.CurrentSchema(), result)
+	if err != nil {
+		return err
+	}
+	values := p.digest.of(result.Rows)
+	rejects, filtered, moves, unchanged := result.Rejects, result.Filtered, result.Moves, result.Unchanged
+	op, row := 0, 0
+	p.facts = p.facts[:0]
+	for i, r := range p.chunk {
+		f := fact{log: p.log.id, offset: r.Offset, gap: r.Offset - p.last - 1, millis: r.Timestamp.UnixMilli()}
+		p.last, p.log.earliest = r.Offset, min(p.log.earliest, f.millis)
+		switch {
+		case len(rejects) > 0 && rejects[0].Index == i:
+			if f.what = isRejected; rejects[0].Reason == decode.UnknownSchema.String() {
+				f.what = isUnknownSchema
+			}
+			if rejects[0].Halts || p.OnError == config.Halt {
+				f.flags |= halts
+			}
+			rejects = rejects[1:]
+		case len(filtered) > 0 && filtered[0] == i:
+			f.what, filtered = isFiltered, filtered[1:]
+		default:
+			if len(moves) > 0 && moves[0] == op {
+				old := f
+				old.what, old.key = isOldKey, keyOf(names[op])
+				p.facts, moves, op = append(p.facts, old), moves[1:], op+1
+			}
+			if names != nil {
+				f.key = keyOf(names[op])
+			}
+			if f.what = isPut; result.Ops != nil {
+				f.what = [...]what{decode.Put: isPut, decode.Delete: isDelete, decode.Truncate: isTruncate}[result.Ops[op]]
+			}
+			if p.Watermark.OnLate == config.Drop {
+				if event, ok := p.eventOf(r, f.what, result.Rows, row); ok && p.log.mayBeLate(r.Offset, event) {
+					f.flags |= late
+				}
+			}
+			if op++; f.what == isPut {
+				if f.values = values(row); len(unchanged) > 0 && unchanged[0].Row == row {
+					p.digest.leaveOut(f.values, unchanged[0].Fields)
+					unchanged = unchanged[1:]
+				}
+				row++
+			} else if len(p.Where) > 0 && len(r.Value) > 0 {
+				f.flags |= unmatched
+			}
+		}
+		p.facts = append(p.facts, f)
+	}
+	return nil
+}
+
+// eventOf reports false for a record without an event time, which is never late.
+func (r *recordReader) eventOf(record *kgo.Record, is what, batch arrow.RecordBatch, row int) (time.Time, bool) {
+	if r.eventTime == nil {
+		return record.Timestamp, record.Timestamp.UnixMilli() >= 0
+	} else if is != isPut {
+		return time.Time{}, false
+	}
+	column := batch.Column(r.eventTime[0])
+	for _, i := range r.eventTime[1:] {
+		if column.IsNull(row) {
+			return time.Time{}, false
+		}
+		column = column.(*array.Struct).Field(i)
+	}
+	return timeAt(column, row)
+}

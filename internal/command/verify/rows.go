@@ -1,0 +1,251 @@
+package verify
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/iceberg-go"
+	"golang.org/x/sync/errgroup"
+
+	"ingest/internal/iceberg/deletes"
+	"ingest/internal/iceberg/live"
+	"ingest/internal/keys"
+	"ingest/internal/parquet/rows"
+	"ingest/internal/record/decode"
+)
+
+// rowReader makes a fact of each live row.
+type rowReader struct {
+	*audit
+	schema *iceberg.Schema // the columns that are read
+	// The indexes of the Kafka columns in schema, or -1.
+	topic, partition, offset, timestamp int
+	// columnsAdded says that the table has not always had the first three.
+	columnsAdded bool
+	flags        flags // of its facts
+
+	mu       sync.Mutex
+	unplaced int64 // guarded by mu, as is report.Rows
+}
+
+// newRowReader reports false if the rows cannot be tied to records.
+func (a *audit) newRowReader() (*rowReader, bool) {
+	r := &rowReader{audit: a}
+	whole, births := a.meta.CurrentSchema(), birthsOf(a.meta)
+	ids := slices.Clone(a.keyIDs)
+	columns := map[*int]int{}
+	for name, index := range map[string]*int{"topic": &r.topic, "partition": &r.partition, "offset": &r.offset, "timestamp": &r.timestamp} {
+		want, _ := decode.KafkaField(name)
+		*index = -1
+		if have, ok := whole.FindFieldByNameCaseInsensitive(want.Name); ok {
+			ids, columns[index] = append(ids, have.ID), have.ID
+			r.columnsAdded = r.columnsAdded || index != &r.timestamp && births[have.ID] > 0
+		}
+	}
+	var fields []iceberg.NestedField
+	for i, f := range whole.Fields() {
+		if a.Deep || slices.ContainsFunc(ids, func(id int) bool { found, ok := rows.FindField(whole, id); return ok && found.Path()[0] == i }) {
+			f.Required = false // older files may lack a value
+			fields = append(fields, f)
+		}
+	}
+	for index, id := range columns {
+		*index = slices.IndexFunc(fields, func(f iceberg.NestedField) bool { return f.ID == id })
+	}
+	r.schema = iceberg.NewSchema(0, fields...)
+	return r, r.offset >= 0 && (r.partition >= 0 || len(a.logs) == 1) && (r.topic >= 0 || len(a.byTopic) == 1)
+}
+
+// read makes facts of the live rows in some of the snapshot's data files.
+func (r *rowReader) read(ctx context.Context, files snapshotFiles, data []iceberg.ManifestEntry, as what) error {
+	// The files of a group share the reading of their deletes, and their positions are held together.
+	const groupFiles, groupRows = 64, 1 << 22
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(r.workers())
+	byPartition := map[live.Partition][]iceberg.ManifestEntry{}
+	for _, entry := range data {
+		if f := entry.DataFile(); !files.lost[f.FilePath()] {
+			byPartition[live.PartitionOf(f)] = append(byPartition[live.PartitionOf(f)], entry)
+		}
+	}
+	for _, entries := range byPartition {
+		for len(entries) > 0 && ctx.Err() == nil {
+			var inputs []deletes.Input
+			for count := int64(0); len(entries) > 0 && len(inputs) < groupFiles && count < groupRows; entries = entries[1:] {
+				inputs, count = append(inputs, deletes.Input{Data: entries[0], Deletes: files.index.For(entries[0])}), count+entries[0].DataFile().Count()
+			}
+			group.Go(func() error { return r.readGroup(ctx, files, inputs, as) })
+		}
+	}
+	group.Go(ctx.Err) // files were left out if it has ended
+	return group.Wait()
+}
+
+func (r *rowReader) readGroup(ctx context.Context, files snapshotFiles, inputs []deletes.Input, as what) error {
+	dead, err := r.deleted(ctx, files, inputs)
+	if err != nil {
+		return err
+	}
+	data := make([]iceberg.DataFile, len(inputs))
+	for i, in := range inputs {
+		data[i] = in.Data.DataFile()
+	}
+	var facts []fact
+	cfg := rows.Config{FS: files.fs, Schema: r.schema, Meta: r.meta, Buffer: r.Memory.Share() / 8 / int64(r.workers())}
+	return rows.Scan(ctx, cfg, data, func(file int, b *rows.Batch) (err error) {
+		batch := b.Record()
+		defer batch.Release()
+		isLive := func(i int) bool { return dead[file] == nil || !dead[file].Contains(uint64(b.First)+uint64(i)) }
+		if facts, err = r.appendFacts(facts[:0], batch, isLive, as); err != nil {
+			return err
+		}
+		if as == isRow {
+			r.advance(int64(2*b.Len() - len(facts)))
+		}
+		return r.places.add(facts...)
+	})
+}
+
+// deleted returns the positions that are deleted in each input, or nil.
+func (r *rowReader) deleted(ctx context.Context, files snapshotFiles, inputs []deletes.Input) ([]*deletes.Bitmap, error) {
+	dead, err := deletes.Matcher{Meta: r.meta, FS: files.fs, Memory: r.Memory}.Match(ctx, inputs)
+	if err != nil {
+		return nil, err
+	}
+	targets := map[iceberg.ManifestEntry][]int{}
+	for i, in := range inputs {
+		for _, d := range in.Deletes {
+			if d.DataFile().ContentType() == iceberg.EntryContentPosDeletes {
+				targets[d] = append(targets[d], i)
+			}
+		}
+	}
+	for d, indexes := range targets {
+		byPath, err := deletes.Positions(ctx, files.fs, d.DataFile())
+		if err != nil {
+			return nil, err
+		}
+		for _, i := range indexes {
+			if positions := byPath[inputs[i].Data.DataFile().FilePath()]; positions != nil {
+				if dead[i] == nil {
+					dead[i] = deletes.NewBitmap()
+				}
+				dead[i].Or(positions)
+			}
+		}
+	}
+	return dead, nil
+}
+
+func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive func(int) bool, as what) ([]fact, error) {
+	names, err := r.keysOf(r.schema, decode.Result{Rows: batch})
+	if err != nil {
+		return nil, err
+	}
+	values := r.digest.of(batch)
+	var count, unplaced int64
+	firsts := map[*log]int64{}
+	for i := range int(batch.NumRows()) {
+		if !isLive(i) {
+			continue
+		}
+		count++
+		f := fact{what: as, flags: r.flags, log: noLog, millis: noTime, values: values(i)}
+		if names != nil {
+			f.key = keyOf(names[i])
+		}
+		l, offset := r.placeOf(batch, i)
+		if l == nil {
+			if unplaced++; f.hasKey() && as == isRow {
+				facts = append(facts, f)
+			}
+			continue
+		}
+		f.log, f.offset = l.id, offset
+		if first, known := firsts[l]; !known || offset < first {
+			firsts[l] = offset
+		}
+		if r.timestamp >= 0 {
+			if at, ok := timeAt(batch.Column(r.timestamp), i); ok {
+				f.millis = at.UnixMilli()
+			}
+		}
+		// An old row matters as long as its key may come again.
+		if offset >= l.asked || f.hasKey() {
+			facts = append(facts, f)
+		}
+	}
+	if as != isRow {
+		return facts, nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.report.Rows, r.unplaced = r.report.Rows+count, r.unplaced+unplaced
+	for l, first := range firsts {
+		l.firstRow = min(l.firstRow, first)
+	}
+	return facts, nil
+}
+
+// keysOf returns the key of each operation of a result, or nil in append mode.
+func (a *audit) keysOf(schema *iceberg.Schema, result decode.Result) ([]string, error) {
+	if a.keyIDs == nil {
+		return nil, nil
+	}
+	return keys.Of(func(*iceberg.Schema) ([]int, error) { return a.keyIDs, nil }, schema, result)
+}
+
+// placeOf returns a nil log for a row that names none of the table's.
+func (r *rowReader) placeOf(batch arrow.RecordBatch, i int) (*log, int64) {
+	offset, ok := integerAt(batch.Column(r.offset), i)
+	topic, partition := r.logs[0].topic, int64(0)
+	if ok && r.partition >= 0 {
+		partition, ok = integerAt(batch.Column(r.partition), i)
+	}
+	if r.topic >= 0 {
+		topic = textAt(batch.Column(r.topic), i)
+	}
+	if !ok || offset < 0 {
+		return nil, 0
+	}
+	return r.logOf(topic, partition), offset
+}
+
+// The Kafka columns of a table that another engine made may have any of these types.
+
+func textAt(column arrow.Array, i int) string {
+	switch column := column.(type) {
+	case *array.String:
+		return column.Value(i)
+	case *array.Binary:
+		return column.ValueString(i)
+	}
+	return ""
+}
+
+func integerAt(column arrow.Array, i int) (int64, bool) {
+	switch column := column.(type) {
+	case *array.Int32:
+		return int64(column.Value(i)), column.IsValid(i)
+	case *array.Int64:
+		return column.Value(i), column.IsValid(i)
+	}
+	n, err := strconv.ParseInt(textAt(column, i), 10, 64)
+	return n, err == nil
+}
+
+func timeAt(column arrow.Array, i int) (time.Time, bool) {
+	switch column := column.(type) {
+	case *array.Timestamp:
+		return column.Value(i).ToTime(column.DataType().(*arrow.TimestampType).Unit), column.IsValid(i)
+	case *array.Date32:
+		return column.Value(i).ToTime(), column.IsValid(i)
+	}
+	millis, ok := integerAt(column, i)
+	return time.UnixMilli(millis), ok
+}

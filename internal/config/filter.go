@@ -1,0 +1,165 @@
+package config
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+
+	"ingest/internal/record/decode"
+)
+
+// operator matches the keys and the values by which other tools' filters say more than "equals".
+var (
+	operator = regexp.MustCompile(`(?i)^(\$\w+|[!=<>~]+|(is[_ ]?)?(not[_ ]?)?(in|i?like|eq|equals?|null)|not|is([_ ]?not)?|and|or|` +
+		`ne|neq|nin|gte?|ge|lte?|le|between|regexp?|matches|contains|exists|(starts|ends)[_ ]?with)$`)
+	negated = regexp.MustCompile(`^\s*(!=|<>)`)
+)
+
+// where reads conditions by path. A nested mapping adds its keys after a dot.
+func (d *decoder) where(dst *[]decode.Condition) setter {
+	add := func(n *node, c decode.Condition) {
+		for _, other := range *dst {
+			if strings.EqualFold(c.Path, other.Path) || excludes(c, other) || excludes(other, c) {
+				d.fail(n, "cannot hold together with the condition on %q; keep one of them", other.Path)
+			}
+		}
+		*dst = append(*dst, c)
+	}
+	var read func(n *node, prefix string)
+	read = func(n *node, prefix string) {
+		for _, c := range n.children {
+			if len(*dst) > decode.MaxConditions {
+				return
+			} else if operator.MatchString(c.key) && (prefix != "" || c.kind == mapping) {
+				d.fail(c, "reads like an operator, and `where` has none: list the values to keep. For a field of that name, write its path with dots")
+			} else if c.kind == mapping && len(c.children) > 0 {
+				read(c, prefix+c.key+".")
+			} else if !d.strayKey(n, c) {
+				add(c, d.condition(c, prefix+c.key))
+			}
+		}
+	}
+	return func(n *node) {
+		if n.kind != mapping {
+			d.fail(n, "expected fields with the values to keep, such as {type: [placed, paid]}")
+			return
+		}
+		if read(n, ""); len(*dst) > decode.MaxConditions {
+			d.fail(n, "has more fields than the limit of %d", decode.MaxConditions)
+		}
+	}
+}
+
+// excludes reports whether inner asks for a field inside one that outer wants to be null.
+func excludes(outer, inner decode.Condition) bool {
+	return len(outer.Values) == 0 && !inner.Null && strings.HasPrefix(strings.ToLower(inner.Path), strings.ToLower(outer.Path)+".")
+}
+
+// strayKey is strayText for a mapping in which null is a value.
+func (d *decoder) strayKey(parent, entry *node) bool {
+	return entry.raw == "" && d.strayText(parent, entry)
+}
+
+// condition takes each value whole: unlike a name, it may hold a comma.
+func (d *decoder) condition(n *node, path string) decode.Condition {
+	c := decode.Condition{Path: d.fieldPath(n, path)}
+	values := []*node{n}
+	if n.kind == list && len(n.children) > 0 {
+		values = n.children
+	}
+	for _, v := range values {
+		switch {
+		case v.kind == scalar && negated.MatchString(v.text):
+			d.fail(v, "%q reads like a comparison, and `where` has none: list the values to keep", v.raw)
+		case v.kind == scalar:
+			c.Values = append(c.Values, v.text)
+		case v.kind == null && v.raw != "":
+			c.Null = true
+		default:
+			d.fail(v, `expected a value or a list of values; write null for a missing field, and "" for empty text`)
+		}
+	}
+	return c
+}
+
+func (d *decoder) drop(dst *[]string) setter {
+	return func(n *node) {
+		items, _ := d.items(n)
+		for _, item := range items {
+			*dst = append(*dst, d.fieldPath(item, item.text))
+		}
+	}
+}
+
+// fieldPath refuses what looks like a wildcard or an index. It would match no
+// field, and a field that was meant to be dropped would be stored.
+func (d *decoder) fieldPath(n *node, path string) string {
+	plain := strings.NewReplacer("[]", "", "[*]", "").Replace(strings.TrimPrefix(path, "$."))
+	if slices.Contains(strings.Split(plain, "."), "") || strings.ContainsAny(plain, "*[") {
+		d.fail(n, "%q is not a field's path, such as customer.email or parts[].grade; there are no wildcards or indexes", path)
+	}
+	return plain
+}
+
+// Paths returns those under `where` and `drop`.
+func (t Table) Paths() []string {
+	paths := slices.Clone(t.Drop)
+	for _, c := range t.Where {
+		paths = append(paths, c.Path)
+	}
+	return paths
+}
+
+// Unchecked reports whether the user vouches for one of Paths, whatever fields the records have.
+func (t Table) Unchecked(path string) bool { return containsFold(t.UncheckedPaths, path) }
+
+func containsFold(all []string, one string) bool {
+	return slices.ContainsFunc(all, func(s string) bool { return strings.EqualFold(s, one) })
+}
+
+// checkFilter refuses rules that the entry's other settings contradict. own is the entry without the defaults.
+func (d *decoder) checkFilter(t Table, entry, own *node) {
+	for _, path := range t.UncheckedPaths {
+		if n := own.get("unchecked_paths"); !n.absent() && !containsFold(t.Paths(), path) {
+			d.fail(n, "has %q, which is under neither `where` nor `drop`", path)
+		}
+	}
+	for _, key := range []string{"where", "drop"} {
+		if n := entry.get(key); t.Format == Raw && len(n.children)+len(n.text) > 0 {
+			d.fail(n, "needs records with fields, and format is raw")
+		}
+	}
+	for _, c := range t.Where {
+		if isKafkaColumn(c.Path) {
+			d.fail(entry.get("where"), "%q is no field of a record's value, and `where` sees only those", c.Path)
+		}
+	}
+	for _, path := range t.Drop {
+		if isKafkaColumn(path) {
+			d.fail(entry.get("drop"), "%q is no field of a record's value; leave it out of kafka_columns instead", path)
+		}
+	}
+	var check func(s *decode.Filter, typ iceberg.Type)
+	check = func(s *decode.Filter, typ iceberg.Type) {
+		switch typ := typ.(type) {
+		case *iceberg.ListType:
+			check(s, typ.Element)
+		case *iceberg.StructType:
+			for _, field := range typ.FieldList {
+				if s.Field(field.Name).Drops() {
+					d.fail(entry.get("drop"), "drops %q, which schema declares; remove it from one of them", field.Name)
+				} else {
+					check(s.Field(field.Name), field.Type)
+				}
+			}
+		}
+	}
+	check(decode.NewFilter(nil, t.Drop), &iceberg.StructType{FieldList: t.Schema})
+}
+
+func isKafkaColumn(path string) bool {
+	lower := strings.ToLower(path)
+	return strings.HasPrefix(lower, "_kafka_") || slices.Contains([]string{"_ingested_at", decode.HeaderKeyColumn}, lower)
+}

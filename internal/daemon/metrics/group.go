@@ -1,0 +1,82 @@
+package metrics
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"ingest/internal/daemon/health"
+	"ingest/internal/group"
+	"ingest/internal/kafka/source"
+)
+
+const (
+	// memberRounds is how many rounds apart groups are described, if they have changed.
+	memberRounds = 2
+	// A report lists so many members, and so many partitions of each.
+	mostMembers, mostAssigned = 256, 64
+)
+
+var roles = [...]group.Role{group.Alone, group.Committer, group.Sender, group.Direct}
+
+// SetGroup gives the process's place in the table's group, or zero for none.
+func (t *Table) SetGroup(report health.GroupReport) {
+	report.Fallback = report.Role == string(group.Direct) && report.Reason != group.ErrOff.Error()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if report.Members <= 1 {
+		t.members = nil
+	}
+	t.group, t.regrouped = report, t.regrouped || report != t.group
+}
+
+// listMembers describes the groups of several members that have changed. Every
+// member hears of every rebalance, so a steady group costs Kafka nothing.
+func listMembers(ctx context.Context, describe func(context.Context, ...string) []source.Membership, all []*Table) {
+	var tables []*Table
+	var names []string
+	for _, t := range all {
+		t.mu.Lock()
+		if t.regrouped && t.group.Members > 1 {
+			t.regrouped, tables, names = false, append(tables, t), append(names, t.cfg.Name)
+		}
+		t.mu.Unlock()
+	}
+	if len(tables) == 0 {
+		return
+	}
+	for i, found := range describe(ctx, names...) {
+		tables[i].setMembers(found)
+	}
+}
+
+func (t *Table) setMembers(found source.Membership) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.group.Members <= 1:
+	case found.Err != nil:
+		t.members, t.regrouped = nil, true
+	case found.Rebalancing:
+		t.regrouped = true // the last list stands meanwhile
+	default:
+		t.members = nil // reports share the old one
+		for _, m := range found.Members {
+			// Two places are kept for the members that a reader looks for.
+			if len(t.members) < mostMembers-2 || m.Name == found.Committer || m.Name == t.group.Member {
+				m.Assigned = firstAssigned(m.Assigned)
+				t.members = append(t.members, m)
+			}
+		}
+	}
+}
+
+func firstAssigned(all map[string][]int32) map[string][]int32 {
+	first, room := map[string][]int32{}, mostAssigned
+	for _, topic := range slices.Sorted(maps.Keys(all)) {
+		if n := min(room, len(all[topic])); n > 0 {
+			first[topic], room = slices.Clone(all[topic][:n]), room-n
+		}
+	}
+	return first
+}

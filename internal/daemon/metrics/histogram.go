@@ -1,0 +1,172 @@
+package metrics
+
+import (
+	"math"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
+
+	"ingest/internal/daemon/health"
+)
+
+const (
+	// Native bucket i holds (2^((i-1)/16), 2^(i/16)].
+	nativeSchema = 4
+	perDoubling  = 1 << nativeSchema
+	// Values up to tiny count as zero, and those beyond huge as huge, which bounds the buckets.
+	tiny, huge = 1.0 / (1 << 13), 1 << 36
+)
+
+// histogram is native and classic at once. client_golang's cannot weigh an
+// observation, so it would have to be told of every record, and cannot be
+// subtracted, which is what gives a window's quantiles.
+type histogram struct {
+	count, zeros int64
+	sum          float64
+	first        int     // the index of native[0]
+	native       []int64 // not cumulative, and neither is classic
+	classic      []int64 // by bound
+}
+
+// observe counts value n times. A histogram's bounds are the same at every call.
+func (h *histogram) observe(bounds []float64, value float64, n int64) {
+	value = min(max(value, 0), huge)
+	h.count += n
+	h.sum += value * float64(n)
+	if h.classic == nil {
+		h.classic = make([]int64, len(bounds)+1)
+	}
+	at, _ := slices.BinarySearch(bounds, value)
+	h.classic[at] += n
+	if value <= tiny {
+		h.zeros += n
+		return
+	}
+	i := int(math.Ceil(math.Log2(value) * perDoubling))
+	switch {
+	case len(h.native) == 0:
+		h.first, h.native = i, make([]int64, 1)
+	case i < h.first:
+		h.first, h.native = i, append(make([]int64, h.first-i), h.native...)
+	case i >= h.first+len(h.native):
+		h.native = append(h.native, make([]int64, i+1-h.first-len(h.native))...)
+	}
+	h.native[i-h.first] += n
+}
+
+func (h *histogram) clone() histogram {
+	c := *h
+	c.native, c.classic = slices.Clone(h.native), slices.Clone(h.classic)
+	return c
+}
+
+// since sums up what was observed after the clone old was taken.
+func (h *histogram) since(old *histogram) health.Quantiles {
+	count := h.count - old.count
+	if count == 0 {
+		return health.Quantiles{}
+	}
+	quantile := func(q float64) float64 {
+		rank := q*float64(count) - float64(h.zeros-old.zeros)
+		for i := 0; rank > 0 && i < len(h.native); i++ {
+			n := h.native[i]
+			if j := h.first + i - old.first; j >= 0 && j < len(old.native) {
+				n -= old.native[j]
+			}
+			if rank <= float64(n) {
+				return math.Exp2((float64(h.first+i-1) + rank/float64(n)) / perDoubling)
+			}
+			rank -= float64(n)
+		}
+		return 0
+	}
+	return health.Quantiles{Count: count, Mean: (h.sum - old.sum) / float64(count), P50: quantile(0.5), P99: quantile(0.99)}
+}
+
+// exposed is a histogram as Prometheus collects it.
+type exposed struct {
+	prometheus.Metric // the classic form
+	of                *histogram
+}
+
+// expose needs a histogram that has an observation, and that no longer changes.
+func (h *histogram) expose(desc *prometheus.Desc, bounds []float64, labels ...string) prometheus.Metric {
+	buckets, below := make(map[float64]uint64, len(bounds)), int64(0)
+	for i, bound := range bounds {
+		below += h.classic[i]
+		buckets[bound] = uint64(below)
+	}
+	return exposed{prometheus.MustNewConstHistogram(desc, uint64(h.count), h.sum, buckets, labels...), h}
+}
+
+func (e exposed) Write(out *dto.Metric) error {
+	if err := e.Metric.Write(out); err != nil {
+		return err
+	}
+	h := out.Histogram
+	h.Schema, h.ZeroThreshold, h.ZeroCount = new(int32(nativeSchema)), new(tiny), new(uint64(e.of.zeros))
+	// Each run of buckets that are not empty is a span, placed relative to the one before.
+	next, previous := 0, int64(0)
+	for i, n := range e.of.native {
+		if n == 0 {
+			continue
+		}
+		index := e.of.first + i
+		if len(h.PositiveSpan) == 0 || index != next {
+			h.PositiveSpan = append(h.PositiveSpan, &dto.BucketSpan{Offset: new(int32(index - next)), Length: new(uint32)})
+		}
+		*h.PositiveSpan[len(h.PositiveSpan)-1].Length++
+		h.PositiveDelta = append(h.PositiveDelta, n-previous)
+		next, previous = index+1, n
+	}
+	return nil
+}
+
+// The histograms of a table.
+const (
+	eventToKafka = iota
+	kafkaToCommit
+	endToEnd
+	fetchTime
+	pollRecords
+	checkpointRecords
+	startDelay
+	flushPhase
+	queuePhase
+	lettersPhase
+	commitPhase
+	allPhases
+	storeTime
+	catalogTime
+	fileBytes
+	histograms
+)
+
+var (
+	callBounds  = []float64{0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100}
+	delayBounds = []float64{0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 3600, 21600, 86400}
+	// Twenty to the decade where targets lie, so that even a classic p99 is near the truth.
+	freshnessBounds = []float64{
+		0.05, 0.1, 0.16, 0.2, 0.25, 0.28, 0.315, 0.355, 0.4, 0.45, 0.5, 0.56, 0.63, 0.71, 0.8, 0.9,
+		1, 1.12, 1.25, 1.4, 1.6, 1.8, 2, 2.24, 2.5, 2.8, 3.15, 3.55, 4, 4.5, 5, 5.6, 6.3, 7.1, 8, 9,
+		10, 11.2, 12.5, 14, 16, 18, 20, 22.4, 25, 28, 31.5, 35.5, 40, 45, 50, 56, 63,
+		90, 120, 180, 300, 600, 1800, 3600, 21600, 86400,
+	}
+	countBounds = []float64{1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7}
+	sizeBounds  = []float64{1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20, 1 << 22, 1 << 24, 1 << 26, 1 << 28, 1 << 30}
+)
+
+func boundsOf(which int) []float64 {
+	switch which {
+	case kafkaToCommit:
+		return freshnessBounds
+	case eventToKafka, endToEnd:
+		return delayBounds
+	case pollRecords, checkpointRecords:
+		return countBounds
+	case fileBytes:
+		return sizeBounds
+	}
+	return callBounds
+}

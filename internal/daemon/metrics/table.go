@@ -1,0 +1,264 @@
+// Package metrics measures each table's pipeline, and gives the results as a
+// health.Report and as Prometheus metrics.
+//
+// A pipeline tells its Table what it does, chunk by chunk and never record by
+// record. The Table only adds to totals. Prometheus gets those, and a report
+// gets their difference from a copy that is one window old.
+package metrics
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/daemon/health"
+	"ingest/internal/kafka/source"
+)
+
+const (
+	shortestWindow = 30 * time.Second
+	windowSteps    = 6
+	// History starts at a point a second. When it is full, pairs merge, until points are this far apart.
+	historyPoints, longestStep = 240, 16 * time.Second
+)
+
+// Config describes a table to its meter.
+type Config struct {
+	Name           string
+	Topics         []string
+	Writers        int
+	RateLimit      int
+	TargetFileSize int64
+	// Describe fills in what the pipeline keeps itself: its state, its counts, its memory and its watermarks.
+	Describe func(*health.Report)
+}
+
+// Table is the meter of one table. It is safe for concurrent use.
+type Table struct {
+	now func() time.Time
+	// What fetched records take in the log. Kafka batches can be as many as records, so these take no lock.
+	storedRecords, storedBytes atomic.Int64
+
+	mu       sync.Mutex // guards the rest
+	cfg      Config
+	totals   totals
+	past     []totals // copies, from one window ago on
+	doing    [activities]int
+	services [services]service
+	flying   []*Checkpoint // sealed, and not yet committed
+	seals    int
+
+	interval, target time.Duration
+	waiting, resting bool
+	troubled         time.Time // since when nothing is read, after a start or a failure
+	recovery         time.Duration
+	meta             table.Metadata
+
+	group     health.GroupReport
+	members   []health.MemberReport // replaced, never changed in place
+	regrouped bool                  // since they were listed
+
+	partitions []*partition // in order
+	byKey      map[partitionKey]*partition
+	positioned map[string]bool // the topics in which the table's position is known
+	joined     bool            // the group has said which partitions are ours
+	retention  map[string]source.Retention
+	surveyed   time.Time
+	kafkaError string
+
+	judged    time.Time // up to when missed time is counted
+	planned   string    // the plan of the move that the table is catching up from
+	lastMove  move
+	committed time.Time // when this process last did, or started
+
+	history []health.Point
+	step    time.Duration
+	worst   float64 // since the last point
+}
+
+// totals is all that only grows, as of a moment.
+type totals struct {
+	at         time.Time
+	counts     [counters]float64
+	stages     [stages]stageTotals
+	histograms [histograms]histogram
+	// By reason: the bad records that were decoded, and those that were committed.
+	bad, badCommitted map[string]int64
+	partitions        []partitionTotals // by partition.index
+}
+
+type partitionTotals struct{ produced, consumed int64 }
+
+// The counters of a table.
+const (
+	missedSeconds = iota
+	limitedSeconds
+	throttledSeconds
+	produced
+	rebalances
+	late
+	reread
+	halts
+	gaps
+	completed
+	failed
+	conflicts
+	retries
+	lateCheckpoints
+	storeFailures
+	catalogFailures
+	counters
+)
+
+func (t *totals) clone() totals {
+	c := *t
+	for i := range t.histograms {
+		c.histograms[i] = t.histograms[i].clone()
+	}
+	c.bad, c.badCommitted, c.partitions = maps.Clone(t.bad), maps.Clone(t.badCommitted), slices.Clone(t.partitions)
+	return c
+}
+
+// NewTable returns a meter. It learns of Kafka, and keeps its window and history, only under Watch.
+func NewTable(cfg Config) *Table { return newTable(cfg, time.Now) }
+
+func newTable(cfg Config, clock func() time.Time) *Table {
+	now := clock()
+	return &Table{
+		now: clock, cfg: cfg, byKey: map[partitionKey]*partition{}, step: time.Second,
+		totals:   totals{at: now, bad: map[string]int64{}, badCommitted: map[string]int64{}},
+		past:     []totals{{at: now}},
+		troubled: now, surveyed: now, judged: now, committed: now,
+	}
+}
+
+// Name returns the table's name.
+func (t *Table) Name() string { return t.cfg.Name }
+
+// lock locks the meter, and returns the time.
+func (t *Table) lock() time.Time {
+	t.mu.Lock()
+	return t.now()
+}
+
+func (t *Table) observe(which int, value float64, n int64) {
+	t.totals.histograms[which].observe(boundsOf(which), value, n)
+}
+
+func (t *Table) add(counter int, n float64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.totals.counts[counter] += n
+}
+
+// Halted counts a halt.
+func (t *Table) Halted() { t.add(halts, 1) }
+
+// Crossed counts gaps in the log that the table went past.
+func (t *Table) Crossed(n int) { t.add(gaps, float64(n)) }
+
+// SetPace gives the interval in use, and the freshness that it aims for or zero.
+func (t *Table) SetPace(interval, target time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.interval, t.target = interval, target
+}
+
+// SetWaiting says whether there is proven to be no record to create the table from.
+func (t *Table) SetWaiting(waiting bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.waiting = waiting; waiting {
+		t.troubled = time.Time{}
+	}
+}
+
+// SetResting says whether the table has nothing to read, and is out of its group.
+func (t *Table) SetResting(resting bool) {
+	now := t.lock()
+	defer t.mu.Unlock()
+	if t.resting = resting; resting {
+		t.recovered(now)
+		t.forgive()
+	}
+}
+
+func (t *Table) recovered(now time.Time) {
+	if !t.troubled.IsZero() {
+		t.recovery, t.troubled = now.Sub(t.troubled), time.Time{}
+	}
+}
+
+func (t *Table) tolerance() time.Duration {
+	if t.target > 0 {
+		return t.target
+	}
+	return 2*t.interval + 5*time.Second
+}
+
+// judge counts the time for which the table has been behind. Freshness grows
+// with the clock between commits, so a call before each one makes that exact.
+func (t *Table) judge(now time.Time) {
+	age := t.freshness(now)
+	beyond := age - t.tolerance()
+	t.totals.counts[missedSeconds] += max(0, min(beyond, now.Sub(t.judged))).Seconds()
+	t.judged, t.worst = now, max(t.worst, age.Seconds())
+	switch {
+	case beyond <= 0:
+		t.planned = ""
+	case now.Add(-age).Before(t.lastMove.at):
+		t.planned = t.lastMove.plan // and it stays, while the table reads what came meanwhile
+	}
+}
+
+// tick moves the window and the history on. It is called once a second.
+func (t *Table) tick() {
+	now := t.lock()
+	defer t.mu.Unlock()
+	t.advance(now)
+	t.judge(now)
+
+	window := max(shortestWindow, 3*t.interval)
+	if now.Sub(t.past[len(t.past)-1].at) >= window/windowSteps-time.Second/2 {
+		t.past = append(t.past, t.totals.clone())
+	}
+	for len(t.past) > 1 && now.Sub(t.past[1].at) >= window {
+		t.past = slices.Delete(t.past, 0, 1)
+	}
+
+	if n := len(t.history); n > 0 && now.Sub(t.history[n-1].At) < t.step-time.Second/2 {
+		return
+	}
+	if len(t.history) == historyPoints {
+		t.thinHistory()
+	}
+	t.history = append(t.history, health.Point{At: now.Truncate(time.Millisecond), Freshness: millis(t.worst), Tolerance: t.tolerance().Seconds()})
+	t.worst = 0
+}
+
+func (t *Table) thinHistory() {
+	if t.step >= longestStep {
+		t.history = slices.Delete(t.history, 0, 1)
+		return
+	}
+	for i := range len(t.history) / 2 {
+		merged := t.history[2*i+1]
+		merged.Freshness = max(merged.Freshness, t.history[2*i].Freshness)
+		t.history[i] = merged
+	}
+	t.history, t.step = t.history[:len(t.history)/2], 2*t.step
+}
+
+func millis(seconds float64) float64 { return float64(int64(seconds*1000+0.5)) / 1000 }
+
+// age returns the time since then, or zero if then is.
+func age(now, then time.Time) time.Duration {
+	if then.IsZero() {
+		return 0
+	}
+	return max(0, now.Sub(then))
+}

@@ -1,0 +1,197 @@
+package metrics
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"ingest/internal/kafka/source"
+)
+
+const (
+	// Every so many rounds take in the resting tables, which wake by themselves, and the topics' retention.
+	restingRounds, retentionRounds = 5, 10
+	// peeksPerRound bounds the fetches that are made only to learn a timestamp.
+	peeksPerRound = 16
+	// A partition is peeked at once it has been behind for this long with nothing on its way to the table.
+	peekAfter = 900 * time.Millisecond
+)
+
+// Watch keeps the meters that tables returns up to date until ctx ends. It asks
+// Kafka about all of them at once, whatever state their pipelines are in.
+func Watch(ctx context.Context, kafka *source.Cluster, tables func() []*Table) {
+	// The clock must not wait for Kafka: an outage is when history matters.
+	var clock sync.WaitGroup
+	defer clock.Wait()
+	clock.Go(func() {
+		everySecond(ctx, func(int) {
+			for _, t := range tables() {
+				t.tick()
+			}
+		})
+	})
+	// Nor must the survey wait for a group's coordinator.
+	clock.Go(func() {
+		everySecond(ctx, func(round int) {
+			if round%memberRounds == 0 {
+				listMembers(ctx, kafka.Memberships, tables())
+			}
+		})
+	})
+	everySecond(ctx, func(round int) { survey(ctx, kafka, tables(), round) })
+}
+
+func everySecond(ctx context.Context, do func(round int)) {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for round := 0; ctx.Err() == nil; round++ {
+		do(round)
+		select {
+		case <-ctx.Done():
+		case <-ticker.C:
+		}
+	}
+}
+
+func survey(ctx context.Context, kafka *source.Cluster, all []*Table, round int) {
+	var tables []*Table
+	unique := map[string]bool{}
+	for _, t := range all {
+		t.mu.Lock()
+		if !t.resting || round%restingRounds == 0 {
+			tables = append(tables, t)
+			for _, topic := range t.cfg.Topics {
+				unique[topic] = true
+			}
+		}
+		t.mu.Unlock()
+	}
+	if len(unique) == 0 {
+		return
+	}
+	topics, asked := slices.Collect(maps.Keys(unique)), time.Now()
+	found := kafka.Survey(ctx, topics)
+	if ctx.Err() != nil {
+		return
+	}
+	for _, t := range tables {
+		t.survey(asked, found)
+	}
+	if round%retentionRounds == 0 {
+		retention := kafka.Retentions(ctx, topics)
+		for _, t := range tables {
+			t.retain(retention)
+		}
+	}
+	// Each round starts at another table, so that one with many partitions cannot take all peeks.
+	peeks := peeksPerRound
+	for i := range tables {
+		t := tables[(round+i)%len(tables)]
+		for _, at := range t.unseen(peeks) {
+			peeks--
+			oldest, offset, err := kafka.Peek(ctx, at.topic, at.number, at.offset, t)
+			if err != nil {
+				break // its age still grows, from when it was first seen
+			}
+			t.peeked(at, oldest, offset)
+		}
+	}
+}
+
+// survey takes in the bounds that Kafka gave when it was asked, or a little later.
+func (t *Table) survey(asked time.Time, found map[string]*source.Surveyed) {
+	now := t.lock()
+	defer t.mu.Unlock()
+	t.kafkaError = ""
+	for _, topic := range t.cfg.Topics {
+		s := found[topic]
+		if s == nil {
+			return // the topics changed meanwhile
+		}
+		if s.Err != nil {
+			t.kafkaError = s.Err.Error()
+		} else if t.byKey[partitionKey{topic, int32(len(s.Partitions))}] != nil && !t.joined {
+			t.dropPartitions(func(p *partition) bool { return p.topic == topic && int(p.number) >= len(s.Partitions) })
+		}
+		for number, b := range s.Partitions {
+			if b.Stable >= 0 {
+				t.bound(now, t.partition(topic, int32(number)), b)
+			}
+		}
+	}
+	if t.kafkaError == "" {
+		t.surveyed = asked
+	}
+}
+
+func (t *Table) bound(now time.Time, p *partition, b source.Bounds) {
+	if grown := b.End - p.End; p.End >= 0 && grown > 0 {
+		t.totals.partitions[p.index].produced += grown
+		t.totals.counts[produced] += float64(grown) * oneIf(t.answersFor(p))
+	}
+	if b.End == b.Stable {
+		p.stuck = time.Time{}
+	} else if p.stuck.IsZero() || b.Stable != p.Stable {
+		p.stuck = now
+	}
+	p.Bounds = b
+	if b.Stable <= p.next() || t.waiting || !t.answersFor(p) {
+		p.behind = time.Time{}
+	} else if p.behind.IsZero() {
+		p.behind = now
+	}
+}
+
+func (t *Table) retain(found map[string]source.Retention) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	kept := map[string]source.Retention{}
+	for _, topic := range t.cfg.Topics {
+		retention, ok := found[topic]
+		if !ok {
+			retention = t.retention[topic]
+		}
+		kept[topic] = retention
+	}
+	t.retention = kept
+}
+
+type place struct {
+	partitionKey
+	offset int64
+}
+
+// unseen returns some places whose first record is worth fetching for its timestamp.
+func (t *Table) unseen(most int) (places []place) {
+	now := t.lock()
+	defer t.mu.Unlock()
+	for _, p := range t.partitions {
+		patience := peekAfter
+		if !p.head.IsZero() {
+			patience *= 3 // an estimate will do while the table moves
+		}
+		if len(places) < most && t.kafkaError == "" && t.positioned[p.topic] && len(p.marks) == 0 && !p.peeked && age(now, p.behind) >= patience {
+			places = append(places, place{p.partitionKey, p.next()})
+		}
+	}
+	return places
+}
+
+// peeked takes in the timestamp of the first record from a place on, which is at offset; or that there is none before offset.
+func (t *Table) peeked(from place, oldest time.Time, offset int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.byKey[from.partitionKey]
+	if p == nil || p.next() != from.offset || p.behind.IsZero() {
+		return
+	}
+	if p.empty = offset; oldest.IsZero() {
+		p.forget()
+		return
+	}
+	if p.head, p.peeked = oldest, true; p.behind.Before(oldest) {
+		p.head = p.behind
+	}
+}

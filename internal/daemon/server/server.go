@@ -1,0 +1,63 @@
+// Package server serves a daemon's probes, metrics, status and page. It is read-only.
+package server
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"ingest/internal/daemon/metrics"
+	"ingest/internal/daemon/server/internal/page"
+	"ingest/internal/stream"
+)
+
+// Handler serves the routes for whichever tables there are at each request. It
+// adds their metrics and the process's to registry, and serves all that has.
+func Handler(tables func() []*metrics.Table, registry *prometheus.Registry) http.Handler {
+	registry.MustRegister(metrics.NewCollector(tables), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	mux := http.NewServeMux()
+	mux.Handle("GET /{$}", page.Handler())
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	// A halted table leaves the process healthy: a restart would not lift the
+	// halt, and would disturb the other tables.
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if slices.ContainsFunc(tables(), func(t *metrics.Table) bool { return t.State() == string(stream.Starting) }) {
+			http.Error(w, "starting", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	mux.HandleFunc("GET /api/status", func(w http.ResponseWriter, r *http.Request) { serveStatus(w, r, tables()) })
+	return mux
+}
+
+// Start serves handler on address until stop is called. Only on a loopback address do the answers quote records.
+func Start(address string, handler http.Handler, log *slog.Logger) (stop func(), err error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	handler = guard(address, listener.Addr().(*net.TCPAddr).IP, handler)
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute}
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			log.Error("the HTTP server stopped", "error", err)
+		}
+	})
+	log.Info("serving HTTP", "address", listener.Addr().String())
+	return func() {
+		_ = server.Close() // nothing is left to do about it
+		serving.Wait()
+	}, nil
+}

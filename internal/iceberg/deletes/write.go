@@ -1,0 +1,159 @@
+package deletes
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/memory"
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/puffin"
+	"github.com/apache/iceberg-go/table"
+	"github.com/apache/iceberg-go/table/dv"
+	"golang.org/x/sync/errgroup"
+
+	"ingest/internal/iceberg/stamp"
+	"ingest/internal/iceberg/tableprop"
+	"ingest/internal/parquet/rows"
+	"ingest/writer"
+)
+
+// Target is the rows to delete from one data file.
+type Target struct {
+	File      iceberg.DataFile
+	Positions *Bitmap
+}
+
+// Write stores the deletes of each target that has any, in the target's spec
+// and partition: as a position delete file each in format v2, and as a vector
+// each from v3 on. A vector replaces all earlier deletes of its data
+// file, so it must include them. Each result's ReferencedDataFile names its target.
+func Write(ctx context.Context, store writer.Store, meta table.Metadata, targets []Target) ([]iceberg.DataFile, error) {
+	targets = slices.DeleteFunc(slices.Clone(targets), func(t Target) bool { return t.Positions == nil || t.Positions.IsEmpty() })
+	if len(targets) == 0 {
+		return nil, nil
+	}
+	write := writePositions
+	if meta.Version() >= 3 {
+		write = writeVector
+	}
+	files := make([][]iceberg.DataFile, len(targets))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(16)
+	for i, t := range targets {
+		group.Go(func() (err error) {
+			files[i], err = write(ctx, store, meta, t)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return slices.Concat(files...), nil
+}
+
+func dataPath(meta table.Metadata) string {
+	return tableprop.DataDir(meta.Properties(), meta.Location())
+}
+
+// writeVector gives each vector a Puffin file of its own, though the spec lets them share
+// one: DuckDB 1.5.5 can then apply one vector in place of another, and returns wrong rows.
+func writeVector(ctx context.Context, store writer.Store, meta table.Metadata, t Target) ([]iceberg.DataFile, error) {
+	data, err := dv.SerializeDV(t.Positions)
+	if err != nil {
+		return nil, err
+	}
+	var out bytes.Buffer
+	w, err := puffin.NewWriter(&out)
+	if err != nil {
+		return nil, err
+	}
+	blob, err := w.AddBlob(puffin.BlobMetadataInput{
+		Type: puffin.BlobTypeDeletionVector, SnapshotID: -1, SequenceNumber: -1, Fields: []int32{},
+		Properties: map[string]string{
+			"referenced-data-file": t.File.FilePath(),
+			"cardinality":          strconv.FormatInt(t.Positions.Cardinality(), 10),
+		},
+	}, data)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.Finish(); err != nil {
+		return nil, err
+	}
+	location := fmt.Sprintf("%s/%s-deletes.puffin", dataPath(meta), stamp.For(meta.Location()).UUID())
+	b, err := rows.Beside(meta, t.File, iceberg.EntryContentPosDeletes, location, iceberg.PuffinFile, t.Positions.Cardinality(), int64(out.Len()))
+	if err != nil {
+		return nil, err
+	}
+	if err := store.Put(ctx, location, out.Bytes()); err != nil {
+		return nil, fmt.Errorf("write %s: %w", location, err)
+	}
+	return []iceberg.DataFile{b.ReferencedDataFile(t.File.FilePath()).ContentOffset(blob.Offset).ContentSizeInBytes(blob.Length).Build()}, nil
+}
+
+// writePositions makes one file, short of hundreds of millions of positions.
+func writePositions(ctx context.Context, store writer.Store, meta table.Metadata, t Target) ([]iceberg.DataFile, error) {
+	const codec, level = "write.parquet.compression-codec", "write.parquet.compression-level"
+	account := writer.NewBudget(16 << 20).Account()
+	w, err := writer.New(writer.Config{
+		Schema: positionSchema, Store: store, Memory: account, Workers: 1, TargetFileSize: math.MaxInt32, KeepOpen: true,
+		Location: meta.Location(),
+		Properties: iceberg.Properties{
+			"write.data.path": dataPath(meta), codec: meta.Properties()[codec], level: meta.Properties()[level],
+			// From equal bounds, engines that predate referenced_data_file see which file is meant.
+			"write.metadata.metrics.default": "full",
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer w.Abort()
+	schema, err := table.SchemaToArrowSchema(positionSchema, nil, false, false)
+	if err != nil {
+		return nil, err
+	}
+	// All batches share one array of the path, which stays in the cache.
+	left := t.Positions.Cardinality()
+	perBatch := int(min(left, 2048))
+	builder, positions := array.NewStringBuilder(memory.DefaultAllocator), array.NewInt64Builder(memory.DefaultAllocator)
+	builder.ReserveData(perBatch * len(t.File.FilePath()))
+	builder.AppendValues(slices.Repeat([]string{t.File.FilePath()}, perBatch), nil)
+	paths := builder.NewArray()
+	for position := range t.Positions.Positions() {
+		if positions.Len() == 0 {
+			positions.Reserve(perBatch)
+		}
+		positions.UnsafeAppend(int64(position))
+		if left--; left > 0 && positions.Len() < perBatch {
+			continue
+		}
+		n := int64(positions.Len())
+		if err := w.Write(ctx, array.NewRecordBatch(schema, []arrow.Array{array.NewSlice(paths, 0, n), positions.NewArray()}, n)); err != nil {
+			return nil, err
+		}
+		if account.Full() {
+			w.Spill(ctx)
+		}
+		if err := account.Wait(ctx); err != nil {
+			return nil, err
+		}
+	}
+	files, err := w.Close(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for i, f := range files {
+		b, err := rows.Move(meta, f, t.File, iceberg.EntryContentPosDeletes)
+		if err != nil {
+			return nil, err
+		}
+		files[i] = b.ReferencedDataFile(t.File.FilePath()).Build()
+	}
+	return files, nil
+}

@@ -1,0 +1,78 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/checkpoint"
+	"ingest/internal/group"
+)
+
+// This file has what a Consumer does in a rebalance, in the order that it happens to a partition.
+
+func (s *Consumer) setRoster(r group.Roster) {
+	s.assignee.Store(r.MemberID)
+	s.cfg.Roster(r)
+}
+
+// assigned asks for a rebalance if the assignment is that of this member's past self. Kafka
+// does not, though the topics may have changed, or the restart may have cut a hand-over short
+// and left partitions with nobody. It first lets reading begin, which a rebalance would put off.
+func (s *Consumer) assigned(_ context.Context, client *kgo.Client, added map[string][]int32) {
+	s.cfg.Observer.Assigned(added)
+	if self, _ := client.GroupMetadata(); s.assignee.Load() != self {
+		time.AfterFunc(time.Second, client.ForceRebalance)
+	}
+}
+
+// seek replaces the group's offsets with the table's.
+func (s *Consumer) seek(ctx context.Context, assigned map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+	offsets, err := s.cfg.Offsets(ctx)
+	if err != nil {
+		// An interrupted call is made again for the same partitions. Any other
+		// error would leave them unread, so it ends the Consumer.
+		if ctx.Err() == nil {
+			s.fail(err)
+		}
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, partitions := range assigned {
+		topic := offsets[name]
+		for p := range partitions {
+			at, known := topic.Positions[p]
+			if !known {
+				at = checkpoint.Position{Next: checkpoint.None, Epoch: checkpoint.NoEpoch}
+			}
+			s.cursors[partitionKey{name, p}] = &checkpoint.Range{Topic: name, TopicID: topic.ID, Generation: topic.Generation, Partition: p, Base: at.Next, End: at}
+			partitions[p] = kgo.NewOffset().At(max(0, at.Next)).WithEpoch(at.Epoch)
+		}
+	}
+	return assigned, nil
+}
+
+func (s *Consumer) revoked(ctx context.Context, _ *kgo.Client, revoked map[string][]int32) {
+	if len(revoked) == 0 || s.failed.Err() != nil {
+		return
+	}
+	s.cfg.Flush(ctx)
+	s.cfg.Observer.Revoked(revoked)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for topic, partitions := range revoked {
+		for _, p := range partitions {
+			delete(s.cursors, partitionKey{topic, p})
+		}
+	}
+}
+
+func (s *Consumer) lost(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
+	// With nothing lost, the group's own error follows, and says more.
+	if len(lost) > 0 {
+		s.fail(errors.New("kafka: the consumer group took this member's partitions away"))
+	}
+}

@@ -1,0 +1,116 @@
+package sweep
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	icebergio "github.com/apache/iceberg-go/io"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/iceberg/stamp"
+	"ingest/internal/storage"
+)
+
+// ownsByName reports whether a file is one of the table's metadata files, or one that ingest wrote for it.
+func (r *run) ownsByName(name string) bool {
+	if isMetadata(name) {
+		_, leftover := r.leftovers[nameHash(name)]
+		return leftover || r.ancestry.has(name)
+	}
+	return stamp.Of(name) == r.layout.stamp || storage.Unfinished(path.Base(name))
+}
+
+// formerFiles returns the files that the table has stopped referencing since the
+// last run, or nothing if every new file is settled by its name. The metadata
+// files that referenced them are still in the log, or are new to this run too.
+func (r *run) formerFiles(ctx context.Context, s *survey, old *marks) (*hashSet, error) {
+	former, versions, needed := &hashSet{}, s.log, false
+	err := r.eachUnreachable(s, old, func(c candidate, _ time.Time, marked bool) {
+		switch {
+		case marked:
+		case !isMetadata(c.name):
+			needed = needed || !r.ownsByName(c.name)
+		case r.ancestry.has(c.name) || r.leftovers[nameHash(c.name)]:
+			versions = append(versions, r.layout.locate(c.name))
+		}
+	})
+	if err != nil || !needed {
+		return former, err
+	}
+
+	err = r.walkVersions(ctx, s, versions, func(location string) { former.add(canonical(location)) })
+	former.seal()
+	return former, err
+}
+
+// walkVersions visits some metadata files and what they reference, but for what the survey has read already.
+func (r *run) walkVersions(ctx context.Context, s *survey, versions []string, visit func(location string)) error {
+	var mu sync.Mutex // guards visit and lists
+	lists := map[string]bool{}
+	err := inParallel(ctx, parallelReads, versions, func(location *string) error {
+		v, err := readVersion(r.fs, *location)
+		mu.Lock()
+		defer mu.Unlock()
+		visit(*location)
+		for _, entry := range v.Log {
+			visit(entry.MetadataFile)
+		}
+		for _, snapshot := range v.Snapshots {
+			lists[snapshot.ManifestList] = true
+		}
+		for _, file := range slices.Concat(v.Statistics, v.PartitionStatistics) {
+			visit(file.Path)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	var snapshots []table.Snapshot
+	for list := range lists {
+		snapshots = append(snapshots, table.Snapshot{ManifestList: list})
+	}
+	// An expired manifest may be gone or damaged, and then shows nothing. Only a store that fails is an error.
+	store := &watchedStore{IO: r.fs}
+	expired := &history{fs: store, read: s.history.read, lenient: true}
+	err = expired.walkSnapshots(ctx, snapshots, func(location string, _ bool) { visit(location) })
+	if failure := store.failure.Load(); failure != nil {
+		return *failure
+	}
+	return err
+}
+
+// watchedStore tells a failed read from content that makes no sense.
+type watchedStore struct {
+	icebergio.IO
+	failure atomic.Pointer[error]
+}
+
+func (w *watchedStore) note(err error) error {
+	if err != nil && err != io.EOF && !errors.Is(err, fs.ErrNotExist) { //nolint:errorlint // a wrapped EOF is a broken connection
+		w.failure.CompareAndSwap(nil, &err)
+	}
+	return err
+}
+
+func (w *watchedStore) Open(location string) (icebergio.File, error) {
+	file, err := w.IO.Open(location)
+	return watchedFile{file, w}, w.note(err)
+}
+
+type watchedFile struct {
+	icebergio.File
+	store *watchedStore
+}
+
+func (f watchedFile) Read(p []byte) (int, error) {
+	n, err := f.File.Read(p)
+	return n, f.store.note(err)
+}

@@ -1,0 +1,50 @@
+package sweep
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	icebergio "github.com/apache/iceberg-go/io"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/iceberg/metafile"
+)
+
+// version is the part of a metadata file that a sweep needs.
+type version struct {
+	TableUUID  string                   `json:"table-uuid"`
+	UpdatedMs  int64                    `json:"last-updated-ms"`
+	Log        []table.MetadataLogEntry `json:"metadata-log"`
+	Properties map[string]any           `json:"properties"`
+	Snapshots  []struct {
+		ManifestList string `json:"manifest-list"`
+	} `json:"snapshots"`
+	Statistics          []statisticsFile `json:"statistics"`
+	PartitionStatistics []statisticsFile `json:"partition-statistics"`
+}
+
+type statisticsFile struct {
+	Path string `json:"statistics-path"`
+}
+
+// readVersion returns the zero version for a file that is gone or cannot be
+// parsed, such as a killed writer leaves.
+func readVersion(files icebergio.IO, location string) (version, error) {
+	file, err := files.Open(location)
+	var data []byte
+	if err == nil {
+		defer file.Close()
+		data, err = io.ReadAll(file)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return version{}, fmt.Errorf("read %q: %w", location, err)
+	}
+	var v version
+	if data, err = metafile.Decompress(data); err != nil || json.Unmarshal(data, &v) != nil {
+		v = version{}
+	}
+	return v, nil
+}

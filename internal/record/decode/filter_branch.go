@@ -1,0 +1,107 @@
+package decode
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// One version of a schema may have a union where another has just one of its
+// branches. A path that names the branch must reach the values of both.
+
+// branchNames gives the names that t can have as a union's branch.
+func branchNames(t *Type) []string {
+	if t.Name == "" {
+		return nil
+	}
+	return slices.Compact([]string{t.Name[strings.LastIndexByte(t.Name, '.')+1:], strings.ReplaceAll(t.Name, ".", "_")})
+}
+
+// Of returns the rules for a value of type t that stands in no union.
+func (s *Filter) Of(t *Type) *Filter {
+	if s == nil || len(s.fields) == 0 || t.Name == "" {
+		return s
+	}
+	all := s
+	for _, name := range branchNames(t) {
+		all = all.and(s.asBranch(name, t))
+	}
+	if t.Kind == List {
+		return all.Of(t.Parts[0].Type)
+	}
+	return all
+}
+
+// Root is Of for a whole record. There a path of one name takes in all of it
+// only if the letter case is the same: `email` hardly means each record Email.
+func (s *Filter) Root(t *Type) *Filter {
+	if s == nil {
+		return nil
+	}
+	all := s
+	for _, name := range branchNames(t) {
+		branch := s.asBranch(name, t)
+		if branch != nil && !slices.Contains(s.paths, name) {
+			branch = branch.Inside()
+		}
+		all = all.and(branch)
+	}
+	return all
+}
+
+// asBranch returns the rules under name, less those that are about a field of t by that name.
+func (s *Filter) asBranch(name string, t *Type) *Filter {
+	branch := s.Field(name)
+	if branch == nil || t.Kind != Struct {
+		return branch
+	}
+	own := t.field(name)
+	if own == nil {
+		return branch
+	}
+	for own.Kind == List {
+		own = own.Parts[0].Type
+	}
+	return branch.inside(func(name string) bool { return own.field(name) == nil })
+}
+
+// field returns the type of the part that answers to a name, or nil.
+func (t *Type) field(name string) *Type {
+	same := func(other string) bool { return strings.EqualFold(name, other) }
+	for _, part := range t.Parts {
+		if same(part.Name) || slices.ContainsFunc(part.Aliases, same) {
+			return part.Type
+		}
+	}
+	return nil
+}
+
+// inside returns the rules for some fields of s, and none for s itself.
+func (s *Filter) inside(keep func(name string) bool) *Filter {
+	out := &Filter{fields: map[string]*Filter{}}
+	for name, field := range s.fields {
+		if keep(name) {
+			out.fields[name], out.cuts, out.below = field, out.cuts || field.cuts, out.below|field.below
+		}
+	}
+	return out
+}
+
+// inText applies Of at every depth, for a value that is tested as JSON, where types no longer show.
+func (s *Filter) inText(t *Type) *Filter {
+	for t.Kind == List {
+		t = t.Parts[0].Type
+	}
+	out := *s
+	out.fields = maps.Clone(s.fields)
+	for name, field := range s.fields {
+		part := t.field(name)
+		if t.Kind == Map {
+			part = t.Parts[1].Type
+		}
+		if part != nil && field.Tests() {
+			out.fields[name] = field.Of(part).inText(part)
+		}
+	}
+	return &out
+}

@@ -1,0 +1,247 @@
+package decode
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// The columns that a table has because of its mode.
+const (
+	HeaderKeyColumn  = "_dedup_key"
+	SourceTimeColumn = "_source_timestamp"
+)
+
+// ID gives the field's ID in the schema.
+func (f *Field) ID() int { return f.source.ID }
+
+// FindKey gives the column that a key's name or dotted path stands for, or nil
+// if there is none. It fails for a column that cannot be part of a key.
+func (f *Field) FindKey(name string) (*Field, error) {
+	i := f.childNamed(name)
+	if i < 0 {
+		i, _ = f.Lookup([]byte(name))
+	}
+	if i < 0 && kafkaColumnNamed(name) != notKafka {
+		i = f.childNamed(strings.ToLower(name))
+	}
+	if i >= 0 {
+		return f.Children[i], f.Children[i].checkKey()
+	}
+	first, rest, nested := strings.Cut(name, ".")
+	switch i, _ = f.Lookup([]byte(first)); {
+	case !nested || i < 0:
+		return nil, nil
+	case f.Children[i].Kind != Struct:
+		return nil, fmt.Errorf("the key cannot be inside %q, which is a %s and no struct; choose another key", f.Children[i].Path, f.Children[i].source.Type.Type())
+	}
+	return f.Children[i].FindKey(rest)
+}
+
+// childNamed goes by the name in the table, and not by that in records.
+func (f *Field) childNamed(name string) int {
+	return slices.IndexFunc(f.Children, func(c *Field) bool { return c.source.Name == name })
+}
+
+// checkKey applies Iceberg's rules for the types of identifier fields.
+func (f *Field) checkKey() error {
+	if f.Kind == Unknown || f.Kind == Float || f.Kind == Double || f.Kind >= Geo {
+		return fmt.Errorf("the key column %q cannot be a %s; declare it under `schema` as a string, long or decimal, or choose another key", f.Path, f.source.Type.Type())
+	}
+	return nil
+}
+
+// CheckKeyName refuses a key column that s drops, or that differs for each record.
+func CheckKeyName(name string, s *Filter) error {
+	if s.Field(name).Drops() {
+		return fmt.Errorf("the key column %q is dropped; remove it from `drop`, or choose another key", name)
+	}
+	switch kafkaColumnNamed(name) {
+	case notKafka, kafkaKey, kafkaTopic, kafkaPartition:
+		return nil
+	}
+	return fmt.Errorf("%s cannot be part of a key; of the Kafka columns only _kafka_key, _kafka_topic and _kafka_partition can", name)
+}
+
+// markKey makes the key's columns in f required, and the structs around them,
+// whatever the table says. It gives those columns.
+func (f *Field) markKey(ids []int) (columns []*Field) {
+	if i := slices.Index(ids, f.source.ID); i >= 0 {
+		f.keyIndex, columns = i, []*Field{f}
+	} else if f.Kind == Struct {
+		for _, child := range f.Children {
+			columns = append(columns, child.markKey(ids)...)
+		}
+	}
+	if len(columns) > 0 {
+		f.keyed, f.identity, f.Required, f.fill = true, true, true, nil
+	}
+	return columns
+}
+
+// reserve has Builder.Fill fill the column of that name, if there is one, in place of a record's field.
+func (f *Field) reserve(name string, as kafkaColumn) {
+	if i := f.childNamed(name); i >= 0 {
+		f.Children[i].kafka = as
+		isColumn := func(_ string, index int) bool { return index == i }
+		maps.DeleteFunc(f.exact, isColumn)
+		maps.DeleteFunc(f.folded, isColumn)
+	}
+}
+
+// markMode prepares the root for what opts says about keys.
+func (f *Field) markMode(opts Options) {
+	if opts.KeyHeader != "" {
+		f.reserve(HeaderKeyColumn, headerKey)
+	}
+	if opts.Debezium {
+		f.reserve(SourceTimeColumn, sourceTime)
+		f.distrustEpochs()
+	}
+	f.markKey(opts.Key)
+}
+
+func (f *Field) distrustEpochs() {
+	f.recentEpochs = true
+	for _, child := range f.Children {
+		child.distrustEpochs()
+	}
+}
+
+// scalar appends a valid JSON value to a key column.
+func (c *Column) scalar(text []byte) Reason {
+	var n Number
+	switch {
+	case len(text) == 0 || text[0] == 'n':
+		return NoKey
+	case !utf8.Valid(text):
+		return InvalidUTF8
+	case text[0] == '"' && !slices.Contains(text, '\\'):
+		return c.Text(text[1 : len(text)-1])
+	case text[0] == '"':
+		return c.Text(unquoted(text))
+	case text[0] == 't' || text[0] == 'f':
+		return c.Bool(text[0] == 't')
+	case n.parse(text):
+		return c.Number(&n)
+	}
+	return Mismatch
+}
+
+// Key is a table's key, prepared for records that give nothing else. It is read-only.
+type Key struct {
+	// Root is the table's. Its key columns and the structs around them are Keyed.
+	Root *Field
+	// Columns are in the order of Options.Key.
+	Columns []*Field
+
+	flat *Table
+}
+
+// NewKey prepares opts.Key, or says why those columns are no key.
+func NewKey(schema *iceberg.Schema, opts Options) (*Key, error) {
+	k := &Key{Root: rootOf(schema, opts)}
+	k.Columns = k.Root.markKey(opts.Key)
+	if len(k.Columns) != len(opts.Key) {
+		return nil, fmt.Errorf("not all of the identifier fields %v are columns outside lists and maps; change them", opts.Key)
+	}
+	slices.SortFunc(k.Columns, func(a, b *Field) int { return a.keyIndex - b.keyIndex })
+	var fields []iceberg.NestedField
+	for _, c := range k.Columns {
+		if err := c.checkKey(); err != nil {
+			return nil, err
+		}
+		if err := CheckKeyName(c.Path, opts.Filter); err != nil {
+			return nil, err
+		}
+		fields = append(fields, iceberg.NestedField{ID: c.source.ID, Name: c.Path, Type: c.source.Type, Required: true})
+	}
+	var err error
+	k.flat, err = Compile(iceberg.NewSchema(0, fields...), Options{Key: opts.Key, Debezium: opts.Debezium})
+	return k, err
+}
+
+// Column gives the top-level column that a field of a row fills, or nil.
+func (k *Key) Column(field []byte) *Field {
+	if i, _ := k.Root.Lookup(field); i >= 0 {
+		return k.Root.Children[i]
+	}
+	return nil
+}
+
+// Requires reports whether a field of a row fills a column that needs a value.
+func (k *Key) Requires(field string) bool {
+	column := k.Column([]byte(field))
+	return column != nil && column.Required
+}
+
+// Keyed reports whether f is a key column, or a struct that holds one.
+func (f *Field) Keyed() bool { return f.keyed }
+
+// KeyIndex gives a key column's place in Options.Key.
+func (f *Field) KeyIndex() int { return f.keyIndex }
+
+// FromKafka reports whether the column is filled by Builder.Fill.
+func (f *Field) FromKafka() bool { return f.kafka != notKafka }
+
+// NewBuilder returns a started builder of rows like those of Changes.Deleted, for AppendKey.
+func (k *Key) NewBuilder() *Builder {
+	b := k.flat.NewBuilder()
+	b.Start(nil)
+	return b
+}
+
+// AppendKey appends a key from a JSON value for each column, or appends nothing
+// and says why. Kafka columns come from r.
+func (b *Builder) AppendKey(values [][]byte, r *kgo.Record) *Refusal {
+	for i, c := range b.Root.Columns {
+		var reason Reason
+		value := values[i]
+		if c.kafka != notKafka {
+			_, value, reason = b.Fill(c, r)
+		} else {
+			reason = c.scalar(value)
+		}
+		if reason != OK {
+			b.Root.Truncate(b.Root.n)
+			return &Refusal{reason, c.Explain(reason, value)}
+		}
+	}
+	b.Root.Close()
+	return nil
+}
+
+func (f *Field) explainNoKey() string {
+	if f.Kind == Struct {
+		return "field " + strconv.Quote(Excerpt([]byte(f.Path))) + ", which holds the key, is null or absent"
+	}
+	return "the key column " + strconv.Quote(Excerpt([]byte(f.Path))) + " is null or absent"
+}
+
+// WithKey gives schema with these columns as its identifier fields. Iceberg
+// wants them required, and the structs around them too.
+func WithKey(schema *iceberg.Schema, ids []int) *iceberg.Schema {
+	fields, _ := requiring(schema.Fields(), ids)
+	return iceberg.NewSchemaWithIdentifiers(schema.ID, ids, fields...)
+}
+
+func requiring(fields []iceberg.NestedField, ids []int) (_ []iceberg.NestedField, found bool) {
+	fields = slices.Clone(fields)
+	for i := range fields {
+		f := &fields[i]
+		keyed := slices.Contains(ids, f.ID)
+		if s, ok := f.Type.(*iceberg.StructType); ok {
+			inner := &iceberg.StructType{}
+			inner.FieldList, keyed = requiring(s.FieldList, ids)
+			f.Type = inner
+		}
+		f.Required, found = f.Required || keyed, found || keyed
+	}
+	return fields, found
+}

@@ -1,0 +1,69 @@
+package decode
+
+import (
+	"context"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// OneOf is the Kind of a [Type] whose values have exactly one of its parts. No
+// column has it.
+const OneOf = Map + 1
+
+// Type is a node of a writer's schema. Types may share parts and contain themselves.
+type Type struct {
+	Kind Kind // Struct, List, Map or OneOf; zero for a primitive
+	// Primitive is the type of column that a primitive gets. Unknown stands for
+	// none, and variant for free-form JSON.
+	Primitive iceberg.Type
+	Parts     []Part // fields or branches, a list's element, or a map's key and value
+	// Name is the full name that it has as a union's branch, in a format with unions.
+	// The Writer of such a type must heed [Slot.Wraps].
+	Name string
+	// Nanos marks a timestamptz whose schema leaves open whether it has nanoseconds.
+	Nanos bool
+	// Symbols are those of an enum.
+	Symbols []string
+	// JSON marks a string that holds JSON text. A json column stores the value that it spells.
+	JSON bool
+
+	marker bool
+}
+
+// Marker returns the Type of a record without fields. That it is there may be
+// the whole news, and it may gain fields later, but a struct needs one now.
+func Marker() *Type {
+	return &Type{Kind: Struct, marker: true, Parts: []Part{{Name: "_present", Type: &Type{Primitive: iceberg.BooleanType{}}}}}
+}
+
+// Part is a Type within another.
+type Part struct {
+	Name string
+	Type *Type
+	// Aliases are a field's former names. It fills their column if it has none of its own.
+	Aliases []string
+
+	dropped bool // see Filter.mark
+}
+
+// Writer is a schema that records were written with. It must be a pointer, and
+// safe for concurrent use.
+type Writer interface {
+	Type() *Type
+	// Read reports the payload's values to r. The slot stands for Type.
+	Read(r *Row, s *Slot, payload []byte)
+}
+
+// Resolver finds a record's schema. Any error but a *Refusal is an outage.
+type Resolver func(*kgo.Record) (w Writer, payload []byte, err error)
+
+// Source returns the Resolver for one batch, which one goroutine uses.
+type Source func(context.Context) Resolver
+
+// Only is the Source of values that are all payloads of w.
+func Only(w Writer) Source {
+	return func(context.Context) Resolver {
+		return func(r *kgo.Record) (Writer, []byte, error) { return w, r.Value, nil }
+	}
+}

@@ -1,0 +1,214 @@
+package format
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/config"
+	"ingest/internal/record/decode"
+)
+
+// changes gathers what one batch does to a table with a key, record by record.
+type changes struct {
+	format   *Format
+	key      *decode.Key
+	keys     *kafkaKeys
+	keyText  func(*kgo.Record) ([]byte, error) // nil unless the key has _kafka_key as text
+	renderer decode.Renderer
+	reader   *decode.KeyReader // made when it is needed
+
+	batch []*kgo.Record
+	shown map[string]spelling // by topic; see spellingOf
+
+	result  decode.Result
+	deleted *decode.Builder
+	spare   [][]byte // room for newValues
+}
+
+func (f *Format) newChanges(ctx context.Context, key *decode.Key, batch []*kgo.Record) *changes {
+	c := &changes{format: f, batch: batch, key: key, keys: f.newKafkaKeys(ctx), deleted: key.NewBuilder()}
+	if f.keyText != nil && slices.ContainsFunc(key.Columns, func(c *decode.Field) bool { return strings.EqualFold(c.Path, "_kafka_key") }) {
+		c.keyText = f.keyText(ctx)
+	}
+	return c
+}
+
+// finish gives the result, or frees it after an error.
+func (c *changes) finish(err error) (decode.Result, error) {
+	c.result.Deleted = c.deleted.Finish()
+	if err != nil {
+		c.result.Release()
+		return decode.Result{}, err
+	}
+	if !slices.ContainsFunc(c.result.Ops, func(op decode.Op) bool { return op != decode.Put }) {
+		c.result.Ops = nil
+	}
+	return c.result, nil
+}
+
+// newValues gives room for a JSON value for each key column.
+func (c *changes) newValues() [][]byte {
+	n := len(c.key.Columns)
+	if len(c.spare) < n {
+		c.spare = make([][]byte, 128*n)
+	}
+	values := c.spare[:n:n]
+	c.spare = c.spare[n:]
+	return values
+}
+
+// lacks reports whether a key column that needs a value has none.
+func (c *changes) lacks(values [][]byte) bool {
+	return slices.ContainsFunc(c.key.Columns, func(f *decode.Field) bool { return values[f.KeyIndex()] == nil && !f.FromKafka() })
+}
+
+// fromKafkaKey sets the values that are still missing. Any error but a *Refusal is an outage.
+func (c *changes) fromKafkaKey(r *kgo.Record, values [][]byte) error {
+	if !c.lacks(values) {
+		return nil
+	}
+	if len(r.Key) == 16 && len(values) == 1 && c.key.Columns[0].Kind == decode.UUID && c.format.cfg.KeyFormat == config.Raw && !isText(r.Key) {
+		return c.pick(kafkaKey{raw: r.Key}, values) // even if it starts like a schema's ID
+	}
+	key, err := c.readKey(r)
+	if refusal, ok := errors.AsType[*decode.Refusal](err); ok && key.raw != nil {
+		return decode.Refuse(refusal.Reason, "%s; if the key is a Long or Integer from Java, set `key_format: integer`", refusal.Message)
+	} else if err != nil {
+		return err
+	}
+	return c.pick(key, values)
+}
+
+// pick sets the values that are still missing, as far as a Kafka key has them.
+func (c *changes) pick(key kafkaKey, values [][]byte) error {
+	if c.format.cfg.Mode == config.Dedup && !key.isObject() && (key.text != nil || key.raw != nil) {
+		// It often stands for a user or a device, of which all records but one would be lost.
+		return decode.Refuse(decode.NoKey, "it names no column, and mode dedup takes such a key only as `_kafka_key`")
+	}
+	if key.isObject() {
+		if err := c.fromTyped(key.record, values); err != nil {
+			return err
+		}
+	}
+	return key.pick(c.key, values)
+}
+
+// fromTyped sets the missing values that a row would store otherwise than their JSON.
+func (c *changes) fromTyped(row row, values [][]byte) error {
+	if row.writer == nil || !c.format.hasTypedValues() {
+		return nil
+	}
+	if c.reader == nil {
+		c.reader = c.key.NewReader()
+	}
+	return c.reader.Read(row.writer, row.payload, values)
+}
+
+// fromRow sets the values that are still missing, as far as the row can be read. The error is a *Refusal.
+func (c *changes) fromRow(row row, values [][]byte) error {
+	if !c.lacks(values) || row.payload == nil {
+		return nil
+	}
+	err := c.fromTyped(row, values)
+	if err == nil {
+		pickFields(c.key.Root, c.text(row), values)
+	}
+	return err
+}
+
+// text gives a row as plain JSON, or nil if it cannot be read.
+func (c *changes) text(row row) []byte {
+	text := row.payload
+	if row.writer != nil {
+		text, _ = c.renderer.Text(row.writer, text)
+	} else if row.schema != nil && text != nil {
+		plain, refusal := row.schema.Plain(text)
+		if text = plain; refusal != nil {
+			return nil
+		}
+	}
+	return text
+}
+
+// delete notes a Delete, or gives the reason why the key is none.
+func (c *changes) delete(r *kgo.Record, values [][]byte) error {
+	err := c.appendKey(c.deleted, r, values)
+	if err == nil {
+		c.result.Ops = append(c.result.Ops, decode.Delete)
+	}
+	return err
+}
+
+func (c *changes) appendKey(b *decode.Builder, r *kgo.Record, values [][]byte) (err error) {
+	if c.keyText != nil {
+		withText := *r
+		if withText.Key, err = c.keyText(r); err != nil {
+			return err
+		}
+		r = &withText
+	}
+	if refusal := b.AppendKey(values, r); refusal != nil {
+		return refusal
+	}
+	return nil
+}
+
+// oneKey gives a key as a row of its own, or nil.
+func (c *changes) oneKey(r *kgo.Record, values [][]byte) arrow.RecordBatch {
+	b := c.key.NewBuilder()
+	_ = c.appendKey(b, r, values) // then there is no row
+	return b.Finish()
+}
+
+// noKey rejects a record for a *Refusal of its key, and passes on an outage.
+func (c *changes) noKey(i int, err error, what, remedy string) error {
+	refusal, ok := errors.AsType[*decode.Refusal](err)
+	if !ok {
+		return err
+	}
+	message := what + ": " + c.aboutKey(refusal)
+	if !strings.Contains(message, "; ") {
+		message += "; " + remedy
+	}
+	c.result.Rejects = append(c.result.Rejects, decode.Reject{Index: i, Reason: decode.NoKey.String(), Message: message})
+	return nil
+}
+
+// noteIgnored counts a value that the table does not get.
+func (c *changes) noteIgnored(what string) {
+	if c.result.Unknown++; len(c.result.Ignored) < decode.MaxIgnored && !slices.Contains(c.result.Ignored, what) {
+		c.result.Ignored = append(c.result.Ignored, what)
+	}
+}
+
+// verdicts goes through the records that a decoder gave no row for, in order.
+type verdicts struct {
+	rejects  []decode.Reject
+	filtered []int
+}
+
+// takeRows makes the decoder's result the start of c's own, and gives its verdicts.
+func (c *changes) takeRows(result decode.Result, records int) verdicts {
+	c.result = decode.Result{Rows: result.Rows, Ignored: result.Ignored, Unknown: result.Unknown}
+	c.result.Ops = make([]decode.Op, 0, records)
+	return verdicts{result.Rejects, result.Filtered}
+}
+
+// of must be asked about each of the decoder's records in turn.
+func (v *verdicts) of(i int) (reject *decode.Reject, filtered bool) {
+	if len(v.rejects) > 0 && v.rejects[0].Index == i {
+		reject, v.rejects = &v.rejects[0], v.rejects[1:]
+	} else if filtered = len(v.filtered) > 0 && v.filtered[0] == i; filtered {
+		v.filtered = v.filtered[1:]
+	}
+	return reject, filtered
+}
+
+// contextOf gives the parent for a Context that replaces the record's.
+func contextOf(r *kgo.Record) context.Context { return cmp.Or(r.Context, context.Background()) }

@@ -1,0 +1,408 @@
+package format
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/record/avro"
+	"ingest/internal/record/decode"
+	"ingest/internal/record/json"
+)
+
+// debezium is what a Format needs to take rows out of change events.
+type debezium struct {
+	rows        *Format                          // of the records that events make of their `after`
+	letters     *Format                          // of whole events, with `drop` for both of their rows
+	jsonRows    memo[*json.Schema, *json.Schema] // by envelope
+	avroRows    memo[avroRowType, *avro.Schema]
+	sources     sourceTables
+	lastSchemas sync.Map // by topic, the *json.Schema of its last row; nil if that had none
+}
+
+func newDebezium(f *Format) *debezium {
+	d := &debezium{rows: &Format{cfg: f.cfg, filter: f.filter, keyText: f.keyText, values: &jsonValues{opened: true}}}
+	d.rows.cfg.Mode = config.Append
+	if f.cfg.Format == config.Avro {
+		resolve := func(r *kgo.Record) (decode.Writer, []byte, error) {
+			return r.Context.(*event).after.writer, r.Value, nil
+		}
+		d.rows.values = typed{func(context.Context) decode.Resolver { return resolve }}
+	} else {
+		f.values.(*jsonValues).connect = &json.Unwrapper{} // the declared columns are not the envelope's
+	}
+	drop := []string{"source.query"} // the statement, with its values
+	for _, path := range f.cfg.Drop {
+		drop = append(drop, "before."+path, "after."+path)
+	}
+	d.letters = &Format{cfg: f.cfg, filter: decode.NewFilter(nil, drop), values: f.values}
+	return d
+}
+
+// rowsOf gives the records of the events that have a row, and those events' indexes.
+func rowsOf(events []event) (rows []*kgo.Record, indexes []int) {
+	rows, indexes = make([]*kgo.Record, 0, len(events)), make([]int, 0, len(events))
+	for i := range events {
+		if events[i].puts() {
+			rows, indexes = append(rows, &events[i].record), append(indexes, i)
+		}
+	}
+	return rows, indexes
+}
+
+func noneRequired(string) bool { return false }
+
+func keyless(r *kgo.Record) error {
+	return &checkpoint.Halt{
+		Cause: fmt.Sprintf("the change at %s has no key, so its source table has no primary key", position(r)),
+		Remedy: "set `key` to columns that identify a row; or, to keep every change as a row of a new table, " +
+			"give the topic an entry with `mode: append` and `where: {op: [r, c, u, d, t]}`",
+	}
+}
+
+func position(r *kgo.Record) string {
+	return fmt.Sprintf("topic %q partition %d offset %d", r.Topic, r.Partition, r.Offset)
+}
+
+// debeziumDecoder mirrors a source table.
+type debeziumDecoder struct {
+	format *Format
+	key    *decode.Key
+	rows   decode.ContextDecoder
+}
+
+// overridden reports whether the config names the key, which may then not be the source's.
+func (d *debeziumDecoder) overridden() bool { return len(d.format.cfg.Key) > 0 }
+
+func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+	events, err := d.format.readEvents(ctx, records, d.key.Requires)
+	if err == nil {
+		err = d.format.watchSpellings(ctx, d.key, records)
+	}
+	if err != nil {
+		return decode.Result{}, err
+	}
+	d.format.debezium.explainTombstones(records, events)
+	d.format.debezium.sources.note(events)
+	c := d.format.newChanges(ctx, d.key, records)
+	for i, r := range records {
+		e := &events[i]
+		if e.op == opTruncate || e.op == opTombstone && !e.explained {
+			if err := c.recall(r.Topic); err != nil {
+				return c.finish(err)
+			}
+			d.format.debezium.explainTombstones(records[i:i+1], events[i:i+1])
+		}
+		if err := d.prepare(c, e, r); err != nil {
+			return c.finish(err)
+		}
+	}
+	rows, _ := rowsOf(events)
+	result, err := d.rows.Decode(ctx, rows)
+	if err != nil || result.Needs != nil {
+		c.deleted.Discard()
+		return result, err
+	}
+	if err = d.settle(c, records, events, c.takeRows(result, len(records))); err == nil {
+		err = d.cutLetters(ctx, records, c.result.Rejects)
+	}
+	for i, reject := range c.result.Rejects {
+		c.result.Rejects[i].Stale = events[reject.Index].op != 0 && !reject.Halts // the source has made a change that the mirror lacks
+	}
+	if err == nil {
+		err = c.markStale(ctx, records)
+	}
+	return c.finish(err)
+}
+
+// prepare reads an event's Kafka key, and refuses what cannot be applied.
+func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
+	if e.refusal != nil || e.op == opTruncate || e.op == opMessage {
+		return nil
+	}
+	e.Key = c.newValues()
+	read := c.keys.read
+	if mayBeMisread(r.Key) && isText(r.Key) { // Debezium's own keys are objects, and a binary one is refused
+		read = c.readKey
+	}
+	key, err := read(r)
+	if isInDoubt(err) { // an event with a row has its key there
+		e.doubt, e.refusal = err, d.format.testsUnavailable(e)
+		return nil
+	}
+	if err == nil && !d.overridden() {
+		if err := d.checkSourceKey(e, r, key); err != nil {
+			return err
+		}
+	}
+	// A key of one value may be any column's, unless the table's key is the source's.
+	if err == nil && (key.isObject() || !d.overridden()) {
+		err = d.pickKey(c, e, key)
+	}
+	if decode.Outage(err) != nil {
+		return err
+	}
+	if err != nil && !d.overridden() {
+		e.refusal = &decode.Refusal{Reason: decode.NoKey, Message: "the Kafka key cannot be read: " + d.format.aboutKey(err)}
+	}
+	if d.format.cfg.HaltOnStaleRow && d.overridden() && e.op == opUpdate && e.before.payload == nil && key.isObject() && c.lacks(e.Key) {
+		e.refusal = &decode.Refusal{Reason: decode.Missing, Message: "`key` has columns outside the source's key, " +
+			"and the update does not say what they were before; give the source table REPLICA IDENTITY FULL"}
+	}
+	e.refusal = cmp.Or(d.format.testsUnavailable(e), e.refusal)
+	return nil
+}
+
+// testsUnavailable refuses an event in which `where` would test a placeholder.
+func (f *Format) testsUnavailable(e *event) *decode.Refusal {
+	for _, field := range e.unavailable {
+		if f.filter.Field(field).Tests() {
+			return &decode.Refusal{Reason: decode.Missing, Message: fmt.Sprintf(
+				"`where` looks at field %q, which the source left out as unchanged; give the source table REPLICA IDENTITY FULL", decode.Excerpt([]byte(field)))}
+		}
+	}
+	return nil
+}
+
+// checkSourceKey halts unless a Kafka key has just the table's key columns.
+func (d *debeziumDecoder) checkSourceKey(e *event, r *kgo.Record, key kafkaKey) error {
+	if key.text == nil && key.raw == nil && e.op != opTombstone {
+		return keyless(r)
+	} else if !key.isObject() {
+		return nil
+	}
+	fields, known := 0, 0
+	json.Members(key.text, func(name, _ []byte) {
+		fields++
+		if column := d.key.Column(name); column != nil && column.Keyed() {
+			known++
+		}
+	})
+	if known == fields && known == len(d.key.Columns) {
+		return nil
+	}
+	var columns []string
+	for _, column := range d.key.Columns {
+		columns = append(columns, column.Path)
+	}
+	return &checkpoint.Halt{
+		Cause:  fmt.Sprintf("the source's key is %s at %s, but the table's is %s", listed(memberNames(key.text)), position(r), listed(columns)),
+		Remedy: "if the table's key still identifies a row, set `key` to it; otherwise mirror a new snapshot of the source into a new table",
+	}
+}
+
+// settle gives each event its operations, now that the rows are decoded.
+func (d *debeziumDecoder) settle(c *changes, records []*kgo.Record, events []event, verdicts verdicts) (err error) {
+	decoded, rows := 0, 0
+	for i, r := range records {
+		switch e := &events[i]; {
+		case e.refusal != nil:
+			reject := decode.Reject{Index: i, Reason: e.refusal.Reason.String(), Message: e.refusal.Message}
+			if e.op == 0 && e.refusal.Reason != decode.NotDebezium {
+				reject = d.format.unreadable(i, e.refusal)
+			}
+			c.result.Rejects = append(c.result.Rejects, reject)
+		case e.op == opTruncate:
+			d.truncate(c, i, r)
+		case e.op == opMessage:
+			c.result.Filtered = append(c.result.Filtered, i)
+		case e.op == opTombstone:
+			err = d.tombstone(c, i, events, records)
+		case e.op == opDelete:
+			err = d.delete(c, i, e, r)
+		default:
+			reject, filtered := verdicts.of(decoded)
+			if decoded++; reject != nil {
+				c.result.Rejects = append(c.result.Rejects, decode.Reject{Index: i, Reason: reject.Reason, Message: reject.Message + hint(e, reject)})
+			} else if filtered {
+				err = d.unmatched(c, i, e, r)
+			} else {
+				err = d.put(c, rows, e, r)
+				rows++
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// hint gives the remedy for a row's reject, if change events have one of their own.
+func hint(e *event, reject *decode.Reject) string {
+	switch {
+	case reject.Reason == decode.NoKey.String():
+		return "; correct `key`, or have the connector include that column"
+	case reject.Reason == decode.Inexact.String():
+		return "; Iceberg cannot change a column's scale: rename the column, declare one of its old name and the source's type under `schema`, " +
+			"and replay the dead letters, or mirror a new snapshot of the source into a new table"
+	case reject.Reason == decode.Mismatch.String() && e.after.schema == nil && e.after.writer == nil:
+		return "; without a schema, a decimal's scale and a time's unit are unknown: set the connector's value.converter.schemas.enable=true, " +
+			"or decimal.handling.mode=string and time.precision.mode=isostring"
+	}
+	return ""
+}
+
+// keyOf gives a row's key columns, and from the Kafka key those that it lacks.
+func keyOf(c *changes, e *event, row row) ([][]byte, error) {
+	values := c.newValues()
+	if err := c.fromRow(row, values); err != nil {
+		return nil, err
+	}
+	for i, value := range values {
+		if value == nil {
+			values[i] = e.Key[i]
+		}
+	}
+	return values, nil
+}
+
+// moved gives the key that an update's row had before, if it is another. Debezium
+// splits a change of the source's key into a delete and a create, but knows no other.
+func (d *debeziumDecoder) moved(c *changes, e *event) [][]byte {
+	if !d.overridden() || e.op != opUpdate || e.before.payload == nil || !c.lacks(e.Key) {
+		return nil
+	}
+	now, _ := keyOf(c, e, e.after)
+	if old, err := keyOf(c, e, e.before); err == nil && !c.lacks(old) && !slices.EqualFunc(old, now, bytes.Equal) {
+		return old
+	}
+	return nil
+}
+
+// unmatched deletes the key of a row that does not meet `where`.
+func (d *debeziumDecoder) unmatched(c *changes, i int, e *event, r *kgo.Record) (err error) {
+	values := d.moved(c, e)
+	if values == nil {
+		values, err = keyOf(c, e, e.after)
+	}
+	if err == nil {
+		err = c.delete(r, values)
+	}
+	if err != nil {
+		c.result.Filtered = append(c.result.Filtered, i)
+	}
+	return decode.Outage(err)
+}
+
+func (d *debeziumDecoder) put(c *changes, row int, e *event, r *kgo.Record) error {
+	old := d.moved(c, e)
+	if old != nil {
+		if err := c.delete(r, old); err == nil {
+			c.result.Moves = append(c.result.Moves, len(c.result.Ops)-1)
+		} else if err := decode.Outage(err); err != nil { // a key that does not fit has no row
+			return err
+		}
+	}
+	c.result.Ops = append(c.result.Ops, decode.Put)
+	c.keepUnchanged(row, e, r, old)
+	return nil
+}
+
+// keepUnchanged notes the columns that keep the values of the key's earlier row, or else of the row of the key old.
+func (c *changes) keepUnchanged(row int, e *event, r *kgo.Record, old [][]byte) {
+	unchanged := decode.Unchanged{Row: row}
+	for _, field := range e.unavailable {
+		column := c.key.Column([]byte(field))
+		if c.format.filter.Field(field).Drops() || column != nil && column.Keyed() {
+			continue
+		}
+		if column != nil {
+			unchanged.Fields = append(unchanged.Fields, column.ID())
+		}
+		if column == nil && c.format.cfg.Evolve || column != nil && c.format.debezium != nil && c.mayBeRenamed(e, column) {
+			c.noteIgnored("the unchanged value of " + decode.Excerpt([]byte(field)) + ", if the source has renamed that column: then snapshot its table again")
+		}
+	}
+	if len(unchanged.Fields) == 0 {
+		return
+	}
+	if old == nil {
+		old = c.oldKey(e, r)
+	}
+	if old != nil {
+		unchanged.OldKey = c.oneKey(r, old)
+	}
+	c.result.Unchanged = append(c.result.Unchanged, unchanged)
+}
+
+// mayBeRenamed reports whether a column was added after the table was made, and
+// the row lacks an older one. The earlier row may then have its value in that.
+func (c *changes) mayBeRenamed(e *event, added *decode.Field) bool {
+	columns := c.key.Root.Children
+	if i := slices.IndexFunc(columns, func(f *decode.Field) bool { return f.Path == decode.SourceTimeColumn }); i >= 0 && added.ID() < columns[i].ID() {
+		return false
+	}
+	has := map[*decode.Field]bool{}
+	for _, name := range append(memberNames(c.text(e.after)), e.unavailable...) {
+		has[c.key.Column([]byte(name))] = true
+	}
+	return slices.ContainsFunc(columns, func(f *decode.Field) bool {
+		return !has[f] && f.ID() < added.ID() && !f.FromKafka() && !f.Keyed() &&
+			f.Path != decode.SourceTimeColumn && !c.format.filter.Field(f.Path).Drops()
+	})
+}
+
+// oldKey reads the header of a create that is the second half of a key's change.
+// Kafka Connect writes it as JSON, whatever the format of keys.
+func (c *changes) oldKey(e *event, r *kgo.Record) [][]byte {
+	i := slices.IndexFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == "__debezium.oldkey" })
+	if i < 0 {
+		return nil
+	}
+	key, _, _ := c.keys.json(controlEscapes(r.Headers[i].Value), false)
+	if !key.isObject() {
+		return nil
+	}
+	old := row{payload: key.text}
+	if key.typ == nil {
+		old.schema = e.after.schema
+	} else if key.written != nil && c.bare(e) {
+		old.payload = key.written
+	}
+	values, _ := keyOf(c, e, old)
+	return values
+}
+
+// controlEscapes mends what Connect's default header converter writes: it has no
+// space between tokens, and leaves control characters in strings as they are.
+func controlEscapes(text []byte) (out []byte) {
+	for _, ch := range text {
+		if ch < ' ' {
+			out = fmt.Appendf(out, `\u%04x`, ch)
+		} else {
+			out = append(out, ch)
+		}
+	}
+	return out
+}
+
+// cutLetters takes the dropped fields out of the rejected records, or withholds those.
+func (d *debeziumDecoder) cutLetters(ctx context.Context, records []*kgo.Record, rejects []decode.Reject) error {
+	if len(rejects) == 0 || !d.format.filter.Cuts() {
+		return nil
+	}
+	sift := d.format.debezium.letters.newSifter(ctx)
+	for i := range rejects {
+		reject := &rejects[i]
+		if reject.Reason == decode.NotDebezium.String() {
+			reject.Withheld = true // its fields may be anywhere
+			continue
+		}
+		_, cut, err := sift(records[reject.Index])
+		refusal, refused := errors.AsType[*decode.Refusal](err)
+		if err != nil && !refused {
+			return err
+		}
+		reject.Value, reject.Withheld = cut, refused && refusal.Reason != decode.Tombstone
+	}
+	return nil
+}

@@ -1,0 +1,269 @@
+package format
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/record/decode"
+	"ingest/internal/record/json"
+)
+
+// A mistyped `drop` path stores the field that it was meant to remove. A `where` that cannot hold
+// leaves out every record, and in a table with keys deletes its row. Only records can show either.
+
+// PathChecker compares the paths of `where` and `drop` with the fields that records have.
+// It remembers those fields, and serves one goroutine.
+type PathChecker struct {
+	format *Format
+	// fields are those of all records, and kept those of the records that meet `where`.
+	fields, kept fieldKinds
+	// met has the paths of the conditions that a record has met.
+	met map[string]bool
+	// symbols holds, for a path that leads to an enum, those of all its versions.
+	symbols map[string][]string
+	read    int // bytes of records
+}
+
+// checkedBytes is how much of a topic is enough to know its usual fields.
+const checkedBytes = 4 << 20
+
+// NewPathChecker returns a PathChecker that has seen no record.
+func (f *Format) NewPathChecker() *PathChecker {
+	return &PathChecker{format: f, fields: fieldKinds{}, kept: fieldKinds{}, met: map[string]bool{}, symbols: map[string][]string{}}
+}
+
+// Due reports whether further records are worth a Check, even if they bring no new column.
+func (p *PathChecker) Due() bool { return p.format.filter != nil && p.read < checkedBytes }
+
+// Check takes in records, and returns a *checkpoint.Halt if a path is wrong by all that it has
+// seen. The schema is the table's, or nil before there is one. Any other error is an outage.
+func (p *PathChecker) Check(ctx context.Context, schema *iceberg.Schema, records []*kgo.Record) error {
+	if p.format.filter == nil {
+		return nil
+	}
+	if err := p.note(ctx, records); err != nil || len(p.fields) == 0 {
+		return err
+	}
+	cfg := p.format.cfg
+	columns := columnKinds(cfg.Schema)
+	if schema != nil {
+		maps.Copy(columns, columnKinds(schema.Fields()))
+	}
+	for _, path := range cfg.Drop {
+		if cause := p.judgeDrop(strings.ToLower(path), columns); cause != "" && !cfg.Unchecked(path) {
+			return mistake("`drop`", path, cause)
+		}
+	}
+	for _, c := range cfg.Where {
+		if cause := p.judgeCondition(c, columns, schema != nil); cause != "" && !cfg.Unchecked(c.Path) {
+			return mistake("`where`", c.Path, cause)
+		}
+	}
+	return nil
+}
+
+func mistake(setting, path, cause string) error {
+	return &checkpoint.Halt{
+		Cause:  fmt.Sprintf("%q under %s does not fit the records: %s", path, setting, cause),
+		Remedy: "correct it; or, if it is right, list the path under `unchecked_paths`; then send SIGHUP or restart ingest",
+	}
+}
+
+// note adds the fields of the records' rows. Records that cannot be read add none.
+func (p *PathChecker) note(ctx context.Context, records []*kgo.Record) error {
+	f := p.format
+	if f.debezium != nil {
+		events, err := f.readEvents(ctx, records, noneRequired)
+		if err != nil {
+			return err
+		}
+		f = f.debezium.rows
+		records, _ = rowsOf(events)
+	}
+	open, plain, writers := f.newOpener(ctx), new(changes), map[decode.Writer]bool{}
+	for _, r := range records {
+		p.read += len(r.Value)
+		row, err := open(r)
+		if decode.Outage(err) != nil {
+			return err
+		} else if err != nil {
+			continue
+		}
+		meets, err := f.Meets(ctx, r)
+		if err != nil {
+			return err
+		}
+		text := plain.text(row)
+		if p.fields.noteJSON("", text, 0); meets {
+			p.kept.noteJSON("", text, 0)
+		}
+		p.noteMet(text)
+		if row.writer != nil && !writers[row.writer] {
+			writers[row.writer] = true
+			p.noteSchema(row.writer.Type())
+		}
+	}
+	return nil
+}
+
+// noteMet tests a row against the conditions that look like comparisons, as "<18" may also be a real value.
+func (p *PathChecker) noteMet(row []byte) {
+	for _, c := range p.format.cfg.Where {
+		if !p.met[c.Path] && slices.ContainsFunc(c.Values, comparison.MatchString) {
+			var sifter json.Sifter
+			alone := decode.NewFilter([]decode.Condition{{Path: c.Path, Values: c.Values}}, nil)
+			_, err := sifter.Sift(alone, row)
+			p.met[c.Path] = err == nil && alone.Keeps(sifter.Verdict)
+		}
+	}
+}
+
+// comparison matches a value that other tools would read as a negation, a range or a pattern.
+var comparison = regexp.MustCompile(`(?i)^\s*([!<>=~^*%]|not\s)|\*|%$`)
+
+// noteSchema adds what a row's JSON does not show: the fields of a struct that is null,
+// and the paths that go by a field's alias or past a union's branch.
+func (p *PathChecker) noteSchema(t *decode.Type) {
+	p.fields.noteType(t)
+	p.kept.noteType(t)
+	for _, path := range p.format.cfg.Paths() {
+		lower := strings.ToLower(path)
+		for _, found := range t.Find(path) {
+			p.fields[lower] |= kindOfType(found)
+			p.symbols[lower] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.symbols[lower], found.Symbols))))
+		}
+	}
+}
+
+// judgeDrop says why a path in lower case seems to be a mistake, or returns "".
+func (p *PathChecker) judgeDrop(path string, columns fieldKinds) string {
+	if p.fields[path]|columns[path] != 0 {
+		return ""
+	}
+	leaks := func(field string) bool {
+		return (isTypoOf(path, field) || isAtAnotherDepth(path, field)) && !p.format.filter.Field(field).Drops()
+	}
+	if near := cmp.Or(p.kept.first(leaks), columns.first(leaks)); near != "" {
+		return "they lack that field, and " + quoted(near) + " would be stored"
+	}
+	if outer := p.fields.scalarAround(path); p.kept[outer]&textKind != 0 && !p.format.filter.Field(outer).Drops() {
+		return quoted(outer) + " holds neither an object nor JSON text, so it would be stored whole"
+	}
+	return ""
+}
+
+// judgeCondition says why a condition seems to be a mistake, or returns "".
+func (p *PathChecker) judgeCondition(c decode.Condition, columns fieldKinds, tableExists bool) string {
+	const onlyEquals = ", and `where` only tests whether a field equals one of the values"
+	path := strings.ToLower(c.Path)
+	kinds, symbols, outer := p.fields[path]|columns[path], p.symbols[path], p.fields.scalarAround(path)
+	isSymbol := func(value string) bool { return slices.Contains(symbols, value) }
+	if kinds == 0 {
+		// A condition that takes null expects the field to be absent.
+		meant := func(field string) bool { return isTypoOf(path, field) || !c.Null && isAtAnotherDepth(path, field) }
+		if near := p.fields.first(meant); near != "" {
+			return "they lack that field, and have " + quoted(near)
+		}
+	}
+	switch met, compares := p.met[c.Path]; {
+	case c.Null || kinds == nullKind:
+	case len(symbols) > 0 && !slices.ContainsFunc(c.Values, isSymbol) && matchable(c.Values) == textKind:
+		return "that field is an enum of " + listed(symbols)
+	case kinds != 0 && kinds&matchable(c.Values) == 0:
+		return "that field holds " + kinds.String() + onlyEquals
+	case compares && !met:
+		return "none of them has such a value" + onlyEquals
+	case kinds != 0:
+	case outer != "":
+		return quoted(outer) + " has no fields" + onlyEquals
+	// Until there is a table, nothing is lost: it is made only from a record that meets `where`.
+	case tableExists && !columns.takesAnyField(path) && !p.format.filter.Field(path).Drops():
+		return "neither they nor the table have that field"
+	}
+	return ""
+}
+
+// matchable returns the kinds of value that can equal one of a condition's.
+func matchable(values []string) kind {
+	kinds := textKind
+	for _, value := range values {
+		if _, err := strconv.ParseFloat(value, 64); err == nil {
+			kinds |= numberKind
+		} else if strings.EqualFold(value, "true") || strings.EqualFold(value, "false") {
+			kinds |= boolKind
+		}
+	}
+	return kinds
+}
+
+func quoted(field string) string { return strconv.Quote(decode.Excerpt([]byte(field))) }
+
+// first returns the first field that matches, in alphabetical order, or "".
+func (k fieldKinds) first(matches func(field string) bool) string {
+	fields := slices.Sorted(maps.Keys(k))
+	if i := slices.IndexFunc(fields, matches); i >= 0 {
+		return fields[i]
+	}
+	return ""
+}
+
+var (
+	withoutSeparators = strings.NewReplacer(".", "", "/", "", "_", "", "-", "", " ", "").Replace
+	listIndex         = regexp.MustCompile(`[./]\d+\b`)
+)
+
+// isTypoOf reports whether path is field but for a typing error, other separators, or indexes as in items.0.sku.
+func isTypoOf(path, field string) bool {
+	return withoutSeparators(listIndex.ReplaceAllString(path, "")) == withoutSeparators(field) ||
+		slices.EqualFunc(strings.Split(path, "."), strings.Split(field, "."), config.IsTypo)
+}
+
+// isAtAnotherDepth reports whether path is field without its outer structs, or with an envelope around it.
+func isAtAnotherDepth(path, field string) bool {
+	first, rest, _ := strings.Cut(path, ".")
+	isEnvelope := slices.Contains([]string{"after", "before", "data", "payload", "value"}, first)
+	return strings.HasSuffix(field, "."+path) || rest == field && (isEnvelope || strings.Contains(field, "."))
+}
+
+// scalarAround returns the field that path leads into although it has never held an object, or "".
+func (k fieldKinds) scalarAround(path string) string {
+	for outer := range outerPaths(path) {
+		if k[outer]&^nullKind != 0 && k[outer]&objectKind == 0 {
+			return outer
+		}
+	}
+	return ""
+}
+
+// takesAnyField reports whether path leads into a column whose fields get no columns of their own.
+func (k fieldKinds) takesAnyField(path string) bool {
+	for outer := range outerPaths(path) {
+		if k[outer]&textKind != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// outerPaths yields a and a.b for a.b.c.
+func outerPaths(path string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for i, ch := range path {
+			if ch == '.' && !yield(path[:i]) {
+				return
+			}
+		}
+	}
+}

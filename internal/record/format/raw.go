@@ -1,0 +1,38 @@
+package format
+
+import (
+	"fmt"
+
+	"github.com/apache/iceberg-go"
+
+	"ingest/internal/record/decode"
+)
+
+// rawWriter takes each value as a record whose one field has its bytes.
+type rawWriter struct{ typ decode.Type }
+
+// newRaw gives a row with a null for a null value, unless that is to be a tombstone.
+func newRaw(tombstones bool) values {
+	value := decode.Part{Name: "value", Type: &decode.Type{Primitive: iceberg.BinaryType{}}}
+	w := &rawWriter{decode.Type{Kind: decode.Struct, Parts: []decode.Part{value}}}
+	if tombstones {
+		return typed{part{}.only(w)}
+	}
+	return typed{decode.Only(w)}
+}
+
+func (w *rawWriter) Type() *decode.Type { return &w.typ }
+
+func (w *rawWriter) Read(r *decode.Row, s *decode.Slot, payload []byte) {
+	r.Open(s)
+	switch value := r.Field(s, 0); {
+	case payload == nil:
+		r.Null(value)
+	case !value.TakesJSON():
+		r.Text(value, payload) // a binary column takes any bytes, and another its own spelling
+	case !r.JSONText(value, payload):
+		r.Fail(decode.InvalidJSON, fmt.Sprintf("got %s, expected JSON of fewer than %d levels; "+
+			"to keep any text, declare `value` as string, for a new table", decode.Excerpt(payload), decode.MaxDepth))
+	}
+	r.Close(s)
+}

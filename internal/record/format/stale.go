@@ -1,0 +1,49 @@
+package format
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record/decode"
+)
+
+// markStale marks the rejects that may leave a row out of date, beside those that
+// are marked already. They halt the table unless `on_error` says to go on.
+func (c *changes) markStale(ctx context.Context, records []*kgo.Record) (err error) {
+	if !c.format.cfg.HaltOnStaleRow || len(c.result.Rejects) == 0 {
+		return nil
+	}
+	open := c.format.newOpener(ctx)
+	for i := range c.result.Rejects {
+		reject := &c.result.Rejects[i]
+		if reject.Halts {
+			continue
+		}
+		if !reject.Stale {
+			if reject.Stale, err = c.namesRow(records[reject.Index], open); err != nil {
+				return err
+			}
+		}
+		reject.Halts = reject.Stale
+	}
+	return nil
+}
+
+// namesRow reports whether a record has a Kafka key, or the table's key in its value.
+func (c *changes) namesRow(r *kgo.Record, open opener) (bool, error) {
+	if len(r.Key) > 0 {
+		return true, nil
+	}
+	values := c.newValues()
+	value, err := open(r)
+	if err == nil {
+		err = c.fromRow(value, values)
+	}
+	if err == nil {
+		b := c.key.NewBuilder()
+		defer b.Discard()
+		err = c.appendKey(b, r, values)
+	}
+	return err == nil, decode.Outage(err)
+}

@@ -1,0 +1,112 @@
+package format
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+
+	"ingest/internal/config"
+	"ingest/internal/record/decode"
+)
+
+// ModeColumns returns the optional columns, with IDs unset, that cfg's mode and key need.
+func ModeColumns(cfg config.Table) (fields []iceberg.NestedField) {
+	if cfg.KeyHeader != "" {
+		fields = append(fields, iceberg.NestedField{Name: decode.HeaderKeyColumn, Type: iceberg.StringType{}})
+	}
+	if cfg.Mode == config.Debezium {
+		fields = append(fields, iceberg.NestedField{Name: decode.SourceTimeColumn, Type: iceberg.TimestampTzType{}})
+	}
+	for _, name := range cfg.Key {
+		if short, ok := strings.CutPrefix(strings.ToLower(name), "_kafka_"); ok {
+			if field, ok := KafkaField(cfg, short); ok {
+				fields = append(fields, field)
+			}
+		}
+	}
+	return fields
+}
+
+// keyNames gives the key's columns as far as the config names them.
+func (f *Format) keyNames() []string {
+	if f.cfg.KeyHeader != "" {
+		return []string{decode.HeaderKeyColumn}
+	}
+	return f.cfg.Key
+}
+
+// Key gives the field IDs of the table's key, ascending: the config's columns,
+// or else the identifier fields. In append mode there are none.
+func (f *Format) Key(schema *iceberg.Schema) ([]int, error) {
+	if !f.cfg.Keyed() {
+		return nil, nil
+	}
+	ids, err := findKey(schema, f.keyNames())
+	identifiers := slices.Compact(slices.Sorted(slices.Values(schema.IdentifierFieldIDs)))
+	switch {
+	case err != nil:
+		return nil, err
+	case len(ids) == 0 && len(identifiers) == 0:
+		return nil, fmt.Errorf("mode %s needs a key, and the table has no identifier fields; set `key` to the columns that identify a row", f.cfg.Mode)
+	case len(ids) == 0:
+		ids = identifiers
+	case len(identifiers) > 0 && !slices.Equal(ids, identifiers):
+		return nil, fmt.Errorf("the key is %s, but the table's identifier fields are %s; make them the same, or write to a new table",
+			columnNames(schema, ids), columnNames(schema, identifiers))
+	}
+	if _, err := decode.NewKey(schema, decode.Options{Key: ids, Filter: f.filter}); err != nil {
+		return nil, err
+	}
+	return ids, nil
+}
+
+func findKey(schema *iceberg.Schema, names []string) (ids []int, err error) {
+	root := decode.Fields(schema)
+	for _, name := range names {
+		column, err := root.FindKey(name)
+		if err != nil {
+			return nil, err
+		} else if column == nil {
+			return nil, fmt.Errorf("there is no key column %q%s; correct `key`, or declare the column under `schema`. The whole Kafka key is `_kafka_key`", name, nearestColumn(root, name))
+		}
+		ids = append(ids, column.ID())
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), nil
+}
+
+// nearestColumn gives a clause that names the column which a missing one may stand for.
+func nearestColumn(root *decode.Field, name string) string {
+	var paths, lower []string
+	for fields := slices.Clone(root.Children); len(fields) > 0; fields = fields[1:] {
+		if f := fields[0]; f.Kind == decode.Struct {
+			fields = append(fields, f.Children...)
+		} else {
+			paths, lower = append(paths, f.Path), append(lower, strings.ToLower(f.Path))
+		}
+	}
+	if len(paths) == 0 {
+		return ""
+	}
+	best, _ := config.Nearest(name, lower)
+	return fmt.Sprintf(", and the nearest is %q", decode.Excerpt([]byte(paths[slices.Index(lower, best)])))
+}
+
+func columnNames(schema *iceberg.Schema, ids []int) string {
+	names := make([]string, len(ids))
+	for i, id := range ids {
+		names[i], _ = schema.FindColumnName(id)
+	}
+	return listed(names)
+}
+
+func listed(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = strconv.Quote(decode.Excerpt([]byte(name)))
+	}
+	return "[" + strings.Join(quoted, ", ") + "]"
+}

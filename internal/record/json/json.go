@@ -1,0 +1,191 @@
+// Package json decodes JSON records into Arrow columns.
+//
+// A record is read in one pass that follows the schema, predicts each key from
+// the one before, and appends as it goes. That pass gives up at anything
+// unusual: an error, a repeated key, a field that the schema must grow for.
+// The row is then taken back and read again carefully: the syntax first, then
+// each object with all of its keys in view. Only that pass rejects a record.
+package json
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record/decode"
+)
+
+// Decoder decodes records under one schema. It is safe for concurrent use.
+type Decoder struct {
+	schema  *iceberg.Schema
+	opts    decode.Options
+	table   *decode.Table
+	readers sync.Pool
+
+	adaptersMu sync.Mutex
+	adapters   map[*Schema]*Schema // see adapt
+}
+
+// New returns a decoder, or an error if records cannot fill the table.
+func New(schema *iceberg.Schema, opts decode.Options) (*Decoder, error) {
+	if schema == nil {
+		schema = iceberg.NewSchema(0)
+	}
+	table, err := decode.Compile(schema, opts)
+	if err != nil {
+		return nil, err
+	}
+	d := &Decoder{schema: schema, opts: opts, table: table}
+	d.readers.New = func() any { return newReader(table, opts.Evolve) }
+	return d, nil
+}
+
+// Decode turns records into rows and rejects, or gives the schema that they need.
+func (d *Decoder) Decode(records []*kgo.Record) decode.Result {
+	if result, fits := d.rows(records); fits {
+		return result
+	}
+	// A new column can change where a key of another case lands, so that one
+	// round of growth is not always the last.
+	for {
+		schema := d.grow(records)
+		next, err := New(schema, d.opts)
+		if err != nil {
+			return decode.Result{Needs: schema} // the caller's New reports it
+		}
+		if result, fits := next.rows(records); fits {
+			if result.Rows != nil {
+				result.Rows.Release()
+			}
+			return decode.Result{Needs: schema}
+		}
+		d = next
+	}
+}
+
+// rows decodes records, unless one of them needs the schema to grow.
+func (d *Decoder) rows(records []*kgo.Record) (result decode.Result, fits bool) {
+	r := d.readers.Get().(*reader)
+	defer d.release(r)
+	r.rows.Start(records)
+	for i, record := range records {
+		r.rows.Ahead(records, i)
+		if r.quickly(record) {
+			continue
+		}
+		if r.carefully(record) {
+			if r.growth == nil || !r.growth.Needed() {
+				continue
+			}
+			err := decode.NewGrowth(d.table.Root).MergeSampled(r.growth)
+			if err == nil {
+				r.rows.Discard()
+				return decode.Result{}, false
+			}
+			r.reject(decode.TooManyColumns, err.Error())
+			r.undo()
+		}
+		result.Rejects = append(result.Rejects, decode.Reject{Index: i, Reason: r.reason.String(), Message: r.message})
+	}
+	result.Rows = r.rows.Finish()
+	if len(r.ignored) > 0 {
+		result.Ignored, result.Unknown = slices.Clone(r.ignored), r.unknowns
+	}
+	return result, true
+}
+
+// grow gives the schema with what all good records need.
+func (d *Decoder) grow(records []*kgo.Record) *iceberg.Schema {
+	r := d.readers.Get().(*reader)
+	defer d.release(r)
+	r.rows.Start(records)
+	defer r.rows.Discard()
+	growth := decode.NewGrowth(d.table.Root)
+	for _, record := range records {
+		if r.carefully(record) {
+			_ = growth.MergeSampled(r.growth) // one that passes the limit is rejected under the new schema
+			r.undo()
+		}
+	}
+	return growth.Apply(d.schema, d.opts.LastColumnID)
+}
+
+func (d *Decoder) release(r *reader) {
+	r.reset()
+	d.readers.Put(r)
+}
+
+// Infer gives the declared columns, unchanged, and after them those that the
+// sample has besides, in first-seen order. Unreadable records add nothing.
+func Infer(declared *iceberg.Schema, sample []*kgo.Record) *iceberg.Schema {
+	if declared == nil {
+		declared = iceberg.NewSchema(0)
+	}
+	root := decode.Fields(declared)
+	growth := decode.NewGrowth(root)
+	r := &reader{careful: true, evolve: true}
+	for _, record := range sample {
+		b, ok := r.check(record.Value)
+		if !ok {
+			continue
+		}
+		r.growth = decode.NewGrowth(root)
+		if _, _, end := r.matchMembers(root, b, skipSpace(b, 0)); end >= 0 {
+			_ = growth.MergeSampled(r.growth) // Decode explains the limit when it meets the record
+		}
+	}
+	return growth.Apply(declared, 0)
+}
+
+var byteOrderMark = []byte("\xef\xbb\xbf")
+
+// check gives the record's JSON text if that is one well-formed object.
+func (r *reader) check(value []byte) ([]byte, bool) {
+	b := bytes.TrimPrefix(value, byteOrderMark)
+	start := skipSpace(b, 0)
+	switch {
+	case len(value) > decode.MaxRecordSize:
+		r.reject(decode.TooLarge, decode.RefuseSize(value).Error())
+		return nil, false
+	case start == len(b):
+		r.reject(decode.Tombstone, "the value is null or empty, expected a JSON object")
+		return nil, false
+	}
+	r.tooDeep = false
+	end := r.skip(b, start, 0)
+	if end >= 0 {
+		r.errorAt = skipSpace(b, end)
+	}
+	switch valid := end >= 0 && r.errorAt == len(b); {
+	case valid && b[start] == '{':
+		return b, true
+	case valid && b[start] == 'n':
+		r.reject(decode.Tombstone, "the value is the JSON null, expected a JSON object")
+	case valid:
+		r.reject(decode.NotObject, fmt.Sprintf("got %s, expected a JSON object", decode.Excerpt(b[start:end])))
+	case r.tooDeep:
+		r.reject(decode.TooDeep, fmt.Sprintf("the value is nested more than %d levels deep", decode.MaxDepth))
+	case decode.Looks(value) != "":
+		r.reject(decode.WrongFormat, "the value is not JSON: it looks like "+decode.Looks(value))
+	case r.errorAt >= len(b):
+		r.reject(decode.InvalidJSON, "the JSON ends too early, after "+decode.Excerpt(b[max(len(b)-30, 0):]))
+	default:
+		r.reject(decode.InvalidJSON, fmt.Sprintf("invalid JSON at byte %d%s: %s", len(value)-len(b)+r.errorAt, likelyCause(b, r.errorAt, end >= 0), decode.Excerpt(b[r.errorAt:])))
+	}
+	return nil, false
+}
+
+// likelyCause names the mistakes that producers often make.
+func likelyCause(b []byte, i int, afterValue bool) string {
+	switch {
+	case afterValue && b[i] == '{':
+		return " (a second object; have the producer send one in each Kafka record)"
+	case hasWord(b, i, "NaN") || hasWord(b, i, "Infinity") || hasWord(b, i, "-Infinity"):
+		return " (JSON has no such number; have the producer send it in quotes, or null)"
+	}
+	return ""
+}

@@ -1,0 +1,47 @@
+package json
+
+import (
+	"bytes"
+
+	"ingest/internal/record/decode"
+)
+
+// Members calls visit for each member of an object, and reports whether text is
+// one well-formed object. A value is a slice of text; a name lasts for the call.
+func Members(text []byte, visit func(name, value []byte)) bool {
+	var s syntax
+	b := bytes.TrimPrefix(text, byteOrderMark)
+	i := skipSpace(b, 0)
+	if at(b, i) != '{' || len(b) > decode.MaxRecordSize {
+		return false
+	}
+	if i = skipSpace(b, i+1); at(b, i) == '}' {
+		return skipSpace(b, i+1) == len(b)
+	}
+	for at(b, i) == '"' {
+		end, t := scanString(b, i)
+		start := afterColon(b, end)
+		if start < 0 {
+			return false
+		}
+		name, _ := s.unquote(b[i:end], t)
+		if end = s.skip(b, start, 1); end < 0 {
+			return false
+		}
+		visit(name, b[start:end])
+		if i = skipSpace(b, end); at(b, i) != ',' {
+			return at(b, i) == '}' && skipSpace(b, i+1) == len(b)
+		}
+		i = skipSpace(b, i+1)
+	}
+	return false
+}
+
+// Check says why a value is not one well-formed object, or gives nil.
+func Check(value []byte) *decode.Refusal {
+	var r reader
+	if _, ok := r.check(value); ok {
+		return nil
+	}
+	return &decode.Refusal{Reason: r.reason, Message: r.message}
+}

@@ -1,0 +1,322 @@
+package json
+
+import (
+	"bytes"
+	"hash/maphash"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record/decode"
+)
+
+// reader decodes one batch at a time, on one goroutine.
+type reader struct {
+	syntax
+	padded padded
+	rows   *decode.Builder
+	root   *node
+	evolve bool
+	hashes []uint64
+	seed   maphash.Seed
+
+	ignored  []string
+	unknowns int    // how often those were met
+	epoch    uint64 // changes whenever ignored loses entries
+
+	// Of the current record.
+	careful        bool
+	row            int
+	ignoredBefore  int
+	unknownsBefore int
+	values         int
+	growth         *decode.Growth // only in the careful pass, with evolve
+	reason         decode.Reason
+	message        string
+}
+
+func newReader(table *decode.Table, evolve bool) *reader {
+	rows := table.NewBuilder()
+	return &reader{rows: rows, root: newNode(rows.Root, 0), evolve: evolve, seed: maphash.MakeSeed(), epoch: 1}
+}
+
+// reset lets go of what the batch left behind.
+func (r *reader) reset() {
+	const keep = 16 << 10
+	r.ignored, r.unknowns, r.growth = r.ignored[:0], 0, nil
+	r.epoch++
+	if cap(r.scratch) > keep || 8*cap(r.hashes) > keep {
+		r.scratch, r.hashes = nil, nil
+	}
+	if cap(r.padded.text) > keep {
+		r.padded = padded{}
+	}
+}
+
+// quickly appends the record's row if nothing about it is unusual.
+func (r *reader) quickly(record *kgo.Record) bool {
+	r.begin(false)
+	const mostCopied = 4 << 20 // the budget does not count the padded copy
+	return len(record.Value) <= mostCopied && r.record(record, r.padded.load(bytes.TrimPrefix(record.Value, byteOrderMark)))
+}
+
+// carefully appends the record's row or sets the reason. If r.growth is then
+// needed, the row is incomplete.
+func (r *reader) carefully(record *kgo.Record) bool {
+	r.begin(true)
+	b, ok := r.check(record.Value)
+	if ok && r.evolve {
+		r.growth = decode.NewGrowth(r.rows.Root.Field)
+	}
+	return ok && r.record(record, b)
+}
+
+func (r *reader) begin(careful bool) {
+	r.careful, r.row, r.ignoredBefore, r.values = careful, r.rows.Root.Len(), len(r.ignored), 0
+	r.unknownsBefore = r.unknowns
+}
+
+func (r *reader) record(record *kgo.Record, b []byte) bool {
+	i := skipSpace(b, 0)
+	if at(b, i) != '{' {
+		return false
+	}
+	r.rows.Record = record
+	i = r.object(r.root, b, i)
+	ok := i >= 0 && skipSpace(b, i) == len(b)
+	for _, c := range r.rows.Kafka {
+		if f, value, reason := r.rows.Fill(c, record); reason != decode.OK {
+			ok = ok && r.excuse(f, reason, value)
+		}
+	}
+	if !ok {
+		r.undo()
+	}
+	return ok
+}
+
+// undo takes back all that the current record did.
+func (r *reader) undo() {
+	r.rows.Root.Truncate(r.row)
+	r.ignored, r.unknowns = r.ignored[:r.ignoredBefore], r.unknownsBefore
+	r.epoch++
+}
+
+func (r *reader) reject(reason decode.Reason, message string) {
+	r.reason, r.message = reason, message
+}
+
+// excuse deals with a value that its column refused, and reports whether a
+// change of schema would mend that.
+func (r *reader) excuse(f *decode.Field, reason decode.Reason, value []byte) bool {
+	if !r.careful {
+		return false
+	}
+	if r.evolve {
+		switch reason {
+		case decode.Missing:
+			if r.growth.Relax(f) {
+				return true
+			}
+		case decode.OutOfRange, decode.Inexact:
+			text := value
+			if at(value, 0) == '"' {
+				text, _ = r.unquote(value, escaped)
+			}
+			if r.growth.Widen(f, text) {
+				return true
+			}
+		}
+	}
+	r.reject(reason, f.Explain(reason, value))
+	return false
+}
+
+// value appends the value at b[i] to the node's column.
+func (r *reader) value(n *node, b []byte, i int) int {
+	c := n.column
+	ch := at(b, i)
+	if n.kind == decode.Variant && (ch != 'n' || c.Required) {
+		return r.variant(n, b, i)
+	}
+	var end int
+	var reason decode.Reason
+	switch ch {
+	case '"':
+		var t traits
+		if end, t = scanString(b, i); end < 0 {
+			return -1
+		}
+		if t == 0 && n.kind == decode.String {
+			c.Put(b[i+1 : end-1])
+			return end
+		}
+		if text, ok := r.unquote(b[i:end], t); ok {
+			reason = c.Text(text)
+		} else {
+			reason = decode.InvalidUTF8
+		}
+	case '{', '[':
+		switch {
+		case n.depth >= decode.MaxDepth:
+			return -1
+		case ch == '{' && n.kind == decode.Struct:
+			return r.object(n, b, i)
+		case ch == '{' && n.kind == decode.Map:
+			return r.entries(n, b, i)
+		case ch == '[' && n.kind == decode.List:
+			return r.list(n, b, i)
+		}
+		if end = r.skip(b, i, n.depth); end < 0 {
+			return -1
+		}
+		reason = r.document(c, b[i:end])
+	case 't':
+		if !hasWord(b, i, "true") {
+			return -1
+		}
+		end, reason = i+4, c.Bool(true)
+	case 'f':
+		if !hasWord(b, i, "false") {
+			return -1
+		}
+		end, reason = i+5, c.Bool(false)
+	case 'n':
+		if !hasWord(b, i, "null") {
+			return -1
+		}
+		end, reason = i+4, c.Null()
+	default:
+		var number decode.Number
+		if end = number.Scan(b, i); end < 0 {
+			return -1
+		}
+		reason = c.Number(&number)
+	}
+	if reason != decode.OK && !r.excuse(c.Field, reason, b[i:end]) {
+		return -1
+	}
+	return end
+}
+
+// document appends an object or an array to a column that takes it whole.
+func (r *reader) document(c *decode.Column, text []byte) decode.Reason {
+	switch {
+	case c.Kind == decode.Geo:
+		return c.Geometry(text)
+	case c.Kind != decode.String:
+		return decode.Mismatch
+	case !utf8.Valid(text):
+		return decode.InvalidUTF8
+	}
+	return c.Text(r.compact(text))
+}
+
+// object appends the object at b[i] to a struct.
+func (r *reader) object(n *node, b []byte, i int) int {
+	if r.careful {
+		return r.carefulObject(n, b, i)
+	}
+	return r.quickObject(n, b, i)
+}
+
+// unknown passes over the value of a field that has no column.
+func (r *reader) unknown(n *node, k *key, b []byte, i int) int {
+	r.sawScalar = false
+	i = r.skip(b, i, n.depth+1)
+	if !k.leftOut && r.sawScalar {
+		return -1
+	}
+	if r.unknowns++; k.leftOut && k.ignoredIn != r.epoch {
+		k.ignoredIn = r.epoch
+		r.ignore(k.path)
+	}
+	return i
+}
+
+func (r *reader) ignore(path string) {
+	if len(r.ignored) < decode.MaxIgnored && !slices.Contains(r.ignored, path) {
+		r.ignored = append(r.ignored, path)
+	}
+}
+
+func (r *reader) closeStruct(n *node, end int) int {
+	row := n.column.Len()
+	for _, c := range n.expected {
+		if c.Len() > row {
+			continue
+		}
+		c.Pad(row)
+		if reason := c.Absent(); reason != decode.OK && !r.excuse(c.Field, reason, nil) {
+			return -1
+		}
+	}
+	n.column.Close()
+	return end
+}
+
+// count charges an element to the record. Two bytes of input can stand for a
+// null in each of many columns, so the record's size alone bounds too little.
+func (r *reader) count(c *decode.Column) bool {
+	r.values += c.Leaves - 1
+	return r.values <= decode.MaxValues || r.excuse(c.Field, decode.TooLarge, nil)
+}
+
+// list appends the array at b[i] to a list.
+func (r *reader) list(n *node, b []byte, i int) int {
+	if i = skipSpace(b, i+1); at(b, i) != ']' {
+		for {
+			if !r.count(n.column) {
+				return -1
+			}
+			if i = skipSpace(b, r.value(n.children[0], b, i)); at(b, i) != ',' {
+				break
+			}
+			i = skipSpace(b, i+1)
+		}
+	}
+	if at(b, i) != ']' {
+		return -1
+	}
+	n.column.Close()
+	return i + 1
+}
+
+// entries appends the object at b[i] to a map.
+func (r *reader) entries(n *node, b []byte, i int) int {
+	if r.careful {
+		return r.carefulEntries(n, b, i)
+	}
+	keys := n.children[0]
+	first := keys.column.Len()
+	if i = skipSpace(b, i+1); at(b, i) != '}' {
+		for {
+			if at(b, i) != '"' || keys.kind >= decode.Variant || !r.count(n.column) {
+				return -1
+			}
+			if i = afterColon(b, r.value(keys, b, i)); i < 0 {
+				return -1
+			}
+			if i = skipSpace(b, r.value(n.children[1], b, i)); at(b, i) != ',' {
+				break
+			}
+			i = skipSpace(b, i+1)
+		}
+	}
+	if at(b, i) != '}' || r.mayRepeat(keys.column, first) {
+		return -1
+	}
+	n.column.Close()
+	return i + 1
+}
+
+// mayRepeat reports whether two of the keys from first on could be equal.
+func (r *reader) mayRepeat(keys *decode.Column, first int) bool {
+	r.hashes = r.hashes[:0]
+	for i := first; i < keys.Len(); i++ {
+		r.hashes = append(r.hashes, maphash.Bytes(r.seed, keys.Stored(i)))
+	}
+	slices.Sort(r.hashes)
+	return len(slices.Compact(r.hashes)) < len(r.hashes)
+}

@@ -1,0 +1,192 @@
+package protobuf
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"sync"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"ingest/internal/record/decode"
+)
+
+// walker reads one record.
+type walker struct {
+	*decode.Row
+	places []place // a stack, for the open messages
+	used   int
+	rework int
+	text   []byte // scratch
+	padded []byte // holds a small record, so that strings can be copied in whole words
+}
+
+var walkers = sync.Pool{New: func() any { return &walker{places: make([]place, 64), padded: make([]byte, 8<<10)} }}
+
+// Read reports the message in payload.
+func (m *message) Read(r *decode.Row, s *decode.Slot, payload []byte) {
+	const keep = 16 << 10
+	w := walkers.Get().(*walker)
+	w.Row, w.used, w.rework = r, 0, 0
+	quick := func() bool {
+		if s.Memo == nil {
+			s.Memo = newRoute(m, s)
+		}
+		b := payload
+		if len(b)+decode.ShortText <= len(w.padded) {
+			b = w.padded[:copy(w.padded, b)]
+		}
+		return w.quickly(s.Memo.(*route), b)
+	}
+	if !r.Try(s, quick) {
+		w.used, w.rework = 0, 0
+		w.message(m, s, payload)
+	}
+	if w.Row = nil; cap(w.text) > keep {
+		w.text = nil
+	}
+	walkers.Put(w)
+}
+
+func (w *walker) message(m *message, s *decode.Slot, b []byte) {
+	places := w.scan(m, b)
+	switch {
+	case places == nil:
+	case m.known != ordinary:
+		w.wellKnown(m, s, b, places)
+	case w.Open(s):
+		for i := range m.fields {
+			w.report(&m.fields[i], s, b, places[i])
+		}
+		w.Close(s)
+	}
+	w.release(places)
+}
+
+// report gives a field, present or not, to the open struct s.
+func (w *walker) report(f *field, s *decode.Slot, b []byte, p place) {
+	switch {
+	case f.presence == listed:
+		w.list(f, w.Field(s, f.index), b, p)
+	case f.presence == mapped:
+		w.entries(f, w.Field(s, f.index), b, p)
+	case p.first != 0 || f.presence == defaulted:
+		w.singular(f, w.Field(s, f.index), b, p)
+	case f.presence == required:
+		w.Fail(decode.Missing, fmt.Sprintf("%s is absent, but required by the Protobuf schema", f.name))
+	}
+}
+
+// singular reports a field that may have any number of occurrences, or none.
+func (w *walker) singular(f *field, s *decode.Slot, b []byte, p place) {
+	switch {
+	case f.wire == protowire.BytesType || f.wire == protowire.StartGroupType:
+		content := w.content(f, b, p)
+		w.value(f, s, content, span(0, len(content)))
+	case p.first == 0:
+		w.value(f, s, nil, f.bits)
+	default:
+		w.value(f, s, nil, p.value)
+	}
+}
+
+// value reports one value: the number v, or the span v of b.
+func (w *walker) value(f *field, s *decode.Slot, b []byte, v uint64) {
+	switch f.kind {
+	case protoreflect.StringKind:
+		w.Text(s, spanned(b, v))
+	case protoreflect.BytesKind:
+		w.Bytes(s, spanned(b, v))
+	case protoreflect.BoolKind:
+		w.Bool(s, v != 0)
+	case protoreflect.Int32Kind, protoreflect.Sfixed32Kind:
+		w.Int(s, int64(int32(v)))
+	case protoreflect.Sint32Kind:
+		w.Int(s, protowire.DecodeZigZag(v&math.MaxUint32))
+	case protoreflect.Uint32Kind, protoreflect.Fixed32Kind:
+		w.Int(s, int64(uint32(v)))
+	case protoreflect.Int64Kind, protoreflect.Sfixed64Kind:
+		w.Int(s, int64(v))
+	case protoreflect.Sint64Kind:
+		w.Int(s, protowire.DecodeZigZag(v))
+	case protoreflect.Uint64Kind, protoreflect.Fixed64Kind:
+		w.Uint(s, v)
+	case protoreflect.FloatKind:
+		w.Float32(s, math.Float32frombits(uint32(v)))
+	case protoreflect.DoubleKind:
+		w.Float64(s, math.Float64frombits(v))
+	case protoreflect.EnumKind:
+		name, ok := f.enum[int32(v)]
+		if s.WantsInteger() {
+			w.Int(s, int64(int32(v)))
+			return
+		}
+		if !ok {
+			w.text = strconv.AppendInt(w.text[:0], int64(int32(v)), 10)
+			name = w.text
+		}
+		w.Text(s, name)
+	default:
+		if len(f.message.fields) > 0 {
+			w.message(f.message, s, spanned(b, v))
+		} else if w.scan(f.message, spanned(b, v)) != nil {
+			w.Present(s)
+		}
+	}
+}
+
+func (w *walker) list(f *field, s *decode.Slot, b []byte, p place) {
+	if !w.Open(s) {
+		return
+	}
+	for o := p.occurrences(f); w.next(&o, b); {
+		if o.wire != f.wire {
+			w.packed(f, s, spanned(b, o.value))
+		} else if element := w.Element(s); element != nil {
+			w.value(f, element, b, o.value)
+		} else {
+			return
+		}
+	}
+	w.Close(s)
+}
+
+func (w *walker) packed(f *field, s *decode.Slot, b []byte) {
+	for i := 0; i < len(b); {
+		var bits uint64
+		if bits, i = number(f.wire, b, i); i < 0 {
+			w.Fail(decode.Malformed, fmt.Sprintf("%s ends inside a number; %s", f.name, checkSchema))
+			return
+		}
+		element := w.Element(s)
+		if element == nil {
+			return
+		}
+		w.value(f, element, nil, bits)
+	}
+}
+
+func (w *walker) entries(f *field, s *decode.Slot, b []byte, p place) {
+	if !w.Open(s) {
+		return
+	}
+	for o := p.occurrences(f); w.next(&o, b); {
+		if !w.entry(f, s, spanned(b, o.value)) {
+			return
+		}
+	}
+	w.Close(s)
+}
+
+func (w *walker) entry(f *field, s *decode.Slot, b []byte) bool {
+	places := w.scan(f.message, b)
+	key, value := w.Entry(s)
+	if places == nil || key == nil {
+		return false
+	}
+	w.singular(&f.message.fields[0], key, b, places[0])
+	w.singular(&f.message.fields[1], value, b, places[1])
+	w.release(places)
+	return true
+}

@@ -1,0 +1,176 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"ingest/internal/group"
+	"ingest/internal/group/payload"
+	"ingest/internal/keys"
+	"ingest/internal/retry"
+)
+
+// listener is a goroutine that keeps a link to the control topic.
+type listener struct {
+	batches bool // it hears those too, and not only news
+	cancel  context.CancelFunc
+}
+
+// signal is a listener's word: a message, why one was refused, or else the state of the link.
+type signal struct {
+	message *group.Message
+	body    *batch
+	refusal error
+
+	link       *group.Link
+	payloadKey *payload.Key
+	denied     error
+}
+
+// listenAs keeps the listener that the roster calls for.
+func (c *commitStage) listenAs(ctx context.Context, helpers *sync.WaitGroup) {
+	wanted, batches := c.roster.Members > 1, c.roster.Committer == c.roster.Self
+	if c.listening != nil && (!wanted || c.listening.batches != batches) {
+		c.listening.cancel()
+		c.listening, c.signals, c.link = nil, nil, nil
+		c.member.Link(false, c.denied)
+	}
+	if c.listening == nil && wanted {
+		signals := make(chan signal)
+		ctx, cancel := context.WithCancel(ctx)
+		c.listening, c.signals = &listener{batches, cancel}, signals
+		c.member.Link(false, c.denied) // until it proves otherwise
+		helpers.Go(func() { c.listen(ctx, batches, signals) })
+	}
+}
+
+func (s *session) listen(ctx context.Context, batches bool, signals chan<- signal) {
+	emit := func(one signal) {
+		select {
+		case signals <- one:
+		case <-ctx.Done():
+		}
+	}
+	address := controlAddress(s.uuid, s.cfg.Kafka.Group(s.cfg.Name))
+	for delay := retry.NewBackOff(); ctx.Err() == nil; {
+		up, err := s.openLink(ctx, address, batches)
+		if err == nil {
+			emit(up)
+			err = s.relay(ctx, up.link, emit)
+			up.link.Close()
+			emit(signal{})
+		}
+		wait := min(delay.NextBackOff(), s.cfg.Kafka.SessionTimeout()/5)
+		if _, denied := errors.AsType[*group.Denied](err); denied {
+			emit(signal{denied: err})
+			wait = s.cfg.Recheck
+		} else if ctx.Err() == nil {
+			s.cfg.Log.Debug("cannot use the control topic; retrying", "error", err)
+		}
+		retry.Sleep(ctx, wait)
+	}
+}
+
+// openLink also gets the key for a member that sends batches, and so does not hear them.
+func (s *session) openLink(ctx context.Context, address string, batches bool) (up signal, err error) {
+	if up.link, err = s.cfg.Kafka.Control().Open(ctx, address, batches); err != nil || batches {
+		return up, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.Checkpoint.Timeout)
+	defer cancel()
+	if up.payloadKey, err = payload.CurrentKey(ctx, s.table, s.lastSeen()); err != nil {
+		up.link.Close()
+	}
+	return up, err
+}
+
+// controlAddress has the group too, since another deployment may write the same table.
+func controlAddress(uuid, group string) string { return fmt.Sprintf("%s %.100s", uuid, group) }
+
+// relay passes messages on until the link fails.
+func (s *session) relay(ctx context.Context, link *group.Link, emit func(signal)) error {
+	keyring := payload.Keyring{}
+	for {
+		msg, err := link.Receive(ctx)
+		if _, refused := errors.AsType[*group.Refusal](err); err != nil && !refused {
+			return err
+		}
+		body := new(batch)
+		if err == nil && msg.Batch != nil && len(msg.Batch.Ranges) > 0 {
+			if body.Payload, err = s.unpack(ctx, keyring, msg.Batch.Payload); err != nil {
+				err = fmt.Errorf("a batch of member %.100q: %w", msg.From, err)
+			}
+		}
+		emit(signal{message: msg, body: body, refusal: err})
+	}
+}
+
+func (s *session) unpack(ctx context.Context, keyring payload.Keyring, encrypted []byte) (payload.Payload, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.Checkpoint.Timeout)
+	defer cancel()
+	packed, err := keyring.Decrypt(ctx, s.table, s.lastSeen(), encrypted)
+	if err != nil {
+		return payload.Payload{}, err
+	}
+	var key keys.Columns
+	if s.cfg.Keyed() {
+		key = s.key
+	}
+	return payload.Unpack(packed, s.lastSeen(), s.cfg.Mode, key)
+}
+
+func (c *commitStage) hear(s signal) {
+	switch {
+	case s.refusal != nil:
+		if time.Since(c.refused) > c.cfg.Recheck/3 {
+			c.cfg.Log.Warn("refused a message from the control topic", "why", s.refusal)
+			c.refused = time.Now()
+			c.member.Doubt() // its sender may know of a change to the table
+		}
+	case s.message != nil:
+		if s.message.News != nil {
+			c.lettered = time.Time{}
+		}
+		c.member.Receive(*s.message, s.body, time.Now())
+	default:
+		c.link, c.payloadKey, c.denied = s.link, s.payloadKey, s.denied
+		c.member.Link(s.link != nil, s.denied)
+	}
+}
+
+// speak sends what the member has to say, and returns when it may have more.
+func (c *commitStage) speak() (wake time.Time) {
+	var err error
+	messages, wake := c.member.Messages(time.Now(), func(b *batch) []byte {
+		packed, packErr := b.pack(c.cfg.Mode, c.payloadKey)
+		err = errors.Join(err, packErr)
+		return packed
+	})
+	for _, msg := range messages {
+		if err == nil {
+			_, err = c.link.Send(msg)
+		}
+	}
+	if err != nil { // the same records would fail again in another session
+		c.denied = fmt.Errorf("a batch cannot be sent to the committer: %w", err)
+		c.member.Link(false, c.denied)
+		return time.Now()
+	}
+	return wake
+}
+
+// sayGoodbye also tells the others of the last commit.
+func (c *commitStage) sayGoodbye(ctx context.Context) {
+	for _, msg := range c.member.Goodbye(time.Now()) {
+		if sent, err := c.link.Send(msg); err == nil {
+			select {
+			case <-sent:
+			case <-ctx.Done():
+			case <-time.After(time.Second):
+			}
+		}
+	}
+}

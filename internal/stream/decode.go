@@ -1,0 +1,59 @@
+package stream
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/config"
+	"ingest/internal/daemon/metrics"
+)
+
+// decode decodes a job for a layout and times it. Unless late records are kept, they get no rows.
+func (s *session) decode(ctx context.Context, j *job, l *layout) {
+	defer s.meter.End(s.meter.Begin(metrics.Decoding))
+	j.layout, j.events, j.late = l, nil, nil
+	if j.result, j.outage = l.decoder.Decode(ctx, j.chunk.Records); j.outage != nil || j.result.Needs != nil {
+		return
+	}
+	if l.eventTime != nil {
+		j.events = j.eventTimes()
+	}
+	earliest, w := s.stamp(j), s.watermark.Load()
+	if w.Time.IsZero() || earliest >= w.Time.UnixMicro() {
+		return
+	}
+	j.watermark = w.Time
+	for i := range j.taken {
+		r := j.chunk.Records[i]
+		if _, event := j.times(i); event != metrics.NoTime && w.Late(r.Topic, r.Partition, r.Offset, time.UnixMicro(event)) {
+			j.late = append(j.late, i)
+		}
+	}
+	if len(j.late) > 0 && s.cfg.Watermark.OnLate != config.Keep {
+		j.decodeWithoutLate(ctx)
+	}
+}
+
+// decodeWithoutLate decodes the other records again. That costs only when there
+// are late ones, and suits every format and every type of column.
+func (j *job) decodeWithoutLate(ctx context.Context) {
+	var records []*kgo.Record
+	var indexes []int
+	for i, late := 0, j.late; i < len(j.chunk.Records); i++ {
+		if len(late) > 0 && late[0] == i {
+			late = late[1:]
+		} else {
+			records, indexes = append(records, j.chunk.Records[i]), append(indexes, i)
+		}
+	}
+	j.result.Release()
+	j.result, j.outage = j.layout.decoder.Decode(ctx, records)
+	for n, reject := range j.result.Rejects {
+		j.result.Rejects[n].Index = indexes[reject.Index]
+	}
+	for n, i := range j.result.Filtered {
+		j.result.Filtered[n] = indexes[i]
+	}
+}

@@ -1,0 +1,104 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/apache/iceberg-go"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/record/decode"
+	"ingest/internal/record/format"
+)
+
+// NewFormat returns the format of cfg's records.
+func NewFormat(cfg config.Table) (*format.Format, error) {
+	f, err := format.New(cfg)
+	if err != nil {
+		return nil, &checkpoint.Halt{Cause: err.Error(), Remedy: "correct that file or the config, then restart ingest"}
+	}
+	return f, nil
+}
+
+func decodeOptions(cfg config.Table, lastColumnID, formatVersion int) decode.Options {
+	return decode.Options{Evolve: cfg.Evolve, Declared: cfg.Schema, LastColumnID: lastColumnID, FormatVersion: formatVersion}
+}
+
+// Define returns the table to create: the declared columns, then those that the
+// sample shows, then the Kafka columns.
+func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*kgo.Record) (catalog.Definition, error) {
+	fields, err := declaredFields(ctx, cfg, f, sample)
+	if err != nil {
+		return catalog.Definition{}, err
+	}
+	declared, _ := decode.Extend(nil, 0, fields)
+	schema, err := f.Infer(ctx, declared, decodeOptions(cfg, 0, cfg.FormatVersion), sample)
+	if err != nil {
+		return catalog.Definition{}, err
+	}
+	schema, _ = decode.Extend(schema, schema.HighestFieldID(), kafkaFields(cfg))
+	def := catalog.Definition{Schema: schema, PartitionBy: cfg.PartitionBy, SortBy: cfg.SortBy, FormatVersion: cfg.FormatVersion, Properties: cfg.Properties}
+	if err := def.Validate(); err != nil {
+		return def, &checkpoint.Halt{
+			Cause:  "cannot create the table: " + err.Error(),
+			Remedy: "correct the config, declaring under `schema` any column that the first records lack, then send SIGHUP or restart ingest",
+		}
+	}
+	return def, CheckEventTime(schema, cfg.EventTime)
+}
+
+// declaredFields gives the columns that cfg declares. Only the sample can show
+// whether the path a.b leads into a struct or a list, or is one field's name.
+func declaredFields(ctx context.Context, cfg config.Table, f *format.Format, sample []*kgo.Record) ([]iceberg.NestedField, error) {
+	if !decode.HasPaths(cfg.Schema...) {
+		return cfg.Schema, nil
+	}
+	offset, _ := decode.KafkaField("offset") // no field fills it, and Infer asks more of a sample if nothing is declared
+	plain := slices.DeleteFunc(slices.Clone(cfg.Schema), func(field iceberg.NestedField) bool { return decode.HasPaths(field) })
+	declared, _ := decode.Extend(nil, 0, append(plain, offset))
+	sampled, err := f.Infer(ctx, declared, decodeOptions(cfg, 0, cfg.FormatVersion), sample)
+	if _, halts := errors.AsType[*checkpoint.Halt](err); halts {
+		return cfg.Schema, nil // a path may be what declares the key
+	} else if err != nil {
+		return nil, err
+	}
+	return decode.FitPaths(cfg.Schema, sampled.Fields()), nil
+}
+
+// AddedColumns returns the columns that an existing table gets if it lacks them.
+func AddedColumns(cfg config.Table) (fields []iceberg.NestedField) {
+	if cfg.Evolve {
+		for _, field := range cfg.Schema {
+			field.Required = false // older rows have no value for it
+			fields = append(fields, field)
+		}
+	}
+	if cfg.KafkaColumnsListed {
+		fields = append(fields, kafkaFields(cfg)...)
+	}
+	return append(fields, format.ModeColumns(cfg)...)
+}
+
+func kafkaFields(cfg config.Table) (fields []iceberg.NestedField) {
+	for _, name := range cfg.KafkaColumns {
+		if field, ok := format.KafkaField(cfg, name); ok {
+			fields = append(fields, field)
+		}
+	}
+	return fields
+}
+
+// NewDecoder returns the decoder of cfg's records into a schema, given those that the table has had.
+func NewDecoder(cfg config.Table, f *format.Format, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, formatVersion int) (decode.ContextDecoder, error) {
+	opts := decodeOptions(cfg, lastColumnID, formatVersion)
+	opts.Past = past
+	decoder, err := f.NewDecoder(schema, opts)
+	if err != nil {
+		return nil, &checkpoint.Halt{Cause: "cannot fill this table: " + err.Error(), Remedy: "change the table's schema"}
+	}
+	return decoder, nil
+}

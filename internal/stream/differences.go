@@ -1,0 +1,87 @@
+package stream
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/iceberg/tableprop"
+	"ingest/internal/record/decode"
+)
+
+// Differences returns a warning for each setting of cfg that an existing table
+// does not have, and for each property of the table that cannot be read. For a
+// table that ingest created and has not written yet, a missing setting is a halt:
+// the catalog did not apply it. Created says that the caller has just created it,
+// which the table does not show if the catalog dropped every property.
+func Differences(cfg config.Table, meta table.Metadata, created bool) (warnings []string, err error) {
+	def := catalog.Definition{PartitionBy: cfg.PartitionBy, Properties: cfg.Properties}
+	if cfg.FormatVersionSet {
+		def.FormatVersion = cfg.FormatVersion
+	}
+	if (created || catalog.Created(meta)) && meta.CurrentSnapshot() == nil {
+		def.SortBy = cfg.SortBy // later, compaction keeps the order in step
+		if missing := def.Differences(meta); len(missing) > 0 {
+			return nil, &checkpoint.Halt{
+				Cause:  "the catalog did not create the table as the config says: " + strings.Join(missing, "; "),
+				Remedy: "make the config agree with the table, or change the table with another engine; then send SIGHUP or restart ingest",
+			}
+		}
+	}
+	for _, difference := range append(def.Differences(meta), columnDifferences(cfg, meta.CurrentSchema())...) {
+		warnings = append(warnings, difference+"; the table's setting holds, so change the table with another engine, or change the config")
+	}
+	for _, key := range slices.Sorted(maps.Keys(meta.Properties())) {
+		if err := tableprop.Check(meta.Properties(), key); err != nil {
+			warnings = append(warnings, fmt.Sprintf("the table's property %s has a value that cannot be used; %v", key, err))
+		}
+	}
+	return warnings, nil
+}
+
+// columnDifferences describes what `schema` and `kafka_columns` say, and the table will not take on.
+func columnDifferences(cfg config.Table, stored *iceberg.Schema) (out []string) {
+	declared, _ := decode.Extend(nil, 0, decode.FitPaths(cfg.Schema, stored.Fields()))
+	for id := 1; id <= declared.HighestFieldID(); id++ {
+		name, _ := declared.FindColumnName(id)
+		want, _ := declared.FindFieldByID(id)
+		have, ok := stored.FindFieldByNameCaseInsensitive(name)
+		_, nested := want.Type.(iceberg.NestedType)
+		switch {
+		case !ok && !cfg.Evolve && !nested:
+			out = append(out, fmt.Sprintf("schema: column %q is in the config and not in the table, and evolve is false", name))
+		case !ok:
+		case want.Type.Type() != have.Type.Type() || !nested && !want.Type.Equals(have.Type):
+			out = append(out, fmt.Sprintf("schema: column %q is %s in the config and %s in the table", name, want.Type, have.Type))
+		case want.Required && !have.Required:
+			out = append(out, fmt.Sprintf("schema: column %q is not null in the config and optional in the table", name))
+		}
+	}
+	for _, name := range config.AllKafkaColumns {
+		column, _ := decode.KafkaField(name)
+		field, ok := stored.FindFieldByNameCaseInsensitive(column.Name)
+		if ok && cfg.KafkaColumnsListed && !slices.Contains(cfg.KafkaColumns, name) && !slices.Contains(stored.IdentifierFieldIDs, field.ID) {
+			out = append(out, fmt.Sprintf("kafka_columns lacks %s, and the table has the column %s, which is still filled", name, field.Name))
+		}
+	}
+	return out
+}
+
+// reportDifferences logs each warning of Differences once, and returns its halt.
+func (p *Pipeline) reportDifferences() error {
+	warnings, err := Differences(p.cfg.Table, p.committer.Metadata(), p.created)
+	for _, warning := range warnings {
+		if !slices.Contains(p.differences, warning) {
+			p.cfg.Log.Warn(warning)
+		}
+	}
+	p.differences = warnings
+	return err
+}

@@ -1,0 +1,218 @@
+package stream
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/iceberg-go"
+
+	"ingest/checkpoint"
+	"ingest/freshness"
+	"ingest/internal/config"
+	"ingest/internal/daemon/metrics"
+	"ingest/internal/record/decode"
+)
+
+// reasonLate is stored in dead letters, and never changes.
+const reasonLate = "late"
+
+// timing is what a job's records say about time. Times are in Unix microseconds, or metrics.NoTime.
+type timing struct {
+	read    time.Time
+	backlog time.Duration // as in freshness.Pending
+	atEnd   bool          // Kafka had no further record when these were read
+
+	events    []int64        // by record; nil if they are the Kafka timestamps
+	spans     []metrics.Span // by range
+	late      []int          // the records from before watermark, in order
+	watermark time.Time
+}
+
+func (j *job) times(i int) (kafka, event int64) {
+	if kafka = j.chunk.Records[i].Timestamp.UnixMicro(); kafka < 0 {
+		kafka = metrics.NoTime
+	}
+	if j.events == nil {
+		return kafka, kafka
+	}
+	return kafka, j.events[i]
+}
+
+// CheckEventTime returns a halt unless column, if it is not empty, can give the event time of a schema's rows.
+func CheckEventTime(schema *iceberg.Schema, column string) error {
+	_, err := eventTimePath(schema, column)
+	return err
+}
+
+// eventTimePath returns the column's position among its siblings, after that of each struct around it.
+func eventTimePath(schema *iceberg.Schema, column string) ([]int, error) {
+	if column == "" {
+		return nil, nil
+	}
+	field, found := schema.FindFieldByName(column)
+	path := pathTo(schema.Fields(), field.ID)
+	if !found || path == nil {
+		return nil, &checkpoint.Halt{
+			Cause:  fmt.Sprintf("event_time is %q, and the table has no such column outside lists and maps", column),
+			Remedy: "correct it, or declare that column as timestamptz under `schema`, then send SIGHUP or restart ingest",
+		}
+	}
+	switch field.Type.(type) {
+	case iceberg.TimestampType, iceberg.TimestampTzType, iceberg.TimestampNsType, iceberg.TimestampTzNsType, iceberg.DateType:
+		return path, nil
+	}
+	return nil, &checkpoint.Halt{
+		Cause:  fmt.Sprintf("event_time is %q, whose type is %s and not a timestamp or a date", column, field.Type),
+		Remedy: "name another column; or, if the table does not exist yet, declare this one as timestamptz under `schema`; then send SIGHUP or restart ingest",
+	}
+}
+
+func pathTo(fields []iceberg.NestedField, id int) []int {
+	for i, field := range fields {
+		if field.ID == id {
+			return []int{i}
+		}
+		if inner, ok := field.Type.(*iceberg.StructType); ok {
+			if path := pathTo(inner.FieldList, id); path != nil {
+				return append([]int{i}, path...)
+			}
+		}
+	}
+	return nil
+}
+
+// columnTimes returns the times in the column at path, by row.
+func columnTimes(rows arrow.RecordBatch, path []int) []int64 {
+	nested := []arrow.Array{rows.Column(path[0])}
+	for n, i := range path[1:] {
+		nested = append(nested, nested[n].(*array.Struct).Field(i))
+	}
+	times := make([]int64, rows.NumRows())
+	switch column := nested[len(nested)-1].(type) {
+	case *array.Date32:
+		for i, days := range column.Date32Values() {
+			times[i] = int64(days) * (24 * time.Hour).Microseconds()
+		}
+	case *array.Timestamp:
+		nanos := column.DataType().(*arrow.TimestampType).Unit == arrow.Nanosecond
+		for i, at := range column.TimestampValues() {
+			if times[i] = int64(at); nanos {
+				times[i] /= 1000
+			}
+		}
+	}
+	for _, level := range nested {
+		if level.NullN() == 0 {
+			continue
+		}
+		for i := range times {
+			if level.IsNull(i) {
+				times[i] = metrics.NoTime
+			}
+		}
+	}
+	return times
+}
+
+// taken yields the indexes of the records that are neither rejected nor filtered.
+func (j *job) taken(yield func(int) bool) {
+	rejects, filtered := j.result.Rejects, j.result.Filtered
+	for i := range j.chunk.Records {
+		switch {
+		case len(rejects) > 0 && rejects[0].Index == i:
+			rejects = rejects[1:]
+		case len(filtered) > 0 && filtered[0] == i:
+			filtered = filtered[1:]
+		case !yield(i):
+			return
+		}
+	}
+}
+
+// eventTimes returns the times of the layout's column, by record.
+func (j *job) eventTimes() []int64 {
+	var byRow []int64
+	if j.result.Rows != nil {
+		byRow = columnTimes(j.result.Rows, j.layout.eventTime)
+	}
+	if len(byRow) == len(j.chunk.Records) {
+		return byRow
+	}
+	times, op, moves := slices.Repeat([]int64{metrics.NoTime}, len(j.chunk.Records)), 0, j.result.Moves
+	for i := range j.taken {
+		if len(moves) > 0 && moves[0] == op {
+			op, moves = op+1, moves[1:]
+		}
+		if j.result.Ops == nil || j.result.Ops[op] == decode.Put {
+			times[i], byRow = byRow[0], byRow[1:]
+		}
+		op++
+	}
+	return times
+}
+
+func watermarkRule(cfg config.Watermark) freshness.WatermarkRule {
+	return freshness.WatermarkRule{Lateness: cfg.Lateness, IdleAfter: cfg.IdleAfter}
+}
+
+// stamp gives the job's ranges their times and their spans. It returns the earliest event time.
+//
+// A record cannot vouch for a time after it was written, so its event time counts only up to
+// its Kafka timestamp. If the producer's clock is ahead of ours, that moment is unknown. The record
+// then counts as written now if it is its partition's newest, and otherwise not at all.
+func (s *session) stamp(j *job) (earliest int64) {
+	ranges, now, believed := j.chunk.Ranges, j.read.UnixMicro(), j.read.Add(s.cfg.Watermark.MaxFuture).UnixMicro()
+	j.spans, earliest = make([]metrics.Span, len(ranges)), math.MaxInt64
+	records, i := j.chunk.Records, 0
+	for n := range ranges {
+		r, first := &ranges[n], i
+		oldest, newest, highest := int64(math.MaxInt64), int64(metrics.NoTime), int64(metrics.NoTime)
+		for ; i < len(records) && records[i].Offset < r.End.Next && records[i].Partition == r.Partition && records[i].Topic == r.Topic; i++ {
+			kafka, event := j.times(i)
+			if kafka != metrics.NoTime {
+				oldest, newest = min(oldest, kafka), max(newest, kafka)
+			}
+			if event == metrics.NoTime || event > believed {
+				continue
+			}
+			if earliest = min(earliest, event); kafka != metrics.NoTime {
+				event = min(event, kafka)
+			}
+			if event <= now || j.atEnd && records[i].Offset+1 == r.End.Next {
+				highest = max(highest, min(event, now))
+			}
+		}
+		j.spans[n] = metrics.Span{Records: i - first, Oldest: min(oldest, newest), Newest: newest}
+		if r.Read, r.EventTime = j.read, (time.Time{}); highest != metrics.NoTime {
+			r.EventTime = time.UnixMicro(highest)
+		}
+	}
+	return earliest
+}
+
+// setAside does with a job's late records what on_late says.
+func (a *assembler) setAside(j *job) {
+	if len(j.late) == 0 || a.cfg.Watermark.OnLate == config.Keep {
+		return
+	}
+	for _, i := range j.late {
+		record := j.chunk.Records[i]
+		if a.cfg.Watermark.OnLate != config.DeadLetter {
+			a.open.leaveOut(record)
+			continue
+		}
+		_, event := j.times(i)
+		a.open.addLetter(a.letter(j, decode.Reject{
+			Index: i, Reason: reasonLate, Withheld: len(a.cfg.Drop) > 0,
+			Message: fmt.Sprintf("event time %s is before the watermark %s", time.UnixMicro(event).UTC().Format(time.RFC3339Nano), j.watermark.Format(time.RFC3339Nano)),
+		}))
+	}
+	if record := j.chunk.Records[j.late[0]]; a.firstTime(reasonLate) {
+		a.cfg.Log.Warn("late record; others are not logged", "on_late", a.cfg.Watermark.OnLate, "watermark", j.watermark,
+			"topic", record.Topic, "partition", record.Partition, "offset", record.Offset)
+	}
+}

@@ -1,0 +1,211 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/config"
+	"ingest/internal/iceberg/lineage"
+	"ingest/internal/iceberg/scan"
+	"ingest/internal/iceberg/stored"
+	"ingest/internal/kafka/source"
+	"ingest/internal/shell"
+)
+
+// crossGaps halts if records were lost, unless the config accepts that.
+func (p *Pipeline) crossGaps(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
+	gaps, err := FindGaps(ctx, p.cfg.Kafka, p.cfg.Table, p.committer.Metadata(), p.table.FS, logs, offsets)
+	if err != nil || len(gaps) == 0 {
+		return offsets, err
+	}
+	lost := slices.DeleteFunc(slices.Clone(gaps), func(g source.Gap) bool { return g.TopicDeleted && p.drained[g.Topic] })
+	if !Accepts(p.cfg.Table, lost) {
+		return nil, LossHalt(p.cfg.Name, lost)
+	}
+	move := committer.Move{From: offsets, To: gaps.Accept(offsets), Reason: stored.MoveGap + gaps.String()}
+	if move.To, err = p.letters.BeforeMove(ctx, p.table, p.committer.Metadata(), move); err != nil {
+		return nil, err
+	}
+	if err := p.committer.Move(ctx, move); err != nil {
+		return nil, err
+	}
+	if len(lost) > 0 {
+		p.cfg.Log.Error("records were lost; going on, as on_data_loss says", "gap", lost.String())
+		p.meter.Crossed(len(lost))
+	}
+	p.goal = nil // it may lie in a log that is gone
+	return move.To, nil
+}
+
+// FindGaps is source.Cluster.Gaps with what the table adds: which of a pattern's topics were
+// deleted, whether a topic without an ID was replaced, and the Overlap of each topic that was.
+func FindGaps(ctx context.Context, kafka *source.Cluster, cfg config.Table, meta table.Metadata, fs table.FSysF,
+	logs []source.Log, offsets checkpoint.Offsets,
+) (all source.Gaps, _ error) {
+	for _, log := range logs {
+		gaps, err := kafka.Gaps(ctx, []source.Log{log}, offsets)
+		if err == nil && log.ID == "" && source.Lag([]source.Log{log}, offsets) > 0 {
+			var other bool
+			if other, err = hasOtherRecords(ctx, kafka, meta, fs, log, offsets[log.Topic]); other {
+				gaps = source.Gaps{source.Replacement(log, "it has other records at the offsets of the table's last rows")}
+			}
+		}
+		if err == nil && len(gaps) > 0 && gaps[0].Replaced {
+			gaps[0].Overlap, err = overlap(ctx, kafka, meta, fs, log, offsets[log.Topic])
+			gaps[0].Overlap.Group = kafka.Group(cfg.Name)
+		}
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, gaps...)
+	}
+	deleted, err := deletedTopics(ctx, kafka, cfg, offsets)
+	return append(all, deleted...), err
+}
+
+// deletedTopics returns a gap for each topic that the table's pattern once found, and that is gone.
+func deletedTopics(ctx context.Context, kafka *source.Cluster, cfg config.Table, offsets checkpoint.Offsets) (gaps source.Gaps, _ error) {
+	unread := slices.DeleteFunc(slices.Sorted(maps.Keys(offsets)), func(topic string) bool {
+		return cfg.TopicPattern == nil || !cfg.Claims(topic) || slices.Contains(cfg.Topics, topic) || offsets[topic].Deleted
+	})
+	if len(unread) == 0 {
+		return nil, nil
+	}
+	existing, err := kafka.Topics(ctx)
+	for _, topic := range unread {
+		if err == nil && !slices.Contains(existing, topic) {
+			what := fmt.Sprintf("topic %q was deleted, with any records that the table had not read", topic)
+			gaps = append(gaps, source.Gap{Topic: topic, TopicID: offsets[topic].ID, What: what, TopicDeleted: true})
+		}
+	}
+	return gaps, err
+}
+
+// hasOtherRecords reports whether the log has records at the offsets of the table's last rows, and none has its row's timestamp.
+func hasOtherRecords(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs table.FSysF, log source.Log, at checkpoint.Topic,
+) (other bool, _ error) {
+	if len(at.Positions) == 0 || lineage.Summary(lastCheckpoint(meta))[stored.KeyMove] != "" {
+		return false, nil // the rows are from before the position was set
+	}
+	rows, err := scan.LastRows(ctx, meta, fs, log.Topic, at)
+	if err != nil {
+		return false, fmt.Errorf("read the table's last rows: %w", err)
+	}
+	fetcher := kafka.Fetcher()
+	for partition, row := range rows {
+		record, err := fetcher.Record(ctx, log.Topic, "", partition, row.Offset)
+		if errors.Is(err, source.ErrUnreadable) {
+			continue
+		} else if err != nil || record.Timestamp.Equal(row.Timestamp) {
+			return false, err
+		}
+		other = true
+	}
+	return other, nil
+}
+
+func overlap(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs table.FSysF, log source.Log, at checkpoint.Topic,
+) (source.Overlap, error) {
+	o := source.Overlap{Next: map[int32]int64{}}
+	rows, err := scan.LastRows(ctx, meta, fs, log.Topic, at)
+	if err != nil {
+		return o, fmt.Errorf("read the table's last rows: %w", err)
+	}
+	var unread []time.Time // of each partition's first record that the table lacks
+	var committed time.Time
+	if s := lastCheckpoint(meta); s != nil {
+		committed = time.UnixMilli(s.TimestampMs)
+	}
+	guessed := false
+	for i, b := range log.Partitions {
+		p := int32(i)
+		last, found := rows[p]
+		if !found && at.Next(p) > 0 {
+			last.Timestamp, guessed = committed, true // the table has nothing newer, but may lack older records
+		}
+		seam, err := kafka.After(ctx, log, p, last.Timestamp, last.Ties, committed)
+		if err != nil {
+			return o, err
+		}
+		o.Next[p], o.Records = seam.Next, o.Records+seam.Next-b.Start
+		o.Unknown = o.Unknown || seam.Unknown || last.MoreTies && seam.Next > b.Start
+		if !seam.Time.IsZero() {
+			unread = append(unread, seam.Time)
+		}
+		if after := last.Timestamp.Add(time.Millisecond); after.After(o.Resume) {
+			o.Resume = after
+		}
+	}
+	if guessed || o.Unknown {
+		o.Resume = time.Time{}
+	} else if len(unread) > 0 {
+		o.Resume = slices.MinFunc(unread, time.Time.Compare)
+	}
+	return o, nil
+}
+
+// loss is a halt that knows its gaps.
+type loss struct {
+	error
+	gaps source.Gaps
+}
+
+func (l loss) Unwrap() error { return l.error }
+
+func overlaps(g source.Gap) bool { return g.Overlap.Records > 0 || g.Overlap.Unknown }
+
+// Accepts reports whether a table goes on past gaps. `on_data_loss: continue` accepts
+// that records are missing, but not that rows are doubled, which only a dedup table rules out.
+func Accepts(cfg config.Table, gaps source.Gaps) bool {
+	return len(gaps) == 0 || cfg.OnDataLoss == config.Continue && (cfg.Mode == config.Dedup || !slices.ContainsFunc(gaps, overlaps))
+}
+
+// LossHalt is the halt for gaps that are not accepted.
+func LossHalt(table string, gaps source.Gaps) error {
+	repeats := slices.IndexFunc(gaps, overlaps)
+	set := func(format string, args ...any) string {
+		return "`ingest offsets set --table " + shell.Word(table) + " " + fmt.Sprintf(format, args...) + "`"
+	}
+	// Only a command that repeats nothing has --yes. Without it, the others print their counts.
+	mirror := func(g source.Gap) string {
+		exact, byTime := "", set("--topic %s --to TIME", g.Topic)+", with a time before which the table has every record"
+		if g.Overlap.Records > 0 && !g.Overlap.Unknown {
+			exact = "run " + set("--topic %s --to unread --yes", g.Topic) +
+				", which moves each partition to the first record that the table lacks; or "
+		}
+		if g.Overlap.Records > 0 && !g.Overlap.Resume.IsZero() {
+			byTime = set("--topic %s --to %s", g.Topic, g.Overlap.Resume.UTC().Format(time.RFC3339Nano))
+		}
+		return "if this is a mirror, " + exact + "see how many records would be read twice with " + byTime +
+			", or, if the mirror translates the group's offsets, with " +
+			set("--topic %s --group %s", g.Topic, shell.Word(cmp.Or(g.Overlap.Group, "GROUP")))
+	}
+	halt := &checkpoint.Halt{Cause: gaps.String()}
+	accept := "run " + set("--accept-loss --yes") + ", or set `on_data_loss: continue`"
+	switch replaced := slices.IndexFunc(gaps, func(g source.Gap) bool { return g.Replaced }); {
+	case repeats >= 0:
+		g := gaps[repeats]
+		count := fmt.Sprint(g.Overlap.Records)
+		if g.Overlap.Unknown {
+			count = "an unknown number"
+		}
+		halt.Cause += fmt.Sprintf("; going by timestamps, the table already has %s of its records in topic %q", count, g.Topic)
+		halt.Remedy = mirror(g) + "; if all its records are new, " + set("--topic %s --to earliest", g.Topic)
+	case replaced >= 0:
+		halt.Remedy = mirror(gaps[replaced]) + "; if all its records are new, " + accept
+	case slices.ContainsFunc(gaps, func(g source.Gap) bool { return g.Cleaned }):
+		halt.Remedy = "to empty the table and fill it again from what Kafka has, run " + set("--rebuild --yes") + "; to keep its rows, " + accept
+	default:
+		halt.Remedy = "to go on without them, " + accept
+	}
+	return loss{halt, gaps}
+}

@@ -1,0 +1,134 @@
+package stream
+
+import (
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/freshness"
+	"ingest/internal/config"
+	"ingest/internal/daemon/health"
+	"ingest/internal/daemon/metrics"
+	"ingest/internal/group"
+	"ingest/internal/table/sink"
+)
+
+// Meter returns the table's meter. It may be called at any time.
+func (p *Pipeline) Meter() *metrics.Table { return p.meter }
+
+// Meter returns a meter that shows only p's name, state and error, for a line of status that has no pipeline.
+func (p Progress) Meter() *metrics.Table {
+	return metrics.NewTable(metrics.Config{Name: p.Table, Describe: func(r *health.Report) { r.State, r.Error = string(p.State), p.Error }})
+}
+
+// newMeter also makes cfg open tables whose calls it times.
+func newMeter(cfg *Config, describe func(*health.Report)) *metrics.Table {
+	meter, open := metrics.NewTable(metrics.Config{
+		Name: cfg.Name, Topics: cfg.Topics, Writers: cfg.Writers, RateLimit: cfg.RateLimit, TargetFileSize: cfg.Compaction.TargetFileSize, Describe: describe,
+	}), cfg.Open
+	cfg.Open = func(name string) sink.Table { return meter.Timed(open(name)) }
+	return meter
+}
+
+// describe completes the meter's report.
+func (p *Pipeline) describe(r *health.Report) {
+	is := p.Progress()
+	r.State, r.Error, r.Unknown, r.UnknownFields = string(is.State), is.Error, is.Unknown, is.UnknownFields
+	r.Rows, r.DeadLetters, r.Skipped, r.Filtered = is.Rows, is.DeadLetters, is.Skipped, is.Filtered
+	r.Files, r.Bytes, r.Snapshots = is.Files, is.Bytes, is.Snapshots
+	r.Duplicates, r.Replaced, r.Deleted, r.Unfilled, r.Unindexed = is.Duplicates, is.Replaced, is.Deleted, is.Unfilled, is.Unindexed
+	r.Keyed, r.MemoryUsed, r.MemoryShare = p.cfg.Keyed(), p.cfg.Memory.Used(), p.cfg.Memory.Share()
+
+	now, w, rule := time.Now(), p.watermark.Load(), watermarkRule(p.cfg.Watermark)
+	if !w.Time.IsZero() {
+		r.Watermark.At, r.Watermark.Delay = w.Time, now.Sub(w.Time).Seconds()
+	}
+	for i := range r.Partitions {
+		one := &r.Partitions[i]
+		// JSON cannot spell a time before the year 0, which a record can claim.
+		if at := w.Highest(one.Topic, one.Partition).Add(-rule.Lateness); at.After(time.Time{}) {
+			one.Watermark = at
+		}
+		if one.Idle = one.End >= 0 && w.Idle(rule, one.Topic, one.Partition, one.Committed, one.End, now); one.Idle {
+			r.Watermark.IdlePartitions++
+		}
+	}
+}
+
+// saw takes in the table as it was just loaded or committed, with its offsets.
+func (p *Pipeline) saw(meta table.Metadata, offsets checkpoint.Offsets) {
+	p.seenMu.Lock()
+	defer p.seenMu.Unlock()
+	// Two stages look at the table, and the slower may have the older view.
+	if p.seen != nil && p.seen.TableUUID() == meta.TableUUID() && meta.LastSequenceNumber() < p.seen.LastSequenceNumber() {
+		return
+	}
+	if p.seen = meta; meta.LastSequenceNumber() < p.heardOf {
+		return
+	}
+	if w, err := committer.Watermark(meta); err == nil {
+		p.watermark.Store(&w)
+	}
+	p.seenOffsets = offsets
+	p.meter.Saw(meta, offsets)
+}
+
+// heard takes in the table as another member has committed it. With no view, it forgets having done so.
+func (p *Pipeline) heard(view group.View) {
+	p.seenMu.Lock()
+	defer p.seenMu.Unlock()
+	if p.heardOf = view.Sequence; view.Sequence > p.seen.LastSequenceNumber() {
+		p.watermark.Store(new(freshness.ParseWatermark(view.Watermark, view.EventTimes)))
+		p.seenOffsets = view.Offsets
+		p.meter.Saw(p.seen, view.Offsets)
+	}
+}
+
+// lastSeen returns the newest metadata that any stage has had.
+func (p *Pipeline) lastSeen() table.Metadata {
+	p.seenMu.Lock()
+	defer p.seenMu.Unlock()
+	return p.seen
+}
+
+// measure notes that a job's records have joined the open batch.
+func (a *assembler) measure(j *job) {
+	pending, records := &a.open.pending, 0
+	if pending.Last, pending.Backlog = j.read, j.backlog; pending.First.IsZero() {
+		pending.First = j.read
+	}
+	for _, span := range j.spans {
+		records += span.Records
+		if span.Oldest != metrics.NoTime && (pending.Oldest.IsZero() || span.Oldest < pending.Oldest.UnixMicro()) {
+			pending.Oldest = time.UnixMicro(span.Oldest)
+		}
+	}
+	var bad map[string]int64
+	if len(j.result.Rejects)+len(j.late) > 0 {
+		bad = map[string]int64{}
+	}
+	for _, reject := range j.result.Rejects {
+		bad[reject.Reason]++
+	}
+	if len(j.late) > 0 && a.cfg.Watermark.OnLate == config.DeadLetter {
+		bad[reasonLate] = int64(len(j.late))
+	}
+	var rows int64
+	if j.result.Rows != nil {
+		rows = j.result.Rows.NumRows()
+	}
+	a.open.measured.Sample(records, j.times)
+	a.meter.Decoded(&a.open.measured, int64(records), rows, j.chunk.Payload(), int64(len(j.late)), bad)
+	a.meter.Buffered(j.chunk.Ranges, j.spans)
+}
+
+// measureCommit notes that batches have just reached the table.
+func (c *commitStage) measureCommit(batches []*batch) {
+	began := time.Now().Add(-c.member.Took())
+	for _, b := range batches {
+		c.meter.Committed(&b.measured, began, c.lettered, c.cfg.EventTime != "")
+	}
+	c.pace.learn(c.meter, batches[0], began)
+}

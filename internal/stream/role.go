@@ -1,0 +1,81 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"ingest/internal/daemon/health"
+	"ingest/internal/group"
+	"ingest/internal/group/payload"
+)
+
+// place is the commit stage's place in the group.
+type place struct {
+	joined bool // roster is the group's
+	roster group.Roster
+	role   group.Role
+	// unsure says that dead letters may have been stored that this member does not know of.
+	unsure  bool
+	commits bool // the last task that began is a commit
+
+	listening  *listener // nil while the member is alone
+	signals    <-chan signal
+	link       *group.Link  // nil while it is down
+	payloadKey *payload.Key // comes with the link, unless this member is the committer
+	refused    time.Time    // when a message last was
+}
+
+// takeRole does what follows from the member's role, which any event may have changed.
+func (c *commitStage) takeRole(ctx context.Context, helpers *sync.WaitGroup) {
+	c.member.SetInterval(c.ownInterval(), time.Now())
+	grid, shared := c.member.Grid()
+	c.pace.share(c.meter, grid, shared)
+	if !c.joined {
+		return
+	}
+	c.listenAs(ctx, helpers)
+
+	role, why := c.member.Role()
+	report := health.GroupReport{Role: string(role), Member: c.roster.Self, Committer: c.roster.Committer, Members: c.roster.Members}
+	if why != nil {
+		report.Reason = why.Error()
+	}
+	c.meter.SetGroup(report)
+	if role != c.role {
+		c.role, c.unsure = role, true
+		c.cfg.Maintain(role != group.Sender)
+	}
+	// Sessions come and go, mostly with the same group.
+	if was := c.announced; report != was && (role != group.Alone || was.Members > 1) {
+		if why != nil && !errors.Is(why, group.ErrOff) && !c.drained {
+			c.cfg.Log.Warn("this member commits its own batches: the table stays exact, but gets more snapshots", "why", why, "members", report.Members)
+		} else {
+			c.cfg.Log.Info("the table's group has changed", "role", role, "members", report.Members, "committer", report.Committer)
+		}
+	}
+	c.announced = report
+}
+
+func (c *commitStage) leaveRole() {
+	c.pace.share(c.meter, group.Grid{}, false)
+	c.meter.SetGroup(health.GroupReport{})
+}
+
+// setRoster runs on the consumer's goroutine. Only the newest roster counts.
+func (s *session) setRoster(r group.Roster) {
+	select {
+	case <-s.rosters:
+	default:
+	}
+	s.rosters <- r
+}
+
+// ownInterval is the interval that this member would choose.
+func (s *session) ownInterval() time.Duration {
+	if grace := s.cfg.Retention.FileGrace; grace > 0 {
+		return min(s.pace.wanted(), grace/4) // or a batch's first files would be too old to commit
+	}
+	return s.pace.wanted()
+}

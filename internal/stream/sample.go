@@ -1,0 +1,84 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"maps"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/kafka/source"
+	"ingest/internal/record/format"
+)
+
+// sample returns records to create the table from. The first ones that meet
+// `where`, and are no deletes, may lie anywhere in the logs, so it reads on until it has some, and
+// remembers for the next attempt how far there were none.
+func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) (kept []*kgo.Record, err error) {
+	if len(p.cfg.Where) == 0 && p.cfg.Mode != config.Upsert && p.cfg.Mode != config.Debezium {
+		return p.checkedSample(ctx, logs, from)
+	}
+	// Once there is a first one, this many samples are searched for more.
+	const enoughRecords, enoughBytes, moreSamples = 1000, 4 << 20, 10
+	from = maps.Clone(from)
+	for name, passed := range p.unsampled {
+		if passed.ID == from[name].ID {
+			from[name] = passed
+		}
+	}
+	for samples, size := 0, 0; len(kept) < enoughRecords && size < enoughBytes && samples < moreSamples; {
+		sample, err := p.checkedSample(ctx, logs, from)
+		if err != nil || len(sample) == 0 {
+			return kept, err
+		}
+		matching, err := p.format.Matching(ctx, sample, p.unsampled == nil && samples == 0)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range matching {
+			kept, size = append(kept, source.Clone(r)), size+len(r.Value)
+		}
+		if from = past(from, sample); len(kept) == 0 {
+			p.unsampled = from
+		} else {
+			samples++
+		}
+	}
+	return kept, nil
+}
+
+// History lets a format look at both ends of a topic.
+func History(kafka *source.Cluster) format.History {
+	const newest = 1000
+	return func(ctx context.Context, topic string) ([]*kgo.Record, error) {
+		logs, err := kafka.Logs(ctx, []string{topic})
+		if errors.Is(err, source.ErrNoTopic) {
+			return nil, nil // its dead letters can still be replayed
+		} else if err != nil {
+			return nil, err
+		}
+		first, err := kafka.Sample(ctx, logs, nil)
+		if err != nil {
+			return nil, err
+		}
+		last, err := kafka.Newest(ctx, logs, newest)
+		return append(first, last...), err
+	}
+}
+
+// past returns offsets moved beyond records.
+func past(offsets checkpoint.Offsets, records []*kgo.Record) checkpoint.Offsets {
+	ends := map[string]map[int32]checkpoint.Position{}
+	for _, r := range records {
+		if ends[r.Topic] == nil {
+			ends[r.Topic] = map[int32]checkpoint.Position{}
+		}
+		ends[r.Topic][r.Partition] = checkpoint.Position{Next: r.Offset + 1, Epoch: checkpoint.NoEpoch}
+	}
+	for topic, positions := range ends {
+		offsets = offsets.Move(topic, offsets[topic].ID, positions)
+	}
+	return offsets
+}

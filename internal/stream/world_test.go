@@ -1,0 +1,308 @@
+package stream
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"go.uber.org/goleak"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/config"
+	"ingest/internal/iceberg/scan"
+	"ingest/internal/kafka/source"
+	"ingest/internal/table/sink"
+	"ingest/writer"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
+
+const (
+	topic     = "pumps"
+	tableName = "plant.pumps"
+	dlqName   = "plant.pumps_dlq"
+	patience  = time.Minute // only a failing test waits this long
+)
+
+// world is a broker and a catalog, with what was produced.
+type world struct {
+	t        *testing.T
+	broker   *kfake.Cluster
+	producer *kgo.Client
+	admin    *kadm.Client
+	catalog  *catalog.Catalog
+	kafka    *source.Cluster
+	dir      string
+
+	partitions int32
+	nextID     int
+	good       []int    // IDs that belong in the table
+	bad        []string // values that belong in the dead-letter table
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func newWorld(t *testing.T, partitions int32) *world {
+	t.Helper()
+	w := &world{t: t, partitions: partitions}
+	w.broker = must(kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(partitions, topic), kfake.GroupMinSessionTimeout(100*time.Millisecond)))
+	t.Cleanup(w.broker.Close)
+	w.producer = w.client()
+	w.admin = kadm.NewClient(w.producer)
+	w.dir = t.TempDir()
+	w.catalog = must(catalog.Open(t.Context(), catalog.Config{Type: "sql", Name: "default", URI: "sqlite:///" + filepath.Join(w.dir, "catalog.db"), Warehouse: w.dir}))
+	t.Cleanup(func() { _ = w.catalog.Close() })
+	w.kafka = must(source.Connect(config.Kafka{Brokers: w.broker.ListenAddrs(), Group: "ingest", ControlTopic: "control", SessionTimeout: 3 * time.Second}))
+	t.Cleanup(w.kafka.Close)
+	return w
+}
+
+func (w *world) client(options ...kgo.Opt) *kgo.Client {
+	client := must(kgo.NewClient(append(options, kgo.SeedBrokers(w.broker.ListenAddrs()...), kgo.DefaultProduceTopic(topic),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(10*time.Millisecond))...))
+	w.t.Cleanup(client.Close)
+	return client
+}
+
+func (w *world) check(err error) {
+	w.t.Helper()
+	if err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+// records makes n good records, spread over the partitions, with extra fields.
+func (w *world) records(n int, extra string) (records []*kgo.Record, ids []int) {
+	for range n {
+		id := w.nextID
+		w.nextID++
+		records = append(records, &kgo.Record{Partition: int32(id) % w.partitions, Value: fmt.Appendf(nil, `{"id":%d,"zone":"z%d"%s}`, id, id%2, extra)})
+		ids = append(ids, id)
+	}
+	return records, ids
+}
+
+func (w *world) send(records ...*kgo.Record) {
+	w.t.Helper()
+	w.check(w.producer.ProduceSync(w.t.Context(), records...).FirstErr())
+}
+
+func (w *world) produceWith(n int, extra string) {
+	w.t.Helper()
+	records, ids := w.records(n, extra)
+	w.send(records...)
+	w.good = append(w.good, ids...)
+}
+
+func (w *world) produce(n int) { w.t.Helper(); w.produceWith(n, "") }
+
+// produceUnwanted sends records that must not reach the table.
+func (w *world) produceUnwanted(n int) {
+	w.t.Helper()
+	records, _ := w.records(n, "")
+	w.send(records...)
+}
+
+func (w *world) produceBad(n int) {
+	w.t.Helper()
+	for i := range n {
+		value := fmt.Sprintf("not JSON %d", len(w.bad))
+		w.send(&kgo.Record{Partition: int32(i) % w.partitions, Value: []byte(value)})
+		w.bad = append(w.bad, value)
+	}
+}
+
+// config returns the table's config with settings, which are lines of YAML.
+func (w *world) config(settings ...string) Config {
+	text := "kafka: {brokers: [x:1]}\ndefaults: {checkpoint: {interval: 100ms}}\ntables:\n- name: " + tableName + "\n"
+	if !slices.ContainsFunc(settings, func(s string) bool { return strings.HasPrefix(s, "topics:") }) {
+		settings = append(settings, "topics: ["+topic+"]")
+	}
+	for _, line := range settings {
+		text += "  " + line + "\n"
+	}
+	cfg := must(config.Parse("test.yaml", []byte(text), func(string) (string, bool) { return "", false }))
+	return Config{
+		Table: cfg.Tables[0], Kafka: w.kafka, Memory: writer.NewBudget(64 << 20).Account(), Recheck: 100 * time.Millisecond,
+		StateDir: filepath.Join(w.dir, "state"), IndexMemory: writer.NewBudget(16 << 20).Account(),
+		Open: func(name string) sink.Table { return w.catalog.Table(name) },
+		Log:  slog.New(slog.NewTextHandler(w.t.Output(), nil)),
+	}
+}
+
+// running is a pipeline on its own goroutine.
+type running struct {
+	*Pipeline
+	w           *world
+	abort, stop context.CancelFunc
+	wait        func() error
+}
+
+func (w *world) start(cfg Config, member string) *running {
+	ctx, abort := context.WithTimeout(context.Background(), patience)
+	stop, finish := context.WithCancel(ctx)
+	r := &running{Pipeline: New(cfg), w: w, abort: abort, stop: finish}
+	done := make(chan error, 1)
+	go func() { done <- r.Run(ctx, stop, Member{InstanceID: member, Leave: true}) }()
+	r.wait = sync.OnceValue(func() error {
+		err := <-done
+		if used := cfg.Memory.Used(); used != 0 {
+			w.t.Errorf("%d bytes of the budget were never given back", used)
+		}
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			w.t.Error("the pipeline did not end by itself")
+		}
+		return err
+	})
+	w.t.Cleanup(func() { abort(); _ = r.wait() })
+	return r
+}
+
+func (r *running) finish() {
+	r.w.t.Helper()
+	r.stop()
+	r.w.check(r.wait())
+}
+
+func (r *running) await(state State) Progress {
+	r.w.t.Helper()
+	r.w.eventually("the table is "+string(state), func() bool { return r.Progress().State == state })
+	return r.Progress()
+}
+
+func (r *running) awaitBuffered() {
+	r.w.t.Helper()
+	r.w.eventually("rows are buffered", func() bool { return r.cfg.Memory.Used() > 0 })
+}
+
+func (w *world) catchUp(cfg Config) (Progress, error) {
+	cfg.UntilCaughtUp = true
+	r := w.start(cfg, "a")
+	err := r.wait()
+	return r.Progress(), err
+}
+
+func (w *world) mustCatchUp(settings ...string) Progress {
+	w.t.Helper()
+	progress, err := w.catchUp(w.config(settings...))
+	w.check(err)
+	return progress
+}
+
+func (w *world) eventually(what string, holds func() bool) {
+	w.t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			w.t.Fatalf("waited in vain until %s", what)
+		}
+	}
+}
+
+func (w *world) meta() table.Metadata { return must(w.catalog.Table(tableName).Load(w.t.Context())) }
+
+func (w *world) offsets() checkpoint.Offsets {
+	meta, err := w.catalog.Table(tableName).Load(w.t.Context())
+	if errors.Is(err, catalog.ErrNoTable) {
+		return nil
+	}
+	return must(committer.Recover(must(meta, err)))
+}
+
+func (w *world) awaitNoLag() {
+	w.t.Helper()
+	logs := must(w.kafka.Logs(w.t.Context(), []string{topic}))
+	w.eventually("the table has no lag", func() bool { at := w.offsets(); return at != nil && source.Lag(logs, at) == 0 })
+}
+
+// rows reads a table with iceberg-go's scanner. A missing table has none.
+func rows[T any](w *world, name string) (out []T) {
+	w.t.Helper()
+	t := w.catalog.Table(name)
+	meta, err := t.Load(w.t.Context())
+	if errors.Is(err, catalog.ErrNoTable) {
+		return nil
+	}
+	w.check(err)
+	var lines bytes.Buffer
+	w.check(scan.WriteJSON(&lines, meta.CurrentSchema(), scan.Rows(w.t.Context(), meta, must(t.FS(w.t.Context())), 0)))
+	for line := range bytes.Lines(lines.Bytes()) {
+		var row T
+		w.check(json.Unmarshal(line, &row))
+		out = append(out, row)
+	}
+	return out
+}
+
+// assertExact demands each good record once in the table, and each bad one once in its dead letters.
+func (w *world) assertExact() {
+	w.t.Helper()
+	var ids []int
+	for _, row := range rows[struct{ ID int }](w, tableName) {
+		ids = append(ids, row.ID)
+	}
+	slices.Sort(ids)
+	if want := slices.Sorted(slices.Values(w.good)); !slices.Equal(ids, want) {
+		w.t.Fatalf("the table has %d rows, want %d:\n%.300v\n%.300v", len(ids), len(want), fmt.Sprint(ids), fmt.Sprint(want))
+	}
+	var values []string
+	for _, row := range rows[struct{ Value []byte }](w, dlqName) {
+		values = append(values, string(row.Value))
+	}
+	slices.Sort(values)
+	if want := slices.Sorted(slices.Values(w.bad)); !slices.Equal(values, want) {
+		w.t.Fatalf("dead letters are %q, want %q", values, want)
+	}
+}
+
+func (w *world) assertHalt(err error, mentions ...string) {
+	w.t.Helper()
+	if _, ok := errors.AsType[*checkpoint.Halt](err); !ok {
+		w.t.Fatalf("got %v, want a halt", err)
+	}
+	for _, text := range mentions {
+		if !strings.Contains(err.Error(), text) {
+			w.t.Errorf("the halt %q does not mention %q", err, text)
+		}
+	}
+}
+
+// alter commits as another engine would.
+func (w *world) alter(updates ...table.Update) {
+	w.t.Helper()
+	t := w.catalog.Table(tableName)
+	must(t.Load(w.t.Context()))
+	must(t.Commit(w.t.Context(), nil, updates))
+}
+
+func (w *world) rollBack(snapshotID int64) {
+	w.alter(table.NewSetSnapshotRefUpdate(table.MainBranch, snapshotID, table.BranchRef, 0, 0, 0))
+}
+
+// acceptLoss does what `ingest offsets set --accept-loss` does.
+func (w *world) acceptLoss() {
+	w.t.Helper()
+	from := w.offsets()
+	gaps := must(w.kafka.Gaps(w.t.Context(), must(w.kafka.Logs(w.t.Context(), []string{topic})), from))
+	c := committer.New(w.meta(), committer.Config{Table: w.catalog.Table(tableName)})
+	w.check(c.Move(w.t.Context(), committer.Move{From: from, To: gaps.Accept(from), Reason: "test"}))
+}

@@ -1,0 +1,77 @@
+package deadletter
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/table/sink"
+)
+
+// index remembers enough of one snapshot to tell that a letter is new without
+// reading the table, which is the usual case: offsets only grow between restarts.
+type index struct {
+	snapshotID int64
+	// highest holds each log's highest offset among those from floor on.
+	highest map[log]int64
+	floor   int64
+}
+
+// absent returns the letters that meta's current snapshot lacks.
+func (x *index) absent(ctx context.Context, t sink.Table, meta table.Metadata, letters []Letter) ([]Letter, error) {
+	head := meta.CurrentSnapshot()
+	if head == nil {
+		*x = index{highest: map[log]int64{}}
+		return letters, nil
+	}
+	if head.SnapshotID == x.snapshotID && !slices.ContainsFunc(letters, x.mayHold) {
+		return letters, nil
+	}
+
+	next := index{snapshotID: head.SnapshotID, highest: map[log]int64{}, floor: math.MaxInt64}
+	missing := make(map[id]bool, len(letters))
+	for _, l := range letters {
+		missing[l.id], next.floor = true, min(next.floor, l.offset)
+	}
+	err := eachRow(ctx, t, meta, iceberg.GreaterThanEqual(iceberg.Reference(offsetColumn), next.floor), idColumns(), func(r row) error {
+		stored := r.id()
+		delete(missing, stored)
+		next.note(stored)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	*x = next
+	return slices.DeleteFunc(slices.Clone(letters), func(l Letter) bool { return !missing[l.id] }), nil
+}
+
+// added follows our own commit of letters.
+func (x *index) added(meta table.Metadata, letters []Letter) {
+	head := meta.CurrentSnapshot()
+	var parent int64
+	if head.ParentSnapshotID != nil {
+		parent = *head.ParentSnapshotID
+	}
+	if parent != x.snapshotID { // a rival's snapshot already lies on top of ours
+		return
+	}
+	x.snapshotID = head.SnapshotID
+	for _, l := range letters {
+		x.note(l.id)
+	}
+}
+
+func (x *index) mayHold(l Letter) bool {
+	highest, ok := x.highest[l.log]
+	return l.offset < x.floor || ok && l.offset <= highest
+}
+
+func (x *index) note(stored id) {
+	if highest, ok := x.highest[stored.log]; !ok || stored.offset > highest {
+		x.highest[stored.log] = stored.offset
+	}
+}

@@ -1,0 +1,136 @@
+// Package deadletter keeps the records that a table could not take, each once,
+// in a table of their own.
+package deadletter
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record/decode"
+)
+
+// TableName names the dead-letter table of a table.
+func TableName(table string) string { return table + "_dlq" }
+
+// Letter is one rejected record.
+type Letter struct {
+	id
+	timestamp     time.Time
+	key, value    []byte
+	headers       []kgo.RecordHeader
+	reason, cause string
+}
+
+// log is one partition of one incarnation of a topic.
+type log struct {
+	topic, topicID string
+	partition      int32
+}
+
+type id struct {
+	log
+	offset int64
+}
+
+// idSet is a set of letters that stores each log's names once.
+type idSet map[log]map[int64]struct{}
+
+func (s idSet) add(letter id) {
+	if s[letter.log] == nil {
+		s[letter.log] = map[int64]struct{}{}
+	}
+	s[letter.log][letter.offset] = struct{}{}
+}
+
+func (s idSet) has(letter id) bool {
+	_, ok := s[letter.log][letter.offset]
+	return ok
+}
+
+// NewLetter copies a record, whose own memory is about to be reused.
+func NewLetter(r *kgo.Record, topicID string, reject decode.Reject) Letter {
+	l := Letter{
+		id:        id{log{r.Topic, topicID, r.Partition}, r.Offset},
+		timestamp: r.Timestamp, key: bytes.Clone(r.Key), value: bytes.Clone(r.Value),
+		reason: reject.Reason, cause: strings.Clone(reject.Message),
+	}
+	if reject.Withheld {
+		l.value, l.cause = nil, l.cause+withheld
+	} else if reject.Value != nil {
+		l.value, l.cause = reject.Value, l.cause+cut
+	}
+	for _, h := range r.Headers {
+		l.headers = append(l.headers, kgo.RecordHeader{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)})
+	}
+	return l
+}
+
+// These notes in a letter's error say what it lacks. They are stored, and never change. Those about the value come last.
+const (
+	withheld       = " (the value is withheld, as it may hold dropped fields)"
+	cut            = " (dropped fields are cut from the value)"
+	withoutKey     = " (the key is withheld)"
+	withoutHeaders = " (headers are withheld)"
+)
+
+// Keeping returns the letter with no more of the record's key and headers than that.
+func (l Letter) Keeping(key bool, header func(name string) bool) Letter {
+	message := strings.TrimSuffix(strings.TrimSuffix(l.cause, withheld), cut)
+	ofValue := l.cause[len(message):]
+	if !key && l.key != nil {
+		l.key, message = nil, message+withoutKey
+	}
+	kept := slices.DeleteFunc(slices.Clone(l.headers), func(h kgo.RecordHeader) bool { return !header(h.Key) })
+	if len(kept) < len(l.headers) {
+		l.headers, message = kept, message+withoutHeaders
+	}
+	l.cause = message + ofValue
+	return l
+}
+
+// Lacks reports whether only Kafka has the record's key, and some of its headers.
+func (l Letter) Lacks() (key, headers bool) {
+	return l.key == nil && strings.Contains(l.cause, withoutKey), strings.Contains(l.cause, withoutHeaders)
+}
+
+// Cut reports whether only Kafka has some fields of the record's value.
+func (l Letter) Cut() bool { return strings.HasSuffix(l.cause, cut) }
+
+// Stranded returns the letter as it is reported when a replay needs its record, and Kafka no longer has that.
+func (l Letter) Stranded() Letter {
+	why := "the letter lacks its value, key or headers, as they may have held dropped fields"
+	if key, headers := l.Lacks(); l.Cut() && !key && !headers {
+		why = "the letter does not meet `where`, perhaps only because fields were dropped from it; to add it, replay without `where`"
+	}
+	return l.Held("not_in_kafka", "Kafka no longer has the record, and "+why)
+}
+
+// Held returns the letter as it is reported when a replay leaves it for a reason of its own.
+func (l Letter) Held(reason, why string) Letter {
+	l.reason, l.cause = reason, why
+	return l
+}
+
+// Withheld reports whether only Kafka has the record's value.
+func (l Letter) Withheld() bool { return l.value == nil && strings.HasSuffix(l.cause, withheld) }
+
+// TopicID returns the ID that the record's topic had.
+func (l Letter) TopicID() string { return l.topicID }
+
+// Record returns the record as it was stored. It shares the letter's memory.
+func (l Letter) Record() *kgo.Record {
+	return &kgo.Record{Topic: l.topic, Partition: l.partition, Offset: l.offset, Timestamp: l.timestamp, Key: l.key, Value: l.value, Headers: l.headers}
+}
+
+// Size is about how much memory the letter holds.
+func (l Letter) Size() int64 {
+	size := 200 + len(l.key) + len(l.value) + len(l.cause)
+	for _, h := range l.headers {
+		size += 40 + len(h.Key) + len(h.Value)
+	}
+	return int64(size)
+}

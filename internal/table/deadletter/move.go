@@ -1,0 +1,54 @@
+package deadletter
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/table/sink"
+)
+
+// BeforeMove returns the offsets of m with all present letters accounted for, since a letter may be all that is
+// left of a record that m skips. Those that came late get their receipts first: afterwards nothing would tell them apart.
+func (q *Queue) BeforeMove(ctx context.Context, main sink.Table, meta table.Metadata, m committer.Move) (checkpoint.Offsets, error) {
+	tracked := maps.Clone(m.From)
+	maps.DeleteFunc(tracked, func(_ string, topic checkpoint.Topic) bool { return topic.Letters == 0 })
+	if len(tracked) == 0 || m.Clear {
+		return m.To, nil
+	}
+	ahead, err := q.Ahead(ctx, tracked, true)
+	if err == nil && len(ahead.late) > 0 {
+		err = q.settleLate(ctx, main, meta, m.From, slices.Collect(maps.Keys(ahead.late)))
+	}
+	if errors.Is(err, committer.ErrUnsettled) {
+		return m.To, nil // the table takes no receipts until it has moved, so the late letters must stay late
+	}
+	to := maps.Clone(m.To)
+	for name, topic := range to {
+		if topic.Letters > 0 {
+			topic.Letters = max(topic.Letters, ahead.Newest)
+			to[name] = topic
+		}
+	}
+	return to, err
+}
+
+func (q *Queue) settleLate(ctx context.Context, main sink.Table, meta table.Metadata, at checkpoint.Offsets, late []id) (err error) {
+	var receipts []Receipt
+	for _, letter := range late {
+		receipts = append(receipts, Receipt{letter, ReadAgain})
+	}
+	replay := committer.Replay{Behind: at}
+	if replay.From, err = committer.Replayed(meta); err != nil {
+		return err
+	}
+	if replay.To, err = q.Settle(ctx, replay.From, receipts); err != nil {
+		return err
+	}
+	return committer.New(meta, committer.Config{Table: sink.Existing(main), Timeout: q.Timeout, Log: q.Log}).Replay(ctx, replay)
+}

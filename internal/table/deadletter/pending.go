@@ -1,0 +1,141 @@
+package deadletter
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/checkpoint"
+	"ingest/internal/table/sink"
+)
+
+// Pending is the letters that have no receipt, as of one version of the main table.
+type Pending struct {
+	queue   *Queue
+	main    table.Metadata
+	letters table.Metadata // nil if there is no such table
+	settled idSet
+	doubted idSet
+}
+
+// Pending looks at the letters of the table that main describes, which is nil if it is gone.
+func (q *Queue) Pending(ctx context.Context, main table.Metadata) (*Pending, error) {
+	p := &Pending{queue: q, main: main}
+	var err error
+	if p.letters, err = loadIfAny(ctx, q.letters); err != nil || p.letters == nil {
+		return p, err
+	}
+	if _, err := ownColumns(TableName(q.main), letterFields(), p.letters.CurrentSchema()); err != nil {
+		return nil, err
+	}
+	p.settled, p.doubted, err = q.settled(ctx, main, p.letters)
+	return p, err
+}
+
+func (p *Pending) each(ctx context.Context, more []string, visit func(Letter) error) error {
+	return eachRow(ctx, p.queue.letters, p.letters, iceberg.AlwaysTrue{}, append(idColumns(), more...), func(r row) error {
+		if p.settled.has(r.id()) {
+			return nil
+		}
+		return visit(r.letter())
+	})
+}
+
+// Each visits the letters, each once even if someone has copied its row.
+func (p *Pending) Each(ctx context.Context, visit func(Letter) error) error {
+	seen := idSet{}
+	return p.each(ctx, []string{timestampColumn, keyColumn, headersColumn, valueColumn, reasonColumn, errorColumn}, func(l Letter) error {
+		if seen.has(l.id) {
+			return nil
+		}
+		seen.add(l.id)
+		return visit(l)
+	})
+}
+
+// Count counts the letters.
+func (p *Pending) Count(ctx context.Context) (n int64, err error) {
+	err = p.each(ctx, nil, func(Letter) error { n++; return nil })
+	return n, err
+}
+
+// Has returns a test for the records that are among the letters.
+func (p *Pending) Has(ctx context.Context) (func(r *kgo.Record, topicID string) bool, error) {
+	set := idSet{}
+	has := func(r *kgo.Record, topicID string) bool {
+		return set.has(id{log{r.Topic, topicID, r.Partition}, r.Offset})
+	}
+	return has, p.each(ctx, nil, func(l Letter) error { set.add(l.id); return nil })
+}
+
+// Places visits the record of each row of the dead-letter table, with or without
+// a receipt, that is of a topic as offsets know it.
+func (p *Pending) Places(ctx context.Context, offsets checkpoint.Offsets, visit func(topic string, partition int32, offset int64, settled bool) error) error {
+	return eachRow(ctx, p.queue.letters, p.letters, iceberg.AlwaysTrue{}, idColumns(), func(r row) error {
+		l := r.id()
+		if topic, ok := offsets[l.topic]; !ok || !sameTopic(topic.ID, l.topicID) {
+			return nil
+		}
+		return visit(l.topic, l.partition, l.offset, p.settled.has(l))
+	})
+}
+
+// placeColumns say which record a row of the main table came from.
+func placeColumns() []string {
+	return []string{partitionColumn, offsetColumn, timestampColumn, topicColumn}
+}
+
+func hasKafkaColumns(main table.Metadata) bool {
+	return !slices.ContainsFunc(letterFields(), func(want iceberg.NestedField) bool {
+		have, ok := main.CurrentSchema().FindFieldByName(want.Name)
+		return slices.Contains(placeColumns(), want.Name) && (!ok || !have.Type.Equals(want.Type))
+	})
+}
+
+// MayBeInTable reports a letter that was replayed, and whose row may or may not have
+// outlived a rollback, in a table whose rows do not say which records they came from.
+func (p *Pending) MayBeInTable(l Letter) bool {
+	return p.doubted.has(l.id) && !hasKafkaColumns(p.main)
+}
+
+// InTable returns a test for letters whose records are rows of the main table at offsets.
+// That finds what no receipt covers: a letter that a stale process stored after another
+// had taken its record. The table's Kafka columns tell, or else the time at which it was stored.
+func (p *Pending) InTable(ctx context.Context, main sink.Table, offsets checkpoint.Offsets) (func(Letter) bool, error) {
+	// Rows have no topic ID, so the timestamp tells a topic from an earlier one of its name.
+	type place struct {
+		id
+		millis int64
+	}
+	placeOf := func(l Letter) place {
+		return place{id{log{topic: l.topic, partition: l.partition}, l.offset}, l.timestamp.UnixMilli()}
+	}
+	found, low, high := map[place]bool{}, int64(math.MaxInt64), int64(-1)
+	cameLate := idSet{}
+	test := func(l Letter) bool { return found[placeOf(l)] || cameLate.has(l.id) }
+	names := append(idColumns(), timestampColumn, storedColumn)
+	err := eachRow(ctx, p.queue.letters, p.letters, iceberg.AlwaysTrue{}, names, func(r row) error {
+		if l := r.letter(); late(l.id, r.stored(), offsets) {
+			cameLate.add(l.id)
+		} else if !p.settled.has(l.id) {
+			found[placeOf(l)], low, high = false, min(low, l.offset), max(high, l.offset)
+		}
+		return nil
+	})
+	if err != nil || len(found) == 0 || !hasKafkaColumns(p.main) {
+		return test, err
+	}
+	offset := iceberg.Reference(offsetColumn)
+	between := iceberg.NewAnd(iceberg.GreaterThanEqual(offset, low), iceberg.LessThanEqual(offset, high))
+	return test, eachRow(ctx, main, p.main, between, placeColumns(), func(r row) error {
+		at := placeOf(r.letter())
+		if _, wanted := found[at]; wanted {
+			found[at] = true
+		}
+		return nil
+	})
+}
