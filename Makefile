@@ -31,7 +31,8 @@ export BENCH_PEERS := $(INGEST_CACHE)/peers-$(call digest,e2e/bench/peers/pom.xm
 .PHONY: build test monitoring race lint lint-go lint-python rig registry interop bench
 
 # The profile is not named default.pgo, which would make `go test` compile every dependency twice.
-GO_BUILD := CGO_ENABLED=0 go build -trimpath -pgo cmd/ingest/cpu.pprof
+# The tag leaves out Envoy's API and gRPC's load balancers, which Google's storage client needs only over gRPC. We use HTTP.
+GO_BUILD := CGO_ENABLED=0 go build -tags disable_grpc_modules -trimpath -pgo cmd/ingest/cpu.pprof
 
 build:
 	$(GO_BUILD) -o bin/ingest ./cmd/ingest

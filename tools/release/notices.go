@@ -26,7 +26,7 @@ type linked struct {
 
 // notices returns the licences and notices of the code that is linked for a platform.
 func notices(goos, goarch string) ([]byte, error) {
-	list := exec.Command("go", "list", "-deps", "-json=Dir,Module", "./cmd/"+program)
+	list := exec.Command("go", "list", "-tags", "disable_grpc_modules", "-deps", "-json=Dir,Module", "./cmd/"+program)
 	list.Env, list.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+goarch), os.Stderr
 	out, err := list.Output()
 	if err != nil {
