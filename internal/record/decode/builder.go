@@ -11,11 +11,11 @@ import (
 // Builder makes one batch of rows at a time. Between batches it holds no
 // column data, only the sizes from which it predicts the next batch's.
 type Builder struct {
-	// Root has a value per row: Close ends a row and Truncate takes it back.
+	// Root is the struct of all columns, with one value per row. Close ends a row, and Truncate rolls it back.
 	Root *Column
 	// Kafka has the columns that Fill fills.
 	Kafka []*Column
-	// Record is the one being read, from whose Supplement a missing key is taken.
+	// Record is the record being read. Key columns that its value lacks are taken from its Supplement.
 	Record *kgo.Record
 
 	table      *Table
@@ -46,7 +46,7 @@ func (b *Builder) Start(records []*kgo.Record) {
 	b.Root.start(min(headroom*float64(b.size)/float64(max(b.last, 1)), ceiling))
 }
 
-// Finish gives the rows, or nil if there are none.
+// Finish returns the rows, or nil if there are none.
 func (b *Builder) Finish() arrow.RecordBatch {
 	n := b.Root.n
 	if n == 0 {

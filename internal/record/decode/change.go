@@ -18,7 +18,8 @@ type Changes struct {
 	// in order, and a Delete before that of an update which changes its row's key.
 	// It is nil if all of them are Put.
 	Ops []Op
-	// Moves has the indexes in Ops of the Deletes that belong to the same record as the Put after them.
+	// Moves marks the updates that change a row's key. It holds the index in Ops of each one's Delete, which its Put
+	// follows.
 	Moves []int
 	// Deleted has the key's columns, in the order of their field IDs, and nested
 	// ones as columns of their own. It is nil without a Delete.

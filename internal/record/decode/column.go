@@ -39,7 +39,7 @@ func (f *Field) hasOffsets() bool {
 	return f.Kind == String || f.Kind == Binary || f.Kind == Geo || f.Kind == List || f.Kind == Map
 }
 
-// start readies an empty column for a batch of growth times the last one's size.
+// start prepares an empty column for a batch that is expected to be growth times as large as the last one.
 func (c *Column) start(growth float64) {
 	c.n, c.nulls = 0, c.nulls[:0]
 	c.data.hint = int(float64(c.data.used) * growth)
@@ -52,7 +52,7 @@ func (c *Column) start(growth float64) {
 	}
 }
 
-// Len gives the number of values, nulls included.
+// Len returns the number of values, nulls included.
 func (c *Column) Len() int { return c.n }
 
 func (c *Column) put32(v uint32) {
@@ -87,7 +87,7 @@ func (c *Column) Put(v []byte) {
 	c.n++
 }
 
-// Stored gives the stored form of a primitive column's value i.
+// Stored returns the stored form of a primitive column's value i.
 func (c *Column) Stored(i int) []byte {
 	if c.hasOffsets() {
 		return c.data.b[c.offset(i):c.offset(i+1)]

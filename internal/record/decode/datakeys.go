@@ -7,18 +7,17 @@ import (
 	"strings"
 )
 
-// MaxDataKeys is the number of fields at which an object whose keys look like
-// data stops growing.
+// MaxDataKeys limits the columns of an object whose keys look like data, such as {"u1842": 3, "u977": 1}.
 const MaxDataKeys = 100
 
-// Filled notes that an object had values for n of the fields that the struct f has.
+// Filled records that an object had values for n of the existing fields of the struct f.
 func (g *Growth) Filled(f *Field, n int) {
 	s := g.Unknown(f)
 	s.filled = max(s.filled, n)
 }
 
-// MergeSampled is Merge for a record without a schema, in which only the keys
-// tell an object with fields from one that is used as a map.
+// MergeSampled is Merge for a record without a schema. It also refuses an object that seems to be used as a map, which
+// only its keys can show.
 func (g *Growth) MergeSampled(record *Growth) error {
 	byPath := func(a, b *Field) int { return strings.Compare(a.Path, b.Path) }
 	for _, f := range slices.SortedFunc(maps.Keys(record.unknown), byPath) {
@@ -29,9 +28,8 @@ func (g *Growth) MergeSampled(record *Growth) error {
 	return g.Merge(record)
 }
 
-// checkKeys refuses the new keys of a wide object that has little in common
-// with the earlier ones, whose fields are the columns and those in known. A
-// record that is merely wide repeats its keys, or brings them all at once.
+// checkKeys refuses new keys that look like data: the object already has many fields (columns, plus those in known),
+// and this record shares few of them. A record that is merely wide repeats its keys, or brings them all at once.
 func (s *Shape) checkKeys(path string, columns []*Field, known *Shape) error {
 	if s == nil {
 		return nil
@@ -90,8 +88,10 @@ func hasDigit(name string) bool { return strings.ContainsAny(name, "0123456789")
 func dataKeysError(object, field string) error {
 	remedy := "have the producer put them in an object, and declare that as a map under `schema`"
 	if object != "" {
-		remedy = fmt.Sprintf("declare %q as a map under `schema`, such as map<string, json>, and drop or rename its present column", Excerpt([]byte(object)))
+		remedy = fmt.Sprintf("declare %q as a map under `schema`, such as map<string, json>, "+
+			"and drop or rename its present column", Excerpt([]byte(object)))
 	}
-	return fmt.Errorf("field %q: the keys here look like data, such as IDs, and no more than %d of those become columns; %s. If it is a real field, declare it",
+	return fmt.Errorf("field %q: the keys here look like data, such as IDs, and no more than %d of those become columns; %s. "+
+		"If it is a real field, declare it",
 		Excerpt([]byte(field)), MaxDataKeys, remedy)
 }

@@ -43,7 +43,7 @@ type Options struct {
 	Key []int
 	// KeyHeader, unless empty, names the header that fills HeaderKeyColumn.
 	KeyHeader string
-	// Debezium fills SourceTimeColumn, and takes a number for a timestamp only if its unit is plain.
+	// Debezium fills SourceTimeColumn, and refuses a number for a timestamp if it looks like epoch seconds.
 	Debezium bool
 }
 
@@ -54,7 +54,7 @@ type Reject struct {
 	Message string // field, value and expected type; valid UTF-8
 	// Value, unless nil, is the record's value without its dropped fields.
 	Value []byte
-	// Withheld says that dropped fields could not be found in the value, so none of it may be stored.
+	// Withheld is set if the dropped fields could not be removed from the value, so none of it may be stored.
 	Withheld bool
 	// Halts says that the table must stop at the record.
 	// Unless Stale is set, Message then has the remedy after its first "; ".
@@ -63,17 +63,17 @@ type Reject struct {
 	Stale bool
 }
 
-// Result is what became of a batch of records. It holds no pointer into them.
+// Result is the outcome of decoding a batch of records. It holds no pointer into them.
 type Result struct {
 	// Rows is nil if there are none. Release returns its buffers to a pool.
 	Rows    arrow.RecordBatch
 	Rejects []Reject
-	// Needs is the schema that the table must have first; nothing else is then
-	// set. Under it, the same records need no other. It must be stored with its
-	// fields' docs, which tie a renamed column to its field in the records.
+	// Needs, if set, is the schema that the table must evolve to before the records can be decoded, and no other field
+	// is set. The same records need no further change under it. It must be stored with its fields' docs, which tie a
+	// renamed column to its field in the records.
 	Needs *iceberg.Schema
-	// Ignored has the distinct paths of the unknown fields left out without Evolve or as dropped,
-	// the fields that a payload's own schema lacks, and unchanged values that may be lost.
+	// Ignored lists, without repeats, what the rows left out: unknown fields without Evolve, fields whose columns were
+	// dropped, fields that a payload's own schema lacks, and unchanged values that may be lost.
 	Ignored []string
 	// Unknown counts how often the rows had such a field.
 	Unknown int

@@ -25,7 +25,7 @@ func (f *Field) compileDefaults() error {
 	return nil
 }
 
-// constant gives a function that appends v, or nil if v does not suit f. The
+// constant returns a function that appends v, or nil if v does not suit f. The
 // value is in Iceberg's JSON form, or is one of iceberg-go's own types.
 func (f *Field) constant(v any) func(*Column) {
 	type part struct {
@@ -84,7 +84,7 @@ func (f *Field) constant(v any) func(*Column) {
 }
 
 func (f *Field) primitiveConstant(v any) func(*Column) {
-	// A default is the table's own word, so it may be spelled in any way.
+	// A default comes from the table itself, so it gets the lenient conversions of a declared column.
 	c := newColumn(&Field{Kind: f.Kind, width: f.width, scale: f.scale, precision: f.precision, source: f.source, declared: true})
 	c.start(0)
 	defer c.discard()

@@ -2,10 +2,9 @@ package decode
 
 import "github.com/apache/iceberg-go"
 
-// Describe gives schema with the columns that t has besides, for a format that
-// takes only the types of new columns from a writer's schema. The timestamps in
-// finer get string columns. It gives schema itself if there is nothing to add,
-// or too much.
+// Describe returns schema extended with the fields of t that it lacks. It serves formats that use a writer's schema
+// only to type new columns. The timestamps in finer get string columns. It returns schema itself if there is nothing
+// to add, or if the result would have too many columns.
 func Describe(schema *iceberg.Schema, opts Options, t *Type, finer map[*Type]bool) *iceberg.Schema {
 	if t.Kind != Struct {
 		return schema

@@ -9,8 +9,9 @@ import (
 	"github.com/apache/arrow-go/v18/parquet/variant"
 )
 
-// written stores the JSON so far, if s is where it began.
-func (r *Row) written(s *Slot) {
+// flushJSON hands the JSON text built so far to the column or probe of s. Only the outermost slot of a JSON value has
+// one.
+func (r *Row) flushJSON(s *Slot) {
 	if s.column != nil {
 		r.document(s.column, r.text)
 		r.text = r.text[:0]
@@ -115,7 +116,7 @@ func AppendQuoted(dst, text []byte) []byte {
 	return append(dst, '"')
 }
 
-// unquoted gives the content of a JSON string, and any other text as it is.
+// unquoted returns the content of a JSON string, and any other text as it is.
 func unquoted(text []byte) []byte {
 	var s string
 	if len(text) == 0 || text[0] != '"' || json.Unmarshal(text, &s) != nil {

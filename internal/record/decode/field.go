@@ -58,13 +58,14 @@ type Field struct {
 	mapKey    bool          // Iceberg lets nothing in a map's key change
 	freeForm  bool          // is a string that holds JSON text
 
-	keyed        bool // is or holds a column of Options.Key
-	keyIndex     int
-	recentEpochs bool // takes no epoch seconds: from Debezium, such a number is a finer count near 1970
+	keyed          bool // is or holds a column of Options.Key
+	keyIndex       int
+	noEpochSeconds bool // from Debezium, what looks like epoch seconds is a finer unit near 1970
 
 	exact  map[string]int // children by their name in records
 	folded map[string]int // the same in lower case; -1 where that is ambiguous
-	// dropped has, in lower case, the fields whose columns the struct once had, each with its declaration or nil.
+	// dropped holds the struct's dropped columns, by lower-case name. The value is the column's declaration in the
+	// config, or nil.
 	dropped map[string]*iceberg.NestedField
 }
 
@@ -102,15 +103,15 @@ func Compile(schema *iceberg.Schema, opts Options) (*Table, error) {
 func rootOf(schema *iceberg.Schema, opts Options) *Field {
 	root := Fields(schema)
 	for _, past := range slices.Backward(opts.Past) {
-		root.recall(past.Fields())
+		root.applyPastSchema(past.Fields())
 	}
-	root.pin(Fields(iceberg.NewSchema(0, FitPaths(opts.Declared, schema.Fields())...)))
+	root.markDeclared(Fields(iceberg.NewSchema(0, FitPaths(opts.Declared, schema.Fields())...)))
 	return root
 }
 
-// recall lets renamed columns in and below f answer to the names that they had
-// in past, as to another letter case: any present name comes first. It also notes the columns that are gone.
-func (f *Field) recall(past []iceberg.NestedField) {
+// applyPastSchema lets each renamed column in and below f also match the name that it had in past; a current name always wins.
+// It also records the columns that have been dropped since.
+func (f *Field) applyPastSchema(past []iceberg.NestedField) {
 	for at, old := range past {
 		i := at // where it usually still is
 		if i >= len(f.Children) || f.Children[i].source.ID != old.ID {
@@ -130,13 +131,13 @@ func (f *Field) recall(past []iceberg.NestedField) {
 			}
 		}
 		if nested, ok := old.Type.(iceberg.NestedType); ok {
-			f.Children[i].recall(nested.Fields())
+			f.Children[i].applyPastSchema(nested.Fields())
 		}
 	}
 }
 
-// pin marks what the user declared in f and below it.
-func (f *Field) pin(declared *Field) {
+// markDeclared marks what the user declared in f and below it.
+func (f *Field) markDeclared(declared *Field) {
 	f.notNull = declared.Required
 	f.declared = f.source.Type.Equals(declared.source.Type)
 	if f.Kind != declared.Kind {
@@ -148,7 +149,7 @@ func (f *Field) pin(declared *Field) {
 			i, _ = f.Lookup([]byte(child.source.Name))
 		}
 		if i >= 0 {
-			f.Children[i].pin(child)
+			f.Children[i].markDeclared(child)
 		} else if f.StaysOut(child.source.Name) {
 			f.dropped[strings.ToLower(child.source.Name)] = &child.source
 		}
@@ -165,7 +166,7 @@ func (f *Field) StaysOut(name string) bool {
 	return dropped && declared == nil
 }
 
-// Fields gives the tree of a schema's fields, with the record as its root.
+// Fields returns the tree of a schema's fields, with the record as its root.
 func Fields(schema *iceberg.Schema) *Field {
 	record := schema.AsStruct()
 	return newField(iceberg.NestedField{ID: -1, Type: &record, Required: true}, "", schema.IdentifierFieldIDs, false)
@@ -236,7 +237,7 @@ func newField(source iceberg.NestedField, path string, identifiers []int, mapKey
 	return f
 }
 
-// PathTo gives the path of a struct's field.
+// PathTo returns the path of a struct's field.
 func (f *Field) PathTo(name string) string {
 	if f.Path == "" {
 		return name
@@ -248,7 +249,7 @@ func (f *Field) PathTo(name string) string {
 // The table is the only durable state, so the tie between them is kept there.
 const renamedFrom = "From the record field "
 
-// recordName gives the name that a column has in records.
+// recordName returns the name that a column has in records.
 func recordName(f iceberg.NestedField) string {
 	if rest, ok := strings.CutPrefix(f.Doc, renamedFrom); ok {
 		if quoted, err := strconv.QuotedPrefix(rest); err == nil {
@@ -279,7 +280,7 @@ func (f *Field) indexChildren() {
 	}
 }
 
-// Lookup gives the index of the child that a record's field fills, or -1.
+// Lookup returns the index of the child that a record's field fills, or -1.
 // Without an exact match it disregards case. Kafka columns match nothing.
 func (f *Field) Lookup(name []byte) (index int, exact bool) {
 	if i, ok := f.exact[string(name)]; ok {
@@ -291,8 +292,8 @@ func (f *Field) Lookup(name []byte) (index int, exact bool) {
 	return -1, false
 }
 
-// Match does Lookup for the distinct names of one object, so that no child is
-// filled twice: exact matches win, and then the first name.
+// Match calls Lookup for the distinct names of one object, and makes sure that no child is filled twice: an exact
+// match wins, and otherwise the first name.
 func (f *Field) Match(names []string) []int {
 	indexes := make([]int, len(names))
 	taken := make([]bool, len(f.Children))

@@ -25,10 +25,10 @@ type Filter struct {
 	drop   bool
 	cuts   bool   // it or a node below it is dropped
 	tests  []test // on this very field
-	// Sets of conditions, a bit for each: those on this node or below it, and,
-	// at the root, those that null meets and those on dropped fields.
-	below, nullable, blind uint64
-	paths                  []string // at the root, as they were written
+	// Bit sets of conditions. below has those on this node or under it. Only the root has the other two: nullable has
+	// those that null meets, and onDropped those on dropped fields.
+	below, nullable, onDropped uint64
+	paths                      []string // at the root, as they were written
 }
 
 type test struct {
@@ -44,7 +44,7 @@ func NewFilter(where []Condition, drop []string) *Filter {
 	}
 	root := &Filter{}
 	for _, path := range drop {
-		root.extend(path, func(s *Filter) { s.cuts = true }).drop = true
+		root.extend(path, func(f *Filter) { f.cuts = true }).drop = true
 	}
 	for i, c := range where {
 		t := test{bit: 1 << i, values: map[string]bool{}, numbers: map[string]bool{}}
@@ -54,9 +54,9 @@ func NewFilter(where []Condition, drop []string) *Filter {
 				t.numbers[string(number)] = true
 			}
 		}
-		leaf := root.extend(c.Path, func(s *Filter) {
-			if s.below |= t.bit; s.drop {
-				root.blind |= t.bit
+		leaf := root.extend(c.Path, func(f *Filter) {
+			if f.below |= t.bit; f.drop {
+				root.onDropped |= t.bit
 			}
 		})
 		leaf.tests = append(leaf.tests, t)
@@ -68,48 +68,48 @@ func NewFilter(where []Condition, drop []string) *Filter {
 }
 
 // extend returns the node at path, and marks each node on the way.
-func (s *Filter) extend(path string, mark func(*Filter)) *Filter {
-	s.paths = append(s.paths, path)
-	mark(s)
+func (f *Filter) extend(path string, mark func(*Filter)) *Filter {
+	f.paths = append(f.paths, path)
+	mark(f)
 	for name := range strings.SplitSeq(strings.ToLower(path), ".") {
-		if s.fields == nil {
-			s.fields = map[string]*Filter{}
+		if f.fields == nil {
+			f.fields = map[string]*Filter{}
 		}
-		if s.fields[name] == nil {
-			s.fields[name] = &Filter{}
+		if f.fields[name] == nil {
+			f.fields[name] = &Filter{}
 		}
-		s = s.fields[name]
-		mark(s)
+		f = f.fields[name]
+		mark(f)
 	}
-	return s
+	return f
 }
 
 // Field returns the rules for a field, or nil if there are none. A name with
 // dots in it counts as the path that it spells.
-func (s *Filter) Field(name string) *Filter {
+func (f *Filter) Field(name string) *Filter {
 	inside := false // of a dropped field
-	for s != nil {
+	for f != nil {
 		first, rest, more := strings.Cut(name, ".")
-		if s = s.fields[strings.ToLower(first)]; !more {
+		if f = f.fields[strings.ToLower(first)]; !more {
 			break
 		}
-		name, inside = rest, inside || s.Drops()
+		name, inside = rest, inside || f.Drops()
 	}
 	if inside {
-		return s.and(&Filter{drop: true, cuts: true})
+		return f.and(&Filter{drop: true, cuts: true})
 	}
-	return s
+	return f
 }
 
 // Drops reports whether the field is dropped, with all that it holds.
-func (s *Filter) Drops() bool { return s != nil && s.drop }
+func (f *Filter) Drops() bool { return f != nil && f.drop }
 
 // Cuts reports whether the field, or anything inside it, is dropped.
-func (s *Filter) Cuts() bool { return s != nil && s.cuts }
+func (f *Filter) Cuts() bool { return f != nil && f.cuts }
 
-// DropsOnlyFrom reports whether the struct t has every field that is dropped, or has drops inside it.
-func (s *Filter) DropsOnlyFrom(t *Type) bool {
-	for name, field := range s.fields {
+// DropsOnlyFrom reports whether every field that f drops, wholly or in part, is a field of the struct t.
+func (f *Filter) DropsOnlyFrom(t *Type) bool {
+	for name, field := range f.fields {
 		if field.cuts && !slices.ContainsFunc(t.Parts, func(p Part) bool { return strings.EqualFold(p.Name, name) }) {
 			return false
 		}
@@ -117,19 +117,19 @@ func (s *Filter) DropsOnlyFrom(t *Type) bool {
 	return true
 }
 
-// Inside returns the rules for the fields of s and none for s itself, or nil if there are none.
-func (s *Filter) Inside() *Filter {
-	if s == nil || len(s.fields) == 0 {
+// Inside returns the rules for the fields of f and none for f itself, or nil if there are none.
+func (f *Filter) Inside() *Filter {
+	if f == nil || len(f.fields) == 0 {
 		return nil
 	}
-	return s.inside(func(string) bool { return true })
+	return f.inside(func(string) bool { return true })
 }
 
-// NamedIn reports whether text that is not JSON seems to hold a dropped field all
-// the same, as `email=…`, `<email>…` and the start of a JSON object do.
-func (s *Filter) NamedIn(text []byte) bool {
+// NamedIn reports whether text that is not valid JSON still seems to hold a dropped field, as `email=…`, `<email>…` or
+// a truncated JSON object may.
+func (f *Filter) NamedIn(text []byte) bool {
 	text = bytes.ToLower(text)
-	for name, field := range s.fields {
+	for name, field := range f.fields {
 		for rest, found := text, field.cuts; found; {
 			_, rest, found = bytes.Cut(rest, []byte(name))
 			if after := bytes.TrimLeft(rest, `"'\ `); len(after) > 0 && strings.IndexByte(":=>", after[0]) >= 0 {
@@ -140,34 +140,34 @@ func (s *Filter) NamedIn(text []byte) bool {
 	return false
 }
 
-// ErrUncut refuses a record in which a dropped field cannot be told from the others.
-var ErrUncut = Refuse(CannotDrop, "the dropped fields cannot be taken out of this value; if one is inside text that is not JSON, drop the whole text")
+// ErrUncut refuses a record from which the dropped fields cannot be removed.
+var ErrUncut = Refuse(CannotDrop, "the dropped fields cannot be taken out of this value; "+
+	"if one is inside text that is not JSON, drop the whole text")
 
 // Tests reports whether a condition looks at the field, or at anything inside it.
-func (s *Filter) Tests() bool { return s != nil && s.below != 0 }
+func (f *Filter) Tests() bool { return f != nil && f.below != 0 }
 
-// Verdict gathers what one record's values say to the conditions. A value that
-// is null is not reported to it.
+// Verdict records which conditions have seen a value in one record, and which were met. Nulls are not reported to it.
 type Verdict struct {
 	met, seen uint64
 }
 
-// Forget takes back what a field said, because the record gives it once more.
-func (v *Verdict) Forget(s *Filter) {
-	v.met &^= s.below
-	v.seen &^= s.below
+// Forget clears the results for a field, because the record repeats it and the last value wins.
+func (v *Verdict) Forget(f *Filter) {
+	v.met &^= f.below
+	v.seen &^= f.below
 }
 
 // Present notes an object, or another value that equals no text.
-func (v *Verdict) Present(s *Filter) {
-	for _, t := range s.tests {
+func (v *Verdict) Present(f *Filter) {
+	for _, t := range f.tests {
 		v.seen |= t.bit
 	}
 }
 
 // Text notes a string or an enum's symbol.
-func (v *Verdict) Text(s *Filter, text []byte) {
-	for _, t := range s.tests {
+func (v *Verdict) Text(f *Filter, text []byte) {
+	for _, t := range f.tests {
 		if v.seen |= t.bit; t.values[string(text)] {
 			v.met |= t.bit
 		}
@@ -175,20 +175,20 @@ func (v *Verdict) Text(s *Filter, text []byte) {
 }
 
 // Bool notes a boolean, which YAML spells in three ways.
-func (v *Verdict) Bool(s *Filter, value bool) {
+func (v *Verdict) Bool(f *Filter, value bool) {
 	words := [...]string{"false", "False", "FALSE"}
 	if value {
 		words = [...]string{"true", "True", "TRUE"}
 	}
 	for _, word := range words {
-		v.Text(s, []byte(word))
+		v.Text(f, []byte(word))
 	}
 }
 
 // Number notes a number that is written in decimal.
-func (v *Verdict) Number(s *Filter, text []byte) {
+func (v *Verdict) Number(f *Filter, text []byte) {
 	var buffer [48]byte
-	for _, t := range s.tests {
+	for _, t := range f.tests {
 		v.seen |= t.bit
 		if number, ok := plainNumber(buffer[:0], text); ok && t.numbers[string(number)] {
 			v.met |= t.bit
@@ -196,27 +196,27 @@ func (v *Verdict) Number(s *Filter, text []byte) {
 	}
 }
 
-// Add takes in what another reading of the same record said.
+// Add merges the verdict from another pass over the same record.
 func (v *Verdict) Add(other Verdict) {
 	v.met |= other.met
 	v.seen |= other.seen
 }
 
-// TrustDropped returns v with the conditions on dropped fields met, for a record
-// that was judged before it lost those. Unless it has lost all that s drops, a
-// field that it has is its own and not the blank of a dropped one.
-func (s *Filter) TrustDropped(v Verdict, lostAll bool) Verdict {
+// TrustDropped returns v with the conditions on dropped fields marked as met. It is for a dead letter, which passed
+// `where` before those fields were removed. Unless lostAll says that all were removed, a field that the record still
+// has is tested as usual, since it is a real value and not a blank.
+func (f *Filter) TrustDropped(v Verdict, lostAll bool) Verdict {
 	if lostAll {
-		v.met |= s.blind
+		v.met |= f.onDropped
 	}
-	v.met |= s.blind &^ v.seen
+	v.met |= f.onDropped &^ v.seen
 	return v
 }
 
-// Keeps reports whether the record meets every condition of the root s.
-func (s *Filter) Keeps(v Verdict) bool { return v.met|s.nullable&^v.seen == s.below }
+// Keeps reports whether the record meets every condition of the root f.
+func (f *Filter) Keeps(v Verdict) bool { return v.met|f.nullable&^v.seen == f.below }
 
-// plainNumber appends the one spelling that all of 30, 30.0 and 3e1 have.
+// plainNumber appends a canonical form of a number, which is the same for 30, 30.0 and 3e1.
 func plainNumber(out, text []byte) ([]byte, bool) {
 	var n Number
 	if !n.parse(text) {

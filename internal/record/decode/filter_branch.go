@@ -9,7 +9,7 @@ import (
 // One version of a schema may have a union where another has just one of its
 // branches. A path that names the branch must reach the values of both.
 
-// branchNames gives the names that t can have as a union's branch.
+// branchNames returns the names that t can have as a union's branch.
 func branchNames(t *Type) []string {
 	if t.Name == "" {
 		return nil
@@ -17,14 +17,14 @@ func branchNames(t *Type) []string {
 	return slices.Compact([]string{t.Name[strings.LastIndexByte(t.Name, '.')+1:], strings.ReplaceAll(t.Name, ".", "_")})
 }
 
-// Of returns the rules for a value of type t that stands in no union.
-func (s *Filter) Of(t *Type) *Filter {
-	if s == nil || len(s.fields) == 0 || t.Name == "" {
-		return s
+// Of returns the rules for a value of type t outside a union, including those whose path names t as a branch.
+func (f *Filter) Of(t *Type) *Filter {
+	if f == nil || len(f.fields) == 0 || t.Name == "" {
+		return f
 	}
-	all := s
+	all := f
 	for _, name := range branchNames(t) {
-		all = all.and(s.asBranch(name, t))
+		all = all.and(f.asBranch(name, t))
 	}
 	if t.Kind == List {
 		return all.Of(t.Parts[0].Type)
@@ -32,16 +32,16 @@ func (s *Filter) Of(t *Type) *Filter {
 	return all
 }
 
-// Root is Of for a whole record. There a path of one name takes in all of it
-// only if the letter case is the same: `email` hardly means each record Email.
-func (s *Filter) Root(t *Type) *Filter {
-	if s == nil {
+// Root is Of for a whole record. A path of one name matches the whole record only in the same letter case: `email` is
+// unlikely to mean every record of the type Email.
+func (f *Filter) Root(t *Type) *Filter {
+	if f == nil {
 		return nil
 	}
-	all := s
+	all := f
 	for _, name := range branchNames(t) {
-		branch := s.asBranch(name, t)
-		if branch != nil && !slices.Contains(s.paths, name) {
+		branch := f.asBranch(name, t)
+		if branch != nil && !slices.Contains(f.paths, name) {
 			branch = branch.Inside()
 		}
 		all = all.and(branch)
@@ -50,8 +50,8 @@ func (s *Filter) Root(t *Type) *Filter {
 }
 
 // asBranch returns the rules under name, less those that are about a field of t by that name.
-func (s *Filter) asBranch(name string, t *Type) *Filter {
-	branch := s.Field(name)
+func (f *Filter) asBranch(name string, t *Type) *Filter {
+	branch := f.Field(name)
 	if branch == nil || t.Kind != Struct {
 		return branch
 	}
@@ -76,10 +76,10 @@ func (t *Type) field(name string) *Type {
 	return nil
 }
 
-// inside returns the rules for some fields of s, and none for s itself.
-func (s *Filter) inside(keep func(name string) bool) *Filter {
+// inside returns the rules for some fields of f, and none for f itself.
+func (f *Filter) inside(keep func(name string) bool) *Filter {
 	out := &Filter{fields: map[string]*Filter{}}
-	for name, field := range s.fields {
+	for name, field := range f.fields {
 		if keep(name) {
 			out.fields[name], out.cuts, out.below = field, out.cuts || field.cuts, out.below|field.below
 		}
@@ -88,13 +88,13 @@ func (s *Filter) inside(keep func(name string) bool) *Filter {
 }
 
 // inText applies Of at every depth, for a value that is tested as JSON, where types no longer show.
-func (s *Filter) inText(t *Type) *Filter {
+func (f *Filter) inText(t *Type) *Filter {
 	for t.Kind == List {
 		t = t.Parts[0].Type
 	}
-	out := *s
-	out.fields = maps.Clone(s.fields)
-	for name, field := range s.fields {
+	out := *f
+	out.fields = maps.Clone(f.fields)
+	for name, field := range f.fields {
 		part := t.field(name)
 		if t.Kind == Map {
 			part = t.Parts[1].Type

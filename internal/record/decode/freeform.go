@@ -24,7 +24,7 @@ func (f *Field) TakesJSON() bool { return f.freeForm || f.Kind == Variant }
 // TakesJSON reports whether the slot's value is the whole of a json column's.
 func (s *Slot) TakesJSON() bool { return s.mode == toText && s.column != nil && s.column.TakesJSON() }
 
-// CompactJSON gives text without white space, or nil unless it is one JSON value in valid Unicode, within MaxDepth.
+// CompactJSON returns text without white space, or nil unless it is one JSON value in valid Unicode, within MaxDepth.
 func CompactJSON(text []byte) []byte {
 	var out bytes.Buffer
 	if !utf8.Valid(text) || json.Compact(&out, TrimBOM(text)) != nil {

@@ -19,7 +19,7 @@ type Growth struct {
 	optional map[*Field]bool
 	wider    map[*Field]iceberg.Type
 	unknown  map[*Field]*Shape // by struct
-	columns  int               // that the schema has with all that was merged
+	columns  int               // how many the schema has, with all merged changes
 }
 
 // NewGrowth returns no changes to the schema whose root this is.
@@ -27,7 +27,7 @@ func NewGrowth(root *Field) *Growth {
 	return &Growth{root: root, optional: map[*Field]bool{}, wider: map[*Field]iceberg.Type{}, unknown: map[*Field]*Shape{}}
 }
 
-// Unknown gives the shape of the fields that the struct f lacks.
+// Unknown returns the shape that collects the fields for which the struct f has no column.
 func (g *Growth) Unknown(f *Field) *Shape {
 	if g.unknown[f] == nil {
 		g.unknown[f] = &Shape{}
@@ -44,7 +44,7 @@ func (g *Growth) Relax(f *Field) bool {
 	return true
 }
 
-// Widen gives f a type that holds the number in text, if Iceberg allows one.
+// Widen promotes f to a type that holds the number in text, if Iceberg allows one.
 func (g *Growth) Widen(f *Field, text []byte) bool {
 	var n Number
 	if f.mapKey || f.declared || !n.parse(bytes.TrimSpace(text)) {
@@ -93,7 +93,7 @@ func (g *Growth) Merge(record *Growth) error {
 	}
 	added := 0
 	for f, s := range record.unknown {
-		added += s.beyond(g.unknown[f])
+		added += s.countNewFields(g.unknown[f])
 	}
 	if added > 0 && g.columns+added > MaxColumns {
 		return record.tooManyColumns()
@@ -129,12 +129,13 @@ func (g *Growth) tooManyColumns() error {
 			}
 		}
 	}
-	return fmt.Errorf("field %q would take the table past %d columns; if an object's keys are data, such as IDs, declare it as a map in the table's schema",
+	return fmt.Errorf("field %q would take the table past %d columns; "+
+		"if an object's keys are data, such as IDs, declare it as a map in the table's schema",
 		Excerpt([]byte(path)), MaxColumns)
 }
 
-// Apply gives schema, from which the root was made, with the changes. New
-// fields get IDs above lastColumnID.
+// Apply returns schema with the changes. It must be the schema that the root was made from. New fields get IDs above
+// lastColumnID.
 func (g *Growth) Apply(schema *iceberg.Schema, lastColumnID int) *iceberg.Schema {
 	a := applier{Growth: g, ids: idsAbove(schema, lastColumnID), taken: map[string]bool{}}
 	a.reserve(g.root, "")
@@ -189,7 +190,7 @@ func (a *applier) grown(f *Field, prefix string) iceberg.NestedField {
 	return out
 }
 
-// newFields gives the columns for an object's fields. One that was dropped comes back as it is declared.
+// newFields returns the columns for an object's fields. One that was dropped comes back as it is declared.
 func (a *applier) newFields(object *Shape, prefix string, dropped map[string]*iceberg.NestedField) (fields []iceberg.NestedField) {
 	object = object.columns()
 	for _, name := range object.names {
@@ -220,7 +221,10 @@ func (a *applier) newType(s *Shape, fullName string) iceberg.Type {
 	}
 	if s.key != nil {
 		a.taken[fullName+".key"] = true
-		return &iceberg.MapType{KeyID: a.ids.next(), KeyType: s.key, ValueID: a.ids.next(), ValueType: a.newType(s.element, fullName+".value")}
+		return &iceberg.MapType{
+			KeyID: a.ids.next(), KeyType: s.key,
+			ValueID: a.ids.next(), ValueType: a.newType(s.element, fullName+".value"),
+		}
 	}
 	if s.seen == seenList {
 		return &iceberg.ListType{ElementID: a.ids.next(), Element: a.newType(s.element, fullName+".element")}

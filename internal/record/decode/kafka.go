@@ -25,7 +25,7 @@ const (
 	kafkaKey
 	kafkaHeaders
 	ingestedAt
-	// These two have no name that is theirs in every table.
+	// These two are reserved only in tables whose mode uses them, so they are not in kafkaNames.
 	headerKey
 	sourceTime
 )
@@ -44,7 +44,7 @@ func kafkaColumnNamed(name string) kafkaColumn {
 	return kafkaColumn(max(slices.Index(kafkaNames, strings.ToLower(name)), 0))
 }
 
-// KafkaField gives the optional column, with IDs unset, for topic, partition,
+// KafkaField returns the optional column, with IDs unset, for topic, partition,
 // offset, timestamp, key, headers or ingested_at, and false for another name.
 func KafkaField(name string) (iceberg.NestedField, bool) {
 	column := ingestedAt

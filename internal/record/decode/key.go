@@ -18,10 +18,10 @@ const (
 	SourceTimeColumn = "_source_timestamp"
 )
 
-// ID gives the field's ID in the schema.
+// ID returns the field's ID in the schema.
 func (f *Field) ID() int { return f.source.ID }
 
-// FindKey gives the column that a key's name or dotted path stands for, or nil
+// FindKey returns the column that a key's name or dotted path stands for, or nil
 // if there is none. It fails for a column that cannot be part of a key.
 func (f *Field) FindKey(name string) (*Field, error) {
 	i := f.childNamed(name)
@@ -39,12 +39,13 @@ func (f *Field) FindKey(name string) (*Field, error) {
 	case !nested || i < 0:
 		return nil, nil
 	case f.Children[i].Kind != Struct:
-		return nil, fmt.Errorf("the key cannot be inside %q, which is a %s and no struct; choose another key", f.Children[i].Path, f.Children[i].source.Type.Type())
+		return nil, fmt.Errorf("the key cannot be inside %q, which is a %s and no struct; choose another key",
+			f.Children[i].Path, f.Children[i].source.Type.Type())
 	}
 	return f.Children[i].FindKey(rest)
 }
 
-// childNamed goes by the name in the table, and not by that in records.
+// childNamed finds a child by its column name, which may differ from its name in records.
 func (f *Field) childNamed(name string) int {
 	return slices.IndexFunc(f.Children, func(c *Field) bool { return c.source.Name == name })
 }
@@ -52,14 +53,15 @@ func (f *Field) childNamed(name string) int {
 // checkKey applies Iceberg's rules for the types of identifier fields.
 func (f *Field) checkKey() error {
 	if f.Kind == Unknown || f.Kind == Float || f.Kind == Double || f.Kind >= Geo {
-		return fmt.Errorf("the key column %q cannot be a %s; declare it under `schema` as a string, long or decimal, or choose another key", f.Path, f.source.Type.Type())
+		return fmt.Errorf("the key column %q cannot be a %s; "+
+			"declare it under `schema` as a string, long or decimal, or choose another key", f.Path, f.source.Type.Type())
 	}
 	return nil
 }
 
-// CheckKeyName refuses a key column that s drops, or that differs for each record.
-func CheckKeyName(name string, s *Filter) error {
-	if s.Field(name).Drops() {
+// CheckKeyName refuses a key column that the filter drops, or that differs for each record.
+func CheckKeyName(name string, filter *Filter) error {
+	if filter.Field(name).Drops() {
 		return fmt.Errorf("the key column %q is dropped; remove it from `drop`, or choose another key", name)
 	}
 	switch kafkaColumnNamed(name) {
@@ -85,7 +87,8 @@ func (f *Field) markKey(ids []int) (columns []*Field) {
 	return columns
 }
 
-// reserve has Builder.Fill fill the column of that name, if there is one, in place of a record's field.
+// reserve makes the named column, if there is one, a column that Builder.Fill fills. No field of a record then matches
+// it.
 func (f *Field) reserve(name string, as kafkaColumn) {
 	if i := f.childNamed(name); i >= 0 {
 		f.Children[i].kafka = as
@@ -102,15 +105,15 @@ func (f *Field) markMode(opts Options) {
 	}
 	if opts.Debezium {
 		f.reserve(SourceTimeColumn, sourceTime)
-		f.distrustEpochs()
+		f.refuseEpochSeconds()
 	}
 	f.markKey(opts.Key)
 }
 
-func (f *Field) distrustEpochs() {
-	f.recentEpochs = true
+func (f *Field) refuseEpochSeconds() {
+	f.noEpochSeconds = true
 	for _, child := range f.Children {
-		child.distrustEpochs()
+		child.refuseEpochSeconds()
 	}
 }
 
@@ -134,7 +137,7 @@ func (c *Column) scalar(text []byte) Reason {
 	return Mismatch
 }
 
-// Key is a table's key, prepared for records that give nothing else. It is read-only.
+// Key is a table's key, prepared for decoding keys without rows, as deletes need. It is read-only.
 type Key struct {
 	// Root is the table's. Its key columns and the structs around them are Keyed.
 	Root *Field
@@ -167,7 +170,7 @@ func NewKey(schema *iceberg.Schema, opts Options) (*Key, error) {
 	return k, err
 }
 
-// Column gives the top-level column that a field of a row fills, or nil.
+// Column returns the top-level column that a field of a row fills, or nil.
 func (k *Key) Column(field []byte) *Field {
 	if i, _ := k.Root.Lookup(field); i >= 0 {
 		return k.Root.Children[i]
@@ -184,7 +187,7 @@ func (k *Key) Requires(field string) bool {
 // Keyed reports whether f is a key column, or a struct that holds one.
 func (f *Field) Keyed() bool { return f.keyed }
 
-// KeyIndex gives a key column's place in Options.Key.
+// KeyIndex returns a key column's index in Options.Key.
 func (f *Field) KeyIndex() int { return f.keyIndex }
 
 // FromKafka reports whether the column is filled by Builder.Fill.
@@ -224,21 +227,21 @@ func (f *Field) explainNoKey() string {
 	return "the key column " + strconv.Quote(Excerpt([]byte(f.Path))) + " is null or absent"
 }
 
-// WithKey gives schema with these columns as its identifier fields. Iceberg
+// WithKey returns schema with these columns as its identifier fields. Iceberg
 // wants them required, and the structs around them too.
 func WithKey(schema *iceberg.Schema, ids []int) *iceberg.Schema {
-	fields, _ := requiring(schema.Fields(), ids)
+	fields, _ := makeRequired(schema.Fields(), ids)
 	return iceberg.NewSchemaWithIdentifiers(schema.ID, ids, fields...)
 }
 
-func requiring(fields []iceberg.NestedField, ids []int) (_ []iceberg.NestedField, found bool) {
+func makeRequired(fields []iceberg.NestedField, ids []int) (_ []iceberg.NestedField, found bool) {
 	fields = slices.Clone(fields)
 	for i := range fields {
 		f := &fields[i]
 		keyed := slices.Contains(ids, f.ID)
 		if s, ok := f.Type.(*iceberg.StructType); ok {
 			inner := &iceberg.StructType{}
-			inner.FieldList, keyed = requiring(s.FieldList, ids)
+			inner.FieldList, keyed = makeRequired(s.FieldList, ids)
 			f.Type = inner
 		}
 		f.Required, found = f.Required || keyed, found || keyed

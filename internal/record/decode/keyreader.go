@@ -9,9 +9,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// KeyReader reads key columns from typed payloads by the rules for a row. JSON
-// would lose what those need: that a text was bytes, or a time an integer.
-// It serves one goroutine.
+// KeyReader reads key columns from Avro or Protobuf payloads with the same type rules as rows. Going through JSON
+// would lose what those rules need, such as that a string was bytes or a time was an integer. It serves one goroutine.
 type KeyReader struct {
 	root  *Column
 	row   Row
@@ -24,7 +23,7 @@ func (k *Key) NewReader() *KeyReader {
 	return &KeyReader{root: root, row: Row{root: root}, plans: map[Writer]*plan{}}
 }
 
-// keyPart gives f with only those key columns whose conversions JSON may not keep. They are optional.
+// keyPart returns f with only those key columns whose conversions JSON may not keep. They are optional.
 func (f *Field) keyPart() *Field {
 	part := *f
 	part.Required, part.keyed, part.Children = false, false, nil
@@ -45,9 +44,8 @@ func (f *Field) keyPart() *Field {
 	return &part
 }
 
-// Read sets those of values, one JSON value for each key column, that are nil and
-// that the payload has in another type than the column's. It leaves the others,
-// and what does not fit, to be taken from the payload's JSON.
+// Read fills the nil entries of values, one JSON value for each key column. It does nothing if the payload has the
+// columns' own types, or does not fit them; the caller then takes the values from the payload's JSON.
 func (k *KeyReader) Read(w Writer, payload []byte, values [][]byte) error {
 	p, known := k.plans[w]
 	if !known {
@@ -63,7 +61,7 @@ func (k *KeyReader) Read(w Writer, payload []byte, values [][]byte) error {
 	defer k.root.discard()
 	k.row.begin()
 	if w.Read(&k.row, p.root, payload); k.row.refusal == nil {
-		k.root.spell(values)
+		k.root.keysAsJSON(values)
 	} else if k.row.refusal.Reason == InvalidUTF8 {
 		return k.row.refusal // its base64 would pass for another key
 	}
@@ -78,13 +76,13 @@ func (s *Slot) converts() bool {
 	return s.column != nil && slices.ContainsFunc(s.parts, (*Slot).converts)
 }
 
-// spell gives the values of the only row as JSON.
-func (c *Column) spell(values [][]byte) {
+// keysAsJSON fills the nil entries of values with the JSON form of the column's only row.
+func (c *Column) keysAsJSON(values [][]byte) {
 	if c.n == 0 || len(c.nulls) > 0 {
 		return
 	}
 	for _, child := range c.Columns {
-		child.spell(values)
+		child.keysAsJSON(values)
 	}
 	if c.Kind == Struct || values[c.keyIndex] != nil {
 		return

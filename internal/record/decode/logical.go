@@ -80,8 +80,8 @@ func (l *Logical) IsTimestamp() bool { return l.meaning == pointInTime }
 
 // Dialect is what a whole schema says about the logical types in it.
 type Dialect struct {
-	// fine is set for databases whose timestamps have digits below a microsecond
-	// in years that nanoseconds cannot reach. A type does not say if it has them.
+	// fine is set for databases whose timestamps can have digits below a microsecond in years that a nanosecond column
+	// cannot reach. The logical type does not say whether a column has such digits.
 	fine bool
 }
 
@@ -195,6 +195,6 @@ func (r *Row) Count(s *Slot, l *Logical, n int64) {
 		r.Timestamp(s, t.Unix(), int64(t.Nanosecond()))
 	default:
 		r.scratch = l.AppendCount(r.scratch[:0], n)
-		r.spelled(s, r.scratch)
+		r.quotedValue(s, r.scratch)
 	}
 }

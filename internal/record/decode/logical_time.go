@@ -8,15 +8,16 @@ import (
 	"time"
 )
 
-// PostgreSQL's words for its infinities, which stand for each form that Debezium gives them.
+// PostgreSQL's names for its infinities. Each of Debezium's encodings of an infinity is first turned into one of
+// these.
 const (
 	infinity      = "infinity"
 	minusInfinity = "-infinity"
 )
 
-// Finite gives what f stores for an infinity, since Iceberg has none: an end of SQL's calendar,
-// which Python's datetime and every engine can hold, or else an end of a nanosecond column.
-// Other text stays as it is. So does an infinity in a key, where that end is another row's.
+// Finite returns what f stores for an infinity, since Iceberg has none: 0001-01-01 or 9999-12-31, which Python's
+// datetime and every engine can hold, or the limits of a nanosecond column. Other text is returned unchanged. So is an
+// infinity in a key, where the substitute could be another row's key.
 func (f *Field) Finite(text []byte) []byte {
 	if string(text) != infinity && string(text) != minusInfinity || f.isKey() {
 		return text
@@ -45,7 +46,8 @@ const (
 	negativeInfinity = -9223372036832400000 / 1_000_000
 )
 
-// infiniteTime gives the word for those stand-ins, and for the times beyond them, which no column holds. Otherwise it gives "".
+// infiniteTime returns infinity or minusInfinity for those stand-ins and the times beyond them, which no column holds.
+// Otherwise it returns "".
 func infiniteTime(seconds int64) string {
 	switch {
 	case seconds >= positiveInfinity:
@@ -56,7 +58,7 @@ func infiniteTime(seconds int64) string {
 	return ""
 }
 
-// infiniteCount gives the word for a count that stands for an infinity, or "".
+// infiniteCount returns the word for a count that stands for an infinity, or "".
 func (l *Logical) infiniteCount(n int64) string {
 	switch {
 	case l.meaning == calendarDay:
@@ -76,9 +78,9 @@ func (l *Logical) timeAt(n int64) time.Time {
 // FiniteDays is how far from 1970 a date is sure to be no stand-in for infinity.
 const FiniteDays = 600_000_000
 
-// infiniteDay gives the word for the stand-ins for infinite dates, whose counts have overflowed
-// 32 bits. The stream has the first of each sign, and positive infinity in two forms.
-// A snapshot has the driver's, which depend on the connector's time zone.
+// infiniteDay is infiniteTime for dates, whose stand-ins have overflowed 32 bits. The exact values come from streamed
+// changes, which have two forms of positive infinity. The approximate ones come from a snapshot, where the driver's
+// values depend on the connector's time zone.
 func infiniteDay(days int64) string {
 	near := func(day int32) bool { return int32(days) >= day-1 && int32(days) <= day+1 }
 	switch {
@@ -123,8 +125,8 @@ func (l *Logical) appendTime(out []byte, t time.Time) []byte {
 	return out
 }
 
-// PlainText gives a value that is written AsText as its column takes it. That is
-// the start of text, or else the word for an infinity.
+// PlainText converts a value that is written AsText to the form that its column takes: without a spurious Z, and with
+// Debezium's stand-ins turned into infinity or minusInfinity.
 func (l *Logical) PlainText(text []byte) []byte {
 	if l.zoneless {
 		text = bytes.TrimSuffix(text, []byte("Z")) // Debezium gives them one all the same
@@ -149,16 +151,16 @@ func (l *Logical) PlainText(text []byte) []byte {
 	}
 }
 
-// parseRareTime reads a time in words, or one whose year has a sign or more than four digits.
+// parseRareTime reads a time with a month's name, or one whose year has a sign or more than four digits.
 func parseRareTime(s []byte) (instant, bool) {
 	const longest = 100
 	if len(s) < len("+0000-00-00") || len(s) > longest {
-		return parseWordyTime(s)
+		return parseMonthNameTime(s)
 	}
 	end := 1 + bytes.IndexByte(s[1:], '-')
 	year, err := strconv.ParseInt(string(s[:end]), 10, 32)
 	if end < len("+0000") || err != nil {
-		return parseWordyTime(s)
+		return parseMonthNameTime(s)
 	}
 	// The calendar repeats itself every 400 years.
 	const daysPerCycle = 146097

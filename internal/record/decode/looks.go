@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 )
 
-// Looks names what a value seems to be, with the remedy, or gives "". It is
-// for a value that has turned out not to be in the table's format.
+// Looks guesses the format of a value that is not in the table's format. It returns the guess and a remedy, such as
+// "UTF-16; have the producer send UTF-8", or "".
 func Looks(value []byte) string {
 	const compressed = "; have the producer use Kafka's compression in place of its own"
 	for _, format := range [...]struct{ magic, name string }{
@@ -38,7 +38,7 @@ func Looks(value []byte) string {
 	return "registry-framed Avro or Protobuf; set `format` and `schema_registry`, and no `schema_file`"
 }
 
-// TrimBOM gives text without a leading byte-order mark.
+// TrimBOM returns text without a leading byte-order mark.
 func TrimBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\xef\xbb\xbf")) }
 
 func isJSONObject(b []byte) bool {

@@ -176,7 +176,7 @@ func significandOf(text []byte) significand {
 	return s
 }
 
-// integerDigits gives the number of digits before the point.
+// integerDigits returns the number of digits before the point.
 func (n *Number) integerDigits() int {
 	if n.long {
 		s := significandOf(n.text)
@@ -192,7 +192,7 @@ func (n *Number) integerDigits() int {
 	return digits + n.exponent
 }
 
-// scaled gives the magnitude times 10^scale, if that is an integer of at most 38 digits.
+// scaled returns the magnitude times 10^scale, if that is an integer of at most 38 digits.
 func (n *Number) scaled(scale int) (uint128, Reason) {
 	if e := n.exponent + scale; !n.long && e >= 0 && e < len(pow10) {
 		hi, lo := bits.Mul64(n.mantissa, pow10[e])
@@ -213,7 +213,7 @@ func (n *Number) scaled(scale int) (uint128, Reason) {
 	return s.value, OK
 }
 
-// int64 gives the number times 10^scale.
+// int64 returns the number times 10^scale.
 func (n *Number) int64(scale int) (int64, Reason) {
 	v, reason := n.scaled(scale)
 	switch {
@@ -227,7 +227,7 @@ func (n *Number) int64(scale int) (int64, Reason) {
 	return 0, OutOfRange
 }
 
-// float64 gives the nearest double. It refuses an integer that this would change.
+// float64 returns the nearest double. It refuses an integer that this would change.
 func (n *Number) float64() (float64, Reason) {
 	// One operation on two exact operands rounds correctly.
 	if !n.long && n.mantissa <= 1<<53 && n.exponent >= -22 && n.exponent <= 22 {
@@ -262,7 +262,7 @@ func (n *Number) roundsTo(f float64) bool {
 	return (s.digits > 17 || s.exponent == 0) && !n.printsAs(f, 64)
 }
 
-// float32 gives the nearest float, if that has all of the number's digits.
+// float32 returns the nearest float, if that has all of the number's digits.
 func (n *Number) float32() (float32, Reason) {
 	wide, reason := n.float64()
 	if reason != OK {

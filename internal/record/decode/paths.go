@@ -18,8 +18,8 @@ func HasPaths(fields ...iceberg.NestedField) bool {
 	})
 }
 
-// FitPaths gives the declared fields with their paths read as the known fields have them.
-// The path a.b is the field b of a struct a, unless a is known to be a list, or a field is known by the name "a.b".
+// FitPaths resolves the dotted paths among the declared fields against the known fields. The path a.b is the field b
+// of a struct a, unless a is known to be a list, or a known field has the name "a.b".
 func FitPaths(declared, known []iceberg.NestedField) (fitted []iceberg.NestedField) {
 	for _, d := range declared {
 		if object, ok := d.Type.(*iceberg.StructType); ok && HasPaths(d) {
@@ -45,8 +45,8 @@ func FitPaths(declared, known []iceberg.NestedField) (fitted []iceberg.NestedFie
 	return fitted
 }
 
-// MistakenForPath returns a declared path, such as cost.usd, that a column above lastColumnID
-// has as its name in records, dot included. The declared field would stay empty beside it.
+// MistakenForPath returns a declared path, such as cost.usd, that turned out to be one field with a dot in its name,
+// or "". That field has a new column (above lastColumnID), and the declared one would stay empty beside it.
 func MistakenForPath(declared []iceberg.NestedField, schema *iceberg.Schema, lastColumnID int) string {
 	if !HasPaths(declared...) {
 		return ""

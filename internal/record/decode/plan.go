@@ -28,7 +28,7 @@ const (
 	toKey          // the key of a map in JSON
 )
 
-// Slot is where the values of one [Type] go.
+// Slot is the destination of the values of one [Type]: a column, JSON text, or nothing.
 type Slot struct {
 	// Memo is for the Writer's own use. A slot serves one goroutine at a time.
 	Memo any
@@ -39,11 +39,11 @@ type Slot struct {
 	column *Column
 	typ    *Type
 
-	parts    []*Slot
-	expected []*Column         // a struct's columns that cannot just be left out
-	names    [][]byte          // with toText, each field's key and colon
-	probe    func(text []byte) // takes the JSON in place of a column
-	nowhere  *Slot             // stands in for a map whose entry a later one replaces
+	parts     []*Slot
+	expected  []*Column         // a struct's columns that cannot just be left out
+	names     [][]byte          // with toText, each field's key and colon
+	probe     func(text []byte) // takes the JSON in place of a column
+	discarded *Slot             // takes a map's entry whose key a later entry repeats
 }
 
 // WantsInteger reports whether the slot's column is an int or a long.
@@ -53,16 +53,17 @@ func (s *Slot) WantsInteger() bool { return s.kind == Int || s.kind == Long }
 // is a branch. Each value but null must then be reported as part 0 of a OneOf.
 func (s *Slot) Wraps() bool { return s.wraps }
 
+// binder matches a writer's types to columns, and collects the schema changes that they need.
 type binder struct {
-	opts    Options
-	growth  *Growth
-	ignored []string
-	slots   map[detachedKey]*Slot
-	around  map[*Type]int  // the types that enclose the present one
-	finer   map[*Type]bool // timestamps whose values go below a microsecond
-	times   timesSeen
-	depth   int
-	budget  int // shared parts can make a small schema stand for countless columns
+	opts      Options
+	growth    *Growth
+	ignored   []string
+	slots     map[detachedKey]*Slot
+	enclosing map[*Type]int  // the types that enclose the present one
+	finer     map[*Type]bool // timestamps whose values go below a microsecond
+	times     timesSeen
+	depth     int
+	budget    int // shared parts can make a small schema stand for countless columns
 }
 
 type detachedKey struct {
@@ -71,7 +72,7 @@ type detachedKey struct {
 }
 
 func newBinder(opts Options) *binder {
-	return &binder{opts: opts, slots: map[detachedKey]*Slot{}, around: map[*Type]int{}, budget: 20 * MaxColumns}
+	return &binder{opts: opts, slots: map[detachedKey]*Slot{}, enclosing: map[*Type]int{}, budget: 20 * MaxColumns}
 }
 
 func newPlan(w Writer, root *Column, opts Options, times timesSeen) *plan {
@@ -87,15 +88,16 @@ func newPlan(w Writer, root *Column, opts Options, times timesSeen) *plan {
 	}
 	p.ignored = b.ignored
 	if b.budget < 0 || NewGrowth(root.Field).Merge(b.growth) != nil {
-		p.refusal = &Refusal{TooManyColumns, fmt.Sprintf("the value's schema would take the table past %d columns; declare its largest nested fields as string, or declare the columns to keep and set `evolve: false`", MaxColumns)}
+		p.refusal = &Refusal{TooManyColumns, fmt.Sprintf("the value's schema would take the table past %d columns; "+
+			"declare its largest nested fields as string, or declare the columns to keep and set `evolve: false`", MaxColumns)}
 	} else if b.growth.Needed() {
 		p.growth = b.growth
 	}
 	return p
 }
 
-func (b *binder) enter(t *Type) { b.around[t]++; b.depth++ }
-func (b *binder) leave(t *Type) { b.around[t]--; b.depth-- }
+func (b *binder) enter(t *Type) { b.enclosing[t]++; b.depth++ }
+func (b *binder) leave(t *Type) { b.enclosing[t]--; b.depth-- }
 
 func (b *binder) bind(t *Type, c *Column) *Slot {
 	if s := b.bindBranch(t, c); s != nil {
@@ -115,7 +117,7 @@ func (b *binder) bind(t *Type, c *Column) *Slot {
 		for i, part := range t.Parts {
 			s.parts = append(s.parts, b.bind(part.Type, c.Columns[i]))
 		}
-		s.nowhere = b.detached(t, toNothing)
+		s.discarded = b.detached(t, toNothing)
 	case t.Kind != Unknown || c.Kind >= Variant || c.freeForm:
 		// The text also serves the message, if the column cannot take it.
 		*s = *b.detached(t, toText)
@@ -129,7 +131,8 @@ func (b *binder) bind(t *Type, c *Column) *Slot {
 // bindBranch binds t as a OneOf of itself alone, if c was made for a union that
 // has it: c has a field named after t, and none of t's own. Otherwise it gives nil.
 func (b *binder) bindBranch(t *Type, c *Column) *Slot {
-	if t.Name == "" || c.Kind != Struct || t.Kind == Struct && slices.ContainsFunc(matchParts(c.Field, t), func(i int) bool { return i >= 0 }) {
+	if t.Name == "" || c.Kind != Struct ||
+		t.Kind == Struct && slices.ContainsFunc(matchParts(c.Field, t), func(i int) bool { return i >= 0 }) {
 		return nil
 	}
 	for _, name := range []string{strings.ReplaceAll(t.Name, ".", "_"), t.Name[strings.LastIndexByte(t.Name, '.')+1:]} {
@@ -158,7 +161,7 @@ func partNames(t *Type) []string {
 	return names
 }
 
-// matchParts gives the child of f that each part of t fills, or -1.
+// matchParts returns the child of f that each part of t fills, or -1.
 func matchParts(f *Field, t *Type) []int {
 	indexes := f.Match(partNames(t))
 	for i, part := range t.Parts {
@@ -203,7 +206,7 @@ func (b *binder) bindStruct(t *Type, c *Column) *Slot {
 	return s
 }
 
-// widen gives f the writer's type, if that is a wider form of its own.
+// widen promotes f to the writer's type, if that is a wider form of its own.
 func (b *binder) widen(f *Field, to iceberg.Type) {
 	wider := false
 	switch to := to.(type) {
@@ -219,7 +222,7 @@ func (b *binder) widen(f *Field, to iceberg.Type) {
 	}
 }
 
-// detached gives the slot of a type whose values have no columns of their own.
+// detached returns the slot of a type whose values have no columns of their own.
 func (b *binder) detached(t *Type, m mode) *Slot {
 	s := b.slots[detachedKey{t, m}]
 	if s != nil {
@@ -246,7 +249,7 @@ func (b *binder) detached(t *Type, m mode) *Slot {
 
 // shape describes the column that t gets.
 func (b *binder) shape(t *Type) *Shape {
-	if b.budget--; b.budget < 0 || b.finer[t] || b.around[t] > 0 && t.Kind == Struct || b.depth >= MaxDepth {
+	if b.budget--; b.budget < 0 || b.finer[t] || b.enclosing[t] > 0 && t.Kind == Struct || b.depth >= MaxDepth {
 		return &Shape{seen: seenText}
 	}
 	b.enter(t)

@@ -7,36 +7,36 @@ import (
 
 // Cutter is a [Writer] that can take dropped fields out of a payload.
 type Cutter interface {
-	// Cut appends a payload that has been read without a failure, less what s drops.
-	Cut(out []byte, s *Filter, payload []byte) ([]byte, bool)
+	// Cut appends payload without the fields that f drops. The payload must already have been read without a failure.
+	Cut(out []byte, f *Filter, payload []byte) ([]byte, bool)
 }
 
 // Part returns the rules for part i of t. A field also answers to its former
 // names, and a path may name a union's branch or pass over it.
-func (s *Filter) Part(t *Type, i int) *Filter {
-	if s == nil || t.Kind == List {
-		return s
+func (f *Filter) Part(t *Type, i int) *Filter {
+	if f == nil || t.Kind == List {
+		return f
 	}
-	part := s.Field(t.Parts[i].Name)
+	part := f.Field(t.Parts[i].Name)
 	for _, alias := range t.Parts[i].Aliases {
-		part = part.and(s.Field(alias))
+		part = part.and(f.Field(alias))
 	}
 	if t.Kind == OneOf {
-		return part.and(s)
+		return part.and(f)
 	}
 	return part.Of(t.Parts[i].Type)
 }
 
 // Find returns the types that a path of `where` or `drop` leads to in records of type t.
 func (t *Type) Find(path string) (found []*Type) {
-	var visit func(t *Type, s *Filter, depth int)
-	visit = func(t *Type, s *Filter, depth int) {
-		if s.Drops() {
+	var visit func(t *Type, f *Filter, depth int)
+	visit = func(t *Type, f *Filter, depth int) {
+		if f.Drops() {
 			found = append(found, t)
 		}
-		if s.Cuts() && depth < MaxDepth && t.Kind != Map {
+		if f.Cuts() && depth < MaxDepth && t.Kind != Map {
 			for i, part := range t.Parts {
-				visit(part.Type, s.Part(t, i), depth+1)
+				visit(part.Type, f.Part(t, i), depth+1)
 			}
 		}
 	}
@@ -45,34 +45,34 @@ func (t *Type) Find(path string) (found []*Type) {
 }
 
 // and returns the rules of both.
-func (s *Filter) and(other *Filter) *Filter {
-	if s == nil {
+func (f *Filter) and(other *Filter) *Filter {
+	if f == nil {
 		return other
 	} else if other == nil {
-		return s
+		return f
 	}
 	both := &Filter{
-		fields: map[string]*Filter{}, drop: s.drop || other.drop, cuts: s.cuts || other.cuts,
-		tests: slices.Concat(s.tests, other.tests), below: s.below | other.below,
+		fields: map[string]*Filter{}, drop: f.drop || other.drop, cuts: f.cuts || other.cuts,
+		tests: slices.Concat(f.tests, other.tests), below: f.below | other.below,
 	}
-	maps.Copy(both.fields, s.fields)
+	maps.Copy(both.fields, f.fields)
 	for name, field := range other.fields {
-		both.fields[name] = field.and(s.fields[name])
+		both.fields[name] = field.and(f.fields[name])
 	}
 	return both
 }
 
-// mark returns t with the parts that s drops marked, so that they get no column.
-func (s *Filter) mark(t *Type) *Type { return s.Root(t).marked(t, 0) }
+// mark returns t with the parts that f drops marked, so that they get no column.
+func (f *Filter) mark(t *Type) *Type { return f.Root(t).marked(t, 0) }
 
-func (s *Filter) marked(t *Type, depth int) *Type {
-	if !s.Cuts() || depth > MaxDepth || t.Kind != Struct && t.Kind != List && t.Kind != OneOf {
+func (f *Filter) marked(t *Type, depth int) *Type {
+	if !f.Cuts() || depth > MaxDepth || t.Kind != Struct && t.Kind != List && t.Kind != OneOf {
 		return t
 	}
 	marked := *t
 	marked.Parts = slices.Clone(t.Parts)
 	for i := range marked.Parts {
-		if part, rules := &marked.Parts[i], s.Part(t, i); rules.Drops() || s.Drops() {
+		if part, rules := &marked.Parts[i], f.Part(t, i); rules.Drops() || f.Drops() {
 			part.dropped = true
 		} else {
 			part.Type = rules.marked(part.Type, depth+1)
@@ -81,18 +81,18 @@ func (s *Filter) marked(t *Type, depth int) *Type {
 	return &marked
 }
 
-// Probe checks that payloads follow their schemas, and spells as JSON just the
-// values that conditions look at. It serves one goroutine.
+// Probe checks that payloads follow their schemas, and renders as JSON only the values that `where` tests. It serves
+// one goroutine.
 type Probe struct {
 	filter *Filter
-	test   func(s *Filter, text []byte)
+	test   func(f *Filter, text []byte)
 	row    Row
 	roots  map[Writer]*Slot
 }
 
 // NewProbe returns a Probe that hands those values to test.
-func NewProbe(s *Filter, test func(s *Filter, text []byte)) *Probe {
-	return &Probe{filter: s, test: test, roots: map[Writer]*Slot{}}
+func NewProbe(f *Filter, test func(f *Filter, text []byte)) *Probe {
+	return &Probe{filter: f, test: test, roots: map[Writer]*Slot{}}
 }
 
 // Read returns nil or a *Refusal.
@@ -107,18 +107,18 @@ func (p *Probe) Read(w Writer, payload []byte) error {
 	return nil
 }
 
-func (p *Probe) slot(b *binder, t *Type, s *Filter) *Slot {
+func (p *Probe) slot(b *binder, t *Type, f *Filter) *Slot {
 	switch {
-	case !s.Tests():
+	case !f.Tests():
 		return b.detached(t, toNothing)
-	case t.Kind == List, t.Kind == OneOf, t.Kind == Struct && len(s.tests) == 0:
+	case t.Kind == List, t.Kind == OneOf, t.Kind == Struct && len(f.tests) == 0:
 		slot := &Slot{mode: toNothing, typ: t}
 		for i, part := range t.Parts {
-			slot.parts = append(slot.parts, p.slot(b, part.Type, s.Part(t, i)))
+			slot.parts = append(slot.parts, p.slot(b, part.Type, f.Part(t, i)))
 		}
 		return slot
 	}
-	slot, s := *b.detached(t, toText), s.inText(t)
-	slot.probe = func(text []byte) { p.test(s, text) }
+	slot, f := *b.detached(t, toText), f.inText(t)
+	slot.probe = func(text []byte) { p.test(f, text) }
 	return &slot
 }

@@ -85,7 +85,7 @@ func RefuseSize(value []byte) error {
 	return Refuse(TooLarge, "the value has %d bytes, and the limit is %d", len(value), MaxRecordSize)
 }
 
-// Outage gives err unless it is a *Refusal.
+// Outage returns err if it is worth a retry, as when the registry is down, and nil if it is a *Refusal.
 func Outage(err error) error {
 	if _, refused := errors.AsType[*Refusal](err); refused {
 		return nil
@@ -96,7 +96,7 @@ func Outage(err error) error {
 // beyondTime matches the times of PostgreSQL that Iceberg lacks.
 var beyondTime = regexp.MustCompile(`^"(-?infinity|24:00:00)"$`)
 
-// Explain words the refusal of a value, given as the record spells it.
+// Explain returns the message for a value that f refused. value is the text as the record has it.
 func (f *Field) Explain(r Reason, value []byte) string {
 	field, want := "field "+strconv.Quote(Excerpt([]byte(f.Path))), f.source.Type.String()
 	if f.Kind >= Struct {
@@ -138,7 +138,7 @@ func (f *Field) Explain(r Reason, value []byte) string {
 	return fmt.Sprintf("%s: got %s, expected %s", field, Excerpt(value), want)
 }
 
-// Excerpt gives the start of a user's bytes as printable, valid UTF-8.
+// Excerpt returns the start of a user's bytes as printable, valid UTF-8.
 func Excerpt(b []byte) string {
 	const limit = 120
 	var out strings.Builder

@@ -7,7 +7,7 @@ type Renderer struct {
 	root   *Slot
 }
 
-// Text gives a payload as a string column would hold it: a string as it is, a
+// Text returns a payload as a string column would hold it: a string as it is, a
 // record as JSON, and nil for null. The error is a *Refusal.
 func (t *Renderer) Text(w Writer, payload []byte) ([]byte, error) {
 	if w != t.writer {

@@ -53,8 +53,8 @@ func (r *Row) Fail(reason Reason, message string) {
 // Failed reports whether the record has been rejected.
 func (r *Row) Failed() bool { return r.refusal != nil }
 
-// excuse rejects the record for a value, unless a change of schema mends that.
-func (r *Row) excuse(f *Field, reason Reason, value []byte) {
+// failOrEvolve rejects the record because of a value, unless making f optional or wider would let the value fit.
+func (r *Row) failOrEvolve(f *Field, reason Reason, value []byte) {
 	if r.refusal != nil {
 		return
 	}
@@ -69,9 +69,9 @@ func (r *Row) excuse(f *Field, reason Reason, value []byte) {
 	r.Fail(reason, f.Explain(reason, value))
 }
 
-// refuse is excuse with a placeholder, so that the value does not count as absent.
+// refuse calls failOrEvolve, and appends a null so that the value does not also count as absent.
 func (r *Row) refuse(c *Column, reason Reason, value []byte) {
-	r.excuse(c.Field, reason, value)
+	r.failOrEvolve(c.Field, reason, value)
 	c.Pad(c.n + 1)
 }
 
@@ -93,7 +93,7 @@ func brackets(s *Slot) string {
 	return "{}"
 }
 
-// Field gives the slot of part i of an open struct or OneOf. Each part may be
+// Field returns the slot of part i of an open struct or OneOf. Each part may be
 // given once, in any order.
 func (r *Row) Field(s *Slot, i int) *Slot {
 	part := s.parts[i]
@@ -124,7 +124,7 @@ func (r *Row) comma() {
 	}
 }
 
-// Element gives the slot of an open list's next element, or nil to stop.
+// Element returns the slot of an open list's next element, or nil to stop.
 func (r *Row) Element(s *Slot) *Slot {
 	switch r.values++; s.mode {
 	case toColumn:
@@ -141,7 +141,7 @@ func (r *Row) Element(s *Slot) *Slot {
 	return s.parts[0]
 }
 
-// Entry gives the slots of an open map's next entry, or nil to stop. Of equal
+// Entry returns the slots of an open map's next entry, or nil to stop. Of equal
 // keys, the last wins.
 func (r *Row) Entry(s *Slot) (key, value *Slot) {
 	if r.Element(s) == nil {
@@ -150,7 +150,7 @@ func (r *Row) Entry(s *Slot) (key, value *Slot) {
 	r.entries++
 	if s.mode == toColumn {
 		if r.dropped != nil && r.dropped[r.entries] {
-			s = s.nowhere
+			s = s.discarded
 		} else {
 			r.open = append(r.open, r.entries)
 		}
@@ -179,11 +179,11 @@ func (r *Row) Close(s *Slot) {
 		c.Close()
 	case s.mode == toText:
 		r.text = append(r.text, brackets(s)[1])
-		r.written(s)
+		r.flushJSON(s)
 	}
 }
 
-// dropRepeats marks the entries, from the key at first on, that later ones replace.
+// dropRepeats marks the entries of the open map whose key a later entry repeats. The map's keys start at index first.
 func (r *Row) dropRepeats(keys *Column, first int) {
 	count := keys.n - first
 	numbers := r.open[len(r.open)-count:]

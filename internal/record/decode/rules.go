@@ -14,11 +14,11 @@ import (
 // The type rules: each method converts one kind of input to the column's type
 // and appends it, or appends nothing and gives the reason.
 
-// Null appends a null, or to a key column what the record has in its place.
+// Null appends a null. A key column gets the value from the record's Supplement instead.
 func (c *Column) Null() Reason {
 	if c.Required {
 		if c.keyed {
-			return c.supply()
+			return c.appendSupplement()
 		}
 		return Missing
 	}
@@ -141,7 +141,7 @@ func (c *Column) Text(s []byte) Reason {
 			return c.integer(t.units(c.scale))
 		}
 	}
-	if c.Kind >= Bool && c.Kind <= Decimal && c.verbatim() && c.wouldRespell(s) {
+	if c.Kind >= Bool && c.Kind <= Decimal && c.verbatim() && c.printsDifferently(s) {
 		return Converted
 	}
 	return c.parse(s)
@@ -189,7 +189,7 @@ func (c *Column) parse(s []byte) Reason {
 	return Mismatch
 }
 
-// word appends a boolean or a float that has a name.
+// word appends true, false, NaN or an infinity, given as text.
 func (c *Column) word(s []byte) Reason {
 	if yes := equalFold(s, "true"); yes || equalFold(s, "false") {
 		return c.Bool(yes)

@@ -32,7 +32,7 @@ type Shape struct {
 	element *Shape
 	names   []string // of fields, in first-seen order
 	fields  map[string]*Shape
-	// clashes has, in lower case, the names of which one object had several spellings.
+	// clashes holds, in lower case, the names that one object had in several letter cases, such as id and ID.
 	clashes map[string]bool
 	filled  int // how many columns the object had values for, besides these fields
 }
@@ -148,25 +148,25 @@ func (s *Shape) typed() bool {
 	return false
 }
 
-// beyond counts the typed fields at all depths of s that known lacks.
-func (s *Shape) beyond(known *Shape) int {
+// countNewFields counts the typed fields at all depths of s that known lacks.
+func (s *Shape) countNewFields(known *Shape) int {
 	if s == nil {
 		return 0
 	}
 	if known == nil {
 		known = &Shape{}
 	}
-	n := s.element.beyond(known.element)
+	n := s.element.countNewFields(known.element)
 	for name, f := range s.fields {
 		if f.typed() && !known.fields[name].typed() {
 			n++
 		}
-		n += f.beyond(known.fields[name])
+		n += f.countNewFields(known.fields[name])
 	}
 	return n
 }
 
-// primitive gives the type of a typed shape, or nil for a list or a struct.
+// primitive returns the type of a typed shape, or nil for a list or a struct.
 func (s *Shape) primitive() iceberg.Type {
 	only := func(these seen) bool { return s.seen&^these == 0 }
 	switch {
@@ -188,8 +188,8 @@ func (s *Shape) primitive() iceberg.Type {
 	return iceberg.StringType{}
 }
 
-// columns gives an object's fields with the spellings of each name joined,
-// except where that would put two values of one object into one column.
+// columns returns an object's fields with names that differ only in case merged, except where one object had both, as
+// that would put two values into one column.
 func (s *Shape) columns() *Shape {
 	out := &Shape{}
 	first := map[string]string{}

@@ -37,8 +37,8 @@ func (c *Column) link(b *Builder) {
 	}
 }
 
-// supply appends the supplement's value to a key column, or to those in a struct.
-func (c *Column) supply() Reason {
+// appendSupplement appends the supplement's value to a key column, or to those in a struct.
+func (c *Column) appendSupplement() Reason {
 	if c.Kind == Struct {
 		for _, child := range c.Columns {
 			if child.Pad(c.n); child.Expected() {

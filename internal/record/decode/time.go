@@ -20,7 +20,7 @@ type instant struct {
 	shifted bool // has an offset from UTC
 }
 
-// units gives the instant in microseconds (scale 6) or nanoseconds (scale 9).
+// units returns the instant in microseconds (scale 6) or nanoseconds (scale 9).
 func (t instant) units(scale int) (int64, Reason) {
 	if t.finer {
 		return 0, Inexact
@@ -42,7 +42,7 @@ func (t instant) units(scale int) (int64, Reason) {
 	return v, OK
 }
 
-// twoDigits gives the number at s[i:i+2], or one that is too large for any part of a time.
+// twoDigits returns the number at s[i:i+2], or one that is too large for any part of a time.
 func twoDigits(s []byte, i int) int {
 	if i+1 >= len(s) || s[i]-'0' > 9 || s[i+1]-'0' > 9 {
 		return 10000
@@ -119,7 +119,7 @@ func parseClock(s []byte) (t instant, rest []byte, ok bool) {
 	return t, rest, hour < 24 && minute < 60 && second < 60
 }
 
-// parseZone gives the seconds east of UTC that all of s stands for.
+// parseZone returns the seconds east of UTC that all of s stands for.
 func parseZone(s []byte) (offset int64, ok bool) {
 	if len(s) == 0 || len(s) == 1 && s[0]|0x20 == 'z' {
 		return 0, true
@@ -224,8 +224,8 @@ func isMicrosRFC3339(s []byte) bool {
 	return len(zone) == 1 || len(zone) == 6 && zone[3] == ':' && zone[0] != ' '
 }
 
-// epochPlaces gives the decimal places of a second in the unit that makes n a
-// time from 2001 to 2128: 0, 3, 6 or 9. At most one does. Zero needs no unit.
+// epochPlaces guesses the unit of an epoch number: 0 for seconds, 3 for milliseconds, 6 or 9. It picks the one unit,
+// if any, that makes n a time from 2001 to 2128. Zero needs no unit.
 func (n *Number) epochPlaces() (places int, ok bool) {
 	const from, to = 978307200, 5017593600 // in seconds
 	size := float64(n.mantissa)
@@ -243,7 +243,7 @@ func (n *Number) epochPlaces() (places int, ok bool) {
 // epoch reads a count since 1970 that has no stated unit, in units of 10^-scale seconds.
 func (f *Field) epoch(n *Number, scale int) (int64, Reason) {
 	places, ok := n.epochPlaces()
-	if !ok || f.recentEpochs && places == 0 && n.integerDigits() > 0 {
+	if !ok || f.noEpochSeconds && places == 0 && n.integerDigits() > 0 {
 		return 0, NoUnit
 	}
 	return n.int64(scale - places)

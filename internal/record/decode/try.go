@@ -5,7 +5,7 @@ import (
 	"unsafe"
 )
 
-// What is here lets a [Writer] append its commonest values to columns itself.
+// This file is the fast path, on which a [Writer] appends its commonest values straight to the columns.
 
 // Try runs read, a pass over the record that may give up by returning false.
 // If it does, or the record fails, Try takes everything back and reports false.
@@ -24,10 +24,10 @@ func (r *Row) Try(s *Slot, read func() bool) bool {
 	return false
 }
 
-// Part gives the slot of part i, without beginning a value.
+// Part returns the slot of part i, without beginning a value.
 func (s *Slot) Part(i int) *Slot { return s.parts[i] }
 
-// Column gives the slot's column, if it has one, and its Kind if values go
+// Column returns the slot's column, if it has one, and its Kind if values go
 // into it as they are.
 func (s *Slot) Column() (*Column, Kind) { return s.column, s.kind }
 
@@ -35,7 +35,7 @@ func (s *Slot) Column() (*Column, Kind) { return s.column, s.kind }
 // it, and report whether it had. They call nothing, so they suit a
 // format's inner loop. On false the format uses the type rules, which make room.
 
-// end returns the room after the last byte.
+// end returns the address just after the last byte.
 func (b *buffer) end() unsafe.Pointer {
 	return unsafe.Add(unsafe.Pointer(unsafe.SliceData(b.b)), len(b.b))
 }

@@ -31,8 +31,8 @@ type Type struct {
 	marker bool
 }
 
-// Marker returns the Type of a record without fields. That it is there may be
-// the whole news, and it may gain fields later, but a struct needs one now.
+// Marker returns the Type of a record without fields. Such a record's presence may be information, and it may gain
+// fields later, but an Iceberg struct needs at least one field, so it gets the boolean _present.
 func Marker() *Type {
 	return &Type{Kind: Struct, marker: true, Parts: []Part{{Name: "_present", Type: &Type{Primitive: iceberg.BooleanType{}}}}}
 }

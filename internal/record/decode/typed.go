@@ -163,7 +163,7 @@ func (r *typedReader) read(p *plan, record *kgo.Record, payload []byte) error {
 	}
 	for _, c := range r.rows.Kafka {
 		if f, value, reason := r.rows.Fill(c, record); reason != OK {
-			r.excuse(f, reason, value)
+			r.failOrEvolve(f, reason, value)
 		}
 	}
 	if r.refusal != nil {
@@ -173,7 +173,7 @@ func (r *typedReader) read(p *plan, record *kgo.Record, payload []byte) error {
 	return nil
 }
 
-// needs gives the growth for the record that was just read.
+// needs returns the growth for the record that was just read.
 func (r *typedReader) needs(p *plan) *Growth {
 	if r.times.finer || r.times.far != nil {
 		p = newPlan(p.writer, r.root, r.opts, r.times)
@@ -187,7 +187,7 @@ func (r *typedReader) needs(p *plan) *Growth {
 	return growth
 }
 
-// InferTyped gives the declared columns, unchanged, and after them those that
+// InferTyped returns the declared columns, unchanged, and after them those that
 // the sample's schemas have besides. Unreadable records add nothing.
 func InferTyped(ctx context.Context, declared *iceberg.Schema, opts Options, source Source, sample []*kgo.Record) (*iceberg.Schema, error) {
 	if declared == nil {
@@ -220,7 +220,7 @@ func InferTyped(ctx context.Context, declared *iceberg.Schema, opts Options, sou
 	schema := declared
 	for _, w := range writers {
 		root := Fields(schema)
-		root.pin(Fields(declared))
+		root.markDeclared(Fields(declared))
 		if p := newPlan(w, newColumn(root), opts, times); p.growth != nil {
 			schema = p.growth.Apply(schema, 0)
 		}

@@ -37,7 +37,7 @@ func (u *Unavailable) Is(text []byte) bool {
 	return string(text) == string(u.Bytes) || string(text) == u.base64 || string(text) == u.hstore
 }
 
-// InJSON gives byte strings of which JSON has at least one if it has the placeholder.
+// InJSON returns byte strings to search for: JSON that has the placeholder contains at least one of them.
 func (u *Unavailable) InJSON() [][]byte {
 	if len(u.Bytes) == 0 {
 		return nil

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// unnamed is a field that a payload has and its own schema lacks.
+// unnamed is a field that a payload has and its own schema lacks, such as an unknown Protobuf field number.
 type unnamed struct {
 	parent string
 	number int
@@ -27,13 +27,14 @@ func (r *Row) refuseUnnamed() {
 		u.number, u.parent))
 }
 
-// reportUnnamed adds those of a good record to result. listed has the batch's so far.
+// reportUnnamed adds an accepted record's unnamed fields to result. listed holds those already reported for the batch.
 func (r *Row) reportUnnamed(result *Result, listed []unnamed) []unnamed {
 	result.Unknown += len(r.unnamed)
 	for _, u := range r.unnamed {
 		if len(listed) < MaxIgnored && !slices.Contains(listed, u) {
 			listed = append(listed, u)
-			result.Ignored = addIgnored(result.Ignored, []string{fmt.Sprintf("number %d of %s, which its schema lacks", u.number, u.parent)})
+			field := fmt.Sprintf("number %d of %s, which its schema lacks", u.number, u.parent)
+			result.Ignored = addIgnored(result.Ignored, []string{field})
 		}
 	}
 	return listed

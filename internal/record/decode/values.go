@@ -16,8 +16,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// A typed value goes straight into a column of its own type. For any other it
-// is spelled as JSON would spell it, and so meets the same rules.
+// A typed value goes straight into a column of its own type. For any other column it is first formatted as JSON, so
+// that the same type rules apply to every format.
 
 // Null reports a null.
 func (r *Row) Null(s *Slot) {
@@ -102,13 +102,13 @@ func (r *Row) float(s *Slot, v float64, bits int) {
 	format, digits := byte('f'), -1
 	switch size := math.Abs(v); {
 	case math.IsNaN(v):
-		r.spelled(s, []byte("NaN"))
+		r.quotedValue(s, []byte("NaN"))
 		return
 	case math.IsInf(v, 1):
-		r.spelled(s, []byte("Infinity"))
+		r.quotedValue(s, []byte("Infinity"))
 		return
 	case math.IsInf(v, -1):
-		r.spelled(s, []byte("-Infinity"))
+		r.quotedValue(s, []byte("-Infinity"))
 		return
 	case size >= 1e38 || size < 1e-6 && v != 0:
 		format = 'e'
@@ -129,7 +129,7 @@ func (r *Row) Text(s *Slot, v []byte) {
 		r.Bytes(s, v) // a schema may turn bytes into a string, and back
 	case s.typ.JSON && s.TakesJSON() && r.JSONText(s, v):
 	case utf8.Valid(v):
-		r.spelled(s, v)
+		r.quotedValue(s, v)
 	case s.column != nil:
 		r.refuse(s.column, InvalidUTF8, v)
 	default:
@@ -145,12 +145,13 @@ func (r *Row) Bytes(s *Slot, v []byte) {
 	case s.kind == String:
 		r.Text(s, v)
 	case s.kind == Geo:
-		r.spelled(s, hex.AppendEncode(r.scratch[:0], v))
+		r.quotedValue(s, hex.AppendEncode(r.scratch[:0], v))
 	case s.mode == toColumn:
-		r.Fail(Mismatch, "field "+strconv.Quote(Excerpt([]byte(c.Path)))+": got "+strconv.Itoa(len(v))+" bytes, expected "+c.source.Type.String())
+		r.Fail(Mismatch, "field "+strconv.Quote(Excerpt([]byte(c.Path)))+
+			": got "+strconv.Itoa(len(v))+" bytes, expected "+c.source.Type.String())
 	case s.mode != toNothing:
 		r.scratch = base64.StdEncoding.AppendEncode(r.scratch[:0], v)
-		r.spelled(s, r.scratch)
+		r.quotedValue(s, r.scratch)
 	}
 }
 
@@ -159,7 +160,7 @@ func (r *Row) UUID(s *Slot, v []byte) {
 	if s.kind == UUID || s.kind == Binary || s.kind == Fixed {
 		r.Bytes(s, v)
 	} else if s.mode != toNothing {
-		r.spelled(s, []byte(uuid.UUID(v).String()))
+		r.quotedValue(s, []byte(uuid.UUID(v).String()))
 	}
 }
 
@@ -244,7 +245,7 @@ func (r *Row) Time(s *Slot, nanos int64) {
 	}
 }
 
-// PerSecond gives the units of a timestamp column.
+// PerSecond returns the units of a timestamp column.
 func (f *Field) PerSecond() int64 { return int64(pow10[f.scale]) }
 
 // Timestamp reports a time since 1970, with nanos from 0 to 999,999,999.
@@ -292,7 +293,7 @@ func (seen *timesSeen) note(s *Slot, t instant) {
 
 func (r *Row) time(s *Slot, t time.Time, layout string) {
 	r.scratch = t.UTC().AppendFormat(r.scratch[:0], layout)
-	r.spelled(s, r.scratch)
+	r.quotedValue(s, r.scratch)
 }
 
 func (r *Row) outOfRange(s *Slot, value string) {
@@ -335,15 +336,15 @@ func (r *Row) literal(s *Slot, text []byte) {
 			r.refuse(s.column, reason, text)
 		}
 	case toKey:
-		r.spelled(s, text)
+		r.quotedValue(s, text)
 	case toText:
 		r.text = append(r.text, text...)
-		r.written(s)
+		r.flushJSON(s)
 	}
 }
 
-// spelled takes a value that JSON writes as a string.
-func (r *Row) spelled(s *Slot, text []byte) {
+// quotedValue takes a value that JSON writes as a string.
+func (r *Row) quotedValue(s *Slot, text []byte) {
 	switch s.mode {
 	case toColumn:
 		if reason := s.column.Text(text); reason != OK {
@@ -353,6 +354,6 @@ func (r *Row) spelled(s *Slot, text []byte) {
 		r.text = append(AppendQuoted(r.text, text), ':')
 	case toText:
 		r.text = AppendQuoted(r.text, text)
-		r.written(s)
+		r.flushJSON(s)
 	}
 }

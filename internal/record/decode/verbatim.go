@@ -19,8 +19,8 @@ func (f *Field) hasZone() bool {
 	return f.source.Type == iceberg.TimestampTzType{} || f.source.Type == iceberg.TimestampTzNsType{}
 }
 
-// wouldRespell reports whether text stands for a boolean or a number that f's type prints otherwise.
-func (f *Field) wouldRespell(text []byte) bool {
+// printsDifferently reports whether text stands for a boolean or a number that f's type prints otherwise.
+func (f *Field) printsDifferently(text []byte) bool {
 	var n Number
 	bare, isFloat := bytes.TrimSpace(text), f.Kind == Float || f.Kind == Double
 	switch {

@@ -6,10 +6,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// Ahead loads into the cache what the records after records[i] will read and
-// write. Both are cold, and there are more columns than a processor can follow.
+// Ahead prefetches the records after records[i], and the column memory that they will be written to. Neither is in the
+// CPU cache, and there are more columns than the hardware prefetcher can track.
 func (b *Builder) Ahead(records []*kgo.Record, i int) {
-	const most = 2 << 10 // it does follow one long record
+	const most = 2 << 10 // the hardware prefetcher handles the rest of a long record
 	if i+4 < len(records) {
 		prefetch(unsafe.Slice((*byte)(unsafe.Pointer(records[i+4])), unsafe.Sizeof(kgo.Record{})))
 		next := records[i+2].Value
@@ -20,7 +20,7 @@ func (b *Builder) Ahead(records []*kgo.Record, i int) {
 	}
 }
 
-// aheadRows is how many rows share one look at the columns.
+// aheadRows is how many rows pass between two prefetches of the columns.
 const aheadRows = 16
 
 func (c *Column) ahead(rows int) {

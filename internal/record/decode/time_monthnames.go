@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// wordyLayouts are the usual spellings with a month's name and no doubt about the zone.
-var wordyLayouts = [...]string{
+// monthNameLayouts are the common layouts that have a month's name and an unambiguous zone.
+var monthNameLayouts = [...]string{
 	"Mon, 2 Jan 2006 15:04:05 -0700", // RFC 1123
 	"2 Jan 2006 15:04:05 -0700",      // the same, as mail may write it
 	"Mon Jan _2 15:04:05 -0700 2006", // Java's Date, Ruby and date(1)
@@ -18,8 +18,8 @@ var wordyLayouts = [...]string{
 // Of zone names, only these mean the same everywhere.
 var zoneNames = strings.NewReplacer(" GMT+", " +", " GMT-", " -", " GMT", " +0000", " UTC", " +0000")
 
-// parseWordyTime reads a time in one of wordyLayouts.
-func parseWordyTime(s []byte) (instant, bool) {
+// parseMonthNameTime reads a time in one of monthNameLayouts.
+func parseMonthNameTime(s []byte) (instant, bool) {
 	if len(s) < 10 || len(s) > 100 {
 		return instant{}, false
 	}
@@ -34,7 +34,7 @@ func parseWordyTime(s []byte) (instant, bool) {
 			return instant{}, false
 		}
 	}
-	for _, layout := range wordyLayouts {
+	for _, layout := range monthNameLayouts {
 		if t, err := time.Parse(layout, text); err == nil {
 			_, offset := t.Zone()
 			return instant{seconds: t.Unix(), nanos: int64(t.Nanosecond()), shifted: offset != 0}, true
