@@ -38,7 +38,7 @@ func TestPathsReachABranchThatStandsAlone(t *testing.T) {
 				return "\x00\x00\x00\x00\x15\x02" + level + c.before + secret + tier + c.after
 			}
 			records := valuesOf(value("1", "\x04"), value("1", "\x06"), value("x", "\x04"))
-			s, err := f.sift(t.Context(), records)
+			s, err := f.applyFilter(t.Context(), records)
 			require.NoError(t, err)
 			require.Equal(t, []int{1}, s.filtered)
 			require.Len(t, s.kept, 2)

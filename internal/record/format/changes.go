@@ -14,7 +14,7 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// changes gathers what one batch does to a table with a key, record by record.
+// changes builds the puts and deletes that one batch of records makes in a keyed table.
 type changes struct {
 	format   *Format
 	key      *decode.Key
@@ -23,12 +23,12 @@ type changes struct {
 	renderer decode.Renderer
 	reader   *decode.KeyReader // made when it is needed
 
-	batch []*kgo.Record
-	shown map[string]spelling // by topic; see spellingOf
+	batch    []*kgo.Record
+	evidence map[string]keyEvidence // by topic; see evidenceFor
 
 	result  decode.Result
 	deleted *decode.Builder
-	spare   [][]byte // room for newValues
+	spare   [][]byte // preallocated for newValues
 }
 
 func (f *Format) newChanges(ctx context.Context, key *decode.Key, batch []*kgo.Record) *changes {
@@ -39,7 +39,7 @@ func (f *Format) newChanges(ctx context.Context, key *decode.Key, batch []*kgo.R
 	return c
 }
 
-// finish gives the result, or frees it after an error.
+// finish returns the result. If err is set, it releases the result and returns err.
 func (c *changes) finish(err error) (decode.Result, error) {
 	c.result.Deleted = c.deleted.Finish()
 	if err != nil {
@@ -52,7 +52,7 @@ func (c *changes) finish(err error) (decode.Result, error) {
 	return c.result, nil
 }
 
-// newValues gives room for a JSON value for each key column.
+// newValues returns a slice with one nil entry for each key column, to be filled with JSON values.
 func (c *changes) newValues() [][]byte {
 	n := len(c.key.Columns)
 	if len(c.spare) < n {
@@ -63,17 +63,19 @@ func (c *changes) newValues() [][]byte {
 	return values
 }
 
-// lacks reports whether a key column that needs a value has none.
-func (c *changes) lacks(values [][]byte) bool {
+// isIncomplete reports whether a key column has no value yet. Kafka columns do not count, as they come from the
+// record.
+func (c *changes) isIncomplete(values [][]byte) bool {
 	return slices.ContainsFunc(c.key.Columns, func(f *decode.Field) bool { return values[f.KeyIndex()] == nil && !f.FromKafka() })
 }
 
-// fromKafkaKey sets the values that are still missing. Any error but a *Refusal is an outage.
+// fromKafkaKey fills the missing values from r's Kafka key. Any error but a *Refusal is an outage.
 func (c *changes) fromKafkaKey(r *kgo.Record, values [][]byte) error {
-	if !c.lacks(values) {
+	if !c.isIncomplete(values) {
 		return nil
 	}
-	if len(r.Key) == 16 && len(values) == 1 && c.key.Columns[0].Kind == decode.UUID && c.format.cfg.KeyFormat == config.Raw && !isText(r.Key) {
+	keyIsUUID := len(values) == 1 && c.key.Columns[0].Kind == decode.UUID
+	if len(r.Key) == 16 && keyIsUUID && c.format.cfg.KeyFormat == config.Raw && !isText(r.Key) {
 		return c.pick(kafkaKey{raw: r.Key}, values) // even if it starts like a schema's ID
 	}
 	key, err := c.readKey(r)
@@ -85,10 +87,10 @@ func (c *changes) fromKafkaKey(r *kgo.Record, values [][]byte) error {
 	return c.pick(key, values)
 }
 
-// pick sets the values that are still missing, as far as a Kafka key has them.
+// pick fills the missing values from a parsed Kafka key, as far as it has them.
 func (c *changes) pick(key kafkaKey, values [][]byte) error {
 	if c.format.cfg.Mode == config.Dedup && !key.isObject() && (key.text != nil || key.raw != nil) {
-		// It often stands for a user or a device, of which all records but one would be lost.
+		// Such a key is often a user or device ID. Deduplicating by it would lose all but one of that user's records.
 		return decode.Refuse(decode.NoKey, "it names no column, and mode dedup takes such a key only as `_kafka_key`")
 	}
 	if key.isObject() {
@@ -99,7 +101,8 @@ func (c *changes) pick(key kafkaKey, values [][]byte) error {
 	return key.pick(c.key, values)
 }
 
-// fromTyped sets the missing values that a row would store otherwise than their JSON.
+// fromTyped fills the missing values for which an Avro or Protobuf row stores something other than its JSON form
+// would, such as bytes in a string column.
 func (c *changes) fromTyped(row row, values [][]byte) error {
 	if row.writer == nil || !c.format.hasTypedValues() {
 		return nil
@@ -110,9 +113,9 @@ func (c *changes) fromTyped(row row, values [][]byte) error {
 	return c.reader.Read(row.writer, row.payload, values)
 }
 
-// fromRow sets the values that are still missing, as far as the row can be read. The error is a *Refusal.
+// fromRow fills the missing values from a row, as far as it can be read. The error is a *Refusal.
 func (c *changes) fromRow(row row, values [][]byte) error {
-	if !c.lacks(values) || row.payload == nil {
+	if !c.isIncomplete(values) || row.payload == nil {
 		return nil
 	}
 	err := c.fromTyped(row, values)
@@ -122,7 +125,7 @@ func (c *changes) fromRow(row row, values [][]byte) error {
 	return err
 }
 
-// text gives a row as plain JSON, or nil if it cannot be read.
+// text returns a row as plain JSON, or nil if it cannot be read.
 func (c *changes) text(row row) []byte {
 	text := row.payload
 	if row.writer != nil {
@@ -136,7 +139,7 @@ func (c *changes) text(row row) []byte {
 	return text
 }
 
-// delete notes a Delete, or gives the reason why the key is none.
+// delete adds a Delete of the key in values, or returns why they are not a valid key.
 func (c *changes) delete(r *kgo.Record, values [][]byte) error {
 	err := c.appendKey(c.deleted, r, values)
 	if err == nil {
@@ -159,20 +162,20 @@ func (c *changes) appendKey(b *decode.Builder, r *kgo.Record, values [][]byte) (
 	return nil
 }
 
-// oneKey gives a key as a row of its own, or nil.
+// oneKey returns a key as a batch of one row, or nil if it is not valid.
 func (c *changes) oneKey(r *kgo.Record, values [][]byte) arrow.RecordBatch {
 	b := c.key.NewBuilder()
 	_ = c.appendKey(b, r, values) // then there is no row
 	return b.Finish()
 }
 
-// noKey rejects a record for a *Refusal of its key, and passes on an outage.
+// noKey rejects record i if err is a *Refusal of its key. It returns any other error, which is an outage.
 func (c *changes) noKey(i int, err error, what, remedy string) error {
 	refusal, ok := errors.AsType[*decode.Refusal](err)
 	if !ok {
 		return err
 	}
-	message := what + ": " + c.aboutKey(refusal)
+	message := what + ": " + c.keyErrorText(refusal)
 	if !strings.Contains(message, "; ") {
 		message += "; " + remedy
 	}
@@ -187,21 +190,21 @@ func (c *changes) noteIgnored(what string) {
 	}
 }
 
-// verdicts goes through the records that a decoder gave no row for, in order.
-type verdicts struct {
+// skippedRecords iterates, in order, over the records that a row decoder rejected or filtered out.
+type skippedRecords struct {
 	rejects  []decode.Reject
 	filtered []int
 }
 
-// takeRows makes the decoder's result the start of c's own, and gives its verdicts.
-func (c *changes) takeRows(result decode.Result, records int) verdicts {
+// takeRows starts c's result from the row decoder's, and returns the records that the decoder skipped.
+func (c *changes) takeRows(result decode.Result, records int) skippedRecords {
 	c.result = decode.Result{Rows: result.Rows, Ignored: result.Ignored, Unknown: result.Unknown}
 	c.result.Ops = make([]decode.Op, 0, records)
-	return verdicts{result.Rejects, result.Filtered}
+	return skippedRecords{result.Rejects, result.Filtered}
 }
 
-// of must be asked about each of the decoder's records in turn.
-func (v *verdicts) of(i int) (reject *decode.Reject, filtered bool) {
+// of reports whether record i was rejected or filtered out. Call it for each of the decoder's records, in order.
+func (v *skippedRecords) of(i int) (reject *decode.Reject, filtered bool) {
 	if len(v.rejects) > 0 && v.rejects[0].Index == i {
 		reject, v.rejects = &v.rejects[0], v.rejects[1:]
 	} else if filtered = len(v.filtered) > 0 && v.filtered[0] == i; filtered {
@@ -210,5 +213,5 @@ func (v *verdicts) of(i int) (reject *decode.Reject, filtered bool) {
 	return reject, filtered
 }
 
-// contextOf gives the parent for a Context that replaces the record's.
+// contextOf returns the parent for a Context that replaces the record's.
 func contextOf(r *kgo.Record) context.Context { return cmp.Or(r.Context, context.Background()) }

@@ -20,8 +20,8 @@ import (
 
 // debezium is what a Format needs to take rows out of change events.
 type debezium struct {
-	rows        *Format                          // of the records that events make of their `after`
-	letters     *Format                          // of whole events, with `drop` for both of their rows
+	rows        *Format                          // reads the rows in the events' `after`
+	deadLetters *Format                          // reads whole events, and applies `drop` to `before` and `after`
 	jsonRows    memo[*json.Schema, *json.Schema] // by envelope
 	avroRows    memo[avroRowType, *avro.Schema]
 	sources     sourceTables
@@ -29,7 +29,7 @@ type debezium struct {
 }
 
 func newDebezium(f *Format) *debezium {
-	d := &debezium{rows: &Format{cfg: f.cfg, filter: f.filter, keyText: f.keyText, values: &jsonValues{opened: true}}}
+	d := &debezium{rows: &Format{cfg: f.cfg, filter: f.filter, keyText: f.keyText, values: &jsonValues{fromEvents: true}}}
 	d.rows.cfg.Mode = config.Append
 	if f.cfg.Format == config.Avro {
 		resolve := func(r *kgo.Record) (decode.Writer, []byte, error) {
@@ -43,11 +43,11 @@ func newDebezium(f *Format) *debezium {
 	for _, path := range f.cfg.Drop {
 		drop = append(drop, "before."+path, "after."+path)
 	}
-	d.letters = &Format{cfg: f.cfg, filter: decode.NewFilter(nil, drop), values: f.values}
+	d.deadLetters = &Format{cfg: f.cfg, filter: decode.NewFilter(nil, drop), values: f.values}
 	return d
 }
 
-// rowsOf gives the records of the events that have a row, and those events' indexes.
+// rowsOf returns a record for the `after` of each event that puts a row, and the indexes of those events.
 func rowsOf(events []event) (rows []*kgo.Record, indexes []int) {
 	rows, indexes = make([]*kgo.Record, 0, len(events)), make([]int, 0, len(events))
 	for i := range events {
@@ -79,27 +79,27 @@ type debeziumDecoder struct {
 	rows   decode.ContextDecoder
 }
 
-// overridden reports whether the config names the key, which may then not be the source's.
-func (d *debeziumDecoder) overridden() bool { return len(d.format.cfg.Key) > 0 }
+// hasCustomKey reports whether the config sets `key`, which may differ from the source table's primary key.
+func (d *debeziumDecoder) hasCustomKey() bool { return len(d.format.cfg.Key) > 0 }
 
 func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
 	events, err := d.format.readEvents(ctx, records, d.key.Requires)
 	if err == nil {
-		err = d.format.watchSpellings(ctx, d.key, records)
+		err = d.format.sampleKeyEncoding(ctx, d.key, records)
 	}
 	if err != nil {
 		return decode.Result{}, err
 	}
-	d.format.debezium.explainTombstones(records, events)
+	d.format.debezium.setTombstoneSchemas(records, events)
 	d.format.debezium.sources.note(events)
 	c := d.format.newChanges(ctx, d.key, records)
 	for i, r := range records {
 		e := &events[i]
-		if e.op == opTruncate || e.op == opTombstone && !e.explained {
-			if err := c.recall(r.Topic); err != nil {
+		if e.op == opTruncate || e.op == opTombstone && !e.schemaKnown {
+			if err := c.loadHistory(r.Topic); err != nil {
 				return c.finish(err)
 			}
-			d.format.debezium.explainTombstones(records[i:i+1], events[i:i+1])
+			d.format.debezium.setTombstoneSchemas(records[i:i+1], events[i:i+1])
 		}
 		if err := d.prepare(c, e, r); err != nil {
 			return c.finish(err)
@@ -111,8 +111,8 @@ func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (de
 		c.deleted.Discard()
 		return result, err
 	}
-	if err = d.settle(c, records, events, c.takeRows(result, len(records))); err == nil {
-		err = d.cutLetters(ctx, records, c.result.Rejects)
+	if err = d.buildOps(c, records, events, c.takeRows(result, len(records))); err == nil {
+		err = d.redactDeadLetters(ctx, records, c.result.Rejects)
 	}
 	for i, reject := range c.result.Rejects {
 		c.result.Rejects[i].Stale = events[reject.Index].op != 0 && !reject.Halts // the source has made a change that the mirror lacks
@@ -134,26 +134,27 @@ func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
 		read = c.readKey
 	}
 	key, err := read(r)
-	if isInDoubt(err) { // an event with a row has its key there
-		e.doubt, e.refusal = err, d.format.testsUnavailable(e)
+	if isDoubtfulKey(err) { // an event with a row has its key there
+		e.keyErr, e.refusal = err, d.format.testsUnavailable(e)
 		return nil
 	}
-	if err == nil && !d.overridden() {
+	if err == nil && !d.hasCustomKey() {
 		if err := d.checkSourceKey(e, r, key); err != nil {
 			return err
 		}
 	}
-	// A key of one value may be any column's, unless the table's key is the source's.
-	if err == nil && (key.isObject() || !d.overridden()) {
+	// A scalar Kafka key does not name its column, so it is usable only if the table's key is the source's.
+	if err == nil && (key.isObject() || !d.hasCustomKey()) {
 		err = d.pickKey(c, e, key)
 	}
 	if decode.Outage(err) != nil {
 		return err
 	}
-	if err != nil && !d.overridden() {
-		e.refusal = &decode.Refusal{Reason: decode.NoKey, Message: "the Kafka key cannot be read: " + d.format.aboutKey(err)}
+	if err != nil && !d.hasCustomKey() {
+		e.refusal = &decode.Refusal{Reason: decode.NoKey, Message: "the Kafka key cannot be read: " + d.format.keyErrorText(err)}
 	}
-	if d.format.cfg.HaltOnStaleRow && d.overridden() && e.op == opUpdate && e.before.payload == nil && key.isObject() && c.lacks(e.Key) {
+	lacksBefore := e.op == opUpdate && e.before.payload == nil
+	if d.format.cfg.HaltOnStaleRow && d.hasCustomKey() && lacksBefore && key.isObject() && c.isIncomplete(e.Key) {
 		e.refusal = &decode.Refusal{Reason: decode.Missing, Message: "`key` has columns outside the source's key, " +
 			"and the update does not say what they were before; give the source table REPLICA IDENTITY FULL"}
 	}
@@ -161,18 +162,20 @@ func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
 	return nil
 }
 
-// testsUnavailable refuses an event in which `where` would test a placeholder.
+// testsUnavailable refuses an event if `where` tests a field that holds Debezium's placeholder for an unchanged value.
 func (f *Format) testsUnavailable(e *event) *decode.Refusal {
 	for _, field := range e.unavailable {
 		if f.filter.Field(field).Tests() {
 			return &decode.Refusal{Reason: decode.Missing, Message: fmt.Sprintf(
-				"`where` looks at field %q, which the source left out as unchanged; give the source table REPLICA IDENTITY FULL", decode.Excerpt([]byte(field)))}
+				"`where` looks at field %q, which the source left out as unchanged; give the source table REPLICA IDENTITY FULL",
+				decode.Excerpt([]byte(field)))}
 		}
 	}
 	return nil
 }
 
-// checkSourceKey halts unless a Kafka key has just the table's key columns.
+// checkSourceKey halts the table if a change has no Kafka key, or one whose fields are not exactly the table's key
+// columns.
 func (d *debeziumDecoder) checkSourceKey(e *event, r *kgo.Record, key kafkaKey) error {
 	if key.text == nil && key.raw == nil && e.op != opTombstone {
 		return keyless(r)
@@ -193,14 +196,16 @@ func (d *debeziumDecoder) checkSourceKey(e *event, r *kgo.Record, key kafkaKey) 
 	for _, column := range d.key.Columns {
 		columns = append(columns, column.Path)
 	}
+	sourceKey := listed(memberNames(key.text))
 	return &checkpoint.Halt{
-		Cause:  fmt.Sprintf("the source's key is %s at %s, but the table's is %s", listed(memberNames(key.text)), position(r), listed(columns)),
-		Remedy: "if the table's key still identifies a row, set `key` to it; otherwise mirror a new snapshot of the source into a new table",
+		Cause: fmt.Sprintf("the source's key is %s at %s, but the table's is %s", sourceKey, position(r), listed(columns)),
+		Remedy: "if the table's key still identifies a row, set `key` to it; " +
+			"otherwise mirror a new snapshot of the source into a new table",
 	}
 }
 
-// settle gives each event its operations, now that the rows are decoded.
-func (d *debeziumDecoder) settle(c *changes, records []*kgo.Record, events []event, verdicts verdicts) (err error) {
+// buildOps turns each event into operations or a reject, once the rows have been decoded.
+func (d *debeziumDecoder) buildOps(c *changes, records []*kgo.Record, events []event, skipped skippedRecords) (err error) {
 	decoded, rows := 0, 0
 	for i, r := range records {
 		switch e := &events[i]; {
@@ -219,9 +224,10 @@ func (d *debeziumDecoder) settle(c *changes, records []*kgo.Record, events []eve
 		case e.op == opDelete:
 			err = d.delete(c, i, e, r)
 		default:
-			reject, filtered := verdicts.of(decoded)
+			reject, filtered := skipped.of(decoded)
 			if decoded++; reject != nil {
-				c.result.Rejects = append(c.result.Rejects, decode.Reject{Index: i, Reason: reject.Reason, Message: reject.Message + hint(e, reject)})
+				message := reject.Message + remedyFor(e, reject)
+				c.result.Rejects = append(c.result.Rejects, decode.Reject{Index: i, Reason: reject.Reason, Message: message})
 			} else if filtered {
 				err = d.unmatched(c, i, e, r)
 			} else {
@@ -236,22 +242,24 @@ func (d *debeziumDecoder) settle(c *changes, records []*kgo.Record, events []eve
 	return nil
 }
 
-// hint gives the remedy for a row's reject, if change events have one of their own.
-func hint(e *event, reject *decode.Reject) string {
+// remedyFor returns a remedy to append to a rejected row's message, if there is one specific to Debezium.
+func remedyFor(e *event, reject *decode.Reject) string {
 	switch {
 	case reject.Reason == decode.NoKey.String():
 		return "; correct `key`, or have the connector include that column"
 	case reject.Reason == decode.Inexact.String():
-		return "; Iceberg cannot change a column's scale: rename the column, declare one of its old name and the source's type under `schema`, " +
+		return "; Iceberg cannot change a column's scale: rename the column, " +
+			"declare one of its old name and the source's type under `schema`, " +
 			"and replay the dead letters, or mirror a new snapshot of the source into a new table"
 	case reject.Reason == decode.Mismatch.String() && e.after.schema == nil && e.after.writer == nil:
-		return "; without a schema, a decimal's scale and a time's unit are unknown: set the connector's value.converter.schemas.enable=true, " +
+		return "; without a schema, a decimal's scale and a time's unit are unknown: " +
+			"set the connector's value.converter.schemas.enable=true, " +
 			"or decimal.handling.mode=string and time.precision.mode=isostring"
 	}
 	return ""
 }
 
-// keyOf gives a row's key columns, and from the Kafka key those that it lacks.
+// keyOf returns the values of a row's key columns. Those that the row lacks come from the Kafka key.
 func keyOf(c *changes, e *event, row row) ([][]byte, error) {
 	values := c.newValues()
 	if err := c.fromRow(row, values); err != nil {
@@ -265,14 +273,14 @@ func keyOf(c *changes, e *event, row row) ([][]byte, error) {
 	return values, nil
 }
 
-// moved gives the key that an update's row had before, if it is another. Debezium
-// splits a change of the source's key into a delete and a create, but knows no other.
-func (d *debeziumDecoder) moved(c *changes, e *event) [][]byte {
-	if !d.overridden() || e.op != opUpdate || e.before.payload == nil || !c.lacks(e.Key) {
+// previousKey returns the row's old key if an update changed it, or nil. When the source's primary key changes, Debezium
+// sends a delete and a create, but a change to a custom `key` arrives as a plain update.
+func (d *debeziumDecoder) previousKey(c *changes, e *event) [][]byte {
+	if !d.hasCustomKey() || e.op != opUpdate || e.before.payload == nil || !c.isIncomplete(e.Key) {
 		return nil
 	}
 	now, _ := keyOf(c, e, e.after)
-	if old, err := keyOf(c, e, e.before); err == nil && !c.lacks(old) && !slices.EqualFunc(old, now, bytes.Equal) {
+	if old, err := keyOf(c, e, e.before); err == nil && !c.isIncomplete(old) && !slices.EqualFunc(old, now, bytes.Equal) {
 		return old
 	}
 	return nil
@@ -280,7 +288,7 @@ func (d *debeziumDecoder) moved(c *changes, e *event) [][]byte {
 
 // unmatched deletes the key of a row that does not meet `where`.
 func (d *debeziumDecoder) unmatched(c *changes, i int, e *event, r *kgo.Record) (err error) {
-	values := d.moved(c, e)
+	values := d.previousKey(c, e)
 	if values == nil {
 		values, err = keyOf(c, e, e.after)
 	}
@@ -294,7 +302,7 @@ func (d *debeziumDecoder) unmatched(c *changes, i int, e *event, r *kgo.Record) 
 }
 
 func (d *debeziumDecoder) put(c *changes, row int, e *event, r *kgo.Record) error {
-	old := d.moved(c, e)
+	old := d.previousKey(c, e)
 	if old != nil {
 		if err := c.delete(r, old); err == nil {
 			c.result.Moves = append(c.result.Moves, len(c.result.Ops)-1)
@@ -307,7 +315,8 @@ func (d *debeziumDecoder) put(c *changes, row int, e *event, r *kgo.Record) erro
 	return nil
 }
 
-// keepUnchanged notes the columns that keep the values of the key's earlier row, or else of the row of the key old.
+// keepUnchanged records the columns that the event left out as unchanged. They keep their values from the previous row
+// with the same key or, if the key changed, from the row with the key old.
 func (c *changes) keepUnchanged(row int, e *event, r *kgo.Record, old [][]byte) {
 	unchanged := decode.Unchanged{Row: row}
 	for _, field := range e.unavailable {
@@ -319,7 +328,8 @@ func (c *changes) keepUnchanged(row int, e *event, r *kgo.Record, old [][]byte) 
 			unchanged.Fields = append(unchanged.Fields, column.ID())
 		}
 		if column == nil && c.format.cfg.Evolve || column != nil && c.format.debezium != nil && c.mayBeRenamed(e, column) {
-			c.noteIgnored("the unchanged value of " + decode.Excerpt([]byte(field)) + ", if the source has renamed that column: then snapshot its table again")
+			c.noteIgnored("the unchanged value of " + decode.Excerpt([]byte(field)) +
+				", if the source has renamed that column: then snapshot its table again")
 		}
 	}
 	if len(unchanged.Fields) == 0 {
@@ -334,11 +344,12 @@ func (c *changes) keepUnchanged(row int, e *event, r *kgo.Record, old [][]byte) 
 	c.result.Unchanged = append(c.result.Unchanged, unchanged)
 }
 
-// mayBeRenamed reports whether a column was added after the table was made, and
-// the row lacks an older one. The earlier row may then have its value in that.
+// mayBeRenamed reports whether added may be an older column that the source has renamed: it was added after the table
+// was created, and the row lacks an older column. The previous row may then hold the value in that older column.
 func (c *changes) mayBeRenamed(e *event, added *decode.Field) bool {
 	columns := c.key.Root.Children
-	if i := slices.IndexFunc(columns, func(f *decode.Field) bool { return f.Path == decode.SourceTimeColumn }); i >= 0 && added.ID() < columns[i].ID() {
+	isSourceTime := func(f *decode.Field) bool { return f.Path == decode.SourceTimeColumn }
+	if i := slices.IndexFunc(columns, isSourceTime); i >= 0 && added.ID() < columns[i].ID() {
 		return false
 	}
 	has := map[*decode.Field]bool{}
@@ -351,8 +362,8 @@ func (c *changes) mayBeRenamed(e *event, added *decode.Field) bool {
 	})
 }
 
-// oldKey reads the header of a create that is the second half of a key's change.
-// Kafka Connect writes it as JSON, whatever the format of keys.
+// oldKey reads the __debezium.oldkey header, which marks the create that follows the delete when a primary key
+// changes. Kafka Connect writes it as JSON, whatever the format of keys.
 func (c *changes) oldKey(e *event, r *kgo.Record) [][]byte {
 	i := slices.IndexFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == "__debezium.oldkey" })
 	if i < 0 {
@@ -365,15 +376,15 @@ func (c *changes) oldKey(e *event, r *kgo.Record) [][]byte {
 	old := row{payload: key.text}
 	if key.typ == nil {
 		old.schema = e.after.schema
-	} else if key.written != nil && c.bare(e) {
+	} else if key.written != nil && c.isSchemaless(e) {
 		old.payload = key.written
 	}
 	values, _ := keyOf(c, e, old)
 	return values
 }
 
-// controlEscapes mends what Connect's default header converter writes: it has no
-// space between tokens, and leaves control characters in strings as they are.
+// controlEscapes escapes the control characters that Connect's default header converter leaves raw in JSON strings.
+// The converter writes no white space between tokens, so every such character is inside a string.
 func controlEscapes(text []byte) (out []byte) {
 	for _, ch := range text {
 		if ch < ' ' {
@@ -385,19 +396,19 @@ func controlEscapes(text []byte) (out []byte) {
 	return out
 }
 
-// cutLetters takes the dropped fields out of the rejected records, or withholds those.
-func (d *debeziumDecoder) cutLetters(ctx context.Context, records []*kgo.Record, rejects []decode.Reject) error {
+// redactDeadLetters removes the dropped fields from the rejected records. Where it cannot, it withholds the whole value.
+func (d *debeziumDecoder) redactDeadLetters(ctx context.Context, records []*kgo.Record, rejects []decode.Reject) error {
 	if len(rejects) == 0 || !d.format.filter.Cuts() {
 		return nil
 	}
-	sift := d.format.debezium.letters.newSifter(ctx)
+	redact := d.format.debezium.deadLetters.newRecordFilter(ctx)
 	for i := range rejects {
 		reject := &rejects[i]
 		if reject.Reason == decode.NotDebezium.String() {
 			reject.Withheld = true // its fields may be anywhere
 			continue
 		}
-		_, cut, err := sift(records[reject.Index])
+		_, cut, err := redact(records[reject.Index])
 		refusal, refused := errors.AsType[*decode.Refusal](err)
 		if err != nil && !refused {
 			return err

@@ -14,35 +14,35 @@ import (
 	"ingest/internal/record/json"
 )
 
-// A change event that removes rows must name them as the table has stored them,
-// though its Kafka key may come from another converter than its value.
+// A delete must produce the same key values that the table stored for the row, even if Kafka Connect wrote the Kafka
+// key with another converter than the value.
 
-// explainTombstones gives each tombstone the schema, or the lack of one, of its
-// topic's rows: of the last before it, or else of any that was read.
-func (d *debezium) explainTombstones(records []*kgo.Record, events []event) {
+// setTombstoneSchemas tells each tombstone which schema its topic's rows have, if any. It uses the last row before the
+// tombstone, or else any row of the topic that has been read.
+func (d *debezium) setTombstoneSchemas(records []*kgo.Record, events []event) {
 	last := map[string]*event{}
 	for i, r := range records {
 		if e := &events[i]; e.refusal == nil && (e.before.payload != nil || e.after.payload != nil) {
 			last[r.Topic] = e
 		} else if like := last[r.Topic]; e.op == opTombstone && like != nil {
-			e.before.schema, e.explained = like.before.schema, true
+			e.before.schema, e.schemaKnown = like.before.schema, true
 		}
 	}
 	for topic, e := range last {
 		d.lastSchemas.Store(topic, e.before.schema)
 	}
 	for i, r := range records {
-		if e := &events[i]; e.op == opTombstone && !e.explained {
+		if e := &events[i]; e.op == opTombstone && !e.schemaKnown {
 			schema, ok := d.lastSchemas.Load(r.Topic)
 			e.before.schema, _ = schema.(*json.Schema)
-			e.explained = ok
+			e.schemaKnown = ok
 		}
 	}
 }
 
-// bare reports whether an event's rows are known to have no schema.
-func (c *changes) bare(e *event) bool {
-	return !c.format.hasTypedValues() && e.before.schema == nil && (e.op != opTombstone || e.explained)
+// isSchemaless reports whether an event's rows are known to have no schema.
+func (c *changes) isSchemaless(e *event) bool {
+	return !c.format.hasTypedValues() && e.before.schema == nil && (e.op != opTombstone || e.schemaKnown)
 }
 
 // pickKey sets e.Key to what a row would store for the Kafka key's values.
@@ -55,15 +55,16 @@ func (d *debeziumDecoder) pickKey(c *changes, e *event, key kafkaKey) error {
 	if key.written != nil {
 		pickFields(d.key.Root, key.written, e.Key)
 		for i, column := range d.key.Columns {
-			counted := (column.Kind == decode.Int || column.Kind == decode.Long) && e.Key[i] != nil && e.Key[i][0] != '"' && e.Key[i][0] != '{'
-			if !counted && (column.Kind != decode.String || !c.bare(e)) {
+			isInteger := (column.Kind == decode.Int || column.Kind == decode.Long) &&
+				e.Key[i] != nil && e.Key[i][0] != '"' && e.Key[i][0] != '{'
+			if !isInteger && (column.Kind != decode.String || !c.isSchemaless(e)) {
 				e.Key[i] = nil
 			}
 		}
 	}
 	err := c.pick(key, e.Key)
 	if err == nil && e.op == opTombstone && key.isObject() && d.isAmbiguous(e, key) {
-		e.doubt = decode.Refuse(decode.NoKey, "its key may be a decimal's digits or its base64, and no row of the topic has shown which")
+		e.keyErr = decode.Refuse(decode.NoKey, "its key may be a decimal's digits or its base64, and no row of the topic has shown which")
 	}
 	return err
 }
@@ -78,8 +79,8 @@ func (d *debeziumDecoder) isAmbiguous(e *event, key kafkaKey) bool {
 			return false
 		case key.typ == nil:
 			isNumeric := column.Kind == decode.Decimal || column.Kind == decode.Int || column.Kind == decode.Long
-			return (typed || !e.explained) && isNumeric && isBase64(value)
-		case typed || e.before.schema != nil || column.Kind != decode.String || e.explained && key.written != nil:
+			return (typed || !e.schemaKnown) && isNumeric && isBase64(value)
+		case typed || e.before.schema != nil || column.Kind != decode.String || e.schemaKnown && key.written != nil:
 			return false
 		}
 		return slices.ContainsFunc(key.typ.Parts, func(p decode.Part) bool {
@@ -96,11 +97,11 @@ func isBase64(value []byte) bool {
 
 func (d *debeziumDecoder) tombstone(c *changes, i int, events []event, records []*kgo.Record) error {
 	e, r := &events[i], records[i]
-	if d.overridden() && c.lacks(e.Key) || len(r.Key) == 0 {
+	if d.hasCustomKey() && c.isIncomplete(e.Key) || len(r.Key) == 0 {
 		c.result.Filtered = append(c.result.Filtered, i) // the event before it has deleted the row
 		return nil
 	}
-	err := e.doubt
+	err := e.keyErr
 	if err == nil {
 		err = c.delete(r, e.Key)
 	}
@@ -116,13 +117,13 @@ func (d *debeziumDecoder) tombstone(c *changes, i int, events []event, records [
 }
 
 func (d *debeziumDecoder) delete(c *changes, i int, e *event, r *kgo.Record) (err error) {
-	// `before` is spelled like a row, but of a column outside the source's key it may have just a zero.
+	// `before` is encoded like a row, but for a column outside the source's key it may hold only a zero value.
 	values := e.Key
-	if !d.overridden() || c.lacks(values) {
+	if !d.hasCustomKey() || c.isIncomplete(values) {
 		values, err = keyOf(c, e, e.before)
 	}
-	if err == nil && d.overridden() && c.lacks(e.Key) && c.isHollow(e, r) {
-		err = errHollow
+	if err == nil && d.hasCustomKey() && c.isIncomplete(e.Key) && c.lacksOldValues(e, r) {
+		err = errNoOldValues
 	}
 	if err == nil {
 		err = c.delete(r, values)
@@ -133,12 +134,12 @@ func (d *debeziumDecoder) delete(c *changes, i int, e *event, r *kgo.Record) (er
 	return c.noKey(i, err, "a delete does not say which row it is for", "give the source table REPLICA IDENTITY FULL, or correct `key`")
 }
 
-var errHollow = decode.Refuse(decode.NoKey,
+var errNoOldValues = decode.Refuse(decode.NoKey,
 	"`key` has columns outside the source's key, and the old row has only nulls, zeros and defaults there")
 
-// isHollow reports whether `before` has nothing but stand-ins beside the source's
-// key, as under Postgres's default replica identity, and one is for a key column.
-func (c *changes) isHollow(e *event, r *kgo.Record) bool {
+// lacksOldValues reports whether `before` lacks the real value of one of the table's key columns. Under Postgres's default
+// replica identity, the columns outside the source's key hold only nulls, zeros, defaults and placeholders.
+func (c *changes) lacksOldValues(e *event, r *kgo.Record) bool {
 	key, _ := c.keys.read(r)
 	if key.text == nil {
 		return false
@@ -161,7 +162,8 @@ func (c *changes) isHollow(e *event, r *kgo.Record) bool {
 	return needed && areDefaults(filled, e.before, r)
 }
 
-// areDefaults reports whether a row has just the defaults in those fields, by the schema in Kafka Connect's wrapper.
+// areDefaults reports whether those fields of a row all hold the defaults given by the schema in Kafka Connect's
+// wrapper.
 func areDefaults(fields []string, old row, r *kgo.Record) bool {
 	type described struct {
 		Field   string

@@ -26,16 +26,16 @@ const (
 	opTombstone = '0'
 )
 
-// event is what one of Debezium's records says.
+// event is a parsed Debezium change event.
 type event struct {
 	decode.Supplement
 	op            byte
 	before, after row
 	source        sourceTable
-	unavailable   []string        // fields of after
+	unavailable   []string        // fields of after that hold the placeholder for an unchanged value
 	refusal       *decode.Refusal // if the record cannot be used
-	explained     bool            // a tombstone has in before.schema that of its topic's rows, if they have one
-	doubt         error           // why a tombstone's key cannot be trusted
+	schemaKnown   bool            // for a tombstone: before.schema is that of its topic's rows, or nil if they have none
+	keyErr        error           // why a tombstone's key cannot be trusted
 	record        kgo.Record      // with after as its value and the event as its Context
 }
 
@@ -43,7 +43,7 @@ func (e *event) puts() bool {
 	return e.refusal == nil && (e.op == opRead || e.op == opCreate || e.op == opUpdate)
 }
 
-// envelope is what JSON and Avro have in common of an event's outer fields.
+// envelope holds an event's outer fields, whether they came as JSON or as Avro.
 type envelope struct {
 	op                 []byte
 	hasRows, hasSource bool
@@ -52,18 +52,18 @@ type envelope struct {
 	processed          int64 // when Debezium read it, in milliseconds
 }
 
-// events reads the records of one batch.
-type events struct {
+// eventReader parses the change events of one batch.
+type eventReader struct {
 	*debezium
 	unavailable *decode.Unavailable
 	open        opener
 	probe       *decode.Probe
-	// required reports whether a field's column needs a value, if only a placeholder.
+	// required reports whether a field's column cannot be null. Such a field keeps its placeholder.
 	required func(field string) bool
 }
 
 func (f *Format) readEvents(ctx context.Context, records []*kgo.Record, required func(string) bool) ([]event, error) {
-	reader := events{f.debezium, f.unavailable, f.newOpener(ctx), decode.NewProbe(nil, nil), required}
+	reader := eventReader{f.debezium, f.unavailable, f.newOpener(ctx), decode.NewProbe(nil, nil), required}
 	all := make([]event, len(records))
 	for i, r := range records {
 		e := &all[i]
@@ -84,7 +84,7 @@ func (f *Format) readEvents(ctx context.Context, records []*kgo.Record, required
 	return all, nil
 }
 
-func (v *events) read(e *event, r *kgo.Record) error {
+func (v *eventReader) read(e *event, r *kgo.Record) error {
 	if len(r.Value) > decode.MaxRecordSize {
 		return decode.RefuseSize(r.Value)
 	}
@@ -98,7 +98,7 @@ func (v *events) read(e *event, r *kgo.Record) error {
 	return v.readJSON(e, value)
 }
 
-func (v *events) readJSON(e *event, value row) error {
+func (v *eventReader) readJSON(e *event, value row) error {
 	var env envelope
 	var source []byte
 	isObject := json.Members(value.payload, func(name, value []byte) {
@@ -136,7 +136,7 @@ func (v *events) readJSON(e *event, value row) error {
 			}
 		}
 	})
-	if !e.take(env) {
+	if !e.setOpAndTime(env) {
 		return notEnvelope(env, memberNames(value.payload))
 	}
 	if value.schema != nil {
@@ -162,7 +162,8 @@ func memberNames(object []byte) (names []string) {
 	return names
 }
 
-// blankJSON puts null in place of the placeholders, which may not fit their columns' types, and names their fields.
+// blankJSON replaces placeholders with null, since they may not fit their columns' types, except in required fields.
+// It also returns the names of all fields that had one.
 func blankJSON(whole []byte, u *decode.Unavailable, required func(field string) bool) (out []byte, fields []string) {
 	from := 0
 	json.Members(whole, func(name, value []byte) {
@@ -190,7 +191,7 @@ func unavailableIn(record avro.Value, u *decode.Unavailable) (fields []string) {
 	return fields
 }
 
-func (v *events) readAvro(e *event, value row) error {
+func (v *eventReader) readAvro(e *event, value row) error {
 	if err := v.probe.Read(value.writer, value.payload); err != nil {
 		return err
 	}
@@ -228,7 +229,7 @@ func (v *events) readAvro(e *event, value row) error {
 	})
 	env.textRows = before.Text() != nil || after.Text() != nil
 	e.before, e.after = v.avroRow(before, nil), v.avroRow(after, nil)
-	if !e.take(env) {
+	if !e.setOpAndTime(env) {
 		var names []string
 		whole.Fields(func(name string, _ avro.Value) { names = append(names, name) })
 		return notEnvelope(env, names)
@@ -251,7 +252,7 @@ type avroRowType struct {
 	without string
 }
 
-func (v *events) avroRow(value avro.Value, without []string) row {
+func (v *eventReader) avroRow(value avro.Value, without []string) row {
 	if !value.IsRecord() {
 		return row{}
 	}
@@ -259,8 +260,8 @@ func (v *events) avroRow(value avro.Value, without []string) row {
 	return row{payload: value.Payload(without), writer: v.avroRows.get(typ, func() *avro.Schema { return value.Schema(without) })}
 }
 
-// take sets the operation and the time, if the envelope is one.
-func (e *event) take(env envelope) bool {
+// setOpAndTime sets the event's operation and source time. It reports false if env is not a valid Debezium envelope.
+func (e *event) setOpAndTime(env envelope) bool {
 	if len(env.op) != 1 || env.textRows {
 		return false
 	}
@@ -287,7 +288,8 @@ func (e *event) take(env envelope) bool {
 	return true
 }
 
-// notEnvelope names what a record with these fields is instead. It quotes no value.
+// notEnvelope returns the refusal of a record that is not a change event, and guesses from its fields what it is
+// instead, such as a heartbeat. The message quotes no value.
 func notEnvelope(env envelope, fields []string) error {
 	has := func(name string) bool { return slices.Contains(fields, name) }
 	const leaveOut = "; leave its topic out of `topics` or `topic_pattern`, or give it an entry with `mode: append`"

@@ -40,7 +40,9 @@ func (f *Format) matchingDebezium(ctx context.Context, sample []*kgo.Record, fir
 	return kept, nil
 }
 
-func (f *Format) inferDebezium(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
+func (f *Format) inferDebezium(
+	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record,
+) (*iceberg.Schema, error) {
 	events, err := f.readEvents(ctx, sample, noneRequired)
 	if err != nil {
 		return nil, err
@@ -48,9 +50,10 @@ func (f *Format) inferDebezium(ctx context.Context, declared *iceberg.Schema, op
 	rows, _ := rowsOf(events)
 	if i := slices.IndexFunc(events, func(e event) bool { return e.refusal != nil }); i >= 0 && len(rows) == 0 {
 		if events[i].refusal.Reason == decode.UnknownSchema {
-			return nil, errors.New("the registry does not know the first records' schemas, so the table is not created: check schema_registry.url")
+			return nil, errors.New("the registry does not know the first records' schemas, so the table is not created: " +
+				"check schema_registry.url")
 		}
-		return nil, f.unusable(ctx, sample[i], events[i].refusal)
+		return nil, f.unusableSample(ctx, sample[i], events[i].refusal)
 	}
 	names := f.cfg.Key
 	if len(names) == 0 {
@@ -62,10 +65,10 @@ func (f *Format) inferDebezium(ctx context.Context, declared *iceberg.Schema, op
 	if err != nil {
 		return nil, err
 	}
-	return f.identify(ctx, schema, names, sample)
+	return f.addIdentifierFields(ctx, schema, names, sample)
 }
 
-// sourceKey gives the fields of the first Kafka key that belongs to a row.
+// sourceKey returns the fields of the first Kafka key that belongs to a row.
 func (f *Format) sourceKey(ctx context.Context, events []event, sample []*kgo.Record) ([]string, error) {
 	keys := f.newKafkaKeys(ctx)
 	cause := "none of the first records has a row"

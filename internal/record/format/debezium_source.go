@@ -12,7 +12,7 @@ import (
 // sourceTable is what an event says of the table that it comes from. Any part may be nil.
 type sourceTable struct{ connector, db, schema, table []byte }
 
-// field gives the place for a field of an event's `source`, or nil.
+// field returns a pointer to the part of s that stores this field of an event's `source`, or nil.
 func (s *sourceTable) field(name string) *[]byte {
 	switch name {
 	case "connector":
@@ -34,7 +34,7 @@ type sourceTables struct {
 	several bool
 }
 
-// note reports whether these events and all earlier ones come from several tables.
+// note records the events' source tables, and reports whether more than one has been seen so far.
 func (s *sourceTables) note(events []event) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -50,7 +50,7 @@ func (s *sourceTables) note(events []event) bool {
 	return s.several
 }
 
-// WithoutOldRows gives the schema and name of each Postgres table whose last update in the
+// WithoutOldRows returns the schema and name of each Postgres table whose last update in the
 // sample has no `before`, which means that the table lacks REPLICA IDENTITY FULL.
 func (f *Format) WithoutOldRows(ctx context.Context, sample []*kgo.Record) (tables [][2]string, err error) {
 	if f.debezium == nil {

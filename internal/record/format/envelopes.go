@@ -8,7 +8,7 @@ import (
 	"ingest/internal/record/json"
 )
 
-// What to do with the change events that no mode reads as they are.
+// Remedies for the change events that no mode can mirror as they are.
 const (
 	mongoRemedy = "flatten them with ExtractNewDocumentState and delete.tombstone.handling.mode=rewrite, " +
 		"and set `mode: upsert` and `key: _kafka_key`"
@@ -20,7 +20,8 @@ var envelopeFields = []string{
 	"op", "before", "after", "source", "ts_ms", "ts_us", "ts_ns", "transaction", "updateDescription", "patch", "filter",
 }
 
-// wholeEnvelope says whose change event a JSON object is and what to do with it, or gives "" for a plain row.
+// wholeEnvelope recognizes an unflattened change event of Debezium, Maxwell or Canal, and returns a message with the
+// remedy. It returns "" for a plain row.
 func wholeEnvelope(object []byte) string {
 	members := map[string][]byte{}
 	hasOwn := false

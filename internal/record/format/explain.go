@@ -14,7 +14,7 @@ import (
 	"ingest/internal/record/registry"
 )
 
-// unframed is the refusal of data that should have had a schema's ID.
+// unframed returns the refusal of data that lacks the schema registry's ID.
 func (p part) unframed(data []byte) error {
 	hint := fmt.Sprintf("if it is bare %s, set `%s`", formatNames[p.format], p.setting("schema_file"))
 	if looks := decode.Looks(data); looks != "" {
@@ -26,10 +26,12 @@ func (p part) unframed(data []byte) error {
 }
 
 func isText(data []byte) bool {
-	return utf8.Valid(data) && !strings.ContainsFunc(string(data), func(r rune) bool { return r < ' ' && r != '\t' && r != '\n' && r != '\r' })
+	isControl := func(r rune) bool { return r < ' ' && r != '\t' && r != '\n' && r != '\r' }
+	return utf8.Valid(data) && !strings.ContainsFunc(string(data), isControl)
 }
 
-// explaining rewords the rejects of values that seem to be in another format.
+// explaining wraps a decoder, and rewords the rejects of values that seem to be in another format, such as Avro in a
+// table of JSON.
 type explaining struct {
 	decode.ContextDecoder
 	*Format
@@ -62,8 +64,8 @@ func (e explaining) Decode(ctx context.Context, records []*kgo.Record) (decode.R
 	return result, err
 }
 
-// otherFormat says what an unreadable value is instead, if it can tell. It is
-// called on a Decode's own copy of e.
+// otherFormat returns a message that names the format an unreadable value seems to be in, or "". It may modify e, so
+// each Decode calls it on its own copy.
 func (e *explaining) otherFormat(ctx context.Context, r *kgo.Record) string {
 	p := part{format: e.cfg.Format}
 	looks := decode.Looks(r.Value)
@@ -80,12 +82,13 @@ func (e *explaining) otherFormat(ctx context.Context, r *kgo.Record) string {
 			return ""
 		}
 	}
+	head := r.Value[:min(len(r.Value), 4)]
 	switch inHeader := isFramed && len(frame.Payload) == len(r.Value); {
 	case p.format == config.JSON && isFramed && isText(frame.Payload) && strings.HasPrefix(string(frame.Payload), "{"):
 		return "" // framed JSON with a fault of its own
 	case looks == "" && inHeader:
 		looks = "Avro or Protobuf with its schema's ID in a header; set `format` and `schema_registry`, and no `schema_file`"
-	case looks == "" && p.format == config.JSON && !isText(r.Value[:min(len(r.Value), 4)]) && !strings.ContainsAny(string(r.Value[:min(len(r.Value), 4)]), "{["):
+	case looks == "" && p.format == config.JSON && !isText(head) && !strings.ContainsAny(string(head), "{["):
 		looks = "binary data; for Avro or Protobuf set `format` and `schema_file`, or else `format: raw`"
 	case looks == "":
 		return ""

@@ -23,16 +23,16 @@ var (
 	eventMarkers = append([]string{"__deleted", "__op"}, envelopeMarkers...)
 )
 
-// eventHints gives byte strings of which a value has at least one if it is more than a plain row, so that
-// no other needs parsing. In Avro and Protobuf, the schema shows the eventMarkers.
-func eventHints(format string, u *decode.Unavailable) [][]byte {
+// eventSubstrings returns byte strings to search values for. A value with none of them is a plain row, and need not be
+// parsed. In Avro and Protobuf, the eventMarkers are found in the schema instead.
+func eventSubstrings(format string, u *decode.Unavailable) [][]byte {
 	if format != config.JSON {
 		return u.InBinary()
 	}
 	return append(u.InJSON(), []byte(`"__deleted"`), []byte(`"__op"`), []byte(`"before"`), []byte(`"after"`), []byte(`atabase"`))
 }
 
-// flattened is a batch of mode upsert.
+// flattened is a batch in upsert mode, after its delete markers and placeholders have been read.
 type flattened struct {
 	// rows are the records to decode: placeholders are blank, and a record that gives no row is a tombstone.
 	rows   []*kgo.Record
@@ -67,14 +67,14 @@ type flatReader struct {
 	required  func(field string) bool
 	renderer  decode.Renderer
 	writer    decode.Writer // of the last record
-	hasMarker bool          // that writer has one
+	hasMarker bool          // writer's schema has one of the eventMarkers
 }
 
-// read gives nil for a plain row, and for a value that cannot be read: its decoder says why.
+// read returns nil for a plain row, and for a value that cannot be read: its decoder says why.
 func (v *flatReader) read(r *kgo.Record) (*event, error) {
 	var op byte
 	for _, h := range r.Headers {
-		op = marked(op, h.Key, h.Value)
+		op = markedOp(op, h.Key, h.Value)
 	}
 	if r.Value == nil || op == 0 && !v.mayBeEvent(r) {
 		return nil, nil
@@ -92,7 +92,7 @@ func (v *flatReader) read(r *kgo.Record) (*event, error) {
 	var unavailable []string
 	enveloped := false
 	isObject := json.Members(text, func(name, member []byte) {
-		op, enveloped = marked(op, string(name), member), enveloped || slices.Contains(envelopeMarkers, string(name))
+		op, enveloped = markedOp(op, string(name), member), enveloped || slices.Contains(envelopeMarkers, string(name))
 		if json.IsUnavailable(v.unavailable, member) {
 			unavailable = append(unavailable, string(name))
 		}
@@ -117,14 +117,15 @@ func (v *flatReader) read(r *kgo.Record) (*event, error) {
 		e.refusal = &decode.Refusal{Reason: decode.NoKey, Message: "it is a truncate, which mode upsert does not apply"}
 	case op == 0:
 		if e.op, e.refusal = opUpdate, v.testsUnavailable(e); e.refusal == nil {
-			e.record.Value = replacing(r.Value, value.payload, v.blank(value, unavailable))
+			e.record.Value = replacePayload(r.Value, value.payload, v.blank(value, unavailable))
 		}
 	}
 	return e, nil
 }
 
-// marked gives the operation that a field or a header stands for if that is a delete or a truncate, and otherwise op.
-func marked(op byte, name string, value []byte) byte {
+// markedOp returns opDelete or opTruncate if a field or header is such a marker, as `__deleted: true` is. Otherwise it
+// returns op.
+func markedOp(op byte, name string, value []byte) byte {
 	if name != "__op" && name != "__deleted" {
 		return op
 	}
@@ -138,7 +139,7 @@ func marked(op byte, name string, value []byte) byte {
 }
 
 func (v *flatReader) mayBeEvent(r *kgo.Record) bool {
-	if v.cfg.Format != config.Raw && v.hints.mayBeIn(r.Value) {
+	if v.cfg.Format != config.Raw && v.eventSigns.mayBeIn(r.Value) {
 		return true
 	}
 	if !v.hasTypedValues() {
@@ -157,7 +158,7 @@ func hasMarker(t *decode.Type) bool {
 	})
 }
 
-// blank gives a row's payload with null, or an empty value, in place of the placeholders in those fields.
+// blank returns a row's payload with null, or an empty value, in place of the placeholders in those fields.
 func (v *flatReader) blank(value row, fields []string) []byte {
 	if value.writer == nil {
 		payload, _ := blankJSON(value.payload, v.unavailable, v.required)
@@ -173,7 +174,7 @@ func (v *flatReader) blank(value row, fields []string) []byte {
 	return value.payload
 }
 
-// flatSample gives the records that a new table of mode upsert takes its columns from.
+// flatSample returns the records that a new table of mode upsert takes its columns from.
 func (f *Format) flatSample(ctx context.Context, sample []*kgo.Record) ([]*kgo.Record, error) {
 	flat, err := f.readFlattened(ctx, sample, noneRequired)
 	if err != nil || flat.events == nil {
@@ -190,8 +191,8 @@ func (f *Format) flatSample(ctx context.Context, sample []*kgo.Record) ([]*kgo.R
 	return sample, nil
 }
 
-// settleEvent is settle for an event that gave no row. reject is the verdict on its e.record.
-func (d *keyedDecoder) settleEvent(ctx context.Context, c *changes, i int, e *event, r *kgo.Record, reject *decode.Reject) error {
+// buildEventOps is buildOps for one event that produced no row. reject is the row decoder's reject of e.record.
+func (d *keyedDecoder) buildEventOps(ctx context.Context, c *changes, i int, e *event, r *kgo.Record, reject *decode.Reject) error {
 	rejected := len(c.result.Rejects)
 	switch {
 	case e.refusal != nil:
@@ -210,8 +211,8 @@ func (d *keyedDecoder) settleEvent(ctx context.Context, c *changes, i int, e *ev
 	if reject.Stale = true; !d.format.filter.Cuts() {
 		return nil
 	}
-	// The letter is cut from the record as it came, or a replay would store blanks for its placeholders.
-	_, cut, err := d.format.newSifter(ctx)(r)
+	// Redact the original record. Replaying the blanked copy would store blanks in place of the unchanged values.
+	_, cut, err := d.format.newRecordFilter(ctx)(r)
 	reject.Value, reject.Withheld = cut, err != nil || reject.Reason == decode.WrongFormat.String() // an envelope has its fields elsewhere
 	if e.op == opDelete && (d.format.filter.Field("__deleted").Drops() || d.format.filter.Field("__op").Drops()) {
 		reject.Value, reject.Withheld = nil, true // without its marker, it would be replayed as a row
@@ -225,8 +226,8 @@ func (d *keyedDecoder) markedDelete(c *changes, i int, e *event, r *kgo.Record) 
 	if err == nil {
 		err = c.fromKafkaKey(r, values)
 	}
-	if key, _ := c.keys.read(r); err == nil && key.isObject() && c.isHollow(e, r) {
-		return c.noKey(i, errHollow, "a delete does not say which row it is for", "give the source table REPLICA IDENTITY FULL")
+	if key, _ := c.keys.read(r); err == nil && key.isObject() && c.lacksOldValues(e, r) {
+		return c.noKey(i, errNoOldValues, "a delete does not say which row it is for", "give the source table REPLICA IDENTITY FULL")
 	}
 	if err == nil {
 		err = c.delete(r, values)

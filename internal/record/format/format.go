@@ -17,23 +17,24 @@ import (
 // Format is how one table's records are encoded. It keeps their schemas, so it
 // should outlive the decoders that it makes. It is safe for concurrent use.
 type Format struct {
-	// History may be set before the first use. Without it, only the records that are decoded show how to read others.
+	// History is optional, and must be set before the first use. Without it, the encoding of keys and tombstones is
+	// learnt only from the records being decoded.
 	History History
 
 	cfg     config.Table
 	values  values
 	filter  *decode.Filter          // nil without where and drop
 	keyText keyTexter               // nil if keys stay bytes
-	types   *registry.Cache[string] // of schemas; nil without a registry
+	types   *registry.Cache[string] // each schema's format, by ID; nil without a registry
 
 	// For a table with a key.
-	keySources  map[string]decode.Source // by format
-	jsonKeys    jsonKeys
-	debezium    *debezium // nil in another mode
-	spellings   spellings
-	recalled    recalled
-	unavailable *decode.Unavailable
-	hints       *hints // of records that are more than a plain row
+	keySources    map[string]decode.Source // by format
+	jsonKeys      jsonKeys
+	debezium      *debezium // nil in another mode
+	evidence      topicEvidence
+	historyLoaded historyLoaded
+	unavailable   *decode.Unavailable
+	eventSigns    *substringSet // substrings that suggest a record is more than a plain row
 }
 
 // values is the encoding of records' values.
@@ -68,7 +69,7 @@ func New(cfg config.Table) (f *Format, err error) {
 		return f, err
 	}
 	f.unavailable = decode.NewUnavailable(cfg.UnavailableValue)
-	f.hints = newHints(eventHints(cfg.Format, f.unavailable))
+	f.eventSigns = newSubstringSet(eventSubstrings(cfg.Format, f.unavailable))
 	if cfg.Mode == config.Debezium {
 		f.debezium = newDebezium(f)
 	}
@@ -102,12 +103,12 @@ func (f *Format) newRowDecoder(schema *iceberg.Schema, opts decode.Options) (dec
 		d = withKeyText{d, f.keyText}
 	}
 	if f.filter != nil {
-		d = explaining{sifting{d, f}, f}
+		d = explaining{filteringDecoder{d, f}, f}
 	}
 	return d, nil
 }
 
-// typed is the values that have a schema each.
+// typed implements values for the formats in which each record has a writer's schema.
 type typed struct{ source decode.Source }
 
 func (t typed) infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {

@@ -7,45 +7,45 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// History gives some of a topic's oldest records, and after them some of its newest. Some records
-// mean nothing without what others have shown, and those may have been read before a restart.
+// History returns some of a topic's oldest records, followed by some of its newest. A tombstone or an ambiguous key
+// can be read only with what other records show, and those may have been consumed before a restart.
 type History func(ctx context.Context, topic string) ([]*kgo.Record, error)
 
-// recalled has the topics whose History has been read.
-type recalled struct {
+// historyLoaded is the set of topics whose History has been read.
+type historyLoaded struct {
 	mu     sync.Mutex
 	topics map[string]bool
 }
 
-// recall learns from a topic's History, unless that has been done.
-func (c *changes) recall(topic string) error {
+// loadHistory learns key encodings, row schemas and source tables from a topic's History, once for each topic.
+func (c *changes) loadHistory(topic string) error {
 	f, ctx := c.format, c.keys.ctx
-	f.recalled.mu.Lock()
-	defer f.recalled.mu.Unlock()
-	if f.History == nil || f.recalled.topics[topic] {
+	f.historyLoaded.mu.Lock()
+	defer f.historyLoaded.mu.Unlock()
+	if f.History == nil || f.historyLoaded.topics[topic] {
 		return nil
 	}
 	records, err := f.History(ctx, topic)
 	if err == nil {
-		err = c.learnSpellings(records, true)
+		err = c.learnKeyEncoding(records, true)
 	}
 	if err == nil && f.debezium != nil {
-		err = f.recallEvents(ctx, records)
+		err = f.learnFromEvents(ctx, records)
 	}
 	if err != nil {
 		return err
 	}
-	if f.recalled.topics == nil {
-		f.recalled.topics = map[string]bool{}
+	if f.historyLoaded.topics == nil {
+		f.historyLoaded.topics = map[string]bool{}
 	}
-	f.recalled.topics[topic] = true
+	f.historyLoaded.topics[topic] = true
 	return nil
 }
 
-func (f *Format) recallEvents(ctx context.Context, records []*kgo.Record) error {
+func (f *Format) learnFromEvents(ctx context.Context, records []*kgo.Record) error {
 	events, err := f.readEvents(ctx, records, noneRequired)
 	if err == nil {
-		f.debezium.explainTombstones(records, events)
+		f.debezium.setTombstoneSchemas(records, events)
 		f.debezium.sources.note(events)
 	}
 	return err

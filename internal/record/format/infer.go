@@ -17,9 +17,8 @@ import (
 	"ingest/internal/record/json"
 )
 
-// Infer gives the declared columns and after them those that the sample shows.
-// A key's columns are required, and its identifier fields. Any error but a
-// *checkpoint.Halt is an outage.
+// Infer returns a new table's schema: the declared columns, then those found in the sample. The key's columns become
+// required identifier fields. Any error but a *checkpoint.Halt is an outage.
 func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
 	if f.debezium != nil {
 		return f.inferDebezium(ctx, declared, opts, sample)
@@ -32,30 +31,32 @@ func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decod
 	if err != nil || !f.cfg.Keyed() {
 		return schema, err
 	}
-	schema, err = f.identify(ctx, schema, f.keyNames(), sample)
+	schema, err = f.addIdentifierFields(ctx, schema, f.keyNames(), sample)
 	if _, halts := errors.AsType[*checkpoint.Halt](err); halts && len(f.cfg.Key) > 0 {
 		err = cmp.Or(f.noneReadable(ctx, sample), err)
 	}
 	return schema, err
 }
 
-func (f *Format) inferRows(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
+func (f *Format) inferRows(
+	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record,
+) (*iceberg.Schema, error) {
 	opts.Filter = f.filter
 	sample, err := f.inferable(ctx, sample)
 	if err != nil {
 		return nil, err
 	}
 	if t, ok := f.values.(typed); ok && (declared == nil || declared.NumFields() == 0) {
-		if err := t.recognizes(ctx, sample); err != nil {
+		if err := t.checkSchemasKnown(ctx, sample); err != nil {
 			return nil, err
 		}
 	}
 	return f.values.infer(ctx, declared, opts, sample)
 }
 
-// recognizes fails if the sample has unknown schemas and no known one. Then the
-// registry is likelier to be the wrong one than all records to be bad.
-func (t typed) recognizes(ctx context.Context, sample []*kgo.Record) (unknown error) {
+// checkSchemasKnown fails if the registry knows none of the sample's schemas. A wrong registry is then more likely than a
+// sample of only bad records.
+func (t typed) checkSchemasKnown(ctx context.Context, sample []*kgo.Record) (unknown error) {
 	resolve := t.source(ctx)
 	for _, record := range sample {
 		_, _, err := resolve(record)
@@ -64,18 +65,23 @@ func (t typed) recognizes(ctx context.Context, sample []*kgo.Record) (unknown er
 			return err
 		}
 		if refusal.Reason == decode.UnknownSchema {
-			unknown = errors.New("the registry knows none of the first records' schemas, so the table is not created: check schema_registry.url, or declare a column under `schema` to go on")
+			unknown = errors.New("the registry knows none of the first records' schemas, so the table is not created: " +
+				"check schema_registry.url, or declare a column under `schema` to go on")
 		}
 	}
 	return unknown
 }
 
-// identify makes the named columns the key of an inferred schema. Those that no
-// value had come from the sample's Kafka keys, if those name them: a key of one
-// value would fit any mistyped name.
-func (f *Format) identify(ctx context.Context, schema *iceberg.Schema, names []string, sample []*kgo.Record) (*iceberg.Schema, error) {
+// addIdentifierFields makes the named columns the key of an inferred schema. A column that no value had is added from the
+// sample's Kafka keys, but only from keys that name their fields: a scalar key would match any mistyped name.
+func (f *Format) addIdentifierFields(
+	ctx context.Context, schema *iceberg.Schema, names []string, sample []*kgo.Record,
+) (*iceberg.Schema, error) {
 	if len(names) == 0 {
-		return nil, &checkpoint.Halt{Cause: "mode " + f.cfg.Mode + " needs a key for a new table", Remedy: "set `key` to the columns that identify a row"}
+		return nil, &checkpoint.Halt{
+			Cause:  "mode " + f.cfg.Mode + " needs a key for a new table",
+			Remedy: "set `key` to the columns that identify a row",
+		}
 	}
 	schema, _ = decode.Extend(schema, 0, ModeColumns(f.cfg))
 	keys := f.newKafkaKeys(ctx)
@@ -101,12 +107,15 @@ func (f *Format) identify(ctx context.Context, schema *iceberg.Schema, names []s
 	}
 	if err != nil {
 		cause, remedy, _ := strings.Cut(err.Error(), "; ")
-		return nil, &checkpoint.Halt{Cause: "cannot create the table from its first records: " + cause, Remedy: cmp.Or(remedy, "correct the config")}
+		return nil, &checkpoint.Halt{
+			Cause:  "cannot create the table from its first records: " + cause,
+			Remedy: cmp.Or(remedy, "correct the config"),
+		}
 	}
 	return schema, nil
 }
 
-// noneReadable gives a halt if the sample has values and none is in the table's format.
+// noneReadable returns a halt if the sample has values and none is in the table's format.
 func (f *Format) noneReadable(ctx context.Context, sample []*kgo.Record) (halt error) {
 	if f.cfg.Format == config.Raw {
 		return nil
@@ -121,14 +130,14 @@ func (f *Format) noneReadable(ctx context.Context, sample []*kgo.Record) (halt e
 		if refusal == nil {
 			return err
 		} else if halt == nil && refusal.Reason != decode.Tombstone {
-			halt = f.unusable(ctx, r, refusal)
+			halt = f.unusableSample(ctx, r, refusal)
 		}
 	}
 	return halt
 }
 
-// unusable is the halt of a new table whose first records are refused as r is.
-func (f *Format) unusable(ctx context.Context, r *kgo.Record, refusal *decode.Refusal) error {
+// unusableSample returns the halt for a new table whose first records are all refused, with r as the example.
+func (f *Format) unusableSample(ctx context.Context, r *kgo.Record, refusal *decode.Refusal) error {
 	if refusal.Reason == decode.NotDebezium {
 		return cannotCreate(r, refusal.Message)
 	}
@@ -138,10 +147,13 @@ func (f *Format) unusable(ctx context.Context, r *kgo.Record, refusal *decode.Re
 // cannotCreate makes a halt of a message about r, which has its remedy after the first "; ".
 func cannotCreate(r *kgo.Record, message string) error {
 	cause, remedy, _ := strings.Cut(message, "; ")
-	return &checkpoint.Halt{Cause: fmt.Sprintf("cannot create the table from the first records of %q: %s", r.Topic, cause), Remedy: cmp.Or(remedy, "check `format` and `mode`")}
+	return &checkpoint.Halt{
+		Cause:  fmt.Sprintf("cannot create the table from the first records of %q: %s", r.Topic, cause),
+		Remedy: cmp.Or(remedy, "check `format` and `mode`"),
+	}
 }
 
-// fieldAt gives the column that has a field of that type at a dotted path.
+// fieldAt returns a column for a dotted path. For a.b, it is a struct a with a field b of type typ.
 func fieldAt(path string, typ iceberg.Type) iceberg.NestedField {
 	name, rest, nested := strings.Cut(path, ".")
 	if nested {
@@ -150,7 +162,7 @@ func fieldAt(path string, typ iceberg.Type) iceberg.NestedField {
 	return iceberg.NestedField{Name: name, Type: typ}
 }
 
-// columnType gives the type for a key column that root lacks and that this key names, or nil.
+// columnType returns the type for a key column that root lacks and that this key names, or nil.
 func (k kafkaKey) columnType(path string, root *decode.Field) iceberg.Type {
 	if !k.isObject() {
 		return nil
@@ -176,7 +188,7 @@ func (k kafkaKey) columnType(path string, root *decode.Field) iceberg.Type {
 	return iceberg.StringType{}
 }
 
-// field gives a member of an object as a key of its own.
+// field returns a member of an object as a key of its own.
 func (k kafkaKey) field(accept func(name string) bool) kafkaKey {
 	field := kafkaKey{text: k.member(accept)}
 	if k.typ != nil {

@@ -18,9 +18,9 @@ import (
 
 // jsonValues is JSON in any mix of bare, registry-framed and wrapped by Kafka Connect.
 type jsonValues struct {
-	schemas *registry.Cache[*json.Schema] // nil without a registry
-	connect *json.Unwrapper               // nil if the wrapper's two fields are declared as columns
-	opened  bool                          // the values are rows from change events, and each record's Context is its event
+	schemas    *registry.Cache[*json.Schema] // nil without a registry
+	connect    *json.Unwrapper               // nil if the wrapper's two fields are declared as columns
+	fromEvents bool                          // the values are rows from change events, and each record's Context is its event
 }
 
 func newJSON(cfg config.Table, client *registry.Client) values {
@@ -49,13 +49,14 @@ func compileJSONSchema(s *registry.Schema) (*json.Schema, error) {
 	return json.CompileSchema(s.Text, references)
 }
 
-// describe gives records whose values are bare JSON, and what was around
-// those. If all were bare, it gives the same records and nil.
+// describe strips the registry's framing or Connect's wrapper from each value. It returns copies of those records with
+// bare JSON, and each record's schema or refusal. If all were bare already, it returns the same records and nil.
 func (j *jsonValues) describe(ctx context.Context, records []*kgo.Record) ([]*kgo.Record, []json.Description, error) {
 	var descriptions []json.Description
 	var copies []kgo.Record
 	for i, r := range records {
-		if v := r.Value; !j.opened && len(r.Headers) == 0 && len(v) >= 8 && v[0] == '{' && v[1] == '"' && string(v[2:8]) != "schema" && string(v[2:8]) != "payloa" {
+		if v := r.Value; !j.fromEvents && len(r.Headers) == 0 && len(v) >= 8 && v[0] == '{' && v[1] == '"' &&
+			string(v[2:8]) != "schema" && string(v[2:8]) != "payloa" {
 			continue // nearly every record of a topic of bare JSON
 		}
 		value, schema, err := j.open(ctx, r)
@@ -78,9 +79,9 @@ func (j *jsonValues) describe(ctx context.Context, records []*kgo.Record) ([]*kg
 	return records, descriptions, nil
 }
 
-// open gives the part of a value that is the record's JSON, and its schema if it has one.
+// open returns the part of a value that is the record's JSON, and its schema if it has one.
 func (j *jsonValues) open(ctx context.Context, r *kgo.Record) (value []byte, schema *json.Schema, err error) {
-	if j.opened {
+	if j.fromEvents {
 		return r.Value, r.Context.(*event).after.schema, nil
 	}
 	// Binary data and UTF-16 can pass for a prefix, and those get a better message without it.
@@ -103,7 +104,9 @@ func startsLikeJSON(b []byte) bool {
 	return len(b) > 1 && b[0] == '{' && strings.IndexByte("\"} \t\r\n", b[1]) >= 0 || string(b) == "null"
 }
 
-func (j *jsonValues) infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
+func (j *jsonValues) infer(
+	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record,
+) (*iceberg.Schema, error) {
 	sample, descriptions, err := j.describe(ctx, sample)
 	if err != nil {
 		return nil, err

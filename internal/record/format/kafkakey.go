@@ -21,7 +21,7 @@ type kafkaKey struct {
 	text []byte       // valid JSON; nil if the key is neither that nor text
 	raw  []byte       // the key, if nothing has said how it is encoded
 	typ  *decode.Type // if it has a schema
-	// written is a JSON object as it came, if its schema has changed a spelling in text.
+	// written is the original JSON object, if applying its schema made text differ from it.
 	written []byte
 	record  row // of Avro or Protobuf
 }
@@ -44,7 +44,7 @@ func (f *Format) newKafkaKeys(ctx context.Context) *kafkaKeys {
 	return k
 }
 
-// newKeySources gives the sources of schemas that the keys of cfg's records may need.
+// newKeySources returns the sources of schemas that the keys of cfg's records may need.
 func newKeySources(cfg config.Table, client *registry.Client) (map[string]decode.Source, error) {
 	sources := map[string]decode.Source{}
 	for _, format := range []string{config.Avro, config.Protobuf} {
@@ -59,8 +59,8 @@ func newKeySources(cfg config.Table, client *registry.Client) (map[string]decode
 	return sources, nil
 }
 
-// read goes by key_format, and without one by what the key looks like. Any
-// error but a *Refusal is an outage.
+// read parses r's Kafka key according to key_format or, without one, by what the key looks like. Any error but a
+// *Refusal is an outage.
 func (k *kafkaKeys) read(r *kgo.Record) (key kafkaKey, err error) {
 	format, data := k.format.cfg.KeyFormat, r.Key
 	switch {
@@ -88,9 +88,11 @@ func (k *kafkaKeys) read(r *kgo.Record) (key kafkaKey, err error) {
 	}
 	switch {
 	case format == config.JSON:
-		return key, decode.Refuse(decode.WrongFormat, "the key %s is not JSON; set `key_format` to avro, protobuf or raw", decode.Excerpt(data))
+		return key, decode.Refuse(decode.WrongFormat, "the key %s is not JSON; set `key_format` to avro, protobuf or raw",
+			decode.Excerpt(data))
 	case bytes.HasPrefix(data, []byte("Struct{")):
-		return key, decode.Refuse(decode.WrongFormat, "the key %s is a struct printed as text; set Kafka Connect's key.converter to one for JSON or Avro", decode.Excerpt(data))
+		return key, decode.Refuse(decode.WrongFormat, "the key %s is a struct printed as text; "+
+			"set Kafka Connect's key.converter to one for JSON or Avro", decode.Excerpt(data))
 	case isText(data):
 		key.text = decode.AppendQuoted(nil, data)
 	}
@@ -98,7 +100,8 @@ func (k *kafkaKeys) read(r *kgo.Record) (key kafkaKey, err error) {
 	return key, nil
 }
 
-// json reads a key that is JSON. Unless it is known to be, a number stays text, as 007 must.
+// json parses a JSON key, and reports whether data was one. A bare number counts only if the key is known to be JSON;
+// otherwise it stays text, as 007 must.
 func (k *kafkaKeys) json(data []byte, known bool) (key kafkaKey, ok bool, err error) {
 	keys := &k.format.jsonKeys
 	if payload, schema := keys.connect.Unwrap(data); schema != nil {
@@ -153,7 +156,7 @@ func (k *kafkaKeys) typed(format string, r *kgo.Record) (key kafkaKey, err error
 	return key, nil
 }
 
-// integerKey gives the digits of what Java's Short-, Integer- or LongSerializer wrote.
+// integerKey returns the digits of what Java's Short-, Integer- or LongSerializer wrote.
 func integerKey(r *kgo.Record) ([]byte, error) {
 	var n int64
 	switch len(r.Key) {
@@ -166,7 +169,8 @@ func integerKey(r *kgo.Record) ([]byte, error) {
 	case 8:
 		n = int64(binary.BigEndian.Uint64(r.Key))
 	default:
-		return nil, decode.Refuse(decode.WrongFormat, "the key has %d bytes, and a binary integer has 2, 4 or 8; correct `key_format`", len(r.Key))
+		return nil, decode.Refuse(decode.WrongFormat, "the key has %d bytes, and a binary integer has 2, 4 or 8; "+
+			"correct `key_format`", len(r.Key))
 	}
 	return strconv.AppendInt(nil, n, 10), nil
 }

@@ -20,7 +20,7 @@ func namesColumn(field, path string, root *decode.Field) bool {
 	return own < 0 && strings.EqualFold(field, path[strings.LastIndexByte(path, '.')+1:])
 }
 
-// pick sets those of values, one for each key column, that are nil and that the key has.
+// pick fills the nil entries of values, one for each key column, from the Kafka key.
 func (k kafkaKey) pick(key *decode.Key, values [][]byte) error {
 	if k.isObject() {
 		pickFields(key.Root, k.text, values)
@@ -65,18 +65,20 @@ func countNamed(key *decode.Key, field string) (n int) {
 	return n
 }
 
-// notFields says why a key that is no object gives no columns.
+// notFields returns why a Kafka key that is not an object cannot fill the key columns.
 func (k kafkaKey) notFields() error {
 	switch {
 	case k.text != nil:
-		return decode.Refuse(decode.NoKey, "the key is one value, and the table's has several columns; have the producer send a JSON object of them")
+		return decode.Refuse(decode.NoKey, "the key is one value, and the table's has several columns; "+
+			"have the producer send a JSON object of them")
 	case k.raw != nil:
-		return decode.Refuse(decode.NoKey, "the key %s is binary; set `key_format` to integer for Java's Long or Integer, or to avro or protobuf", decode.Excerpt(k.raw))
+		return decode.Refuse(decode.NoKey, "the key %s is binary; "+
+			"set `key_format` to integer for Java's Long or Integer, or to avro or protobuf", decode.Excerpt(k.raw))
 	}
 	return nil
 }
 
-// member gives the value of an object's last member that is accepted and not null.
+// member returns the value of an object's last member that is accepted and not null.
 func (k kafkaKey) member(accept func(field string) bool) (found []byte) {
 	json.Members(k.text, func(name, value []byte) {
 		if value[0] != 'n' && accept(string(name)) {
@@ -86,9 +88,9 @@ func (k kafkaKey) member(accept func(field string) bool) (found []byte) {
 	return found
 }
 
-// pickFields sets those of values that are nil and that a JSON object has for the key columns in f.
+// pickFields fills the nil entries of values from a JSON object's members for the key columns in f.
 func pickFields(f *decode.Field, object []byte, values [][]byte) {
-	// As in a row: the very name before another letter case, and of a repeated one the last.
+	// As in a row, an exact name wins over one in another letter case, and the last of repeated names wins.
 	var few [4]picked
 	found := few[:0]
 	json.Members(object, func(name, value []byte) {

@@ -51,7 +51,7 @@ func newKeyTexter(cfg config.Table, client *registry.Client) (keyTexter, error) 
 
 type jsonKeys struct{ connect json.Unwrapper }
 
-// text gives a string's content, and any other JSON value compactly.
+// text returns a string's content, and any other JSON value compactly.
 func (k *jsonKeys) text(r *kgo.Record) ([]byte, error) {
 	text := r.Key
 	if frame, ok := registry.Unframe(r, true); ok {
@@ -62,7 +62,8 @@ func (k *jsonKeys) text(r *kgo.Record) ([]byte, error) {
 	}
 	var compact bytes.Buffer
 	if !utf8.Valid(text) || stdjson.Compact(&compact, decode.TrimBOM(text)) != nil {
-		return nil, decode.Refuse(decode.WrongFormat, "the key %s is not JSON; set `key_format` to avro, protobuf or raw", decode.Excerpt(text))
+		return nil, decode.Refuse(decode.WrongFormat, "the key %s is not JSON; "+
+			"set `key_format` to avro, protobuf or raw", decode.Excerpt(text))
 	}
 	text, err := k.unwrap(compact.Bytes())
 	if err != nil {
@@ -80,7 +81,8 @@ func (k *jsonKeys) text(r *kgo.Record) ([]byte, error) {
 // unwrap takes compact JSON out of Kafka Connect's wrapper, if it is in one.
 func (k *jsonKeys) unwrap(key []byte) ([]byte, error) {
 	var parts map[string]stdjson.RawMessage
-	if !bytes.HasPrefix(key, []byte(`{"schema":`)) && !bytes.HasPrefix(key, []byte(`{"payload":`)) || stdjson.Unmarshal(key, &parts) != nil {
+	mayBeWrapped := bytes.HasPrefix(key, []byte(`{"schema":`)) || bytes.HasPrefix(key, []byte(`{"payload":`))
+	if !mayBeWrapped || stdjson.Unmarshal(key, &parts) != nil {
 		return key, nil
 	}
 	description, payload := []byte(parts["schema"]), []byte(parts["payload"])
@@ -93,7 +95,8 @@ func (k *jsonKeys) unwrap(key []byte) ([]byte, error) {
 		return key, nil
 	}
 	// The Unwrapper takes only structs and a key may be anything, so it becomes the field of one.
-	record, schema := k.connect.Unwrap(fmt.Appendf(nil, `{"schema":{"type":"struct","fields":[%s,"field":"k"}]},"payload":{"k":%s}}`, description[:len(description)-1], payload))
+	const wrapper = `{"schema":{"type":"struct","fields":[%s,"field":"k"}]},"payload":{"k":%s}}`
+	record, schema := k.connect.Unwrap(fmt.Appendf(nil, wrapper, description[:len(description)-1], payload))
 	if schema == nil {
 		return key, nil
 	}
@@ -106,7 +109,7 @@ func (k *jsonKeys) unwrap(key []byte) ([]byte, error) {
 
 func isKeyColumn(f iceberg.NestedField) bool { return strings.EqualFold(f.Name, "_kafka_key") }
 
-// KafkaField is decode.KafkaField for cfg, under which decoded keys are text.
+// KafkaField is like decode.KafkaField, but makes _kafka_key a string if cfg has a key_format that decodes keys.
 func KafkaField(cfg config.Table, name string) (iceberg.NestedField, bool) {
 	field, ok := decode.KafkaField(name)
 	if isKeyColumn(field) && cfg.KeyFormat != "" && cfg.KeyFormat != config.Raw {

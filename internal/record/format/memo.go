@@ -2,7 +2,8 @@ package format
 
 import "sync"
 
-// memo keeps the schemas of rows, as decoders know a schema by its address. It is safe for concurrent use.
+// memo is a small cache of row schemas. Decoders identify a schema by its address, so the same key should return the
+// same pointer. It is safe for concurrent use.
 type memo[K comparable, V any] struct {
 	mu     sync.Mutex
 	values map[K]V

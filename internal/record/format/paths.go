@@ -27,11 +27,11 @@ import (
 // It remembers those fields, and serves one goroutine.
 type PathChecker struct {
 	format *Format
-	// fields are those of all records, and kept those of the records that meet `where`.
+	// fields holds the fields of all records, and kept the fields of the records that meet `where`.
 	fields, kept fieldKinds
 	// met has the paths of the conditions that a record has met.
 	met map[string]bool
-	// symbols holds, for a path that leads to an enum, those of all its versions.
+	// symbols maps a path that leads to an enum to the symbols of all the enum's versions.
 	symbols map[string][]string
 	read    int // bytes of records
 }
@@ -47,8 +47,8 @@ func (f *Format) NewPathChecker() *PathChecker {
 // Due reports whether further records are worth a Check, even if they bring no new column.
 func (p *PathChecker) Due() bool { return p.format.filter != nil && p.read < checkedBytes }
 
-// Check takes in records, and returns a *checkpoint.Halt if a path is wrong by all that it has
-// seen. The schema is the table's, or nil before there is one. Any other error is an outage.
+// Check adds the records' fields to those seen so far, and returns a *checkpoint.Halt if they show a path to be wrong.
+// The schema is the table's, or nil before there is one. Any other error is an outage.
 func (p *PathChecker) Check(ctx context.Context, schema *iceberg.Schema, records []*kgo.Record) error {
 	if p.format.filter == nil {
 		return nil
@@ -62,19 +62,19 @@ func (p *PathChecker) Check(ctx context.Context, schema *iceberg.Schema, records
 		maps.Copy(columns, columnKinds(schema.Fields()))
 	}
 	for _, path := range cfg.Drop {
-		if cause := p.judgeDrop(strings.ToLower(path), columns); cause != "" && !cfg.Unchecked(path) {
-			return mistake("`drop`", path, cause)
+		if cause := p.dropMistake(strings.ToLower(path), columns); cause != "" && !cfg.Unchecked(path) {
+			return pathHalt("`drop`", path, cause)
 		}
 	}
 	for _, c := range cfg.Where {
-		if cause := p.judgeCondition(c, columns, schema != nil); cause != "" && !cfg.Unchecked(c.Path) {
-			return mistake("`where`", c.Path, cause)
+		if cause := p.conditionMistake(c, columns, schema != nil); cause != "" && !cfg.Unchecked(c.Path) {
+			return pathHalt("`where`", c.Path, cause)
 		}
 	}
 	return nil
 }
 
-func mistake(setting, path, cause string) error {
+func pathHalt(setting, path, cause string) error {
 	return &checkpoint.Halt{
 		Cause:  fmt.Sprintf("%q under %s does not fit the records: %s", path, setting, cause),
 		Remedy: "correct it; or, if it is right, list the path under `unchecked_paths`; then send SIGHUP or restart ingest",
@@ -122,10 +122,10 @@ func (p *PathChecker) note(ctx context.Context, records []*kgo.Record) error {
 func (p *PathChecker) noteMet(row []byte) {
 	for _, c := range p.format.cfg.Where {
 		if !p.met[c.Path] && slices.ContainsFunc(c.Values, comparison.MatchString) {
-			var sifter json.Sifter
+			var scanner json.FilterScanner
 			alone := decode.NewFilter([]decode.Condition{{Path: c.Path, Values: c.Values}}, nil)
-			_, err := sifter.Sift(alone, row)
-			p.met[c.Path] = err == nil && alone.Keeps(sifter.Verdict)
+			_, err := scanner.Scan(alone, row)
+			p.met[c.Path] = err == nil && alone.Keeps(scanner.Verdict)
 		}
 	}
 }
@@ -147,8 +147,8 @@ func (p *PathChecker) noteSchema(t *decode.Type) {
 	}
 }
 
-// judgeDrop says why a path in lower case seems to be a mistake, or returns "".
-func (p *PathChecker) judgeDrop(path string, columns fieldKinds) string {
+// dropMistake says why a path in lower case seems to be a mistake, or returns "".
+func (p *PathChecker) dropMistake(path string, columns fieldKinds) string {
 	if p.fields[path]|columns[path] != 0 {
 		return ""
 	}
@@ -164,8 +164,8 @@ func (p *PathChecker) judgeDrop(path string, columns fieldKinds) string {
 	return ""
 }
 
-// judgeCondition says why a condition seems to be a mistake, or returns "".
-func (p *PathChecker) judgeCondition(c decode.Condition, columns fieldKinds, tableExists bool) string {
+// conditionMistake says why a condition seems to be a mistake, or returns "".
+func (p *PathChecker) conditionMistake(c decode.Condition, columns fieldKinds, tableExists bool) string {
 	const onlyEquals = ", and `where` only tests whether a field equals one of the values"
 	path := strings.ToLower(c.Path)
 	kinds, symbols, outer := p.fields[path]|columns[path], p.symbols[path], p.fields.scalarAround(path)
@@ -237,7 +237,7 @@ func isAtAnotherDepth(path, field string) bool {
 	return strings.HasSuffix(field, "."+path) || rest == field && (isEnvelope || strings.Contains(field, "."))
 }
 
-// scalarAround returns the field that path leads into although it has never held an object, or "".
+// scalarAround returns a prefix of path that has held values but never an object, such as a for a.b, or "".
 func (k fieldKinds) scalarAround(path string) string {
 	for outer := range outerPaths(path) {
 		if k[outer]&^nullKind != 0 && k[outer]&objectKind == 0 {

@@ -11,7 +11,8 @@ import (
 // rawWriter takes each value as a record whose one field has its bytes.
 type rawWriter struct{ typ decode.Type }
 
-// newRaw gives a row with a null for a null value, unless that is to be a tombstone.
+// newRaw returns the values of `format: raw`. A null value is a tombstone if tombstones is set, and otherwise a row
+// with a null.
 func newRaw(tombstones bool) values {
 	value := decode.Part{Name: "value", Type: &decode.Type{Primitive: iceberg.BinaryType{}}}
 	w := &rawWriter{decode.Type{Kind: decode.Struct, Parts: []decode.Part{value}}}

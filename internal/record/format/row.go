@@ -9,14 +9,14 @@ import (
 	"ingest/internal/record/json"
 )
 
-// row is a record's value without what is around it.
+// row is a record's value without the registry's framing or Kafka Connect's wrapper.
 type row struct {
 	payload []byte
 	schema  *json.Schema  // of JSON, if it has one
 	writer  decode.Writer // nil for JSON
 }
 
-// An opener serves one batch. Any error but a *Refusal is an outage.
+// An opener unwraps the values of one batch into rows. Any error but a *Refusal is an outage.
 type opener func(*kgo.Record) (row, error)
 
 func (f *Format) newOpener(ctx context.Context) opener {

@@ -15,7 +15,7 @@ import (
 	"ingest/internal/record/registry"
 )
 
-// part is the settings for the values of records, or for their keys.
+// part holds the format settings for one part of a record: its value or its key.
 type part struct {
 	key                   bool
 	format, file, message string
@@ -32,7 +32,7 @@ func (p part) String() string {
 	return "value"
 }
 
-// setting gives the name of one of the part's settings.
+// setting returns the name of one of the part's settings.
 func (p part) setting(name string) string {
 	if p.key {
 		return "key_" + name
@@ -66,7 +66,7 @@ func newSource(p part, client *registry.Client) (decode.Source, error) {
 	return p.only(w), nil
 }
 
-// only is the source of a part that is always a payload of w, or null.
+// only returns a source that reads the part with the schema w, and refuses null as a tombstone.
 func (p part) only(w decode.Writer) decode.Source {
 	resolve := func(r *kgo.Record) (decode.Writer, []byte, error) {
 		if p.of(r) == nil {
@@ -118,7 +118,8 @@ func (p part) registeredAs(format string) error {
 		p, formatNames[p.format], formatNames[format], p.setting("format"), format)
 }
 
-// framed resolves one batch. Most records have the schema of the one before.
+// framed finds the registry schemas for one batch. It remembers the last, as most records have the schema of the one
+// before.
 type framed struct {
 	part
 	ctx   context.Context

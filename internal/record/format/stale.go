@@ -8,8 +8,8 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// markStale marks the rejects that may leave a row out of date, beside those that
-// are marked already. They halt the table unless `on_error` says to go on.
+// markStale marks the rejects that may leave a row out of date, and makes every stale reject halt the table. It does
+// nothing if `on_error` says to go on.
 func (c *changes) markStale(ctx context.Context, records []*kgo.Record) (err error) {
 	if !c.format.cfg.HaltOnStaleRow || len(c.result.Rejects) == 0 {
 		return nil

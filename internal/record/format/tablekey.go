@@ -30,7 +30,7 @@ func ModeColumns(cfg config.Table) (fields []iceberg.NestedField) {
 	return fields
 }
 
-// keyNames gives the key's columns as far as the config names them.
+// keyNames returns the key's columns as far as the config names them.
 func (f *Format) keyNames() []string {
 	if f.cfg.KeyHeader != "" {
 		return []string{decode.HeaderKeyColumn}
@@ -38,7 +38,7 @@ func (f *Format) keyNames() []string {
 	return f.cfg.Key
 }
 
-// Key gives the field IDs of the table's key, ascending: the config's columns,
+// Key returns the field IDs of the table's key, ascending: the config's columns,
 // or else the identifier fields. In append mode there are none.
 func (f *Format) Key(schema *iceberg.Schema) ([]int, error) {
 	if !f.cfg.Keyed() {
@@ -50,7 +50,8 @@ func (f *Format) Key(schema *iceberg.Schema) ([]int, error) {
 	case err != nil:
 		return nil, err
 	case len(ids) == 0 && len(identifiers) == 0:
-		return nil, fmt.Errorf("mode %s needs a key, and the table has no identifier fields; set `key` to the columns that identify a row", f.cfg.Mode)
+		return nil, fmt.Errorf("mode %s needs a key, and the table has no identifier fields; "+
+			"set `key` to the columns that identify a row", f.cfg.Mode)
 	case len(ids) == 0:
 		ids = identifiers
 	case len(identifiers) > 0 && !slices.Equal(ids, identifiers):
@@ -70,7 +71,8 @@ func findKey(schema *iceberg.Schema, names []string) (ids []int, err error) {
 		if err != nil {
 			return nil, err
 		} else if column == nil {
-			return nil, fmt.Errorf("there is no key column %q%s; correct `key`, or declare the column under `schema`. The whole Kafka key is `_kafka_key`", name, nearestColumn(root, name))
+			return nil, fmt.Errorf("there is no key column %q%s; correct `key`, "+
+				"or declare the column under `schema`. The whole Kafka key is `_kafka_key`", name, nearestColumn(root, name))
 		}
 		ids = append(ids, column.ID())
 	}
@@ -78,7 +80,7 @@ func findKey(schema *iceberg.Schema, names []string) (ids []int, err error) {
 	return slices.Compact(ids), nil
 }
 
-// nearestColumn gives a clause that names the column which a missing one may stand for.
+// nearestColumn returns a clause for an error message that suggests the column with the most similar name.
 func nearestColumn(root *decode.Field, name string) string {
 	var paths, lower []string
 	for fields := slices.Clone(root.Children); len(fields) > 0; fields = fields[1:] {

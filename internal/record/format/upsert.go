@@ -19,8 +19,9 @@ type keyedDecoder struct {
 	format *Format
 	key    *decode.Key
 	rows   decode.ContextDecoder
-	// apart is set once most values have lacked their key, to spare later batches the first try.
-	apart atomic.Bool
+	// keyOutsideValue is set once most values in a batch lacked their key. Later batches then skip the attempt without Kafka
+	// keys.
+	keyOutsideValue atomic.Bool
 }
 
 func (d *keyedDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
@@ -35,7 +36,7 @@ func (d *keyedDecoder) Decode(ctx context.Context, records []*kgo.Record) (decod
 	}
 	flat, err := d.format.readFlattened(ctx, records, d.key.Requires)
 	if err == nil {
-		err = d.format.watchSpellings(ctx, d.key, records)
+		err = d.format.sampleKeyEncoding(ctx, d.key, records)
 	}
 	if err != nil {
 		return decode.Result{}, err
@@ -45,15 +46,15 @@ func (d *keyedDecoder) Decode(ctx context.Context, records []*kgo.Record) (decod
 		return result, err
 	}
 	c := d.format.newChanges(ctx, d.key, records)
-	if err = d.settle(ctx, c, records, flat.events, c.takeRows(result, len(records))); err == nil {
+	if err = d.buildOps(ctx, c, records, flat.events, c.takeRows(result, len(records))); err == nil {
 		err = c.markStale(ctx, records)
 	}
 	return c.finish(err)
 }
 
-// decodeRows tries again with the Kafka keys if a value lacks its key.
+// decodeRows decodes the values alone, and again with the Kafka keys if a value lacks its key columns.
 func (d *keyedDecoder) decodeRows(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
-	if !d.apart.Load() {
+	if !d.keyOutsideValue.Load() {
 		result, err := d.rows.Decode(ctx, records)
 		if err != nil || d.format.cfg.KeyHeader != "" {
 			return result, err
@@ -64,14 +65,14 @@ func (d *keyedDecoder) decodeRows(ctx context.Context, records []*kgo.Record) (d
 				lacking++
 			}
 		}
-		// A schema that is needed must also do for the records that lack their key.
+		// If the schema must grow, it must also fit the records that lack their key, so decode those again too.
 		if lacking == 0 && result.Needs == nil {
 			return result, nil
 		}
 		result.Release()
-		d.apart.Store(2*lacking > len(records))
+		d.keyOutsideValue.Store(2*lacking > len(records))
 	}
-	supplied, err := d.supply(ctx, records)
+	supplied, err := d.withKafkaKeys(ctx, records)
 	if err != nil {
 		return decode.Result{}, err
 	}
@@ -85,8 +86,8 @@ func (f *Format) isConnectTombstone(r *kgo.Record) bool {
 	return string(r.Value) == connectTombstone && f.cfg.Format == config.JSON
 }
 
-// supply gives copies of the records with the key columns that their Kafka keys have.
-func (d *keyedDecoder) supply(ctx context.Context, records []*kgo.Record) ([]*kgo.Record, error) {
+// withKafkaKeys returns copies of the records that carry, in a decode.Supplement, the key columns from their Kafka keys.
+func (d *keyedDecoder) withKafkaKeys(ctx context.Context, records []*kgo.Record) ([]*kgo.Record, error) {
 	c := d.format.newChanges(ctx, d.key, records)
 	defer c.deleted.Discard()
 	copies, supplements := make([]kgo.Record, len(records)), make([]decode.Supplement, len(records))
@@ -105,16 +106,18 @@ func (d *keyedDecoder) supply(ctx context.Context, records []*kgo.Record) ([]*kg
 	return records, nil
 }
 
-// settle turns tombstones, marked rows and the records that `where` leaves out into deletes.
-func (d *keyedDecoder) settle(ctx context.Context, c *changes, records []*kgo.Record, events map[int]*event, verdicts verdicts) error {
+// buildOps turns tombstones, marked rows and the records that `where` leaves out into deletes.
+func (d *keyedDecoder) buildOps(
+	ctx context.Context, c *changes, records []*kgo.Record, events map[int]*event, skipped skippedRecords,
+) error {
 	upsert, open := d.format.cfg.Mode == config.Upsert, d.format.newOpener(ctx)
 	rows := 0
 	for i, r := range records {
 		var err error
-		reject, filtered := verdicts.of(i)
+		reject, filtered := skipped.of(i)
 		switch e := events[i]; {
 		case e != nil && (!e.puts() || reject != nil):
-			err = d.settleEvent(ctx, c, i, e, r, reject)
+			err = d.buildEventOps(ctx, c, i, e, r, reject)
 		case reject == nil && !filtered:
 			if c.result.Ops = append(c.result.Ops, decode.Put); e != nil {
 				e.Key = c.newValues()
@@ -149,7 +152,8 @@ func (d *keyedDecoder) tombstone(c *changes, i int, r *kgo.Record) error {
 	if err == nil {
 		return nil
 	}
-	return c.noKey(i, err, "a tombstone's Kafka key does not say which row to delete", "have the producer put the key's columns there, or set `key_format`")
+	return c.noKey(i, err, "a tombstone's Kafka key does not say which row to delete",
+		"have the producer put the key's columns there, or set `key_format`")
 }
 
 // unmatched deletes the key of a record that does not meet `where`. One without
@@ -160,7 +164,7 @@ func (d *keyedDecoder) unmatched(c *changes, i int, r *kgo.Record, open opener) 
 		return err
 	}
 	if err != nil || row.writer == nil && json.Check(row.payload) != nil {
-		return d.tombstone(c, i, r) // of all that cannot be read, only that is judged by `where`
+		return d.tombstone(c, i, r) // a tombstone is the only unreadable value that `where` filters out
 	}
 	values := c.newValues()
 	if err = c.fromRow(row, values); err == nil {
@@ -178,20 +182,21 @@ func (d *keyedDecoder) unmatched(c *changes, i int, r *kgo.Record, open opener) 
 // explainNoKey adds to a reject why the Kafka key was of no help.
 func (d *keyedDecoder) explainNoKey(c *changes, r *kgo.Record, reject *decode.Reject) error {
 	if header := d.format.cfg.KeyHeader; header != "" {
-		reject.Message = fmt.Sprintf("the header %q, which is the key, is absent or empty; have the producer send it, or correct `key`", header)
+		reject.Message = fmt.Sprintf("the header %q, which is the key, is absent or empty; "+
+			"have the producer send it, or correct `key`", header)
 		return nil
 	}
 	values := c.newValues()
 	err := c.fromKafkaKey(r, values)
-	if err == nil && !c.lacks(values) {
+	if err == nil && !c.isIncomplete(values) {
 		b := d.key.NewBuilder()
 		err = c.appendKey(b, r, values)
 		b.Discard()
 	}
 	if err != nil {
-		reject.Message += ", and the Kafka key does not give it: " + c.aboutKey(err)
+		reject.Message += ", and the Kafka key does not give it: " + c.keyErrorText(err)
 	}
-	if reject.Stale = isInDoubt(err); !reject.Stale {
+	if reject.Stale = isDoubtfulKey(err); !reject.Stale {
 		reject.Message += "; have the producer send it in the value or the Kafka key, or correct `key`"
 	}
 	return decode.Outage(err)

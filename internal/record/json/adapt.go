@@ -6,10 +6,10 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// Two kinds of value depend on their column, which Schema.Plain does not know:
-// JSON text is parsed for a json column, and an infinity is made finite for a time.
+// Two kinds of value depend on their column, which Schema.Plain does not know: a string of JSON text is parsed for a
+// json column, and an infinity becomes a finite date or timestamp.
 
-// adapt gives a plain value of s as the table's columns take it.
+// adapt converts those values in a record that s.Plain has returned, to suit the table's columns.
 func (d *Decoder) adapt(s *Schema, value []byte) []byte {
 	const most = 256
 	if !s.hasJSON && (!s.rewrites || !bytes.Contains(value, []byte(`infinity"`))) {
@@ -30,7 +30,7 @@ func (d *Decoder) adapt(s *Schema, value []byte) []byte {
 	return value
 }
 
-// adapter gives the part of f that leads to such values, for the column c, or nil if there are none.
+// adapter returns a copy of f that converts only such values for the column c, or nil if f has none.
 func (f *form) adapter(c *decode.Field) *form {
 	switch {
 	case f.typ.JSON && c.TakesJSON():
@@ -64,6 +64,7 @@ func (f *form) adapter(c *decode.Field) *form {
 	return nil
 }
 
+// embedded is the converter that replaces a string with the JSON text that it holds.
 func embedded(out, value []byte) ([]byte, bool) {
 	if value[0] != '"' {
 		return out, false

@@ -8,7 +8,7 @@ import (
 
 // The functions here are given only JSON whose syntax has been checked.
 
-// members is an object's distinct names, each with the position of its last value.
+// members holds an object's distinct names, each with the position of its last value.
 type members struct {
 	names  []string
 	values []int
@@ -50,7 +50,7 @@ func describe(path string) string {
 	return fmt.Sprintf("field %q", decode.Excerpt([]byte(path)))
 }
 
-// matchMembers gives the child of f that each member of the object at b[i]
+// matchMembers returns the child of f that each member of the object at b[i]
 // fills, or -1. Members that fill none are noted, for growth or as ignored.
 func (r *reader) matchMembers(f *decode.Field, b []byte, i int) (m members, children []int, end int) {
 	if m, end = r.members(f.Path, b, i); end < 0 {
@@ -135,7 +135,8 @@ func (r *reader) observeMembers(s *decode.Shape, path string, m members, b []byt
 	}
 	for k, field := range s.Object(m.names) {
 		if len(m.names[k]) > decode.MaxNameSize {
-			r.reject(decode.TooLarge, fmt.Sprintf("%s: a column's name may have at most %d bytes; if an object's keys are data, declare it as a map",
+			r.reject(decode.TooLarge, fmt.Sprintf("%s: a column's name may have at most %d bytes; "+
+				"if an object's keys are data, declare it as a map",
 				describe(path+m.names[k]), decode.MaxNameSize))
 			return false
 		}
@@ -146,7 +147,7 @@ func (r *reader) observeMembers(s *decode.Shape, path string, m members, b []byt
 	return true
 }
 
-// observe notes the value at b[i], which has no column yet, in s.
+// observe records in s the type of the value at b[i], which has no column yet.
 func (r *reader) observe(s *decode.Shape, path string, b []byte, i int) bool {
 	switch b[i] {
 	case 'n':
@@ -156,7 +157,8 @@ func (r *reader) observe(s *decode.Shape, path string, b []byte, i int) bool {
 		end, t := scanString(b, i)
 		text, ok := r.unquote(b[i:end], t)
 		if !ok {
-			r.reject(decode.InvalidUTF8, fmt.Sprintf("%s: %s is not valid Unicode, expected string", describe(path), decode.Excerpt(b[i:end])))
+			excerpt := decode.Excerpt(b[i:end])
+			r.reject(decode.InvalidUTF8, fmt.Sprintf("%s: %s is not valid Unicode, expected string", describe(path), excerpt))
 			return false
 		}
 		s.Text(text)

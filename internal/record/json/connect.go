@@ -21,9 +21,9 @@ type Unwrapper struct {
 
 const maxSchemaBytes = 8 << 20
 
-// Unwrap gives a wrapped value's payload and schema. Any other value has neither:
-// a wrapper has just those two keys, with Connect's schema of a struct and an
-// object or null, or else with a null schema and an object.
+// Unwrap returns a wrapped value's payload and schema, or nil for both if the value is not wrapped. A wrapper has only
+// those two keys. It holds either Connect's schema of a struct with an object or null, or a null schema with an
+// object.
 func (u *Unwrapper) Unwrap(value []byte) ([]byte, *Schema) {
 	b := bytes.TrimPrefix(value, byteOrderMark)
 	i := skipSpace(b, 0)
@@ -73,7 +73,8 @@ func (u *Unwrapper) Unwrap(value []byte) ([]byte, *Schema) {
 	return nil, nil
 }
 
-// mayEndInSchema spares an ordinary record that starts with "payload" a second parse.
+// mayEndInSchema reports whether b can be a wrapper: its schema has been read, or may still follow. This saves parsing
+// an ordinary record twice because it starts with "payload".
 func mayEndInSchema(b, schema []byte) bool {
 	return schema != nil || bytes.Contains(b, []byte(`schema"`))
 }
@@ -118,7 +119,7 @@ var connectColumns = map[string]iceberg.Type{
 	"float": iceberg.Float32Type{}, "float32": iceberg.Float32Type{}, "double": iceberg.Float64Type{}, "float64": iceberg.Float64Type{},
 }
 
-// compileConnect gives nil unless text is Connect's schema of a struct.
+// compileConnect returns nil unless text is Connect's schema of a struct.
 func compileConnect(text []byte) *Schema {
 	var root connectSchema
 	if stdjson.Unmarshal(text, &root) != nil || root.Type != "struct" {

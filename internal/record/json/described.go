@@ -11,7 +11,7 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// Description is what came with a record besides its JSON, if anything.
+// Description is a record's schema, or the reason why it cannot be read. Both are nil for bare JSON.
 type Description struct {
 	Schema  *Schema
 	Refusal *decode.Refusal
@@ -32,8 +32,8 @@ func NewDescribed(schema *iceberg.Schema, opts decode.Options) (*DescribedDecode
 	return &DescribedDecoder{Decoder: d, covered: map[*Schema]bool{}}, err
 }
 
-// DecodeDescribed is Decode for records whose values are as Schema.Plain gives
-// them. It changes the records that have a description, and those descriptions.
+// DecodeDescribed is Decode for records whose values have been through Schema.Plain. It may modify the records that
+// have a description, and those descriptions.
 func (d *DescribedDecoder) DecodeDescribed(records []*kgo.Record, descriptions []Description) decode.Result {
 	grown := d.Decoder
 	if d.opts.Evolve {
@@ -45,7 +45,7 @@ func (d *DescribedDecoder) DecodeDescribed(records []*kgo.Record, descriptions [
 	}
 	for i, description := range descriptions {
 		if description.Refusal != nil {
-			records[i] = &kgo.Record{} // holds its place among the rejects
+			records[i] = &kgo.Record{} // an empty record is rejected, and gets the real reason below
 		} else if s := description.Schema; s != nil {
 			records[i].Value = grown.adapt(s, records[i].Value)
 		}
@@ -90,8 +90,8 @@ func (d *DescribedDecoder) covers(s *Schema) bool {
 	return covered
 }
 
-// adopt gives the decoder for a table with the columns of s, if a record of s
-// fits that. Those before the first that does are refused.
+// adopt returns a decoder for the table extended with the columns of s, if a record of s fits it, and otherwise d. It
+// refuses the records of s that come before the first that fits.
 func (d *Decoder) adopt(s *Schema, records []*kgo.Record, descriptions []Description) *Decoder {
 	schema := decode.Describe(d.schema, d.opts, s.root.typ, s.finerTimes(records, descriptions))
 	next, err := New(schema, d.opts)

@@ -98,7 +98,7 @@ func (d *Decoder) rows(records []*kgo.Record) (result decode.Result, fits bool) 
 	return result, true
 }
 
-// grow gives the schema with what all good records need.
+// grow returns the schema with the changes that all valid records need.
 func (d *Decoder) grow(records []*kgo.Record) *iceberg.Schema {
 	r := d.readers.Get().(*reader)
 	defer d.release(r)
@@ -119,8 +119,8 @@ func (d *Decoder) release(r *reader) {
 	d.readers.Put(r)
 }
 
-// Infer gives the declared columns, unchanged, and after them those that the
-// sample has besides, in first-seen order. Unreadable records add nothing.
+// Infer returns the declared columns, unchanged, followed by the sample's other fields in first-seen order. Unreadable
+// records add nothing.
 func Infer(declared *iceberg.Schema, sample []*kgo.Record) *iceberg.Schema {
 	if declared == nil {
 		declared = iceberg.NewSchema(0)
@@ -143,7 +143,7 @@ func Infer(declared *iceberg.Schema, sample []*kgo.Record) *iceberg.Schema {
 
 var byteOrderMark = []byte("\xef\xbb\xbf")
 
-// check gives the record's JSON text if that is one well-formed object.
+// check returns the record's JSON text if that is one well-formed object.
 func (r *reader) check(value []byte) ([]byte, bool) {
 	b := bytes.TrimPrefix(value, byteOrderMark)
 	start := skipSpace(b, 0)
@@ -174,7 +174,8 @@ func (r *reader) check(value []byte) ([]byte, bool) {
 	case r.errorAt >= len(b):
 		r.reject(decode.InvalidJSON, "the JSON ends too early, after "+decode.Excerpt(b[max(len(b)-30, 0):]))
 	default:
-		r.reject(decode.InvalidJSON, fmt.Sprintf("invalid JSON at byte %d%s: %s", len(value)-len(b)+r.errorAt, likelyCause(b, r.errorAt, end >= 0), decode.Excerpt(b[r.errorAt:])))
+		offset, cause := len(value)-len(b)+r.errorAt, likelyCause(b, r.errorAt, end >= 0)
+		r.reject(decode.InvalidJSON, fmt.Sprintf("invalid JSON at byte %d%s: %s", offset, cause, decode.Excerpt(b[r.errorAt:])))
 	}
 	return nil, false
 }

@@ -144,7 +144,7 @@ func (c *compiler) resolve(t *tree) *tree {
 	return nil
 }
 
-// kind gives the one type that a schema allows besides null, or "".
+// kind returns the one type that a schema allows besides null, or "".
 func (t *tree) kind() string {
 	kinds := []string{t.get("type").text()}
 	for _, item := range t.get("type").list() {

@@ -14,7 +14,7 @@ import (
 // maxLogicalSize bounds a value that is rewritten. The longest decimal fits, in base64.
 const maxLogicalSize = decode.MaxDecimalBytes * 3 / 2
 
-// logical gives the form of a logical type of Kafka Connect or Debezium, or nil.
+// logical returns the form of a logical type of Kafka Connect or Debezium, or nil.
 func (s *Schema) logical(name string, parameters map[string]any) *form {
 	if name == decode.JSONName {
 		s.hasJSON = true
@@ -27,22 +27,22 @@ func (s *Schema) logical(name string, parameters map[string]any) *form {
 	f := primitive(l.Column)
 	switch l.Encoding {
 	case decode.AsCount:
-		f.plain = counted(l)
+		f.plain = countConverter(l)
 	case decode.AsText:
-		f.plain = spelled(l)
+		f.plain = textConverter(l)
 		s.hasTimes = s.hasTimes || l.Column == iceberg.TimestampTzType{}
 	case decode.AsUnscaled:
-		f.plain = unscaled(l.Scale)
+		f.plain = unscaledConverter(l.Scale)
 	case decode.AsScaled:
-		f.plain = scaled
+		f.plain = convertScaled
 	}
 	s.rewrites = true
 	return f
 }
 
-// counted writes out an integer that stands for a time. As a number, a time
-// near 1970 would be taken for seconds.
-func counted(l *decode.Logical) plainer {
+// countConverter returns a converter from an integer date or time to text. Left as a number, a time near 1970 would be taken
+// for seconds.
+func countConverter(l *decode.Logical) converter {
 	return func(out, value []byte) ([]byte, bool) {
 		if value[0] == 'n' {
 			return out, false
@@ -55,7 +55,7 @@ func counted(l *decode.Logical) plainer {
 	}
 }
 
-func spelled(l *decode.Logical) plainer {
+func textConverter(l *decode.Logical) converter {
 	return func(out, value []byte) ([]byte, bool) {
 		if value[0] != '"' {
 			return out, false
@@ -70,8 +70,8 @@ func spelled(l *decode.Logical) plainer {
 	}
 }
 
-// unscaled writes out a decimal that is a two's complement integer in base64.
-func unscaled(scale int) plainer {
+// unscaledConverter returns a converter from a decimal's two's complement digits, in base64, to a JSON number.
+func unscaledConverter(scale int) converter {
 	return func(out, value []byte) ([]byte, bool) {
 		if value[0] != '"' {
 			return out, false
@@ -87,8 +87,8 @@ func unscaled(scale int) plainer {
 	}
 }
 
-// scaled writes out a decimal that brings its own scale.
-func scaled(out, value []byte) ([]byte, bool) {
+// convertScaled converts Debezium's VariableScaleDecimal, an object of scale and value, to a JSON number.
+func convertScaled(out, value []byte) ([]byte, bool) {
 	var parts struct {
 		Scale *int32
 		Value []byte

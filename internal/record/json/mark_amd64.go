@@ -1,6 +1,7 @@
 package json
 
-// mark sets the marks of text, which is one or more whole blocks.
+// mark fills marks with a bit for each byte of text (see padded.marks). The length of text is a positive multiple of
+// markBlock.
 //
 //go:noescape
 func mark(marks, text []byte)

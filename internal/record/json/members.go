@@ -6,8 +6,8 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// Members calls visit for each member of an object, and reports whether text is
-// one well-formed object. A value is a slice of text; a name lasts for the call.
+// Members calls visit for each member of an object, and reports whether text is one well-formed object. value is a
+// slice of text, and name is valid only during the call.
 func Members(text []byte, visit func(name, value []byte)) bool {
 	var s syntax
 	b := bytes.TrimPrefix(text, byteOrderMark)

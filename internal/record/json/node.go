@@ -6,7 +6,7 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// Bounds on what a struct remembers besides its own fields' names.
+// Limits on the keys that a struct's node caches beyond its own fields' names: their number, and the bytes of each.
 const (
 	maxLearned     = 4096
 	maxLearnedSize = 256
@@ -26,7 +26,7 @@ type node struct {
 	spare key // stands for each key that is not remembered
 }
 
-// key is one spelling of a member's name.
+// key is a member's name, exactly as records write it.
 type key struct {
 	// head is the first 16 bytes of quoted and a colon, and mask covers those
 	// that exist. A longer key's head matches nothing in its second word.
@@ -54,7 +54,8 @@ func newKey(quoted []byte, hash uint64) *key {
 	return k
 }
 
-// leads reports, in two comparisons, whether a padded text has a short key and its colon at i.
+// leads reports, in two comparisons, whether the padded text b has this key and its colon at i. It is always false for
+// a long key.
 func (k *key) leads(b []byte, i int) bool {
 	w := (*[2]uint64)(pointerAt(b, i))
 	return (w[0]&k.mask[0]^k.head[0])|(w[1]&k.mask[1]^k.head[1]) == 0
@@ -101,7 +102,7 @@ func (r *reader) findKey(n *node, b []byte, i int) (*key, int) {
 	if at(b, i) != '"' {
 		return nil, -1
 	}
-	end, t := r.padded.nextMark(i+1)+1, traits(0)
+	end, t := r.padded.nextMark(i+1)+1, stringFlags(0)
 	if byteAt(b, end-1) != '"' {
 		if end, t = scanString(b, i); end < 0 {
 			return nil, -1
@@ -139,14 +140,14 @@ func (n *node) learn(k *key) {
 		n.slots = make([]*key, 2*len(old))
 		for _, known := range old {
 			if known != nil {
-				n.place(known)
+				n.insert(known)
 			}
 		}
 	}
-	n.place(k)
+	n.insert(k)
 }
 
-func (n *node) place(k *key) {
+func (n *node) insert(k *key) {
 	slot, mask := k.hash, uint64(len(n.slots)-1)
 	for n.slots[slot&mask] != nil {
 		slot++

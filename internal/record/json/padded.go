@@ -15,8 +15,8 @@ const padding = 128
 // byte and no read passes the padding.
 type padded struct {
 	text []byte
-	// marks has a bit for each byte that a string cannot just be copied over:
-	// a quote, a backslash, a control character, or one that is not ASCII.
+	// marks has a bit for each byte at which the plain copying of a string must stop: a quote, a backslash, a control
+	// character, or a byte that is not ASCII.
 	marks []byte
 }
 
@@ -30,7 +30,7 @@ func (p *padded) load(b []byte) []byte {
 	return p.text
 }
 
-// nextMark gives the position of the first marked byte from i on.
+// nextMark returns the position of the first marked byte from i on.
 func (p *padded) nextMark(i int) int {
 	for ; ; i += 56 {
 		if w := wordAt(p.marks, i>>3) >> (i & 7); w != 0 {
@@ -55,7 +55,7 @@ const (
 	ones, highs = 0x0101010101010101, 0x8080808080808080
 )
 
-// markWords is mark for any machine.
+// markWords is the portable implementation of mark.
 func markWords(marks, text []byte) {
 	for i := range marks {
 		w := binary.LittleEndian.Uint64(text[8*i:])

@@ -7,8 +7,8 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// The quick pass reads a padded text. It takes the commonest spellings of the
-// commonest types itself, and leaves all others to value.
+// The quick pass reads a padded text. It handles the commonest forms of the commonest types itself, and leaves all
+// others to reader.value.
 
 // quickObject appends the object at b[i] to a struct.
 func (r *reader) quickObject(n *node, b []byte, i int) int {
@@ -88,7 +88,7 @@ func (r *reader) quickList(n *node, b []byte, i int) int {
 	return i + 1
 }
 
-// quickValue is value, but also passes over space before it.
+// quickValue is the quick pass's version of value. It also skips white space before the value.
 func (r *reader) quickValue(n *node, b []byte, i int) int {
 	c, ch := n.column, byteAt(b, i)
 	if ch <= ' ' {
@@ -182,7 +182,7 @@ func quickNumber(n *node, b []byte, i int) int {
 	return i
 }
 
-// digits gives the value of the digits that w starts with, and their count.
+// digits returns the value of the digits that w starts with, and their count.
 func digits(w uint64) (v uint64, count int) {
 	w ^= ones * '0'
 	count = bits.TrailingZeros64(((w+ones*0x76)|w)&highs) >> 3

@@ -41,7 +41,7 @@ func newReader(table *decode.Table, evolve bool) *reader {
 	return &reader{rows: rows, root: newNode(rows.Root, 0), evolve: evolve, seed: maphash.MakeSeed(), epoch: 1}
 }
 
-// reset lets go of what the batch left behind.
+// reset clears the state of the last batch, and frees large buffers.
 func (r *reader) reset() {
 	const keep = 16 << 10
 	r.ignored, r.unknowns, r.growth = r.ignored[:0], 0, nil
@@ -57,12 +57,12 @@ func (r *reader) reset() {
 // quickly appends the record's row if nothing about it is unusual.
 func (r *reader) quickly(record *kgo.Record) bool {
 	r.begin(false)
-	const mostCopied = 4 << 20 // the budget does not count the padded copy
+	const mostCopied = 4 << 20 // the memory budget does not count the padded copy
 	return len(record.Value) <= mostCopied && r.record(record, r.padded.load(bytes.TrimPrefix(record.Value, byteOrderMark)))
 }
 
-// carefully appends the record's row or sets the reason. If r.growth is then
-// needed, the row is incomplete.
+// carefully appends the record's row, or sets r.reason and r.message and reports false. The row is incomplete if
+// r.growth then needs a schema change.
 func (r *reader) carefully(record *kgo.Record) bool {
 	r.begin(true)
 	b, ok := r.check(record.Value)
@@ -87,7 +87,7 @@ func (r *reader) record(record *kgo.Record, b []byte) bool {
 	ok := i >= 0 && skipSpace(b, i) == len(b)
 	for _, c := range r.rows.Kafka {
 		if f, value, reason := r.rows.Fill(c, record); reason != decode.OK {
-			ok = ok && r.excuse(f, reason, value)
+			ok = ok && r.failOrEvolve(f, reason, value)
 		}
 	}
 	if !ok {
@@ -107,9 +107,9 @@ func (r *reader) reject(reason decode.Reason, message string) {
 	r.reason, r.message = reason, message
 }
 
-// excuse deals with a value that its column refused, and reports whether a
-// change of schema would mend that.
-func (r *reader) excuse(f *decode.Field, reason decode.Reason, value []byte) bool {
+// failOrEvolve handles a value that its column refused. It reports true if making f optional or wider would let the value
+// fit. Otherwise, in the careful pass, it rejects the record.
+func (r *reader) failOrEvolve(f *decode.Field, reason decode.Reason, value []byte) bool {
 	if !r.careful {
 		return false
 	}
@@ -144,7 +144,7 @@ func (r *reader) value(n *node, b []byte, i int) int {
 	var reason decode.Reason
 	switch ch {
 	case '"':
-		var t traits
+		var t stringFlags
 		if end, t = scanString(b, i); end < 0 {
 			return -1
 		}
@@ -194,7 +194,7 @@ func (r *reader) value(n *node, b []byte, i int) int {
 		}
 		reason = c.Number(&number)
 	}
-	if reason != decode.OK && !r.excuse(c.Field, reason, b[i:end]) {
+	if reason != decode.OK && !r.failOrEvolve(c.Field, reason, b[i:end]) {
 		return -1
 	}
 	return end
@@ -248,7 +248,7 @@ func (r *reader) closeStruct(n *node, end int) int {
 			continue
 		}
 		c.Pad(row)
-		if reason := c.Absent(); reason != decode.OK && !r.excuse(c.Field, reason, nil) {
+		if reason := c.Absent(); reason != decode.OK && !r.failOrEvolve(c.Field, reason, nil) {
 			return -1
 		}
 	}
@@ -256,11 +256,11 @@ func (r *reader) closeStruct(n *node, end int) int {
 	return end
 }
 
-// count charges an element to the record. Two bytes of input can stand for a
-// null in each of many columns, so the record's size alone bounds too little.
+// count adds one element of a list or map to the record's total, and checks that against MaxValues. The record's size
+// is no useful limit, as the two bytes of {} can stand for a null in each of many columns.
 func (r *reader) count(c *decode.Column) bool {
 	r.values += c.Leaves - 1
-	return r.values <= decode.MaxValues || r.excuse(c.Field, decode.TooLarge, nil)
+	return r.values <= decode.MaxValues || r.failOrEvolve(c.Field, decode.TooLarge, nil)
 }
 
 // list appends the array at b[i] to a list.

@@ -306,7 +306,7 @@ func FuzzDecode(f *testing.F) {
 	})
 }
 
-func scanStringPlain(b []byte, i int) (end int, t traits) {
+func scanStringPlain(b []byte, i int) (end int, t stringFlags) {
 	for i++; i < len(b) && b[i] >= ' '; i++ {
 		switch {
 		case b[i] == '"':
@@ -333,9 +333,9 @@ func TestScanStringAgreesWithPlainTwin(t *testing.T) {
 			b[g.IntN(len(b))] = near[g.IntN(len(near))]
 		}
 		b[g.IntN(len(b))] = '"'
-		end, traits := scanString(b, 0)
-		if wantEnd, wantTraits := scanStringPlain(b, 0); end != wantEnd || traits != wantTraits {
-			t.Fatalf("%q: got %d, %d, want %d, %d", b, end, traits, wantEnd, wantTraits)
+		end, flags := scanString(b, 0)
+		if wantEnd, wantFlags := scanStringPlain(b, 0); end != wantEnd || flags != wantFlags {
+			t.Fatalf("%q: got %d, %d, want %d, %d", b, end, flags, wantEnd, wantFlags)
 		}
 	}
 }

@@ -11,9 +11,8 @@ import (
 // Schema is what a JSON Schema or Kafka Connect's wrapper says about records.
 // It is read-only.
 //
-// A record may hold more than its schema names, so it is still read as ordinary
-// JSON. The schema gives new columns their types, and has the values that only
-// it can explain, such as a decimal in base64, written out plainly first.
+// A record may hold more than its schema names, so it is still read as ordinary JSON. The schema has two uses: it
+// types new columns, and Plain first rewrites the values that make no sense without it, such as a decimal in base64.
 type Schema struct {
 	root     *form
 	dialect  decode.Dialect
@@ -28,12 +27,12 @@ type form struct {
 	fields  map[string]*form
 	element *form // of a list, or a map's value
 	key     *form // of a map that is written as an array of pairs
-	plain   plainer
+	plain   converter
 }
 
-// A plainer appends a JSON value in a spelling that needs no schema. It reports
-// false for a value that is not in the spelling it knows, which then stays as it is.
-type plainer func(out, value []byte) ([]byte, bool)
+// A converter appends a JSON value in a form that needs no schema. It reports false for a value that is not in the
+// encoding it expects, and that value is then kept as it is.
+type converter func(out, value []byte) ([]byte, bool)
 
 func primitive(column iceberg.Type) *form { return &form{typ: &decode.Type{Primitive: column}} }
 
@@ -59,8 +58,8 @@ func (f *form) setMap(key, value *form) {
 	*f.typ, f.element = decode.Type{Kind: decode.Map, Parts: []decode.Part{{Type: key.typ}, {Type: value.typ}}}, value
 }
 
-// Plain gives the value as JSON that needs no schema. One that is not JSON is
-// returned as it is, for the decoder to explain. A plain value stays the same.
+// Plain rewrites a value as JSON that needs no schema: a decimal in base64 becomes a number, for example. Invalid JSON
+// is returned as it is, for the decoder to reject. A value that is already plain does not change.
 func (s *Schema) Plain(value []byte) ([]byte, *decode.Refusal) {
 	if !s.rewrites {
 		return value, nil
@@ -108,7 +107,10 @@ func (r *rewriter) rewrite(f *form, b []byte, i int) int {
 		r.visit(f, b[i:end])
 	} else if f != nil && f.plain != nil {
 		if end-i > maxLogicalSize && !f.typ.JSON {
-			r.refusal = &decode.Refusal{Reason: decode.TooLarge, Message: fmt.Sprintf("a decimal or a time has more than %d bytes", maxLogicalSize)}
+			r.refusal = &decode.Refusal{
+				Reason:  decode.TooLarge,
+				Message: fmt.Sprintf("a decimal or a time has more than %d bytes", maxLogicalSize),
+			}
 		} else if out, ok := f.plain(r.out, b[i:end]); ok {
 			r.out = out
 			return end
@@ -147,7 +149,10 @@ func (r *rewriter) pairs(f *form, b []byte, i int) int {
 		case !isMap && b[i] == '{':
 			r.out = append(r.out, b[i:end]...) // plain already
 		case len(parts) != 2, isMap && (b[parts[0]] == 'n' || b[parts[0]] == '[' || b[parts[0]] == '{'):
-			r.refusal = &decode.Refusal{Reason: decode.Mismatch, Message: "got " + decode.Excerpt(b[i:end]) + ", expected a map's [key, value] with a key of its schema's type"}
+			r.refusal = &decode.Refusal{
+				Reason:  decode.Mismatch,
+				Message: "got " + decode.Excerpt(b[i:end]) + ", expected a map's [key, value] with a key of its schema's type",
+			}
 		case isMap:
 			key := len(r.out)
 			if r.rewrite(f.key, b, parts[0]); r.out[key] != '"' {
@@ -173,7 +178,7 @@ func (r *rewriter) pairs(f *form, b []byte, i int) int {
 // Type describes the schema's values.
 func (s *Schema) Type() *decode.Type { return s.root.typ }
 
-// Field gives a new schema for a field that is a struct, or else nil.
+// Field returns a new schema for a field that is a struct, or else nil.
 func (s *Schema) Field(name string) *Schema {
 	field := *s
 	if field.root = s.root.fields[name]; field.root == nil || field.root.typ.Kind != decode.Struct {

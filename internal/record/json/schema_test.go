@@ -26,7 +26,7 @@ func TestConnectDecimalsAgreeWithBigRat(t *testing.T) {
 			want.Lsh(want, 8).Add(want, big.NewInt(digit))
 		}
 		scale := g.IntN(130) - 10
-		text, _ := unscaled(scale)(nil, []byte(`"`+base64.StdEncoding.EncodeToString(b)+`"`))
+		text, _ := unscaledConverter(scale)(nil, []byte(`"`+base64.StdEncoding.EncodeToString(b)+`"`))
 		got, ok := new(big.Rat).SetString(string(text))
 		power, _ := new(big.Rat).SetString("1e" + big.NewInt(int64(scale)).String())
 		if !ok || !stdjson.Valid(text) || got.Mul(got, power).Cmp(new(big.Rat).SetInt(want)) != 0 {

@@ -12,7 +12,7 @@ import (
 // Functions that read take the text and a position, and give the position
 // after what they read, or -1 if they cannot.
 
-// at gives b[i], or past the end a byte that is valid nowhere.
+// at returns b[i], or past the end a byte that is valid nowhere.
 func at(b []byte, i int) byte {
 	if uint(i) < uint(len(b)) {
 		return b[i]
@@ -31,16 +31,16 @@ func hasWord(b []byte, i int, word string) bool {
 	return i >= 0 && len(b)-i >= len(word) && string(b[i:i+len(word)]) == word
 }
 
-// traits says what a string needs beyond copying.
-type traits uint8
+// stringFlags says whether a string has escapes to resolve or UTF-8 to validate.
+type stringFlags uint8
 
 const (
-	escaped traits = 1 << iota
+	escaped stringFlags = 1 << iota
 	nonASCII
 )
 
 // scanString reads the string whose opening quote is b[i], eight bytes at a time.
-func scanString(b []byte, i int) (end int, t traits) {
+func scanString(b []byte, i int) (end int, t stringFlags) {
 	var all uint64
 	for i++; ; {
 		if i+8 <= len(b) {
@@ -111,9 +111,9 @@ type syntax struct {
 	sawScalar bool // skip has passed a value other than null
 }
 
-// unquote gives the content of a scanned string, valid until the next call.
+// unquote returns the content of a scanned string, valid until the next call.
 // It fails for bytes that are not UTF-8 and for half a surrogate pair.
-func (s *syntax) unquote(quoted []byte, t traits) ([]byte, bool) {
+func (s *syntax) unquote(quoted []byte, t stringFlags) ([]byte, bool) {
 	b := quoted[1 : len(quoted)-1]
 	if t&nonASCII != 0 && !utf8.Valid(b) {
 		return nil, false
@@ -153,7 +153,7 @@ func (s *syntax) unquote(quoted []byte, t traits) ([]byte, bool) {
 
 var unescaped = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
 
-// compact gives valid JSON without its spare white space, valid until the next call.
+// compact returns valid JSON without its spare white space, valid until the next call.
 func (s *syntax) compact(b []byte) []byte {
 	out, from := s.scratch[:0], 0
 	for i := 0; i < len(b); {
@@ -235,7 +235,7 @@ func (s *syntax) skipContainer(b []byte, i, depth int) int {
 	}
 }
 
-// afterColon gives the start of a member's value from the end of its key.
+// afterColon returns the start of a member's value from the end of its key.
 func afterColon(b []byte, i int) int {
 	if i = skipSpace(b, i); at(b, i) != ':' {
 		return -1

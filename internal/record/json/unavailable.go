@@ -6,7 +6,7 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// IsUnavailable reports whether a well-formed value is u, in any of its spellings.
+// IsUnavailable reports whether a well-formed value is Debezium's placeholder u, in any of its encodings.
 func IsUnavailable(u *decode.Unavailable, value []byte) bool {
 	// Each spelling is longer than the placeholder, and none is much longer, even with escapes or indented.
 	if len(value) <= len(u.Bytes) || len(value) > 64*len(u.Bytes)+256 {
@@ -41,7 +41,7 @@ func IsUnavailable(u *decode.Unavailable, value []byte) bool {
 	return false
 }
 
-// textAt gives the content of the well-formed string at b[i], or nil for another value.
+// textAt returns the content of the well-formed string at b[i], or nil for another value.
 func textAt(b []byte, i int) []byte {
 	if b[i] != '"' {
 		return nil

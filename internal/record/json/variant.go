@@ -13,7 +13,7 @@ func (r *reader) variant(n *node, b []byte, i int) int {
 		return -1
 	}
 	if c := n.column; c.Kind == decode.String {
-		if reason := r.document(c, b[i:end]); reason != decode.OK && !r.excuse(c.Field, reason, b[i:end]) {
+		if reason := r.document(c, b[i:end]); reason != decode.OK && !r.failOrEvolve(c.Field, reason, b[i:end]) {
 			return -1
 		}
 		return end
@@ -29,7 +29,7 @@ func (r *reader) variant(n *node, b []byte, i int) int {
 		}
 		reason = decode.OutOfRange
 	}
-	r.excuse(n.column.Field, reason, b[i:end])
+	r.failOrEvolve(n.column.Field, reason, b[i:end])
 	return -1
 }
 

@@ -13,7 +13,7 @@ import (
 	"ingest/internal/record/decode"
 )
 
-var siftDrops = []string{"a", "b.c", "b.b.a"}
+var scanDrops = []string{"a", "b.c", "b.b.a"}
 
 // withoutDropped is the reference: it deletes from a decoded value.
 func withoutDropped(v any, path string) {
@@ -26,7 +26,7 @@ func withoutDropped(v any, path string) {
 		for name, item := range v {
 			full := path + strings.ToLower(name) + "."
 			withoutDropped(item, full)
-			for _, drop := range siftDrops {
+			for _, drop := range scanDrops {
 				if strings.HasPrefix(full, drop+".") {
 					delete(v, name)
 				}
@@ -35,15 +35,15 @@ func withoutDropped(v any, path string) {
 	}
 }
 
-func checkSift(t *testing.T, text []byte) {
+func checkScan(t *testing.T, text []byte) {
 	parse := func(text []byte) (v any) {
 		d := stdjson.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, byteOrderMark)))
 		d.UseNumber()
 		require.NoError(t, d.Decode(&v), "%s", text)
 		return v
 	}
-	var f Sifter
-	cut, err := f.Sift(decode.NewFilter([]decode.Condition{{Path: "b.b", Values: []string{"1"}}}, siftDrops), text)
+	var f FilterScanner
+	cut, err := f.Scan(decode.NewFilter([]decode.Condition{{Path: "b.b", Values: []string{"1"}}}, scanDrops), text)
 	var r reader
 	_, valid := r.check(text)
 	require.Equal(t, valid, err == nil, "%s", text)
@@ -58,7 +58,7 @@ func checkSift(t *testing.T, text []byte) {
 	require.Equal(t, want, parse(cut), "%s", text)
 }
 
-func TestSiftAgreesWithAReference(t *testing.T) {
+func TestScanAgreesWithAReference(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	pick := func(of ...string) string { return of[random.IntN(len(of))] }
 	var value func(depth int) string
@@ -82,17 +82,17 @@ func TestSiftAgreesWithAReference(t *testing.T) {
 	}
 	for range 3000 {
 		text := []byte(value(0))
-		checkSift(t, text)
+		checkScan(t, text)
 		at := random.IntN(len(text))
-		checkSift(t, append(text[:at:at], text[at+1:]...))
+		checkScan(t, append(text[:at:at], text[at+1:]...))
 	}
 }
 
-func FuzzSift(f *testing.F) {
+func FuzzFilterScanner(f *testing.F) {
 	for _, seed := range []string{`{"a":1,"b":[{"c":2,"b":{"a":[]}}],"d":"x"}`, "\xef\xbb\xbf{\"A\":{}}", `{"a":1,}`, `[]`} {
 		f.Add([]byte(seed))
 	}
-	f.Fuzz(checkSift)
+	f.Fuzz(checkScan)
 }
 
 func TestConditions(t *testing.T) {
@@ -112,8 +112,8 @@ func TestConditions(t *testing.T) {
 	} {
 		s := decode.NewFilter([]decode.Condition{c.where}, []string{"a"})
 		for i, text := range append(c.kept, c.not...) {
-			var f Sifter
-			_, err := f.Sift(s, []byte(text))
+			var f FilterScanner
+			_, err := f.Scan(s, []byte(text))
 			require.NoError(t, err)
 			require.Equal(t, i < len(c.kept), s.Keeps(f.Verdict), text)
 		}

@@ -17,56 +17,60 @@ import (
 // The Kafka key 1234 is either that number as text, or 825373492 as Java's IntegerSerializer
 // writes it. Without key_format, the topic's other records must show which.
 
-// spelling is a set of things that a topic's Kafka keys have shown.
-type spelling uint8
+// keyEvidence is a set of observations about how a topic's Kafka keys are encoded.
+type keyEvidence uint8
 
 const (
-	sameAsRead    spelling = 1 << iota // a key, read as usual, was that of its record's row
-	sameAsInteger                      // it was, read as a binary integer
-	notTheRows                         // it was neither way
-	noIntegerSize                      // a key did not have 2, 4 or 8 bytes
-	noText                             // a key of such a size was not text
+	sameAsRead     keyEvidence = 1 << iota // a key, read as usual, equalled the key in its record's value
+	sameAsInteger                          // a key equalled it when read as a binary integer
+	differsFromRow                         // a key equalled it in neither reading
+	noIntegerSize                          // a key did not have 2, 4 or 8 bytes
+	noText                                 // a key of such a size was not text
 
 	proven = sameAsRead | sameAsInteger
 )
 
-// spellings is safe for concurrent use.
-type spellings struct {
+// topicEvidence holds each topic's keyEvidence. It is safe for concurrent use.
+type topicEvidence struct {
 	mu     sync.Mutex
-	topics map[string]spelling
+	topics map[string]keyEvidence
 }
 
-// add gives all that the topic has shown.
-func (s *spellings) add(topic string, shown spelling) spelling {
+// add records new evidence, and returns all the evidence for the topic.
+func (s *topicEvidence) add(topic string, evidence keyEvidence) keyEvidence {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.topics == nil {
-		s.topics = map[string]spelling{}
+		s.topics = map[string]keyEvidence{}
 	}
-	s.topics[topic] |= shown
+	s.topics[topic] |= evidence
 	return s.topics[topic]
 }
 
-// These quote no key.
+// These errors do not quote the key, so they cannot reveal a dropped field.
 var (
-	errEitherWay = decode.Refuse(decode.NoKey,
+	errAmbiguousEncoding = decode.Refuse(decode.NoKey,
 		"it can be read as a binary integer and in another way, and the topic's rows do not show which; "+
 			"set `key_format` to integer for Java's Short, Integer or Long, to json for digits, or to avro or protobuf")
-	errNotTheRows = decode.Refuse(decode.NoKey, "this topic's Kafka keys are not the table's key; "+
+	errNotRowKey = decode.Refuse(decode.NoKey, "this topic's Kafka keys are not the table's key; "+
 		"if this one is a row's key all the same, set `key_format` to say how it is written")
 )
 
-func isInDoubt(err error) bool { return errors.Is(err, errEitherWay) || errors.Is(err, errNotTheRows) }
+func isDoubtfulKey(err error) bool {
+	return errors.Is(err, errAmbiguousEncoding) || errors.Is(err, errNotRowKey)
+}
 
 func hasIntegerSize(key []byte) bool { return len(key) == 2 || len(key) == 4 || len(key) == 8 }
 
-// mayBeMisread is false for a JSON object, and for a key whose size shows that its first bytes are a schema's ID.
+// mayBeMisread reports whether a key's encoding is open to doubt. It is not for a JSON object, nor for a key that
+// starts like a schema ID and does not have an integer's size.
 func mayBeMisread(key []byte) bool {
 	isObject := len(key) >= 8 && key[0] == '{' && key[len(key)-1] == '}' && (len(key) > 8 || key[1] == '"')
 	return len(key) > 0 && !isObject && (key[0] != 0 || hasIntegerSize(key))
 }
 
-// soleColumn gives the column that a Kafka key of one value fills, if nothing says how that key is written.
+// soleColumn returns the one column that a scalar Kafka key fills, if the key's encoding has to be guessed. Otherwise
+// it returns nil.
 func (f *Format) soleColumn(key *decode.Key) (sole *decode.Field) {
 	if f.cfg.KeyFormat != config.Raw || f.cfg.Mode == config.Dedup || f.debezium != nil && len(f.cfg.Key) > 0 {
 		return nil
@@ -82,8 +86,8 @@ func (f *Format) soleColumn(key *decode.Key) (sole *decode.Field) {
 	return sole
 }
 
-// watchSpellings learns from a few records of each batch, so that it notices if a topic's keys change.
-func (f *Format) watchSpellings(ctx context.Context, key *decode.Key, records []*kgo.Record) error {
+// sampleKeyEncoding learns from a few records of each batch, so that it notices if a topic's keys change.
+func (f *Format) sampleKeyEncoding(ctx context.Context, key *decode.Key, records []*kgo.Record) error {
 	const enough = 8
 	var few []*kgo.Record
 	for i := 0; i < len(records); i += 1 + len(records)/enough {
@@ -96,36 +100,37 @@ func (f *Format) watchSpellings(ctx context.Context, key *decode.Key, records []
 	}
 	c := f.newChanges(ctx, key, nil)
 	defer c.deleted.Discard()
-	return c.learnSpellings(few, false)
+	return c.learnKeyEncoding(few, false)
 }
 
-// learnSpellings looks up the schemas of keys only if it must be thorough.
-func (c *changes) learnSpellings(records []*kgo.Record, thorough bool) error {
+// learnKeyEncoding gathers evidence from the records' keys. It looks up the schemas of keys in the registry only if
+// thorough is set.
+func (c *changes) learnKeyEncoding(records []*kgo.Record, thorough bool) error {
 	if c.format.soleColumn(c.key) == nil {
 		return nil
 	}
 	open := c.format.newOpener(c.keys.ctx)
 	for _, r := range records {
-		var shown spelling
+		var evidence keyEvidence
 		switch {
 		case len(r.Key) == 0:
 			continue
 		case !hasIntegerSize(r.Key):
-			shown = noIntegerSize
+			evidence = noIntegerSize
 		case !isText(r.Key) && (len(r.Key) < 8 || c.format.types == nil):
-			shown = noText
+			evidence = noText
 		}
 		compared, err := c.compareKeys(r, open, thorough)
 		if decode.Outage(err) != nil {
 			return err
 		}
-		c.format.spellings.add(r.Topic, shown|compared)
+		c.format.evidence.add(r.Topic, evidence|compared)
 	}
 	return nil
 }
 
 // compareKeys says how a record's Kafka key compares with the key in its value, if it has both.
-func (c *changes) compareKeys(r *kgo.Record, open opener, thorough bool) (spelling, error) {
+func (c *changes) compareKeys(r *kgo.Record, open opener, thorough bool) (keyEvidence, error) {
 	own, err := c.keyInValue(r, open)
 	if own == nil || err != nil {
 		return 0, err
@@ -146,10 +151,10 @@ func (c *changes) compareKeys(r *kgo.Record, open opener, thorough bool) (spelli
 	if meets, err := c.format.Meets(c.keys.ctx, r); !meets || err != nil {
 		return 0, err
 	}
-	return notTheRows, nil
+	return differsFromRow, nil
 }
 
-// keyInValue gives nil unless a record's value has all of the key.
+// keyInValue returns the key columns from a record's value, or nil if any is missing.
 func (c *changes) keyInValue(r *kgo.Record, open opener) (values [][]byte, err error) {
 	var value row
 	if c.format.debezium == nil {
@@ -162,7 +167,7 @@ func (c *changes) keyInValue(r *kgo.Record, open opener) (values [][]byte, err e
 	if values = c.newValues(); err == nil {
 		err = c.fromRow(value, values)
 	}
-	if c.lacks(values) {
+	if c.isIncomplete(values) {
 		return nil, err
 	}
 	return values, err
@@ -189,38 +194,40 @@ func (c *changes) sameKey(r *kgo.Record, own [][]byte, key kafkaKey) bool {
 	return array.RecordEqual(a, b)
 }
 
-// spellingOf gives what a topic has shown. Until a row has proved something, it also looks at the whole batch and at the History.
-func (c *changes) spellingOf(topic string) (_ spelling, err error) {
-	shown, known := c.shown[topic]
+// evidenceFor returns the evidence for a topic. Until a row has proved the encoding, it also examines the topic's
+// History and the whole batch.
+func (c *changes) evidenceFor(topic string) (_ keyEvidence, err error) {
+	evidence, known := c.evidence[topic]
 	if known {
-		return shown, nil
+		return evidence, nil
 	}
-	if c.format.spellings.add(topic, 0)&proven == 0 {
-		err = c.recall(topic)
+	if c.format.evidence.add(topic, 0)&proven == 0 {
+		err = c.loadHistory(topic)
 	}
-	if shown = c.format.spellings.add(topic, 0); err == nil && shown&proven == 0 && shown != noIntegerSize {
-		err = c.learnSpellings(c.batch, true)
+	if evidence = c.format.evidence.add(topic, 0); err == nil && evidence&proven == 0 && evidence != noIntegerSize {
+		err = c.learnKeyEncoding(c.batch, true)
 	}
-	if c.shown == nil {
-		c.shown = map[string]spelling{}
+	if c.evidence == nil {
+		c.evidence = map[string]keyEvidence{}
 	}
-	c.shown[topic] = c.format.spellings.add(topic, 0)
-	return c.shown[topic], err
+	c.evidence[topic] = c.format.evidence.add(topic, 0)
+	return c.evidence[topic], err
 }
 
-// readKey reads a Kafka key as the topic's keys are written. Any error but a *Refusal is an outage.
+// readKey parses a Kafka key in the encoding that the topic's evidence points to. Any error but a *Refusal is an
+// outage.
 func (c *changes) readKey(r *kgo.Record) (kafkaKey, error) {
 	column := c.format.soleColumn(c.key)
 	if column == nil || !mayBeMisread(r.Key) {
 		return c.keys.read(r)
 	}
-	shown, err := c.spellingOf(r.Topic)
+	evidence, err := c.evidenceFor(r.Topic)
 	if err != nil {
 		return kafkaKey{}, err
 	}
 	isNumber := column.Kind == decode.Int || column.Kind == decode.Long || column.Kind == decode.Decimal
-	mayBeInteger, hasOthers := hasIntegerSize(r.Key) && (isNumber || column.Kind == decode.String), shown&(sameAsRead|noIntegerSize) != 0
-	if mayBeInteger && shown&sameAsInteger != 0 && !hasOthers {
+	mayBeInteger, hasOthers := hasIntegerSize(r.Key) && (isNumber || column.Kind == decode.String), evidence&(sameAsRead|noIntegerSize) != 0
+	if mayBeInteger && evidence&sameAsInteger != 0 && !hasOthers {
 		digits, err := integerKey(r)
 		return kafkaKey{text: digits}, err
 	}
@@ -228,18 +235,18 @@ func (c *changes) readKey(r *kgo.Record) (kafkaKey, error) {
 	switch {
 	case err != nil || key.text == nil:
 		return key, err
-	case mayBeInteger && (shown&sameAsInteger != 0 || isNumber && (shown&noText != 0 || !hasOthers)):
-		return kafkaKey{}, errEitherWay
-	case shown&(proven|notTheRows) == notTheRows && !key.isObject():
-		return kafkaKey{}, errNotTheRows
+	case mayBeInteger && (evidence&sameAsInteger != 0 || isNumber && (evidence&noText != 0 || !hasOthers)):
+		return kafkaKey{}, errAmbiguousEncoding
+	case evidence&(proven|differsFromRow) == differsFromRow && !key.isObject():
+		return kafkaKey{}, errNotRowKey
 	}
 	return key, nil
 }
 
-// aboutKey words why a Kafka key was of no use.
-func (c *changes) aboutKey(err error) string {
-	if isInDoubt(err) {
+// keyErrorText returns the message for an unusable Kafka key, or a neutral one if it might quote a dropped field.
+func (c *changes) keyErrorText(err error) string {
+	if isDoubtfulKey(err) {
 		return err.Error()
 	}
-	return c.format.aboutKey(err)
+	return c.format.keyErrorText(err)
 }

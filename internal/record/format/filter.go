@@ -19,20 +19,20 @@ import (
 // a record that is left out cannot shape the table or fail for its types, and a
 // dropped value cannot reach a column, a message or a dead letter.
 
-// A sifter reads the records of one batch. cut is the whole value without its
-// dropped fields, or nil if it has none. Any error but a *Refusal is an outage.
-type sifter func(*kgo.Record) (v decode.Verdict, cut []byte, err error)
+// A recordFilter applies `where` and `drop` to the records of one batch. cut is the whole value without its dropped
+// fields, or nil if it has none. Any error but a *Refusal is an outage.
+type recordFilter func(*kgo.Record) (v decode.Verdict, cut []byte, err error)
 
-func (f *Format) newSifter(ctx context.Context) sifter {
-	var text json.Sifter
+func (f *Format) newRecordFilter(ctx context.Context) recordFilter {
+	var text json.FilterScanner
 	if j, ok := f.values.(*jsonValues); ok {
 		return func(r *kgo.Record) (decode.Verdict, []byte, error) {
 			payload, schema, err := j.open(ctx, r)
 			if err != nil {
 				return decode.Verdict{}, nil, err
 			}
-			cut, err := text.SiftDescribed(f.filter, schema, payload)
-			return text.Verdict, replacing(r.Value, payload, cut), err
+			cut, err := text.ScanDescribed(f.filter, schema, payload)
+			return text.Verdict, replacePayload(r.Value, payload, cut), err
 		}
 	}
 	resolve, probe := f.values.(typed).source(ctx), decode.NewProbe(f.filter, text.Test)
@@ -54,12 +54,12 @@ func (f *Format) newSifter(ctx context.Context) sifter {
 		} else if bytes.Equal(cut, payload) {
 			cut = nil
 		}
-		return text.Verdict, replacing(r.Value, payload, cut), nil
+		return text.Verdict, replacePayload(r.Value, payload, cut), nil
 	}
 }
 
-// replacing returns value with cut in place of payload, which is a slice of it.
-func replacing(value, payload, cut []byte) []byte {
+// replacePayload returns value with cut in place of payload, which is a slice of it.
+func replacePayload(value, payload, cut []byte) []byte {
 	if cut == nil || len(payload) == len(value) {
 		return cut
 	}
@@ -67,8 +67,8 @@ func replacing(value, payload, cut []byte) []byte {
 	return slices.Concat(value[:start], cut, value[start+len(payload):])
 }
 
-// RowsHold says whether the rows of a table hold the Kafka key of a record such as the rejected one,
-// and which of its headers. Those that only say how to read a record count too.
+// RowsHold reports whether the table's rows store the Kafka key of a record such as the rejected one, and which of its
+// headers they store. Headers that only say how to read a record, such as schema IDs, count as stored.
 func (f *Format) RowsHold(schema *iceberg.Schema, reject decode.Reject) (key bool, header func(name string) bool) {
 	has := func(column string) bool { _, ok := schema.FindFieldByNameCaseInsensitive(column); return ok }
 	mirrorsKey := f.debezium != nil && len(f.cfg.Key) == 0 && !reject.Withheld
@@ -83,8 +83,9 @@ func (f *Format) RowsHold(schema *iceberg.Schema, reject decode.Reject) (key boo
 	}
 }
 
-// aboutKey words an error that may quote a Kafka key, which in turn may repeat a dropped field.
-func (f *Format) aboutKey(err error) string {
+// keyErrorText returns err's message, or a neutral one under `drop`: the error may quote a Kafka key that repeats a
+// dropped field.
+func (f *Format) keyErrorText(err error) string {
 	if f.filter.Cuts() {
 		return "the cause is withheld, as it may quote a dropped field (`ingest check` without `drop` shows it)"
 	}
@@ -98,16 +99,16 @@ func MarkStored(r *kgo.Record) {
 	r.Context = context.WithValue(context.Background(), storedKey{}, true)
 }
 
-// sifted is a batch after `where` and `drop`.
-type sifted struct {
+// filteredBatch is a batch after `where` and `drop`.
+type filteredBatch struct {
 	kept     []*kgo.Record
 	indexes  []int // of those, in the batch
 	filtered []int
-	rejects  []decode.Reject // of records that cannot be read, and so not judged
+	rejects  []decode.Reject // of records that cannot be read, and so cannot be tested
 }
 
-func (f *Format) sift(ctx context.Context, records []*kgo.Record) (out sifted, err error) {
-	read := f.newSifter(ctx)
+func (f *Format) applyFilter(ctx context.Context, records []*kgo.Record) (out filteredBatch, err error) {
+	read := f.newRecordFilter(ctx)
 	var copies []kgo.Record
 	for i, r := range records {
 		verdict, cut, err := read(r)
@@ -138,7 +139,7 @@ func (f *Format) sift(ctx context.Context, records []*kgo.Record) (out sifted, e
 	return out, nil
 }
 
-// unreadable rejects a record in which no field can be told from another.
+// unreadable rejects a record that cannot be parsed into fields. Under `drop`, its value is withheld.
 func (f *Format) unreadable(i int, refusal *decode.Refusal) decode.Reject {
 	reject := decode.Reject{Index: i, Reason: refusal.Reason.String(), Message: refusal.Message, Withheld: f.filter.Cuts()}
 	switch refusal.Reason {
@@ -161,13 +162,13 @@ func (f *Format) Meets(ctx context.Context, r *kgo.Record) (bool, error) {
 	if f.debezium != nil {
 		return f.meetsDebezium(ctx, r)
 	}
-	s, err := f.sift(ctx, []*kgo.Record{r})
+	s, err := f.applyFilter(ctx, []*kgo.Record{r})
 	return len(s.filtered) == 0, err
 }
 
-// Matching returns the records of a sample that a table can be made from: those
-// that meet `where`, and do not just delete. If the sample is a table's first and none of it can even be
-// read, it returns all, so that they become dead letters and do not go unnoticed.
+// Matching returns the records of a sample that a table can be created from: those that meet `where` and are not just
+// deletes. If this is the table's first sample and no record can be read, it returns them all, so that they become
+// dead letters and are noticed.
 func (f *Format) Matching(ctx context.Context, sample []*kgo.Record, first bool) ([]*kgo.Record, error) {
 	switch f.cfg.Mode {
 	case config.Debezium:
@@ -178,7 +179,7 @@ func (f *Format) Matching(ctx context.Context, sample []*kgo.Record, first bool)
 	if !f.filter.Tests() {
 		return sample, nil
 	}
-	s, err := f.sift(ctx, sample)
+	s, err := f.applyFilter(ctx, sample)
 	if err != nil || first && len(s.rejects) == len(sample) {
 		return sample, err
 	}
@@ -193,21 +194,21 @@ func (f *Format) inferable(ctx context.Context, sample []*kgo.Record) ([]*kgo.Re
 	if f.filter == nil {
 		return sample, nil
 	}
-	s, err := f.sift(ctx, sample)
+	s, err := f.applyFilter(ctx, sample)
 	if len(s.rejects) == len(sample) {
 		return sample, err // the format may have something to say about them
 	}
 	return s.kept, err
 }
 
-// sifting decodes what `where` and `drop` leave of the records.
-type sifting struct {
+// filteringDecoder decodes what `where` and `drop` leave of the records.
+type filteringDecoder struct {
 	values decode.ContextDecoder
 	format *Format
 }
 
-func (d sifting) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
-	s, err := d.format.sift(ctx, records)
+func (d filteringDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+	s, err := d.format.applyFilter(ctx, records)
 	if err != nil {
 		return decode.Result{}, err
 	}

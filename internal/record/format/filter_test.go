@@ -207,9 +207,9 @@ func FuzzCut(f *testing.F) {
 		if isAvro {
 			name, prefix = "avro", "\x00\x00\x00\x00\x0b"
 		}
-		sift := filteredFormat(t, name, orderRules).newSifter(t.Context())
-		if _, cut, err := sift(valued(prefix + string(payload))); err == nil && cut != nil {
-			_, again, err := sift(&kgo.Record{Value: cut})
+		applyFilter := filteredFormat(t, name, orderRules).newRecordFilter(t.Context())
+		if _, cut, err := applyFilter(valued(prefix + string(payload))); err == nil && cut != nil {
+			_, again, err := applyFilter(&kgo.Record{Value: cut})
 			require.NoError(t, err)
 			require.Nil(t, again)
 		}

@@ -6,17 +6,17 @@ import (
 	"slices"
 )
 
-// hints tells in one pass that a value has none of several byte strings. It looks at four
-// bytes in every third place, one of which lies within the first six bytes of any match.
-// A bytes.Contains for each string took nearly as long as decoding the value.
-type hints struct {
+// substringSet rules out, in one pass, that a value contains any of several byte strings. It hashes the four bytes at every
+// third offset; for any match, one such 4-gram lies within its first six bytes. Calling bytes.Contains for each string
+// took nearly as long as decoding the value.
+type substringSet struct {
 	grams  [][4]byte
 	hashed [1 << 13]byte
-	short  [][]byte // too short for that
+	short  [][]byte // strings of under six bytes, which are searched for one by one
 }
 
-func newHints(all [][]byte) *hints {
-	h := &hints{}
+func newSubstringSet(all [][]byte) *substringSet {
+	h := &substringSet{}
 	for _, hint := range all {
 		if len(hint) < 6 {
 			h.short = append(h.short, hint)
@@ -31,7 +31,7 @@ func newHints(all [][]byte) *hints {
 
 func hashGram(b []byte) uint32 { return binary.LittleEndian.Uint32(b) * 0x9e3779b1 >> 19 }
 
-func (h *hints) in(b []byte) bool {
+func (h *substringSet) in(b []byte) bool {
 	for ; len(b) >= 4; b = b[3:] {
 		if h.hashed[hashGram(b)] != 0 && slices.Contains(h.grams, [4]byte(b)) {
 			return true
@@ -40,8 +40,8 @@ func (h *hints) in(b []byte) bool {
 	return false
 }
 
-// mayBeIn is true if value has one of the strings, and now and then if it has none.
-func (h *hints) mayBeIn(value []byte) bool {
+// mayBeIn reports whether value may contain one of the strings. It has false positives, but no false negatives.
+func (h *substringSet) mayBeIn(value []byte) bool {
 	rest := value
 	for ; len(rest) >= 16; rest = rest[12:] {
 		hit := h.hashed[hashGram(rest)] | h.hashed[hashGram(rest[3:])] | h.hashed[hashGram(rest[6:])] | h.hashed[hashGram(rest[9:])]

@@ -1,0 +1,214 @@
+package json
+
+import (
+	"bytes"
+
+	"ingest/internal/record/decode"
+)
+
+// FilterScanner applies a table's `where` and `drop` to JSON. It serves one goroutine.
+type FilterScanner struct {
+	// Verdict has the results of `where` for the last record. Scan clears it first.
+	Verdict decode.Verdict
+
+	syntax
+	cuts []span // in order
+}
+
+// span is a part of the JSON to leave out, or to replace.
+type span struct {
+	from, to   int
+	with       []byte
+	uncuttable bool // it is a string that has a dropped field, but is not JSON
+}
+
+// Scan returns a record's JSON without the dropped members, or nil if it has
+// none. It follows paths into strings that hold JSON. The error is a *decode.Refusal.
+func (s *FilterScanner) Scan(f *decode.Filter, value []byte) (cut []byte, err error) {
+	s.Verdict, s.cuts = decode.Verdict{}, s.cuts[:0]
+	i := skipSpace(value, len(value)-len(bytes.TrimPrefix(value, byteOrderMark)))
+	if at(value, i) != '{' || len(value) > decode.MaxRecordSize || skipSpace(value, s.value(f, value, i, 0, false)) != len(value) {
+		var r reader
+		r.check(value)
+		return nil, &decode.Refusal{Reason: r.reason, Message: r.message}
+	}
+	return s.apply(value)
+}
+
+// apply returns b with the cuts made, or nil if there are none.
+func (s *FilterScanner) apply(b []byte) (cut []byte, err error) {
+	if len(s.cuts) == 0 {
+		return nil, nil
+	}
+	from := 0
+	cut = make([]byte, 0, len(b))
+	for _, span := range s.cuts {
+		if span.uncuttable {
+			return nil, decode.ErrUncut
+		}
+		cut, from = append(append(cut, b[from:span.from]...), span.with...), span.to
+	}
+	return append(cut, b[from:]...), nil
+}
+
+// CutText returns a field's text, which may hold JSON, without the fields that f drops inside it.
+// It reports false if one seems to be there, and the text is not JSON.
+func CutText(f *decode.Filter, text []byte) ([]byte, bool) {
+	cut, err := new(FilterScanner).inText(f.Inside(), text, 0)
+	if cut == nil {
+		cut = text
+	}
+	return cut, err == nil
+}
+
+// inText is Scan for the content of a string.
+func (s *FilterScanner) inText(f *decode.Filter, text []byte, depth int) (cut []byte, err error) {
+	var inner FilterScanner
+	i := skipSpace(text, len(text)-len(bytes.TrimPrefix(text, byteOrderMark)))
+	if depth < decode.MaxDepth && skipSpace(text, inner.value(f, text, i, depth+1, false)) == len(text) {
+		s.Verdict.Add(inner.Verdict)
+		return inner.apply(text)
+	}
+	if f.NamedIn(text) {
+		return nil, decode.ErrUncut
+	}
+	return nil, nil
+}
+
+// text tests the string b[from:to], and applies the filter to any JSON inside it.
+func (s *FilterScanner) text(f *decode.Filter, b []byte, from, to, depth int) {
+	text, ok := s.unquote(b[from:to], escaped)
+	if ok {
+		s.Verdict.Text(f, text)
+	} else {
+		s.Verdict.Present(f)
+	}
+	inside := f.Inside()
+	if inside == nil {
+		return
+	}
+	if cut, err := s.inText(inside, text, depth); err != nil || !ok && inside.Cuts() {
+		s.cuts = append(s.cuts, span{from: from, to: to, uncuttable: true})
+	} else if cut != nil {
+		s.cuts = append(s.cuts, span{from: from, to: to, with: decode.AppendQuoted(nil, cut)})
+	}
+}
+
+// ScanDescribed is Scan for a value that may have a schema. The rules apply to the value as the table stores it, which
+// is its plain form (see Schema.Plain), and cut is in that form too.
+func (s *FilterScanner) ScanDescribed(f *decode.Filter, schema *Schema, value []byte) (cut []byte, err error) {
+	if schema == nil {
+		return s.Scan(f, value)
+	}
+	plain, refusal := schema.Plain(value)
+	if refusal == nil {
+		return s.Scan(f, plain)
+	}
+	// The value that cannot be made plain may be in a dropped field, so cut first and try again.
+	if cut, err = s.Scan(f, value); err != nil || cut == nil {
+		return nil, refusal
+	}
+	if plain, refusal = schema.Plain(cut); refusal != nil {
+		return nil, refusal
+	}
+	whole := s.Verdict
+	if cut, err = s.Scan(f, plain); cut == nil {
+		cut = plain
+	}
+	s.Verdict.Add(whole)
+	return cut, err
+}
+
+// Test adds one valid JSON value, for which f has the rules, to the verdict.
+func (s *FilterScanner) Test(f *decode.Filter, text []byte) {
+	s.value(f, text, 0, 0, true)
+	s.cuts = s.cuts[:0]
+}
+
+// value reads the value at b[i]. Inside a list, any element may meet a condition.
+func (s *FilterScanner) value(f *decode.Filter, b []byte, i, depth int, inList bool) int {
+	if i < 0 {
+		return -1
+	}
+	ch := at(b, i)
+	if f != nil && (ch == '{' || ch == '[') {
+		if depth >= decode.MaxDepth {
+			return -1
+		}
+		if ch == '[' {
+			return s.list(f, b, i, depth+1)
+		}
+		s.Verdict.Present(f)
+		return s.object(f, b, i, depth+1, inList)
+	}
+	end := s.skip(b, i, depth)
+	switch {
+	case end < 0 || f == nil:
+	case ch == '"':
+		s.text(f, b, i, end, depth)
+	case !f.Tests() || ch == 'n':
+	case ch == 't' || ch == 'f':
+		s.Verdict.Bool(f, ch == 't')
+	default:
+		s.Verdict.Number(f, b[i:end])
+	}
+	return end
+}
+
+func (s *FilterScanner) list(f *decode.Filter, b []byte, i, depth int) int {
+	if i = skipSpace(b, i+1); at(b, i) == ']' {
+		return i + 1
+	}
+	for {
+		switch i = skipSpace(b, s.value(f, b, i, depth, true)); at(b, i) {
+		case ',':
+			i = skipSpace(b, i+1)
+		case ']':
+			return i + 1
+		default:
+			return -1
+		}
+	}
+}
+
+func (s *FilterScanner) object(f *decode.Filter, b []byte, i, depth int, inList bool) int {
+	if i = skipSpace(b, i+1); at(b, i) == '}' {
+		return i + 1
+	}
+	for kept, previous := false, 0; at(b, i) == '"'; {
+		end, t := scanString(b, i)
+		if end < 0 {
+			return -1
+		}
+		var field *decode.Filter
+		if name, ok := s.unquote(b[i:end], t); ok {
+			field = f.Field(string(name))
+		}
+		if field != nil && !inList {
+			s.Verdict.Forget(field) // of a repeated key, the last counts
+		}
+		cuts := len(s.cuts)
+		end = s.value(field, b, afterColon(b, end), depth, inList)
+		next := skipSpace(b, end)
+		last := at(b, next) == '}'
+		if !last && at(b, next) != ',' {
+			return -1
+		}
+		// Remove a member together with the comma before it, or else with the one after it.
+		switch {
+		case !field.Drops():
+			kept = true
+		case kept:
+			s.cuts = append(s.cuts[:cuts], span{from: previous, to: end})
+		case last:
+			s.cuts = append(s.cuts[:cuts], span{from: i, to: end})
+		default:
+			s.cuts = append(s.cuts[:cuts], span{from: i, to: next + 1})
+		}
+		if last {
+			return next + 1
+		}
+		previous, i = end, skipSpace(b, next+1)
+	}
+	return -1
+}
