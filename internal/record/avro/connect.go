@@ -2,8 +2,8 @@ package avro
 
 import "ingest/internal/record/decode"
 
-// connect applies to a primitive or a record the logical type that Kafka Connect's
-// converter has noted in its schema, and reports whether there is one that fits.
+// connect applies the logical type that Kafka Connect's converter has noted in the schema of a primitive or a record.
+// It reports whether there is one that fits.
 func (p *parser) connect(n *node, s object) bool {
 	name, _ := s["connect.name"].(string)
 	if name == "" {
@@ -41,8 +41,8 @@ func (n *node) hasFields(first, second string) bool {
 	return n.op == opRecord && len(n.parts) == 2 && n.typ.Parts[0].Name == first && n.typ.Parts[1].Name == second
 }
 
-// isMapEntry reports whether an array of the record n stands for a map that a column can be.
-// The converter writes maps so unless their keys are strings.
+// isMapEntry reports whether an array of the record n stands for a map that Iceberg can store. Connect's converter
+// writes a map as such an array unless its keys are strings.
 func isMapEntry(n *node, s object) bool {
 	return (n.name == "io.confluent.connect.avro.MapEntry" || s["connect.internal.type"] == "MapEntry") &&
 		n.hasFields("key", "value") && n.parts[0].typ.Primitive != nil && !n.parts[0].empty

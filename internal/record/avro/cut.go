@@ -7,8 +7,8 @@ import (
 	"ingest/internal/record/json"
 )
 
-// Cut gives each dropped field the emptiest value of its type, as Avro cannot
-// leave a field out, and removes a map's dropped entries.
+// Cut replaces each dropped field with the emptiest value of its type, as Avro cannot leave a field out. It removes a
+// map's dropped entries.
 func (s *Schema) Cut(out []byte, filter *decode.Filter, payload []byte) ([]byte, bool) {
 	c := cutter{reader: reader{Row: &decode.Row{}, b: payload}, out: out}
 	c.cut(s.root, filter.Root(s.root.typ))
@@ -19,7 +19,7 @@ func (s *Schema) Cut(out []byte, filter *decode.Filter, payload []byte) ([]byte,
 type cutter struct {
 	reader
 	out   []byte
-	blank int // values made up for the present field
+	blank int // values written so far to stand in for the current dropped field
 }
 
 func (c *cutter) cut(n *node, s *decode.Filter) {
@@ -150,7 +150,7 @@ func (c *cutter) skip(n *node) {
 	}
 }
 
-// empty appends a value of n that says nothing: null, zero, or an empty one.
+// empty appends the emptiest value of n's type: null, zero, or an empty string, array or map.
 func (c *cutter) empty(n *node, depth int) {
 	if c.blank++; depth > decode.MaxDepth || c.blank > MaxEmpty || len(c.out) > decode.MaxRecordSize {
 		c.Fail(decode.TooDeep, "a dropped field has no small value to stand in for it")

@@ -9,8 +9,8 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// program is a schema tied to one goroutine's columns. It appends the commonest
-// values itself, and leaves each other one, and each fault, to reader.value.
+// program is the fast path for one schema and one goroutine's columns. It appends the commonest values itself, and
+// leaves all others, and all errors, to reader.value.
 type program struct {
 	root []step
 	// padded holds a copy of a short payload, so that words can be read past its end.
@@ -25,7 +25,7 @@ const (
 	report action = iota
 	putText
 	putInteger
-	putBytes // a float or a double
+	putFloat // a float or a double
 	putBool
 	putStruct
 	putList
@@ -38,9 +38,9 @@ type step struct {
 	size   int   // of a column's value
 	factor int64 // from an integer to the column's unit
 	limit  int64 // of an integer's magnitude
-	// bare is set if Row has no part in opening and closing a struct or a list: no
-	// column wants a default, and nothing inside can nest deeper than the table.
-	bare bool
+	// direct is set if a struct or a list can skip Row.Open and Row.Close: no column is required or has a default, and
+	// nothing inside can nest deeper than the table.
+	direct bool
 
 	node   *node
 	slot   *decode.Slot
@@ -49,7 +49,7 @@ type step struct {
 }
 
 func newStep(n *node, s *decode.Slot) step {
-	st := step{branch: -1, node: n, slot: s, bare: true, factor: 1}
+	st := step{branch: -1, node: n, slot: s, direct: true, factor: 1}
 	var kind decode.Kind
 	st.column, kind = s.Column()
 	if n.op == opUnion && n.fields == nil && len(n.parts) <= 2 {
@@ -59,7 +59,7 @@ func newStep(n *node, s *decode.Slot) step {
 	}
 	switch {
 	case s.Wraps():
-		st.bare = false
+		st.direct = false
 	case n.op == opString && kind == decode.String:
 		st.action = putText
 	case n.op == opInt && kind == decode.Int:
@@ -74,28 +74,28 @@ func newStep(n *node, s *decode.Slot) step {
 		st.action, st.size, st.factor = putInteger, 8, st.column.PerSecond()/n.perSecond
 		st.limit = 1 << 62 / st.factor // which leaves out the stand-ins for infinity
 	case n.op == opFloat && kind == decode.Float:
-		st.action, st.size = putBytes, 4
+		st.action, st.size = putFloat, 4
 	case n.op == opDouble && kind == decode.Double:
-		st.action, st.size = putBytes, 8
+		st.action, st.size = putFloat, 8
 	case n.op == opBool && kind == decode.Bool:
 		st.action = putBool
 	case n.op == opRecord && kind == decode.Struct && !n.empty:
-		st.action, st.bare = putStruct, !slices.ContainsFunc(st.column.Columns, (*decode.Column).Expected)
+		st.action, st.direct = putStruct, !slices.ContainsFunc(st.column.Columns, (*decode.Column).Expected)
 	case n.op == opArray && kind == decode.List && !n.parts[0].empty:
 		st.action = putList
 	default:
-		st.bare = n.typ.Primitive != nil
+		st.direct = n.typ.Primitive != nil
 	}
 	if st.action >= putStruct {
 		for i, part := range n.parts {
 			st.steps = append(st.steps, newStep(part, s.Part(i)))
-			st.bare = st.bare && st.steps[i].bare
+			st.direct = st.direct && st.steps[i].direct
 		}
 	}
 	return st
 }
 
-// pad gives the payload, with spare capacity if it is short enough to copy.
+// pad returns the payload, with spare capacity if it is short enough to copy.
 func (p *program) pad(payload []byte) []byte {
 	const longest = 4 << 10
 	if len(payload) > longest {
@@ -131,7 +131,8 @@ func (r *reader) run(steps []step, row int) {
 		case putText:
 			ahead := (*[1 + decode.ShortText]byte)(b[at : at+1+decode.ShortText])
 			size, text := int(ahead[0]>>1), (*[decode.ShortText]byte)(ahead[1:])
-			if end := at + 1 + size; ahead[0]&1 == 0 && size <= decode.ShortText && end <= len(b) && isASCII(text, size) && c.TryText(text, size) {
+			if end := at + 1 + size; ahead[0]&1 == 0 && size <= decode.ShortText && end <= len(b) &&
+				isASCII(text, size) && c.TryText(text, size) {
 				i = end
 				continue
 			}
@@ -141,7 +142,7 @@ func (r *reader) run(steps []step, row int) {
 				i = at + size
 				continue
 			}
-		case putBytes:
+		case putFloat:
 			if at+st.size <= len(b) && c.TryWord(binary.LittleEndian.Uint64(b[at:at+8]), st.size) {
 				i = at + st.size
 				continue
@@ -165,7 +166,7 @@ func (r *reader) run(steps []step, row int) {
 }
 
 func (r *reader) nested(st *step) {
-	if !st.bare && !r.Open(st.slot) {
+	if !st.direct && !r.Open(st.slot) {
 		return
 	}
 	if st.action == putStruct {
@@ -180,7 +181,7 @@ func (r *reader) nested(st *step) {
 			}
 		}
 	}
-	if st.bare {
+	if st.direct {
 		st.column.Close()
 	} else {
 		r.Close(st.slot)
@@ -210,7 +211,8 @@ var textMasks = func() (masks [decode.ShortText + 1][decode.ShortText / 8]uint64
 	return masks
 }()
 
-// isASCII looks at all of text, since a loop that ends by size would be mispredicted.
+// isASCII reports whether the first size bytes of text are ASCII. It reads all of text, since a loop that stops at
+// size would be mispredicted.
 func isASCII(text *[decode.ShortText]byte, size int) bool {
 	m, le := &textMasks[size], binary.LittleEndian
 	return le.Uint64(text[0:])&m[0]|le.Uint64(text[8:])&m[1]|le.Uint64(text[16:])&m[2]|

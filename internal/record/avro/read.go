@@ -8,21 +8,21 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// MaxEmpty is how many values that take no bytes a record may have in its
-// arrays and records. The record's size does not bound them.
+// MaxEmpty limits the values in one record that take no bytes, such as the nulls in an array of null. The record's
+// size does not bound them.
 const MaxEmpty = 1 << 20
 
-// reader reads one payload. After a failure it stands at the end, where each
-// read fails again, so only loops need to look.
+// reader reads one payload. A failure moves it to the end, where every read fails again, so only loops need to check
+// for failure.
 type reader struct {
 	*decode.Row
 	b       []byte
 	i       int
 	empties int64
-	symbols int // bytes of enum symbols, each of which may cost just one
+	symbols int // bytes of enum symbols produced so far; one byte of input can yield a long symbol
 }
 
-// Read reports the value that is all of payload.
+// Read decodes payload, which must hold exactly one value, into row.
 func (s *Schema) Read(row *decode.Row, slot *decode.Slot, payload []byte) {
 	if slot.Memo == nil {
 		slot.Memo = &program{root: []step{newStep(s.root, slot)}}
@@ -36,7 +36,8 @@ func (s *Schema) Read(row *decode.Row, slot *decode.Slot, payload []byte) {
 
 func (r *reader) malformed(what string) {
 	if !r.Failed() {
-		r.Fail(decode.Malformed, fmt.Sprintf("invalid Avro at byte %d of %d: %s; check that it was written with this schema", r.i, len(r.b), what))
+		r.Fail(decode.Malformed, fmt.Sprintf("invalid Avro at byte %d of %d: %s; "+
+			"check that it was written with this schema", r.i, len(r.b), what))
 	}
 	r.i = len(r.b)
 }
@@ -71,7 +72,7 @@ func (r *reader) int() int64 {
 	return v
 }
 
-// take gives the next n bytes, or nil.
+// take returns the next n bytes, or nil.
 func (r *reader) take(n int64) []byte {
 	if uint64(n) > uint64(len(r.b)-r.i) {
 		r.malformed("a length is negative or goes past the end")
@@ -202,7 +203,8 @@ func (r *reader) enum(n *node, s *decode.Slot) {
 
 func (r *reader) chargeEmpty(count int64) {
 	if r.empties += min(count, MaxEmpty+1); r.empties > MaxEmpty {
-		r.Fail(decode.TooLarge, fmt.Sprintf("the record has more than %d values that take no bytes, such as nulls in an array of null", MaxEmpty))
+		r.Fail(decode.TooLarge, fmt.Sprintf("the record has more than %d values that take no bytes, "+
+			"such as nulls in an array of null", MaxEmpty))
 	}
 }
 
@@ -243,7 +245,7 @@ func (r *reader) branch(n *node, s *decode.Slot, part int) {
 	}
 }
 
-// block gives the number of items in the next block, or 0 after the last.
+// block returns the number of items in the next block, or 0 after the last.
 func (r *reader) block(empty bool) int64 {
 	count := r.long()
 	if count < 0 {

@@ -37,7 +37,7 @@ const (
 	opDate
 	opTime
 	opTimestamp
-	opText   // a string, which one of Connect's types explains
+	opText   // a string with one of Connect's logical types
 	opScaled // a record of a decimal's scale and digits
 	opEnum
 	opRecord
@@ -72,8 +72,8 @@ type Schema struct{ root *node }
 // Type describes the schema's values.
 func (s *Schema) Type() *decode.Type { return s.root.typ }
 
-// Framed gives the schema of payloads that follow a registry's schema ID. There,
-// serializers write a value that is just bytes without its length.
+// Framed returns the schema for payloads that follow a registry's schema ID. If such a payload is a single bytes
+// value, serializers write it without its length.
 func (s *Schema) Framed() *Schema {
 	root := *s.root
 	root.unsized = root.size < 0 && (root.op == opBytes || root.op == opDecimal)
@@ -219,7 +219,7 @@ func (p *parser) define(s object, namespace string) (*node, error) {
 	return n, p.record(n, s, n.name[:max(strings.LastIndexByte(n.name, '.'), 0)])
 }
 
-// integer gives an attribute that is a whole number, also in a string, or -1.
+// integer returns an attribute that is a whole number, also in a string, or -1.
 func integer(v any) int {
 	if s, ok := v.(string); ok {
 		if n, err := strconv.ParseUint(s, 10, 31); err == nil {
@@ -286,7 +286,8 @@ func (n *node) setMap(key, value *node) {
 	n.typ = &decode.Type{Kind: decode.Map, Parts: []decode.Part{{Type: key.typ}, {Type: value.typ}}}
 }
 
-// union has the type of its one branch besides null, or else a part for each.
+// union parses a union. With only one branch besides null, it has that branch's type. Otherwise it is a OneOf with a
+// part for each.
 func (p *parser) union(branches []any, namespace string) (*node, error) {
 	n := &node{op: opUnion, name: "union", typ: primitive("null").typ}
 	shortNames, count := map[string]int{}, 0

@@ -13,7 +13,7 @@ type Value struct {
 	bytes []byte
 }
 
-// Value gives a whole payload as a Value.
+// Value returns a whole payload as a Value.
 func (s *Schema) Value(payload []byte) Value { return valueOf(s.root, payload) }
 
 func valueOf(n *node, b []byte) Value {
@@ -35,7 +35,7 @@ func (v Value) IsRecord() bool {
 	return v.node != nil && v.node.op == opRecord && len(v.node.parts) > 0
 }
 
-// Text gives a string or bytes, and nil for another value.
+// Text returns a string or bytes, and nil for another value.
 func (v Value) Text() []byte {
 	if v.node == nil || v.node.name != "string" && v.node.name != "bytes" {
 		return nil
@@ -46,7 +46,7 @@ func (v Value) Text() []byte {
 
 func (v Value) isInt() bool { return v.node != nil && (v.node.name == "int" || v.node.name == "long") }
 
-// Int gives an int or a long, and zero for another value.
+// Int returns an int or a long, and zero for another value.
 func (v Value) Int() int64 {
 	if !v.isInt() {
 		return 0
@@ -75,7 +75,7 @@ func (c *cutter) next(n *node) Value {
 // Type describes a record. Records of one schema share it.
 func (v Value) Type() *decode.Type { return v.node.typ }
 
-// Payload gives a record's encoding without the named fields.
+// Payload returns a record's encoding without the named fields.
 func (v Value) Payload(without []string) []byte {
 	if len(without) == 0 {
 		return v.bytes
@@ -90,7 +90,7 @@ func (v Value) Payload(without []string) []byte {
 	return out
 }
 
-// Schema gives a new schema for what Payload gives.
+// Schema returns a new schema for the result of Payload(without).
 func (v Value) Schema(without []string) *Schema {
 	record, typ := *v.node, *v.node.typ
 	record.typ, record.parts, typ.Parts = &typ, nil, nil
@@ -102,7 +102,7 @@ func (v Value) Schema(without []string) *Schema {
 	return &Schema{root: &record}
 }
 
-// IsUnavailable reports whether the value is u, in any of its spellings.
+// IsUnavailable reports whether the value is Debezium's placeholder u, in any of its encodings.
 func (v Value) IsUnavailable(u *decode.Unavailable) bool {
 	if v.IsNull() || len(v.bytes) <= len(u.Bytes) || len(v.bytes) > 8*len(u.Bytes)+64 {
 		return false
