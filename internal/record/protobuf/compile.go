@@ -143,7 +143,8 @@ func (c *compiler) imports(file *descriptorpb.FileDescriptorProto) (linker.Files
 	uses := false
 	_ = protorange.Range(file.ProtoReflect(), func(path protopath.Values) error {
 		if m, ok := path.Index(-1).Value.Interface().(protoreflect.Message); ok {
-			if name, ok := m.Interface().(*descriptorpb.UninterpretedOption_NamePart); ok && confluentOption.MatchString(name.GetNamePart()) {
+			name, ok := m.Interface().(*descriptorpb.UninterpretedOption_NamePart)
+			if ok && confluentOption.MatchString(name.GetNamePart()) {
 				// Without the dot, a package such as io.confluent.shop would hide it.
 				uses, *name.NamePart = true, confluentOption.ReplaceAllString(name.GetNamePart(), ".$1")
 			}

@@ -10,9 +10,8 @@ import (
 	"ingest/internal/record/json"
 )
 
-// Cut leaves out the dropped fields and map entries. A required field becomes
-// empty instead. Fields that the schema lacks have no name, so they go too
-// wherever a dropped name is not in the schema either.
+// Cut leaves out the dropped fields and map entries. A required field becomes empty instead. If a dropped name is not
+// in the schema, the fields that the schema lacks are left out too, since one of them may be that field.
 func (m *message) Cut(out []byte, s *decode.Filter, payload []byte) ([]byte, bool) {
 	c := cutter{walker{Row: &decode.Row{}}}
 	out = c.cut(out, m, s, payload, 0)
@@ -129,7 +128,7 @@ func appendMessage(out []byte, f *field, content []byte) []byte {
 	return protowire.AppendBytes(out, content)
 }
 
-// empty appends a value of f that says nothing.
+// empty appends the zero value of f. A message gets only its required fields.
 func (c *cutter) empty(out []byte, f *field, depth int) []byte {
 	switch f.wire {
 	case protowire.VarintType:

@@ -156,7 +156,7 @@ func (f *File) index(messages protoreflect.MessageDescriptors, extensions protor
 	}
 }
 
-// Message gives the message at a path of indexes, as in a registry's framing:
+// Message returns the message at a path of indexes, as in a registry's framing:
 // [1, 0] is the first one inside the file's second. No indexes mean [0].
 func (f *File) Message(indexes []int) (decode.Writer, error) {
 	if len(indexes) == 0 {
@@ -173,9 +173,9 @@ func (f *File) Message(indexes []int) (decode.Writer, error) {
 	return f.writer(found), nil
 }
 
-// nth gives message i of those that the schema's text spells out, which leaves out the types that maps imply.
-// Confluent's Java serializer and deserializer count so. An index that then gives no record was counted
-// another way: one past the end with the implied types, and one on a written-out map entry without any entries.
+// nth returns the message at index i. Like Confluent's Java serializer and deserializer, it counts the messages
+// written in the schema's text, without the entry types that maps imply. If that finds a map entry or nothing, the
+// producer counted another way: nth then tries without any map entries, and last with all of them.
 func (f *File) nth(messages protoreflect.MessageDescriptors, i int) protoreflect.MessageDescriptor {
 	var all []protoreflect.MessageDescriptor
 	for k := range messages.Len() {
@@ -191,7 +191,7 @@ func (f *File) nth(messages protoreflect.MessageDescriptors, i int) protoreflect
 	return nil
 }
 
-// isImplied reports whether m, of the root file, stands in its text only as a map field.
+// isImplied reports whether m, of the root file, is the entry type of a map field and is not written out in the text.
 func (f *File) isImplied(m protoreflect.MessageDescriptor) bool {
 	parsed, ok := f.root.(parser.Result)
 	if !ok {
@@ -201,7 +201,7 @@ func (f *File) isImplied(m protoreflect.MessageDescriptor) bool {
 	return implied
 }
 
-// named finds a message by its full name, or by an end of it that only one has.
+// named finds a message by its full name, or by a suffix of it that is unique.
 func (f *File) named(name string) (decode.Writer, error) {
 	name = strings.TrimPrefix(name, ".")
 	var matches []string

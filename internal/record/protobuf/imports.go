@@ -27,7 +27,7 @@ import (
 	_ "google.golang.org/genproto/googleapis/type/timeofday"
 )
 
-// confluentFiles declares what Confluent's serializers take for granted.
+// confluentFiles has the .proto files that Confluent's serializers import without registering them.
 var confluentFiles = map[string]string{
 	"confluent/meta.proto": `syntax = "proto3"; package confluent; import "google/protobuf/descriptor.proto";
 		message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }

@@ -15,29 +15,29 @@ func (w *walker) appendJSON(m *message, b []byte, depth int) {
 		w.Fail(decode.TooDeep, fmt.Sprintf("the value is nested more than %d levels deep", decode.MaxDepth))
 		return
 	}
-	places := w.scan(m, b)
+	locations := w.scan(m, b)
 	switch {
-	case places == nil:
+	case locations == nil:
 	case m.known == jsonValue:
-		w.appendValue(m, b, places, depth)
+		w.appendValue(m, b, locations, depth)
 	case m.known == jsonArray:
 		w.text = append(w.text, '[')
 		f := &m.fields[0]
-		for o := places[0].occurrences(f); !w.Failed() && w.next(&o, b); w.text = append(w.text, ',') {
+		for o := locations[0].occurrences(f); !w.Failed() && w.next(&o, b); w.text = append(w.text, ',') {
 			w.appendJSON(f.message, spanned(b, o.value), depth+1)
 		}
 		w.closeJSON(']')
 	case m.known == jsonObject:
 		w.text = append(w.text, '{')
 		f := &m.fields[0]
-		for o := places[0].occurrences(f); !w.Failed() && w.next(&o, b); w.text = append(w.text, ',') {
+		for o := locations[0].occurrences(f); !w.Failed() && w.next(&o, b); w.text = append(w.text, ',') {
 			w.appendMember(f.message, spanned(b, o.value), depth+1)
 		}
 		w.closeJSON('}')
 	default:
 		w.Fail(decode.InvalidSchema, fmt.Sprintf("the schema defines %s otherwise than google/protobuf/struct.proto does", m.name))
 	}
-	w.release(places)
+	w.release(locations)
 }
 
 func (w *walker) closeJSON(bracket byte) {
@@ -48,19 +48,19 @@ func (w *walker) closeJSON(bracket byte) {
 }
 
 func (w *walker) appendMember(entry *message, b []byte, depth int) {
-	if places := w.scan(entry, b); places != nil {
-		w.appendString(spanned(b, places[0].value))
+	if locations := w.scan(entry, b); locations != nil {
+		w.appendString(spanned(b, locations[0].value))
 		w.text = append(w.text, ':')
 		value := &entry.fields[1]
-		w.appendJSON(value.message, w.content(value, b, places[1]), depth)
-		w.release(places)
+		w.appendJSON(value.message, w.content(value, b, locations[1]), depth)
+		w.release(locations)
 	}
 }
 
-func (w *walker) appendValue(m *message, b []byte, places []place, depth int) {
+func (w *walker) appendValue(m *message, b []byte, locations []location, depth int) {
 	const number, text, boolean, object, array = 1, 2, 3, 4, 5
 	for i := number; i <= array; i++ {
-		switch f, p := &m.fields[i], places[i]; {
+		switch f, p := &m.fields[i], locations[i]; {
 		case p.first == 0:
 			continue
 		case i == number:

@@ -16,7 +16,7 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// known names the messages that become one column and not a struct.
+// known identifies the well-known types, which become one column and not a struct.
 type known uint8
 
 const (
@@ -32,8 +32,7 @@ const (
 	jsonValue
 )
 
-// knownMessages is keyed by name and fields, since a schema may bring its own
-// idea of any of them.
+// knownMessages is keyed by name and fields, since a schema may define a different message under any of these names.
 var knownMessages = map[string]known{
 	"google.protobuf.Timestamp 1:int64 2:int32":             timestamp,
 	"google.protobuf.Duration 1:int64 2:int32":              duration,
@@ -61,19 +60,19 @@ func recognize(name protoreflect.FullName, fields []protoreflect.FieldDescriptor
 	var signature strings.Builder
 	signature.WriteString(string(name))
 	for _, fd := range fields {
-		fmt.Fprintf(&signature, " %d:%s", fd.Number(), spell(fd))
+		fmt.Fprintf(&signature, " %d:%s", fd.Number(), typeSignature(fd))
 	}
 	return knownMessages[signature.String()]
 }
 
-func spell(fd protoreflect.FieldDescriptor) string {
+func typeSignature(fd protoreflect.FieldDescriptor) string {
 	name := fd.Kind().String()
 	if fd.Message() != nil {
 		name = string(fd.Message().Name())
 	}
 	switch {
 	case fd.IsMap():
-		return "map<" + spell(fd.MapKey()) + "," + spell(fd.MapValue()) + ">"
+		return "map<" + typeSignature(fd.MapKey()) + "," + typeSignature(fd.MapValue()) + ">"
 	case fd.IsList():
 		return "[]" + name
 	}
@@ -123,7 +122,7 @@ func decimalColumn(fd protoreflect.FieldDescriptor) iceberg.Type {
 	return iceberg.StringType{}
 }
 
-// delimited gives the contents of the fields in b that have this number and a length.
+// delimited returns the contents of the fields in b that have this number and a length.
 func delimited(b []byte, want protowire.Number) (contents [][]byte) {
 	for {
 		number, wire, size := protowire.ConsumeField(b)
@@ -139,27 +138,27 @@ func delimited(b []byte, want protowire.Number) (contents [][]byte) {
 	}
 }
 
-func (w *walker) wellKnown(m *message, s *decode.Slot, b []byte, places []place) {
-	part := func(i int) int { return int(int32(places[i].value)) }
+func (w *walker) wellKnown(m *message, s *decode.Slot, b []byte, locations []location) {
+	part := func(i int) int { return int(int32(locations[i].value)) }
 	switch m.known {
 	case timestamp:
 		// Careless code that splits a time before 1970 leaves negative nanoseconds.
-		t := time.Unix(int64(places[0].value), int64(part(1)))
+		t := time.Unix(int64(locations[0].value), int64(part(1)))
 		w.Timestamp(s, t.Unix(), int64(t.Nanosecond()))
 	case duration:
-		w.duration(s, int64(places[0].value), int64(part(1)))
+		w.duration(s, int64(locations[0].value), int64(part(1)))
 	case date:
 		w.date(s, part(0), part(1), part(2))
 	case timeOfDay:
 		w.timeOfDay(s, part(0), part(1), part(2), part(3))
 	case decimal:
-		unscaled := spanned(b, places[0].value)
+		unscaled := spanned(b, locations[0].value)
 		if len(unscaled) == 0 {
 			unscaled = []byte{0}
 		}
 		w.Decimal(s, unscaled, part(2))
 	case wrapper:
-		w.singular(&m.fields[0], s, b, places[0])
+		w.singular(&m.fields[0], s, b, locations[0])
 	default:
 		w.text = w.text[:0]
 		if w.appendJSON(m, b, 1); !w.Failed() {

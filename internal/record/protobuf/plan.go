@@ -13,19 +13,19 @@ import (
 
 // message is the plan for reading one type of message. It is a decode.Writer.
 type message struct {
-	name   protoreflect.FullName
-	typ    *decode.Type
-	known  known
-	fields []field // as declared, which is also the order of typ.Parts
-	places int     // one for each field, then one for each oneof
+	name      protoreflect.FullName
+	typ       *decode.Type
+	known     known
+	fields    []field // as declared, which is also the order of typ.Parts
+	locations int     // one for each field, then one for each oneof
 
-	near []*field // by number, up to maxNear
-	far  map[protowire.Number]*field
+	byNumber      []*field // by number, up to maxIndexedNumber
+	byLargeNumber map[protowire.Number]*field
 
 	reserved protoreflect.FieldRanges
 }
 
-const maxNear = 2047 // the last number whose tag has two bytes
+const maxIndexedNumber = 2047 // the last number whose tag has two bytes
 
 type field struct {
 	kind     protoreflect.Kind
@@ -33,7 +33,7 @@ type field struct {
 	presence presence
 	packable bool
 	index    int
-	oneof    int // its oneof's place, or 0
+	oneof    int // the index of its oneof's location, or 0
 	number   protowire.Number
 	name     protoreflect.FullName
 
@@ -52,20 +52,20 @@ const (
 	nullable presence = iota
 	defaulted
 	required
-	listed
+	repeated
 	mapped
 )
 
 func (m *message) Type() *decode.Type { return m.typ }
 
 func (m *message) field(number protowire.Number) *field {
-	if uint(number) < uint(len(m.near)) {
-		return m.near[number]
+	if uint(number) < uint(len(m.byNumber)) {
+		return m.byNumber[number]
 	}
-	return m.far[number]
+	return m.byLargeNumber[number]
 }
 
-// planner makes each message's plan once, so that recursive types end.
+// planner makes each message's plan only once, so that planning a recursive type terminates.
 type planner struct {
 	plans      map[protoreflect.FullName]*message
 	extensions map[protoreflect.FullName][]protoreflect.FieldDescriptor // by the message that they extend
@@ -83,7 +83,7 @@ func (p *planner) message(d protoreflect.MessageDescriptor) *message {
 
 	m := &message{
 		name: d.FullName(), typ: &decode.Type{Kind: decode.Struct}, reserved: d.ReservedRanges(),
-		fields: make([]field, len(all)), places: len(all) + d.Oneofs().Len(), far: map[protowire.Number]*field{},
+		fields: make([]field, len(all)), locations: len(all) + d.Oneofs().Len(), byLargeNumber: map[protowire.Number]*field{},
 	}
 	if m.known = recognize(d.FullName(), all); m.known != ordinary {
 		m.typ = m.known.typ(all)
@@ -96,11 +96,11 @@ func (p *planner) message(d protoreflect.MessageDescriptor) *message {
 		if oneof := fd.ContainingOneof(); oneof != nil && oneof.Fields().Len() > 1 {
 			f.oneof = len(all) + oneof.Index()
 		}
-		if f.number <= maxNear {
-			m.near = append(m.near, make([]*field, max(int(f.number)+1-len(m.near), 0))...)
-			m.near[f.number] = f
+		if f.number <= maxIndexedNumber {
+			m.byNumber = append(m.byNumber, make([]*field, max(int(f.number)+1-len(m.byNumber), 0))...)
+			m.byNumber[f.number] = f
 		} else {
-			m.far[f.number] = f
+			m.byLargeNumber[f.number] = f
 		}
 		if m.known == ordinary {
 			m.typ.Parts = append(m.typ.Parts, decode.Part{Name: partName(fd, all[:i]), Type: p.fieldType(fd)})
@@ -109,7 +109,7 @@ func (p *planner) message(d protoreflect.MessageDescriptor) *message {
 	return m
 }
 
-// partName gives a field's name, or the full one of an extension whose own is taken.
+// partName returns a field's name, or the full one of an extension whose own is taken.
 func partName(fd protoreflect.FieldDescriptor, before []protoreflect.FieldDescriptor) string {
 	if fd.IsExtension() && slices.ContainsFunc(before, func(other protoreflect.FieldDescriptor) bool { return other.Name() == fd.Name() }) {
 		return "[" + string(fd.FullName()) + "]"
@@ -124,7 +124,7 @@ func (p *planner) field(fd protoreflect.FieldDescriptor) field {
 	case fd.IsMap():
 		f.presence, f.kind, f.wire = mapped, protoreflect.MessageKind, protowire.BytesType
 	case fd.IsList():
-		f.presence, f.packable = listed, f.wire != protowire.BytesType && f.wire != protowire.StartGroupType
+		f.presence, f.packable = repeated, f.wire != protowire.BytesType && f.wire != protowire.StartGroupType
 	case fd.Cardinality() == protoreflect.Required:
 		f.presence = required
 	case !fd.HasPresence(), fd.HasDefault() && oneof == nil:

@@ -10,10 +10,9 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// route is a message's plan tied to the columns of one struct, for the pass
-// that appends as it reads. That pass takes fields in any order, but gives up
-// at one that occurs again, unless it continues a list or a map.
-type route struct {
+// fastPlan binds a message's plan to the columns of one struct, for the pass that appends as it reads. That pass takes
+// fields in any order, but gives up at one that occurs again, unless it continues a list or a map.
+type fastPlan struct {
 	plan   *message
 	slot   *decode.Slot
 	column *decode.Column
@@ -21,9 +20,9 @@ type route struct {
 	byTag  [256]*step // those with a tag of one byte and no group
 	wanted []*step    // those that need attention if they are absent
 	pass   uint64     // counts the messages read
-	// bare is set if Row has no part in opening and closing it or its lists: no
-	// column wants a default, and nothing inside can nest deeper than the table.
-	bare bool
+	// direct is set if the message and its lists can skip Row.Open and Row.Close: no column is required or has a
+	// default, and nothing inside can nest deeper than the table.
+	direct bool
 }
 
 type step struct {
@@ -31,7 +30,7 @@ type step struct {
 	action action
 	size   int     // of a word
 	nested bool    // a list or a map
-	wanted int     // 1 if it is in route.wanted
+	wanted int     // 1 if it is in fastPlan.wanted
 	seen   *uint64 // the last pass that met it, or another member of its oneof
 
 	slot   *decode.Slot
@@ -39,7 +38,7 @@ type step struct {
 	// Of each value: the same as above, or those of a list's element.
 	valueSlot   *decode.Slot
 	valueColumn *decode.Column
-	route       *route
+	fastPlan    *fastPlan
 }
 
 // action is what to do with a value.
@@ -54,35 +53,35 @@ const (
 	putEntry
 )
 
-func newRoute(m *message, s *decode.Slot) *route {
-	r := &route{plan: m, slot: s, steps: make([]step, len(m.fields)), bare: true}
+func newFastPlan(m *message, s *decode.Slot) *fastPlan {
+	r := &fastPlan{plan: m, slot: s, steps: make([]step, len(m.fields)), direct: true}
 	r.column, _ = s.Column()
-	seen := make([]uint64, m.places)
+	seen := make([]uint64, m.locations)
 	for i := range r.steps {
 		f, st := &m.fields[i], &r.steps[i]
-		*st = step{field: f, slot: s.Part(i), valueSlot: s.Part(i), nested: f.presence >= listed, seen: &seen[max(i, f.oneof)]}
+		*st = step{field: f, slot: s.Part(i), valueSlot: s.Part(i), nested: f.presence >= repeated, seen: &seen[max(i, f.oneof)]}
 		st.column, _ = st.slot.Column()
-		if f.presence == listed {
+		if f.presence == repeated {
 			st.valueSlot = st.slot.Part(0)
 		}
 		st.choose()
 		if tag := protowire.EncodeTag(f.number, f.wire); tag < 0x80 && f.wire != protowire.StartGroupType {
 			r.byTag[tag] = st
 		}
-		r.bare = r.bare && st.bare()
+		r.direct = r.direct && st.direct()
 		if f.presence != nullable {
 			st.wanted, r.wanted = 1, append(r.wanted, st)
 		}
 	}
-	r.bare = r.bare && !slices.ContainsFunc(r.column.Columns, (*decode.Column).Expected)
+	r.direct = r.direct && !slices.ContainsFunc(r.column.Columns, (*decode.Column).Expected)
 	return r
 }
 
-func (st *step) bare() bool {
+func (st *step) direct() bool {
 	if _, column := st.slot.Column(); st.nested && column != decode.List {
 		return false
 	}
-	return st.message == nil || st.action == putTimestamp || st.action == putStruct && st.route.bare
+	return st.message == nil || st.action == putTimestamp || st.action == putStruct && st.fastPlan.direct
 }
 
 func (st *step) choose() {
@@ -101,13 +100,13 @@ func (st *step) choose() {
 	case st.message.known == timestamp:
 		st.action = putTimestamp
 	case st.message.known == ordinary && len(st.message.fields) > 0 && column == decode.Struct:
-		st.action, st.route = putStruct, newRoute(st.message, st.valueSlot)
+		st.action, st.fastPlan = putStruct, newFastPlan(st.message, st.valueSlot)
 	}
 }
 
 // quickly appends the message in b, or reports false.
-func (w *walker) quickly(r *route, b []byte) bool {
-	if !r.bare && !w.Open(r.slot) {
+func (w *walker) quickly(r *fastPlan, b []byte) bool {
+	if !r.direct && !w.Open(r.slot) {
 		return false
 	}
 	r.pass++
@@ -154,7 +153,7 @@ func (w *walker) quickly(r *route, b []byte) bool {
 				st.column.Pad(row)
 			}
 			if st.nested {
-				if open = st; !r.bare && !w.Open(st.slot) {
+				if open = st; !r.direct && !w.Open(st.slot) {
 					return false
 				}
 			}
@@ -182,7 +181,7 @@ func (w *walker) quickly(r *route, b []byte) bool {
 				w.value(st.field, st.valueSlot, b, v)
 			}
 		case putStruct:
-			if !w.quickly(st.route, spanned(b, v)) {
+			if !w.quickly(st.fastPlan, spanned(b, v)) {
 				return false
 			}
 		case putTimestamp:
@@ -201,11 +200,11 @@ func (w *walker) quickly(r *route, b []byte) bool {
 	if wanted < len(r.wanted) {
 		for _, st := range r.wanted {
 			if *st.seen != r.pass {
-				w.report(st.field, r.slot, nil, place{})
+				w.report(st.field, r.slot, nil, location{})
 			}
 		}
 	}
-	if r.bare {
+	if r.direct {
 		r.column.Close()
 	} else {
 		w.Close(r.slot)
@@ -213,16 +212,17 @@ func (w *walker) quickly(r *route, b []byte) bool {
 	return true
 }
 
-func (w *walker) end(r *route, st *step) {
-	if r.bare {
+func (w *walker) end(r *fastPlan, st *step) {
+	if r.direct {
 		st.column.Close()
 	} else {
 		w.Close(st.slot)
 	}
 }
 
-// uncommon reads the field at b[i], and gives its end or -1. An unknown one has no step.
-func (w *walker) uncommon(r *route, b []byte, i int) (st *step, v uint64, packed bool, end int) {
+// uncommon is the slow path for the field at b[i], such as one with a long tag. end is -1 on failure, and st is nil
+// for an unknown field.
+func (w *walker) uncommon(r *fastPlan, b []byte, i int) (st *step, v uint64, packed bool, end int) {
 	tag, v, end := w.token(b, i)
 	f := r.plan.field(protowire.Number(tag >> 3))
 	if f == nil {
@@ -245,7 +245,7 @@ func isASCII(s []byte) bool {
 	return (all|binary.LittleEndian.Uint64(s[:8])<<(64-8*uint(len(s))))&0x8080808080808080 == 0
 }
 
-// timestamp reads a Timestamp at once if it is written as usual.
+// timestamp reads a Timestamp, on a fast path if it is just seconds followed by nanos.
 func (w *walker) timestamp(st *step, b []byte) {
 	const secondsTag, nanosTag = 1 << 3, 2 << 3
 	var seconds, nanos uint64

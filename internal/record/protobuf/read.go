@@ -15,14 +15,14 @@ import (
 // walker reads one record.
 type walker struct {
 	*decode.Row
-	places []place // a stack, for the open messages
-	used   int
-	rework int
-	text   []byte // scratch
-	padded []byte // holds a small record, so that strings can be copied in whole words
+	locations []location // a stack, for the open messages
+	used      int
+	rework    int
+	text      []byte // scratch
+	padded    []byte // holds a small record, so that strings can be copied in whole words
 }
 
-var walkers = sync.Pool{New: func() any { return &walker{places: make([]place, 64), padded: make([]byte, 8<<10)} }}
+var walkers = sync.Pool{New: func() any { return &walker{locations: make([]location, 64), padded: make([]byte, 8<<10)} }}
 
 // Read reports the message in payload.
 func (m *message) Read(r *decode.Row, s *decode.Slot, payload []byte) {
@@ -31,13 +31,13 @@ func (m *message) Read(r *decode.Row, s *decode.Slot, payload []byte) {
 	w.Row, w.used, w.rework = r, 0, 0
 	quick := func() bool {
 		if s.Memo == nil {
-			s.Memo = newRoute(m, s)
+			s.Memo = newFastPlan(m, s)
 		}
 		b := payload
 		if len(b)+decode.ShortText <= len(w.padded) {
 			b = w.padded[:copy(w.padded, b)]
 		}
-		return w.quickly(s.Memo.(*route), b)
+		return w.quickly(s.Memo.(*fastPlan), b)
 	}
 	if !r.Try(s, quick) {
 		w.used, w.rework = 0, 0
@@ -50,24 +50,24 @@ func (m *message) Read(r *decode.Row, s *decode.Slot, payload []byte) {
 }
 
 func (w *walker) message(m *message, s *decode.Slot, b []byte) {
-	places := w.scan(m, b)
+	locations := w.scan(m, b)
 	switch {
-	case places == nil:
+	case locations == nil:
 	case m.known != ordinary:
-		w.wellKnown(m, s, b, places)
+		w.wellKnown(m, s, b, locations)
 	case w.Open(s):
 		for i := range m.fields {
-			w.report(&m.fields[i], s, b, places[i])
+			w.report(&m.fields[i], s, b, locations[i])
 		}
 		w.Close(s)
 	}
-	w.release(places)
+	w.release(locations)
 }
 
-// report gives a field, present or not, to the open struct s.
-func (w *walker) report(f *field, s *decode.Slot, b []byte, p place) {
+// report passes a field, present or not, to the open struct s.
+func (w *walker) report(f *field, s *decode.Slot, b []byte, p location) {
 	switch {
-	case f.presence == listed:
+	case f.presence == repeated:
 		w.list(f, w.Field(s, f.index), b, p)
 	case f.presence == mapped:
 		w.entries(f, w.Field(s, f.index), b, p)
@@ -78,8 +78,9 @@ func (w *walker) report(f *field, s *decode.Slot, b []byte, p place) {
 	}
 }
 
-// singular reports a field that may have any number of occurrences, or none.
-func (w *walker) singular(f *field, s *decode.Slot, b []byte, p place) {
+// singular reports a field that is not repeated, however often it occurs on the wire. If it is absent, that is its
+// default.
+func (w *walker) singular(f *field, s *decode.Slot, b []byte, p location) {
 	switch {
 	case f.wire == protowire.BytesType || f.wire == protowire.StartGroupType:
 		content := w.content(f, b, p)
@@ -136,7 +137,7 @@ func (w *walker) value(f *field, s *decode.Slot, b []byte, v uint64) {
 	}
 }
 
-func (w *walker) list(f *field, s *decode.Slot, b []byte, p place) {
+func (w *walker) list(f *field, s *decode.Slot, b []byte, p location) {
 	if !w.Open(s) {
 		return
 	}
@@ -167,7 +168,7 @@ func (w *walker) packed(f *field, s *decode.Slot, b []byte) {
 	}
 }
 
-func (w *walker) entries(f *field, s *decode.Slot, b []byte, p place) {
+func (w *walker) entries(f *field, s *decode.Slot, b []byte, p location) {
 	if !w.Open(s) {
 		return
 	}
@@ -180,13 +181,13 @@ func (w *walker) entries(f *field, s *decode.Slot, b []byte, p place) {
 }
 
 func (w *walker) entry(f *field, s *decode.Slot, b []byte) bool {
-	places := w.scan(f.message, b)
+	locations := w.scan(f.message, b)
 	key, value := w.Entry(s)
-	if places == nil || key == nil {
+	if locations == nil || key == nil {
 		return false
 	}
-	w.singular(&f.message.fields[0], key, b, places[0])
-	w.singular(&f.message.fields[1], value, b, places[1])
-	w.release(places)
+	w.singular(&f.message.fields[0], key, b, locations[0])
+	w.singular(&f.message.fields[1], value, b, locations[1])
+	w.release(locations)
 	return true
 }

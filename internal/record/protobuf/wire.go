@@ -9,14 +9,14 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// maxRework bounds the bytes that one record makes us pass over again or copy,
-// for groups and for fields that are split up. Serializers split nothing.
+// maxRework limits the bytes of one record that are read again or copied, for groups and for fields whose occurrences
+// are scattered. Ordinary serializers do not scatter fields.
 const maxRework = 4 * decode.MaxRecordSize
 
-// place is where a field stands in a message.
-type place struct {
-	// value is the last one: a number's bits, or the start and end of its bytes.
-	// A oneof's place has its present member here, counted from 1.
+// location is where a field occurs in a message.
+type location struct {
+	// value is the field's last value: a number's bits, or the start and end of its bytes. For a oneof, it is the
+	// member that is present, counted from 1.
 	value uint64
 	// first and last are the positions of its tags, counted from 1.
 	first, last uint32
@@ -26,22 +26,22 @@ func span(start, end int) uint64 { return uint64(start)<<32 | uint64(end) }
 
 func spanned(b []byte, value uint64) []byte { return b[value>>32 : uint32(value)] }
 
-// scan finds the fields of the message in b. The caller gives the places back
-// with release. It gives nil, which needs no release, if the message is malformed.
-func (w *walker) scan(m *message, b []byte) []place {
-	if len(w.places)-w.used < m.places {
-		// The callers' places stay valid in the old block.
-		w.places = make([]place, 2*(w.used+m.places))
+// scan finds the fields of the message in b. The caller must pass the result to release. For a malformed message it
+// returns nil, which needs no release.
+func (w *walker) scan(m *message, b []byte) []location {
+	if len(w.locations)-w.used < m.locations {
+		// The callers' locations stay valid in the old block.
+		w.locations = make([]location, 2*(w.used+m.locations))
 	}
-	places := w.places[w.used : w.used+m.places]
-	clear(places)
+	locations := w.locations[w.used : w.used+m.locations]
+	clear(locations)
 	for i := 0; i < len(b); {
-		if i = w.scanField(m, places, b, i); i < 0 {
+		if i = w.scanField(m, locations, b, i); i < 0 {
 			return nil
 		}
 	}
-	w.used += len(places)
-	return places
+	w.used += len(locations)
+	return locations
 }
 
 // unnamed notes a field that m lacks, unless the schema says that it has been removed.
@@ -52,7 +52,7 @@ func (w *walker) unnamed(m *message, tag uint64) {
 }
 
 // scanField notes the field at b[i], and gives its end or -1.
-func (w *walker) scanField(m *message, places []place, b []byte, i int) int {
+func (w *walker) scanField(m *message, locations []location, b []byte, i int) int {
 	tag, value, end := w.token(b, i)
 	if end < 0 {
 		w.Fail(decode.Malformed, fmt.Sprintf("a message %s is cut short or is not Protobuf; %s", m.name, checkSchema))
@@ -64,24 +64,25 @@ func (w *walker) scanField(m *message, places []place, b []byte, i int) int {
 		return end
 	}
 	if wire := protowire.Type(tag & 7); wire != f.wire && (wire != protowire.BytesType || !f.packable) {
-		w.Fail(decode.Malformed, fmt.Sprintf("%s has wire type %d, which a field of type %s cannot have; %s", f.name, wire, f.kind, checkSchema))
+		w.Fail(decode.Malformed, fmt.Sprintf("%s has wire type %d, which a field of type %s cannot have; %s",
+			f.name, wire, f.kind, checkSchema))
 		return -1
 	}
 	if f.oneof != 0 {
-		member := &places[f.oneof].value
+		member := &locations[f.oneof].value
 		if *member != 0 && *member != uint64(f.index+1) {
-			places[*member-1] = place{}
+			locations[*member-1] = location{}
 		}
 		*member = uint64(f.index + 1)
 	}
-	p := &places[f.index]
+	p := &locations[f.index]
 	if p.value, p.last = value, uint32(i+1); p.first == 0 {
 		p.first = p.last
 	}
 	return end
 }
 
-func (w *walker) release(places []place) { w.used -= len(places) }
+func (w *walker) release(locations []location) { w.used -= len(locations) }
 
 const checkSchema = "check that the producer writes Protobuf with this schema"
 
@@ -135,7 +136,8 @@ func varint(b []byte, i int) (v uint64, end int) {
 
 func (w *walker) charge(bytes int) bool {
 	if w.rework += bytes; w.rework > maxRework {
-		w.Fail(decode.TooLarge, fmt.Sprintf("the record's fields are so scattered or its groups so nested that over %d bytes would be read again", maxRework))
+		w.Fail(decode.TooLarge, fmt.Sprintf("the record's fields are so scattered or its groups so nested "+
+			"that over %d bytes would be read again", maxRework))
 	}
 	return w.rework <= maxRework
 }
@@ -149,7 +151,7 @@ type occurrences struct {
 	value uint64
 }
 
-func (p place) occurrences(f *field) occurrences {
+func (p location) occurrences(f *field) occurrences {
 	return occurrences{number: f.number, at: max(int(p.first)-1, 0), last: int(p.last) - 1}
 }
 
@@ -171,8 +173,8 @@ func (w *walker) next(o *occurrences, b []byte) bool {
 	return false
 }
 
-// content gives the bytes of a singular field, or its default if it is absent.
-func (w *walker) content(f *field, b []byte, p place) []byte {
+// content returns the bytes of a singular field, or its default if it is absent.
+func (w *walker) content(f *field, b []byte, p location) []byte {
 	switch {
 	case p.first == 0:
 		return f.bytes
