@@ -8,7 +8,7 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// What a cache holds at most, and how long it believes that a schema is unknown.
+// Limits on a cache's size, and how long it remembers that a schema is unknown.
 const (
 	maxCached     = 4096
 	maxCachedSize = 32 << 20 // of the schemas' texts
@@ -33,7 +33,7 @@ type entry[T any] struct {
 	value     T
 	err       error
 	expires   time.Time // zero: never
-	abandoned bool      // its caller gave up, which says nothing to the others
+	abandoned bool      // the loading caller's context ended, so the other callers must try again
 }
 
 // NewCache returns an empty cache. An error from compile rejects the schema's records.
@@ -41,8 +41,8 @@ func NewCache[T any](c *Client, compile func(*Schema) (T, error)) *Cache[T] {
 	return &Cache[T]{client: c, compile: compile, entries: map[ID]*entry[T]{}}
 }
 
-// Get returns a schema, a *decode.Refusal or an outage. For a record that was
-// written just now, it gives a lagging replica time to learn of the schema.
+// Get returns a schema, a *decode.Refusal or an outage. written is the record's timestamp: if it is recent, Get waits
+// for a lagging replica of the registry to learn of the schema.
 func (c *Cache[T]) Get(ctx context.Context, id ID, written time.Time) (value T, err error) {
 	for {
 		c.mu.Lock()

@@ -19,7 +19,7 @@ type ID struct {
 	key   bool
 }
 
-// subject gives the subject that Confluent's serializers use by default.
+// subject returns the subject that Confluent's serializers use by default.
 func (id ID) subject() string {
 	if id.key {
 		return id.topic + "-key"
@@ -73,8 +73,8 @@ func cutID(b []byte, topic string, key bool) (id ID, rest []byte, ok bool) {
 	return id, nil, false
 }
 
-// Message reads the path to a Protobuf message within its file, appending it to
-// path, and gives the message's bytes. sr's reader of these allocates for each record.
+// Message appends the message indexes, which locate a Protobuf message within its file, to path, and returns the
+// message's bytes. franz-go's sr package can read them too, but allocates for each record.
 func (f *Frame) Message(path []int) (_ []int, payload []byte, ok bool) {
 	const deepest = 100
 	b := f.Payload

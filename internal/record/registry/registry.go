@@ -1,8 +1,7 @@
 // Package registry reads schemas from a Confluent-compatible Schema Registry.
 //
-// It tells two kinds of failure apart. A *decode.Refusal is the registry's firm
-// word about a schema, and makes a dead letter. Anything else is an outage,
-// which says nothing about the record.
+// It tells two kinds of failure apart. A *decode.Refusal is the registry's definite answer about a schema, and makes
+// the record a dead letter. Anything else is an outage, which says nothing about the record.
 package registry
 
 import (
@@ -40,7 +39,7 @@ const (
 type Schema struct {
 	Type string
 	Text string
-	// References has each schema that Text needs at any remove, after those that it needs itself.
+	// References has every schema that Text needs, directly or not. Each comes after those that it needs itself.
 	References []Reference
 }
 
@@ -71,7 +70,8 @@ func New(cfg config.Registry) (*Client, error) {
 	}
 	// Requests are rare, so no connection is kept and there is nothing to close.
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: tlsConfig, DisableKeepAlives: true}
-	opts := []sr.ClientOpt{sr.UserAgent("ingest"), sr.HTTPClient(&http.Client{Transport: bounded{transport}, Timeout: 10 * time.Second})}
+	httpClient := &http.Client{Transport: limitedTransport{transport}, Timeout: 10 * time.Second}
+	opts := []sr.ClientOpt{sr.UserAgent("ingest"), sr.HTTPClient(httpClient)}
 	if cfg.Username != "" {
 		opts = append(opts, sr.BasicAuth(cfg.Username, cfg.Password))
 	}
@@ -90,10 +90,10 @@ func New(cfg config.Registry) (*Client, error) {
 	return c, nil
 }
 
-// bounded limits the size of answers, which sr reads whole.
-type bounded struct{ http.RoundTripper }
+// limitedTransport limits the size of answers, which sr reads whole.
+type limitedTransport struct{ http.RoundTripper }
 
-func (b bounded) RoundTrip(r *http.Request) (*http.Response, error) {
+func (b limitedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := b.RoundTripper.RoundTrip(r)
 	if err == nil {
 		response.Body = http.MaxBytesReader(nil, response.Body, 4*maxSchemaSize)
@@ -103,9 +103,9 @@ func (b bounded) RoundTrip(r *http.Request) (*http.Response, error) {
 
 var errNotFound = errors.New("not found")
 
-// ask tries each replica until one has the answer. It gives errNotFound only
+// tryReplicas tries each replica until one has the answer. It gives errNotFound only
 // if that is what all of them say.
-func (c *Client) ask(request func(*sr.Client) error) error {
+func (c *Client) tryReplicas(request func(*sr.Client) error) error {
 	outcome := errNotFound
 	for i, replica := range c.replicas {
 		err := request(replica)
@@ -113,7 +113,7 @@ func (c *Client) ask(request func(*sr.Client) error) error {
 			return nil
 		}
 		if !errors.Is(err, errNotFound) && (!is404(err) || isBare404(err)) {
-			outcome = c.explain(c.cfg.URLs[i], err)
+			outcome = c.outageError(c.cfg.URLs[i], err)
 		}
 	}
 	return outcome
@@ -131,8 +131,8 @@ func isBare404(err error) bool {
 	return ok && answer.StatusCode == http.StatusNotFound && answer.ErrorCode/100 != http.StatusNotFound
 }
 
-// explain words an outage. It leaves out the body of an answer, which may echo credentials.
-func (c *Client) explain(address string, err error) error {
+// outageError returns the error for an outage. It leaves out the body of the response, which may echo credentials.
+func (c *Client) outageError(address string, err error) error {
 	answer, ok := errors.AsType[*sr.ResponseError](err)
 	if !ok {
 		if failed, ok := errors.AsType[*url.Error](err); ok {
@@ -160,7 +160,7 @@ func Check(ctx context.Context, cfg config.Registry) error {
 }
 
 func (c *Client) isEmpty(ctx context.Context) (empty bool, err error) {
-	err = c.ask(func(replica *sr.Client) (err error) {
+	err = c.tryReplicas(func(replica *sr.Client) (err error) {
 		empty, err = lacksSubjects(ctx, replica)
 		return err
 	})
@@ -200,16 +200,19 @@ func (c *Client) fetch(ctx context.Context, id ID, deadline time.Time) (*Schema,
 }
 
 func tooLarge(id ID) error {
-	return decode.Refuse(decode.InvalidSchema, "schema %s has more than %d references, or more than %d bytes with them", id, maxReferences, maxSchemaSize)
+	return decode.Refuse(decode.InvalidSchema,
+		"schema %s has more than %d references, or more than %d bytes with them", id, maxReferences, maxSchemaSize)
 }
 
-// unknown blames the record, unless the registry is plainly not the producers'.
+// unknown refuses the record whose schema was not found. If the registry is empty, it is probably the wrong one, so
+// that is an outage instead.
 func (c *Client) unknown(ctx context.Context, cause error) error {
 	switch empty, err := c.isEmpty(ctx); {
 	case err != nil:
 		return err
 	case empty:
-		return fmt.Errorf("the schema registry at %s has no schemas at all; check that schema_registry.url names the one that the producers use", c.cfg)
+		return fmt.Errorf("the schema registry at %s has no schemas at all; "+
+			"check that schema_registry.url names the one that the producers use", c.cfg)
 	}
 	return decode.Refuse(decode.UnknownSchema, "%v in the registry at %s; check that the producer uses this registry", cause, c.cfg)
 }
@@ -217,16 +220,16 @@ func (c *Client) unknown(ctx context.Context, cause error) error {
 func (c *Client) fetchOnce(ctx context.Context, id ID) (*Schema, error) {
 	var found sr.Schema
 	var owner string
-	err := c.ask(func(replica *sr.Client) (err error) {
+	err := c.tryReplicas(func(replica *sr.Client) (err error) {
 		if id.isGUID {
 			found, err = byGUID(ctx, replica, id)
 		} else {
 			found, err = byNumber(ctx, replica, id)
 		}
 		if err == nil && len(found.References) > 0 {
-			owner, err = ownerOf(ctx, replica, id)
+			owner, err = subjectOf(ctx, replica, id)
 		}
-		return orBlank(found, err)
+		return requireSchema(found, err)
 	})
 	if errors.Is(err, errNotFound) {
 		return nil, fmt.Errorf("schema %s was %w", id, err)
@@ -237,8 +240,8 @@ func (c *Client) fetchOnce(ctx context.Context, id ID) (*Schema, error) {
 	return schema, c.addReferences(ctx, id, schema, owner, found.References, map[sr.SchemaReference]bool{})
 }
 
-// byNumber names the topic's subject. Confluent's registry then prefers the context that has the number
-// under that subject. Another registry may find nothing if the producer names its subjects otherwise.
+// byNumber asks for a schema ID under the topic's subject first, so that Confluent's registry picks the right context.
+// It then asks without one, as another registry finds nothing if the producer names its subjects otherwise.
 func byNumber(ctx context.Context, replica *sr.Client, id ID) (sr.Schema, error) {
 	if id.topic != "" {
 		if found, err := replica.SchemaByID(sr.WithParams(ctx, sr.Subject(id.subject())), int(id.number)); !is404(err) || isBare404(err) {
@@ -248,8 +251,8 @@ func byNumber(ctx context.Context, replica *sr.Client, id ID) (sr.Schema, error)
 	return replica.SchemaByID(ctx, int(id.number))
 }
 
-// ownerOf gives a subject in the schema's context, or "" if the registry does not tell.
-func ownerOf(ctx context.Context, replica *sr.Client, id ID) (subject string, err error) {
+// subjectOf returns a subject in the schema's context, or "" if the registry does not tell.
+func subjectOf(ctx context.Context, replica *sr.Client, id ID) (subject string, err error) {
 	if id.isGUID {
 		var ids []sr.ContextID
 		if ids, err = replica.SchemaIDsByGUID(ctx, id.String()); len(ids) > 0 && ids[0].Context != "." {
@@ -271,8 +274,8 @@ func ownerOf(ctx context.Context, replica *sr.Client, id ID) (subject string, er
 // contextPrefix matches the start of a subject outside the default context, as in ":.eu:orders-value".
 var contextPrefix = regexp.MustCompile(`^:\.[^:]*:`)
 
-// byGUID believes a bare 404 if it comes again once the replica has answered as
-// a registry. Any bytes that start with a 1 pass for a GUID, and must not stall a table.
+// byGUID fetches a schema by GUID. A bare 404 counts as not found only if it comes again after the replica has proved
+// to be a registry. Any bytes that start with a 1 look like a GUID, and must not stall a table.
 func byGUID(ctx context.Context, replica *sr.Client, id ID) (sr.Schema, error) {
 	named, err := replica.SchemaByGUID(ctx, id.String())
 	if !isBare404(err) {
@@ -287,7 +290,7 @@ func byGUID(ctx context.Context, replica *sr.Client, id ID) (sr.Schema, error) {
 	return named.Schema, err
 }
 
-func orBlank(s sr.Schema, err error) error {
+func requireSchema(s sr.Schema, err error) error {
 	if err == nil && s.Schema == "" {
 		return errors.New("the answer holds no schema")
 	}
@@ -309,12 +312,13 @@ func (c *Client) addReferences(
 			return tooLarge(id)
 		}
 		var found sr.SubjectSchema
-		err := c.ask(func(replica *sr.Client) (err error) {
+		err := c.tryReplicas(func(replica *sr.Client) (err error) {
 			found, err = replica.SchemaByVersion(sr.WithParams(ctx, sr.ShowDeleted), reference.Subject, reference.Version)
-			return orBlank(found.Schema, err)
+			return requireSchema(found.Schema, err)
 		})
 		if errors.Is(err, errNotFound) {
-			return fmt.Errorf("version %d of %q, which schema %s refers to, was %w", reference.Version, decode.Excerpt([]byte(reference.Subject)), id, err)
+			return fmt.Errorf("version %d of %q, which schema %s refers to, was %w",
+				reference.Version, decode.Excerpt([]byte(reference.Subject)), id, err)
 		}
 		if err == nil {
 			err = c.addReferences(ctx, id, to, reference.Subject, found.References, seen)
