@@ -9,7 +9,7 @@ import (
 // A setter decodes the value of one key. It is not called for an absent value.
 type setter func(*node)
 
-// keys lists a block's keys. The setter is nil for a key that the caller decodes itself.
+// keys maps a block's keys to their setters. The setter is nil for a key that the caller decodes itself.
 type keys map[string]setter
 
 // block decodes the mapping n.
@@ -40,8 +40,8 @@ func (d *decoder) block(n *node, known keys) {
 	}
 }
 
-// together requires both keys of n if either is set.
-func (d *decoder) together(n *node, a, b string) {
+// requireTogether requires both keys of n if either is set.
+func (d *decoder) requireTogether(n *node, a, b string) {
 	if n.get(a).absent() {
 		a, b = b, a
 	}
@@ -50,8 +50,8 @@ func (d *decoder) together(n *node, a, b string) {
 	}
 }
 
-// strayText reports an entry of parent that YAML made from a piece of a value,
-// as in {password: a,b} or {password:a}. It may be a secret, so it is not quoted.
+// strayText fails an entry of parent that YAML made from a piece of a value, as in {password: a,b} or {password:a},
+// and reports whether it did. The entry may be a secret, so the message does not quote it.
 func (d *decoder) strayText(parent, entry *node) bool {
 	if !entry.inline || entry.kind != null {
 		return false

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// catalog decodes the block and fills in what follows from it. Its messages
-// never quote the URI, which may hold a password.
+// catalog decodes the catalog block, and fills in the defaults that its type implies. Its messages never quote the
+// URI, which may hold a password.
 func (d *decoder) catalog(c *Catalog, n *node) {
 	before := len(d.problems)
 	d.block(n, keys{
@@ -26,7 +26,8 @@ func (d *decoder) catalog(c *Catalog, n *node) {
 	c.Type = cmp.Or(c.Type, implied, "sql")
 	switch {
 	case c.URI != "" && implied == "":
-		d.fail(uri, "expected sqlite:///PATH, postgresql://HOST/DATABASE or https://HOST, with special characters in a password percent-encoded")
+		d.fail(uri, "expected sqlite:///PATH, postgresql://HOST/DATABASE or https://HOST, "+
+			"with special characters in a password percent-encoded")
 	case c.Type == "sql" && implied == "rest":
 		d.fail(uri, "a sql catalog needs a sqlite:// or postgresql:// URI; for this one, set type to rest")
 	case c.Type != "sql" && implied == "sql":

@@ -16,7 +16,7 @@ type catalogProperty struct {
 	part     string
 	needs    []string // one of these
 	excludes []string
-	// values are the allowed ones, in any letter case. Else valid, if set, must accept the value.
+	// values are the allowed values, in any letter case. Without them, valid (if set) must accept the value.
 	values []string
 	valid  *valueRule
 }
@@ -34,7 +34,8 @@ var (
 	}
 )
 
-// unusedParts says what to do about a property of a part that the config does not use.
+// unusedParts has, for each kind of catalog or store, the message for a property of it when the config does not use
+// that kind.
 var unusedParts = map[string]string{
 	"postgres": "only a Postgres catalog uses it; remove it, or set a postgresql:// uri",
 	"rest":     "only a rest catalog uses it; remove it, or set an https:// uri",
@@ -46,8 +47,8 @@ var unusedParts = map[string]string{
 	"adls":     "the warehouse is not on Azure; remove it, or set an abfss:// warehouse",
 }
 
-// catalogProperties has each key that packages catalog and storage read. One
-// that ends in a dot is followed by a name.
+// catalogProperties has each key that the packages catalog and storage read. A key that ends in a dot is a prefix, as
+// in header.Authorization.
 var catalogProperties = func() map[string]catalogProperty {
 	type list = []string
 	login := list{"credential"}

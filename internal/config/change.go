@@ -14,9 +14,8 @@ func (t Table) SameButPace(other Table) bool {
 	return reflect.DeepEqual(t, other)
 }
 
-// NeedsRestart names the blocks that differ in next and that a running process
-// cannot change. Elsewhere reports that next is about other topics or tables,
-// though their names may be the same.
+// NeedsRestart returns the blocks that differ in next and that a running process cannot change. elsewhere is true if
+// next points to another Kafka cluster or catalog, so that the same names mean other topics or tables.
 func (c *Config) NeedsRestart(next *Config) (blocks []string, elsewhere bool) {
 	for _, block := range []struct {
 		name     string

@@ -57,7 +57,7 @@ type Config struct {
 	Defaults Table
 
 	// Set by Select.
-	entries []Table  // all of them, as they were before
+	entries []Table  // all tables and patterns, as they were before Select
 	only    []string // the chosen tables of patterns
 }
 
@@ -151,7 +151,7 @@ type Table struct {
 	OnError            string
 	HaltOnStaleRow     bool // upsert or debezium, unless on_error is dead_letter or skip
 	OnDataLoss         string
-	Writers            int    // 0: by cores
+	Writers            int    // 0: chosen by the number of cores
 	RateLimit          int    // records a second; 0: none
 	EventTime          string // a column; "" for the Kafka timestamp
 	Watermark          Watermark
@@ -181,7 +181,7 @@ type Retention struct {
 	FileGrace time.Duration
 }
 
-// Checkpoint sets the rhythm of a table's commits.
+// Checkpoint says how often a table commits, and limits the commits under way.
 type Checkpoint struct {
 	Interval    time.Duration
 	Freshness   time.Duration // unless zero, the target that picks the interval
@@ -189,7 +189,7 @@ type Checkpoint struct {
 	MaxInFlight int
 }
 
-// The defaults stand here and nowhere else.
+// Every default is defined here.
 const (
 	defaultPath       = "ingest.yaml"
 	defaultBrokerPort = "9092"

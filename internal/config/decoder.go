@@ -12,7 +12,7 @@ import (
 type decoder struct {
 	file   string
 	getenv func(string) (string, bool)
-	// catalogOnly leaves out what only Kafka needs.
+	// catalogOnly skips the settings that only reading from Kafka needs.
 	catalogOnly bool
 	problems    []problem
 

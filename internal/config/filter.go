@@ -10,7 +10,8 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// operator matches the keys and the values by which other tools' filters say more than "equals".
+// operator matches keys such as `$gt` or `not in`, and negated matches values such as `!= x`. Other tools' filters
+// have those, but `where` only tests for equality.
 var (
 	operator = regexp.MustCompile(`(?i)^(\$\w+|[!=<>~]+|(is[_ ]?)?(not[_ ]?)?(in|i?like|eq|equals?|null)|not|is([_ ]?not)?|and|or|` +
 		`ne|neq|nin|gte?|ge|lte?|le|between|regexp?|matches|contains|exists|(starts|ends)[_ ]?with)$`)
@@ -33,7 +34,8 @@ func (d *decoder) where(dst *[]decode.Condition) setter {
 			if len(*dst) > decode.MaxConditions {
 				return
 			} else if operator.MatchString(c.key) && (prefix != "" || c.kind == mapping) {
-				d.fail(c, "reads like an operator, and `where` has none: list the values to keep. For a field of that name, write its path with dots")
+				d.fail(c, "reads like an operator, and `where` has none: list the values to keep. "+
+					"For a field of that name, write its path with dots")
 			} else if c.kind == mapping && len(c.children) > 0 {
 				read(c, prefix+c.key+".")
 			} else if !d.strayKey(n, c) {
@@ -62,7 +64,7 @@ func (d *decoder) strayKey(parent, entry *node) bool {
 	return entry.raw == "" && d.strayText(parent, entry)
 }
 
-// condition takes each value whole: unlike a name, it may hold a comma.
+// condition reads the value or list of values for a path. Unlike a list of names, values are not split at commas.
 func (d *decoder) condition(n *node, path string) decode.Condition {
 	c := decode.Condition{Path: d.fieldPath(n, path)}
 	values := []*node{n}
@@ -103,7 +105,7 @@ func (d *decoder) fieldPath(n *node, path string) string {
 	return plain
 }
 
-// Paths returns those under `where` and `drop`.
+// Paths returns the field paths under `where` and `drop`.
 func (t Table) Paths() []string {
 	paths := slices.Clone(t.Drop)
 	for _, c := range t.Where {
@@ -112,7 +114,7 @@ func (t Table) Paths() []string {
 	return paths
 }
 
-// Unchecked reports whether the user vouches for one of Paths, whatever fields the records have.
+// Unchecked reports whether path is under `unchecked_paths`, and so is accepted whatever fields the records have.
 func (t Table) Unchecked(path string) bool { return containsFold(t.UncheckedPaths, path) }
 
 func containsFold(all []string, one string) bool {
@@ -141,17 +143,17 @@ func (d *decoder) checkFilter(t Table, entry, own *node) {
 			d.fail(entry.get("drop"), "%q is no field of a record's value; leave it out of kafka_columns instead", path)
 		}
 	}
-	var check func(s *decode.Filter, typ iceberg.Type)
-	check = func(s *decode.Filter, typ iceberg.Type) {
+	var check func(filter *decode.Filter, typ iceberg.Type)
+	check = func(filter *decode.Filter, typ iceberg.Type) {
 		switch typ := typ.(type) {
 		case *iceberg.ListType:
-			check(s, typ.Element)
+			check(filter, typ.Element)
 		case *iceberg.StructType:
 			for _, field := range typ.FieldList {
-				if s.Field(field.Name).Drops() {
+				if filter.Field(field.Name).Drops() {
 					d.fail(entry.get("drop"), "drops %q, which schema declares; remove it from one of them", field.Name)
 				} else {
-					check(s.Field(field.Name), field.Type)
+					check(filter.Field(field.Name), field.Type)
 				}
 			}
 		}

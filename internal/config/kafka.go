@@ -97,5 +97,5 @@ func (d *decoder) tls(t *TLS, n *node) {
 			d.fail(enabled, "is false, but other TLS settings are given; remove it or them")
 		}
 	}
-	d.together(n, "cert_file", "key_file")
+	d.requireTogether(n, "cert_file", "key_file")
 }

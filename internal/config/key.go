@@ -12,10 +12,10 @@ import (
 // Keyed reports whether the table has at most one row for each key.
 func (t Table) Keyed() bool { return t.Mode == Dedup || t.Mode == Upsert || t.Mode == Debezium }
 
-// key reads columns, or header:NAME.
+// key reads the `key` setting: a list of columns, or header:NAME.
 func (d *decoder) key(t *Table) setter {
 	return func(n *node) {
-		// With a space after the colon, YAML makes a mapping of a header.
+		// With a space after the colon, as in `header: NAME`, YAML reads a mapping.
 		pair := n
 		if n.kind == list && len(n.children) == 1 {
 			pair = n.children[0]

@@ -33,8 +33,8 @@ func Default() *Config {
 	return c
 }
 
-// TableNames returns the names of the file's entries in spite of its problems,
-// since a shell that completes them seldom has the daemon's variables.
+// TableNames returns the names of the file's tables for shell completion. It ignores the file's problems, since the
+// shell seldom has the daemon's environment variables.
 func TableNames(path string) (names []string) {
 	data, _ := readFile(path)
 	if root := (&decoder{getenv: os.LookupEnv}).parse(data); root != nil {

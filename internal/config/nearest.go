@@ -5,8 +5,8 @@ import (
 	"unicode"
 )
 
-// Nearest returns the candidate that takes the fewest edits to reach from s,
-// and whether it is near enough to be a slip.
+// Nearest returns the candidate with the smallest edit distance from s, and whether it is near enough for s to be a
+// typo.
 func Nearest(s string, candidates []string) (best string, near bool) {
 	s = strings.ToLower(s[:min(len(s), 100)])
 	least := -1

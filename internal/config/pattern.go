@@ -22,7 +22,8 @@ type Refusal struct {
 }
 
 func (r Refusal) Error() string {
-	return fmt.Sprintf("topic %q is not read into %s, as %s; give the topic an entry of its own, or narrow topic_pattern", r.Topic, r.Table, r.Why)
+	return fmt.Sprintf("topic %q is not read into %s, as %s; "+
+		"give the topic an entry of its own, or narrow topic_pattern", r.Topic, r.Table, r.Why)
 }
 
 func (d *decoder) topicPattern(dst **regexp.Regexp) setter {
@@ -33,12 +34,13 @@ func (d *decoder) topicPattern(dst **regexp.Regexp) setter {
 			*dst, err = regexp.Compile(`^(?:` + s + `)$`)
 		}
 		if err != nil {
-			d.fail(n, "%q is not a regular expression (RE2, so `.*` for any text): %s", n.raw, strings.TrimPrefix(err.Error(), "error parsing regexp: "))
+			d.fail(n, "%q is not a regular expression (RE2, so `.*` for any text): %s",
+				n.raw, strings.TrimPrefix(err.Error(), "error parsing regexp: "))
 		}
 	})
 }
 
-// checkPattern judges an entry's name against its topic_pattern.
+// checkPattern checks that the placeholders in an entry's name match its topic_pattern.
 func (d *decoder) checkPattern(t *Table, entry *node) {
 	name := entry.get("name")
 	if t.TopicPattern == nil {
@@ -53,7 +55,8 @@ func (d *decoder) checkPattern(t *Table, entry *node) {
 	t.Template = t.Name
 	for _, p := range placeholder.FindAllString(t.Name, -1) {
 		if t.group(p) < 0 {
-			d.fail(name, "%s is not {topic}, nor the number or name of one of the %d groups of topic_pattern", p, t.TopicPattern.NumSubexp())
+			d.fail(name, "%s is not {topic}, nor the number or name of one of the %d groups of topic_pattern",
+				p, t.TopicPattern.NumSubexp())
 		}
 	}
 	if strings.ContainsAny(placeholder.ReplaceAllString(t.Name, ""), "{}") {
@@ -76,10 +79,10 @@ func (t Table) group(placeholder string) int {
 // Templated reports whether the name is, or came from, a template with placeholders.
 func (t Table) Templated() bool { return placeholder.MatchString(t.Template) }
 
-// Entry tells apart the entries that pattern tables come from.
+// Entry returns a string that identifies the pattern entry that a table comes from.
 func (t Table) Entry() string { return t.Template + " " + t.TopicPattern.String() }
 
-// For returns the table that a pattern entry gives a topic, if the topic matches.
+// For returns the table that a pattern entry makes for a topic, and whether the topic matches.
 func (t Table) For(topic string) (Table, bool) {
 	groups := t.TopicPattern.FindStringSubmatch(topic)
 	if groups == nil {
@@ -94,7 +97,7 @@ func (t Table) For(topic string) (Table, bool) {
 	return t, true
 }
 
-// Claims reports whether the table's pattern leads a topic to it.
+// Claims reports whether the table's pattern maps the topic to this table.
 func (t Table) Claims(topic string) bool {
 	other, ok := t.For(topic)
 	return ok && other.Origin == t.Origin
@@ -104,7 +107,7 @@ var unsafeInName = regexp.MustCompile(`[^a-z0-9_]`)
 
 func safeName(text string) string { return unsafeInName.ReplaceAllString(strings.ToLower(text), "_") }
 
-// Fits reports whether a part of a template, or all of one, can turn into name.
+// Fits reports whether a template, or a part of one, can expand to name, as shop.{topic} can to shop.orders.
 func Fits(template, name string) bool {
 	literals := placeholder.Split(template, -1)
 	for i, literal := range literals {
@@ -113,12 +116,12 @@ func Fits(template, name string) bool {
 	return regexp.MustCompile(`(?i)^` + strings.Join(literals, `[a-z0-9_]*`) + `$`).MatchString(name)
 }
 
-// Names reports whether an entry names the topic, which then is no pattern's.
+// Names reports whether an entry lists the topic under `topics`. No pattern then takes it.
 func (c *Config) Names(topic string) bool {
 	return slices.ContainsFunc(c.Tables, func(t Table) bool { return slices.Contains(t.Topics, topic) })
 }
 
-// Match gives the tables that the patterns make of topics, in the entries'
+// Match returns the tables that the patterns make of topics, in the entries'
 // order and then the topics'. Tables that share a name differ in Origin, and at
 // most one of them may run.
 func (c *Config) Match(topics []string) (tables []Table, refused []Refusal) {
@@ -139,10 +142,10 @@ func (c *Config) Match(topics []string) (tables []Table, refused []Refusal) {
 	for _, pattern := range c.Patterns {
 		for _, topic := range topics {
 			t, ok := pattern.For(topic)
-			if !ok || named[topic] || !c.resemblesSelected(t.Name) {
+			if !ok || named[topic] || !c.selectsFold(t.Name) {
 				continue
 			}
-			if why := t.unusable(taken); why != "" {
+			if why := t.nameProblem(taken); why != "" {
 				refused = append(refused, Refusal{topic, t.Name, why})
 			} else if i, ok := byOrigin[t.Origin]; ok {
 				tables[i].Topics = append(tables[i].Topics, topic)
@@ -154,8 +157,9 @@ func (c *Config) Match(topics []string) (tables []Table, refused []Refusal) {
 	return tables, refused
 }
 
-// unusable says why a name from a template is refused, whatever other topics there are.
-func (t Table) unusable(taken map[string]string) string {
+// nameProblem returns why a table name made from a template is refused, or "". The answer does not depend on other
+// topics.
+func (t Table) nameProblem(taken map[string]string) string {
 	const longest = 255 // in Glue, and in the SQL catalogs' columns
 	if !t.Templated() {
 		return ""

@@ -33,7 +33,7 @@ func (r Registry) String() string               { return strings.Join(r.URLs, ",
 func (r Registry) GoString() string             { return r.String() }
 func (r Registry) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
-// String gives only the name, because table properties can hold storage keys.
+// String returns only the name, because table properties can hold storage keys.
 func (t Table) String() string               { return t.Name }
 func (t Table) GoString() string             { return t.String() }
 func (t Table) MarshalText() ([]byte, error) { return []byte(t.String()), nil }

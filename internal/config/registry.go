@@ -21,7 +21,7 @@ func (d *decoder) registry(n *node) (r Registry) {
 		"token":    d.text(&r.Token),
 		"tls":      nil,
 	})
-	d.together(n, "username", "password")
+	d.requireTogether(n, "username", "password")
 	d.tls(&r.TLS, n.get("tls"))
 	if address := n.get("url"); !address.absent() {
 		d.registryURLs(&r, address)

@@ -37,7 +37,7 @@ func (d *decoder) sasl(s *SASL, n *node) {
 		used = d.oauth(s, n)
 	case AWSMSKIAM:
 		used = []string{"region", "access_key_id", "secret_access_key", "session_token"}
-		d.together(n, "access_key_id", "secret_access_key")
+		d.requireTogether(n, "access_key_id", "secret_access_key")
 		if s.SessionToken != "" && n.get("access_key_id").absent() {
 			d.fail(n.get("access_key_id"), "is required with session_token")
 		}

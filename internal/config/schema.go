@@ -10,7 +10,8 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// fields reads a mapping of column names to types. A nested mapping is a struct, and so is the start of a path.
+// fields reads a mapping of column names to types. A nested mapping declares a struct, and so does a dotted name such
+// as order.total.
 func (d *decoder) fields(n *node) []iceberg.NestedField {
 	if n.kind != mapping {
 		d.fail(n, `expected "column: type" lines`)
@@ -46,10 +47,12 @@ func (d *decoder) fields(n *node) []iceberg.NestedField {
 	return fields
 }
 
-// pathStep matches a name, bare or in quotes, with a [] for each list around what it holds, and the dot after it.
+// pathStep matches one step of a path, such as `items[].`: a bare or quoted name, a [] for each level of list, and the
+// dot after it.
 var pathStep = regexp.MustCompile("^(?:\"([^\"]+)\"|`([^`]+)`|([^.\\[]+))((?:\\[\\])*)(\\.|$)")
 
-// atPath gives the column that has the field at the path that its name spells.
+// atPath expands a field whose name is a path into nested columns: order.total becomes a struct order with a field
+// total.
 func (d *decoder) atPath(n *node, field iceberg.NestedField) iceberg.NestedField {
 	step := pathStep.FindStringSubmatch(field.Name)
 	if step == nil {
@@ -75,7 +78,7 @@ func (d *decoder) atPath(n *node, field iceberg.NestedField) iceberg.NestedField
 
 const quoteDots = `write a name that has a dot in two pairs of quotes, as in '"%s"'`
 
-// declare adds a field to fields, or what it holds to the struct of its name.
+// declare adds a field to fields. If a struct of that name is already there, it merges the two.
 func (d *decoder) declare(n *node, fields []iceberg.NestedField, field iceberg.NestedField) []iceberg.NestedField {
 	i := slices.IndexFunc(fields, func(f iceberg.NestedField) bool { return strings.EqualFold(f.Name, field.Name) })
 	if i < 0 {
@@ -100,7 +103,7 @@ func (d *decoder) declare(n *node, fields []iceberg.NestedField, field iceberg.N
 	return fields
 }
 
-// structIn gives the struct that t is or that its lists hold, or nil, and the number of those lists.
+// structIn unwraps any lists around t, and returns the struct inside (or nil) and the number of lists.
 func structIn(t iceberg.Type) (_ *iceberg.StructType, lists int) {
 	for list, ok := t.(*iceberg.ListType); ok; list, ok = t.(*iceberg.ListType) {
 		t, lists = list.Element, lists+1

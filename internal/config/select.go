@@ -28,7 +28,7 @@ func (c *Config) Table(name string) (Table, error) {
 	return Table{}, fmt.Errorf("the config has no table %q; it has: %s", name, strings.Join(names, ", "))
 }
 
-// Select narrows the config to the named tables, which a pattern may have yet to find.
+// Select narrows the config to the named tables. A name may be that of a table which a pattern has not matched yet.
 func (c *Config) Select(names ...string) error {
 	if c.entries == nil {
 		c.entries = slices.Concat(c.Tables, c.Patterns)
@@ -61,7 +61,7 @@ func (c *Config) AllPatterns() *Config {
 	return &all
 }
 
-// Unmatched returns the names that Select chose among the patterns' tables, and that neither a table nor a refusal has.
+// Unmatched returns the pattern tables that Select chose and that are in neither tables nor refused.
 func (c *Config) Unmatched(tables []Table, refused []Refusal) []string {
 	return slices.DeleteFunc(slices.Clone(c.only), func(name string) bool {
 		return slices.ContainsFunc(tables, func(t Table) bool { return strings.EqualFold(t.Name, name) }) ||
@@ -72,7 +72,7 @@ func (c *Config) Unmatched(tables []Table, refused []Refusal) []string {
 // Selects reports whether Select, if it was called, chose this table of a pattern.
 func (c *Config) Selects(name string) bool { return c.only == nil || slices.Contains(c.only, name) }
 
-// resemblesSelected is Selects without regard to case, as names that differ only in case compete for one table.
-func (c *Config) resemblesSelected(name string) bool {
+// selectsFold is Selects without regard to case, as names that differ only in case compete for one table.
+func (c *Config) selectsFold(name string) bool {
 	return c.only == nil || slices.ContainsFunc(c.only, func(chosen string) bool { return strings.EqualFold(chosen, name) })
 }

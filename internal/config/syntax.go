@@ -18,9 +18,9 @@ import (
 
 const maxFileSize = 8 << 20
 
-// idleTabs matches tabs on a blank line or before a comment. They indent
+// harmlessTabs matches tabs on a blank line or before a comment. They indent
 // nothing, yet the parser refuses them.
-var idleTabs = regexp.MustCompile(`(?m)^ *\t[ \t]*(#|$)`)
+var harmlessTabs = regexp.MustCompile(`(?m)^ *\t[ \t]*(#|$)`)
 
 // parse turns the file's bytes into a tree, or returns nil if they are not YAML.
 func (d *decoder) parse(data []byte) *node {
@@ -30,10 +30,11 @@ func (d *decoder) parse(data []byte) *node {
 	}
 	// The parser builds every node before any can be counted, at hundreds of bytes each.
 	if separators(text) > maxNodes {
-		d.fail(&node{}, "the file nests deeper than %d levels or has more than %d values, going by its commas, colons, dashes and brackets; is it the config?", maxDepth, maxNodes)
+		d.fail(&node{}, "the file nests deeper than %d levels or has more than %d values, "+
+			"going by its commas, colons, dashes and brackets; is it the config?", maxDepth, maxNodes)
 		return nil
 	}
-	masked, references := maskReferences(idleTabs.ReplaceAllString(text, "$1"))
+	masked, references := maskReferences(harmlessTabs.ReplaceAllString(text, "$1"))
 	var doc *yaml.Node
 	for dec := yaml.NewDecoder(strings.NewReader(masked)); ; {
 		var next yaml.Node
@@ -66,7 +67,7 @@ func (d *decoder) parse(data []byte) *node {
 	return root
 }
 
-// separators counts the signs of which each value needs one.
+// separators estimates the number of values in YAML text, by counting the punctuation that each one needs.
 func separators(text string) (count int) {
 	for _, sign := range []string{",", ":", "[", "{", "?", "- ", "-\t", "-\n"} {
 		count += strings.Count(text, sign)

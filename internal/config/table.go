@@ -36,7 +36,7 @@ func (d *decoder) tables(n, defaults *node) []Table {
 			d.fail(name, "is required, as NAMESPACE.TABLE")
 		}
 		own := entry
-		entry = overlay(withoutRivalPace(defaults, entry), entry)
+		entry = overlay(withoutOverriddenPace(defaults, entry), entry)
 		if topics := entry.get("topics"); topics.absent() && entry.get("topic_pattern").absent() && !d.catalogOnly {
 			d.fail(topics, "is required: the topics to read")
 		}
@@ -50,13 +50,14 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		if t.KeyFormat != Raw && !t.KafkaColumnsListed {
 			t.KafkaColumns = append(t.KafkaColumns, "key")
 		}
-		if format := own.get("key_format"); t.KeyFormat != Raw && !format.absent() && !t.Keyed() && !slices.Contains(t.KafkaColumns, "key") {
+		usesKey := t.Keyed() || slices.Contains(t.KafkaColumns, "key")
+		if format := own.get("key_format"); t.KeyFormat != Raw && !format.absent() && !usesKey {
 			d.fail(format, "has no effect, as kafka_columns lacks key; add that, or remove key_format")
 		}
 		tables = append(tables, t)
 		key := strings.ToLower(t.Name)
 		if t.Templated() {
-			key = t.Entry() // several patterns may share a template, and Match judges the names
+			key = t.Entry() // several patterns may share a template, and Match checks the names
 		}
 		if first := names[key]; first != nil {
 			d.fail(name, "%q is also on line %d; list all of a table's topics in one entry", name.raw, first.line)
@@ -74,15 +75,16 @@ func (d *decoder) tables(n, defaults *node) []Table {
 	return tables
 }
 
-// withoutRivalPace returns defaults less the setting that an entry's own
-// overrides: checkpoint.interval and checkpoint.freshness exclude each other.
-func withoutRivalPace(defaults, entry *node) *node {
+// withoutOverriddenPace returns defaults without checkpoint.interval and checkpoint.freshness if the entry sets either,
+// because the two exclude each other.
+func withoutOverriddenPace(defaults, entry *node) *node {
 	own := entry.get("checkpoint")
 	if own.kind != mapping || defaults.get("checkpoint").kind != mapping || own.get("interval").absent() && own.get("freshness").absent() {
 		return defaults
 	}
 	checkpoint, out := *defaults.get("checkpoint"), *defaults
-	checkpoint.children = slices.DeleteFunc(slices.Clone(checkpoint.children), func(n *node) bool { return n.key == "interval" || n.key == "freshness" })
+	isPace := func(n *node) bool { return n.key == "interval" || n.key == "freshness" }
+	checkpoint.children = slices.DeleteFunc(slices.Clone(checkpoint.children), isPace)
 	out.children = append(slices.DeleteFunc(slices.Clone(out.children), func(n *node) bool { return n.key == "checkpoint" }), &checkpoint)
 	return &out
 }
@@ -192,7 +194,7 @@ func (d *decoder) topics(dst *[]string) setter {
 	}
 }
 
-// isTopic fails a value that cannot name a topic.
+// isTopic reports whether n is a legal topic name, and records a problem if it is not.
 func (d *decoder) isTopic(n *node) bool {
 	legal := topicName.MatchString(n.text) && n.text != "." && n.text != ".."
 	if !legal {

@@ -33,8 +33,8 @@ func (d *decoder) checkProperties(t Table, n *node) {
 	}
 }
 
-// misspelt returns the known key that key differs from by a slip of the hand, or by
-// lacking its last words. It is stricter than Nearest, because many of Iceberg's own keys are near each other.
+// misspelt returns the known key of which key is a typo or a truncation. It is stricter than Nearest, because many of
+// Iceberg's own keys are similar to each other.
 func misspelt(key string, known []string) (best string, near bool) {
 	plain := strings.NewReplacer("_", ".", "-", ".").Replace
 	words := plain(strings.ToLower(key[:min(len(key), 100)]))

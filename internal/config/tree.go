@@ -91,7 +91,8 @@ func overlay(base, top *node) *node {
 	return &merged
 }
 
-// curlyQuoted matches a value that is wrong without a sign: under `where` it would match no record.
+// curlyQuoted matches a value in typographic quotes. YAML keeps those, so under `where` it would silently match no
+// record.
 var curlyQuoted = regexp.MustCompile(`^[“”„‘’].*[“”‘’]$`)
 
 // A builder converts the parser's nodes to ours.
@@ -102,11 +103,12 @@ type builder struct {
 	tooBig     bool
 }
 
-// build fills n, which already has its place, from y.
+// build fills n, whose line and path are already set, from y.
 func (b *builder) build(y *yaml.Node, n *node, depth int) *node {
 	if b.nodes++; !b.tooBig && (depth > maxDepth || b.nodes > maxNodes) {
 		b.tooBig = true
-		b.fail(&node{line: y.Line}, "the file nests deeper than %d levels or has more than %d values; does an alias refer to itself?", maxDepth, maxNodes)
+		b.fail(&node{line: y.Line}, "the file nests deeper than %d levels or has more than %d values; "+
+			"does an alias refer to itself?", maxDepth, maxNodes)
 	}
 	switch {
 	case b.tooBig:

@@ -101,7 +101,8 @@ func (d *decoder) size(dst *int64, least uint64) setter {
 	})
 }
 
-// duration takes its limits as users would write them, to quote them so.
+// duration reads a duration from least to most. The limits are strings, so that a message can quote them as users
+// would write them.
 func (d *decoder) duration(dst *time.Duration, least, most string) setter {
 	return d.scalar(func(n *node, s string) {
 		v, ok := parseDuration(s)
