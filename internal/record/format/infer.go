@@ -28,6 +28,9 @@ func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decod
 		return nil, err
 	}
 	schema, err := f.inferRows(ctx, declared, opts, rows)
+	if err == nil && schema.NumFields() == 0 && len(f.cfg.KafkaColumns) == 0 {
+		err = f.noneReadable(ctx, sample) // why the table would have no column
+	}
 	if err != nil || !f.cfg.Keyed() {
 		return schema, err
 	}

@@ -202,3 +202,8 @@ func TestRaw(t *testing.T) {
 	text := config.Table{Format: config.Raw, Schema: []iceberg.NestedField{{Name: "value", Type: iceberg.StringType{}}}}
 	require.Equal(t, []string{"{value string}", `"a"`, "!invalid_utf8", `""`, "null"}, tableOf(t, text, records))
 }
+
+func TestUnreadableFirstRecordsAreNamedIfTheTableWouldHaveNoColumn(t *testing.T) {
+	_, err := tryTable(t, tableWith(t, nil, "kafka_columns: []"), valued("id=7"))
+	requireHalt(t, err, "cannot create the table from the first records")
+}
