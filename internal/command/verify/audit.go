@@ -1,13 +1,13 @@
-// Package verify holds one snapshot of a table against Kafka.
+// Package verify checks one snapshot of a table against the records in Kafka.
 //
-// Rows, dead letters and records each become a small fact. Sorted by their
-// places in Kafka, the facts of one record meet (places.go). In a table with keys,
-// what each record does is then sorted by key, and each key's history is held
-// against its rows (keys.go). Both leave marks, which a last sort makes into ranges.
-// All three sorts spill to disk. What other engines did to rows makes facts too (edits.go).
+// Each row, dead letter and Kafka record is reduced to a small struct, a fact. Sorting the facts by partition and
+// offset brings a record together with its rows and dead letters (offsets.go). In a table with keys, the puts and
+// deletes are then sorted by key, and each key's history is compared with its rows (keys.go). Both checks mark the
+// offsets that they have something to report on, and a last sort joins the marks into ranges (marks.go). All three
+// sorts spill to disk. Rows that other engines deleted or updated become facts too (edits.go).
 //
-// It uses neither the key index nor the writer's bookkeeping, which are among
-// the things that it checks. It does share the decoder, so it cannot see that one err.
+// The audit uses neither the key index nor the writer's bookkeeping, since those are among the things that it checks.
+// It does use the same decoder as ingestion, so it cannot detect a bug in the decoder.
 package verify
 
 import (
@@ -40,12 +40,12 @@ type Config struct {
 	Kafka  *source.Cluster
 	Open   func(name string) sink.Table
 	Memory *writer.Account
-	// SpillDir takes what does not fit in memory, in files without names.
+	// SpillDir is where the sorts spill to, in unlinked temporary files.
 	SpillDir string
 
 	// Deep compares values too.
 	Deep bool
-	// From, unless zero, leaves out each partition's records before the first that is so late.
+	// From, unless zero, starts the audit of each partition at its first record with that timestamp or a later one.
 	From time.Time
 	// Progress is called from several goroutines, with a count of rows and offsets.
 	Progress func(done, total int64)
@@ -88,28 +88,30 @@ type audit struct {
 
 	logs    []*log
 	byTopic map[string][]*log
-	// blind says that records which the table has applied may be outside the audit, other than those before it.
-	blind bool
+	// missesUpdates says that the table may have applied records that the audit has not seen, apart from those before
+	// the audited range. One of them may have deleted a key.
+	missesUpdates bool
 
-	places, steps, marks *sorter
-	columns              map[markOf][]string // those that the marks are about
+	// The three sorts: facts by offset, puts and deletes by key, and marks by kind.
+	allFacts, steps, marks *sorter
+	columns                map[findingKey][]string // the columns to name in each finding
 
-	done  atomic.Int64 // each row and offset counts when it is read, and when it is judged
+	done  atomic.Int64 // each row and offset counts twice: when it is read, and when it is checked
 	total int64
 }
 
 func newAudit(cfg Config) *audit {
 	share := cfg.Memory.Share()
 	return &audit{
-		Config: cfg, report: newReport(cfg), table: cfg.Open(cfg.Name), byTopic: map[string][]*log{}, columns: map[markOf][]string{},
-		places: newSorter(cfg.SpillDir, share/2, byPlace),
-		steps:  newSorter(cfg.SpillDir, share/4, byKey),
-		marks:  newSorter(cfg.SpillDir, share/8, byKind),
+		Config: cfg, report: newReport(cfg), table: cfg.Open(cfg.Name), byTopic: map[string][]*log{}, columns: map[findingKey][]string{},
+		allFacts: newSorter(cfg.SpillDir, share/2, byOffset),
+		steps:    newSorter(cfg.SpillDir, share/4, byKey),
+		marks:    newSorter(cfg.SpillDir, share/8, byKind),
 	}
 }
 
 func (a *audit) close() {
-	for _, s := range []*sorter{a.places, a.steps, a.marks} {
+	for _, s := range []*sorter{a.allFacts, a.steps, a.marks} {
 		s.close()
 	}
 }
@@ -128,7 +130,7 @@ func (a *audit) run(ctx context.Context) (err error) {
 	var unsettled error
 	a.offsets, unsettled = committer.New(a.meta, committer.Config{Table: a.table}).Recover(ctx)
 	history := a.followChain()
-	// Kafka is asked at once, or a daemon's progress and retention would look like a gap.
+	// Ask Kafka right after loading the table. Later, a running daemon's progress and Kafka's retention could look like a gap.
 	unreachable := a.openLogs(ctx, history)
 	files, err := a.checkFiles(ctx)
 	if err = errors.Join(err, unsettled); err != nil {
@@ -155,11 +157,12 @@ func (a *audit) run(ctx context.Context) (err error) {
 		a.report.add(noKafkaColumns, Finding{})
 		return nil
 	}
-	return a.account(ctx, reader, files)
+	return a.reconcile(ctx, reader, files)
 }
 
-// account reads the table before Kafka, as its files may not outlast a long read.
-func (a *audit) account(ctx context.Context, reader *rowReader, files snapshotFiles) error {
+// reconcile compares the table's rows and dead letters with Kafka's records. It reads the table first, since the
+// snapshot's files might be deleted during a long read of Kafka.
+func (a *audit) reconcile(ctx context.Context, reader *rowReader, files snapshotFiles) error {
 	for _, entry := range files.index.Data {
 		a.total += entry.DataFile().Count()
 	}
@@ -175,16 +178,16 @@ func (a *audit) account(ctx context.Context, reader *rowReader, files snapshotFi
 	if err := cmp.Or(a.readLetters(ctx), a.readLetterEdits(ctx, files.lost)); err != nil {
 		return fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(a.Name), err)
 	}
-	a.settleStarts(reader)
-	// What was read before an outage is still judged, as are the rows among themselves.
+	a.inferStarts(reader)
+	// If Kafka fails part way, still check the records that were read, and the rows against each other.
 	if err := a.readRecords(ctx); err != nil {
 		a.report.fail(err)
 	}
 	a.reportLogs()
-	if err := a.judgePlaces(ctx); err != nil {
+	if err := a.checkOffsets(ctx); err != nil {
 		return err
 	}
-	if err := a.judgeKeys(ctx); err != nil {
+	if err := a.checkKeys(ctx); err != nil {
 		return err
 	}
 	return a.reportMarks(ctx)
@@ -196,8 +199,8 @@ func (a *audit) load(ctx context.Context, t sink.Table) (table.Metadata, error) 
 	return t.Load(ctx)
 }
 
-// readLetters comes after the snapshot was chosen. Letters commit before the
-// offsets that pass them, so it finds all of the snapshot's, and perhaps later ones.
+// readLetters makes a fact of each dead letter. Call it after choosing the snapshot: dead letters are committed before
+// the offsets that cover them, so it then finds all of the snapshot's, and perhaps later ones.
 func (a *audit) readLetters(ctx context.Context) error {
 	pending, err := deadletter.NewQueue(a.Name, a.Open).Pending(ctx, a.meta)
 	if err != nil {
@@ -212,7 +215,7 @@ func (a *audit) readLetters(ctx context.Context) error {
 		if settled {
 			f.what = isSettledLetter
 		}
-		return a.places.add(f)
+		return a.allFacts.add(f)
 	})
 }
 

@@ -38,7 +38,7 @@ func TestSorterSpillsAndMergesInPasses(t *testing.T) {
 }
 
 func TestSorterKeepsItsError(t *testing.T) {
-	s := newSorter(t.TempDir(), 1, byPlace)
+	s := newSorter(t.TempDir(), 1, byOffset)
 	require.NoError(t, s.add(fact{}))
 	require.NoError(t, s.runs.file.Close())
 	require.ErrorContains(t, s.add(fact{}), "state_dir")

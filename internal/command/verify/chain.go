@@ -17,26 +17,27 @@ import (
 	"ingest/internal/iceberg/stored"
 )
 
-// link is a retained snapshot that has offsets.
-type link struct {
+// chainLink is a retained snapshot that records Kafka offsets.
+type chainLink struct {
 	*table.Snapshot
 	summary iceberg.Properties
 	offsets checkpoint.Offsets
-	// opens says that the snapshot before it is known, or that there never was one.
-	opens bool
+	// parentKnown says that the snapshot's parent is retained, or that it never had one.
+	parentKnown bool
 }
 
-func (l *link) watermark() time.Time {
+func (l *chainLink) watermark() time.Time {
 	return freshness.ParseWatermark(l.summary[stored.KeyWatermark], "").Time
 }
 
-// followChain checks that each snapshot's offsets follow from those before, and returns them oldest first.
-func (a *audit) followChain() (chain []link) {
+// followChain checks that each snapshot's offsets follow from those of the one before. It returns the snapshots that
+// have offsets, oldest first.
+func (a *audit) followChain() (chain []chainLink) {
 	var foreign Finding
 	line := slices.Collect(lineage.Of(a.meta))
 	slices.Reverse(line)
 	for i, s := range line {
-		now := link{Snapshot: s, summary: lineage.Summary(s), opens: i > 0 || s.SequenceNumber == 1}
+		now := chainLink{Snapshot: s, summary: lineage.Summary(s), parentKnown: i > 0 || s.SequenceNumber == 1}
 		var breaks []string
 		var err error
 		switch {
@@ -71,8 +72,8 @@ func (a *audit) followChain() (chain []link) {
 	return chain
 }
 
-// breaks says how a snapshot fails to follow from the one before.
-func (a *audit) breaks(before, now link) (out []string) {
+// breaks describes each way in which a snapshot's offsets do not follow from those of the snapshot before.
+func (a *audit) breaks(before, now chainLink) (out []string) {
 	say := func(format string, args ...any) { out = append(out, fmt.Sprintf(format, args...)) }
 	rewrites := now.Summary.Operation == table.OpReplace
 	for _, name := range slices.Sorted(maps.Keys(before.offsets)) {
@@ -103,14 +104,16 @@ func (a *audit) breaks(before, now link) (out []string) {
 	}
 	// With keys, a record may be written twice in one commit, to fill in its unchanged values.
 	added, _ := strconv.ParseInt(now.summary["added-records"], 10, 64)
-	if len(out) == 0 && !rewrites && now.summary[stored.KeyReplayed] == before.summary[stored.KeyReplayed] && added > advanced && (advanced == 0 || !a.Keyed()) {
+	replays := now.summary[stored.KeyReplayed] != before.summary[stored.KeyReplayed]
+	if len(out) == 0 && !rewrites && !replays && added > advanced && (advanced == 0 || !a.Keyed()) {
 		say("it adds %d rows for %d offsets", added, advanced)
 	}
 	return out
 }
 
-// past is what the retained snapshots say of one partition.
-type past struct {
+// offsetHistory is what the retained snapshots say about one Kafka partition. A move is a snapshot that sets the
+// offsets instead of reading up to them, as `ingest offsets set` does.
+type offsetHistory struct {
 	// start is where the table began, or checkpoint.None if that snapshot has expired.
 	start int64
 	whole bool // all snapshots since the start are retained
@@ -120,8 +123,8 @@ type past struct {
 	// rewoundFrom is the highest position that a move went back from.
 	rewoundFrom int64
 	replaced    bool // the table has followed the topic to a new ID
-	// bounds are ascending. They are kept only if late records are dropped.
-	bounds []bound
+	// bounds are in order of offset. They are collected only with `on_late: drop`.
+	bounds []watermarkBound
 }
 
 // skip is the offsets [from, to), which a move passed over.
@@ -130,15 +133,15 @@ type skip struct {
 	reason   string
 }
 
-// bound says that the records before an offset were read under a watermark no later than its own.
-type bound struct {
+// watermarkBound says that, while the records before an offset were read, the table's watermark was at most this one.
+type watermarkBound struct {
 	before    int64
 	watermark time.Time
 }
 
-func pastOf(chain []link, topic string, partition int32, withBounds bool) past {
-	p := past{start: checkpoint.None, oldest: checkpoint.None}
-	var before *link
+func offsetHistoryOf(chain []chainLink, topic string, partition int32, withBounds bool) offsetHistory {
+	p := offsetHistory{start: checkpoint.None, oldest: checkpoint.None}
+	var before *chainLink
 	for i := range chain {
 		now := &chain[i]
 		is, known := now.offsets[topic]
@@ -147,31 +150,31 @@ func pastOf(chain []link, topic string, partition int32, withBounds bool) past {
 		}
 		next, moved := max(is.Next(partition), 0), now.summary[stored.KeyMove]
 		if before == nil {
-			if p.oldest, before = next, now; now.opens && moved != "" {
+			if p.oldest, before = next, now; now.parentKnown && moved != "" {
 				p.start, p.whole = next, true
 			}
 		}
 		switch was := before.offsets[topic]; {
 		case was.Generation == is.Generation || moved == "":
 		case was.ID != is.ID && was.ID != "" && is.ID != "":
-			p = past{start: next, oldest: next, replaced: true}
+			p = offsetHistory{start: next, oldest: next, replaced: true}
 		default:
 			p.move(max(was.Next(partition), 0), next, moved)
 		}
 		if withBounds {
-			p.bounds = slices.DeleteFunc(p.bounds, func(b bound) bool { return b.before > next })
-			p.bounds = append(p.bounds, bound{next, before.watermark()})
+			p.bounds = slices.DeleteFunc(p.bounds, func(b watermarkBound) bool { return b.before > next })
+			p.bounds = append(p.bounds, watermarkBound{next, before.watermark()})
 		}
 		before = now
 	}
 	return p
 }
 
-func (p *past) move(from, to int64, reason string) {
+func (p *offsetHistory) move(from, to int64, reason string) {
 	if to > from {
 		p.skips = append(p.skips, skip{from, to, reason})
 	} else if to < from {
-		// All from here on is read again, or skipped by a later move.
+		// A rewind: everything from the new offset on is read again, or skipped by a later move.
 		p.start, p.oldest, p.rewoundFrom = min(p.start, to), min(p.oldest, to), max(p.rewoundFrom, from)
 		p.skips = slices.DeleteFunc(p.skips, func(s skip) bool { return s.from >= to })
 		for i := range p.skips {
@@ -180,13 +183,13 @@ func (p *past) move(from, to int64, reason string) {
 	}
 }
 
-func (p *past) skipped(offset int64) bool {
+func (p *offsetHistory) skipped(offset int64) bool {
 	return slices.ContainsFunc(p.skips, func(s skip) bool { return s.from <= offset && offset < s.to })
 }
 
 // mayBeLate reports whether the watermark may have been past an event when its record was read.
-func (p *past) mayBeLate(offset int64, event time.Time) bool {
-	i, _ := slices.BinarySearchFunc(p.bounds, offset, func(b bound, offset int64) int {
+func (p *offsetHistory) mayBeLate(offset int64, event time.Time) bool {
+	i, _ := slices.BinarySearchFunc(p.bounds, offset, func(b watermarkBound, offset int64) int {
 		if b.before <= offset {
 			return -1
 		}

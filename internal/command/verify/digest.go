@@ -15,7 +15,7 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// A row's values are a digest of 32 bits for each slot. Two are reserved.
+// A deep audit keeps a row's values as one 32-bit digest for each slot. Two digests are reserved.
 const (
 	digestSize = 4
 
@@ -31,7 +31,9 @@ func setDigest(values []byte, slot int, digest uint32) {
 	binary.LittleEndian.PutUint32(values[slot*digestSize:], digest)
 }
 
-// slot is a column, less those of its fields that may differ for reasons of their own, or one of those.
+// slot is a part of a row that has a digest of its own. Each top-level column has a slot. So does a nested field that
+// was added later than its parent or that the config drops, since it may differ from its record while the rest of the
+// column matches.
 type slot struct {
 	name    string
 	column  int  // the ID of the top-level column
@@ -39,7 +41,7 @@ type slot struct {
 	dropped bool // by the config, perhaps not from the start
 }
 
-// digester sums up rows of the table's schema. A nil one gives no values.
+// digester computes the digests of rows that have the table's schema. A nil digester returns no digests.
 type digester struct {
 	slots   []slot
 	columns []*node // nil for one that is not compared
@@ -47,28 +49,30 @@ type digester struct {
 
 type node struct {
 	id, slot int
-	// A record's [] and {} leave no trace until their column is there, so in an added one they count as null.
+	// leavesOnly hashes only the leaf values, so that [] and {} count as null. It is set for added columns, since an
+	// empty list or object that arrived before the column existed left nothing in its row.
 	leavesOnly bool
-	wasFloat   bool // older values have only a float's digits
+	wasFloat   bool // promoted from float, so older rows have only a float's precision
 	children   []*node
 }
 
-// birthsOf gives, by field ID, the number of the table's schemas before the first with that field.
-func birthsOf(meta table.Metadata) map[int]int {
-	births := map[int]int{}
-	var note func(fields []iceberg.NestedField, age int)
-	note = func(fields []iceberg.NestedField, age int) {
+// firstSchemas returns, by field ID, the index of the first schema that has the field: 0 if the table was created with it.
+func firstSchemas(meta table.Metadata) map[int]int {
+	firstSchema := map[int]int{}
+	var note func(fields []iceberg.NestedField, schemaIndex int)
+	note = func(fields []iceberg.NestedField, schemaIndex int) {
 		for _, f := range fields {
-			if _, known := births[f.ID]; !known {
-				births[f.ID] = age
+			if _, known := firstSchema[f.ID]; !known {
+				firstSchema[f.ID] = schemaIndex
 			}
-			note(fieldsOf(f.Type), age)
+			note(fieldsOf(f.Type), schemaIndex)
 		}
 	}
-	for age, schema := range slices.SortedFunc(slices.Values(meta.Schemas()), func(a, b *iceberg.Schema) int { return cmp.Compare(a.ID, b.ID) }) {
-		note(schema.Fields(), age)
+	byID := func(a, b *iceberg.Schema) int { return cmp.Compare(a.ID, b.ID) }
+	for schemaIndex, schema := range slices.SortedFunc(slices.Values(meta.Schemas()), byID) {
+		note(schema.Fields(), schemaIndex)
 	}
-	return births
+	return firstSchema
 }
 
 func fieldsOf(t iceberg.Type) []iceberg.NestedField {
@@ -79,7 +83,7 @@ func fieldsOf(t iceberg.Type) []iceberg.NestedField {
 }
 
 func newDigester(meta table.Metadata, drop []string) *digester {
-	d, schema, births, dropped := &digester{}, meta.CurrentSchema(), birthsOf(meta), map[int]bool{}
+	d, schema, firstSchema, dropped := &digester{}, meta.CurrentSchema(), firstSchemas(meta), map[int]bool{}
 	for _, path := range drop {
 		if f, ok := schema.FindFieldByNameCaseInsensitive(path); ok {
 			dropped[f.ID] = true
@@ -87,10 +91,10 @@ func newDigester(meta table.Metadata, drop []string) *digester {
 	}
 	var build func(f iceberg.NestedField, column int, parent *node) *node
 	build = func(f iceberg.NestedField, column int, parent *node) *node {
-		n := &node{id: f.ID, leavesOnly: births[f.ID] > 0}
-		if parent == nil || births[f.ID] > births[parent.id] || dropped[f.ID] {
+		n := &node{id: f.ID, leavesOnly: firstSchema[f.ID] > 0}
+		if parent == nil || firstSchema[f.ID] > firstSchema[parent.id] || dropped[f.ID] {
 			name, _ := schema.FindColumnName(f.ID)
-			n.slot, d.slots = len(d.slots), append(d.slots, slot{name, column, births[f.ID] > 0, dropped[f.ID]})
+			n.slot, d.slots = len(d.slots), append(d.slots, slot{name, column, firstSchema[f.ID] > 0, dropped[f.ID]})
 		} else {
 			n.slot = parent.slot
 		}
@@ -115,7 +119,7 @@ func newDigester(meta table.Metadata, drop []string) *digester {
 	return d
 }
 
-// of returns the function that gives the values of a row of batch.
+// of returns a function that computes the digests of one row of batch.
 func (d *digester) of(batch arrow.RecordBatch) func(row int) []byte {
 	if d == nil || batch == nil {
 		return func(int) []byte { return nil }
@@ -142,8 +146,8 @@ func (d *digester) of(batch arrow.RecordBatch) func(row int) []byte {
 	}
 }
 
-// leaveOut marks the values of top-level columns as unchanged.
-func (d *digester) leaveOut(values []byte, columns []int) {
+// markUnchanged sets the digests of the given top-level columns to unchangedDigest.
+func (d *digester) markUnchanged(values []byte, columns []int) {
 	if d == nil {
 		return
 	}

@@ -18,7 +18,8 @@ import (
 	"ingest/internal/table/deadletter"
 )
 
-// byOtherEngine reports whether another engine made a snapshot that may change rows. A rewrite must change none, whoever makes it.
+// byOtherEngine reports whether another engine made the snapshot and may have changed rows in it. A replace snapshot
+// does not count: compaction must change no rows, whichever engine does it.
 func byOtherEngine(s *table.Snapshot) bool {
 	return lineage.Summary(s)[stored.KeyCommitID] == "" && (s.Summary == nil || s.Summary.Operation != table.OpReplace)
 }
@@ -41,7 +42,7 @@ func (r *rowReader) readEdits(ctx context.Context, files snapshotFiles) error {
 		} else if err != nil {
 			return err
 		}
-		for what, pair := range map[what][2]*live.Index{isBeforeEdit: {before, after}, isAfterEdit: {after, before}} {
+		for what, pair := range map[factType][2]*live.Index{isBeforeEdit: {before, after}, isAfterEdit: {after, before}} {
 			files.index = pair[0]
 			if err := r.read(ctx, files, differing(pair[0], pair[1]), what); err != nil {
 				return err
@@ -51,9 +52,9 @@ func (r *rowReader) readEdits(ctx context.Context, files snapshotFiles) error {
 	return nil
 }
 
-// readLetterEdits is readEdits for the dead-letter table, from which users delete the letters that they give up.
+// readLetterEdits is readEdits for the dead-letter table, from which users delete the dead letters that they give up on.
 func (a *audit) readLetterEdits(ctx context.Context, lost map[string]bool) (err error) {
-	letters := &audit{Config: a.Config, table: a.Open(deadletter.TableName(a.Name)), logs: a.logs, byTopic: a.byTopic, places: a.places}
+	letters := &audit{Config: a.Config, table: a.Open(deadletter.TableName(a.Name)), logs: a.logs, byTopic: a.byTopic, allFacts: a.allFacts}
 	if letters.meta, err = a.load(ctx, letters.table); errors.Is(err, catalog.ErrNoTable) {
 		return nil
 	} else if err != nil {
@@ -112,10 +113,10 @@ func differing(one, other *live.Index) []iceberg.ManifestEntry {
 	})
 }
 
-// edits are the facts of one place from before and after other engines' snapshots.
+// edits are the rows of one Kafka offset as they were before and after other engines' snapshots.
 type edits []fact
 
-// balance counts the rows that match and that those engines wrote, less those that they removed.
+// balance returns how many matching rows other engines wrote, minus how many they removed.
 func (e edits) balance(match func(*fact) bool) (n int) {
 	for i := range e {
 		switch f := &e[i]; {
@@ -129,7 +130,7 @@ func (e edits) balance(match func(*fact) bool) (n int) {
 	return n
 }
 
-// removed reports whether they took away the row, or with ofLetter the dead letter, of a record.
+// removed reports whether other engines deleted a record's row or, if of is ofLetter, its dead letter.
 func (e edits) removed(record *fact, of flags) bool {
 	return e.balance(func(f *fact) bool {
 		sameKey := f.key == record.key || !f.hasKey() || !record.hasKey()
@@ -137,12 +138,12 @@ func (e edits) removed(record *fact, of flags) bool {
 	}) < 0
 }
 
-// wroteKey reports whether they gave the row its key.
+// wroteKey reports whether another engine gave the row its key.
 func (e edits) wroteKey(row *fact) bool {
 	return e.balance(func(f *fact) bool { return f.key == row.key }) > 0
 }
 
-// wroteValue reports whether they gave a slot that value.
+// wroteValue reports whether another engine wrote the value with that digest to the slot.
 func (e edits) wroteValue(slot int, digest uint32) bool {
 	return e.balance(func(f *fact) bool { return f.values != nil && digestAt(f.values, slot) == digest }) > 0
 }

@@ -9,15 +9,16 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
-// fact is all that the audit keeps of a row, a letter or a record.
+// fact is all that the audit keeps of a row, a dead letter or a Kafka record.
 type fact struct {
 	key    xxh3.Uint128 // a hash; zero for none
 	offset int64
-	// gap is how many offsets before a record hold none, so that ranges can span those.
+	// gap counts the offsets just before a record that hold no record, such as transaction markers. A reported range
+	// spans them.
 	gap    int64
 	millis int64 // the Kafka timestamp, or noTime
-	log    int32 // or noLog
-	what   what
+	log    int32 // an index into audit.logs, or noLog
+	what   factType
 	flags  flags
 	kind   kind   // of a mark
 	values []byte // digests
@@ -28,13 +29,13 @@ const (
 	noLog  = -1
 )
 
-// what is in the order in which the facts of one place are judged.
-type what uint8
+// factType says what a fact stands for. The facts of one offset are checked in the order of these constants.
+type factType uint8
 
 const (
-	isLetter        what = iota
-	isSettledLetter      // it has a receipt
-	isOldKey             // the delete that comes with a change of a row's key
+	isLetter        factType = iota
+	isSettledLetter          // it has a receipt
+	isOldKey                 // the delete that comes with a change of a row's key
 
 	// A record is one of these, under the present config.
 	isPut
@@ -56,16 +57,16 @@ type flags uint16
 const (
 	late      flags = 1 << iota // the record may have been late
 	unmatched                   // it may delete its key only because of `where`
-	halts                       // it stops the table, which only a move gets past it
+	halts                       // it halts the table, so only a move of the offsets gets past it
 	wider                       // it has a field for which the table has no column
 
 	ofLetter // the edit is of the dead-letter table
 
-	// Of a step in a key's history.
+	// The rest describe a step, which is a put or a delete in a key's history.
 	hasRow
-	maybe     // it may not have been applied
-	outOfTurn // it may have been applied after later ones
-	edited    // another engine has deleted its row, or given that another key
+	maybe      // it may not have been applied
+	outOfOrder // it may have been applied after later ones
+	edited     // another engine has deleted its row, or given that another key
 )
 
 func keyOf(key string) xxh3.Uint128 {
@@ -77,7 +78,7 @@ func keyOf(key string) xxh3.Uint128 {
 
 func (f *fact) hasKey() bool { return f.key != xxh3.Uint128{} }
 
-func byPlace(a, b *fact) int {
+func byOffset(a, b *fact) int {
 	switch {
 	case a.log != b.log:
 		return cmp.Compare(a.log, b.log)
@@ -96,17 +97,17 @@ func byKey(a, b *fact) int {
 	case a.key.Lo != b.key.Lo:
 		return cmp.Compare(a.key.Lo, b.key.Lo)
 	}
-	return byPlace(a, b)
+	return byOffset(a, b)
 }
 
 func byKind(a, b *fact) int {
 	if a.kind != b.kind {
 		return cmp.Compare(a.kind, b.kind)
 	}
-	return byPlace(a, b)
+	return byOffset(a, b)
 }
 
-// storedSize is that of a fact on disk, less its values.
+// storedSize is the size of a fact on disk, without its values.
 const storedSize = 52
 
 func (f *fact) appendTo(dst []byte) []byte {
@@ -127,7 +128,7 @@ func (f *fact) readFrom(r io.Reader, b *[storedSize]byte) error {
 	*f = fact{
 		key:    xxh3.Uint128{Hi: le.Uint64(b[0:]), Lo: le.Uint64(b[8:])},
 		offset: int64(le.Uint64(b[16:])), gap: int64(le.Uint64(b[24:])), millis: int64(le.Uint64(b[32:])),
-		log: int32(le.Uint32(b[40:])), what: what(b[48]), kind: kind(b[49]), flags: flags(le.Uint16(b[50:])),
+		log: int32(le.Uint32(b[40:])), what: factType(b[48]), kind: kind(b[49]), flags: flags(le.Uint16(b[50:])),
 	}
 	if n := le.Uint32(b[44:]); n > 0 {
 		f.values = make([]byte, n)

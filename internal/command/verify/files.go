@@ -27,16 +27,17 @@ import (
 type snapshotFiles struct {
 	fs    icebergio.IO
 	index *live.Index
-	lost  map[string]bool // data files that cannot be read, so that their records are missing
+	lost  map[string]bool // data files that cannot be read; their records count as missing
 }
 
-// checkFiles looks for every file that a retained snapshot names, also in the tables of letters and receipts.
+// checkFiles checks that every file of every retained snapshot exists and has its recorded size. It also covers the
+// dead-letter and receipts tables.
 func (a *audit) checkFiles(ctx context.Context) (files snapshotFiles, err error) {
 	main, err := a.checkTable(ctx, a.table, a.meta)
 	if err != nil {
 		return files, err
 	}
-	all := main.losses
+	all := main.badFiles
 	for _, name := range []string{deadletter.TableName(a.Name), deadletter.ReceiptsName(a.Name)} {
 		t := a.Open(name)
 		meta, err := a.load(ctx, t)
@@ -49,14 +50,14 @@ func (a *audit) checkFiles(ctx context.Context) (files snapshotFiles, err error)
 		if err != nil {
 			return files, err
 		}
-		all = append(all, c.losses...)
+		all = append(all, c.badFiles...)
 	}
-	slices.SortFunc(all, func(a, b loss) int { return cmp.Compare(a.path, b.path) })
+	slices.SortFunc(all, func(a, b badFile) int { return cmp.Compare(a.path, b.path) })
 	for _, k := range []kind{missingFile, damagedFile} {
 		var f Finding
 		for _, l := range all {
 			if l.kind == k {
-				if f.Count++; f.Count <= mostListed {
+				if f.Count++; f.Count <= maxListed {
 					f.Files = append(f.Files, l.path)
 				}
 			}
@@ -67,8 +68,8 @@ func (a *audit) checkFiles(ctx context.Context) (files snapshotFiles, err error)
 	}
 
 	files = snapshotFiles{main.fs, live.NewIndex(a.meta, main.current, nil), map[string]bool{}}
-	for _, l := range main.losses {
-		if l.snapshot == *a.report.SnapshotID && l.role == shapesRows {
+	for _, l := range main.badFiles {
+		if l.snapshot == *a.report.SnapshotID && l.role == neededForScan {
 			return files, fmt.Errorf("the rows cannot be read without %s", l.path)
 		}
 		files.lost[l.path] = true
@@ -84,14 +85,16 @@ type reference struct {
 	role     role
 }
 
+// role says whether the other rows of a snapshot can be read without a file.
 type role uint8
 
 const (
-	standsAlone role = iota // data or statistics
-	shapesRows              // a manifest list, a manifest or deletes
+	selfContained role = iota // data or statistics
+	neededForScan             // a manifest list, a manifest or deletes
 )
 
-type loss struct {
+// badFile is a file that is missing or damaged.
+type badFile struct {
 	reference
 	kind kind
 }
@@ -105,8 +108,8 @@ type fileCheck struct {
 	current []iceberg.ManifestEntry
 	lookups *errgroup.Group
 
-	mu     sync.Mutex
-	losses []loss // guarded by mu
+	mu       sync.Mutex
+	badFiles []badFile // guarded by mu
 }
 
 func (a *audit) checkTable(ctx context.Context, t sink.Table, meta table.Metadata) (c *fileCheck, err error) {
@@ -123,19 +126,20 @@ func (a *audit) checkTable(ctx context.Context, t sink.Table, meta table.Metadat
 		return nil, err
 	}
 	a.report.Files += int64(len(c.seen))
-	if c.seen = nil; len(c.losses) == 0 {
+	if c.seen = nil; len(c.badFiles) == 0 {
 		return c, nil
 	}
-	// Files are deleted only after their snapshots, so one that is still retained has lost them.
+	// A file is deleted only after its snapshots have expired. So it is really lost only if its snapshot is still
+	// retained now.
 	now, err := a.load(ctx, t)
 	if err != nil {
 		return nil, fmt.Errorf("catalog: %w", err)
 	}
-	expired := func(l loss) bool { return now.SnapshotByID(l.snapshot) == nil }
-	if slices.ContainsFunc(c.losses, func(l loss) bool { return expired(l) && l.snapshot == meta.CurrentSnapshot().SnapshotID }) {
+	expired := func(l badFile) bool { return now.SnapshotByID(l.snapshot) == nil }
+	if slices.ContainsFunc(c.badFiles, func(l badFile) bool { return expired(l) && l.snapshot == meta.CurrentSnapshot().SnapshotID }) {
 		return nil, errExpired
 	}
-	c.losses = slices.DeleteFunc(c.losses, expired)
+	c.badFiles = slices.DeleteFunc(c.badFiles, expired)
 	return c, nil
 }
 
@@ -144,24 +148,25 @@ func (c *fileCheck) walk(ctx context.Context, meta table.Metadata) error {
 	if err := c.snapshot(ctx, head, true); err != nil {
 		return err
 	}
-	others := slices.SortedFunc(slices.Values(meta.Snapshots()), func(a, b table.Snapshot) int { return cmp.Compare(b.SequenceNumber, a.SequenceNumber) })
+	newestFirst := func(a, b table.Snapshot) int { return cmp.Compare(b.SequenceNumber, a.SequenceNumber) }
+	others := slices.SortedFunc(slices.Values(meta.Snapshots()), newestFirst)
 	for i := range others {
 		if err := c.snapshot(ctx, &others[i], false); err != nil {
 			return err
 		}
 	}
 	for f := range meta.Statistics() {
-		c.lookUp(reference{f.StatisticsPath, f.FileSizeInBytes, f.SnapshotID, standsAlone})
+		c.lookUp(reference{f.StatisticsPath, f.FileSizeInBytes, f.SnapshotID, selfContained})
 	}
 	for f := range meta.PartitionStatistics() {
-		c.lookUp(reference{f.StatisticsPath, f.FileSizeInBytes, f.SnapshotID, standsAlone})
+		c.lookUp(reference{f.StatisticsPath, f.FileSizeInBytes, f.SnapshotID, selfContained})
 	}
 	return nil
 }
 
 func (c *fileCheck) snapshot(ctx context.Context, s *table.Snapshot, current bool) error {
-	list := reference{s.ManifestList, -1, s.SnapshotID, shapesRows}
-	if list.path == "" || !c.first(list.path) {
+	list := reference{s.ManifestList, -1, s.SnapshotID, neededForScan}
+	if list.path == "" || !c.firstVisit(list.path) {
 		return nil
 	}
 	data, ok, err := c.get(ctx, list)
@@ -171,13 +176,13 @@ func (c *fileCheck) snapshot(ctx context.Context, s *table.Snapshot, current boo
 	manifests, err := iceberg.ReadManifestList(bytes.NewReader(data))
 	// Avro has no end marker, so a list that was cut after its header reads as an empty one.
 	if err != nil || len(manifests) == 0 && figures.DataFiles.Of(s) > 0 {
-		c.lose(list, damagedFile)
+		c.addBadFile(list, damagedFile)
 		return nil
 	}
 	for _, m := range manifests {
-		manifest := reference{m.FilePath(), m.Length(), s.SnapshotID, shapesRows}
-		// Readers show the rows of a manifest that is listed twice twice.
-		if !c.first(manifest.path) && !current {
+		manifest := reference{m.FilePath(), m.Length(), s.SnapshotID, neededForScan}
+		// If the current snapshot lists a manifest twice, readers see its rows twice, and so must the audit.
+		if !c.firstVisit(manifest.path) && !current {
 			continue
 		}
 		data, ok, err := c.get(ctx, manifest)
@@ -188,12 +193,12 @@ func (c *fileCheck) snapshot(ctx context.Context, s *table.Snapshot, current boo
 		}
 		entries, err := c.reader.Read(m, data)
 		if err != nil {
-			c.lose(manifest, damagedFile)
+			c.addBadFile(manifest, damagedFile)
 		}
 		for _, entry := range entries {
-			f, role := entry.DataFile(), shapesRows
+			f, role := entry.DataFile(), neededForScan
 			if live.IsData(f) {
-				role = standsAlone
+				role = selfContained
 			}
 			c.lookUp(reference{f.FilePath(), f.FileSizeBytes(), s.SnapshotID, role})
 		}
@@ -204,7 +209,7 @@ func (c *fileCheck) snapshot(ctx context.Context, s *table.Snapshot, current boo
 	return nil
 }
 
-func (c *fileCheck) first(path string) bool {
+func (c *fileCheck) firstVisit(path string) bool {
 	hash := xxh3.HashString128(path)
 	_, seen := c.seen[hash]
 	c.seen[hash] = struct{}{}
@@ -216,17 +221,17 @@ func (c *fileCheck) get(ctx context.Context, r reference) (data []byte, ok bool,
 		return nil, false, err
 	}
 	data, err = c.table.Get(ctx, r.path)
-	ok, err = c.judge(r, int64(len(data)), err)
+	ok, err = c.checkResult(r, int64(len(data)), err)
 	return data, ok, err
 }
 
 func (c *fileCheck) lookUp(r reference) {
-	if !c.first(r.path) {
+	if !c.firstVisit(r.path) {
 		return
 	}
 	c.lookups.Go(func() error {
 		size, err := c.sizeOf(r.path)
-		_, err = c.judge(r, size, err)
+		_, err = c.checkResult(r, size, err)
 		return err
 	})
 }
@@ -244,23 +249,24 @@ func (c *fileCheck) sizeOf(path string) (int64, error) {
 	return info.Size(), nil
 }
 
-// judge tells a loss, which it notes, from an outage, which it returns.
-func (c *fileCheck) judge(r reference, size int64, err error) (ok bool, _ error) {
+// checkResult takes the result of reading a file or its size. It records a missing or damaged file, and returns any
+// other error.
+func (c *fileCheck) checkResult(r reference, size int64, err error) (ok bool, _ error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		c.lose(r, missingFile)
+		c.addBadFile(r, missingFile)
 	case err != nil:
 		return false, err
 	case r.size >= 0 && size != r.size:
-		c.lose(r, damagedFile)
+		c.addBadFile(r, damagedFile)
 	default:
 		return true, nil
 	}
 	return false, nil
 }
 
-func (c *fileCheck) lose(r reference, k kind) {
+func (c *fileCheck) addBadFile(r reference, k kind) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.losses = append(c.losses, loss{r, k})
+	c.badFiles = append(c.badFiles, badFile{r, k})
 }

@@ -9,74 +9,76 @@ import (
 	"ingest/internal/config"
 )
 
-// keyJudge takes the steps of one key after another, log by log and in order within each.
-// It keeps a few of them, however long the history is.
-type keyJudge struct {
+// keyChecker compares each key's history with its rows. It receives the steps (puts and deletes) sorted by key, then
+// by partition and offset, and keeps only a few of them, however long the history is.
+type keyChecker struct {
 	*audit
-	history
+	keyHistory
 }
 
-type history struct {
-	key  xxh3.Uint128
-	lane lane
-	// lanes counts the logs in which something certainly happened to the key.
-	lanes int
+// keyHistory is what keyChecker keeps of the current key.
+type keyHistory struct {
+	key     xxh3.Uint128
+	current partitionHistory
+	// partitions counts the Kafka partitions in which a step of the key was certainly applied.
+	partitions int
 
 	rows int
 	row  step // the first
-	// rival is the step that should have the row, of those in the row's own log.
-	rival step
+	// rowWinner is the step that should decide the key's row, among those in the partition that the row came from.
+	rowWinner step
 	// kept has the digests that the row should have where its record left values unchanged.
 	kept []byte
 
-	// owed is a put that should have a row, and deleted a delete that ends a lane.
-	owed, deleted step
-	mayBeGone     bool
+	// expectedPut is a put that should have a row. deleted is a delete that is the key's last step in some partition.
+	expectedPut, deleted step
+	mayBeGone            bool
 }
 
-// step is a fact, or none.
+// step is a put or a delete of a key. The zero value stands for none.
 type step struct {
 	fact
 	ok bool
 }
 
-// lane is a key's history in one log.
-type lane struct {
+// partitionHistory is a key's history in one Kafka partition.
+type partitionHistory struct {
 	log int32
-	// first leaves out those that may have come out of turn. All three are certain.
-	any, first, last step
-	mayBeGone        bool   // by a delete after last
-	values           []byte // as last left them; nil if not known
+	// Of the steps that were certainly applied, earliest has the lowest offset and last the highest. first is the one
+	// that wins in dedup mode: it passes over steps without a row that may have been applied out of order.
+	earliest, first, last step
+	mayBeGone             bool   // by a delete after last
+	values                []byte // the digests after the last step; nil if not known
 }
 
-func (a *audit) judgeKeys(ctx context.Context) error {
-	j := &keyJudge{audit: a}
+func (a *audit) checkKeys(ctx context.Context) error {
+	c := &keyChecker{audit: a}
 	err := a.steps.drain(ctx, func(f *fact) {
-		if f.key != j.key {
-			j.finish()
-			j.history = history{key: f.key, lane: lane{log: f.log}}
-		} else if f.log != j.lane.log {
-			j.endLane()
-			j.lane = lane{log: f.log}
+		if f.key != c.key {
+			c.finish()
+			c.keyHistory = keyHistory{key: f.key, current: partitionHistory{log: f.log}}
+		} else if f.log != c.current.log {
+			c.endPartition()
+			c.current = partitionHistory{log: f.log}
 		}
-		j.take(f)
+		c.take(f)
 	})
 	if err == nil {
-		j.finish()
+		c.finish()
 	}
 	return err
 }
 
 func deletesKey(f *fact) bool { return f.what == isDelete || f.what == isOldKey }
 
-func (j *keyJudge) take(f *fact) {
-	l := &j.lane
+func (c *keyChecker) take(f *fact) {
+	l := &c.current
 	if f.flags&hasRow != 0 {
-		if j.rows++; j.rows == 1 {
-			j.row = step{*f, true}
+		if c.rows++; c.rows == 1 {
+			c.row = step{*f, true}
 		} else {
-			j.markPlaced(doubledKey, &j.row.fact)
-			j.markPlaced(doubledKey, f)
+			c.markIfHasOffset(doubledKey, &c.row.fact)
+			c.markIfHasOffset(doubledKey, f)
 		}
 	}
 	switch {
@@ -84,128 +86,129 @@ func (j *keyJudge) take(f *fact) {
 	case f.flags&maybe != 0:
 		l.mayBeGone, l.values = l.mayBeGone || deletesKey(f), nil
 	default:
-		j.carry(f)
+		c.carryUnchanged(f)
 		l.last, l.mayBeGone = step{*f, true}, false
-		if !l.any.ok {
-			l.any = l.last
+		if !l.earliest.ok {
+			l.earliest = l.last
 		}
 		// Once another engine has deleted a key's row, dedup takes its next record.
-		if !l.first.ok && (f.flags&outOfTurn == 0 || f.flags&hasRow != 0) || l.first.flags&edited != 0 && f.flags&hasRow != 0 {
+		if !l.first.ok && (f.flags&outOfOrder == 0 || f.flags&hasRow != 0) || l.first.flags&edited != 0 && f.flags&hasRow != 0 {
 			l.first = l.last
 		}
 	}
 }
 
-// markPlaced passes over another engine's row, which has no offset to name.
-func (j *keyJudge) markPlaced(k kind, f *fact) {
+// markIfHasOffset marks a row unless it has no Kafka offset to report, as when another engine wrote it.
+func (c *keyChecker) markIfHasOffset(k kind, f *fact) {
 	if f.log != noLog {
-		j.mark(k, f)
+		c.mark(k, f)
 	}
 }
 
-// carry follows the values that updates leave unchanged.
-func (j *keyJudge) carry(f *fact) {
-	l, log := &j.lane, j.logs[f.log]
+// carryUnchanged fills in the values that an update leaves unchanged, from the key's previous step.
+func (c *keyChecker) carryUnchanged(f *fact) {
+	l, log := &c.current, c.logs[f.log]
 	before := l.values
 	if l.values = nil; f.values == nil {
 		return
 	}
-	l.values = slices.Clone(f.values[:len(j.digest.slots)*digestSize])
+	l.values = slices.Clone(f.values[:len(c.digest.slots)*digestSize])
 	if before != nil && l.last.offset > max(log.truncated, log.maybeTruncated) {
-		for i := range j.digest.slots {
+		for i := range c.digest.slots {
 			if digestAt(l.values, i) == unchangedDigest {
 				setDigest(l.values, i, digestAt(before, i))
 			}
 		}
 	}
 	if f.flags&hasRow != 0 {
-		j.kept = l.values
+		c.kept = l.values
 	}
 }
 
-func (j *keyJudge) endLane() {
-	l := &j.lane
+func (c *keyChecker) endPartition() {
+	l := &c.current
 	if !l.last.ok {
-		j.mayBeGone = j.mayBeGone || l.mayBeGone
+		c.mayBeGone = c.mayBeGone || l.mayBeGone
 		return
 	}
-	j.lanes++
-	winner, log := l.last, j.logs[l.log]
-	if j.Mode == config.Dedup {
+	c.partitions++
+	winner, log := l.last, c.logs[l.log]
+	if c.Mode == config.Dedup {
 		if winner = l.first; !winner.ok {
-			winner = l.any
+			winner = l.earliest
 		}
 	} else if winner.offset < log.truncated {
 		winner.what, winner.offset = isDelete, log.truncated
 	}
-	if j.row.ok && j.row.log == l.log {
-		j.rival = winner
+	if c.row.ok && c.row.log == l.log {
+		c.rowWinner = winner
 	}
 	switch {
 	case deletesKey(&winner.fact):
-		j.deleted, j.mayBeGone = winner, true
+		c.deleted, c.mayBeGone = winner, true
 	case winner.flags&edited != 0:
-		j.mayBeGone = true
+		c.mayBeGone = true
 	default:
-		j.owed, j.mayBeGone = winner, j.mayBeGone || l.mayBeGone || winner.offset < log.maybeTruncated
+		c.expectedPut, c.mayBeGone = winner, c.mayBeGone || l.mayBeGone || winner.offset < log.maybeTruncated
 	}
 }
 
-// finish holds the key's history against its row.
-func (j *keyJudge) finish() {
-	j.endLane()
+// finish compares the key's history with its row.
+func (c *keyChecker) finish() {
+	c.endPartition()
 	switch {
-	case j.rows > 1: // they are marked
-	case j.rival.ok && deletesKey(&j.rival.fact):
-		j.mark(resurrected, &j.row.fact)
-	case j.rival.ok && j.rival.flags&hasRow == 0:
-		j.mark(stale, &j.row.fact)
-		if j.rival.flags&edited == 0 {
-			j.lacks(missing, &j.rival.fact, &j.report.Records.Missing)
+	case c.rows > 1: // they are marked
+	case c.rowWinner.ok && deletesKey(&c.rowWinner.fact):
+		c.mark(resurrected, &c.row.fact)
+	case c.rowWinner.ok && c.rowWinner.flags&hasRow == 0:
+		c.mark(stale, &c.row.fact)
+		if c.rowWinner.flags&edited == 0 {
+			c.recount(missing, &c.rowWinner.fact, &c.report.Records.Missing)
 		}
-	case j.Mode == config.Dedup && j.rows == 1: // any log's first record may have won, or another engine's row
-	case j.rival.ok && j.lanes > 1:
-		j.mark(keyMoved, &j.row.fact)
-	case j.rival.ok:
-		j.compareKept()
-	case !j.owed.ok && j.deleted.ok && j.rows == 1:
-		j.mark(resurrected, &j.deleted.fact)
-	case !j.owed.ok:
-	case j.mayBeGone && j.lanes > 1:
-		j.lacks(keyMoved, &j.owed.fact, &j.report.Records.Unaudited)
-	case j.mayBeGone && j.rows == 0:
-		j.lacks(maybeDeleted, &j.owed.fact, &j.report.Records.Unaudited)
-	case j.blind && j.Mode != config.Dedup:
-		j.lacks(undecided, &j.owed.fact, &j.report.Records.Unaudited)
+	case c.Mode == config.Dedup && c.rows == 1: // any log's first record may have won, or another engine's row
+	case c.rowWinner.ok && c.partitions > 1:
+		c.mark(keyMoved, &c.row.fact)
+	case c.rowWinner.ok:
+		c.compareKept()
+	case !c.expectedPut.ok && c.deleted.ok && c.rows == 1:
+		c.mark(resurrected, &c.deleted.fact)
+	case !c.expectedPut.ok:
+	case c.mayBeGone && c.partitions > 1:
+		c.recount(keyMoved, &c.expectedPut.fact, &c.report.Records.Unaudited)
+	case c.mayBeGone && c.rows == 0:
+		c.recount(maybeDeleted, &c.expectedPut.fact, &c.report.Records.Unaudited)
+	case c.missesUpdates && c.Mode != config.Dedup:
+		c.recount(undecided, &c.expectedPut.fact, &c.report.Records.Unaudited)
 	default:
-		j.lacks(missing, &j.owed.fact, &j.report.Records.Missing)
+		c.recount(missing, &c.expectedPut.fact, &c.report.Records.Missing)
 	}
 }
 
-// lacks counts anew a put without a row, which has passed for superseded so far.
-func (j *keyJudge) lacks(k kind, put *fact, count *int64) {
-	j.report.Records.Superseded--
+// recount marks a put that has no row, and moves it from the Superseded count, where offsetChecker put it, to another.
+func (c *keyChecker) recount(k kind, put *fact, count *int64) {
+	c.report.Records.Superseded--
 	*count++
-	j.mark(k, put)
+	c.mark(k, put)
 }
 
-// compareKept checks the values that the row's record left unchanged. Its step then has the row's values after its own.
-func (j *keyJudge) compareKept() {
-	if len(j.row.values) <= len(j.kept) {
+// compareKept checks the values that the row's record left unchanged. For such a record, the step's values hold the
+// record's digests followed by the row's.
+func (c *keyChecker) compareKept() {
+	if len(c.row.values) <= len(c.kept) {
 		return
 	}
-	own, stored := j.row.values[:len(j.kept)], j.row.values[len(j.kept):]
-	for i, s := range j.digest.slots {
-		switch want, have := digestAt(j.kept, i), digestAt(stored, i); {
+	own, stored := c.row.values[:len(c.kept)], c.row.values[len(c.kept):]
+	for i, s := range c.digest.slots {
+		switch want, have := digestAt(c.kept, i), digestAt(stored, i); {
 		case digestAt(own, i) != unchangedDigest || want == have:
 		case want == unchangedDigest:
-			j.mark(unchangedValue, &j.row.fact, s.name)
+			c.mark(unchangedValue, &c.row.fact, s.name)
 		case s.dropped:
-			j.mark(earlierConfig, &j.row.fact, s.name)
+			c.mark(earlierConfig, &c.row.fact, s.name)
 		case have == nullDigest && s.added:
-			j.mark(addedColumn, &j.row.fact, s.name)
+			c.mark(addedColumn, &c.row.fact, s.name)
 		default:
-			j.mark(changed, &j.row.fact, s.name)
+			c.mark(changed, &c.row.fact, s.name)
 		}
 	}
 }

@@ -12,27 +12,27 @@ import (
 	"ingest/internal/kafka/source"
 )
 
-// log is one Kafka partition of the table.
+// log is one Kafka partition that the table has read.
 type log struct {
 	id             int32 // its index in audit.logs
 	topic, topicID string
 	partition      int32
 	next           int64 // the first offset that the snapshot lacks
-	past
+	offsetHistory
 
-	ours       bool // the config gives the table its topic
+	ours       bool // the config lists the topic for this table
 	mayCompact bool
-	// The first offset that Kafka has, and the first that Config.From leaves in.
-	kept, asked int64
+	// logStart is the first offset that Kafka still has, and requestedFrom the first that Config.From includes.
+	logStart, requestedFrom int64
 	// The offsets [from, to) are audited.
 	from, to int64
 
 	firstRow int64 // the lowest offset of a row; guarded by rowReader.mu
-	// The records that were read, and their lowest timestamp.
+	// records counts the records that were read, and earliest is their lowest timestamp.
 	records, earliest int64
-	// lacking names some of their fields for which the table has no column.
+	// lacking names some fields of those records for which the table has no column.
 	lacking []string
-	// The last truncate that was applied, and the last that may have been.
+	// The offsets of the last truncate that was applied, and of the last that may have been.
 	truncated, maybeTruncated int64
 }
 
@@ -44,10 +44,10 @@ func (a *audit) logOf(topic string, partition int64) *log {
 }
 
 // openLogs works out which offsets to read.
-func (a *audit) openLogs(ctx context.Context, chain []link) error {
+func (a *audit) openLogs(ctx context.Context, chain []chainLink) error {
 	for _, name := range slices.Sorted(maps.Keys(a.offsets)) {
 		at, ours := a.offsets[name], slices.Contains(a.Topics, name)
-		var t topicNow
+		var t topicState
 		if ours {
 			var err error
 			if t, err = a.describe(ctx, name); err != nil {
@@ -60,14 +60,15 @@ func (a *audit) openLogs(ctx context.Context, chain []link) error {
 		}
 		for p := range count {
 			l := &log{
-				id: int32(len(a.logs)), topic: name, topicID: at.ID, partition: p, next: max(at.Next(p), 0), ours: ours, mayCompact: t.mayCompact,
-				past:     pastOf(chain, name, p, a.Watermark.OnLate == config.Drop),
-				firstRow: math.MaxInt64, earliest: math.MaxInt64, truncated: checkpoint.None, maybeTruncated: checkpoint.None,
+				id: int32(len(a.logs)), topic: name, topicID: at.ID, partition: p, next: max(at.Next(p), 0), ours: ours,
+				mayCompact:    t.mayCompact,
+				offsetHistory: offsetHistoryOf(chain, name, p, a.Watermark.OnLate == config.Drop),
+				firstRow:      math.MaxInt64, earliest: math.MaxInt64, truncated: checkpoint.None, maybeTruncated: checkpoint.None,
 			}
-			l.kept, l.to = l.next, l.next
+			l.logStart, l.to = l.next, l.next
 			if int(p) < len(t.Partitions) {
-				l.kept, l.to = min(t.Partitions[p].Start, l.next), min(t.Partitions[p].Stable, l.next)
-				l.asked = min(max(t.asked.Next(p), 0), l.next)
+				l.logStart, l.to = min(t.Partitions[p].Start, l.next), min(t.Partitions[p].Stable, l.next)
+				l.requestedFrom = min(max(t.requestedFrom.Next(p), 0), l.next)
 			}
 			if l.start == checkpoint.None && t.start.Next(p) != checkpoint.None {
 				l.start = t.start.Next(p)
@@ -75,7 +76,7 @@ func (a *audit) openLogs(ctx context.Context, chain []link) error {
 					l.start = min(l.start, l.oldest)
 				}
 			}
-			l.begin(max(l.kept, l.start, l.asked))
+			l.begin(max(l.logStart, l.start, l.requestedFrom))
 			a.logs, a.byTopic[name] = append(a.logs, l), append(a.byTopic[name], l)
 		}
 	}
@@ -103,15 +104,15 @@ func (l *log) begin(from int64) {
 	l.to = max(l.to, l.from)
 }
 
-// topicNow is what Kafka has of a topic: nothing, if that was deleted or made anew.
-type topicNow struct {
+// topicState is what Kafka has of a topic now. It is empty if the topic was deleted or re-created.
+type topicState struct {
 	source.Log
 	mayCompact bool
-	// Where Config.From and a `start` that is a time lie, if they are set.
-	asked, start checkpoint.Topic
+	// The offsets that Config.From and the table's `start` resolve to, where those are times.
+	requestedFrom, start checkpoint.Topic
 }
 
-func (a *audit) describe(ctx context.Context, name string) (t topicNow, err error) {
+func (a *audit) describe(ctx context.Context, name string) (t topicState, err error) {
 	logs, err := a.Kafka.Logs(ctx, []string{name})
 	if errors.Is(err, source.ErrNoTopic) {
 		a.report.add(kafkaGap, Finding{Topic: name, Count: 1, Detail: "Kafka has no such topic"})
@@ -127,8 +128,8 @@ func (a *audit) describe(ctx context.Context, name string) (t topicNow, err erro
 		return t, err
 	}
 	a.report.Lag += source.Lag(logs, a.offsets)
-	t = topicNow{Log: logs[0], mayCompact: a.Kafka.MayCompact(ctx, name)}
-	for into, at := range map[*checkpoint.Topic]config.Start{&t.asked: {Time: a.From}, &t.start: a.Start} {
+	t = topicState{Log: logs[0], mayCompact: a.Kafka.MayCompact(ctx, name)}
+	for into, at := range map[*checkpoint.Topic]config.Start{&t.requestedFrom: {Time: a.From}, &t.start: a.Start} {
 		if !at.Time.IsZero() {
 			resolved, err := a.Kafka.Resolve(ctx, logs, at)
 			if err != nil {
@@ -140,8 +141,9 @@ func (a *audit) describe(ctx context.Context, name string) (t topicNow, err erro
 	return t, nil
 }
 
-// settleStarts goes by the rows where no snapshot says from which record on they are owed.
-func (a *audit) settleStarts(rows *rowReader) {
+// inferStarts works out from the rows where the table began to read a partition, if no retained snapshot says so.
+// Records before that point are not expected to have rows.
+func (a *audit) inferStarts(rows *rowReader) {
 	if rows.unplaced > 0 {
 		a.report.add(unplacedRows, Finding{Count: rows.unplaced})
 	}
@@ -152,7 +154,7 @@ func (a *audit) settleStarts(rows *rowReader) {
 			l.start = max(l.start, first)
 		case l.start != checkpoint.None:
 			// A time resolves to what Kafka has now, which may be long after the first row.
-			if !a.Start.Time.IsZero() && l.start <= l.kept {
+			if !a.Start.Time.IsZero() && l.start <= l.logStart {
 				l.start = min(l.start, first)
 			}
 		case rows.unplaced > 0 || a.Start.Latest:
@@ -174,22 +176,23 @@ func (a *audit) reportLogs() {
 			p.Read = &Range{l.from, l.to - 1}
 		}
 		a.report.Partitions = append(a.report.Partitions, p)
-		a.blind = a.blind || !l.ours || l.to < l.next || l.next < l.rewoundFrom
+		a.missesUpdates = a.missesUpdates || !l.ours || l.to < l.next || l.next < l.rewoundFrom
 		if !l.ours {
 			a.report.addSpan(otherTopic, l, 0, l.next, "")
 			continue
 		}
 		start := min(max(l.start, 0), l.next)
-		a.report.addSpan(beforeStart, l, l.kept, start, "")
-		a.report.addSpan(gone, l, start, l.kept, "")
-		a.report.addSpan(beforeFrom, l, max(start, l.kept), l.asked, "")
+		a.report.addSpan(beforeStart, l, l.logStart, start, "")
+		a.report.addSpan(gone, l, start, l.logStart, "")
+		a.report.addSpan(beforeFrom, l, max(start, l.logStart), l.requestedFrom, "")
 		a.report.addSpan(unread, l, l.to, l.next, "")
-		// Where the last record of a key decides its row, those that compaction removes say nothing.
+		// In upsert and Debezium tables a key's last record decides its row, so records removed by log compaction do
+		// not matter.
 		if empty := l.to - l.from - l.records; empty > 0 && l.mayCompact && (a.Mode == config.Append || a.Mode == config.Dedup) {
 			a.report.add(emptyOffsets, Finding{Topic: l.topic, Partition: &l.partition, Count: empty})
 		}
 		for _, s := range l.skips {
-			a.report.addSpan(skipped, l, max(s.from, l.asked), s.to, kinds[skipped].detail+": "+s.reason)
+			a.report.addSpan(skipped, l, max(s.from, l.requestedFrom), s.to, kinds[skipped].detail+": "+s.reason)
 		}
 	}
 }

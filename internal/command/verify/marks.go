@@ -5,16 +5,16 @@ import (
 	"slices"
 )
 
-// markOf names the marks that make one Finding.
-type markOf struct {
+// findingKey identifies the marks that are reported as one Finding.
+type findingKey struct {
 	kind kind
 	log  int32
 }
 
-// mark notes something about the place of f, and which columns it is about.
+// mark notes a finding of kind k at f's offset, and the columns that it concerns.
 func (a *audit) mark(k kind, f *fact, columns ...string) {
 	_ = a.marks.add(fact{kind: k, log: f.log, offset: f.offset, gap: f.gap}) // drain returns the error
-	of := markOf{k, f.log}
+	of := findingKey{k, f.log}
 	for _, name := range columns {
 		if !slices.Contains(a.columns[of], name) {
 			a.columns[of] = append(a.columns[of], name)
@@ -25,7 +25,7 @@ func (a *audit) mark(k kind, f *fact, columns ...string) {
 // reportMarks joins the marks into ranges.
 func (a *audit) reportMarks(ctx context.Context) error {
 	var (
-		of   markOf
+		of   findingKey
 		open Finding
 		last int64
 	)
@@ -35,10 +35,10 @@ func (a *audit) reportMarks(ctx context.Context) error {
 		}
 	}
 	err := a.marks.drain(ctx, func(f *fact) {
-		if open.Count == 0 || of != (markOf{f.kind, f.log}) {
+		if open.Count == 0 || of != (findingKey{f.kind, f.log}) {
 			flush()
 			l := a.logs[f.log]
-			of = markOf{f.kind, f.log}
+			of = findingKey{f.kind, f.log}
 			open = Finding{Topic: l.topic, Partition: &l.partition, Columns: slices.Sorted(slices.Values(a.columns[of]))}
 			if (f.kind == missing || f.kind == changed) && !l.whole {
 				open.Detail = kinds[f.kind].detail + "; another engine's DELETE or UPDATE looks the same once its snapshot has expired"
@@ -50,7 +50,7 @@ func (a *audit) reportMarks(ctx context.Context) error {
 		case joins && open.MoreRanges > 0:
 		case joins:
 			open.Ranges[len(open.Ranges)-1].Last = f.offset
-		case len(open.Ranges) < mostListed:
+		case len(open.Ranges) < maxListed:
 			open.Ranges = append(open.Ranges, Range{f.offset, f.offset})
 		default:
 			open.MoreRanges++

@@ -20,15 +20,16 @@ import (
 	"ingest/internal/stream"
 )
 
-// recordReader makes facts of the records in Kafka, as the present config judges them.
+// recordReader makes a fact of each record in Kafka, decoded with the current config.
 type recordReader struct {
 	*audit
-	// fixed is for records with a field that the table has since lost, or was not given then.
+	// fixed decodes without schema evolution. It takes the records that have a field for which the table has no
+	// column, because the column was dropped or never added.
 	decoder, fixed decode.ContextDecoder
 	eventTime      []int // the path to that column; nil for the Kafka timestamp
 }
 
-// readRecords leaves each log's to at how far it got.
+// readRecords reads the partitions in parallel. It sets each log's to field to the offset that it reached.
 func (a *audit) readRecords(ctx context.Context) error {
 	r, err := a.newRecordReader()
 	group, ctx := errgroup.WithContext(ctx)
@@ -78,25 +79,25 @@ type partitionReader struct {
 	facts []fact
 }
 
-// read rides out a change of leader, and retention that overtakes it.
+// read reads the audited range. It retries through a change of leader, and skips ahead if retention deletes the next records.
 func (p *partitionReader) read(ctx context.Context) error {
 	const attempts = 10 // in about 10 s
 	l, delay := p.log, retry.NewBackOff()
 	for failures := 0; p.next < l.to; {
 		began := p.next
-		var ours error // not Kafka's
+		var localErr error // not Kafka's
 		p.chunk, p.size = nil, 0
 		err := p.Kafka.Read(ctx, l.topic, l.topicID, l.partition, p.next, l.to, func(r *kgo.Record) error {
-			ours = p.add(ctx, r)
-			return ours
+			localErr = p.add(ctx, r)
+			return localErr
 		})
-		if ours != nil {
-			return ours
+		if localErr != nil {
+			return localErr
 		} else if err == nil {
 			return p.flush(ctx, l.to)
 		}
 		if batch, ok := errors.AsType[*kgo.ErrDecompressTooLarge](err); ok {
-			if err := p.passOver(ctx, max(batch.Offset, p.next), min(batch.NextOffset, l.to)); err != nil {
+			if err := p.skipBatch(ctx, max(batch.Offset, p.next), min(batch.NextOffset, l.to)); err != nil {
 				return err
 			}
 			continue
@@ -115,8 +116,9 @@ func (p *partitionReader) read(ctx context.Context) error {
 	return nil
 }
 
-// passOver goes on after a batch that is too large to read. It halts the table, so a move has skipped it.
-func (p *partitionReader) passOver(ctx context.Context, from, to int64) error {
+// skipBatch continues after a record batch that is too large to read. Such a batch halts the table, so if the table is
+// past it, a move must have skipped it.
+func (p *partitionReader) skipBatch(ctx context.Context, from, to int64) error {
 	if l := p.log; from < to && !l.skipped(from) {
 		l.skips = append(l.skips, skip{from, to, "a batch that is too large to read"})
 	}
@@ -125,16 +127,16 @@ func (p *partitionReader) passOver(ctx context.Context, from, to int64) error {
 	return err
 }
 
-// followRetention starts the log's audit anew if Kafka has deleted what was next.
-// What was read before is given up, as a key's history must have no hole.
+// followRetention restarts the partition's audit at the log start offset if Kafka has deleted the next record. The
+// records read so far are discarded, since a key's history must have no hole.
 func (p *partitionReader) followRetention(ctx context.Context) bool {
 	l := p.log
 	logs, err := p.Kafka.Logs(ctx, []string{l.topic})
 	if err != nil || int(l.partition) >= len(logs[0].Partitions) || logs[0].Partitions[l.partition].Start <= p.next {
 		return false
 	}
-	l.kept = min(logs[0].Partitions[l.partition].Start, l.next)
-	l.begin(l.kept)
+	l.logStart = min(logs[0].Partitions[l.partition].Start, l.next)
+	l.begin(l.logStart)
 	p.advance(2 * (l.from - p.next))
 	p.next, p.last, l.records = l.from, l.from-1, 0
 	return true
@@ -173,7 +175,7 @@ func (p *partitionReader) flush(ctx context.Context, end int64) error {
 		if err != nil {
 			return err
 		}
-		if err := p.places.add(p.facts...); err != nil {
+		if err := p.allFacts.add(p.facts...); err != nil {
 			return err
 		}
 	}
@@ -184,7 +186,8 @@ func (p *partitionReader) flush(ctx context.Context, end int64) error {
 	return nil
 }
 
-// flagWider finds the records that would add a column, as digests cover only those that the table has.
+// flagWider flags the records that have a field for which the table has no column. Digests cannot show that, as they
+// cover only the table's columns.
 func (p *partitionReader) flagWider(ctx context.Context) error {
 	i := 0
 	for n := range p.facts {
@@ -252,7 +255,7 @@ func (p *partitionReader) makeFacts(result decode.Result) error {
 				f.key = keyOf(names[op])
 			}
 			if f.what = isPut; result.Ops != nil {
-				f.what = [...]what{decode.Put: isPut, decode.Delete: isDelete, decode.Truncate: isTruncate}[result.Ops[op]]
+				f.what = [...]factType{decode.Put: isPut, decode.Delete: isDelete, decode.Truncate: isTruncate}[result.Ops[op]]
 			}
 			if p.Watermark.OnLate == config.Drop {
 				if event, ok := p.eventOf(r, f.what, result.Rows, row); ok && p.log.mayBeLate(r.Offset, event) {
@@ -261,7 +264,7 @@ func (p *partitionReader) makeFacts(result decode.Result) error {
 			}
 			if op++; f.what == isPut {
 				if f.values = values(row); len(unchanged) > 0 && unchanged[0].Row == row {
-					p.digest.leaveOut(f.values, unchanged[0].Fields)
+					p.digest.markUnchanged(f.values, unchanged[0].Fields)
 					unchanged = unchanged[1:]
 				}
 				row++
@@ -274,8 +277,8 @@ func (p *partitionReader) makeFacts(result decode.Result) error {
 	return nil
 }
 
-// eventOf reports false for a record without an event time, which is never late.
-func (r *recordReader) eventOf(record *kgo.Record, is what, batch arrow.RecordBatch, row int) (time.Time, bool) {
+// eventOf returns a record's event time. It reports false if there is none; such a record is never late.
+func (r *recordReader) eventOf(record *kgo.Record, is factType, batch arrow.RecordBatch, row int) (time.Time, bool) {
 	if r.eventTime == nil {
 		return record.Timestamp, record.Timestamp.UnixMilli() >= 0
 	} else if is != isPut {

@@ -9,7 +9,7 @@ import (
 // Verdicts, from best to worst.
 const (
 	Sound        = "sound"        // no fault, and nothing was left out
-	Partial      = "partial"      // no fault, and what was left out is beyond any audit
+	Partial      = "partial"      // no fault, and what was left out cannot be checked by any audit
 	Inconclusive = "inconclusive" // no fault, but the audit could not do its job
 	Unsound      = "unsound"
 )
@@ -23,8 +23,8 @@ type Report struct {
 	Deep       bool       `json:"deep"`
 	From       *time.Time `json:"from,omitempty"`
 	Records    Records    `json:"records"`
-	// Rows are the live ones that were read, Files those that were looked for,
-	// and Snapshots those whose offsets were followed.
+	// Rows counts the live rows that were read, Files the files that were checked, and Snapshots the snapshots whose
+	// offsets were checked.
 	Rows      int64 `json:"rows"`
 	Files     int64 `json:"files"`
 	Snapshots int64 `json:"snapshots"`
@@ -53,7 +53,7 @@ type Records struct {
 type Partition struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
-	// Read is nil if nothing was.
+	// Read is nil if no offset was read.
 	Read *Range `json:"read"`
 	// Next is the first offset that the snapshot lacks.
 	Next int64 `json:"next"`
@@ -78,16 +78,16 @@ type Finding struct {
 	Partition *int32  `json:"partition,omitempty"`
 	Count     int64   `json:"count"`
 	Ranges    []Range `json:"ranges,omitempty"`
-	// MoreRanges counts those after the first mostListed.
+	// MoreRanges counts the ranges that Ranges leaves out, after the first maxListed.
 	MoreRanges int64    `json:"more_ranges,omitempty"`
 	Columns    []string `json:"columns,omitempty"`
-	// Files are at most mostListed of Count.
+	// Files names at most maxListed of the Count files.
 	Files      []string `json:"files,omitempty"`
 	SnapshotID *int64   `json:"snapshot_id,omitempty"`
 	Detail     string   `json:"detail"`
 }
 
-const mostListed = 100
+const maxListed = 100
 
 // kind is a kind of Finding.
 type kind uint8
@@ -150,28 +150,32 @@ var kinds = [...]struct{ name, verdict, detail string }{
 	missingFile:   {"missing_file", Unsound, "files that a retained snapshot names, and that the store lacks"},
 	damagedFile:   {"damaged_file", Unsound, "files that have another size than was recorded, or manifests that cannot be decoded"},
 
-	noRecords:      {"no_records", Inconclusive, "no record could be accounted for"},
-	noKafkaColumns: {"no_kafka_columns", Inconclusive, "rows do not say which records they are from: list topic, partition and offset under `kafka_columns`"},
-	unread:         {"unread", Inconclusive, "offsets that could not be read"},
-	kafkaGap:       {"kafka_gap", Inconclusive, ""},
-	unknownSchema:  {"unknown_schema", Inconclusive, "records that are no dead letters, but whose schemas the registry lacks: check schema_registry.url"},
-	undecided:      {"undecided", Inconclusive, "records whose key has no row, which a record outside this audit may have deleted"},
+	noRecords: {"no_records", Inconclusive, "no record could be accounted for"},
+	noKafkaColumns: {"no_kafka_columns", Inconclusive, "rows do not say which records they are from: " +
+		"list topic, partition and offset under `kafka_columns`"},
+	unread:   {"unread", Inconclusive, "offsets that could not be read"},
+	kafkaGap: {"kafka_gap", Inconclusive, ""},
+	unknownSchema: {"unknown_schema", Inconclusive, "records that are no dead letters, but whose schemas the registry lacks: " +
+		"check schema_registry.url"},
+	undecided: {"undecided", Inconclusive, "records whose key has no row, which a record outside this audit may have deleted"},
 
-	gone:           {"gone", Partial, "offsets that Kafka no longer has"},
-	compacted:      {"compacted", Partial, "rows whose records Kafka lacks, in a topic that it may have compacted"},
-	emptyOffsets:   {"empty_offsets", Partial, "offsets without a committed record, in a topic that Kafka may have compacted"},
-	beforeStart:    {"before_start", Partial, "offsets before the table's start"},
-	beforeFrom:     {"before_from", Partial, "offsets before --from"},
-	skipped:        {"skipped", Partial, "offsets that a move passed over"},
-	rewound:        {"rewound", Partial, "rows whose records the table is to read again, after a move"},
-	maybeLate:      {"maybe_late", Partial, "records without a row that `on_late: drop` may have left out"},
-	maybeDeleted:   {"maybe_deleted", Partial, "records whose key has no row, before a delete or truncate that the table may not have applied"},
-	keyMoved:       {"key_moved", Partial, "records whose key is also in another partition, so that either may have been read last"},
-	earlierConfig:  {"earlier_config", Partial, "records that the table took otherwise than the present config would"},
-	earlierLog:     {"earlier_log", Partial, "rows that seem to be from before the topic was made anew or cut short"},
-	otherEngine:    {"other_engine", Partial, "retained snapshots in which another engine wrote or deleted rows"},
-	otherTopic:     {"other_topic", Partial, "offsets of a topic that the config does not give this table"},
-	unplacedRows:   {"unplaced_rows", Partial, "rows that name none of the table's partitions: another engine's, or older than the Kafka columns"},
+	gone:         {"gone", Partial, "offsets that Kafka no longer has"},
+	compacted:    {"compacted", Partial, "rows whose records Kafka lacks, in a topic that it may have compacted"},
+	emptyOffsets: {"empty_offsets", Partial, "offsets without a committed record, in a topic that Kafka may have compacted"},
+	beforeStart:  {"before_start", Partial, "offsets before the table's start"},
+	beforeFrom:   {"before_from", Partial, "offsets before --from"},
+	skipped:      {"skipped", Partial, "offsets that a move passed over"},
+	rewound:      {"rewound", Partial, "rows whose records the table is to read again, after a move"},
+	maybeLate:    {"maybe_late", Partial, "records without a row that `on_late: drop` may have left out"},
+	maybeDeleted: {"maybe_deleted", Partial, "records whose key has no row, " +
+		"before a delete or truncate that the table may not have applied"},
+	keyMoved:      {"key_moved", Partial, "records whose key is also in another partition, so that either may have been read last"},
+	earlierConfig: {"earlier_config", Partial, "records that the table took otherwise than the present config would"},
+	earlierLog:    {"earlier_log", Partial, "rows that seem to be from before the topic was made anew or cut short"},
+	otherEngine:   {"other_engine", Partial, "retained snapshots in which another engine wrote or deleted rows"},
+	otherTopic:    {"other_topic", Partial, "offsets of a topic that the config does not give this table"},
+	unplacedRows: {"unplaced_rows", Partial, "rows that name none of the table's partitions: " +
+		"another engine's, or older than the Kafka columns"},
 	noColumn:       {"no_column", Partial, "rows whose records have a field for which the table has no column"},
 	addedColumn:    {"added_column", Partial, "rows that lack a value of their record, in a column that may be newer than they are"},
 	unchangedValue: {"unchanged_value", Partial, "rows with a value that their update left unchanged, and that no record read has"},
@@ -181,7 +185,10 @@ var kinds = [...]struct{ name, verdict, detail string }{
 }
 
 func newReport(cfg Config) Report {
-	r := Report{Table: cfg.Name, Verdict: Sound, Deep: cfg.Deep, Partitions: []Partition{}, Moves: []Move{}, Faults: []Finding{}, Unaudited: []Finding{}}
+	r := Report{
+		Table: cfg.Name, Verdict: Sound, Deep: cfg.Deep,
+		Partitions: []Partition{}, Moves: []Move{}, Faults: []Finding{}, Unaudited: []Finding{},
+	}
 	if !cfg.From.IsZero() {
 		r.From = &cfg.From
 	}

@@ -25,9 +25,9 @@ type rowReader struct {
 	schema *iceberg.Schema // the columns that are read
 	// The indexes of the Kafka columns in schema, or -1.
 	topic, partition, offset, timestamp int
-	// columnsAdded says that the table has not always had the first three.
+	// columnsAdded says that the topic, partition or offset column was added after the table was created.
 	columnsAdded bool
-	flags        flags // of its facts
+	flags        flags // set on each fact that it makes
 
 	mu       sync.Mutex
 	unplaced int64 // guarded by mu, as is report.Rows
@@ -36,7 +36,7 @@ type rowReader struct {
 // newRowReader reports false if the rows cannot be tied to records.
 func (a *audit) newRowReader() (*rowReader, bool) {
 	r := &rowReader{audit: a}
-	whole, births := a.meta.CurrentSchema(), birthsOf(a.meta)
+	whole, firstSchema := a.meta.CurrentSchema(), firstSchemas(a.meta)
 	ids := slices.Clone(a.keyIDs)
 	columns := map[*int]int{}
 	for name, index := range map[string]*int{"topic": &r.topic, "partition": &r.partition, "offset": &r.offset, "timestamp": &r.timestamp} {
@@ -44,12 +44,13 @@ func (a *audit) newRowReader() (*rowReader, bool) {
 		*index = -1
 		if have, ok := whole.FindFieldByNameCaseInsensitive(want.Name); ok {
 			ids, columns[index] = append(ids, have.ID), have.ID
-			r.columnsAdded = r.columnsAdded || index != &r.timestamp && births[have.ID] > 0
+			r.columnsAdded = r.columnsAdded || index != &r.timestamp && firstSchema[have.ID] > 0
 		}
 	}
 	var fields []iceberg.NestedField
 	for i, f := range whole.Fields() {
-		if a.Deep || slices.ContainsFunc(ids, func(id int) bool { found, ok := rows.FindField(whole, id); return ok && found.Path()[0] == i }) {
+		inColumn := func(id int) bool { found, ok := rows.FindField(whole, id); return ok && found.Path()[0] == i }
+		if a.Deep || slices.ContainsFunc(ids, inColumn) {
 			f.Required = false // older files may lack a value
 			fields = append(fields, f)
 		}
@@ -62,8 +63,8 @@ func (a *audit) newRowReader() (*rowReader, bool) {
 }
 
 // read makes facts of the live rows in some of the snapshot's data files.
-func (r *rowReader) read(ctx context.Context, files snapshotFiles, data []iceberg.ManifestEntry, as what) error {
-	// The files of a group share the reading of their deletes, and their positions are held together.
+func (r *rowReader) read(ctx context.Context, files snapshotFiles, data []iceberg.ManifestEntry, as factType) error {
+	// Files are read in groups. A group reads its delete files once, and holds all its deleted positions in memory.
 	const groupFiles, groupRows = 64, 1 << 22
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(r.workers())
@@ -77,16 +78,17 @@ func (r *rowReader) read(ctx context.Context, files snapshotFiles, data []iceber
 		for len(entries) > 0 && ctx.Err() == nil {
 			var inputs []deletes.Input
 			for count := int64(0); len(entries) > 0 && len(inputs) < groupFiles && count < groupRows; entries = entries[1:] {
-				inputs, count = append(inputs, deletes.Input{Data: entries[0], Deletes: files.index.For(entries[0])}), count+entries[0].DataFile().Count()
+				inputs = append(inputs, deletes.Input{Data: entries[0], Deletes: files.index.For(entries[0])})
+				count += entries[0].DataFile().Count()
 			}
 			group.Go(func() error { return r.readGroup(ctx, files, inputs, as) })
 		}
 	}
-	group.Go(ctx.Err) // files were left out if it has ended
+	group.Go(ctx.Err) // if ctx has ended, the loop skipped files
 	return group.Wait()
 }
 
-func (r *rowReader) readGroup(ctx context.Context, files snapshotFiles, inputs []deletes.Input, as what) error {
+func (r *rowReader) readGroup(ctx context.Context, files snapshotFiles, inputs []deletes.Input, as factType) error {
 	dead, err := r.deleted(ctx, files, inputs)
 	if err != nil {
 		return err
@@ -107,7 +109,7 @@ func (r *rowReader) readGroup(ctx context.Context, files snapshotFiles, inputs [
 		if as == isRow {
 			r.advance(int64(2*b.Len() - len(facts)))
 		}
-		return r.places.add(facts...)
+		return r.allFacts.add(facts...)
 	})
 }
 
@@ -142,7 +144,7 @@ func (r *rowReader) deleted(ctx context.Context, files snapshotFiles, inputs []d
 	return dead, nil
 }
 
-func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive func(int) bool, as what) ([]fact, error) {
+func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive func(int) bool, as factType) ([]fact, error) {
 	names, err := r.keysOf(r.schema, decode.Result{Rows: batch})
 	if err != nil {
 		return nil, err
@@ -159,7 +161,7 @@ func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive fu
 		if names != nil {
 			f.key = keyOf(names[i])
 		}
-		l, offset := r.placeOf(batch, i)
+		l, offset := r.offsetOf(batch, i)
 		if l == nil {
 			if unplaced++; f.hasKey() && as == isRow {
 				facts = append(facts, f)
@@ -175,8 +177,8 @@ func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive fu
 				f.millis = at.UnixMilli()
 			}
 		}
-		// An old row matters as long as its key may come again.
-		if offset >= l.asked || f.hasKey() {
+		// A row from before Config.From still matters if it has a key, since a later record may have the same key.
+		if offset >= l.requestedFrom || f.hasKey() {
 			facts = append(facts, f)
 		}
 	}
@@ -200,8 +202,9 @@ func (a *audit) keysOf(schema *iceberg.Schema, result decode.Result) ([]string, 
 	return keys.Of(func(*iceberg.Schema) ([]int, error) { return a.keyIDs, nil }, schema, result)
 }
 
-// placeOf returns a nil log for a row that names none of the table's.
-func (r *rowReader) placeOf(batch arrow.RecordBatch, i int) (*log, int64) {
+// offsetOf returns the partition and offset in a row's Kafka columns. The log is nil if they name none of the table's
+// partitions.
+func (r *rowReader) offsetOf(batch arrow.RecordBatch, i int) (*log, int64) {
 	offset, ok := integerAt(batch.Column(r.offset), i)
 	topic, partition := r.logs[0].topic, int64(0)
 	if ok && r.partition >= 0 {

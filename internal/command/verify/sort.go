@@ -45,7 +45,7 @@ func (s *sorter) add(facts ...fact) error {
 	defer s.mu.Unlock()
 	for i := 0; i < len(facts) && s.err == nil; i++ {
 		s.held = append(s.held, facts[i])
-		// A slice that grows is there twice for a moment.
+		// Count each fact twice: while append grows the slice, both arrays are in memory.
 		if s.size += 2*int64(unsafe.Sizeof(fact{})) + int64(len(facts[i].values)); s.size >= s.limit {
 			s.err = s.runs.write(s.dir, s.emitHeld)
 		}
@@ -118,7 +118,7 @@ func (s *sorter) close() {
 	s.held = nil
 }
 
-// runs is a file of sorted runs. It has no name, so even a crash frees its space.
+// runs is a file of sorted runs. It is unlinked, so even a crash frees its space.
 type runs struct {
 	file *os.File
 	size int64
@@ -133,7 +133,7 @@ func (r *runs) close() {
 }
 
 func (r *runs) create(dir string) (err error) {
-	if r.file, err = tempfile.Unlinked(dir); err != nil { // whoever audits may have no right to the daemon's directory
+	if r.file, err = tempfile.Unlinked(dir); err != nil { // the user may not be allowed to write to the daemon's directory
 		r.file, err = tempfile.Unlinked("")
 	}
 	return err
