@@ -15,28 +15,29 @@ import (
 	"ingest/internal/stream"
 )
 
-// history is what Kafka says has happened to a letter's key since.
-type history struct {
-	inKafka bool // its own record is, so all later ones are
-	touched bool
+// keyHistory is what Kafka shows of a dead letter's key after the dead letter's own record.
+type keyHistory struct {
+	inKafka bool // Kafka still has the dead letter's record, and so all later ones
+	touched bool // a later record has changed the key
 	// neverSet are the columns that every later change has left unchanged.
 	neverSet []int
 }
 
-func (h *history) touch(e *effect) {
+func (h *keyHistory) touch(e *effect) {
 	if !h.touched {
 		h.touched, h.neverSet = true, slices.Clone(e.unchanged)
 	}
 	h.neverSet = slices.DeleteFunc(h.neverSet, func(id int) bool { return !slices.Contains(e.unchanged, id) })
 }
 
-// readSince gives claims their histories, up to the table's position. It reads
-// their own partitions from their offsets, and all from their times: a key may move.
-func (t *trial) readSince(ctx context.Context, claims []*claim) error {
-	if len(claims) == 0 {
+// readSince fills in the candidates' key histories, up to the table's offsets. It reads a candidate's own partition
+// from its offset. It also reads every partition from the earliest candidate's timestamp, since a key may move between
+// partitions.
+func (t *orderCheck) readSince(ctx context.Context, candidates []*candidate) error {
+	if len(candidates) == 0 {
 		return nil
 	}
-	first := slices.MinFunc(claims, func(a, b *claim) int { return a.record.Timestamp.Compare(b.record.Timestamp) })
+	first := slices.MinFunc(candidates, func(a, b *candidate) int { return a.record.Timestamp.Compare(b.record.Timestamp) })
 	from := checkpoint.Offsets{}
 	for topic := range t.offsets {
 		logs, err := t.Kafka.Logs(ctx, []string{topic})
@@ -53,7 +54,7 @@ func (t *trial) readSince(ctx context.Context, claims []*claim) error {
 			return err
 		}
 		positions := maps.Clone(byTime[topic].Positions)
-		for _, c := range claims {
+		for _, c := range candidates {
 			if p := c.record.Partition; c.record.Topic == topic && int(p) < len(logs[0].Partitions) {
 				positions[p] = checkpoint.Position{Next: max(min(positions[p].Next, c.record.Offset), logs[0].Partitions[p].Start)}
 			}
@@ -62,16 +63,16 @@ func (t *trial) readSince(ctx context.Context, claims []*claim) error {
 	}
 	to := maps.Clone(t.offsets)
 	maps.DeleteFunc(to, func(topic string, _ checkpoint.Topic) bool { return from[topic].Positions == nil })
-	complete, err := t.read(ctx, claims, from, to)
-	for _, c := range claims {
+	complete, err := t.read(ctx, candidates, from, to)
+	for _, c := range candidates {
 		c.inKafka = c.inKafka && complete
 	}
 	return err
 }
 
-// read adds the records in [from, to) to the claims' histories, and reports whether Kafka had them all.
-func (t *trial) read(ctx context.Context, claims []*claim, from, to checkpoint.Offsets) (complete bool, err error) {
-	if len(claims) == 0 {
+// read adds the records in [from, to) to the candidates' key histories, and reports whether Kafka still had them all.
+func (t *orderCheck) read(ctx context.Context, candidates []*candidate, from, to checkpoint.Offsets) (complete bool, err error) {
+	if len(candidates) == 0 {
 		return true, nil
 	}
 	meta, cfg := t.committer.Metadata(), t.Table
@@ -80,16 +81,20 @@ func (t *trial) read(ctx context.Context, claims []*claim, from, to checkpoint.O
 	if err != nil {
 		return false, err
 	}
-	r := reading{trial: t, decoder: decoder, all: claims, byKey: map[string][]*claim{}, byKafkaKey: map[kafkaKey][]*claim{}, byPlace: map[place][]*claim{}}
-	for _, c := range claims {
+	r := historyReader{
+		orderCheck: t, decoder: decoder, all: candidates,
+		byKey: map[string][]*candidate{}, byKafkaKey: map[kafkaKey][]*candidate{}, byRecordID: map[recordID][]*candidate{},
+	}
+	for _, c := range candidates {
 		r.byKey[c.key] = append(r.byKey[c.key], c)
 		r.byKafkaKey[kafkaKeyOf(c.record)] = append(r.byKafkaKey[kafkaKeyOf(c.record)], c)
-		r.byPlace[placeOf(c.record)] = append(r.byPlace[placeOf(c.record)], c)
+		r.byRecordID[recordIDOf(c.record)] = append(r.byRecordID[recordIDOf(c.record)], c)
 	}
 	complete = true
 	for topic, at := range to {
 		for partition, end := range at.Positions {
-			err := t.Kafka.Read(ctx, topic, at.ID, partition, max(from[topic].Next(partition), 0), end.Next, func(record *kgo.Record) error {
+			start := max(from[topic].Next(partition), 0)
+			err := t.Kafka.Read(ctx, topic, at.ID, partition, start, end.Next, func(record *kgo.Record) error {
 				return r.add(ctx, record)
 			})
 			if errors.Is(err, source.ErrUnreadable) {
@@ -102,29 +107,29 @@ func (t *trial) read(ctx context.Context, claims []*claim, from, to checkpoint.O
 	return complete, r.flush(ctx)
 }
 
-type place struct {
+type recordID struct {
 	topic     string
 	partition int32
 	offset    int64
 }
 
-func placeOf(r *kgo.Record) place { return place{r.Topic, r.Partition, r.Offset} }
+func recordIDOf(r *kgo.Record) recordID { return recordID{r.Topic, r.Partition, r.Offset} }
 
-// reading holds records from Kafka against claims.
-type reading struct {
-	*trial
+// historyReader decodes records from Kafka and matches them with the candidates that have the same key.
+type historyReader struct {
+	*orderCheck
 	decoder    decode.ContextDecoder
-	all        []*claim
-	byKey      map[string][]*claim
-	byKafkaKey map[kafkaKey][]*claim
-	byPlace    map[place][]*claim
+	all        []*candidate
+	byKey      map[string][]*candidate
+	byKafkaKey map[kafkaKey][]*candidate
+	byRecordID map[recordID][]*candidate
 
 	batch []*kgo.Record
 	size  int
 }
 
-func (r *reading) add(ctx context.Context, record *kgo.Record) error {
-	if own := r.byPlace[placeOf(record)]; own != nil {
+func (r *historyReader) add(ctx context.Context, record *kgo.Record) error {
+	if own := r.byRecordID[recordIDOf(record)]; own != nil {
 		for _, c := range own {
 			c.inKafka = true
 		}
@@ -137,7 +142,7 @@ func (r *reading) add(ctx context.Context, record *kgo.Record) error {
 	return r.flush(ctx)
 }
 
-func (r *reading) flush(ctx context.Context) error {
+func (r *historyReader) flush(ctx context.Context) error {
 	records := r.batch
 	if r.batch, r.size = nil, 0; len(records) == 0 {
 		return nil
@@ -153,17 +158,17 @@ func (r *reading) flush(ctx context.Context) error {
 	}
 	for _, reject := range result.Rejects {
 		record := records[reject.Index]
-		if err := r.tell(ctx, r.byKafkaKey[kafkaKeyOf(record)], record, nil); err != nil {
+		if err := r.notify(ctx, r.byKafkaKey[kafkaKeyOf(record)], record, nil); err != nil {
 			return err
 		}
 	}
 	for i, record := range records {
 		for _, e := range effects[i] {
-			claims := r.byKey[e.key]
+			candidates := r.byKey[e.key]
 			if e.op == decode.Truncate {
-				claims = r.all
+				candidates = r.all
 			}
-			if err := r.tell(ctx, claims, record, &e); err != nil {
+			if err := r.notify(ctx, candidates, record, &e); err != nil {
 				return err
 			}
 		}
@@ -171,30 +176,30 @@ func (r *reading) flush(ctx context.Context) error {
 	return nil
 }
 
-// tell shows a record to claims, unless it is still a letter itself.
-func (r *reading) tell(ctx context.Context, claims []*claim, record *kgo.Record, e *effect) error {
-	if len(claims) == 0 {
+// notify passes a record to the candidates, unless it is a pending dead letter itself and so has not changed the table.
+func (r *historyReader) notify(ctx context.Context, candidates []*candidate, record *kgo.Record, e *effect) error {
+	if len(candidates) == 0 {
 		return nil
 	}
-	if isLetter, err := r.isWaiting(ctx, record); err != nil || isLetter {
+	if isLetter, err := r.isPendingLetter(ctx, record); err != nil || isLetter {
 		return err
 	}
-	for _, c := range claims {
-		c.meet(record, e)
+	for _, c := range candidates {
+		c.observe(record, e)
 	}
 	return nil
 }
 
-// meet notes a record that the table has passed and that may have c's key. e is nil if it cannot be decoded.
-func (c *claim) meet(r *kgo.Record, e *effect) {
+// observe notes a record that the table has read and that may have c's key. e is nil if the record cannot be decoded.
+func (c *candidate) observe(r *kgo.Record, e *effect) {
 	switch own := c.record; {
 	case r.Topic != own.Topic || r.Partition != own.Partition:
 		if !r.Timestamp.Before(own.Timestamp) {
-			c.doubt = &otherLog
+			c.holdReason = &otherLog
 		}
 	case r.Offset < own.Offset:
 	case e == nil:
-		c.doubt = &laterUnread // an earlier config may have taken it
+		c.holdReason = &laterUnread // an earlier config may have taken it
 	default:
 		c.touch(e)
 	}

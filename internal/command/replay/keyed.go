@@ -44,9 +44,11 @@ type effect struct {
 	unchanged []int // IDs of the columns that keep their values
 }
 
-// effects gives those of each record: none if it is rejected or filtered, and two
-// if it changes its row's key. result is what d has made of the records.
-func (p *pass) effects(ctx context.Context, d decode.ContextDecoder, schema *iceberg.Schema, records []*kgo.Record, result decode.Result) ([][]effect, error) {
+// effects returns the effects of each record: none if it is rejected or filtered, two if it changes its row's key, and
+// otherwise one. result is d's decoding of the records.
+func (p *pass) effects(
+	ctx context.Context, d decode.ContextDecoder, schema *iceberg.Schema, records []*kgo.Record, result decode.Result,
+) ([][]effect, error) {
 	flat, err := p.flatEffects(schema, result)
 	if err != nil || len(records) == 1 {
 		return [][]effect{flat}, err
@@ -64,7 +66,7 @@ func (p *pass) effects(ctx context.Context, d decode.ContextDecoder, schema *ice
 		}
 		return all, nil
 	}
-	// The result does not say which records have two.
+	// The result does not say which records have two effects, so decode each half on its own.
 	for half := range slices.Chunk(records, (len(records)+1)/2) {
 		result, err := d.Decode(ctx, half)
 		if err != nil {
@@ -100,19 +102,20 @@ func (p *pass) flatEffects(schema *iceberg.Schema, result decode.Result) ([]effe
 
 var errChanged = errors.New("the same letters were decoded in two ways: replay again")
 
-// tryKeyed judges the letters that are good now, and commits what follows as one step.
+// tryKeyed is try for a table with keys. It decides which of the dead letters that now decode may be applied, and
+// commits the outcome as one step.
 func (p *pass) tryKeyed(ctx context.Context, letters []deadletter.Letter) error {
-	byLetter, err := p.claims(ctx, inOrder(letters))
+	byLetter, err := p.candidates(ctx, inOrder(letters))
 	if err != nil || len(byLetter) == 0 {
 		return err
 	}
-	t := &trial{pass: p, claims: slices.Concat(byLetter...)}
-	if err := t.judge(ctx); err != nil {
+	t := &orderCheck{pass: p, candidates: slices.Concat(byLetter...)}
+	if err := t.decide(ctx); err != nil {
 		return err
 	}
 	var records []*kgo.Record
-	for _, claims := range byLetter {
-		switch c := p.joint(claims); c.verdict {
+	for _, candidates := range byLetter {
+		switch c := p.mergeVerdicts(candidates); c.verdict {
 		case apply:
 			records = append(records, c.record)
 			p.settle(c.letter, deadletter.Replayed, &p.step.Replayed)
@@ -121,7 +124,7 @@ func (p *pass) tryKeyed(ctx context.Context, letters []deadletter.Letter) error 
 		case duplicate:
 			p.settle(c.letter, deadletter.Duplicate, &p.step.Duplicates)
 		default:
-			p.fail(c.letter.Held(c.doubt.reason, c.doubt.text))
+			p.fail(c.letter.Held(c.holdReason.reason, c.holdReason.text))
 		}
 	}
 	log := keys.NewLog(p.format.Key, p.Memory)
@@ -140,12 +143,13 @@ func (p *pass) tryKeyed(ctx context.Context, letters []deadletter.Letter) error 
 	})
 }
 
-// joint gives the claims of one letter one verdict, and returns one of them.
-func (p *pass) joint(claims []*claim) *claim {
-	first, last := claims[0], claims[len(claims)-1]
+// mergeVerdicts gives the candidates of one dead letter (two, if it changes a row's key) the same verdict, and returns
+// the last.
+func (p *pass) mergeVerdicts(candidates []*candidate) *candidate {
+	first, last := candidates[0], candidates[len(candidates)-1]
 	switch {
 	case first.verdict == held:
-		last.hold(*first.doubt)
+		last.hold(*first.holdReason)
 	case last.verdict == held:
 	case first.verdict != last.verdict:
 		last.hold(halfSuperseded)
@@ -171,7 +175,8 @@ func inOrder(letters []deadletter.Letter) []deadletter.Letter {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Offset, b.Offset))
 	})
 	for i := 1; i < len(entries); i++ {
-		if before, e := entries[i-1], &entries[i]; before.Topic == e.Topic && before.Partition == e.Partition && before.reached.After(e.reached) {
+		before, e := entries[i-1], &entries[i]
+		if before.Topic == e.Topic && before.Partition == e.Partition && before.reached.After(e.reached) {
 			e.reached = before.reached
 		}
 	}
@@ -182,8 +187,8 @@ func inOrder(letters []deadletter.Letter) []deadletter.Letter {
 	return letters
 }
 
-// claims returns those of each letter that is good now, and deals with the other letters.
-func (p *pass) claims(ctx context.Context, letters []deadletter.Letter) (byLetter [][]*claim, err error) {
+// candidates returns the candidates of each dead letter that now decodes. It records the outcome of the other dead letters.
+func (p *pass) candidates(ctx context.Context, letters []deadletter.Letter) (byLetter [][]*candidate, err error) {
 	letters, records, err := p.records(ctx, letters)
 	if err != nil || len(letters) == 0 {
 		return nil, err
@@ -201,11 +206,11 @@ func (p *pass) claims(ctx context.Context, letters []deadletter.Letter) (byLette
 		if p.setAside(l, records, i, &result) {
 			continue
 		}
-		var claims []*claim
+		var candidates []*candidate
 		for _, e := range effects[i] {
-			claims = append(claims, &claim{letter: l, record: records[i], effect: e})
+			candidates = append(candidates, &candidate{letter: l, record: records[i], effect: e})
 		}
-		byLetter = append(byLetter, claims)
+		byLetter = append(byLetter, candidates)
 	}
 	return byLetter, nil
 }
@@ -239,7 +244,8 @@ type kafkaKey struct {
 
 func kafkaKeyOf(r *kgo.Record) kafkaKey { return kafkaKey{r.Topic, r.Partition, string(r.Key)} }
 
-// noteStuck remembers a letter that stays, since it may have values that later ones leave unchanged.
+// noteStuck remembers a dead letter that is not replayed, since it may have values that later updates of its key leave
+// unchanged.
 func (p *pass) noteStuck(r *kgo.Record) {
 	if p.Mode != config.Dedup && !p.isStuckBefore(r) {
 		p.stuck[kafkaKeyOf(r)] = r.Offset
@@ -251,25 +257,25 @@ func (p *pass) isStuckBefore(r *kgo.Record) bool {
 	return known && offset < r.Offset
 }
 
-// waiting tells which records are letters without a receipt, and so have done nothing to the table.
-type waiting struct {
+// pendingLetters tells which records are dead letters without a receipt, and so have not changed the table.
+type pendingLetters struct {
 	has     func(r *kgo.Record, topicID string) bool
-	offsets checkpoint.Offsets // it knows of the letters before these
+	offsets checkpoint.Offsets // has covers the dead letters before these offsets
 }
 
-func (t *trial) isWaiting(ctx context.Context, r *kgo.Record) (bool, error) {
-	if t.waiting.has == nil || r.Offset >= t.waiting.offsets[r.Topic].Next(r.Partition) {
-		// Letters are committed before the offsets that pass them.
+func (t *orderCheck) isPendingLetter(ctx context.Context, r *kgo.Record) (bool, error) {
+	if t.pendingLetters.has == nil || r.Offset >= t.pendingLetters.offsets[r.Topic].Next(r.Partition) {
+		// Dead letters are committed before the offsets that cover them.
 		pending, err := t.queue.Pending(ctx, t.committer.Metadata())
 		if err != nil {
 			return false, err
 		}
-		if t.waiting.has, err = pending.Has(ctx); err != nil {
+		if t.pendingLetters.has, err = pending.Has(ctx); err != nil {
 			return false, err
 		}
-		if t.waiting.offsets, err = committer.Recover(t.committer.Metadata()); err != nil {
+		if t.pendingLetters.offsets, err = committer.Recover(t.committer.Metadata()); err != nil {
 			return false, err
 		}
 	}
-	return t.waiting.has(r, t.offsets[r.Topic].ID), nil
+	return t.pendingLetters.has(r, t.offsets[r.Topic].ID), nil
 }

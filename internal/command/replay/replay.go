@@ -1,10 +1,10 @@
 // Package replay gives a table's dead letters another try under its present config.
 //
-// The rows are committed together with the mark of their letters' receipts (see
-// package deadletter), on the condition that the mark has not moved since the
-// letters were chosen. So a replay that is killed, or that runs beside another or
-// beside a daemon, adds each letter once or not at all. In a table with keys, a
-// letter must also be the last word on its key: see judge.go.
+// Each replayed dead letter gets a receipt, and the table stores a mark that says which receipts count (see package
+// deadletter). The new rows and the new mark are one commit, which succeeds only if the mark has not moved since the
+// dead letters were chosen. So a replay adds each dead letter at most once, even if it is killed or runs beside
+// another replay or a daemon. In a table with keys, a dead letter must also be the latest change of its key: see
+// order.go.
 package replay
 
 import (
@@ -43,8 +43,8 @@ const mayBeInTable = "it was replayed before a rollback, and without Kafka colum
 // Config is one table's settings and the parts that a replay runs on.
 type Config struct {
 	config.Table
-	// Kafka is asked only for records of which the letters have too little, and for
-	// those that followed a letter whose key the table has too little of.
+	// Kafka is read only for records that a dead letter does not store in full, and for the records after a dead
+	// letter when its key's row does not show which of the two is newer.
 	Kafka  *source.Cluster
 	Open   func(name string) sink.Table
 	Memory *writer.Account
@@ -59,8 +59,8 @@ type Outcome struct {
 	Table    string `json:"table"`
 	Replayed int64  `json:"replayed"`
 	Filtered int64  `json:"filtered"`
-	// Superseded counts letters whose keys later records have changed, and
-	// Duplicates those whose keys a dedup table has.
+	// Superseded counts dead letters whose keys later records have changed. Duplicates counts those whose keys a dedup
+	// table already has.
 	Superseded int64 `json:"superseded"`
 	Duplicates int64 `json:"duplicates"`
 	// Unfilled counts values that letters left unchanged, and that no earlier row had.
@@ -69,7 +69,7 @@ type Outcome struct {
 	InTable int64 `json:"already_in_table"`
 	// Ahead counts letters whose records `ingest run` has yet to read again.
 	Ahead int64 `json:"ahead"`
-	// Failing are the letters that stay, by what is wrong with them now.
+	// Failing are the dead letters that remain, grouped by what is wrong with them now.
 	Failing deadletter.Causes `json:"failing"`
 	Error   string            `json:"error,omitempty"`
 }
@@ -108,7 +108,8 @@ func Run(ctx context.Context, cfg Config) (Outcome, error) {
 	}
 }
 
-// pass goes once through the letters that one version of the table lacks.
+// pass is one attempt to replay the pending dead letters. Run starts another if the table changes in a way that
+// conflicts with it.
 type pass struct {
 	Config
 	format *format.Format
@@ -116,7 +117,7 @@ type pass struct {
 	table  sink.Table
 	out    *Outcome
 	index  *keys.Index        // nil without keys
-	stuck  map[kafkaKey]int64 // the first offset of letters that stay
+	stuck  map[kafkaKey]int64 // by key, the lowest offset of a dead letter that is not replayed
 
 	committer *committer.Committer
 	offsets   checkpoint.Offsets
@@ -126,7 +127,7 @@ type pass struct {
 
 	// The step that has yet to be committed.
 	writer   *writer.Writer
-	opened   time.Time // when the writer was
+	opened   time.Time // when the writer was opened
 	receipts []deadletter.Receipt
 	step     Outcome
 }
@@ -185,13 +186,15 @@ func (p *pass) run(ctx context.Context) error {
 	return p.commit(ctx)
 }
 
-// use goes on from a version of the table.
+// use continues the pass from a new version of the table's metadata.
 func (p *pass) use(meta table.Metadata) {
 	p.meta, p.decoder = meta, nil
-	p.committer = committer.New(meta, committer.Config{Table: sink.Existing(p.table), Timeout: p.Checkpoint.Timeout, FileGrace: p.Retention.FileGrace, Log: p.Log})
+	p.committer = committer.New(meta, committer.Config{
+		Table: sink.Existing(p.table), Timeout: p.Checkpoint.Timeout, FileGrace: p.Retention.FileGrace, Log: p.Log,
+	})
 }
 
-// due reports that the step is large, or that its files must not grow much older.
+// due reports whether to commit the step now: it is large, or its uncommitted files have used up an eighth of file_grace.
 func (p *pass) due() bool {
 	return len(p.receipts) >= receiptsPerStep ||
 		p.writer != nil && (p.writer.Full() || p.Memory.Full() || time.Since(p.opened) > p.Retention.FileGrace/8)
@@ -202,7 +205,7 @@ func (p *pass) settle(l deadletter.Letter, outcome string, count *int64) {
 	*count++
 }
 
-// try adds to the step the letters that are good now.
+// try decodes dead letters with the current config, and adds those that succeed to the step.
 func (p *pass) try(ctx context.Context, letters []deadletter.Letter) error {
 	letters, records, err := p.records(ctx, letters)
 	if err != nil || len(letters) == 0 {
@@ -237,8 +240,8 @@ func (p *pass) openWriter() (err error) {
 	return err
 }
 
-// setAside deals with the letter of records[i] if that was filtered or is the next
-// of the result's rejects, and reports whether it was.
+// setAside reports whether records[i] was filtered or rejected, and if so records that outcome for its dead letter. It
+// consumes result.Rejects, so call it in order of i.
 func (p *pass) setAside(l deadletter.Letter, records []*kgo.Record, i int, result *decode.Result) bool {
 	if _, filtered := slices.BinarySearch(result.Filtered, i); filtered {
 		p.settle(l, deadletter.Filtered, &p.step.Filtered)
@@ -273,9 +276,8 @@ func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept [
 	return kept, records, nil
 }
 
-// record returns what to try for a letter, or source.ErrUnreadable. A receipt is
-// for good, so `where` may leave out only a whole record: a letter that was cut
-// may have lost the very field that met it.
+// record returns the record to decode for a dead letter, or source.ErrUnreadable. A receipt is permanent, so `where`
+// may filter out only a complete record: a truncated dead letter may have lost the very field that matched.
 func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter.Letter) (*kgo.Record, error) {
 	stored := l.Record()
 	if key, headers := l.Lacks(); key || headers {
@@ -303,13 +305,14 @@ func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter
 	return whole, unread
 }
 
-// decode first gives the table the columns that the config and the records ask for.
+// decode decodes the records, after adding any columns that they or the config need.
 func (p *pass) decode(ctx context.Context, records []*kgo.Record) (result decode.Result, err error) {
 	for {
 		if p.decoder == nil {
 			if schema, changed := decode.Extend(p.meta.CurrentSchema(), p.meta.LastColumnID(), stream.AddedColumns(p.Table)); changed {
 				result.Needs = schema
-			} else if p.decoder, err = stream.NewDecoder(p.Table, p.format, schema, p.meta.Schemas(), p.meta.LastColumnID(), p.meta.Version()); err != nil {
+			} else if p.decoder, err = stream.NewDecoder(p.Table, p.format, schema,
+				p.meta.Schemas(), p.meta.LastColumnID(), p.meta.Version()); err != nil {
 				return result, err
 			}
 		}
@@ -336,7 +339,7 @@ func (p *pass) decode(ctx context.Context, records []*kgo.Record) (result decode
 
 func (p *pass) commit(ctx context.Context) error { return p.commitWith(ctx, p.committer.Replay) }
 
-// commitWith stores the step's files, then its receipts, and then send makes both count at once.
+// commitWith writes the step's data files and then its receipts. Neither counts until send commits both in one snapshot.
 func (p *pass) commitWith(ctx context.Context, send func(context.Context, committer.Replay) error) (err error) {
 	if len(p.receipts) == 0 {
 		return nil
