@@ -14,9 +14,9 @@ import (
 // ancestry is the metadata files that have been current in this catalog, as far
 // back as their logs can be followed. Times are those in the files, in Unix milliseconds.
 type ancestry struct {
-	// replacedAt has, by the hash of a file's base name, the time of the file that followed it. The current one has 0.
+	// replacedAt maps the hash of a file's base name to the time of the file that replaced it, or to 0 for the current file.
 	replacedAt map[uint64]int64
-	// lastCommit has the time of the newest file with each stamp.
+	// lastCommit maps each writer's stamp to the time of the newest file that has the stamp in its name.
 	lastCommit     map[stamp.Stamp]int64
 	oldest, newest int64
 }

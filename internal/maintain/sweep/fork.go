@@ -18,24 +18,24 @@ import (
 	"ingest/internal/retry"
 )
 
-// A table that is registered in a second catalog has two histories in one
-// location, and each takes the other's files for dead. The other history shows
-// as metadata files that have the table's UUID and are not in its ancestry.
+// A table that is registered in a second catalog has two histories in one location, and a sweep of either would take
+// the other's files for orphans. Such a fork shows as metadata files that have the table's UUID but are not in its
+// ancestry.
 //
-// A commit that failed leaves such a file too. It differs in that nothing is
-// built on it, and that it was meant for this catalog: see failedCommit. A file
-// that could be either stays, with all that it references: see spareDoubted.
+// A failed commit leaves such a file too. It differs from a fork in that nothing is built on it, and in that it was
+// meant for this catalog: see failedCommit. A file that could be either is kept, with all that it references: see
+// keepAmbiguous.
 const (
 	// raceWindow is the longest time between a commit that lost a race and the one that won it.
 	raceWindow = 10 * time.Minute
-	// abandonedSuffix, after the name of a fork's newest metadata file, names the file by which a user gives the fork up.
+	// A user gives up a fork by creating a file with the name of the fork's newest metadata file plus abandonedSuffix.
 	abandonedSuffix = ".abandoned"
-	// A commit that is under way gets so many looks, so far apart, to land.
-	landingLooks, landingPause = 4, 250 * time.Millisecond
+	// What looks like a fork may be a commit in flight. The table is loaded this many times, with this pause, to let it land.
+	inFlightChecks, inFlightPause = 4, 250 * time.Millisecond
 )
 
-// outsider is a metadata file that is not in the ancestry.
-type outsider struct {
+// strayMetadata is a metadata file that is not in the ancestry.
+type strayMetadata struct {
 	location   string
 	tableUUID  string
 	updatedMs  int64
@@ -43,10 +43,10 @@ type outsider struct {
 	parentMs   int64
 	used       bool // it has snapshots
 	own        bool // ingest made it for this catalog
-	superseded bool // it is in another outsider's log
+	superseded bool // it is in the metadata log of another stray file
 }
 
-// fork is the refusal for another history of the table.
+// fork is the error for a location that holds another history of the table.
 type fork struct {
 	newest string // metadata file
 	ahead  bool   // it was written after this catalog's
@@ -76,37 +76,37 @@ func CheckCurrent(ctx context.Context, t Table) error {
 	return nil
 }
 
-// checkHistory refuses a location that holds another table, or another history
-// of this one. It fills r.ancestry, r.leftovers and r.doubted.
+// checkHistory refuses a location that holds another table, or another history of this one. It fills r.ancestry,
+// r.leftovers and r.ambiguous.
 func (r *run) checkHistory(ctx context.Context, meta table.Metadata, current string) error {
 	r.ancestry = newAncestry()
 	if err := r.ancestry.extend(r.fs, meta, current); err != nil {
 		return err
 	}
-	outsiders, abandoned, err := r.listOutsiders(ctx, current)
+	strays, abandoned, err := r.listStrays(ctx, current)
 	if err != nil {
 		return err
 	}
-	for look := 1; len(outsiders) > 0; look++ {
-		// What was committed during the listing is no outsider.
+	for attempt := 1; len(strays) > 0; attempt++ {
+		// Files that were committed during the listing are not strays.
 		if meta, current, err = r.Table.LoadVersion(ctx); err != nil {
 			return err
 		}
 		if err := r.ancestry.extend(r.fs, meta, current); err != nil {
 			return err
 		}
-		outsiders = slices.DeleteFunc(outsiders, func(o outsider) bool { return r.ancestry.has(o.location) })
-		if look == 1 {
-			if err := r.readOutsiders(ctx, outsiders); err != nil {
+		strays = slices.DeleteFunc(strays, func(o strayMetadata) bool { return r.ancestry.has(o.location) })
+		if attempt == 1 {
+			if err := r.readStrays(ctx, strays); err != nil {
 				return err
 			}
 		}
-		newest := r.newestFork(outsiders, abandoned)
+		newest := r.newestFork(strays, abandoned)
 		if newest == nil {
 			break
 		}
 		replacedAt, mayLand := r.ancestry.replacedAt[nameHash(newest.parent)]
-		if !mayLand || look == landingLooks || !retry.Sleep(ctx, landingPause) {
+		if !mayLand || attempt == inFlightChecks || !retry.Sleep(ctx, inFlightPause) {
 			ahead := newest.updatedMs > r.ancestry.newest || mayLand && replacedAt == 0
 			return fmt.Errorf("%w: %w", ErrRefused, fork{newest.location, ahead})
 		}
@@ -114,15 +114,15 @@ func (r *run) checkHistory(ctx context.Context, meta table.Metadata, current str
 	return nil
 }
 
-// listOutsiders also returns the locations of the files that a user has abandoned.
-func (r *run) listOutsiders(ctx context.Context, current string) (outsiders []outsider, abandoned []string, err error) {
+// listStrays also returns the locations of the files that a user has abandoned.
+func (r *run) listStrays(ctx context.Context, current string) (strays []strayMetadata, abandoned []string, err error) {
 	dirs := []string{r.layout.locate("metadata"), current[:max(strings.LastIndex(current, "/"), 0)]}
 	for _, dir := range slices.CompactFunc(dirs, func(a, b string) bool { return canonical(a) == canonical(b) }) {
 		err := r.Table.List(ctx, dir, func(f catalog.File) error {
 			if location, marker := strings.CutSuffix(f.Location, abandonedSuffix); marker {
 				abandoned = append(abandoned, location)
 			} else if isMetadata(location) && !r.ancestry.has(location) {
-				outsiders = append(outsiders, outsider{location: location})
+				strays = append(strays, strayMetadata{location: location})
 			}
 			return nil
 		})
@@ -130,12 +130,12 @@ func (r *run) listOutsiders(ctx context.Context, current string) (outsiders []ou
 			return nil, nil, err
 		}
 	}
-	return outsiders, abandoned, nil
+	return strays, abandoned, nil
 }
 
-func (r *run) readOutsiders(ctx context.Context, outsiders []outsider) error {
+func (r *run) readStrays(ctx context.Context, strays []strayMetadata) error {
 	var logged sync.Map
-	err := inParallel(ctx, parallelReads, outsiders, func(o *outsider) error {
+	err := inParallel(ctx, parallelReads, strays, func(o *strayMetadata) error {
 		v, err := readVersion(r.fs, o.location)
 		if err != nil {
 			return err
@@ -145,8 +145,8 @@ func (r *run) readOutsiders(ctx context.Context, outsiders []outsider) error {
 			o.parent, o.parentMs = entry.MetadataFile, entry.TimestampMs
 			logged.Store(nameHash(entry.MetadataFile), true)
 		}
-		// The loser of a race to create the table leaves a file with no snapshots.
-		// It may also be a new table's, but that one is refused from its first snapshot on.
+		// The loser of a race to create the table leaves a file with another UUID and no snapshots, which is ignored.
+		// A new table in the same location looks the same, but is refused from its first snapshot on.
 		if o.used && o.tableUUID != "" && o.tableUUID != r.layout.uuid.String() && r.layout.holds(canonical(o.location)) {
 			return refuse("%q belongs to another table, with the UUID %q; if that table was dropped, delete the metadata files "+
 				"that contain its UUID; if it is in use, move one of the two", o.location, o.tableUUID)
@@ -159,17 +159,17 @@ func (r *run) readOutsiders(ctx context.Context, outsiders []outsider) error {
 		}
 		return err
 	})
-	for i, o := range outsiders {
-		_, outsiders[i].superseded = logged.Load(nameHash(o.location))
+	for i, o := range strays {
+		_, strays[i].superseded = logged.Load(nameHash(o.location))
 	}
 	return err
 }
 
-// newestFork returns the newest file of another history, if there is one that
-// no user has abandoned. It notes the table's other outsiders in r.leftovers and r.doubted.
-func (r *run) newestFork(outsiders []outsider, abandoned []string) (newest *outsider) {
-	r.leftovers, r.doubted = map[uint64]bool{}, map[string]bool{}
-	for i, o := range outsiders {
+// newestFork returns the newest file of another history, unless there is none or a user has abandoned it. It notes the
+// table's stray files in r.leftovers, and those that may or may not be forks in r.ambiguous.
+func (r *run) newestFork(strays []strayMetadata, abandoned []string) (newest *strayMetadata) {
+	r.leftovers, r.ambiguous = map[uint64]bool{}, map[string]bool{}
+	for i, o := range strays {
 		if o.tableUUID != r.layout.uuid.String() {
 			continue
 		}
@@ -179,10 +179,10 @@ func (r *run) newestFork(outsiders []outsider, abandoned []string) (newest *outs
 		case r.failedCommit(o):
 		case tooOld || r.mayHaveLostRace(o):
 			if !o.own && !o.superseded && !slices.Contains(abandoned, o.location) {
-				r.doubted[o.location] = true
+				r.ambiguous[o.location] = true
 			}
 		case newest == nil || o.updatedMs > newest.updatedMs:
-			newest = &outsiders[i]
+			newest = &strays[i]
 		}
 	}
 	if newest != nil && slices.Contains(abandoned, newest.location) {
@@ -193,16 +193,17 @@ func (r *run) newestFork(outsiders []outsider, abandoned []string) (newest *outs
 
 // failedCommit reports whether o was meant for this catalog and did not land.
 // Only ingest's own commits say which catalog entry they were for.
-func (r *run) failedCommit(o outsider) bool {
+func (r *run) failedCommit(o strayMetadata) bool {
 	replacedAt, branchesOff := r.ancestry.replacedAt[nameHash(o.parent)]
-	// A process that has another address for this catalog shows by its later commits.
+	// A process that reaches this catalog by another address has another stamp. Its later commits in the ancestry give
+	// it away.
 	writer := stamp.Of(o.location)
 	return branchesOff && o.own || replacedAt != 0 && writer != "" && r.ancestry.lastCommit[writer] >= replacedAt
 }
 
 // mayHaveLostRace reports whether o has no stamp, and a commit of about the same
 // time took its place. The first commit in another catalog can look the same.
-func (r *run) mayHaveLostRace(o outsider) bool {
+func (r *run) mayHaveLostRace(o strayMetadata) bool {
 	replacedAt, branchesOff := r.ancestry.replacedAt[nameHash(o.parent)]
 	if !branchesOff && o.parentMs <= r.ancestry.oldest {
 		replacedAt = r.ancestry.oldest // the parent has just dropped out of the ancestry
@@ -210,22 +211,22 @@ func (r *run) mayHaveLostRace(o outsider) bool {
 	return stamp.Of(o.location) == "" && max(replacedAt-o.updatedMs, o.updatedMs-replacedAt) <= raceWindow.Milliseconds()
 }
 
-// spareDoubted makes the doubted metadata files reachable, with all that they reference, and returns them.
-func (r *run) spareDoubted(ctx context.Context, s *survey, old *marks) ([]string, error) {
-	if len(r.doubted) == 0 {
+// keepAmbiguous makes the ambiguous metadata files reachable, with all that they reference, and returns them.
+func (r *run) keepAmbiguous(ctx context.Context, s *survey, old *marks) ([]string, error) {
+	if len(r.ambiguous) == 0 {
 		return nil, nil
 	}
-	// A file that is too old to trace and has a mark was found dead while it could be traced.
+	// If a file is older than the ancestry but has a mark, an earlier run found it dead while it could still be traced.
 	err := r.eachUnreachable(s, old, func(c candidate, _ time.Time, marked bool) {
 		if marked && r.leftovers[nameHash(c.name)] {
-			delete(r.doubted, r.layout.locate(c.name))
+			delete(r.ambiguous, r.layout.locate(c.name))
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	doubted := slices.Sorted(maps.Keys(r.doubted))
-	err = r.walkVersions(ctx, s, doubted, func(location string) { s.reach.add(location, false) })
-	s.reach.seal()
-	return doubted, err
+	ambiguous := slices.Sorted(maps.Keys(r.ambiguous))
+	err = r.walkVersions(ctx, s, ambiguous, func(location string) { s.reachable.add(location, false) })
+	s.reachable.seal()
+	return ambiguous, err
 }

@@ -52,9 +52,9 @@ func (l layout) holds(location string) bool {
 	return ok && strings.HasPrefix(rest, "/")
 }
 
-// sweeps reports whether an unreachable file, named relative to the location,
-// may be deleted. It refuses a name that gives away another table.
-func (l layout) sweeps(name string) (bool, error) {
+// mayDelete reports whether an unreachable file, named relative to the location, may be deleted. It returns ErrRefused
+// if the name shows that another table lives there.
+func (l layout) mayDelete(name string) (bool, error) {
 	dir, base := path.Split(name)
 	if dir == marksDir+"/" {
 		return storage.Unfinished(base), nil
@@ -62,7 +62,8 @@ func (l layout) sweeps(name string) (bool, error) {
 	// As in Spark, a leading dot or underscore hides all but a partition's directory.
 	for segment := range strings.SplitSeq(dir, "/") {
 		if segment == "_delta_log" || segment == ".hoodie" {
-			return false, refuse("a Delta Lake or Hudi table lives under the table's location, as %q shows; move it elsewhere, or delete that directory if the table is no longer used", l.locate(dir))
+			return false, refuse("a Delta Lake or Hudi table lives under the table's location, as %q shows; "+
+				"move it elsewhere, or delete that directory if the table is no longer used", l.locate(dir))
 		}
 		if hidden(segment) && !slices.ContainsFunc(l.partitions, func(p string) bool { return strings.HasPrefix(segment, p) }) {
 			return false, nil
@@ -74,7 +75,8 @@ func (l layout) sweeps(name string) (bool, error) {
 	case base == "version-hint.text" || strings.HasSuffix(base, abandonedSuffix):
 		return false, nil
 	case isMetadata(base) && !slices.Contains(l.metadataDirs, path.Dir(canonical(l.locate(name)))):
-		return false, refuse("another table lives under the table's location, as %q shows; move one of the two, or delete the other's metadata files if it was dropped", l.locate(name))
+		return false, refuse("another table lives under the table's location, as %q shows; "+
+			"move one of the two, or delete the other's metadata files if it was dropped", l.locate(name))
 	}
 	return true, nil
 }
@@ -85,8 +87,8 @@ func isMetadata(name string) bool {
 	return strings.HasSuffix(strings.TrimSuffix(name, ".gz"), ".metadata.json")
 }
 
-// canonical gives the spellings of a location one form, for comparing only. It
-// may give two files the same form, which keeps both if either is reachable.
+// canonical normalizes the different spellings of a location, for comparison only. Two different files may get the
+// same form, and then both are kept if either is reachable.
 func canonical(location string) string {
 	location = storage.Identity(location)
 	if strings.Contains(location, "%") {

@@ -20,7 +20,7 @@ import (
 	"ingest/internal/iceberg/stored"
 )
 
-// Marks are stored in files named UUID.marks. Version 1 is
+// A mark records since when a file has been unreachable. Marks are stored in files named UUID.marks. Version 1 is
 //
 //	"ingest-marks 1 <table UUID>\n"
 //	for each unreachable file, in order of ID: the ID, and since when, in Unix nanoseconds (8 bytes)
@@ -40,14 +40,14 @@ const (
 	idSize   = 16
 	markSize = idSize + 8
 
-	// maxGenerations is the most files of marks that are read. More count as damaged.
-	maxGenerations = 32
+	// maxMarksFiles is the most files of marks that are read. More count as damaged.
+	maxMarksFiles = 32
 	// clockSlack is the skew that is ignored. Stores round their times to seconds.
 	clockSlack = 2 * time.Second
 )
 
-// fileID stands for one content of one name: a file that is written again is
-// new. A collision would lend it another's mark, so this is a strong hash.
+// fileID is a hash of a file's name, size and modification time, so a file that is overwritten gets a new ID. The hash
+// is a strong one, since a collision would give a file another file's mark.
 type fileID [idSize]byte
 
 func idOf(name string, f catalog.File) fileID {
@@ -59,15 +59,15 @@ func (l layout) marksHeader() string {
 	return fmt.Sprintln(stored.Marks.Name, stored.Marks.Version, l.uuid)
 }
 
-// marks are the stored ones.
+// marks are the marks that earlier runs stored.
 type marks struct {
-	locations   []string
-	generations []*generation
+	locations  []string
+	marksFiles []*marksFile
 }
 
 // since returns when the file was marked. IDs must be asked for in order.
 func (m *marks) since(id fileID) (latest time.Time, marked bool) {
-	for _, g := range m.generations {
+	for _, g := range m.marksFiles {
 		at, ok := g.seek(id)
 		if !ok {
 			return time.Time{}, false
@@ -76,25 +76,25 @@ func (m *marks) since(id fileID) (latest time.Time, marked bool) {
 			latest = at
 		}
 	}
-	return latest, len(m.generations) > 0
+	return latest, len(m.marksFiles) > 0
 }
 
-// rewind comes before the first ID is asked for.
+// rewind must be called before each series of calls to since.
 func (m *marks) rewind() {
-	for _, g := range m.generations {
+	for _, g := range m.marksFiles {
 		if g.all != nil {
 			g.records = bufio.NewReader(io.NewSectionReader(g.all, 0, g.all.Size()))
 		}
 	}
 }
 
-// generation reads the local copy of one file of marks. The zero value has none.
-type generation struct {
+// marksFile reads the local copy of one file of marks. The zero value has no marks.
+type marksFile struct {
 	all     *io.SectionReader
 	records *bufio.Reader // the rest of all
 }
 
-func (g *generation) seek(id fileID) (time.Time, bool) {
+func (g *marksFile) seek(id fileID) (time.Time, bool) {
 	for g.records != nil {
 		record, err := g.records.Peek(markSize)
 		if err != nil {
@@ -112,7 +112,7 @@ func appendMark(to []byte, id fileID, since time.Time) []byte {
 	return binary.BigEndian.AppendUint64(append(to, id[:]...), uint64(since.UnixNano()))
 }
 
-// readMarks also returns how far the store's clock is ahead of Now.
+// readMarks downloads the stored marks. It also returns how far the object store's clock is ahead of Now.
 func (r *run) readMarks(ctx context.Context) (m *marks, skew time.Duration, err error) {
 	dir := r.layout.locate(marksDir)
 	clock, timed, before := dir+"/"+clockName, r.storeClock && !r.DryRun, r.Now()
@@ -121,7 +121,7 @@ func (r *run) readMarks(ctx context.Context) (m *marks, skew time.Duration, err 
 			return nil, 0, err
 		}
 	}
-	// A rival may replace the marks between listing and reading.
+	// A concurrent run may replace the marks between listing and reading.
 	for range 5 {
 		m = &marks{}
 		var written time.Time
@@ -150,7 +150,7 @@ func (r *run) readMarks(ctx context.Context) (m *marks, skew time.Duration, err 
 }
 
 func (r *run) fetchMarks(m *marks) error {
-	if len(m.locations) > maxGenerations {
+	if len(m.locations) > maxMarksFiles {
 		return nil
 	}
 	for _, location := range m.locations {
@@ -164,11 +164,11 @@ func (r *run) fetchMarks(m *marks) error {
 		if err := stored.Marks.Admit(version); err != nil {
 			return refuse("%v, or delete %q, which starts the grace period again", err, location)
 		}
-		g := openGeneration(contents, r.layout.marksHeader())
+		g := openMarksFile(contents, r.layout.marksHeader())
 		if g.all == nil {
 			r.Log.Warn("marks are damaged, or of another table; the grace period starts again", "file", location)
 		}
-		m.generations = append(m.generations, g)
+		m.marksFiles = append(m.marksFiles, g)
 	}
 	return nil
 }
@@ -189,19 +189,19 @@ func (r *run) download(location string) (*io.SectionReader, error) {
 	return local.contents()
 }
 
-func openGeneration(contents *io.SectionReader, header string) *generation {
+func openMarksFile(contents *io.SectionReader, header string) *marksFile {
 	start, end := int64(len(header)), contents.Size()-crc32.Size
 	if end < start {
-		return &generation{}
+		return &marksFile{}
 	}
 	head, tail, sum := make([]byte, start), make([]byte, crc32.Size), crc32.NewIEEE()
 	_, headErr := contents.ReadAt(head, 0)
 	_, tailErr := contents.ReadAt(tail, end)
 	_, sumErr := io.CopyN(sum, contents, end)
 	if errors.Join(headErr, tailErr, sumErr) != nil || string(head) != header || !bytes.Equal(tail, sum.Sum(nil)) {
-		return &generation{}
+		return &marksFile{}
 	}
-	return &generation{all: io.NewSectionReader(contents, start, end-start)}
+	return &marksFile{all: io.NewSectionReader(contents, start, end-start)}
 }
 
 func (r *run) replaceMarks(ctx context.Context, old *marks, records *spool) error {

@@ -27,9 +27,9 @@ func (r *run) ownsByName(name string) bool {
 	return stamp.Of(name) == r.layout.stamp || storage.Unfinished(path.Base(name))
 }
 
-// formerFiles returns the files that the table has stopped referencing since the
-// last run, or nothing if every new file is settled by its name. The metadata
-// files that referenced them are still in the log, or are new to this run too.
+// formerFiles returns the files that the table has stopped referencing since the last run. It finds them through older
+// metadata files, which are either still in the metadata log or newly unreachable themselves. It skips that work and
+// returns an empty set if ownsByName covers every unmarked file.
 func (r *run) formerFiles(ctx context.Context, s *survey, old *marks) (*hashSet, error) {
 	former, versions, needed := &hashSet{}, s.log, false
 	err := r.eachUnreachable(s, old, func(c candidate, _ time.Time, marked bool) {
@@ -50,7 +50,7 @@ func (r *run) formerFiles(ctx context.Context, s *survey, old *marks) (*hashSet,
 	return former, err
 }
 
-// walkVersions visits some metadata files and what they reference, but for what the survey has read already.
+// walkVersions visits some metadata files and what they reference, except the manifests that the survey has already read.
 func (r *run) walkVersions(ctx context.Context, s *survey, versions []string, visit func(location string)) error {
 	var mu sync.Mutex // guards visit and lists
 	lists := map[string]bool{}
@@ -77,9 +77,9 @@ func (r *run) walkVersions(ctx context.Context, s *survey, versions []string, vi
 	for list := range lists {
 		snapshots = append(snapshots, table.Snapshot{ManifestList: list})
 	}
-	// An expired manifest may be gone or damaged, and then shows nothing. Only a store that fails is an error.
+	// An expired manifest may be gone or damaged, and is then skipped. Only a failure of the store is an error.
 	store := &watchedStore{IO: r.fs}
-	expired := &history{fs: store, read: s.history.read, lenient: true}
+	expired := &fileWalker{fs: store, read: s.fileWalker.read, lenient: true}
 	err = expired.walkSnapshots(ctx, snapshots, func(location string, _ bool) { visit(location) })
 	if failure := store.failure.Load(); failure != nil {
 		return *failure
@@ -87,7 +87,7 @@ func (r *run) walkVersions(ctx context.Context, s *survey, versions []string, vi
 	return err
 }
 
-// watchedStore tells a failed read from content that makes no sense.
+// watchedStore records the first I/O error, so that a failing store can be told from a file that cannot be decoded.
 type watchedStore struct {
 	icebergio.IO
 	failure atomic.Pointer[error]

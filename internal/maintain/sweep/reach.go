@@ -6,18 +6,17 @@ import (
 	"slices"
 )
 
-// reach is the set of reachable files, at 8 bytes each.
+// reachableSet is the set of reachable files, at 8 bytes each.
 //
-// A file recorded outside the location may still be one under it, reached
-// through a link, a mount or a bucket's alias. So it spares every file of the
-// same base name.
-type reach struct {
+// A file whose recorded path is outside the table's location may still lie under it, through a link, a mount or a
+// bucket's alias. So every file with the same base name counts as reachable.
+type reachableSet struct {
 	layout    layout
 	essential hashSet // under the location, so the listing must have them
 	spared    hashSet // other locations under it, and base names
 }
 
-func (r *reach) add(location string, essential bool) {
+func (r *reachableSet) add(location string, essential bool) {
 	switch location = canonical(location); {
 	case !r.layout.holds(location):
 		r.spared.add(path.Base(location))
@@ -28,14 +27,14 @@ func (r *reach) add(location string, essential bool) {
 	}
 }
 
-// seal must come between adding and asking.
-func (r *reach) seal() {
+// seal must be called after the last add and before the next lookup.
+func (r *reachableSet) seal() {
 	r.essential.seal()
 	r.spared.seal()
 }
 
 // listed notes that the file exists, and reports whether it is reachable.
-func (r *reach) listed(location string) bool {
+func (r *reachableSet) listed(location string) bool {
 	location = canonical(location)
 	if slot := r.essential.find(location); slot != nil {
 		*slot |= listedBit
@@ -45,13 +44,13 @@ func (r *reach) listed(location string) bool {
 }
 
 // unlisted reports whether the file should have been listed, and was not.
-func (r *reach) unlisted(location string) bool {
+func (r *reachableSet) unlisted(location string) bool {
 	slot := r.essential.find(canonical(location))
 	return slot != nil && *slot&listedBit == 0
 }
 
 // incomplete reports whether any file is unlisted.
-func (r *reach) incomplete() bool {
+func (r *reachableSet) incomplete() bool {
 	return slices.ContainsFunc(r.essential[:], func(part []uint64) bool {
 		return slices.ContainsFunc(part, func(hash uint64) bool { return hash&listedBit == 0 })
 	})

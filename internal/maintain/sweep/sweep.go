@@ -1,8 +1,8 @@
 // Package sweep deletes the files under a table's location that it no longer needs.
 //
-// One rule covers expired files, old metadata files and orphans: a file goes
-// once it was unreachable in two runs that lie a grace period apart, provided that
-// ingest wrote it for this table or that the table once referenced it. A run
+// One rule covers expired files, old metadata files and orphans: a file is deleted once it was unreachable in two runs
+// that lie a grace period apart, provided that ingest wrote it for this table or that the table once referenced it.
+// The first of those runs stores a mark with the time. A run
 //
 //  1. loads the table and reads everything that its history reaches;
 //  2. lists the location, and refuses if a referenced file is not in the listing;
@@ -12,7 +12,7 @@
 //  6. stores the new marks;
 //  7. and only then deletes.
 //
-// Every doubt keeps a file. Runs take no lock, and may be killed at any point.
+// When in doubt, a run keeps the file. Runs take no lock, and may be killed at any point.
 package sweep
 
 import (
@@ -62,10 +62,9 @@ type Table interface {
 // Config configures a run.
 type Config struct {
 	Table Table
-	// Grace must be positive, and longer than any query and than ingest
-	// takes from its first upload to its commit.
+	// Grace must be positive, longer than any query, and longer than ingest takes from uploading a file to committing it.
 	Grace time.Duration
-	// DryRun counts what would go, and writes and deletes nothing.
+	// DryRun counts what would be deleted, and writes and deletes nothing.
 	DryRun bool
 	// SpillDir takes temporary files. Default: the system's directory for them.
 	SpillDir string
@@ -83,13 +82,13 @@ type Result struct {
 	DeletedBytes    int64
 	// Foreign counts the unreachable files that stay, because ingest did not write them and the table never referenced them.
 	Foreign int
-	// Doubted has the metadata files that stay with all that they reference, because another catalog may use them.
-	Doubted []string
+	// Ambiguous lists the metadata files that are kept, with all that they reference, because another catalog may use them.
+	Ambiguous []string
 }
 
-// Notes says of each doubted file why it stays, and how to release it.
+// Notes says of each ambiguous file why it is kept, and how to release it.
 func (r Result) Notes() (notes []string) {
-	for _, location := range r.Doubted {
+	for _, location := range r.Ambiguous {
 		notes = append(notes, fmt.Sprintf("%q and the files that it references stay, since it may be a commit that failed "+
 			"or the table's current state in another catalog; if no catalog uses it, create the file %q with any text in it",
 			location, location+abandonedSuffix))
@@ -104,11 +103,11 @@ type run struct {
 	layout     layout
 	spools     spools
 	ancestry   *ancestry
-	// leftovers has the table's metadata files outside its ancestry, by nameHash. One is
-	// true if it is older than the ancestry reaches, and so is taken for an ancestor.
+	// leftovers has the table's metadata files that are outside its ancestry, by nameHash. The value is true for a
+	// file that is older than the ancestry reaches, and so is assumed to be an ancestor.
 	leftovers map[uint64]bool
-	// doubted has the locations of the leftovers that may be current in another catalog.
-	doubted map[string]bool
+	// ambiguous has the locations of the leftovers that may be current in another catalog.
+	ambiguous map[string]bool
 }
 
 // Run sweeps the table once. With gc.enabled=false, or if the catalog keeps
@@ -136,8 +135,8 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	// A mark dates from the end of one survey, and is judged by the start of another.
-	v, err := r.judge(ctx, found, old, ended.Add(skew), began.Add(skew-r.Grace))
+	// To be safe, a new mark gets the time at which the survey ended, and an old mark's age is measured to when it began.
+	v, err := r.makePlan(ctx, found, old, ended.Add(skew), began.Add(skew-r.Grace))
 	if err != nil {
 		return Result{}, err
 	}
@@ -148,17 +147,17 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 		return Result{}, err
 	}
 	result, err := r.delete(ctx, v.due)
-	result.Marked, result.Foreign, result.Doubted = v.Marked, v.Foreign, v.Doubted
+	result.Marked, result.Foreign, result.Ambiguous = v.Marked, v.Foreign, v.Ambiguous
 	return result, err
 }
 
 // survey holds the files that were unreachable before the listing, and what is
 // reachable after it.
 type survey struct {
-	shards  [shardCount]*spool // nil if empty
-	reach   *reach
-	history *history
-	log     []string // the earlier metadata files that the table listed before the listing
+	shards     [shardCount]*spool // nil if empty
+	reachable  *reachableSet
+	fileWalker *fileWalker
+	log        []string // the earlier metadata files that the table listed before the listing
 }
 
 // open loads the table, and fills r.layout and r.fs. It returns no metadata for a table that forbids deletes.
@@ -185,16 +184,16 @@ func (r *run) survey(ctx context.Context) (*survey, error) {
 			r.Log.Info("files outside the table's location are never deleted, since other tables may share the place", "property", key)
 		}
 	}
-	s := &survey{reach: &reach{layout: r.layout}, history: newHistory(r.fs)}
+	s := &survey{reachable: &reachableSet{layout: r.layout}, fileWalker: newFileWalker(r.fs)}
 	for entry := range meta.PreviousFiles() {
 		s.log = append(s.log, entry.MetadataFile)
 	}
-	if err := s.history.walk(ctx, meta, current, s.reach.add); err != nil {
+	if err := s.fileWalker.walk(ctx, meta, current, s.reachable.add); err != nil {
 		return nil, err
 	}
-	s.reach.seal()
+	s.reachable.seal()
 
-	if err := r.Table.List(ctx, r.layout.dir, func(f catalog.File) error { return r.sift(s, f) }); err != nil {
+	if err := r.Table.List(ctx, r.layout.dir, func(f catalog.File) error { return r.addCandidate(s, f) }); err != nil {
 		return nil, err
 	}
 	if err := r.checkHistory(ctx, meta, current); err != nil {
@@ -207,21 +206,21 @@ func (r *run) survey(ctx context.Context) (*survey, error) {
 	if meta.TableUUID() != r.layout.uuid || canonical(meta.Location()) != r.layout.root {
 		return nil, errors.New("the table was replaced or moved while its files were listed; try again")
 	}
-	if s.reach.incomplete() {
-		return nil, r.explainUnlisted(ctx, s.reach, meta, current)
+	if s.reachable.incomplete() {
+		return nil, r.explainUnlisted(ctx, s.reachable, meta, current)
 	}
-	err = s.history.walk(ctx, meta, current, func(location string, _ bool) { s.reach.add(location, false) })
-	s.reach.seal()
+	err = s.fileWalker.walk(ctx, meta, current, func(location string, _ bool) { s.reachable.add(location, false) })
+	s.reachable.seal()
 	return s, err
 }
 
-// sift keeps a listed file for judging, unless it is reachable or not ours to delete.
-func (r *run) sift(s *survey, f catalog.File) (err error) {
+// addCandidate spools a listed file as a candidate for deletion, unless it is reachable or must never be deleted.
+func (r *run) addCandidate(s *survey, f catalog.File) (err error) {
 	name, under := strings.CutPrefix(f.Location, r.layout.dir+"/")
-	if !under || s.reach.listed(f.Location) {
+	if !under || s.reachable.listed(f.Location) {
 		return nil
 	}
-	if ours, err := r.layout.sweeps(name); !ours {
+	if ours, err := r.layout.mayDelete(name); !ours {
 		return err
 	}
 	c := candidate{id: idOf(name, f), size: f.Size, name: name}
@@ -237,10 +236,10 @@ func (r *run) sift(s *survey, f catalog.File) (err error) {
 
 // explainUnlisted names a referenced file that the listing lacked. Only hashes
 // were kept, so it walks the history again.
-func (r *run) explainUnlisted(ctx context.Context, reach *reach, meta table.Metadata, current string) error {
+func (r *run) explainUnlisted(ctx context.Context, reachable *reachableSet, meta table.Metadata, current string) error {
 	example := ""
-	err := newHistory(r.fs).walk(ctx, meta, current, func(location string, _ bool) {
-		if example == "" && reach.unlisted(location) {
+	err := newFileWalker(r.fs).walk(ctx, meta, current, func(location string, _ bool) {
+		if example == "" && reachable.unlisted(location) {
 			example = location
 		}
 	})
@@ -250,7 +249,9 @@ func (r *run) explainUnlisted(ctx context.Context, reach *reach, meta table.Meta
 	case example == "":
 		return errors.New("another program expired and deleted files while they were listed; try again")
 	}
-	return refuse("the table references %q, but the listing of %q has no such file; restore the file or expire the snapshots that hold it, and replace any symbolic link below the location with what it points to",
+	return refuse("the table references %q, but the listing of %q has no such file; "+
+		"restore the file or expire the snapshots that hold it, "+
+		"and replace any symbolic link below the location with what it points to",
 		example, r.layout.dir)
 }
 

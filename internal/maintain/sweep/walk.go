@@ -17,9 +17,9 @@ import (
 // parallelReads bounds the manifests that are open at once.
 const parallelReads = 8
 
-// history walks the files that a table references. It reads no manifest list
-// or manifest twice, not even for a later version of the table.
-type history struct {
+// fileWalker visits the files that a table references. It reads no manifest list or manifest twice, not even for a
+// later version of the table.
+type fileWalker struct {
 	fs icebergio.IO
 	// lenient skips a manifest list or manifest that cannot be read.
 	lenient bool
@@ -28,11 +28,11 @@ type history struct {
 	read map[string]bool // guarded by mu; whole names, as a collision here would lose files
 }
 
-func newHistory(fs icebergio.IO) *history { return &history{fs: fs, read: map[string]bool{}} }
+func newFileWalker(fs icebergio.IO) *fileWalker { return &fileWalker{fs: fs, read: map[string]bool{}} }
 
 // walk visits each file at least once, and one at a time. An essential file is
 // one that a scan needs; other engines may delete the rest while it is listed.
-func (h *history) walk(ctx context.Context, meta table.Metadata, current string, visit func(location string, essential bool)) error {
+func (h *fileWalker) walk(ctx context.Context, meta table.Metadata, current string, visit func(location string, essential bool)) error {
 	visit(current, false)
 	for entry := range meta.PreviousFiles() {
 		visit(entry.MetadataFile, false)
@@ -46,7 +46,7 @@ func (h *history) walk(ctx context.Context, meta table.Metadata, current string,
 	return h.walkSnapshots(ctx, meta.Snapshots(), visit)
 }
 
-func (h *history) walkSnapshots(ctx context.Context, snapshots []table.Snapshot, visit func(location string, essential bool)) error {
+func (h *fileWalker) walkSnapshots(ctx context.Context, snapshots []table.Snapshot, visit func(location string, essential bool)) error {
 	// first visits a manifest list or manifest, if it is new.
 	first := func(location string) bool {
 		h.mu.Lock()
@@ -92,7 +92,7 @@ func (h *history) walkSnapshots(ctx context.Context, snapshots []table.Snapshot,
 // between two blocks reads without an error.
 var errCutShort = errors.New("it has fewer entries than the table says")
 
-func (h *history) visitLive(m iceberg.ManifestFile, visit func(string, bool)) error {
+func (h *fileWalker) visitLive(m iceberg.ManifestFile, visit func(string, bool)) error {
 	var live int32
 	for entry, err := range iceberg.EntriesWithProjection(h.fs, m, true, iceberg.ManifestEntryProjection{}) {
 		if err != nil {

@@ -10,40 +10,40 @@ import (
 // shardCount splits the unreachable files by ID. One shard is in memory at a time.
 const shardCount = 64
 
-// verdict is what to store and what to delete.
-type verdict struct {
+// plan holds the marks to store and the files to delete.
+type plan struct {
 	Result
 	// marks includes the files that are due, in case their delete fails.
 	marks, due *spool
 }
 
-// judge marks new files with now, and finds due those marked at cutoff or before.
-// Only a file of this table gets a mark, so a marked one need not be traced again.
-func (r *run) judge(ctx context.Context, s *survey, old *marks, now, cutoff time.Time) (v verdict, err error) {
-	if v.marks, err = r.spools.create(); err != nil {
-		return v, err
+// makePlan marks newly unreachable files with the time now, and lists as due those that were marked at or before
+// cutoff. Only this table's files get a mark, so the owner of a marked file need not be checked again.
+func (r *run) makePlan(ctx context.Context, s *survey, old *marks, now, cutoff time.Time) (p plan, err error) {
+	if p.marks, err = r.spools.create(); err != nil {
+		return p, err
 	}
-	if v.due, err = r.spools.create(); err != nil {
-		return v, err
+	if p.due, err = r.spools.create(); err != nil {
+		return p, err
 	}
-	if v.Doubted, err = r.spareDoubted(ctx, s, old); err != nil {
-		return v, err
+	if p.Ambiguous, err = r.keepAmbiguous(ctx, s, old); err != nil {
+		return p, err
 	}
 	former, err := r.formerFiles(ctx, s, old)
 	if err != nil {
-		return v, err
+		return p, err
 	}
 	err = r.eachUnreachable(s, old, func(c candidate, since time.Time, marked bool) {
 		if !marked && !r.ownsByName(c.name) && former.find(canonical(r.layout.locate(c.name))) == nil {
-			v.Foreign++
+			p.Foreign++
 			return
 		}
-		if !marked || since.After(now) { // a mark from the future must not wait for it
+		if !marked || since.After(now) { // a mark dated in the future would delay the delete until then
 			since = now
 		}
-		v.add(c, since, cutoff)
+		p.add(c, since, cutoff)
 	})
-	return v, err
+	return p, err
 }
 
 // eachUnreachable visits the files in order of ID, each with its mark.
@@ -55,7 +55,7 @@ func (r *run) eachUnreachable(s *survey, old *marks, visit func(c candidate, sin
 		}
 		var files []candidate
 		err := shard.each(func(c candidate) error {
-			if !s.reach.listed(r.layout.locate(c.name)) {
+			if !s.reachable.listed(r.layout.locate(c.name)) {
 				files = append(files, c)
 			}
 			return nil
@@ -72,13 +72,13 @@ func (r *run) eachUnreachable(s *survey, old *marks, visit func(c candidate, sin
 	return nil
 }
 
-func (v *verdict) add(c candidate, since, cutoff time.Time) {
-	_, _ = v.marks.Write(appendMark(v.marks.AvailableBuffer(), c.id, since))
+func (p *plan) add(c candidate, since, cutoff time.Time) {
+	_, _ = p.marks.Write(appendMark(p.marks.AvailableBuffer(), c.id, since))
 	if since.After(cutoff) {
-		v.Marked++
+		p.Marked++
 		return
 	}
-	v.due.add(c)
-	v.Deleted++
-	v.DeletedBytes += c.size
+	p.due.add(c)
+	p.Deleted++
+	p.DeletedBytes += c.size
 }

@@ -40,7 +40,7 @@ func TestWhatMayBeAnotherCatalogsCommitStays(t *testing.T) {
 					}
 					require.Len(t, must(filepath.Glob(r.dir+"/data/*")), 3, "other files go")
 				}
-				require.Equal(t, []string{"file://" + moved}, r.after(0).Doubted)
+				require.Equal(t, []string{"file://" + moved}, r.after(0).Ambiguous)
 
 				require.NoError(t, os.WriteFile(moved+abandonedSuffix, []byte("x"), 0o666))
 				r.swept()
@@ -72,7 +72,7 @@ func TestOwnLostRacesGoOnARESTCatalog(t *testing.T) {
 
 	for _, wait := range []time.Duration{0, grace} {
 		result := must(Run(t.Context(), Config{Table: restTable{r.table}, Grace: grace, Now: func() time.Time { return r.now.Add(wait) }}))
-		require.ElementsMatch(t, []string{"file://" + otherCatalog, "file://" + otherEngine}, result.Doubted)
+		require.ElementsMatch(t, []string{"file://" + otherCatalog, "file://" + otherEngine}, result.Ambiguous)
 		require.Contains(t, strings.Join(result.Notes(), " "), otherEngine+abandonedSuffix)
 	}
 	require.NoFileExists(t, own)
@@ -93,6 +93,6 @@ func TestAnAncestorThatOutlivesItsSuccessorsGoes(t *testing.T) {
 		require.NoError(t, os.Remove(file))
 	}
 	result := must(Run(t.Context(), Config{Table: restTable{r.table}, Grace: grace, Now: func() time.Time { return r.now.Add(grace) }}))
-	require.Empty(t, result.Doubted)
+	require.Empty(t, result.Ambiguous)
 	require.NoFileExists(t, versions[0])
 }
