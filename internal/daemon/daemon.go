@@ -24,41 +24,41 @@ type Daemon struct {
 	log           *slog.Logger
 	untilCaughtUp bool
 	budget        *writer.Budget
-	indexMemory   func() *writer.Account // one for all key indexes, opened at first need
-	patterns      *follower
-	crew          *maintain.Crew
+	indexMemory   func() *writer.Account // shared by all key indexes, and opened on first use
+	patterns      *patternWatcher
+	maintenance   *maintain.Resources
 
 	mu              sync.Mutex
-	named           []*named                 // guarded by mu; replaced, never changed in place
-	start           func(*named)             // guarded by mu; nil unless Run may start tables
+	named           []*namedTable            // guarded by mu; replaced, never changed in place
+	start           func(*namedTable)        // guarded by mu; nil unless Run may start tables
 	shutdownTimeout time.Duration            // guarded by mu
-	seats           map[string]chan struct{} // guarded by mu; see takeSeat
+	tableLocks      map[string]chan struct{} // guarded by mu; see lockTable
 }
 
-// named is the table of an entry that names its topics.
-type named struct {
+// namedTable is a table whose config entry lists its topics, as opposed to a patternTable.
+type namedTable struct {
 	*runner
 	cfg    config.Table       // guarded by Daemon.mu
 	retire context.CancelFunc // guarded by Daemon.mu; nil until it is started
-	err    error              // of its run, once that has ended
+	err    error              // the result of its run, once that has ended
 }
 
 // New returns a Daemon that has not started.
 func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.Logger) *Daemon {
 	d := &Daemon{
 		cfg: cfg, services: services, log: log, untilCaughtUp: untilCaughtUp, budget: NewBudget(cfg.Memory),
-		shutdownTimeout: cfg.ShutdownTimeout, seats: map[string]chan struct{}{},
+		shutdownTimeout: cfg.ShutdownTimeout, tableLocks: map[string]chan struct{}{},
 	}
 	d.indexMemory = sync.OnceValue(d.budget.Account)
-	d.crew = maintain.NewCrew(services.Catalog, d.budget, cfg.StateDir, log)
+	d.maintenance = maintain.NewResources(services.Catalog, d.budget, cfg.StateDir, log)
 	for _, table := range cfg.Tables {
-		d.named = append(d.named, &named{runner: d.newRunner(table), cfg: table})
+		d.named = append(d.named, &namedTable{runner: d.newRunner(table), cfg: table})
 	}
-	d.patterns = &follower{daemon: d, period: findPeriod, cfg: cfg, reloaded: make(chan struct{}, 1)}
+	d.patterns = &patternWatcher{daemon: d, period: findPeriod, cfg: cfg, reloaded: make(chan struct{}, 1)}
 	return d
 }
 
-// Progress returns each table's: the named ones in the config's order, then those of patterns.
+// Progress returns the progress of each table: the named ones in the config's order, then those of topic patterns.
 func (d *Daemon) Progress() []stream.Progress {
 	out := []stream.Progress{}
 	for _, r := range d.namedNow() {
@@ -67,7 +67,7 @@ func (d *Daemon) Progress() []stream.Progress {
 	return append(out, d.patterns.progress()...)
 }
 
-func (d *Daemon) namedNow() []*named {
+func (d *Daemon) namedNow() []*namedTable {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.named
@@ -75,7 +75,7 @@ func (d *Daemon) namedNow() []*named {
 
 // strained reports that some table has more to read than it can take in.
 func (d *Daemon) strained() bool {
-	return slices.ContainsFunc(d.namedNow(), (*named).Strained) || d.patterns.strained()
+	return slices.ContainsFunc(d.namedNow(), (*namedTable).Strained) || d.patterns.strained()
 }
 
 // Run streams until stop ends or every table has caught up. It then commits
@@ -107,7 +107,7 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 
 	var running sync.WaitGroup
 	d.mu.Lock()
-	d.start = func(t *named) {
+	d.start = func(t *namedTable) {
 		var own context.Context
 		own, t.retire = context.WithCancel(stop)
 		running.Go(func() {
@@ -137,7 +137,7 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 	return errors.Join(append(errs, patternsErr)...)
 }
 
-// afterShutdownTimeout calls abort once that has passed since stop ended, unless ctx ends first.
+// afterShutdownTimeout calls abort when shutdown_timeout has passed since stop ended, unless ctx ends first.
 func (d *Daemon) afterShutdownTimeout(ctx, stop context.Context, abort func()) (disarm func() bool) {
 	return context.AfterFunc(stop, func() {
 		d.mu.Lock()

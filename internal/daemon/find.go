@@ -14,13 +14,13 @@ import (
 	"ingest/internal/config"
 )
 
-// Find returns the tables that cfg's patterns make of the topics in Kafka now,
-// and the topics that get none.
+// Find matches cfg's topic patterns against the topics now in Kafka. It returns the resulting tables, and the topics
+// that match but are refused a table.
 func (s *Services) Find(ctx context.Context, cfg *config.Config) ([]config.Table, []config.Refusal, error) {
 	return s.find(ctx, cfg, nil)
 }
 
-// find is Find for a caller that runs the tables of some origins already.
+// find is Find for a caller that already runs some of the tables. running has their Origins.
 func (s *Services) find(ctx context.Context, cfg *config.Config, running map[string]bool) ([]config.Table, []config.Refusal, error) {
 	if len(cfg.Patterns) == 0 {
 		return nil, nil, nil
@@ -30,17 +30,18 @@ func (s *Services) find(ctx context.Context, cfg *config.Config, running map[str
 		return nil, nil, err
 	}
 	matched, refused := cfg.Match(topics)
-	rivals := map[string][]config.Table{}
+	byName := map[string][]config.Table{}
 	for _, t := range matched {
-		rivals[strings.ToLower(t.Name)] = append(rivals[strings.ToLower(t.Name)], t)
+		byName[strings.ToLower(t.Name)] = append(byName[strings.ToLower(t.Name)], t)
 	}
 	var tables []config.Table
 	for _, t := range matched {
-		same := rivals[strings.ToLower(t.Name)]
+		same := byName[strings.ToLower(t.Name)]
 		keeps := len(same) == 1
 		if !keeps {
-			// The table itself says whose it is, so a restart or another process decides alike.
-			offsets, known, err := position(ctx, s.Catalog, t.Name)
+			// Several topics lead to this name. The table's offsets say which of them it belongs to, so a restart or
+			// another process decides the same way.
+			offsets, known, err := tableOffsets(ctx, s.Catalog, t.Name)
 			if err != nil {
 				return nil, nil, err
 			}
@@ -61,9 +62,9 @@ func (s *Services) find(ctx context.Context, cfg *config.Config, running map[str
 	return slices.DeleteFunc(tables, func(t config.Table) bool { return !cfg.Selects(t.Name) }), refused, nil
 }
 
-// position returns a table's offsets, or none if there is no table. They are not
-// known if the catalog refuses it or it is halted, which is for its pipeline to report.
-func position(ctx context.Context, cat *catalog.Catalog, name string) (offsets checkpoint.Offsets, known bool, err error) {
+// tableOffsets returns a table's offsets, or none if the table does not exist. known is false if the catalog refuses
+// the table or its offsets cannot be recovered; its pipeline reports that.
+func tableOffsets(ctx context.Context, cat *catalog.Catalog, name string) (offsets checkpoint.Offsets, known bool, err error) {
 	meta, err := cat.Table(name).Load(ctx)
 	if errors.Is(err, catalog.ErrNoTable) || errors.Is(err, catalog.ErrRefused) {
 		return nil, errors.Is(err, catalog.ErrNoTable), nil
@@ -74,7 +75,7 @@ func position(ctx context.Context, cat *catalog.Catalog, name string) (offsets c
 	return offsets, halt == nil, nil
 }
 
-// claimed returns the topics among offsets that lead to t.
+// claimed returns the topics in offsets that t's pattern maps to t.
 func claimed(t config.Table, offsets checkpoint.Offsets) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(offsets)), func(topic string) bool { return !t.Claims(topic) })
 }

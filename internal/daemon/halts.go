@@ -21,12 +21,13 @@ import (
 	"ingest/internal/retry"
 )
 
-// haltNote tells `ingest status`, on any machine, why a daemon has halted a table. It is only shown, and decides nothing.
-// It can quote a record, so it is kept beside the table's data, where the same permissions guard it.
+// haltNote is a file that tells `ingest status`, on any machine, why a daemon has halted a table. It is only
+// displayed, and no decision depends on it. It can quote a record, so it is stored beside the table's data, under the
+// same permissions.
 type haltNote struct {
 	Cause  string `json:"cause"`
 	Remedy string `json:"remedy"`
-	// State is the table's at the halt. With another, someone has acted, and the note is void.
+	// State is the table's haltState at the time of the halt. If that has changed, someone has acted, and the note is ignored.
 	State string `json:"state"`
 }
 
@@ -45,7 +46,7 @@ func haltState(meta table.Metadata) (string, error) {
 	return state, err
 }
 
-// NotedHalt returns the halt at which a daemon has left a table, or nil.
+// NotedHalt returns the halt that a daemon has recorded for a table, or nil if there is none or it is out of date.
 func NotedHalt(ctx context.Context, t *catalog.Table, meta table.Metadata) (*checkpoint.Halt, error) {
 	data, err := t.Get(ctx, haltNotePath(meta))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -72,7 +73,7 @@ type haltRecorder struct {
 	mu     sync.Mutex
 	halt   *checkpoint.Halt // guarded by mu; nil while the table runs
 	known  bool             // guarded by mu: the pipeline has said whether it is halted
-	stored bool             // guarded by mu: the store says the same
+	stored bool             // guarded by mu: the stored note matches halt
 }
 
 // set writes the note of a halt, or with nil deletes it. meta may be nil.
@@ -96,7 +97,7 @@ func (r *haltRecorder) retryUntil(ctx context.Context) {
 	}
 }
 
-// store needs r.mu. The pipeline waits for it, so it gives up soon.
+// store writes or deletes the note; r.mu must be held. The pipeline waits for it, so its timeout is short.
 func (r *haltRecorder) store(ctx context.Context, meta table.Metadata) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
@@ -106,7 +107,7 @@ func (r *haltRecorder) store(ctx context.Context, meta table.Metadata) {
 	}
 }
 
-// write leaves out the halts that `ingest status` finds by itself: where the table cannot be loaded, or its offsets read.
+// write skips the halts that `ingest status` finds by itself: a table that cannot be loaded, or whose offsets cannot be read.
 func (r *haltRecorder) write(ctx context.Context, meta table.Metadata) (err error) {
 	if meta == nil {
 		if meta, err = r.table.Load(ctx); errors.Is(err, catalog.ErrNoTable) || errors.Is(err, catalog.ErrRefused) {
@@ -122,7 +123,7 @@ func (r *haltRecorder) write(ctx context.Context, meta table.Metadata) (err erro
 		return r.table.Delete(ctx, haltNotePath(meta))
 	}
 	if state, unreadable := haltState(meta); unreadable == nil {
-		data, _ := json.Marshal(haltNote{r.halt.Cause, r.halt.Remedy, state}) // strings always can be
+		data, _ := json.Marshal(haltNote{r.halt.Cause, r.halt.Remedy, state}) // strings always marshal
 		return r.table.Put(ctx, haltNotePath(meta), data)
 	}
 	return nil

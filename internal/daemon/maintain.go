@@ -35,11 +35,11 @@ func MaintainOnce(
 		tables = chosen
 	}
 
-	crew := maintain.NewCrew(cat, NewBudget(cfg.Memory), cfg.StateDir, log)
+	maintenance := maintain.NewResources(cat, NewBudget(cfg.Memory), cfg.StateDir, log)
 	reports := []maintain.Report{}
 	for _, table := range tables {
 		log.Info("maintaining", "table", table.Name)
-		report := crew.Keeper(table).Once(ctx, opts)
+		report := maintenance.Maintainer(table).Once(ctx, opts)
 		if !report.Exists && report.Error == "" && unlisted[table.Name] {
 			report.Error = "the catalog has no such table; check the name, and the config's `catalog`"
 		}
@@ -50,7 +50,7 @@ func MaintainOnce(
 			continue
 		}
 		for _, owned := range ownedBy(table) {
-			if report := crew.Keeper(owned).Once(ctx, opts); report.Exists || report.Error != "" {
+			if report := maintenance.Maintainer(owned).Once(ctx, opts); report.Exists || report.Error != "" {
 				reports = append(reports, report)
 			}
 		}
@@ -58,14 +58,14 @@ func MaintainOnce(
 	return reports, nil
 }
 
-// ownedBy returns the settings of a table's dead letters and of their receipts.
+// ownedBy returns the maintenance settings of a table's dead-letter and receipts tables.
 func ownedBy(table config.Table) []config.Table {
 	receipts := maintain.DeadLetters(table)
 	receipts.Name = deadletter.ReceiptsName(table.Name)
 	return []config.Table{maintain.DeadLetters(table), receipts}
 }
 
-// settingsOf returns the settings of any table, and whether the config has them from an entry.
+// settingsOf returns the settings of any table. It reports false if the config has no entry for it, and the defaults apply.
 func settingsOf(cfg *config.Config, tables []config.Table, name string) (config.Table, bool) {
 	for _, table := range tables {
 		for _, own := range append(ownedBy(table), table) {

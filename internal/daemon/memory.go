@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// codeBytes is resident whatever the load, and unknown to Go's collector:
-	// the pages of the binary itself.
+	// codeBytes is the pages of the binary itself, which are resident whatever the load, and which the garbage
+	// collector does not count.
 	codeBytes = 80 << 20
 	// slackBytes is what the collector may overshoot its limit by.
 	slackBytes = 12 << 20
@@ -27,11 +27,11 @@ const (
 // garbage that has yet to be collected.
 func bufferBytes(memory int64) int64 { return (memory - codeBytes - baseBytes) / 2 }
 
-// NewBudget returns the budget for all tables of a process that has so much memory.
+// NewBudget returns the buffer budget that all tables share, given the process's memory limit.
 func NewBudget(memory int64) *writer.Budget { return writer.NewBudget(bufferBytes(memory)) }
 
-// LimitMemory makes Go's collector keep the process within memory, until stop is called.
-// How much of the binary is resident depends on the kernel's page cache, so it keeps looking.
+// LimitMemory sets the garbage collector's limit so that the process stays within memory, until stop is called. How
+// much of the binary is resident depends on the kernel's page cache, so the limit is updated every second.
 func LimitMemory(memory int64) (stop func()) {
 	limit := func() { debug.SetMemoryLimit(heapLimit(memory, mappedBytes())) }
 	limit()
@@ -48,7 +48,7 @@ func LimitMemory(memory int64) (stop func()) {
 	}
 }
 
-// heapLimit gives up a quarter of the heap at most, or the collector would never rest.
+// heapLimit returns the collector's limit. Mapped files lower it by a quarter at most, or the collector would run constantly.
 func heapLimit(memory, mapped int64) int64 {
 	usual := memory - codeBytes
 	return min(usual, max(memory-mapped-slackBytes, usual*3/4))

@@ -6,7 +6,7 @@ import (
 	"ingest/internal/daemon/metrics"
 )
 
-// Meters returns a meter for each line of Progress. Their names differ, as metrics need.
+// Meters returns a meter for each entry of Progress. Their names are made unique, as Prometheus requires.
 func (d *Daemon) Meters() []*metrics.Table {
 	var out []*metrics.Table
 	seen := map[string]int{}

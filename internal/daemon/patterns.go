@@ -12,36 +12,36 @@ import (
 	"ingest/internal/stream"
 )
 
-// A look for Kafka's topics comes so often, and may take so long.
-const findPeriod, lookTimeout = 10 * time.Second, 2 * time.Minute
+// Kafka's topics are listed every findPeriod, and one refresh may take up to refreshTimeout.
+const findPeriod, refreshTimeout = 10 * time.Second, 2 * time.Minute
 
-// follower runs the tables of the config's patterns, as their topics come and go.
-type follower struct {
+// patternWatcher runs the tables of the config's patterns, as their topics come and go.
+type patternWatcher struct {
 	daemon   *Daemon
 	period   time.Duration
-	reloaded chan struct{} // calls for a look
-	// entries holds the patterns at the last look that succeeded. It belongs to the follower's goroutine.
+	reloaded chan struct{} // asks for a refresh
+	// entries holds the patterns as of the last successful refresh. Only the goroutine of run uses it.
 	entries []string
 
-	mu      sync.Mutex
-	cfg     *config.Config   // guarded by mu
-	tables  []*found         // guarded by mu, in the order found
-	refused []config.Refusal // guarded by mu
-	looked  bool             // guarded by mu: Kafka has been asked
-	err     error            // guarded by mu: why the last look failed
+	mu        sync.Mutex
+	cfg       *config.Config   // guarded by mu
+	tables    []*patternTable  // guarded by mu, in the order found
+	refused   []config.Refusal // guarded by mu
+	refreshed bool             // guarded by mu: Kafka has been asked
+	err       error            // guarded by mu: why the last refresh failed
 }
 
-// found is one table of a pattern. Its fields belong to the follower's goroutine.
-type found struct {
+// patternTable is one table that a topic pattern has produced. Its fields belong to the goroutine of patternWatcher.run.
+type patternTable struct {
 	cfg    config.Table
 	runner *runner
 	stop   context.CancelFunc
 	done   chan struct{} // closed when the last run that was started has ended
-	err    error         // of that run, once it has
+	err    error         // the result of that run, once it has ended
 }
 
 // progress returns the tables' progress, then a line for each refused topic and each pattern with no table.
-func (f *follower) progress() (out []stream.Progress) {
+func (f *patternWatcher) progress() (out []stream.Progress) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, t := range f.tables {
@@ -51,7 +51,7 @@ func (f *follower) progress() (out []stream.Progress) {
 }
 
 // tableless returns the lines of progress that have no pipeline. It needs f.mu.
-func (f *follower) tableless() (out []stream.Progress) {
+func (f *patternWatcher) tableless() (out []stream.Progress) {
 	busy := map[string]bool{}
 	for _, t := range f.tables {
 		busy[t.cfg.Entry()] = true
@@ -64,7 +64,7 @@ func (f *follower) tableless() (out []stream.Progress) {
 		case f.err != nil:
 			line.State, line.Error = stream.Retrying, f.err.Error()
 			out = append(out, line)
-		case !f.looked:
+		case !f.refreshed:
 			line.State = stream.Starting
 			out = append(out, line)
 		case !busy[pattern.Entry()] && f.cfg.Selects(pattern.Name):
@@ -74,17 +74,17 @@ func (f *follower) tableless() (out []stream.Progress) {
 	return out
 }
 
-func (f *follower) strained() bool {
+func (f *patternWatcher) strained() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return slices.ContainsFunc(f.tables, func(t *found) bool { return t.runner.Strained() })
+	return slices.ContainsFunc(f.tables, func(t *patternTable) bool { return t.runner.Strained() })
 }
 
-// run follows the topics until stop ends, or takes just those of one look if
-// the daemon only catches up. It returns when all their tables have ended.
-func (f *follower) run(ctx, stop context.Context, member stream.Member) error {
+// run keeps the tables in step with Kafka's topics until stop ends. With --until-caught-up it lists the topics only
+// once. It returns when all its tables have ended.
+func (f *patternWatcher) run(ctx, stop context.Context, member stream.Member) error {
 	var running sync.WaitGroup
-	start := func(t *found) {
+	start := func(t *patternTable) {
 		previous, done, topics := t.done, make(chan struct{}), t.cfg.Topics
 		own, cancel := context.WithCancel(stop)
 		t.stop, t.done = cancel, done
@@ -92,7 +92,7 @@ func (f *follower) run(ctx, stop context.Context, member stream.Member) error {
 			defer close(done)
 			defer cancel()
 			if previous != nil {
-				<-previous // it commits what it has read, which must not hold up the other tables
+				<-previous // the previous run commits what it has read; waiting here does not hold up other tables
 			}
 			if len(topics) == 0 {
 				t.runner.close()
@@ -103,9 +103,9 @@ func (f *follower) run(ctx, stop context.Context, member stream.Member) error {
 		})
 	}
 	for begun := false; stop.Err() == nil && ctx.Err() == nil; {
-		err := f.look(stop, begun, start)
+		err := f.refresh(stop, begun, start)
 		if !begun && err == nil && len(f.daemon.cfg.Patterns) > 0 {
-			f.warnOfGone(stop)
+			f.warnOfDeletedTopics(stop)
 		}
 		if begun = begun || err == nil; begun && f.daemon.untilCaughtUp {
 			break
@@ -141,11 +141,11 @@ func (f *follower) run(ctx, stop context.Context, member stream.Member) error {
 	return errors.Join(errs...)
 }
 
-// look starts the tables whose topics are new, and starts again those whose topics have changed.
-func (f *follower) look(ctx context.Context, begun bool, start func(*found)) error {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+// refresh lists Kafka's topics, starts the tables whose topics are new, and restarts those whose topics have changed.
+func (f *patternWatcher) refresh(ctx context.Context, begun bool, start func(*patternTable)) error {
+	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
-	d, cfg := f.daemon, f.follow(start)
+	d, cfg := f.daemon, f.applyConfig(start)
 	have := map[string]bool{}
 	for _, t := range f.tables {
 		have[t.cfg.Origin] = true
@@ -162,7 +162,7 @@ func (f *follower) look(ctx context.Context, begun bool, start func(*found)) err
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.looked, f.err = true, err; err != nil {
+	if f.refreshed, f.err = true, err; err != nil {
 		return err
 	}
 	for _, r := range refused {
@@ -171,7 +171,7 @@ func (f *follower) look(ctx context.Context, begun bool, start func(*found)) err
 		}
 	}
 	f.refused = refused
-	f.tables = slices.DeleteFunc(f.tables, func(t *found) bool {
+	f.tables = slices.DeleteFunc(f.tables, func(t *patternTable) bool {
 		topics := topicsOf[t.cfg.Origin]
 		if !slices.Equal(topics, t.cfg.Topics) {
 			f.logChange(t.cfg.Name, slices.DeleteFunc(slices.Clone(t.cfg.Topics), cfg.Names), topics)
@@ -183,7 +183,7 @@ func (f *follower) look(ctx context.Context, begun bool, start func(*found)) err
 	})
 	for _, cfg := range fresh {
 		f.logChange(cfg.Name, nil, cfg.Topics)
-		t := &found{cfg: cfg, runner: d.newRunner(cfg)}
+		t := &patternTable{cfg: cfg, runner: d.newRunner(cfg)}
 		f.tables = append(f.tables, t)
 		start(t)
 	}
@@ -195,9 +195,9 @@ func (f *follower) look(ctx context.Context, begun bool, start func(*found)) err
 
 const topicGone = "a topic was deleted; its table keeps its rows and position"
 
-// warnOfGone names the topics that were deleted while no process followed them.
-func (f *follower) warnOfGone(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+// warnOfDeletedTopics logs the topics that were deleted while ingest was down.
+func (f *patternWatcher) warnOfDeletedTopics(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
 	d := f.daemon
 	stored, err := Stored(ctx, d.services.Catalog, d.cfg)
@@ -220,8 +220,8 @@ func (f *follower) warnOfGone(ctx context.Context) {
 	}
 }
 
-// logChange needs f.mu.
-func (f *follower) logChange(table string, was, now []string) {
+// logChange logs the topics that a table has gained or lost. f.mu must be held.
+func (f *patternWatcher) logChange(table string, was, now []string) {
 	for _, topic := range now {
 		if !slices.Contains(was, topic) {
 			f.daemon.log.Info("found a topic", "table", table, "topic", topic)

@@ -242,16 +242,16 @@ func TestTopicsChangePlacesWhileDown(t *testing.T) {
 	require.Contains(t, log.String(), topicGone+`" table=cdc.one topic=pg.one`)
 }
 
-// look is one look of a running daemon, which starts no table.
-func (s *site) look(d *Daemon) {
-	require.NoError(s, d.patterns.look(s.Context(), true, func(t *found) { t.stop = func() {} }))
+// refresh is one refresh by a running daemon, which starts no table.
+func (s *site) refresh(d *Daemon) {
+	require.NoError(s, d.patterns.refresh(s.Context(), true, func(t *patternTable) { t.stop = func() {} }))
 }
 
 func TestTopicFoundWhileRunningIsReadWholeAfterARestart(t *testing.T) {
 	s := newSite(t)
 	s.send("pg.one")
 	d := s.daemon(false, eachLatest)
-	s.look(d)
+	s.refresh(d)
 	require.Equal(t, config.Start{}, d.patterns.tables[0].cfg.Start, "a table with rows must halt, not double them")
 	s.send("pg.one")
 	require.NoError(t, s.catchUp(eachLatest))
@@ -264,7 +264,7 @@ func TestOwnerKeepsItsTableWhileTheCatalogRefuses(t *testing.T) {
 	require.NoError(t, s.catchUp(each))
 	s.send("pg.x-y")
 	d := s.daemon(false, each)
-	s.await("the rival", func() bool { s.look(d); return len(d.patterns.refused) == 1 })
+	s.await("the rival", func() bool { s.refresh(d); return len(d.patterns.refused) == 1 })
 
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasSuffix(r.URL.Path, "/config") {
@@ -277,7 +277,7 @@ func TestOwnerKeepsItsTableWhileTheCatalogRefuses(t *testing.T) {
 	refusing, err := catalog.Open(t.Context(), catalog.Config{Type: "rest", URI: server.URL})
 	require.NoError(t, err)
 	d.services = &Services{s.services.Kafka, refusing}
-	s.look(d)
+	s.refresh(d)
 	require.Len(t, d.patterns.tables, 1)
 	require.Equal(t, []string{"pg.x_y"}, d.patterns.tables[0].cfg.Topics)
 	require.Len(t, d.patterns.refused, 1)

@@ -9,15 +9,16 @@ import (
 	"ingest/internal/config"
 )
 
-// Reload makes the tables those of next, and touches only those that differ.
-// If it returns an error, it has changed nothing.
+// Reload switches to the tables of the config next, and touches only those that differ. If it returns an error, it has
+// changed nothing.
 func (d *Daemon) Reload(next *config.Config) error {
 	if d.untilCaughtUp {
 		return errors.New("--until-caught-up keeps the config that it began with")
 	}
 	blocks, elsewhere := d.cfg.NeedsRestart(next)
 	if elsewhere {
-		return fmt.Errorf("it has other brokers or another catalog, which its tables may be meant for; restart ingest to change %s", strings.Join(blocks, ", "))
+		return fmt.Errorf("it has other brokers or another catalog, which its tables may be meant for; "+
+			"restart ingest to change %s", strings.Join(blocks, ", "))
 	}
 	if len(blocks) > 0 {
 		d.log.Warn("these settings keep their old values until a restart", "settings", strings.Join(blocks, ", "))
@@ -27,13 +28,13 @@ func (d *Daemon) Reload(next *config.Config) error {
 	old := slices.Clone(d.named)
 	d.named, d.shutdownTimeout = nil, next.ShutdownTimeout
 	for _, table := range next.Tables {
-		i := slices.IndexFunc(old, func(t *named) bool { return t.cfg.SameButPace(table) })
+		i := slices.IndexFunc(old, func(t *namedTable) bool { return t.cfg.SameButPace(table) })
 		if i >= 0 {
-			d.repace(old[i].runner, &old[i].cfg, table)
+			d.updateCheckpoint(old[i].runner, &old[i].cfg, table)
 			d.named, old = append(d.named, old[i]), slices.Delete(old, i, i+1)
 			continue
 		}
-		t := &named{runner: d.newRunner(table), cfg: table}
+		t := &namedTable{runner: d.newRunner(table), cfg: table}
 		if d.named = append(d.named, t); d.start != nil {
 			d.start(t)
 		}
@@ -59,17 +60,17 @@ func (d *Daemon) Reload(next *config.Config) error {
 	return nil
 }
 
-// follow returns the newest config, and brings the running tables in line with
-// it. That needs no Kafka. A table that it ends is found anew by the look that follows.
-func (f *follower) follow(start func(*found)) *config.Config {
+// applyConfig brings the running tables in line with the newest config, and returns that config. It does not call
+// Kafka. If it stops a table whose settings have changed, the refresh that follows starts it again.
+func (f *patternWatcher) applyConfig(start func(*patternTable)) *config.Config {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.tables = slices.DeleteFunc(f.tables, func(t *found) bool {
+	f.tables = slices.DeleteFunc(f.tables, func(t *patternTable) bool {
 		if i := slices.IndexFunc(f.cfg.Patterns, func(p config.Table) bool { return p.Entry() == t.cfg.Entry() }); i >= 0 {
 			now := f.cfg.Patterns[i]
 			now.Name, now.Origin, now.Topics, now.Start = t.cfg.Name, t.cfg.Origin, t.cfg.Topics, t.cfg.Start
 			if t.cfg.SameButPace(now) {
-				f.daemon.repace(t.runner, &t.cfg, now)
+				f.daemon.updateCheckpoint(t.runner, &t.cfg, now)
 				return false
 			}
 		}
@@ -84,8 +85,8 @@ func (f *follower) follow(start func(*found)) *config.Config {
 
 const retiring = "stopping a table whose settings are gone from the config"
 
-// repace gives a running table, whose settings are at was, the interval or target of now.
-func (d *Daemon) repace(r *runner, was *config.Table, now config.Table) {
+// updateCheckpoint gives a running table the checkpoint interval or freshness target of now, and records that in was.
+func (d *Daemon) updateCheckpoint(r *runner, was *config.Table, now config.Table) {
 	if was.Checkpoint == now.Checkpoint {
 		return
 	}

@@ -59,13 +59,13 @@ func TestOneRunnerAtATimeHasATable(t *testing.T) {
 	s.head += "shutdown_timeout: 1ms\n"
 	d := s.daemon(false, "name: a.b, topics: t")
 	stopped, stop := context.WithCancel(t.Context())
-	first, leave, _ := d.takeSeat(t.Context(), stopped, "a.b")
+	first, leave, _ := d.lockTable(t.Context(), stopped, "a.b")
 	stop()
-	_, _, seated := d.takeSeat(t.Context(), stopped, "a.b")
-	require.False(t, seated)
+	_, _, locked := d.lockTable(t.Context(), stopped, "a.b")
+	require.False(t, locked)
 	<-first.Done() // at shutdown_timeout
 	leave()
-	_, leave, seated = d.takeSeat(t.Context(), t.Context(), "a.b")
-	require.True(t, seated)
+	_, leave, locked = d.lockTable(t.Context(), t.Context(), "a.b")
+	require.True(t, locked)
 	leave()
 }

@@ -9,26 +9,29 @@ import (
 	"ingest/internal/config"
 )
 
-// SettleStarts makes the tables of topics that came after their entry's start
-// begin at the earliest record. Unless the caller has been running, an entry has
-// started if any of its tables has a position or holds one in its group: so a
-// topic that appeared while ingest was down is read whole too.
+// SettleStarts decides where the new tables of a topic pattern begin. With `start: latest`, for example, only the
+// topics that exist when the config entry first runs begin at the end. A topic that appears later is read from its
+// earliest record, so SettleStarts clears its table's Start.
+//
+// If running is set, every table without offsets counts as later. Otherwise an entry has run before if any of its
+// tables has offsets, or a start stored in its consumer group. So a topic that appeared while ingest was down is read
+// whole too.
 func (s *Services) SettleStarts(ctx context.Context, cfg *config.Config, tables []config.Table, running bool) error {
 	started := map[string]bool{} // by entry, once that is known
-	var unplaced []*config.Table
+	var withoutPosition []*config.Table
 	for i, t := range tables {
 		if !t.Start.Latest && t.Start.Time.IsZero() {
 			continue
 		}
-		if placed, err := s.placed(ctx, t); err != nil {
+		if hasPosition, err := s.hasPosition(ctx, t); err != nil {
 			return err
-		} else if placed {
+		} else if hasPosition {
 			started[t.Entry()] = true
 		} else {
-			unplaced = append(unplaced, &tables[i])
+			withoutPosition = append(withoutPosition, &tables[i])
 		}
 	}
-	for _, t := range unplaced {
+	for _, t := range withoutPosition {
 		late, known := started[t.Entry()]
 		if !known && !running {
 			var err error
@@ -44,9 +47,9 @@ func (s *Services) SettleStarts(ctx context.Context, cfg *config.Config, tables 
 	return nil
 }
 
-// placed reports whether a table has a position, or holds one in its group.
-func (s *Services) placed(ctx context.Context, t config.Table) (bool, error) {
-	offsets, _, err := position(ctx, s.Catalog, t.Name)
+// hasPosition reports whether a table has offsets, or a start stored in its consumer group.
+func (s *Services) hasPosition(ctx context.Context, t config.Table) (bool, error) {
+	offsets, _, err := tableOffsets(ctx, s.Catalog, t.Name)
 	if err != nil || len(offsets) > 0 {
 		return len(offsets) > 0, err
 	}
@@ -58,7 +61,7 @@ func (s *Services) placed(ctx context.Context, t config.Table) (bool, error) {
 	return len(offsets) > 0, err
 }
 
-// started reports whether any table of an entry is placed, even one whose topics are gone.
+// started reports whether any table of a config entry has a position, even one whose topics are gone.
 func (s *Services) started(ctx context.Context, cfg *config.Config, entry string) (bool, error) {
 	ofEntry := func(t config.Table) bool { return t.TopicPattern != nil && t.Entry() == entry && len(t.Topics) > 0 }
 	stored, err := Stored(ctx, s.Catalog, cfg)
@@ -73,16 +76,16 @@ func (s *Services) started(ctx context.Context, cfg *config.Config, entry string
 		if !ofEntry(t) {
 			continue
 		}
-		if placed, err := s.placed(ctx, t); placed || err != nil {
-			return placed, err
+		if hasPosition, err := s.hasPosition(ctx, t); hasPosition || err != nil {
+			return hasPosition, err
 		}
 	}
 	return false, nil
 }
 
-// settleStarts also keeps in Kafka which tables begin at the earliest record. It
-// may be long until they exist, and a restart before then must decide alike.
-func (f *follower) settleStarts(ctx context.Context, cfg *config.Config, tables []config.Table, begun bool) error {
+// settleStarts calls SettleStarts, and stores in Kafka which tables begin at the earliest record. Such a table may not
+// be created for a long time, and a restart before then must decide the same way.
+func (f *patternWatcher) settleStarts(ctx context.Context, cfg *config.Config, tables []config.Table, begun bool) error {
 	d, configured := f.daemon, slices.Clone(tables)
 	if err := d.services.SettleStarts(ctx, cfg, tables, begun); err != nil {
 		return err
@@ -98,9 +101,9 @@ func (f *follower) settleStarts(ctx context.Context, cfg *config.Config, tables 
 	return nil
 }
 
-// settleByEntry is settleStarts for tables of which some may be the first of
-// an entry that a reload has brought: its `start` holds for those.
-func (f *follower) settleByEntry(ctx context.Context, cfg *config.Config, tables []config.Table, begun bool) error {
+// settleByEntry is settleStarts, except that the first tables of an entry that a reload has just added keep that
+// entry's `start`.
+func (f *patternWatcher) settleByEntry(ctx context.Context, cfg *config.Config, tables []config.Table, begun bool) error {
 	isNew := func(t config.Table) bool { return f.entries != nil && !slices.Contains(f.entries, t.Entry()) }
 	old := slices.DeleteFunc(slices.Clone(tables), isNew)
 	first := slices.DeleteFunc(slices.Clone(tables), func(t config.Table) bool { return !isNew(t) })

@@ -16,7 +16,7 @@ func Stored(ctx context.Context, cat *catalog.Catalog, cfg *config.Config) ([]co
 	tables := slices.Clone(cfg.Tables)
 	seen := map[string]bool{}
 	for _, pattern := range cfg.Patterns {
-		names, err := fitting(ctx, cat, "", strings.Split(pattern.Template, "."))
+		names, err := expandTemplate(ctx, cat, "", strings.Split(pattern.Template, "."))
 		if err != nil {
 			return nil, err
 		}
@@ -25,11 +25,11 @@ func Stored(ctx context.Context, cat *catalog.Catalog, cfg *config.Config) ([]co
 				continue
 			}
 			seen[name] = true
-			offsets, _, err := position(ctx, cat, name)
+			offsets, _, err := tableOffsets(ctx, cat, name)
 			if err != nil {
 				return nil, err
 			}
-			// A name that merely fits may be anyone's table. Its offsets say whether it is ours.
+			// A table whose name fits the template may be someone else's. Its offsets say whether it is ours.
 			matched, _ := cfg.Match(slices.Sorted(maps.Keys(offsets)))
 			if i := slices.IndexFunc(matched, func(t config.Table) bool { return strings.EqualFold(t.Name, name) }); i >= 0 {
 				tables = append(tables, matched[i])
@@ -41,9 +41,9 @@ func Stored(ctx context.Context, cat *catalog.Catalog, cfg *config.Config) ([]co
 	return tables, nil
 }
 
-// fitting returns the names that the parts of a template can stand for inside a
-// namespace. The catalog is listed only where a part has a placeholder.
-func fitting(ctx context.Context, cat *catalog.Catalog, namespace string, parts []string) (names []string, err error) {
+// expandTemplate returns the names inside a namespace that the dot-separated parts of a table-name template can stand
+// for. It lists the catalog only where a part has a placeholder.
+func expandTemplate(ctx context.Context, cat *catalog.Catalog, namespace string, parts []string) (names []string, err error) {
 	if len(parts) == 0 {
 		return []string{namespace}, nil
 	}
@@ -59,7 +59,7 @@ func fitting(ctx context.Context, cat *catalog.Catalog, namespace string, parts 
 		children = slices.DeleteFunc(children, func(name string) bool { return !config.Fits(parts[0], name) })
 	}
 	for _, child := range children {
-		below, err := fitting(ctx, cat, strings.TrimPrefix(namespace+"."+child, "."), parts[1:])
+		below, err := expandTemplate(ctx, cat, strings.TrimPrefix(namespace+"."+child, "."), parts[1:])
 		if err != nil {
 			return nil, err
 		}

@@ -37,7 +37,7 @@ func must[T any](value T, err error) T {
 // rig is a table whose checkpoints have one row each: its offset.
 type rig struct {
 	*testing.T
-	*Keeper
+	*Maintainer
 	dir      string
 	appender *committer.Committer
 	next     int64
@@ -50,7 +50,7 @@ func newRig(t *testing.T, edit func(*config.Table)) *rig {
 	cfg := config.Default().Defaults
 	cfg.Name = "plant.pumps"
 	edit(&cfg)
-	r.Keeper = NewCrew(cat, writer.NewBudget(64<<20), t.TempDir(), slog.New(slog.NewTextHandler(t.Output(), nil))).Keeper(cfg)
+	r.Maintainer = NewResources(cat, writer.NewBudget(64<<20), t.TempDir(), slog.New(slog.NewTextHandler(t.Output(), nil))).Maintainer(cfg)
 	schema := iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "id", Type: iceberg.PrimitiveTypes.Int64})
 	meta := must(r.table.Create(t.Context(), catalog.Definition{Schema: schema, Properties: cfg.Properties}))
 	r.appender = committer.New(meta, committer.Config{Table: r.table, Turns: r.Turns()})
@@ -117,9 +117,9 @@ func TestOneRowCommitsLevelOff(t *testing.T) {
 	}
 	for n := 1; n <= commits; n++ {
 		r.append(1)
-		for rings, do := range map[chan struct{}]job{r.expiryDue.rings: r.expire, r.compactionDue.rings: compact} {
-			if len(rings) > 0 {
-				<-rings
+		for fired, do := range map[chan struct{}]job{r.expiryDue.fired: r.expire, r.compactionDue.fired: compact} {
+			if len(fired) > 0 {
+				<-fired
 				require.NoError(t, r.attempt(t.Context(), do))
 			}
 		}
@@ -149,7 +149,7 @@ func TestTheLoopDoesEveryJob(t *testing.T) {
 	r.append(2 * commitsPerPass)
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { r.Keeper.Run(ctx, func() bool { return true }) })
+	running.Go(func() { r.Maintainer.Run(ctx, func() bool { return true }) })
 	defer running.Wait()
 	defer stop()
 	require.Eventually(t, func() bool { return r.stored(".parquet") == 1 }, 2*time.Minute, 50*time.Millisecond)
@@ -232,11 +232,11 @@ func TestTheTablesOwnRetentionComesBeforeTheDefaults(t *testing.T) {
 }
 
 func TestATightTargetMakesPassesRarer(t *testing.T) {
-	for target, rings := range map[time.Duration]int{time.Second: 0, time.Minute: 1} {
+	for target, fired := range map[time.Duration]int{time.Second: 0, time.Minute: 1} {
 		r := newRig(t, func(cfg *config.Table) { cfg.Checkpoint.Freshness = target })
 		for range commitsPerPass {
 			r.compactionDue.count()
 		}
-		require.Len(t, r.compactionDue.rings, rings)
+		require.Len(t, r.compactionDue.fired, fired)
 	}
 }

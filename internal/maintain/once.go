@@ -14,7 +14,7 @@ import (
 	"ingest/internal/maintain/sweep"
 )
 
-// Options say how one pass is made.
+// Options configure a single maintenance pass.
 type Options struct {
 	DryRun bool
 	Full   bool
@@ -26,7 +26,7 @@ type Options struct {
 type Report struct {
 	Table  string `json:"table"`
 	Exists bool   `json:"exists"`
-	// Before is nil if the table could not be read, and After also in a dry run.
+	// Before and After are nil if the table could not be read. After is also nil in a dry run.
 	Before           *Shape               `json:"before,omitempty"`
 	After            *Shape               `json:"after,omitempty"`
 	Rewrites         []compaction.Rewrite `json:"rewrites"`
@@ -47,17 +47,17 @@ type Shape struct {
 	Snapshots   int64 `json:"snapshots"`
 }
 
-// Once makes one pass of each job. One that fails does not stop the next.
-func (k *Keeper) Once(ctx context.Context, opts Options) Report {
-	report := Report{Table: k.cfg.Name, Rewrites: []compaction.Rewrite{}, Notes: []string{}}
-	if err := k.once(ctx, opts, &report); err != nil {
+// Once runs compaction, snapshot expiry and file deletion once each. A job that fails does not stop the next.
+func (m *Maintainer) Once(ctx context.Context, opts Options) Report {
+	report := Report{Table: m.cfg.Name, Rewrites: []compaction.Rewrite{}, Notes: []string{}}
+	if err := m.once(ctx, opts, &report); err != nil {
 		report.Error = err.Error()
 	}
 	return report
 }
 
-func (k *Keeper) once(ctx context.Context, opts Options, report *Report) error {
-	meta, err := k.load(ctx)
+func (m *Maintainer) once(ctx context.Context, opts Options, report *Report) error {
+	meta, err := m.load(ctx)
 	if errors.Is(err, catalog.ErrNoTable) {
 		return nil
 	} else if err != nil {
@@ -67,36 +67,36 @@ func (k *Keeper) once(ctx context.Context, opts Options, report *Report) error {
 	if _, err := committer.Recover(meta); err != nil {
 		return err
 	}
-	if err := sweep.CheckCurrent(ctx, k.table); err != nil {
+	if err := sweep.CheckCurrent(ctx, m.table); err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
-	c := k.newCommitter(meta)
-	if report.Before, err = k.shape(ctx, c); err != nil {
+	c := m.newCommitter(meta)
+	if report.Before, err = m.shape(ctx, c); err != nil {
 		return err
 	}
 
-	errs := []error{k.compactOnce(ctx, c, opts, report)}
-	switch why := k.whyKeep(meta); {
+	errs := []error{m.compactOnce(ctx, c, opts, report)}
+	switch why := m.whyNoCleanup(meta); {
 	case ctx.Err() != nil:
 		return errors.New("stopped before the end; what was committed stays, and the next run goes on")
 	case why != "":
 		report.Notes = append(report.Notes, "no snapshot expires and no file is deleted: "+why)
 	default:
-		errs = append(errs, k.forgetOnce(ctx, c, opts, report))
+		errs = append(errs, m.cleanUpOnce(ctx, c, opts, report))
 	}
 	if !opts.DryRun {
-		report.After, err = k.shape(ctx, c)
+		report.After, err = m.shape(ctx, c)
 	}
 	return errors.Join(append(errs, err)...)
 }
 
-func (k *Keeper) compactOnce(ctx context.Context, c *committer.Committer, opts Options, report *Report) error {
+func (m *Maintainer) compactOnce(ctx context.Context, c *committer.Committer, opts Options, report *Report) error {
 	effort := compaction.Scheduled
 	if opts.Full {
 		effort = compaction.Full
 	}
 	var read, planned int64
-	compactor := k.newCompactor(c, effort, func(ctx context.Context, rows int64) error {
+	compactor := m.newCompactor(c, effort, func(ctx context.Context, rows int64) error {
 		if read += rows; opts.Progress != nil {
 			opts.Progress(read, max(read, planned))
 		}
@@ -104,7 +104,7 @@ func (k *Keeper) compactOnce(ctx context.Context, c *committer.Committer, opts O
 	})
 	var sortErr error
 	if !opts.DryRun {
-		sortErr = k.sort(ctx, c.Metadata())
+		sortErr = m.sort(ctx, c.Metadata())
 	}
 	result, err := compactor.Plan(ctx)
 	if err == nil && !opts.DryRun {
@@ -117,19 +117,19 @@ func (k *Keeper) compactOnce(ctx context.Context, c *committer.Committer, opts O
 	return errors.Join(sortErr, err)
 }
 
-func (k *Keeper) forgetOnce(ctx context.Context, c *committer.Committer, opts Options, report *Report) (err error) {
+func (m *Maintainer) cleanUpOnce(ctx context.Context, c *committer.Committer, opts Options, report *Report) (err error) {
 	if opts.DryRun {
-		report.ExpiredSnapshots = len(k.retention(c.Metadata()).Expired(c.Metadata(), time.Now()))
+		report.ExpiredSnapshots = len(m.retention(c.Metadata()).Expired(c.Metadata(), time.Now()))
 	} else {
-		report.ExpiredSnapshots, err = c.Expire(ctx, k.retention(c.Metadata()))
+		report.ExpiredSnapshots, err = c.Expire(ctx, m.retention(c.Metadata()))
 	}
 	if key := tableprop.UnreadableRetention(c.Metadata().Properties()); key != "" {
 		report.Notes = append(report.Notes, "no snapshot expires: the table's property "+key+" is not a whole number")
 	}
-	swept, sweepErr := k.sweep(ctx, opts.DryRun)
+	swept, sweepErr := m.sweep(ctx, opts.DryRun)
 	report.DeletedFiles, report.DeletedBytes, report.MarkedFiles = swept.Deleted, swept.DeletedBytes, swept.Marked
 	report.Notes = append(report.Notes, swept.Notes()...)
-	if why := k.table.KeepsFiles(c.Metadata()); why != "" {
+	if why := m.table.KeepsFiles(c.Metadata()); why != "" {
 		report.Notes = append(report.Notes, "no file is deleted: "+why)
 	} else if swept.Foreign > 0 {
 		report.Notes = append(report.Notes, fmt.Sprintf(
@@ -139,7 +139,7 @@ func (k *Keeper) forgetOnce(ctx context.Context, c *committer.Committer, opts Op
 }
 
 // shape counts the files themselves, as other engines' summaries may lack totals.
-func (k *Keeper) shape(ctx context.Context, c *committer.Committer) (*Shape, error) {
+func (m *Maintainer) shape(ctx context.Context, c *committer.Committer) (*Shape, error) {
 	files, err := c.Files(ctx)
 	if err != nil {
 		return nil, err
@@ -154,7 +154,7 @@ func (k *Keeper) shape(ctx context.Context, c *committer.Committer) (*Shape, err
 		}
 	}
 	if head := c.Metadata().CurrentSnapshot(); head != nil {
-		fs, err := k.table.FS(ctx)
+		fs, err := m.table.FS(ctx)
 		if err != nil {
 			return nil, err
 		}

@@ -13,49 +13,51 @@ import (
 	"ingest/internal/iceberg/tableprop"
 )
 
-// keyRetention marks a table whose daemon has a retention of its own, so that a
-// pass without that config does not cut the history down to the defaults.
+// keyRetention is the table property in which the daemon records its `retention` setting. It keeps an `ingest compact`
+// whose config has no `retention` from cutting the history down to the defaults.
 const keyRetention = "ingest.retention"
 
-// mayForget reports whether snapshots may expire and files be deleted. The history of another's table is not ours to cut unasked.
-func (k *Keeper) mayForget(meta table.Metadata) bool {
-	return k.cfg.Retention.Explicit || catalog.Created(meta)
+// mayCleanUp reports whether snapshots may be expired and files deleted. For a table that ingest did not create, that
+// takes an explicit `retention` in the config.
+func (m *Maintainer) mayCleanUp(meta table.Metadata) bool {
+	return m.cfg.Retention.Explicit || catalog.Created(meta)
 }
 
-// whyKeep says why a single pass leaves the table's past alone, or returns "".
-func (k *Keeper) whyKeep(meta table.Metadata) string {
+// whyNoCleanup returns the reason why a single pass must not expire snapshots or delete files, or "" if it may.
+func (m *Maintainer) whyNoCleanup(meta table.Metadata) string {
 	switch declared := meta.Properties()[keyRetention]; {
 	case !tableprop.GCEnabled(meta.Properties()):
 		return "the table has gc.enabled=false"
-	case !k.mayForget(meta):
+	case !m.mayCleanUp(meta):
 		return "ingest did not create this table; to allow it, set `retention` for it in the config"
-	case declared != "" && !k.cfg.Retention.Explicit:
+	case declared != "" && !m.cfg.Retention.Explicit:
 		return fmt.Sprintf("the table is ingested with `retention: %s`, and this config has none; use the daemon's", declared)
 	}
 	return ""
 }
 
-// declare keeps keyRetention in step with the daemon's config.
-func (k *Keeper) declare(ctx context.Context, meta table.Metadata) error {
+// recordRetention keeps the keyRetention property in step with the daemon's config.
+func (m *Maintainer) recordRetention(ctx context.Context, meta table.Metadata) error {
 	var text string
 	var update table.Update = table.NewRemovePropertiesUpdate([]string{keyRetention})
-	if r := k.cfg.Retention; r.Explicit {
+	if r := m.cfg.Retention; r.Explicit {
 		text = fmt.Sprintf("{snapshots: %d, age: %s, file_grace: %s}", r.Snapshots, r.Age, r.FileGrace)
 		update = table.NewSetPropertiesUpdate(iceberg.Properties{keyRetention: text})
 	}
-	return k.amend(ctx, meta, func(ctx context.Context, meta table.Metadata) (err error) {
+	return m.updateMetadata(ctx, meta, func(ctx context.Context, meta table.Metadata) (err error) {
 		if meta.Properties()[keyRetention] != text {
-			_, err = k.table.Commit(ctx, []table.Requirement{table.AssertTableUUID(meta.TableUUID())}, []table.Update{update})
+			_, err = m.table.Commit(ctx, []table.Requirement{table.AssertTableUUID(meta.TableUUID())}, []table.Update{update})
 		}
 		return err
 	})
 }
 
-// retention puts the config before the table's own maximum age, and that before the defaults.
-func (k *Keeper) retention(meta table.Metadata) committer.Retention {
-	if ms := meta.Properties().GetInt64(table.MaxSnapshotAgeMsKey, 0); ms > 0 && !k.cfg.Retention.Limited {
+// retention returns the limits on snapshots: the config's if it sets any, else the table's own maximum snapshot age,
+// else the defaults.
+func (m *Maintainer) retention(meta table.Metadata) committer.Retention {
+	if ms := meta.Properties().GetInt64(table.MaxSnapshotAgeMsKey, 0); ms > 0 && !m.cfg.Retention.Limited {
 		const century = 100 * 365 * 24 * time.Hour // more might overflow
 		return committer.Retention{Age: time.Duration(min(ms, century.Milliseconds())) * time.Millisecond}
 	}
-	return committer.Retention{Snapshots: k.cfg.Retention.Snapshots, Age: k.cfg.Retention.Age}
+	return committer.Retention{Snapshots: m.cfg.Retention.Snapshots, Age: m.cfg.Retention.Age}
 }

@@ -28,7 +28,7 @@ import (
 type feed struct {
 	cfg       *config.Config
 	table     *catalog.Table
-	keeper    *maintain.Keeper
+	keeper    *maintain.Maintainer
 	memory    *writer.Account
 	decoder   decode.ContextDecoder
 	committer *committer.Committer
@@ -54,7 +54,7 @@ func openFeed(ctx context.Context, events int) *feed {
 	budget := daemon.NewBudget(cfg.Memory)
 	cat := must(daemon.OpenCatalog(ctx, cfg.Catalog, false))
 	f := &feed{cfg: cfg, table: cat.Table(cfg.Tables[0].Name), memory: budget.Account()}
-	f.keeper = maintain.NewCrew(cat, budget, cfg.StateDir, slog.Default()).Keeper(cfg.Tables[0])
+	f.keeper = maintain.NewResources(cat, budget, cfg.StateDir, slog.Default()).Maintainer(cfg.Tables[0])
 	meta := must(f.table.Load(ctx))
 	f.decoder = must(stream.NewDecoder(cfg.Tables[0], must(stream.NewFormat(cfg.Tables[0])), meta.CurrentSchema(), nil, meta.LastColumnID(), meta.Version()))
 	f.committer = committer.New(meta, committer.Config{Table: sink.Existing(f.table), Turns: f.keeper.Turns(), Log: slog.Default()})

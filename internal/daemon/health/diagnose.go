@@ -28,11 +28,11 @@ const (
 	severityInfo     = "info"
 )
 
-// A diagnostic returns its finding, or nil if the report does not bear it out.
+// A diagnostic checks a report for one problem, and returns nil if the report does not show it.
 type diagnostic func(*Report) *Finding
 
-// A slow stage holds up all before it, and makes them look slow too. So these
-// go from the sink back to the source, and only the first that fits is named.
+// A slow stage puts backpressure on all stages before it, which then look slow too. So bottlenecks are tried from the
+// sink back to the source, and only the first that fits is reported.
 var bottlenecks = []diagnostic{
 	tableHalted, storeDown, catalogDown, kafkaDown, tableRetrying,
 	indexing, slowCommitter, slowService, commitConflicts, slowCommit,
@@ -64,14 +64,14 @@ func Diagnose(r Report) []Finding {
 	return findings
 }
 
-// stillBehind keeps a table that is behind from passing for healthy.
+// stillBehind is the fallback for a table that is behind with no other finding, which would otherwise look healthy.
 func stillBehind(r *Report) *Finding {
 	if !r.behindNow() {
 		return nil
 	}
-	evidence := r.sayBacklog()
+	evidence := r.describeBacklog()
 	if r.State == "starting" { // its lag is not known yet
-		evidence = r.sayFreshness() + " The table is still starting."
+		evidence = r.describeFreshness() + " The table is still starting."
 	}
 	return &Finding{
 		Cause: "behind", Severity: r.backlogSeverity(),
@@ -83,7 +83,7 @@ func stillBehind(r *Report) *Finding {
 
 func (r *Report) behindNow() bool { return r.Tolerance > 0 && r.Freshness > r.Tolerance }
 
-// behindOften also holds in the dip of freshness that follows each commit.
+// behindOften also holds just after a commit, when a table that is usually behind is fresh for a moment.
 func (r *Report) behindOften() bool { return r.behindNow() || r.Missed >= 0.1 }
 
 func (r *Report) stageNamed(name string) StageReport {
@@ -102,26 +102,27 @@ func (r *Report) backlogSeverity() string {
 	return severityWarning
 }
 
-func (r *Report) sayFreshness() string {
+func (r *Report) describeFreshness() string {
 	if r.behindNow() {
-		return fmt.Sprintf("Freshness is %s, against a limit of %s.", sayTime(r.Freshness), sayTime(r.Tolerance))
+		return fmt.Sprintf("Freshness is %s, against a limit of %s.", formatTime(r.Freshness), formatTime(r.Tolerance))
 	}
-	return fmt.Sprintf("Freshness was beyond %s for %s of the last %s.", sayTime(r.Tolerance), sayShare(r.Missed), sayTime(r.Window))
+	return fmt.Sprintf("Freshness was beyond %s for %s of the last %s.",
+		formatTime(r.Tolerance), formatShare(r.Missed), formatTime(r.Window))
 }
 
-func (r *Report) sayBacklog() string {
+func (r *Report) describeBacklog() string {
 	if r.Source.Lag < 0 {
-		return r.sayFreshness() + " The table has no position yet."
+		return r.describeFreshness() + " The table has no position yet."
 	}
 	outlook := "it is not catching up"
 	if r.Source.Drain > 0 {
-		outlook = "it will catch up in " + sayTime(r.Source.Drain)
+		outlook = "it will catch up in " + formatTime(r.Source.Drain)
 	}
 	return fmt.Sprintf("%s The table lacks %s records; %s a second arrive and %s are read, so %s.",
-		r.sayFreshness(), humanize.Comma(r.Source.Lag), sayRate(r.Source.ProduceRate), sayRate(r.Source.ConsumeRate), outlook)
+		r.describeFreshness(), humanize.Comma(r.Source.Lag), formatRate(r.Source.ProduceRate), formatRate(r.Source.ConsumeRate), outlook)
 }
 
-func sayTime(seconds float64) string {
+func formatTime(seconds float64) string {
 	switch {
 	case seconds < 0.9995:
 		return fmt.Sprintf("%.0f ms", seconds*1000)
@@ -135,15 +136,15 @@ func sayTime(seconds float64) string {
 	return fmt.Sprintf("%.0f days", seconds/86400)
 }
 
-func sayShare(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
+func formatShare(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
 
-func sayRate(rate float64) string {
+func formatRate(rate float64) string {
 	if rate < 10 {
 		return humanize.FtoaWithDigits(rate, 1)
 	}
 	return humanize.Comma(int64(rate + 0.5))
 }
 
-func sayPartition(p PartitionReport) string {
+func formatPartition(p PartitionReport) string {
 	return fmt.Sprintf("partition %d of topic %q", p.Partition, p.Topic)
 }

@@ -23,7 +23,8 @@ func (r *Report) severityIfBehind() string {
 	return severityInfo
 }
 
-// slowCommitter is all that a sender can tell of the store, catalog and index that another process uses.
+// slowCommitter applies to a member that sends its batches to another. It cannot see the committer's store, catalog or
+// key index, only that commits are slow.
 func slowCommitter(r *Report) *Finding {
 	c, usual := r.Checkpoints, r.deadline()
 	if c.Late > 0 || c.Flush.P99 > r.deadline() {
@@ -37,12 +38,12 @@ func slowCommitter(r *Report) *Finding {
 		Cause: "slow_committer", Severity: r.backlogSeverity(), Stage: "commit",
 		Summary: "The member that commits for all is slow.",
 		Evidence: fmt.Sprintf("This member stores its files within %s. They then wait up to %s for %q, whose commits take up to %s. %s",
-			sayTime(c.Flush.P99), sayTime(wait), r.Group.Committer, sayTime(c.Commit.P99), r.sayFreshness()),
+			formatTime(c.Flush.P99), formatTime(wait), r.Group.Committer, formatTime(c.Commit.P99), r.describeFreshness()),
 		Remedy: "Look at the committer's store, catalog and key index: give `ingest doctor` a `--url` for each member.",
 	}
 }
 
-// lateMember leaves out a time with a rebalance, in which checkpoints wait for a new committer.
+// lateMember reports nothing if the window has a rebalance, during which checkpoints wait for a new committer.
 func lateMember(r *Report) *Finding {
 	c := r.Checkpoints
 	if r.deadline() == 0 || c.Late < 2 || 2*c.Late < c.Completed || r.Source.Rebalances > 0 {
@@ -52,11 +53,13 @@ func lateMember(r *Report) *Finding {
 		Cause: "late_member", Severity: r.severityIfBehind(), Stage: "upload",
 		Summary: "This member's batches keep missing the group's commit, and wait for the next.",
 		Evidence: fmt.Sprintf("In the last %s, %d of %d did. Storing its files takes up to %s, and the committer waits %s for them.",
-			sayTime(r.Window), c.Late, c.Completed, sayTime(c.Flush.P99), sayTime(r.deadline())),
-		Remedy: "Give it as much CPU and bandwidth to the store as the others have, or write fewer table partitions. An interval of up to 15 s brings a longer deadline.",
+			formatTime(r.Window), c.Late, c.Completed, formatTime(c.Flush.P99), formatTime(r.deadline())),
+		Remedy: "Give it as much CPU and bandwidth to the store as the others have, or write fewer table partitions. " +
+			"An interval of up to 15 s brings a longer deadline.",
 	}
 	if c.Flush.P99 < r.deadline() {
-		f.Stage, f.Remedy = "commit", "Its files are ready in time, so look at its path to the control topic's brokers, and at quotas on producing."
+		f.Stage, f.Remedy = "commit", "Its files are ready in time, "+
+			"so look at its path to the control topic's brokers, and at quotas on producing."
 	}
 	return f
 }
@@ -69,7 +72,8 @@ func directCommits(r *Report) *Finding {
 		Cause: "direct_commits", Severity: severityWarning,
 		Summary:  "This member commits its own batches. The table stays exact, but gets more snapshots.",
 		Evidence: fmt.Sprintf("It is one of %d members, and says: %s.", r.Group.Members, r.Group.Reason),
-		Remedy:   "Do what it says; `ingest check` tries the control topic. It tries again by itself. If this is meant, set `kafka.control_topic: off`.",
+		Remedy: "Do what it says; `ingest check` tries the control topic. " +
+			"It tries again by itself. If this is meant, set `kafka.control_topic: off`.",
 	}
 }
 
@@ -80,7 +84,8 @@ func rebalancing(r *Report) *Finding {
 	return &Finding{
 		Cause: "rebalancing", Severity: r.severityIfBehind(),
 		Summary:  "The table's group keeps rebalancing.",
-		Evidence: fmt.Sprintf("It has done so %d times in the last %s.", r.Source.Rebalances, sayTime(r.Window)),
-		Remedy:   "Unless a rollout is under way, look for a member that keeps restarting or pausing, and for a restless autoscaler. For pauses, raise `kafka.session_timeout`.",
+		Evidence: fmt.Sprintf("It has done so %d times in the last %s.", r.Source.Rebalances, formatTime(r.Window)),
+		Remedy: "Unless a rollout is under way, look for a member that keeps restarting or pausing, " +
+			"and for a restless autoscaler. For pauses, raise `kafka.session_timeout`.",
 	}
 }

@@ -32,9 +32,9 @@ func tableHalted(r *Report) *Finding {
 func (c CallReport) outage() string {
 	switch {
 	case c.Failing >= outageAfter:
-		return fmt.Sprintf("Every call has failed for %s, the last with: %s", sayTime(c.Failing), c.Error)
+		return fmt.Sprintf("Every call has failed for %s, the last with: %s", formatTime(c.Failing), c.Error)
 	case c.Waiting >= hungAfter:
-		return fmt.Sprintf("A call has had no answer for %s.", sayTime(c.Waiting))
+		return fmt.Sprintf("A call has had no answer for %s.", formatTime(c.Waiting))
 	}
 	return ""
 }
@@ -49,7 +49,8 @@ func storeDown(r *Report) *Finding {
 		Cause: "store_down", Severity: severityCritical, Stage: "upload",
 		Summary:  "The object store is down, or refuses ingest.",
 		Evidence: evidence,
-		Remedy:   "Check the store, its credentials and its free space. ingest keeps trying, and loses nothing while Kafka retains the records.",
+		Remedy: "Check the store, its credentials and its free space. " +
+			"ingest keeps trying, and loses nothing while Kafka retains the records.",
 	}
 }
 
@@ -62,11 +63,12 @@ func catalogDown(r *Report) *Finding {
 		Cause: "catalog_down", Severity: severityCritical, Stage: "commit",
 		Summary:  "The catalog is down, or refuses ingest.",
 		Evidence: evidence,
-		Remedy:   "Check the catalog and its credentials with `ingest check`. ingest keeps trying, and loses nothing while Kafka retains the records.",
+		Remedy: "Check the catalog and its credentials with `ingest check`. " +
+			"ingest keeps trying, and loses nothing while Kafka retains the records.",
 	}
 }
 
-// tableRetrying covers what has no figures of its own, such as a schema registry or a missing topic.
+// tableRetrying covers the failures that have no metrics of their own, such as of a schema registry or a missing topic.
 func tableRetrying(r *Report) *Finding {
 	lasting := r.Checkpoints.Recovery >= outageAfter || r.behindNow()
 	if r.State != "retrying" || !lasting || r.Source.Error != "" || r.Store.Error != "" || r.Catalog.Error != "" {
@@ -80,7 +82,7 @@ func tableRetrying(r *Report) *Finding {
 	}
 }
 
-// indexing leaves out a table that keeps up while its index follows a compaction.
+// indexing reports nothing for a table that keeps up while its key index catches up with a compaction.
 func indexing(r *Report) *Finding {
 	if r.State != "indexing" && (r.Unindexed == 0 || !r.behindNow()) {
 		return nil
@@ -95,7 +97,7 @@ func indexing(r *Report) *Finding {
 		f.Evidence = fmt.Sprintf("It has %s rows left to read.", humanize.Comma(r.Unindexed))
 	}
 	if r.behindNow() {
-		f.Severity, f.Evidence = r.backlogSeverity(), f.Evidence+" "+r.sayFreshness()
+		f.Severity, f.Evidence = r.backlogSeverity(), f.Evidence+" "+r.describeFreshness()
 	}
 	return f
 }
@@ -111,22 +113,23 @@ func (r *Report) slowCheckpoints() bool {
 	return r.behindOften() && r.checkpointTime() >= r.Tolerance/2
 }
 
-func (r *Report) sayCheckpoints() string {
-	return fmt.Sprintf("Checkpoints take up to %s. %s", sayTime(r.checkpointTime()), r.sayFreshness())
+func (r *Report) describeCheckpoints() string {
+	return fmt.Sprintf("Checkpoints take up to %s. %s", formatTime(r.checkpointTime()), r.describeFreshness())
 }
 
 func (c CallReport) slowest() float64 { return max(c.Latency.P99, c.Waiting) }
 
-// slowService blames whichever of store and catalog costs a checkpoint more. That
-// is the store where it slows down a catalog that keeps its metadata there.
+// slowService blames whichever of store and catalog costs a checkpoint more time. If a slow store also slows down a
+// catalog that keeps its metadata there, the store gets the blame.
 func slowService(r *Report) *Finding {
 	store, catalog := r.Store.slowest(), r.Catalog.slowest()
-	evidence := fmt.Sprintf("Calls to the store take up to %s, and to the catalog up to %s.", sayTime(store), sayTime(catalog))
+	evidence := fmt.Sprintf("Calls to the store take up to %s, and to the catalog up to %s.", formatTime(store), formatTime(catalog))
 	slowStore := &Finding{
 		Cause: "slow_store", Severity: severityWarning, Stage: "upload",
 		Summary:  "The object store is slow.",
-		Evidence: evidence + " " + r.sayCheckpoints(),
-		Remedy:   "Look for throttling, a full network link or a bucket in another region. Fewer table partitions and a longer interval need fewer calls.",
+		Evidence: evidence + " " + r.describeCheckpoints(),
+		Remedy: "Look for throttling, a full network link or a bucket in another region. " +
+			"Fewer table partitions and a longer interval need fewer calls.",
 	}
 	inStore := storeCallsInTurn * store
 	if r.Group.Sends() { // its checkpoints store data files, and call nothing else
@@ -140,15 +143,17 @@ func slowService(r *Report) *Finding {
 			return &Finding{
 				Cause: "slow_catalog", Severity: severityWarning, Stage: "commit",
 				Summary:  "The catalog is slow.",
-				Evidence: fmt.Sprintf("%s The table has %d snapshots. %s", evidence, r.Contents.Snapshots, r.sayCheckpoints()),
-				Remedy:   "Check the catalog's load and its database. Commits cost more with each snapshot kept, so lower `retention.snapshots`; or commit less often.",
+				Evidence: fmt.Sprintf("%s The table has %d snapshots. %s", evidence, r.Contents.Snapshots, r.describeCheckpoints()),
+				Remedy: "Check the catalog's load and its database. " +
+					"Commits cost more with each snapshot kept, so lower `retention.snapshots`; or commit less often.",
 			}
 		}
 	}
 	// With a long interval, a store that lacks bandwidth stops intake before it delays a checkpoint.
 	upload, write := r.stageNamed("upload"), r.stageNamed("write")
 	if r.behindNow() && upload.Busy >= 0.5 && write.Blocked >= 0.5 {
-		slowStore.Evidence = fmt.Sprintf("Uploads run %s of the time, and writing waits for them %s of it. %s", sayShare(upload.Busy), sayShare(write.Blocked), r.sayBacklog())
+		slowStore.Evidence = fmt.Sprintf("Uploads run %s of the time, and writing waits for them %s of it. %s",
+			formatShare(upload.Busy), formatShare(write.Blocked), r.describeBacklog())
 		return slowStore
 	}
 	return nil
@@ -162,7 +167,7 @@ func commitConflicts(r *Report) *Finding {
 		Cause: "commit_conflicts", Severity: severityWarning, Stage: "commit",
 		Summary: "Commits keep losing to other writers.",
 		Evidence: fmt.Sprintf("In the last %s, %d commits lost and %d checkpoints were completed. %s",
-			sayTime(r.Window), r.Checkpoints.Conflicts, r.Checkpoints.Completed, r.sayCheckpoints()),
+			formatTime(r.Window), r.Checkpoints.Conflicts, r.Checkpoints.Completed, r.describeCheckpoints()),
 		Remedy: "Have the table's other writers commit less often. Replicas commit as one if they can use `kafka.control_topic`.",
 	}
 }
@@ -184,7 +189,7 @@ func slowCommit(r *Report) *Finding {
 		Cause: "slow_commit", Severity: r.backlogSeverity(), Stage: "commit",
 		Summary: "Commits are slow with work on keys.",
 		Evidence: fmt.Sprintf("A commit takes up to %s, and its calls to the store and the catalog about %s. %s",
-			sayTime(commit), sayTime(calls), r.sayFreshness()),
+			formatTime(commit), formatTime(calls), r.describeFreshness()),
 		Remedy: "Put `state_dir` on a fast local disk, and leave the system memory to cache the key index.",
 	}
 }
@@ -199,8 +204,8 @@ func tightTarget(r *Report) *Finding {
 		Cause: "target_too_tight", Severity: severityWarning,
 		Summary: "The freshness target is shorter than checkpoints allow.",
 		Evidence: fmt.Sprintf("The interval is down to %s. Closing files takes up to %s and committing up to %s. %s",
-			sayTime(r.Interval), sayTime(c.Flush.P99), sayTime(c.Commit.P99), r.sayCheckpoints()),
+			formatTime(r.Interval), formatTime(c.Flush.P99), formatTime(c.Commit.P99), r.describeCheckpoints()),
 		Remedy: fmt.Sprintf("Raise `checkpoint.freshness` to %s or more, or write fewer table partitions. `ingest tune` shows the choices.",
-			sayTime(2*max(r.checkpointTime(), r.Target))),
+			formatTime(2*max(r.checkpointTime(), r.Target))),
 	}
 }

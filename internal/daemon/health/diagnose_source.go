@@ -27,7 +27,7 @@ func kafkaDown(r *Report) *Finding {
 	return &Finding{
 		Cause: "kafka_down", Severity: severityCritical, Stage: "read",
 		Summary:  "Kafka is down, or does not serve the table's topics.",
-		Evidence: fmt.Sprintf("It has not given their offsets for %s: %s", sayTime(silence), cmp.Or(r.Source.Error, r.Error)),
+		Evidence: fmt.Sprintf("It has not given their offsets for %s: %s", formatTime(silence), cmp.Or(r.Source.Error, r.Error)),
 		Remedy:   "Check the brokers, the topics and the credentials with `ingest check`. ingest keeps trying.",
 	}
 }
@@ -41,13 +41,15 @@ func rateLimited(r *Report) *Finding {
 	}
 	return &Finding{
 		Cause: "rate_limit", Severity: severityInfo, Stage: "read",
-		Summary:  "The table's rate limit holds it back.",
-		Evidence: fmt.Sprintf("Reading waits %s of the time, to stay at %s records a second. %s", sayShare(r.Limited), sayRate(float64(r.RateLimit)), r.sayBacklog()),
-		Remedy:   "Raise or remove `rate_limit`, unless this is meant.",
+		Summary: "The table's rate limit holds it back.",
+		Evidence: fmt.Sprintf("Reading waits %s of the time, to stay at %s records a second. %s",
+			formatShare(r.Limited), formatRate(float64(r.RateLimit)), r.describeBacklog()),
+		Remedy: "Raise or remove `rate_limit`, unless this is meant.",
 	}
 }
 
-// oldTimestamps tells records that arrive old from a backlog, which would hold a tolerance's worth of traffic.
+// oldTimestamps finds records that are already old when they reach Kafka. It rules out a real backlog, whose lag would
+// be about Tolerance's worth of traffic or more.
 func oldTimestamps(r *Report) *Finding {
 	age := r.Latency.KafkaToCommit.P50
 	if !r.behindNow() || age <= r.Tolerance || r.slowCheckpoints() || float64(r.Source.Lag) >= r.Source.ProduceRate*r.Tolerance/2 {
@@ -57,8 +59,9 @@ func oldTimestamps(r *Report) *Finding {
 		Cause: "old_timestamps", Severity: severityInfo,
 		Summary: "Records are already old when they can be read.",
 		Evidence: fmt.Sprintf("The table lacks only %s of traffic, yet the median record is committed %s after its Kafka timestamp.",
-			sayTime(float64(r.Source.Lag)/r.Source.ProduceRate), sayTime(age)),
-		Remedy: "Check the producers' clocks, buffering and transactions. If they set past times on purpose, give the topic `message.timestamp.type=LogAppendTime`.",
+			formatTime(float64(r.Source.Lag)/r.Source.ProduceRate), formatTime(age)),
+		Remedy: "Check the producers' clocks, buffering and transactions. " +
+			"If they set past times on purpose, give the topic `message.timestamp.type=LogAppendTime`.",
 	}
 }
 
@@ -79,19 +82,22 @@ func cpuBound(r *Report) *Finding {
 	f := &Finding{
 		Cause: "cpu_decode", Severity: r.backlogSeverity(), Stage: "decode",
 		Summary: "Decoding is short of CPU.",
-		Evidence: fmt.Sprintf("With `writers` at %d and %d cores, decoding is busy %s of the time and writing %s. Reading waits for them %s of it. %s",
-			r.Writers, r.Cores, sayShare(decode.Busy), sayShare(write.Busy), sayShare(r.stageNamed("read").Blocked), r.sayBacklog()),
+		Evidence: fmt.Sprintf("With `writers` at %d and %d cores, decoding is busy %s of the time and writing %s. "+
+			"Reading waits for them %s of it. %s",
+			r.Writers, r.Cores, formatShare(decode.Busy), formatShare(write.Busy),
+			formatShare(r.stageNamed("read").Blocked), r.describeBacklog()),
 		Remedy: "Give the daemon more cores, with `writers` at 0, or add replicas. `drop` columns that nobody reads.",
 	}
 	if write.Busy > decode.Busy {
 		f.Cause, f.Stage, f.Summary = "cpu_write", "write", "Writing Parquet is short of CPU."
-		f.Remedy = "Give the daemon more cores, with `writers` at 0, or add replicas. Fewer table partitions and a lower compression level cost less."
+		f.Remedy = "Give the daemon more cores, with `writers` at 0, or add replicas. " +
+			"Fewer table partitions and a lower compression level cost less."
 	}
 	if r.Keyed {
 		f.Remedy += " Replicas do not share the work on the key index, which is the committer's."
 	}
 	if hot, ok := r.hottest(); ok {
-		f.Remedy += fmt.Sprintf(" Replicas help little while most records go to %s.", sayPartition(hot))
+		f.Remedy += fmt.Sprintf(" Replicas help little while most records go to %s.", formatPartition(hot))
 	}
 	return f
 }
@@ -102,13 +108,14 @@ func kafkaThrottled(r *Report) *Finding {
 	}
 	return &Finding{
 		Cause: "kafka_throttled", Severity: r.backlogSeverity(), Stage: "read",
-		Summary:  "A Kafka quota holds the table back.",
-		Evidence: fmt.Sprintf("Brokers throttled it for %s of the last %s. %s", sayTime(r.Source.Throttled), sayTime(r.Window), r.sayBacklog()),
-		Remedy:   "Raise the `consumer_byte_rate` quota of ingest's Kafka user or client.",
+		Summary: "A Kafka quota holds the table back.",
+		Evidence: fmt.Sprintf("Brokers throttled it for %s of the last %s. %s",
+			formatTime(r.Source.Throttled), formatTime(r.Window), r.describeBacklog()),
+		Remedy: "Raise the `consumer_byte_rate` quota of ingest's Kafka user or client.",
 	}
 }
 
-// hottest returns the partition with the most lag, and whether both that and its traffic dwarf the others'.
+// hottest returns the partition with the most lag, and whether both its lag and its traffic far exceed the others'.
 func (r *Report) hottest() (hot PartitionReport, dwarfs bool) {
 	others := float64(r.Source.Partitions - 1)
 	if len(r.Partitions) == 0 || others < 1 {
@@ -132,8 +139,9 @@ func hotPartition(r *Report) *Finding {
 	return &Finding{
 		Cause: "hot_partition", Severity: severityWarning, Stage: "read",
 		Summary: "One partition gets more records than can be fetched from it.",
-		Evidence: fmt.Sprintf("Of %d partitions, %s gets %s of the records and has %s of the lag. %s", r.Source.Partitions, sayPartition(hot),
-			sayShare(hot.ProduceRate/r.Source.ProduceRate), sayShare(float64(hot.Lag)/float64(r.Source.Lag)), r.sayBacklog()),
+		Evidence: fmt.Sprintf("Of %d partitions, %s gets %s of the records and has %s of the lag. %s",
+			r.Source.Partitions, formatPartition(hot),
+			formatShare(hot.ProduceRate/r.Source.ProduceRate), formatShare(float64(hot.Lag)/float64(r.Source.Lag)), r.describeBacklog()),
 		Remedy: "Have the producers spread their keys; replicas cannot share a partition. More `memory` makes each fetch larger.",
 	}
 }
@@ -146,8 +154,9 @@ func slowFetch(r *Report) *Finding {
 		Cause: "slow_fetch", Severity: r.backlogSeverity(), Stage: "read",
 		Summary: "Kafka delivers records too slowly.",
 		Evidence: fmt.Sprintf("A fetch takes %s, and decoding waits for records %s of the time. %s",
-			sayTime(r.Source.Fetch.Mean), sayShare(r.stageNamed("decode").Idle), r.sayBacklog()),
-		Remedy: "Check the brokers' disks and the network, and set `kafka.rack` to read from a near replica. More `memory` makes each fetch larger.",
+			formatTime(r.Source.Fetch.Mean), formatShare(r.stageNamed("decode").Idle), r.describeBacklog()),
+		Remedy: "Check the brokers' disks and the network, and set `kafka.rack` to read from a near replica. " +
+			"More `memory` makes each fetch larger.",
 	}
 }
 
@@ -157,12 +166,15 @@ func openTransaction(r *Report) *Finding {
 	}
 	f := &Finding{
 		Cause: "open_transaction", Severity: severityWarning,
-		Summary:  "A producer's open transaction hides the records after it.",
-		Evidence: fmt.Sprintf("It has been open for at least %s, and %s offsets cannot be read.", sayTime(r.Source.TransactionDelay), humanize.Comma(r.Source.Held)),
-		Remedy:   "Have the producer commit more often. If it is gone, wait for its `transaction.timeout.ms`, or use `kafka-transactions.sh find-hanging` and `abort`.",
+		Summary: "A producer's open transaction hides the records after it.",
+		Evidence: fmt.Sprintf("It has been open for at least %s, and %s offsets cannot be read.",
+			formatTime(r.Source.TransactionDelay), humanize.Comma(r.Source.Held)),
+		Remedy: "Have the producer commit more often. " +
+			"If it is gone, wait for its `transaction.timeout.ms`, or use `kafka-transactions.sh find-hanging` and `abort`.",
 	}
-	if i := slices.IndexFunc(r.Partitions, func(p PartitionReport) bool { return p.TransactionDelay >= r.Source.TransactionDelay }); i >= 0 {
-		f.Evidence += fmt.Sprintf(" It begins at offset %d in %s.", r.Partitions[i].Stable, sayPartition(r.Partitions[i]))
+	longest := func(p PartitionReport) bool { return p.TransactionDelay >= r.Source.TransactionDelay }
+	if i := slices.IndexFunc(r.Partitions, longest); i >= 0 {
+		f.Evidence += fmt.Sprintf(" It begins at offset %d in %s.", r.Partitions[i].Stable, formatPartition(r.Partitions[i]))
 	}
 	return f
 }
@@ -174,9 +186,11 @@ func badRecords(r *Report) *Finding {
 	}
 	f := &Finding{
 		Cause: "bad_records", Severity: severityWarning,
-		Summary:  "Many records are bad, and do not become rows.",
-		Evidence: fmt.Sprintf("In the last %s, %s of %s records were bad.", sayTime(r.Window), humanize.Comma(records.Bad), humanize.Comma(records.Decoded)),
-		Remedy:   "See examples with `ingest dlq list`. Correct the producer, or correct the config or the table and run `ingest dlq replay`.",
+		Summary: "Many records are bad, and do not become rows.",
+		Evidence: fmt.Sprintf("In the last %s, %s of %s records were bad.",
+			formatTime(r.Window), humanize.Comma(records.Bad), humanize.Comma(records.Decoded)),
+		Remedy: "See examples with `ingest dlq list`. " +
+			"Correct the producer, or correct the config or the table and run `ingest dlq replay`.",
 	}
 	if reasons := slices.Sorted(maps.Keys(records.Reasons)); len(reasons) > 0 {
 		most := slices.MaxFunc(reasons, func(a, b string) int { return cmp.Compare(records.Reasons[a], records.Reasons[b]) })
@@ -188,21 +202,22 @@ func badRecords(r *Report) *Finding {
 	return f
 }
 
-// retentionNear speaks once half of the retention is used up or the horizon is
-// reached, unless the table will catch up in time.
+// retentionNear warns once half of the retention is used up or less than retentionHorizon is left, unless the table
+// will catch up in time.
 func retentionNear(r *Report) *Finding {
 	left, drain := r.Source.RetentionLeft, r.Source.Drain
-	if left == Never || r.Source.RetentionBy == "" || !r.behindNow() || left > max(retentionHorizon, r.Freshness) || drain != Never && drain <= left {
+	if left == Never || r.Source.RetentionBy == "" || !r.behindNow() || left > max(retentionHorizon, r.Freshness) ||
+		drain != Never && drain <= left {
 		return nil
 	}
-	when := "in " + sayTime(left)
+	when := "in " + formatTime(left)
 	if left < 1 {
 		when = "at any moment"
 	}
 	return &Finding{
 		Cause: "retention", Severity: severityCritical,
 		Summary:  "Kafka's retention is about to delete records that the table lacks.",
-		Evidence: fmt.Sprintf("By %s, the oldest may go %s. %s", r.Source.RetentionBy, when, r.sayBacklog()),
+		Evidence: fmt.Sprintf("By %s, the oldest may go %s. %s", r.Source.RetentionBy, when, r.describeBacklog()),
 		Remedy:   fmt.Sprintf("Raise the topic's `%s` now, then deal with the delay.", r.Source.RetentionBy),
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// These stand in a public report for its texts.
+// These replace the texts that a public report withholds.
 const (
 	withheld     = "withheld, as it may quote records; read it in the daemon's log, or try `ingest check`"
 	withheldHalt = "cause and remedy are withheld, as they may quote records; read them with `ingest status`, or in the daemon's log"

@@ -1,5 +1,5 @@
-// Package health is what a daemon says of a table, and why that table is behind.
-// It is fed plain values. The JSON names here are promised to users.
+// Package health defines the report that a daemon gives on each table, and diagnoses from a report why the table is
+// behind. It works on plain values. The JSON names here are a public interface.
 package health
 
 import "time"
@@ -44,21 +44,19 @@ type Report struct {
 	// Target is checkpoint.freshness, or zero if the interval is fixed.
 	Target   float64 `json:"target_seconds"`
 	Interval float64 `json:"interval_seconds"`
-	// Tolerance is the freshness beyond which the table is behind: Target, or
-	// without one twice Interval and 5 s.
+	// Tolerance is the freshness beyond which the table is behind: Target, or without a target twice Interval plus 5 s.
 	Tolerance float64 `json:"tolerance_seconds"`
 	// Missed is the share of the window in which Freshness was beyond Tolerance.
 	Missed float64 `json:"missed_share"`
-	// Planned says why the table is behind on purpose, if it is: rate_limit,
-	// offsets_moved or first_catch_up. The last two do not hold while it reads
-	// no faster than records arrive.
+	// Planned says why the table is behind on purpose, if it is: rate_limit, offsets_moved or first_catch_up. The last
+	// two apply only while the table reads faster than records arrive.
 	Planned string `json:"planned,omitempty" public:"true"`
 	// History goes back about an hour at most, in up to 240 points, oldest first.
 	History []Point `json:"history"`
 
 	Group GroupReport `json:"group"`
-	// Members lists up to 256 of a group of several, a few seconds after each
-	// rebalance. The committer and this process are always among them.
+	// Members lists up to 256 members, if the group has more than one. It is updated a few seconds after each
+	// rebalance. The committer and this process are always listed.
 	Members []MemberReport `json:"members,omitempty"`
 	Source  SourceReport   `json:"source"`
 	// Partitions are in order. Of more than 256, those with the most lag are listed.
@@ -84,7 +82,7 @@ type Report struct {
 	MemoryShare int64 `json:"memory_share_bytes"`
 }
 
-// Never stands for a time that does not come at the present rates, or is not known.
+// Never stands for a duration that is infinite at the current rates, or is not known.
 const Never = -1
 
 // Point is the worst freshness between the point before it and At.
@@ -102,7 +100,7 @@ type Quantiles struct {
 	P99   float64 `json:"p99"`
 }
 
-// GroupReport is the process's place in the table's consumer group. It is empty while it is in none.
+// GroupReport is the process's role in the table's consumer group. It is empty while the process is not a member.
 type GroupReport struct {
 	// Role is alone, committer, sender, or direct for a member that commits its own batches. Reason says why it does.
 	Role   string `json:"role,omitempty" public:"true"`
@@ -134,8 +132,8 @@ type MemberReport struct {
 	Assigned   map[string][]int32 `json:"assigned" public:"true"`
 }
 
-// SourceReport covers the partitions that the process answers for: those that
-// the consumer group gave it, or all while it is in no group.
+// SourceReport covers the partitions that the process is responsible for: those that the consumer group assigned to
+// it, or all while it is in no group.
 type SourceReport struct {
 	Partitions int `json:"partitions"`
 	// Lag counts the readable offsets that the table lacks, and Unread those of them not yet read.
@@ -153,12 +151,12 @@ type SourceReport struct {
 	// the topic setting that decides it: retention.ms or retention.bytes.
 	RetentionLeft float64 `json:"retention_left_seconds"`
 	RetentionBy   string  `json:"retention_by,omitempty" public:"true"`
-	// Held counts the offsets behind open transactions, and TransactionDelay is the longest of the partitions'.
+	// Held counts the offsets behind open transactions. TransactionDelay is the longest such delay of any partition.
 	Held             int64   `json:"held"`
 	TransactionDelay float64 `json:"transaction_delay_seconds"`
 
 	Rebalances int64 `json:"rebalances"`
-	// Fetch times requests for records, with the up to 2 s that a broker waits for some to arrive.
+	// Fetch is the duration of fetch requests, including the up to 2 s that a broker waits for records to arrive.
 	Fetch Quantiles `json:"fetch_seconds"`
 	// Throttled is the time for which brokers' quotas have held the table back.
 	Throttled float64 `json:"throttled_seconds"`
@@ -242,14 +240,14 @@ type CheckpointReport struct {
 	// InFlight counts those that have begun and not ended, and Oldest is the age of the first.
 	InFlight int     `json:"in_flight"`
 	Oldest   float64 `json:"oldest_seconds"`
-	// Waiting is how long the files of that one have been stored.
+	// Waiting is the time since the files of the oldest were uploaded.
 	Waiting float64 `json:"waiting_seconds"`
 	// Late counts the completed ones that missed their group's commit, and joined a later one.
 	Late int64 `json:"late"`
 
-	// StartDelay is the wait, once due, for one of max_in_flight to end. Total
-	// is the four phases that follow it. In a group, Queue includes the wait for
-	// the other members, and a sender's Commit is the committer's, with its dead letters.
+	// StartDelay is how long a checkpoint that is due waits for a free slot under max_in_flight. Total is the sum of
+	// the four phases that follow. In a group, Queue includes the wait for the other members, and a sender's Commit is
+	// the time that the committer took, including dead letters.
 	StartDelay  Quantiles `json:"start_delay_seconds"`
 	Flush       Quantiles `json:"flush_seconds"`
 	Queue       Quantiles `json:"queue_seconds"`

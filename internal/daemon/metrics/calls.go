@@ -23,9 +23,9 @@ const (
 
 var serviceNames = [services]string{"store", "catalog"}
 
-// service is the present state of the calls to one.
+// service is the current state of the calls to the object store or to the catalog.
 type service struct {
-	open []time.Time // when those under way began, in order
+	open []time.Time // the start times of the calls in flight, in order
 	// A service that refuses writes may well answer reads, so each kind has its own run of failures.
 	reads, writes streak
 }
@@ -43,8 +43,8 @@ func (s *service) failing() streak {
 	return s.reads
 }
 
-// forgive ends all runs of failures: whatever failed is no longer being tried.
-func (t *Table) forgive() {
+// clearFailures ends all runs of failures, for when the calls that failed are no longer being retried.
+func (t *Table) clearFailures() {
 	for i := range t.services {
 		t.services[i].reads, t.services[i].writes = streak{}, streak{}
 	}
@@ -57,7 +57,7 @@ type call struct {
 	began       time.Time
 }
 
-func (t *Table) dial(c call) call {
+func (t *Table) beginCall(c call) call {
 	c.began = t.lock()
 	defer t.mu.Unlock()
 	t.services[c.service].open = append(t.services[c.service].open, c.began)
@@ -68,8 +68,8 @@ func (t *Table) dial(c call) call {
 	return c
 }
 
-// hangUp ends a call that sent so many bytes, and returns how long it took.
-func (t *Table) hangUp(c call, sent int) time.Duration {
+// endCall ends a call that uploaded sent bytes, and returns how long it took.
+func (t *Table) endCall(c call, sent int) time.Duration {
 	now := t.lock()
 	defer t.mu.Unlock()
 	s := &t.services[c.service]
@@ -110,9 +110,9 @@ func (t *Table) outcome(c call, took time.Duration, err error) {
 }
 
 func timed[T any](t *Table, c call, do func() (T, error)) (T, error) {
-	c = t.dial(c)
+	c = t.beginCall(c)
 	result, err := do()
-	t.outcome(c, t.hangUp(c, 0), err)
+	t.outcome(c, t.endCall(c, 0), err)
 	return result, err
 }
 
@@ -129,7 +129,9 @@ func (t timedTable) Load(ctx context.Context) (table.Metadata, error) {
 }
 
 func (t timedTable) Commit(ctx context.Context, reqs []table.Requirement, updates []table.Update) (table.Metadata, error) {
-	return timed(t.meter, call{service: catalogService, write: true}, func() (table.Metadata, error) { return t.Table.Commit(ctx, reqs, updates) })
+	return timed(t.meter, call{service: catalogService, write: true}, func() (table.Metadata, error) {
+		return t.Table.Commit(ctx, reqs, updates)
+	})
 }
 
 func (t timedTable) Create(ctx context.Context, def catalog.Definition) (table.Metadata, error) {
@@ -137,7 +139,9 @@ func (t timedTable) Create(ctx context.Context, def catalog.Definition) (table.M
 }
 
 func (t timedTable) Evolve(ctx context.Context, base table.Metadata, schema *iceberg.Schema) (table.Metadata, error) {
-	return timed(t.meter, call{service: catalogService, write: true}, func() (table.Metadata, error) { return t.Table.Evolve(ctx, base, schema) })
+	return timed(t.meter, call{service: catalogService, write: true}, func() (table.Metadata, error) {
+		return t.Table.Evolve(ctx, base, schema)
+	})
 }
 
 func (t timedTable) Get(ctx context.Context, location string) ([]byte, error) {
@@ -149,9 +153,9 @@ func storing(location string) call {
 }
 
 func (t timedTable) Put(ctx context.Context, location string, data []byte) error {
-	c := t.meter.dial(storing(location))
+	c := t.meter.beginCall(storing(location))
 	err := t.Table.Put(ctx, location, data)
-	t.meter.outcome(c, t.meter.hangUp(c, len(data)), err)
+	t.meter.outcome(c, t.meter.endCall(c, len(data)), err)
 	return err
 }
 
@@ -167,8 +171,8 @@ func (t timedTable) Upload(ctx context.Context, location string) (io.WriteCloser
 	return u, nil
 }
 
-// timedUpload counts a streamed file as one call, as long as its longest wait.
-// Most writes only fill a buffer, and would hide a slow store.
+// timedUpload counts a streamed file as one call, whose duration is that of its slowest step. Most writes only fill a
+// buffer, so counting each would hide a slow store.
 type timedUpload struct {
 	meter   *Table
 	call    call
@@ -178,9 +182,9 @@ type timedUpload struct {
 }
 
 func (u *timedUpload) step(sent int, last bool, do func() error) error {
-	c := u.meter.dial(u.call)
+	c := u.meter.beginCall(u.call)
 	err := do()
-	u.longest = max(u.longest, u.meter.hangUp(c, sent))
+	u.longest = max(u.longest, u.meter.endCall(c, sent))
 	if (last || err != nil) && !u.ended {
 		u.ended = true
 		u.meter.outcome(c, u.longest, err)

@@ -7,8 +7,8 @@ import (
 	"github.com/apache/iceberg-go"
 )
 
-// mostSamples bounds the work and memory of a checkpoint of any size.
-const mostSamples = 1024
+// maxSamples bounds the work and memory of a checkpoint of any size.
+const maxSamples = 1024
 
 // NoTime is the time, in Unix microseconds, of a record that has none.
 const NoTime = -1 << 63
@@ -30,15 +30,14 @@ type Checkpoint struct {
 
 type sample struct{ kafka, event int64 }
 
-// Sample takes in n more records. It asks times for the Kafka timestamp and the
-// event time of only a few.
+// Sample counts n more records, and calls times for the Kafka timestamp and event time of those that it samples.
 func (c *Checkpoint) Sample(n int, times func(i int) (kafka, event int64)) {
 	for end := c.records + int64(n); ; {
-		if len(c.samples) == mostSamples {
-			for i := range mostSamples / 2 {
+		if len(c.samples) == maxSamples {
+			for i := range maxSamples / 2 {
 				c.samples[i] = c.samples[2*i]
 			}
-			c.samples, c.thinned = c.samples[:mostSamples/2], c.thinned+1
+			c.samples, c.thinned = c.samples[:maxSamples/2], c.thinned+1
 		}
 		next := int64(len(c.samples)) << c.thinned
 		if next >= end {
@@ -66,12 +65,12 @@ func (t *Table) Decoded(c *Checkpoint, records, rows, bytes, lateRecords int64, 
 	}
 }
 
-// Sealed notes that a checkpoint has begun, so long after it was due.
+// Sealed notes that a checkpoint has begun, delay after it was due.
 func (t *Table) Sealed(c *Checkpoint, delay time.Duration) {
 	c.sealed = t.lock()
 	defer t.mu.Unlock()
 	c.flushed = c.sealed
-	t.flying = append(t.flying, c)
+	t.inFlight = append(t.inFlight, c)
 	t.seals++
 	t.observe(startDelay, delay.Seconds(), 1)
 }
@@ -88,32 +87,33 @@ func (t *Table) Flushed(c *Checkpoint, files []iceberg.DataFile) {
 	t.totals.stages[uploadStage].pass(c.rows, 0)
 }
 
-// Committed notes that a checkpoint has just reached the table. Its commit began
-// with the dead letters, and those were stored at lettered. Of another member's commit, the first is a guess and the second zero.
-func (t *Table) Committed(c *Checkpoint, began, lettered time.Time, hasEventTime bool) {
+// Committed notes that a checkpoint has just reached the table. began is when its commit started, and lettersStored
+// when the first part, the dead letters, was done. If another member committed it, began is an estimate and
+// lettersStored is zero.
+func (t *Table) Committed(c *Checkpoint, began, lettersStored time.Time, hasEventTime bool) {
 	now := t.lock()
 	defer t.mu.Unlock()
 	t.advance(now)
-	// It has waited for about an interval, and not because commits take that long.
+	// The checkpoint missed its group's commit if it waited for about an interval although the commit itself was quick.
 	if t.group.CommitsAsOne() && began.Sub(c.sealed) >= t.interval*9/10 && now.Sub(began) < t.interval/2 {
 		t.totals.counts[lateCheckpoints]++
 	}
 	if began.Before(c.flushed) {
 		began = c.flushed
 	}
-	if lettered.Before(began) {
-		lettered = began
+	if lettersStored.Before(began) {
+		lettersStored = began
 	}
-	t.flying = slices.DeleteFunc(t.flying, func(other *Checkpoint) bool { return other == c })
+	t.inFlight = slices.DeleteFunc(t.inFlight, func(other *Checkpoint) bool { return other == c })
 	t.totals.counts[completed]++
 	t.totals.stages[commitStage].pass(c.rows, c.bytes)
 	t.committed = now
-	t.forgive()
+	t.clearFailures()
 
 	t.observe(flushPhase, c.flushed.Sub(c.sealed).Seconds(), 1)
 	t.observe(queuePhase, began.Sub(c.flushed).Seconds(), 1)
-	t.observe(lettersPhase, lettered.Sub(began).Seconds(), 1)
-	t.observe(commitPhase, now.Sub(lettered).Seconds(), 1)
+	t.observe(lettersPhase, lettersStored.Sub(began).Seconds(), 1)
+	t.observe(commitPhase, now.Sub(lettersStored).Seconds(), 1)
 	t.observe(allPhases, now.Sub(c.sealed).Seconds(), 1)
 	t.observe(checkpointRecords, float64(c.records), 1)
 	for _, size := range c.files {

@@ -13,8 +13,8 @@ import (
 	"ingest/internal/daemon/health"
 )
 
-// mostExposed bounds the partitions of a table that have series of their own.
-const mostExposed = 128
+// maxExposed bounds the partitions of a table that have series of their own.
+const maxExposed = 128
 
 var states = [...]string{"starting", "waiting", "indexing", "running", "retrying", "halted", "stopped"}
 
@@ -29,7 +29,8 @@ type collector struct {
 	descs  map[string]*prometheus.Desc // guarded by mu
 }
 
-// Describe describes nothing, so that each metric's name and help can stand once, beside its value.
+// Describe sends nothing, which makes this an unchecked collector. So each metric's name and help are written once,
+// beside its value.
 func (c *collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
@@ -151,7 +152,7 @@ func (s *scrape) group() {
 }
 
 func (s *scrape) partitions() {
-	for _, p := range s.Partitions[:min(len(s.Partitions), mostExposed)] {
+	for _, p := range s.Partitions[:min(len(s.Partitions), maxExposed)] {
 		labels := []string{"topic", strings.ToValidUTF8(p.Topic, "\uFFFD"), "partition", strconv.Itoa(int(p.Partition))}
 		kinds := [...]string{"start", "committed", "consumed", "stable", "end"}
 		for i, offset := range [...]int64{p.Start, p.Committed, p.Consumed, p.Stable, p.End} {
@@ -164,7 +165,8 @@ func (s *scrape) partitions() {
 		}
 		if !p.Watermark.IsZero() {
 			s.gauge("partition_watermark_timestamp_seconds", "A partition's watermark.", unix(p.Watermark), labels...)
-			s.gauge("partition_watermark_delay_seconds", "How far a partition's watermark trails the clock.", s.totals.at.Sub(p.Watermark).Seconds(), labels...)
+			s.gauge("partition_watermark_delay_seconds", "How far a partition's watermark trails the clock.",
+				s.totals.at.Sub(p.Watermark).Seconds(), labels...)
 		}
 	}
 }

@@ -16,17 +16,17 @@ import (
 // Why a table may be behind on purpose.
 const plannedLimit, plannedMove, plannedStart = "rate_limit", "offsets_moved", "first_catch_up"
 
-// move is a snapshot that set the table's offsets. Records from before it are a backlog that someone asked for.
+// move is a snapshot that set the table's offsets. Records older than it are a backlog that a user asked for.
 type move struct {
 	at   time.Time
 	plan string
 }
 
-// lastMove looks in the table, so that a restart in the middle of a backfill still knows it for one.
+// lastMove finds the newest move in the table's snapshots, so that a backfill is still known as one after a restart.
 func lastMove(meta table.Metadata) (last move, found bool) {
 	for _, s := range meta.Snapshots() {
 		reason, at := lineage.Summary(&s)[stored.KeyMove], time.UnixMilli(s.TimestampMs)
-		// Nobody planned a gap that the config accepted.
+		// Skipping a gap in the log is a move too, but it brings no planned backlog.
 		if reason == "" || strings.HasPrefix(reason, stored.MoveGap) || at.Before(last.at) {
 			continue
 		}
@@ -37,7 +37,7 @@ func lastMove(meta table.Metadata) (last move, found bool) {
 	return last, found
 }
 
-// contents reads snapshots' summaries only, so it costs no call to the store.
+// contents describes the table from its snapshots' summaries alone, so it makes no call to the store.
 func contents(meta table.Metadata, targetFileSize int64) (c health.ContentReport) {
 	if meta == nil || meta.CurrentSnapshot() == nil {
 		return c
@@ -47,7 +47,7 @@ func contents(meta table.Metadata, targetFileSize int64) (c health.ContentReport
 		Snapshots: len(meta.Snapshots()), LastCommit: time.UnixMilli(head.TimestampMs).UTC(),
 		DataFiles: figures.DataFiles.Of(head), DeleteFiles: figures.DeleteFiles.Of(head), Bytes: figures.Bytes.Of(head),
 	}
-	// Each scrape may walk the whole history, and lineage.Of searches it at every step.
+	// Index the snapshots: each scrape may walk the whole history, and lineage.Of would search it at every step.
 	snapshots, byID := meta.Snapshots(), map[int64]*table.Snapshot{}
 	for i := range snapshots {
 		byID[snapshots[i].SnapshotID] = &snapshots[i]

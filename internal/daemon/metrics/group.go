@@ -11,15 +11,15 @@ import (
 )
 
 const (
-	// memberRounds is how many rounds apart groups are described, if they have changed.
+	// Groups that have changed are described every memberRounds rounds of Watch.
 	memberRounds = 2
-	// A report lists so many members, and so many partitions of each.
-	mostMembers, mostAssigned = 256, 64
+	// A report lists at most this many members, and this many partitions of each.
+	maxMembers, maxAssigned = 256, 64
 )
 
 var roles = [...]group.Role{group.Alone, group.Committer, group.Sender, group.Direct}
 
-// SetGroup gives the process's place in the table's group, or zero for none.
+// SetGroup sets the process's role in the table's group. The zero value means that it is not a member.
 func (t *Table) SetGroup(report health.GroupReport) {
 	report.Fallback = report.Role == string(group.Direct) && report.Reason != group.ErrOff.Error()
 	t.mu.Lock()
@@ -30,8 +30,8 @@ func (t *Table) SetGroup(report health.GroupReport) {
 	t.group, t.regrouped = report, t.regrouped || report != t.group
 }
 
-// listMembers describes the groups of several members that have changed. Every
-// member hears of every rebalance, so a steady group costs Kafka nothing.
+// listMembers asks Kafka for the members of each group that has changed and has more than one. Every member hears of
+// every rebalance, so a stable group causes no requests.
 func listMembers(ctx context.Context, describe func(context.Context, ...string) []source.Membership, all []*Table) {
 	var tables []*Table
 	var names []string
@@ -62,8 +62,8 @@ func (t *Table) setMembers(found source.Membership) {
 	default:
 		t.members = nil // reports share the old one
 		for _, m := range found.Members {
-			// Two places are kept for the members that a reader looks for.
-			if len(t.members) < mostMembers-2 || m.Name == found.Committer || m.Name == t.group.Member {
+			// Leave room for the committer and this process.
+			if len(t.members) < maxMembers-2 || m.Name == found.Committer || m.Name == t.group.Member {
 				m.Assigned = firstAssigned(m.Assigned)
 				t.members = append(t.members, m)
 			}
@@ -72,7 +72,7 @@ func (t *Table) setMembers(found source.Membership) {
 }
 
 func firstAssigned(all map[string][]int32) map[string][]int32 {
-	first, room := map[string][]int32{}, mostAssigned
+	first, room := map[string][]int32{}, maxAssigned
 	for _, topic := range slices.Sorted(maps.Keys(all)) {
 		if n := min(room, len(all[topic])); n > 0 {
 			first[topic], room = slices.Clone(all[topic][:n]), room-n

@@ -39,10 +39,10 @@ func TestOnlyGroupsThatHaveChangedAreDescribed(t *testing.T) {
 	require.Equal(t, []int{1, 1, 1, 0}, []int{asked(source.Membership{Err: errors.New("down")}), asked(source.Membership{Rebalancing: true}), asked(steady), asked(steady)})
 
 	members := sender.Report().Members
-	require.Len(t, members, mostMembers)
-	self := members[mostMembers-2]
-	require.Equal(t, []string{"m298", "m299"}, []string{self.Name, members[mostMembers-1].Name})
-	require.Equal(t, []int{100, 50, mostAssigned - 50}, []int{self.Partitions, len(self.Assigned["a"]), len(self.Assigned["b"])})
+	require.Len(t, members, maxMembers)
+	self := members[maxMembers-2]
+	require.Equal(t, []string{"m298", "m299"}, []string{self.Name, members[maxMembers-1].Name})
+	require.Equal(t, []int{100, 50, maxAssigned - 50}, []int{self.Partitions, len(self.Assigned["a"]), len(self.Assigned["b"])})
 
 	sender.Assigned(nil)
 	require.Equal(t, 1, asked(source.Membership{Rebalancing: true}))

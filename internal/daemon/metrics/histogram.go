@@ -18,9 +18,9 @@ const (
 	tiny, huge = 1.0 / (1 << 13), 1 << 36
 )
 
-// histogram is native and classic at once. client_golang's cannot weigh an
-// observation, so it would have to be told of every record, and cannot be
-// subtracted, which is what gives a window's quantiles.
+// histogram is a Prometheus native histogram and a classic one at once. client_golang's has no weighted observations,
+// so it would need a call for every record. Nor can it be subtracted from an earlier copy, which is how a window's
+// quantiles are computed.
 type histogram struct {
 	count, zeros int64
 	sum          float64
@@ -146,7 +146,7 @@ const (
 var (
 	callBounds  = []float64{0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100}
 	delayBounds = []float64{0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 3600, 21600, 86400}
-	// Twenty to the decade where targets lie, so that even a classic p99 is near the truth.
+	// Twenty buckets to the decade in the range of usual targets, so that even a classic histogram's p99 is close.
 	freshnessBounds = []float64{
 		0.05, 0.1, 0.16, 0.2, 0.25, 0.28, 0.315, 0.355, 0.4, 0.45, 0.5, 0.56, 0.63, 0.71, 0.8, 0.9,
 		1, 1.12, 1.25, 1.4, 1.6, 1.8, 2, 2.24, 2.5, 2.8, 3.15, 3.55, 4, 4.5, 5, 5.6, 6.3, 7.1, 8, 9,

@@ -29,7 +29,7 @@ func (t *Table) Revoked(partitions map[string][]int32) {
 	for topic, numbers := range partitions {
 		for _, number := range numbers {
 			p := t.partition(topic, number)
-			p.ours, p.marks, p.reached = false, nil, -1
+			p.ours, p.buffered, p.reached = false, nil, -1
 			p.forget()
 		}
 	}
@@ -45,7 +45,7 @@ func (t *Table) Fetched(took time.Duration) {
 // Throttled counts a broker's delay.
 func (t *Table) Throttled(delay time.Duration) { t.add(throttledSeconds, delay.Seconds()) }
 
-// Stored notes how much of the log some records take.
+// Stored notes how many bytes some fetched records take in Kafka's log.
 func (t *Table) Stored(records, bytes int) {
 	t.storedRecords.Add(int64(records))
 	t.storedBytes.Add(int64(bytes))

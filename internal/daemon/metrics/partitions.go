@@ -16,11 +16,10 @@ type partitionKey struct {
 	number int32
 }
 
-// partition is what is known of one. Offsets are -1 until they are.
+// partition is what is known about one Kafka partition. An offset that is not known yet is -1.
 //
-// Its freshness comes from the first of these that it has: the timestamps of
-// records that are on their way to the table (marks), that of the first record
-// that the table lacks (head), or when Kafka was first seen to have more (behind).
+// Its freshness comes from the timestamps of the records on their way to the table (buffered) and of the first record
+// that the table lacks (head). With neither, it counts from when Kafka was first seen to have more records (behind).
 type partition struct {
 	partitionKey
 	index int  // in totals.partitions
@@ -28,32 +27,32 @@ type partition struct {
 
 	source.Bounds       // as last surveyed
 	committed     int64 // in the table
-	reached       int64 // by this session's reading
-	furthest      int64 // by any session's
+	reached       int64 // how far this session has read
+	furthest      int64 // how far any session has read
 	empty         int64 // from committed up to here the log has no record
 
-	marks  []mark
-	head   time.Time
-	peeked bool // head is from Kafka, and not an estimate
-	behind time.Time
-	stuck  time.Time // since when an open transaction has held Stable where it is
+	buffered []bufferedRange
+	head     time.Time
+	peeked   bool // head is from Kafka, and not an estimate
+	behind   time.Time
+	stuck    time.Time // since when an open transaction has held Stable where it is
 }
 
-// mark is the records of one partition in one checkpoint.
-type mark struct {
-	seal           int
+// bufferedRange is the records of one partition in one checkpoint.
+type bufferedRange struct {
+	seal           int // Table.seals at the time, which identifies the checkpoint
 	end            int64
 	oldest, newest time.Time
 	more           bool // Kafka had further records before these were read
 }
 
-// Span is the records of a range. Its times are Kafka timestamps in Unix microseconds, or NoTime.
+// Span sums up the records of an offset range. Its times are Kafka timestamps in Unix microseconds, or NoTime.
 type Span struct {
 	Records        int
 	Oldest, Newest int64
 }
 
-// partition returns one, which may be new.
+// partition returns the state of a partition, and creates it if needed.
 func (t *Table) partition(topic string, number int32) *partition {
 	key := partitionKey{topic, number}
 	p := t.byKey[key]
@@ -72,8 +71,8 @@ func (t *Table) partition(topic string, number int32) *partition {
 	return p
 }
 
-// answersFor reports whether the partition's lag is this process's to report.
-func (t *Table) answersFor(p *partition) bool { return p.ours || !t.joined }
+// responsibleFor reports whether the partition's lag is this process's to report.
+func (t *Table) responsibleFor(p *partition) bool { return p.ours || !t.joined }
 
 // next is the first offset that may be a record which the table lacks.
 func (p *partition) next() int64 { return max(p.committed, p.empty, p.Start, 0) }
@@ -81,7 +80,7 @@ func (p *partition) next() int64 { return max(p.committed, p.empty, p.Start, 0) 
 // oldest returns the timestamp of the oldest readable record that the table lacks, or the zero time.
 func (p *partition) oldest() time.Time {
 	oldest := p.head
-	for _, m := range p.marks {
+	for _, m := range p.buffered {
 		if oldest.IsZero() || m.oldest.Before(oldest) {
 			oldest = m.oldest
 		}
@@ -97,7 +96,7 @@ func (p *partition) forget() { p.head, p.peeked, p.behind = time.Time{}, false, 
 
 func (t *Table) freshness(now time.Time) (worst time.Duration) {
 	for _, p := range t.partitions {
-		if t.answersFor(p) && !t.waiting {
+		if t.responsibleFor(p) && !t.waiting {
 			worst = max(worst, age(now, p.oldest()))
 		}
 	}
@@ -121,7 +120,7 @@ func (t *Table) dropPartitions(gone func(*partition) bool) {
 	})
 }
 
-// Saw takes in the table as it was just loaded or committed, with its offsets.
+// Saw records the table's metadata and offsets, as just loaded or committed.
 func (t *Table) Saw(meta table.Metadata, offsets checkpoint.Offsets) {
 	now := t.lock()
 	defer t.mu.Unlock()
@@ -133,7 +132,7 @@ func (t *Table) Saw(meta table.Metadata, offsets checkpoint.Offsets) {
 }
 
 func (t *Table) moveTo(now time.Time, offsets checkpoint.Offsets) {
-	t.judge(now)
+	t.countMissed(now)
 	t.positioned = map[string]bool{}
 	for _, name := range t.cfg.Topics {
 		topic, ok := offsets[name]
@@ -150,14 +149,14 @@ func (p *partition) moveTo(now time.Time, committed int64) {
 	}
 	p.forget()
 	if committed < p.committed {
-		p.marks, p.empty, p.reached, p.furthest = nil, -1, -1, -1
+		p.buffered, p.empty, p.reached, p.furthest = nil, -1, -1, -1
 	}
-	for len(p.marks) > 0 && p.marks[0].end <= committed {
+	for len(p.buffered) > 0 && p.buffered[0].end <= committed {
 		// In a backlog, the next record is about as old as the last.
-		if last := p.marks[0]; last.more && last.end == committed && len(p.marks) == 1 {
+		if last := p.buffered[0]; last.more && last.end == committed && len(p.buffered) == 1 {
 			p.head = last.newest
 		}
-		p.marks = slices.Delete(p.marks, 0, 1)
+		p.buffered = slices.Delete(p.buffered, 0, 1)
 	}
 	if p.committed = committed; p.Stable > p.next() {
 		p.behind = now
@@ -197,7 +196,7 @@ func (t *Table) Buffered(ranges []checkpoint.Range, spans []Span) {
 	}
 	for i, r := range ranges {
 		p := t.partition(r.Topic, r.Partition)
-		n := len(p.marks)
+		n := len(p.buffered)
 		if spans[i].Records == 0 {
 			if n == 0 {
 				p.empty = max(p.empty, r.End.Next)
@@ -208,14 +207,17 @@ func (t *Table) Buffered(ranges []checkpoint.Range, spans []Span) {
 		if !p.peeked {
 			p.head = time.Time{}
 		}
-		m := mark{seal: t.seals, end: r.End.Next, oldest: timeOf(spans[i].Oldest), newest: timeOf(spans[i].Newest), more: p.Stable > r.End.Next}
-		if n > 0 && p.marks[n-1].seal == t.seals {
-			if before := p.marks[n-1].oldest; before.Before(m.oldest) {
+		m := bufferedRange{
+			seal: t.seals, end: r.End.Next, more: p.Stable > r.End.Next,
+			oldest: timeOf(spans[i].Oldest), newest: timeOf(spans[i].Newest),
+		}
+		if n > 0 && p.buffered[n-1].seal == t.seals {
+			if before := p.buffered[n-1].oldest; before.Before(m.oldest) {
 				m.oldest = before
 			}
-			p.marks = p.marks[:n-1]
+			p.buffered = p.buffered[:n-1]
 		}
-		p.marks = append(p.marks, m)
+		p.buffered = append(p.buffered, m)
 	}
 }
 
@@ -224,16 +226,16 @@ func (t *Table) Left(failure bool) {
 	now := t.lock()
 	defer t.mu.Unlock()
 	t.advance(now)
-	t.totals.counts[failed] += float64(len(t.flying))
-	t.flying, t.joined = nil, false
-	if failure && t.troubled.IsZero() {
-		t.troubled = now
+	t.totals.counts[failed] += float64(len(t.inFlight))
+	t.inFlight, t.joined = nil, false
+	if failure && t.stalledSince.IsZero() {
+		t.stalledSince = now
 	}
 	for _, p := range t.partitions {
-		if len(p.marks) > 0 {
+		if len(p.buffered) > 0 {
 			p.head = p.oldest()
 		}
 		p.Stable, p.End = max(p.Stable, p.reached), max(p.End, p.reached)
-		p.marks, p.ours, p.reached = nil, false, -1
+		p.buffered, p.ours, p.reached = nil, false, -1
 	}
 }

@@ -12,20 +12,23 @@ import (
 )
 
 const (
-	// mostListed bounds the partitions of a report.
-	mostListed = 256
+	// maxListed bounds the partitions of a report.
+	maxListed = 256
 	// unknownLag is the lag where the table has no position.
 	unknownLag = -1
-	// catchUpInterval is what a freshness.Pacer takes while a backlog is read, however short its target.
+	// catchUpInterval is the checkpoint interval that a freshness.Pacer uses while it reads a backlog, however short
+	// its target.
 	catchUpInterval = 30 * time.Second
 )
 
 // Report says how the table is doing.
 func (t *Table) Report() health.Report {
 	r := t.report(nil)
-	if len(r.Partitions) > mostListed {
-		slices.SortStableFunc(r.Partitions, func(a, b health.PartitionReport) int { return cmp.Compare(b.End-b.Committed, a.End-a.Committed) })
-		r.Partitions = r.Partitions[:mostListed]
+	if len(r.Partitions) > maxListed {
+		slices.SortStableFunc(r.Partitions, func(a, b health.PartitionReport) int {
+			return cmp.Compare(b.End-b.Committed, a.End-a.Committed)
+		})
+		r.Partitions = r.Partitions[:maxListed]
 		slices.SortFunc(r.Partitions, func(a, b health.PartitionReport) int {
 			return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 		})
@@ -44,11 +47,12 @@ func (t *Table) State() string {
 func (t *Table) report(sums *totals) health.Report {
 	now := t.lock()
 	t.advance(now)
-	t.judge(now)
+	t.countMissed(now)
 	w := window{&t.totals, &t.past[0], max(now.Sub(t.past[0].at).Seconds(), 1e-9)}
 	r := health.Report{
 		Table: t.cfg.Name, Halts: int64(t.totals.counts[halts]), Window: w.seconds,
-		Freshness: t.freshness(now).Seconds(), Target: t.target.Seconds(), Interval: t.interval.Seconds(), Tolerance: t.tolerance().Seconds(),
+		Freshness: t.freshness(now).Seconds(), Target: t.target.Seconds(),
+		Interval: t.interval.Seconds(), Tolerance: t.tolerance().Seconds(),
 		Missed: min(1, w.count(missedSeconds)/w.seconds), Planned: t.planned, Group: t.group, Members: t.members,
 		Writers: t.cfg.Writers, Cores: runtime.GOMAXPROCS(0), RateLimit: t.cfg.RateLimit, Limited: w.count(limitedSeconds) / w.seconds,
 		Stages: w.stages(), Records: w.records(), Checkpoints: t.checkpoints(now, w),
@@ -111,7 +115,8 @@ func (w window) stages() []health.StageReport {
 func (w window) records() health.RecordReport {
 	r := health.RecordReport{
 		Decoded: w.now.stages[decodeStage].records - w.then.stages[decodeStage].records,
-		Late:    int64(w.count(late)), Reread: int64(w.count(reread)), Reasons: map[string]int64{}, AllReasons: maps.Clone(w.now.badCommitted),
+		Late:    int64(w.count(late)), Reread: int64(w.count(reread)),
+		Reasons: map[string]int64{}, AllReasons: maps.Clone(w.now.badCommitted),
 	}
 	for reason, n := range w.now.bad {
 		if n -= w.then.bad[reason]; n > 0 {
@@ -123,17 +128,19 @@ func (w window) records() health.RecordReport {
 
 func (t *Table) checkpoints(now time.Time, w window) health.CheckpointReport {
 	r := health.CheckpointReport{
-		Completed: int64(w.count(completed)), Failed: int64(w.count(failed)), Conflicts: int64(w.count(conflicts)), Retries: int64(w.count(retries)),
-		Late: int64(w.count(lateCheckpoints)), InFlight: len(t.flying), StartDelay: w.of(startDelay),
-		Flush: w.of(flushPhase), Queue: w.of(queuePhase), DeadLetters: w.of(lettersPhase), Commit: w.of(commitPhase), Total: w.of(allPhases),
+		Completed: int64(w.count(completed)), Failed: int64(w.count(failed)),
+		Conflicts: int64(w.count(conflicts)), Retries: int64(w.count(retries)),
+		Late: int64(w.count(lateCheckpoints)), InFlight: len(t.inFlight), StartDelay: w.of(startDelay),
+		Flush: w.of(flushPhase), Queue: w.of(queuePhase),
+		DeadLetters: w.of(lettersPhase), Commit: w.of(commitPhase), Total: w.of(allPhases),
 		Records: w.of(checkpointRecords), FileSize: w.of(fileBytes), Recovery: t.recovery.Seconds(),
 	}
-	if len(t.flying) > 0 {
-		r.Oldest = age(now, t.flying[0].sealed).Seconds()
-		r.Waiting = age(now, t.flying[0].flushed).Seconds() * oneIf(t.flying[0].stored)
+	if len(t.inFlight) > 0 {
+		r.Oldest = age(now, t.inFlight[0].sealed).Seconds()
+		r.Waiting = age(now, t.inFlight[0].flushed).Seconds() * oneIf(t.inFlight[0].stored)
 	}
-	if !t.troubled.IsZero() {
-		r.Recovery = age(now, t.troubled).Seconds()
+	if !t.stalledSince.IsZero() {
+		r.Recovery = age(now, t.stalledSince).Seconds()
 	}
 	return r
 }
@@ -159,7 +166,7 @@ func (t *Table) source(now time.Time, w window, r *health.Report) {
 	r.Partitions = []health.PartitionReport{}
 	busiest := 0.0
 	for _, p := range t.partitions {
-		if !t.answersFor(p) {
+		if !t.responsibleFor(p) {
 			continue
 		}
 		one, limit := t.describe(now, w, p)
@@ -180,7 +187,7 @@ func (t *Table) source(now time.Time, w window, r *health.Report) {
 	if !t.waiting && !slices.ContainsFunc(t.cfg.Topics, func(topic string) bool { return t.positioned[topic] }) {
 		s.Lag = unknownLag
 	}
-	// Commits come in steps, so the pace is that of reading. It counts only while commits follow it.
+	// Commits come in steps, so estimate from the rate of reading. That estimate holds only while commits keep happening.
 	step := t.tolerance()
 	if t.target > 0 {
 		step = max(step, catchUpInterval)
@@ -197,7 +204,7 @@ func (t *Table) source(now time.Time, w window, r *health.Report) {
 
 func sooner(a, b float64) bool { return a != health.Never && (b == health.Never || a < b) }
 
-// describe also names the setting that decides the partition's RetentionLeft.
+// describe reports on one partition. limit names the topic setting that decides its RetentionLeft.
 func (t *Table) describe(now time.Time, w window, p *partition) (r health.PartitionReport, limit string) {
 	sums, before := w.now.partitions[p.index], partitionTotals{}
 	if p.index < len(w.then.partitions) {
@@ -206,8 +213,10 @@ func (t *Table) describe(now time.Time, w window, p *partition) (r health.Partit
 	r = health.PartitionReport{
 		Topic: p.topic, Partition: p.number,
 		// What has been read exists, even if the last survey came before it.
-		Start: p.Start, Committed: p.committed, Consumed: max(p.reached, p.committed), Stable: max(p.Stable, p.reached), End: max(p.End, p.reached),
-		ProduceRate: float64(sums.produced-before.produced) / w.seconds, ConsumeRate: float64(sums.consumed-before.consumed) / w.seconds,
+		Start: p.Start, Committed: p.committed, Consumed: max(p.reached, p.committed),
+		Stable: max(p.Stable, p.reached), End: max(p.End, p.reached),
+		ProduceRate:      float64(sums.produced-before.produced) / w.seconds,
+		ConsumeRate:      float64(sums.consumed-before.consumed) / w.seconds,
 		TransactionDelay: age(now, p.stuck).Seconds(), RetentionLeft: health.Never,
 	}
 	if t.waiting {

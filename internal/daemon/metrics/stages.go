@@ -11,12 +11,12 @@ const (
 	Fetching        Activity = iota // waiting for records that Kafka is known to have
 	Limited                         // held by rate_limit
 	AwaitingMemory                  // intake is paused
-	AwaitingQueue                   // the queue to assemble is full
+	AwaitingQueue                   // the queue of the assemble goroutine is full
 	AwaitingDecoder                 // all decoders are at work
 	Decoding
 	Assembling
 	Overdue // a checkpoint waits for a slot, while its batch goes on growing
-	Sealing // one waits for a slot, and nothing is assembled meanwhile
+	Sealing // a checkpoint waits for a slot, and nothing is assembled meanwhile
 	Closing // a checkpoint's files are being finished
 	uploading
 	Committing
@@ -39,7 +39,7 @@ type stageTotals struct {
 	records, bytes      int64
 }
 
-// spend divides time: the part busy is at work, and the rest is blocked or idle.
+// spend adds seconds to the totals. The fraction busy counts as busy, and the rest as blocked or idle.
 func (s *stageTotals) spend(seconds, busy float64, blocked bool) {
 	s.busy += seconds * busy
 	if blocked {
@@ -69,17 +69,17 @@ func (t *Table) shift(a Activity, by int) {
 	t.doing[a] += by
 }
 
-// advance books the time since the last call, in which no activity began or ended.
+// advance adds the time since its last call to each stage's totals. No activity began or ended in that time.
 func (t *Table) advance(now time.Time) {
 	seconds := now.Sub(t.totals.at).Seconds()
 	t.totals.at = now
 	is := func(a Activity) bool { return t.doing[a] > 0 }
 
-	// Only files that are stored and committed free memory and slots. While
-	// neither is happening, what the earlier stages wait for is the encoder.
+	// Only uploads and commits free memory and checkpoint slots. While neither is under way, the earlier stages must
+	// be waiting for the Parquet encoder.
 	held := is(AwaitingMemory) || is(Overdue) || is(Sealing)
 	// Stored files wait for a commit, which may be another member's.
-	committing := is(Committing) || len(t.flying) > 0 && t.flying[0].stored
+	committing := is(Committing) || len(t.inFlight) > 0 && t.inFlight[0].stored
 	downstream := is(uploading) || committing
 	writing := is(Assembling) && !is(Sealing) || is(Closing) && !is(uploading) || held && !downstream
 	// A full queue holds decoders up only if assemble is not itself waiting for one.

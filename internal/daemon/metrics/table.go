@@ -1,9 +1,8 @@
 // Package metrics measures each table's pipeline, and gives the results as a
 // health.Report and as Prometheus metrics.
 //
-// A pipeline tells its Table what it does, chunk by chunk and never record by
-// record. The Table only adds to totals. Prometheus gets those, and a report
-// gets their difference from a copy that is one window old.
+// A pipeline reports to its Table once per chunk, never per record. The Table only adds to running totals. Prometheus
+// gets the totals, and a report gets their difference from a copy that is one window old.
 package metrics
 
 import (
@@ -22,7 +21,7 @@ import (
 const (
 	shortestWindow = 30 * time.Second
 	windowSteps    = 6
-	// History starts at a point a second. When it is full, pairs merge, until points are this far apart.
+	// History starts with one point a second. When it is full, neighbouring points merge, until they are longestStep apart.
 	historyPoints, longestStep = 240, 16 * time.Second
 )
 
@@ -40,27 +39,28 @@ type Config struct {
 // Table is the meter of one table. It is safe for concurrent use.
 type Table struct {
 	now func() time.Time
-	// What fetched records take in the log. Kafka batches can be as many as records, so these take no lock.
+	// The count and size in Kafka's log of the fetched records. There may be an update for every record, so these take
+	// no lock.
 	storedRecords, storedBytes atomic.Int64
 
 	mu       sync.Mutex // guards the rest
 	cfg      Config
 	totals   totals
-	past     []totals // copies, from one window ago on
+	past     []totals // earlier copies of totals; the first is about one window old
 	doing    [activities]int
 	services [services]service
-	flying   []*Checkpoint // sealed, and not yet committed
+	inFlight []*Checkpoint // sealed, and not yet committed
 	seals    int
 
 	interval, target time.Duration
 	waiting, resting bool
-	troubled         time.Time // since when nothing is read, after a start or a failure
+	stalledSince     time.Time // since when nothing has been read, after a start or a failure
 	recovery         time.Duration
 	meta             table.Metadata
 
 	group     health.GroupReport
 	members   []health.MemberReport // replaced, never changed in place
-	regrouped bool                  // since they were listed
+	regrouped bool                  // the group has changed since members was listed
 
 	partitions []*partition // in order
 	byKey      map[partitionKey]*partition
@@ -70,17 +70,17 @@ type Table struct {
 	surveyed   time.Time
 	kafkaError string
 
-	judged    time.Time // up to when missed time is counted
-	planned   string    // the plan of the move that the table is catching up from
-	lastMove  move
-	committed time.Time // when this process last did, or started
+	missedUntil time.Time // up to when missed time is counted
+	planned     string    // the plan of the move that the table is catching up from
+	lastMove    move
+	committed   time.Time // when this process last committed, or else started
 
 	history []health.Point
 	step    time.Duration
-	worst   float64 // since the last point
+	worst   float64 // the worst freshness since the last point
 }
 
-// totals is all that only grows, as of a moment.
+// totals holds the values that only grow, as of the time at.
 type totals struct {
 	at         time.Time
 	counts     [counters]float64
@@ -123,16 +123,16 @@ func (t *totals) clone() totals {
 	return c
 }
 
-// NewTable returns a meter. It learns of Kafka, and keeps its window and history, only under Watch.
+// NewTable returns a meter. Pass it to Watch, which gives it Kafka's offsets and advances its window and history.
 func NewTable(cfg Config) *Table { return newTable(cfg, time.Now) }
 
 func newTable(cfg Config, clock func() time.Time) *Table {
 	now := clock()
 	return &Table{
 		now: clock, cfg: cfg, byKey: map[partitionKey]*partition{}, step: time.Second,
-		totals:   totals{at: now, bad: map[string]int64{}, badCommitted: map[string]int64{}},
-		past:     []totals{{at: now}},
-		troubled: now, surveyed: now, judged: now, committed: now,
+		totals:       totals{at: now, bad: map[string]int64{}, badCommitted: map[string]int64{}},
+		past:         []totals{{at: now}},
+		stalledSince: now, surveyed: now, missedUntil: now, committed: now,
 	}
 }
 
@@ -161,19 +161,19 @@ func (t *Table) Halted() { t.add(halts, 1) }
 // Crossed counts gaps in the log that the table went past.
 func (t *Table) Crossed(n int) { t.add(gaps, float64(n)) }
 
-// SetPace gives the interval in use, and the freshness that it aims for or zero.
+// SetPace sets the checkpoint interval in use, and the freshness target or zero.
 func (t *Table) SetPace(interval, target time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.interval, t.target = interval, target
 }
 
-// SetWaiting says whether there is proven to be no record to create the table from.
+// SetWaiting says whether the table does not exist yet and Kafka is known to have no record to create it from.
 func (t *Table) SetWaiting(waiting bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.waiting = waiting; waiting {
-		t.troubled = time.Time{}
+		t.stalledSince = time.Time{}
 	}
 }
 
@@ -183,13 +183,13 @@ func (t *Table) SetResting(resting bool) {
 	defer t.mu.Unlock()
 	if t.resting = resting; resting {
 		t.recovered(now)
-		t.forgive()
+		t.clearFailures()
 	}
 }
 
 func (t *Table) recovered(now time.Time) {
-	if !t.troubled.IsZero() {
-		t.recovery, t.troubled = now.Sub(t.troubled), time.Time{}
+	if !t.stalledSince.IsZero() {
+		t.recovery, t.stalledSince = now.Sub(t.stalledSince), time.Time{}
 	}
 }
 
@@ -200,13 +200,13 @@ func (t *Table) tolerance() time.Duration {
 	return 2*t.interval + 5*time.Second
 }
 
-// judge counts the time for which the table has been behind. Freshness grows
-// with the clock between commits, so a call before each one makes that exact.
-func (t *Table) judge(now time.Time) {
+// countMissed adds up the time for which the table has been behind. Between commits, freshness grows with the clock,
+// so calling it before each commit makes the sum exact.
+func (t *Table) countMissed(now time.Time) {
 	age := t.freshness(now)
 	beyond := age - t.tolerance()
-	t.totals.counts[missedSeconds] += max(0, min(beyond, now.Sub(t.judged))).Seconds()
-	t.judged, t.worst = now, max(t.worst, age.Seconds())
+	t.totals.counts[missedSeconds] += max(0, min(beyond, now.Sub(t.missedUntil))).Seconds()
+	t.missedUntil, t.worst = now, max(t.worst, age.Seconds())
 	switch {
 	case beyond <= 0:
 		t.planned = ""
@@ -220,7 +220,7 @@ func (t *Table) tick() {
 	now := t.lock()
 	defer t.mu.Unlock()
 	t.advance(now)
-	t.judge(now)
+	t.countMissed(now)
 
 	window := max(shortestWindow, 3*t.interval)
 	if now.Sub(t.past[len(t.past)-1].at) >= window/windowSteps-time.Second/2 {
@@ -236,7 +236,9 @@ func (t *Table) tick() {
 	if len(t.history) == historyPoints {
 		t.thinHistory()
 	}
-	t.history = append(t.history, health.Point{At: now.Truncate(time.Millisecond), Freshness: millis(t.worst), Tolerance: t.tolerance().Seconds()})
+	t.history = append(t.history, health.Point{
+		At: now.Truncate(time.Millisecond), Freshness: millis(t.worst), Tolerance: t.tolerance().Seconds(),
+	})
 	t.worst = 0
 }
 
@@ -255,7 +257,7 @@ func (t *Table) thinHistory() {
 
 func millis(seconds float64) float64 { return float64(int64(seconds*1000+0.5)) / 1000 }
 
-// age returns the time since then, or zero if then is.
+// age returns the time since then, or zero if then is the zero time.
 func age(now, then time.Time) time.Duration {
 	if then.IsZero() {
 		return 0

@@ -110,14 +110,14 @@ func TestTimestampsFromTheFutureAgeFromWhenTheyAreRead(t *testing.T) {
 func TestUnreadRecordsAgeUntilTheyProveToBeMarkers(t *testing.T) {
 	r := newRig(4)
 	r.ends(6)
-	require.Empty(t, r.unseen(9), "a running table is about to read them")
+	require.Empty(t, r.toPeek(9), "a running table is about to read them")
 	r.pass(2)
 	require.Equal(t, 2.0, r.Report().Freshness)
-	r.peeked(r.unseen(9)[0], time.Time{}, 6)
+	r.peeked(r.toPeek(9)[0], time.Time{}, 6)
 	r.ends(6)
 	r.pass(2)
 	require.Zero(t, r.Report().Freshness)
-	require.Empty(t, r.unseen(9))
+	require.Empty(t, r.toPeek(9))
 }
 
 func TestOnlyAssignedPartitionsCount(t *testing.T) {
@@ -151,7 +151,7 @@ func TestDrainAgainstRetention(t *testing.T) {
 		r.Committed(c, r.clock, r.clock, false)
 		r.commit(300*(i+1), 0)
 	}
-	r.retain(map[string]source.Retention{"t": {Age: time.Hour}})
+	r.setRetention(map[string]source.Retention{"t": {Age: time.Hour}})
 	s := r.Report().Source
 	require.EqualValues(t, 88_000, s.Lag)
 	require.InEpsilon(t, 100, s.ProduceRate, 0.05)
@@ -159,7 +159,7 @@ func TestDrainAgainstRetention(t *testing.T) {
 	require.InDelta(t, 2, s.Skew, 1e-9)
 	require.Equal(t, []any{2600.0, "retention.ms"}, []any{s.RetentionLeft, s.RetentionBy})
 
-	r.retain(map[string]source.Retention{"t": {Age: time.Hour, Bytes: 100 * 100_000}})
+	r.setRetention(map[string]source.Retention{"t": {Age: time.Hour, Bytes: 100 * 100_000}})
 	s = r.Report().Source
 	require.InEpsilon(t, 12_000/100, s.RetentionLeft, 0.05)
 	require.Equal(t, "retention.bytes", s.RetentionBy)
@@ -325,7 +325,7 @@ func TestSampledLatencyIsThatOfAllRecords(t *testing.T) {
 				return at, at - 3e6
 			})
 		}
-		require.LessOrEqual(t, len(c.samples), mostSamples)
+		require.LessOrEqual(t, len(c.samples), maxSamples)
 		r.Committed(c, r.clock, r.clock, true)
 	}
 	slices.Sort(all)
@@ -357,8 +357,8 @@ func TestPartitionsAreCapped(t *testing.T) {
 	ends[999] = 7
 	r.ends(ends...)
 	got := r.Report()
-	require.Len(t, got.Partitions, mostListed)
-	require.EqualValues(t, 7, got.Partitions[mostListed-1].Lag)
+	require.Len(t, got.Partitions, maxListed)
+	require.EqualValues(t, 7, got.Partitions[maxListed-1].Lag)
 	require.Equal(t, 1000, got.Source.Partitions)
-	require.Equal(t, mostExposed, testutil.CollectAndCount(NewCollector(func() []*Table { return []*Table{r.Table} }), "ingest_partition_lag_records"))
+	require.Equal(t, maxExposed, testutil.CollectAndCount(NewCollector(func() []*Table { return []*Table{r.Table} }), "ingest_partition_lag_records"))
 }

@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	// Every so many rounds take in the resting tables, which wake by themselves, and the topics' retention.
+	// A round takes a second. Resting tables, which wake by themselves, are surveyed every restingRounds rounds, and
+	// the topics' retention is read every retentionRounds.
 	restingRounds, retentionRounds = 5, 10
 	// peeksPerRound bounds the fetches that are made only to learn a timestamp.
 	peeksPerRound = 16
@@ -22,7 +23,7 @@ const (
 // Watch keeps the meters that tables returns up to date until ctx ends. It asks
 // Kafka about all of them at once, whatever state their pipelines are in.
 func Watch(ctx context.Context, kafka *source.Cluster, tables func() []*Table) {
-	// The clock must not wait for Kafka: an outage is when history matters.
+	// The ticks must not wait for Kafka: the history matters most during an outage.
 	var clock sync.WaitGroup
 	defer clock.Wait()
 	clock.Go(func() {
@@ -82,14 +83,14 @@ func survey(ctx context.Context, kafka *source.Cluster, all []*Table, round int)
 	if round%retentionRounds == 0 {
 		retention := kafka.Retentions(ctx, topics)
 		for _, t := range tables {
-			t.retain(retention)
+			t.setRetention(retention)
 		}
 	}
 	// Each round starts at another table, so that one with many partitions cannot take all peeks.
 	peeks := peeksPerRound
 	for i := range tables {
 		t := tables[(round+i)%len(tables)]
-		for _, at := range t.unseen(peeks) {
+		for _, at := range t.toPeek(peeks) {
 			peeks--
 			oldest, offset, err := kafka.Peek(ctx, at.topic, at.number, at.offset, t)
 			if err != nil {
@@ -100,7 +101,7 @@ func survey(ctx context.Context, kafka *source.Cluster, all []*Table, round int)
 	}
 }
 
-// survey takes in the bounds that Kafka gave when it was asked, or a little later.
+// survey records the partitions' offsets, as Kafka gave them at the time asked or a little later.
 func (t *Table) survey(asked time.Time, found map[string]*source.Surveyed) {
 	now := t.lock()
 	defer t.mu.Unlock()
@@ -117,7 +118,7 @@ func (t *Table) survey(asked time.Time, found map[string]*source.Surveyed) {
 		}
 		for number, b := range s.Partitions {
 			if b.Stable >= 0 {
-				t.bound(now, t.partition(topic, int32(number)), b)
+				t.setBounds(now, t.partition(topic, int32(number)), b)
 			}
 		}
 	}
@@ -126,10 +127,10 @@ func (t *Table) survey(asked time.Time, found map[string]*source.Surveyed) {
 	}
 }
 
-func (t *Table) bound(now time.Time, p *partition, b source.Bounds) {
+func (t *Table) setBounds(now time.Time, p *partition, b source.Bounds) {
 	if grown := b.End - p.End; p.End >= 0 && grown > 0 {
 		t.totals.partitions[p.index].produced += grown
-		t.totals.counts[produced] += float64(grown) * oneIf(t.answersFor(p))
+		t.totals.counts[produced] += float64(grown) * oneIf(t.responsibleFor(p))
 	}
 	if b.End == b.Stable {
 		p.stuck = time.Time{}
@@ -137,14 +138,14 @@ func (t *Table) bound(now time.Time, p *partition, b source.Bounds) {
 		p.stuck = now
 	}
 	p.Bounds = b
-	if b.Stable <= p.next() || t.waiting || !t.answersFor(p) {
+	if b.Stable <= p.next() || t.waiting || !t.responsibleFor(p) {
 		p.behind = time.Time{}
 	} else if p.behind.IsZero() {
 		p.behind = now
 	}
 }
 
-func (t *Table) retain(found map[string]source.Retention) {
+func (t *Table) setRetention(found map[string]source.Retention) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	kept := map[string]source.Retention{}
@@ -158,13 +159,13 @@ func (t *Table) retain(found map[string]source.Retention) {
 	t.retention = kept
 }
 
-type place struct {
+type peekTarget struct {
 	partitionKey
 	offset int64
 }
 
-// unseen returns some places whose first record is worth fetching for its timestamp.
-func (t *Table) unseen(most int) (places []place) {
+// toPeek returns at most limit offsets whose records are worth fetching to learn their timestamps.
+func (t *Table) toPeek(limit int) (targets []peekTarget) {
 	now := t.lock()
 	defer t.mu.Unlock()
 	for _, p := range t.partitions {
@@ -172,15 +173,17 @@ func (t *Table) unseen(most int) (places []place) {
 		if !p.head.IsZero() {
 			patience *= 3 // an estimate will do while the table moves
 		}
-		if len(places) < most && t.kafkaError == "" && t.positioned[p.topic] && len(p.marks) == 0 && !p.peeked && age(now, p.behind) >= patience {
-			places = append(places, place{p.partitionKey, p.next()})
+		if len(targets) < limit && t.kafkaError == "" && t.positioned[p.topic] &&
+			len(p.buffered) == 0 && !p.peeked && age(now, p.behind) >= patience {
+			targets = append(targets, peekTarget{p.partitionKey, p.next()})
 		}
 	}
-	return places
+	return targets
 }
 
-// peeked takes in the timestamp of the first record from a place on, which is at offset; or that there is none before offset.
-func (t *Table) peeked(from place, oldest time.Time, offset int64) {
+// peeked records the result of a peek: the first record at or after from is at offset and has the timestamp oldest. If
+// oldest is zero, there is no record before offset.
+func (t *Table) peeked(from peekTarget, oldest time.Time, offset int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.byKey[from.partitionKey]

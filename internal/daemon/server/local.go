@@ -28,7 +28,7 @@ func guard(address string, ip net.IP, next http.Handler) http.Handler {
 		switch host := hostName(r.Host); {
 		case host == own, host == "localhost", net.ParseIP(host).IsLoopback():
 			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), localKey{}, true)))
-		case r.URL.Path == "/healthz", r.URL.Path == "/readyz": // a probe that a sidecar passes on names the pod
+		case r.URL.Path == "/healthz", r.URL.Path == "/readyz": // a probe forwarded by a sidecar has the pod's address as its host
 			next.ServeHTTP(w, r)
 		default:
 			http.Error(w, foreignHost, http.StatusMisdirectedRequest)

@@ -20,10 +20,12 @@ import (
 	"ingest/internal/stream"
 )
 
-// Handler serves the routes for whichever tables there are at each request. It
-// adds their metrics and the process's to registry, and serves all that has.
+// Handler serves the routes for whichever tables exist at each request. It adds their metrics and the process's to
+// registry, and serves everything in registry at /metrics.
 func Handler(tables func() []*metrics.Table, registry *prometheus.Registry) http.Handler {
-	registry.MustRegister(metrics.NewCollector(tables), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(
+		metrics.NewCollector(tables), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
 	mux := http.NewServeMux()
 	mux.Handle("GET /{$}", page.Handler())
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))

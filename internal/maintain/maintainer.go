@@ -1,0 +1,137 @@
+// Package maintain keeps a table in shape: it compacts files, expires snapshots
+// and deletes dead files, in the daemon's loop or in one pass.
+package maintain
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/catalog"
+	"ingest/committer"
+	"ingest/compaction"
+	"ingest/internal/config"
+	"ingest/internal/maintain/sweep"
+	"ingest/internal/table/deadletter"
+	"ingest/internal/table/sink"
+	"ingest/writer"
+)
+
+// Resources is what the maintenance of all tables in one process shares.
+type Resources struct {
+	catalog  *catalog.Catalog
+	memory   *writer.Budget
+	spillDir string
+	log      *slog.Logger
+	// These semaphores let one table at a time compact and one sweep, so that memory does not grow with the number of tables.
+	rewriting, sweeping chan struct{}
+}
+
+// NewResources returns Resources that borrow from memory, and keep temporary files in spillDir.
+func NewResources(cat *catalog.Catalog, memory *writer.Budget, spillDir string, log *slog.Logger) *Resources {
+	return &Resources{
+		catalog: cat, memory: memory, spillDir: spillDir, log: log,
+		rewriting: make(chan struct{}, 1), sweeping: make(chan struct{}, 1),
+	}
+}
+
+// Maintainer maintains one table, which need not exist yet.
+type Maintainer struct {
+	*Resources
+	cfg   config.Table
+	table *catalog.Table
+	log   *slog.Logger
+	turns *committer.Turns
+
+	expiryDue, compactionDue commitTrigger
+}
+
+// Maintainer returns the Maintainer of cfg's table. It starts nothing.
+func (r *Resources) Maintainer(cfg config.Table) *Maintainer {
+	every := int64(commitsPerPass)
+	// A maintenance commit can delay a checkpoint by more than a tight freshness target allows, so make fewer of them.
+	if target := cfg.Checkpoint.Freshness; target > 0 && target <= tightTarget {
+		every *= 4
+	}
+	m := &Maintainer{
+		Resources: r, cfg: cfg, table: r.catalog.Table(cfg.Name), log: r.log.With("table", cfg.Name),
+		// Expire often enough that the table exceeds retention.snapshots by a tenth at most.
+		expiryDue:     newCommitTrigger(min(max(int64(cfg.Retention.Snapshots)/10, 1), every)),
+		compactionDue: newCommitTrigger(every),
+	}
+	m.turns = committer.NewTurns(func() {
+		m.expiryDue.count()
+		m.compactionDue.count()
+	})
+	return m
+}
+
+// DeadLetters returns the maintenance settings for the dead-letter table of cfg's table.
+func DeadLetters(cfg config.Table) config.Table {
+	return config.Table{
+		Name: deadletter.TableName(cfg.Name), Checkpoint: cfg.Checkpoint, Compaction: cfg.Compaction, Retention: cfg.Retention,
+	}
+}
+
+// Turns returns the lock that the process's other committers of the table must share. Their commits trigger maintenance.
+func (m *Maintainer) Turns() *committer.Turns { return m.turns }
+
+func (m *Maintainer) load(ctx context.Context) (table.Metadata, error) {
+	ctx, cancel := context.WithTimeout(ctx, m.cfg.Checkpoint.Timeout)
+	defer cancel()
+	return m.table.Load(ctx)
+}
+
+func (m *Maintainer) newCommitter(meta table.Metadata) *committer.Committer {
+	return committer.New(meta, committer.Config{
+		Table: sink.Existing(m.table), Timeout: m.cfg.Checkpoint.Timeout, FileGrace: m.cfg.Retention.FileGrace, Turns: m.turns, Log: m.log,
+	})
+}
+
+func (m *Maintainer) newCompactor(
+	c *committer.Committer, effort compaction.Effort, pace func(context.Context, int64) error,
+) *compaction.Compactor {
+	return compaction.New(compaction.Config{
+		Table: m.table, Committer: c, Memory: m.memory, SpillDir: m.spillDir,
+		TargetFileSize: m.cfg.Compaction.TargetFileSize, Effort: effort,
+		CommitEvery: min(30*time.Second, m.cfg.Retention.FileGrace/8), Slots: m.rewriting, Pace: pace, Log: m.log,
+	})
+}
+
+// sort gives the table the config's sort order, which compaction then follows.
+func (m *Maintainer) sort(ctx context.Context, meta table.Metadata) error {
+	if len(m.cfg.SortBy) == 0 {
+		return nil
+	}
+	return m.updateMetadata(ctx, meta, func(ctx context.Context, meta table.Metadata) error {
+		_, err := m.table.Sort(ctx, meta, m.cfg.SortBy)
+		return err
+	})
+}
+
+// updateMetadata commits a change that adds no snapshot. It retries on conflict, since any concurrent snapshot can win
+// the catalog's compare-and-swap.
+func (m *Maintainer) updateMetadata(ctx context.Context, meta table.Metadata, change job) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, m.cfg.Checkpoint.Timeout)
+	defer cancel()
+	for err == nil {
+		if err = change(ctx, meta); !errors.Is(err, table.ErrCommitFailed) {
+			break
+		}
+		meta, err = m.table.Load(ctx)
+	}
+	return err
+}
+
+func (m *Maintainer) sweep(ctx context.Context, dryRun bool) (sweep.Result, error) {
+	select {
+	case m.sweeping <- struct{}{}:
+		defer func() { <-m.sweeping }()
+	case <-ctx.Done():
+		return sweep.Result{}, ctx.Err()
+	}
+	return sweep.Run(ctx, sweep.Config{Table: m.table, Grace: m.cfg.Retention.FileGrace, DryRun: dryRun, SpillDir: m.spillDir, Log: m.log})
+}
