@@ -31,12 +31,12 @@ func (a *app) check(cmd *cobra.Command, tables selection) error {
 		return err
 	}
 	defer services.Close()
-	reached := inspect.Reach(cmd.Context(), services, cfg, lookTimeout)
+	reached := inspect.Reach(cmd.Context(), services, cfg, inspectTimeout)
 	checks := []inspect.Check{}
 	var refused []config.Refusal
 	ok := reached.All()
 	if ok {
-		if refused, err = find(cmd.Context(), cfg, services); err != nil {
+		if refused, err = expandPatterns(cmd.Context(), cfg, services); err != nil {
 			return err
 		}
 		checks = eachTable(cmd.Context(), cfg, services, inspect.CheckTable)
@@ -44,7 +44,8 @@ func (a *app) check(cmd *cobra.Command, tables selection) error {
 	}
 
 	if a.json {
-		err = a.printJSON(withRefused(map[string]any{"ok": ok, "services": reached.Services, "control_topic": reached.Control, "tables": checks}, refused))
+		out := map[string]any{"ok": ok, "services": reached.Services, "control_topic": reached.Control, "tables": checks}
+		err = a.printJSON(withRefused(out, refused))
 	} else {
 		a.printf("config: ok")
 		for _, r := range reached.Services {
@@ -69,7 +70,8 @@ func (a *app) check(cmd *cobra.Command, tables selection) error {
 	return err
 }
 
-// printControl only informs: one member needs no control topic, and several stay exact without it.
+// printControl reports on the control topic. A problem with it does not fail the check: a single member needs none,
+// and several members still deliver exactly once without it.
 func (a *app) printControl(c source.ControlCheck) {
 	if c.State == source.ControlOff || c.State == source.ControlDenied {
 		c.Detail += ". Several members would each commit their own batches"

@@ -36,7 +36,8 @@ func (a *app) compactCommand() *cobra.Command {
 	}
 	cmd.Flags().StringArrayVar(&names, "table", nil, "only this `TABLE`, which the config need not list; may be repeated")
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "print the plan, and change nothing")
-	cmd.Flags().BoolVar(&opts.Full, "full", false, "merge all small files, apply all deletes and sort all unsorted files, whatever that costs")
+	cmd.Flags().BoolVar(&opts.Full, "full", false,
+		"merge all small files, apply all deletes and sort all unsorted files, whatever that costs")
 	a.jsonFlag(cmd)
 	return cmd
 }
@@ -48,7 +49,7 @@ func (a *app) compact(cmd *cobra.Command, cfg *config.Config, names []string, op
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	defer daemon.LimitMemory(cfg.Memory)()
-	meter := &meter{out: a.stderr}
+	meter := &progressMeter{out: a.stderr}
 	log := a.logger(meter)
 	var progress gauge
 	opts.Progress = progress.set
@@ -78,7 +79,9 @@ func (a *app) printMaintenance(r maintain.Report, dryRun bool) {
 		if dryRun && len(r.Rewrites) > 0 {
 			rows := [][]string{{"  PARTITION", "FILES", "SIZE", "ROWS", "REASON"}}
 			for _, w := range r.Rewrites {
-				rows = append(rows, []string{"  " + cmp.Or(w.Partition, "(all)"), count(int64(w.Files)), size(w.Bytes), count(w.Rows), w.Reason})
+				rows = append(rows, []string{
+					"  " + cmp.Or(w.Partition, "(all)"), count(int64(w.Files)), size(w.Bytes), count(w.Rows), w.Reason,
+				})
 			}
 			a.printColumns(rows)
 		}
@@ -96,7 +99,8 @@ func (a *app) printMaintenance(r maintain.Report, dryRun bool) {
 		if dryRun {
 			text = "  Would rewrite %s files (%s), expire %s snapshots and delete %s files (%s); %s more wait out retention.file_grace."
 		}
-		a.printf(text, count(files), size(bytes), count(int64(r.ExpiredSnapshots)), count(int64(r.DeletedFiles)), size(r.DeletedBytes), count(int64(r.MarkedFiles)))
+		a.printf(text, count(files), size(bytes), count(int64(r.ExpiredSnapshots)),
+			count(int64(r.DeletedFiles)), size(r.DeletedBytes), count(int64(r.MarkedFiles)))
 	} else if r.Error == "" {
 		a.printf("  not created yet")
 	}

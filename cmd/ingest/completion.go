@@ -10,10 +10,11 @@ import (
 	"ingest/internal/config"
 )
 
-// addCompletions tells the scripts of cobra's `completion` command what flags take.
-// Registering fails only for a flag that does not exist.
+// addCompletions registers shell completion for the values of --log-level and --table. Registering fails only for a
+// command without that flag, so the errors are ignored.
 func (a *app) addCompletions(root *cobra.Command) {
-	_ = root.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, cobra.ShellCompDirectiveNoFileComp))
+	levels := []string{"debug", "info", "warn", "error"}
+	_ = root.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions(levels, cobra.ShellCompDirectiveNoFileComp))
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
 		_ = cmd.RegisterFlagCompletionFunc("table", a.completeTable)
@@ -24,7 +25,7 @@ func (a *app) addCompletions(root *cobra.Command) {
 	visit(root)
 }
 
-// plainName leaves out templates, and names that a shell might expand.
+// plainName matches the table names to offer: no templates, and none that a shell might expand.
 var plainName = regexp.MustCompile(`^[\pL\pN_.-]+$`)
 
 func (a *app) completeTable(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {

@@ -70,7 +70,8 @@ func (a *app) demo(cmd *cobra.Command, dir string, duration time.Duration) error
 
 	p := d.Progress()[0]
 	a.printf("")
-	a.printf("Sent %s records: %s are rows, and %s bad ones are in %s.", count(sent), count(p.Rows), count(p.DeadLetters), deadletter.TableName(demo.Table))
+	a.printf("Sent %s records: %s are rows, and %s bad ones are in %s.",
+		count(sent), count(p.Rows), count(p.DeadLetters), deadletter.TableName(demo.Table))
 	a.printf("")
 	if err := a.scan(abort, services.Catalog, demo.Table, 5); err != nil {
 		return err
@@ -83,7 +84,8 @@ or with PyIceberg:
   from pyiceberg.catalog import load_catalog
   catalog = load_catalog("default", uri=%[4]q)
   catalog.load_table(%[2]q).scan().to_arrow()
-`, printable(shell.Word(filepath.Join(dir, filepath.Base(broker.ConfigPath)))), demo.Table, deadletter.TableName(demo.Table), "sqlite:///"+broker.Warehouse+"/catalog.db")
+`, printable(shell.Word(filepath.Join(dir, filepath.Base(broker.ConfigPath)))),
+		demo.Table, deadletter.TableName(demo.Table), "sqlite:///"+broker.Warehouse+"/catalog.db")
 	return nil
 }
 

@@ -32,7 +32,9 @@ func (a *app) dlqCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) lettersCommand(use, short string, readOnly bool, run func(context.Context, *config.Config, *daemon.Services) error) *cobra.Command {
+func (a *app) lettersCommand(
+	use, short string, readOnly bool, run func(context.Context, *config.Config, *daemon.Services) error,
+) *cobra.Command {
 	var tables selection
 	cmd := &cobra.Command{
 		Use:   use,
@@ -44,7 +46,7 @@ func (a *app) lettersCommand(use, short string, readOnly bool, run func(context.
 				return err
 			}
 			defer services.Close()
-			if err := findStored(cmd.Context(), cfg, services.Catalog); err != nil {
+			if err := expandStoredPatterns(cmd.Context(), cfg, services.Catalog); err != nil {
 				return err
 			}
 			return run(cmd.Context(), cfg, services)
@@ -91,7 +93,7 @@ func (a *app) printCauses(causes deadletter.Causes) {
 	}
 }
 
-// replayLetters does not fail for letters that are still bad: they are its finding.
+// replayLetters reports the dead letters that are still bad, but does not fail because of them.
 func (a *app) replayLetters(ctx context.Context, cfg *config.Config, s *daemon.Services) (err error) {
 	defer daemon.LimitMemory(cfg.Memory)()
 	budget := daemon.NewBudget(cfg.Memory)

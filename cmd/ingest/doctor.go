@@ -52,7 +52,7 @@ func (a *app) doctorCommand() *cobra.Command {
 
 func (a *app) daemonAddresses(cmd *cobra.Command, urls []string) (addresses []doctor.Address, err error) {
 	if !cmd.Flags().Changed("url") {
-		cfg := config.Default() // that of `ingest run --brokers`
+		cfg := config.Default() // the config that `ingest run --brokers` uses
 		if a.hasConfig(cmd) {
 			if cfg, err = config.LoadWithoutKafka(a.configPath); err != nil {
 				return nil, err
@@ -91,7 +91,9 @@ func (a *app) printDiagnosis(daemons []doctor.Daemon, allAnswered bool) {
 			if t.Lag >= 0 {
 				lag = count(t.Lag)
 			}
-			rows = append(rows, []string{d.URL, t.Table, t.State, short(t.Freshness), short(t.Tolerance), lag, cmp.Or(strings.Join(causes, ", "), "-")})
+			rows = append(rows, []string{
+				d.URL, t.Table, t.State, short(t.Freshness), short(t.Tolerance), lag, cmp.Or(strings.Join(causes, ", "), "-"),
+			})
 		}
 	}
 	if len(daemons) == 1 {
@@ -102,8 +104,8 @@ func (a *app) printDiagnosis(daemons []doctor.Daemon, allAnswered bool) {
 	a.printColumns(rows)
 	a.printGroups(doctor.Groups(daemons))
 
-	complaints := doctor.Complaints(daemons)
-	for _, c := range complaints {
+	problems := doctor.Problems(daemons)
+	for _, c := range problems {
 		a.printf("")
 		a.printf("%s (%s): %s", c.Cause, c.Severity, c.Summary)
 		for _, found := range c.Cases[:min(len(c.Cases), casesShown)] {
@@ -117,7 +119,7 @@ func (a *app) printDiagnosis(daemons []doctor.Daemon, allAnswered bool) {
 		}
 		a.printf("  Remedy: %s", c.Remedy)
 	}
-	if len(complaints) == 0 && allAnswered {
+	if len(problems) == 0 && allAnswered {
 		a.printf("Nothing is wrong.")
 	}
 }

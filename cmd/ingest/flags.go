@@ -12,8 +12,8 @@ import (
 // withoutConfig lists the commands that read no config file.
 var withoutConfig = []string{"demo", "version", "completion"}
 
-// checkFlags refuses what would be dropped in silence: a second value of a flag that takes one, an
-// empty value, which is usually a shell variable that is not set, and a config that would not be read.
+// checkFlags refuses flags that would otherwise be silently ignored: a second value for a flag that takes one, an
+// empty value (usually an unset shell variable), and --config for a command that reads no config.
 func checkFlags(cmd *cobra.Command, args []string) error {
 	if cmd.DisableFlagParsing { // as when a shell asks for completions
 		return nil

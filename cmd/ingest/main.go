@@ -35,7 +35,7 @@ func main() { os.Exit(execute(os.Args[1:], os.Stdout, os.Stderr)) }
 
 func execute(args []string, stdout, stderr io.Writer) int {
 	a := &app{stdout: stdout, stderr: stderr}
-	started := false // errors before that come from parsing the command line
+	started := false // an error before this is set comes from parsing the command line
 	root := &cobra.Command{
 		Use:           "ingest",
 		Short:         "Stream Kafka into Apache Iceberg, exactly once",

@@ -13,7 +13,7 @@ import (
 	"ingest/internal/daemon/health"
 )
 
-// printMembers lists the groups of several members, as Kafka describes them.
+// printMembers lists the members of each group that has more than one, as Kafka describes them.
 func (a *app) printMembers(tables []inspect.Status) {
 	rows := [][]string{{"TABLE", "MEMBER", "HOST", "ROLE", "PARTITIONS"}}
 	for _, t := range tables {
@@ -44,7 +44,7 @@ func (a *app) printMembers(tables []inspect.Status) {
 	}
 }
 
-// printGroups lists them as their members describe them.
+// printGroups lists the members of each group, as the daemons themselves describe them.
 func (a *app) printGroups(groups []doctor.Group) {
 	if len(groups) == 0 {
 		return
@@ -62,14 +62,14 @@ func (a *app) printGroups(groups []doctor.Group) {
 	a.printColumns(rows)
 }
 
-// partitionsOf gives a member's as "clicks 4; orders 0-2, 7", and only counts those beyond a line's worth.
+// partitionsOf formats a member's partitions as "clicks 4; orders 0-2, 7". Those that do not fit on a line are only counted.
 func partitionsOf(m health.MemberReport) string {
-	const lineful = 60
+	const maxWidth = 60
 	var out strings.Builder
 	left := m.Partitions
 	for _, topic := range slices.Sorted(maps.Keys(m.Assigned)) {
 		lead := "; " + topic + " "
-		for rest := m.Assigned[topic]; len(rest) > 0 && out.Len() < lineful; lead = ", " {
+		for rest := m.Assigned[topic]; len(rest) > 0 && out.Len() < maxWidth; lead = ", " {
 			n := 1
 			for n < len(rest) && rest[n] == rest[n-1]+1 {
 				n++

@@ -34,15 +34,18 @@ func (a *app) offsetsShowCommand() *cobra.Command {
 NEXT is the first offset that the table lacks. Kafka holds the offsets from START
 to END, and an open transaction keeps those from STABLE on unreadable. LAG counts
 the readable offsets that the table lacks.`,
-		look:   inspect.OffsetsOf,
-		header: []string{"TABLE", "TOPIC", "PARTITION", "NEXT", "START", "STABLE", "END", "LAG"},
-		rows:   offsetsRows,
+		inspectTable: inspect.OffsetsOf,
+		header:       []string{"TABLE", "TOPIC", "PARTITION", "NEXT", "START", "STABLE", "END", "LAG"},
+		rows:         offsetsRows,
 	}.command(a)
 }
 
 func offsetsRows(t inspect.Offsets) (rows [][]string) {
 	for _, p := range t.Partitions {
-		rows = append(rows, []string{t.Table, p.Topic, fmt.Sprint(p.Partition), known(p.Next, offset), offset(p.Start), offset(p.Stable), offset(p.End), count(p.Lag)})
+		rows = append(rows, []string{
+			t.Table, p.Topic, fmt.Sprint(p.Partition),
+			orDash(p.Next, offset), offset(p.Start), offset(p.Stable), offset(p.End), count(p.Lag),
+		})
 	}
 	return rows
 }
@@ -88,7 +91,8 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 	flags.StringVar(&tables.table, "table", "", "the `TABLE` to move (default: the config's only one)")
 	flags.StringVar(&to, "to", "", "`WHERE`: earliest, latest, a time, one partition's offset, or on a mirror unread")
 	flags.StringVar(&target.Group, "group", "", "move to the committed offsets of this consumer `GROUP`")
-	flags.StringVar(&target.ControlTopic, "connect-control-topic", "", "with --group: the Kafka Connect sink's control `TOPIC`, if it has never committed")
+	flags.StringVar(&target.ControlTopic, "connect-control-topic", "",
+		"with --group: the Kafka Connect sink's control `TOPIC`, if it has never committed")
 	flags.BoolVar(&target.AcceptLoss, "accept-loss", false, "move just past the records that Kafka has lost")
 	flags.BoolVar(&target.Rebuild, "rebuild", false, "remove all rows, and move to the beginning of every topic")
 	flags.StringVar(&tables.topic, "topic", "", "move only in this `TOPIC`")
@@ -108,11 +112,11 @@ func (a *app) setOffsets(cmd *cobra.Command, tables selection, target inspect.Ta
 		return err
 	}
 	defer services.Close()
-	table, err := findOne(cmd.Context(), cfg, services)
+	table, err := onlyTable(cmd.Context(), cfg, services)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), lookTimeout)
+	ctx, cancel := context.WithTimeout(cmd.Context(), inspectTimeout)
 	defer cancel()
 	move, err := inspect.MoveTable(ctx, services, table, target, yes, a.logger(a.stderr))
 	if err != nil {
@@ -134,7 +138,9 @@ func (a *app) printMove(move *inspect.Move) error {
 	}
 	rows := [][]string{{"TOPIC", "PARTITION", "FROM", "TO", "SKIPPED", "READ TWICE"}}
 	for _, s := range move.Steps {
-		rows = append(rows, []string{s.Topic, fmt.Sprint(s.Partition), known(s.From, offset), offset(s.To), count(s.Skipped), count(s.Repeated)})
+		rows = append(rows, []string{
+			s.Topic, fmt.Sprint(s.Partition), orDash(s.From, offset), offset(s.To), count(s.Skipped), count(s.Repeated),
+		})
 	}
 	a.printColumns(rows)
 	if move.Lost != "" {

@@ -9,9 +9,9 @@ import (
 	"ingest/internal/daemon"
 )
 
-// find replaces the config's patterns with the tables of the topics in Kafka now.
-func find(ctx context.Context, cfg *config.Config, services *daemon.Services) ([]config.Refusal, error) {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+// expandPatterns replaces the config's patterns with the tables of the topics in Kafka now.
+func expandPatterns(ctx context.Context, cfg *config.Config, services *daemon.Services) ([]config.Refusal, error) {
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
 	tables, refused, err := services.Find(ctx, cfg)
 	if err == nil {
@@ -27,9 +27,9 @@ func find(ctx context.Context, cfg *config.Config, services *daemon.Services) ([
 	return refused, nil
 }
 
-// findOne is find for a command that is about exactly one table.
-func findOne(ctx context.Context, cfg *config.Config, services *daemon.Services) (config.Table, error) {
-	refused, err := find(ctx, cfg, services)
+// onlyTable expands the config's patterns for a command that takes exactly one table, and returns that table.
+func onlyTable(ctx context.Context, cfg *config.Config, services *daemon.Services) (config.Table, error) {
+	refused, err := expandPatterns(ctx, cfg, services)
 	if err != nil {
 		return config.Table{}, err
 	}
@@ -51,8 +51,8 @@ func withRefused(report map[string]any, refused []config.Refusal) map[string]any
 	return report
 }
 
-// findStored replaces the config's patterns with the tables that they have filled. It needs no Kafka.
-func findStored(ctx context.Context, cfg *config.Config, cat *catalog.Catalog) error {
+// expandStoredPatterns replaces the config's patterns with the tables that they have filled. It needs no Kafka.
+func expandStoredPatterns(ctx context.Context, cfg *config.Config, cat *catalog.Catalog) error {
 	tables, err := daemon.Stored(ctx, cat, cfg)
 	if err != nil {
 		return err

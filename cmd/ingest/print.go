@@ -36,7 +36,7 @@ func printableLines(s string) string {
 	return strings.Join(lines, "\n")
 }
 
-// printf prints one line, whose arguments may be users' text.
+// printf prints one line. It escapes control characters, since the arguments may come from records.
 func (a *app) printf(format string, args ...any) {
 	fmt.Fprintln(a.stdout, printable(fmt.Sprintf(format, args...)))
 }
@@ -76,8 +76,8 @@ func (a *app) printColumns(rows [][]string) {
 	_ = w.Flush() // as with every print, a closed pipe ends the process
 }
 
-// known formats a figure, or a dash for one that is not known.
-func known(n *int64, format func(int64) string) string {
+// orDash formats a number, or returns a dash if it is nil.
+func orDash(n *int64, format func(int64) string) string {
 	if n == nil {
 		return "-"
 	}

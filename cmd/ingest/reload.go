@@ -14,7 +14,7 @@ import (
 	"ingest/internal/daemon"
 )
 
-// catchHangups keeps SIGHUP from ending the process. One that comes early waits in the channel.
+// catchHangups keeps SIGHUP from ending the process. A signal that arrives before the daemon is ready waits in the channel.
 func catchHangups() (hangups <-chan os.Signal, release func()) {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGHUP)

@@ -11,10 +11,10 @@ import (
 	"ingest/internal/daemon"
 )
 
-// report is a command that looks at each table, and prints lines of columns for it.
-type report[T interface{ Trouble() inspect.Problems }] struct {
+// report is a command that inspects each table, and prints the results in columns.
+type report[T interface{ TableProblems() inspect.Problems }] struct {
 	use, short, long string
-	look             func(context.Context, *daemon.Services, config.Table) T
+	inspectTable     func(context.Context, *daemon.Services, config.Table) T
 	header           []string
 	rows             func(T) [][]string
 	// more, if set, prints what follows those lines.
@@ -34,11 +34,11 @@ func (r report[T]) command(a *app) *cobra.Command {
 				return err
 			}
 			defer services.Close()
-			refused, err := find(cmd.Context(), cfg, services)
+			refused, err := expandPatterns(cmd.Context(), cfg, services)
 			if err != nil {
 				return err
 			}
-			return r.print(a, cfg, eachTable(cmd.Context(), cfg, services, r.look), refused)
+			return r.print(a, cfg, eachTable(cmd.Context(), cfg, services, r.inspectTable), refused)
 		},
 	}
 	tables.flags(cmd, "only this `TABLE`")
@@ -46,13 +46,13 @@ func (r report[T]) command(a *app) *cobra.Command {
 	return cmd
 }
 
-// print fails if a table could not be looked at. A halt is a finding, not a failure.
+// print returns an error if a table could not be inspected. A halted table is reported, but is not an error.
 func (r report[T]) print(a *app, cfg *config.Config, tables []T, refused []config.Refusal) (err error) {
 	rows := [][]string{r.header}
 	var notes []string
 	for i, t := range tables {
 		rows = append(rows, r.rows(t)...)
-		name, problems := cfg.Tables[i].Name, t.Trouble()
+		name, problems := cfg.Tables[i].Name, t.TableProblems()
 		if problems.Halt != "" {
 			notes = append(notes, name+" is halted: "+problems.Halt)
 		}

@@ -53,7 +53,7 @@ func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) erro
 	defer services.Close()
 	defer daemon.LimitMemory(cfg.Memory)()
 
-	meter := &meter{out: a.stderr}
+	meter := &progressMeter{out: a.stderr}
 	log := a.logger(meter)
 	abort, stop, release := onSignals(cmd.Context(), log)
 	defer release()
@@ -86,8 +86,9 @@ func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) erro
 	return errors.Join(err, a.printSummary(d.Progress(), time.Since(began)))
 }
 
-// serve starts the HTTP server. A daemon must get the address that was chosen for it, or probes and alerts would watch another process.
-// One with the default address, and a run that only catches up, may stand beside a daemon, and then take a free port.
+// serve starts the HTTP server. If a daemon cannot listen on the address that its config chose, it fails, since probes
+// and alerts would otherwise watch another process. With the default address or --until-caught-up, another daemon may
+// well hold the port, so serve falls back to a free one.
 func serve(address string, untilCaughtUp bool, handler http.Handler, log *slog.Logger) (stop func(), err error) {
 	stop, err = server.Start(address, handler, log)
 	if err != nil && (untilCaughtUp || address == config.Default().HTTP.Listen) {
@@ -104,7 +105,10 @@ func (a *app) printSummary(tables []stream.Progress, took time.Duration) error {
 	rows := [][]string{{"TABLE", "ROWS", "DEAD LETTERS", "SKIPPED", "FILES", "SIZE", "SNAPSHOTS", "STATE"}}
 	var total, filtered, duplicates, replaced, deleted int64
 	for _, t := range tables {
-		rows = append(rows, []string{t.Table, count(t.Rows), count(t.DeadLetters), count(t.Skipped), count(t.Files), size(t.Bytes), count(t.Snapshots), string(t.State)})
+		rows = append(rows, []string{
+			t.Table, count(t.Rows), count(t.DeadLetters), count(t.Skipped),
+			count(t.Files), size(t.Bytes), count(t.Snapshots), string(t.State),
+		})
 		total, filtered = total+t.Rows, filtered+t.Filtered
 		duplicates, replaced, deleted = duplicates+t.Duplicates, replaced+t.Replaced, deleted+t.Deleted
 	}
@@ -121,6 +125,7 @@ func (a *app) printSummary(tables []stream.Progress, took time.Duration) error {
 	if slices.ContainsFunc(tables, func(t stream.Progress) bool { return t.Sent }) {
 		a.printf("Rows that this member wrote and another committed are counted by that one.")
 	}
-	a.printf("Committed %s rows in %s (%s a second).", count(total), took.Round(10*time.Millisecond), count(int64(float64(total)/took.Seconds())))
+	a.printf("Committed %s rows in %s (%s a second).",
+		count(total), took.Round(10*time.Millisecond), count(int64(float64(total)/took.Seconds())))
 	return nil
 }

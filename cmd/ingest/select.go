@@ -16,11 +16,11 @@ import (
 	"ingest/internal/daemon"
 )
 
-// lookTimeout bounds a command's look at one table, so that it ends in an outage.
-const lookTimeout = time.Minute
+// inspectTimeout bounds the time that a command spends on one table, so that it ends even during an outage.
+const inspectTimeout = time.Minute
 
-// selection is the flags that say which tables a command is about: those of the
-// config file, or one topic's with no file.
+// selection holds the flags that choose a command's tables: some of the config file's, or with --brokers and --topic
+// one table and no file.
 type selection struct {
 	brokers, topic string
 	table          string   // of a command that takes one
@@ -96,19 +96,22 @@ func (a *app) loadWithoutKafka(cmd *cobra.Command, tableNamed bool) (*config.Con
 		return config.LoadWithoutKafka(a.configPath)
 	}
 	if !tableNamed {
-		return nil, fmt.Errorf("there is no %s in this directory: name a config with -c FILE, or a table in ./warehouse with --table", a.configPath)
+		return nil, fmt.Errorf("there is no %s in this directory: "+
+			"name a config with -c FILE, or a table in ./warehouse with --table", a.configPath)
 	}
 	return config.Default(), nil
 }
 
 // eachTable reports on the config's tables, several at once, in their order.
-func eachTable[T any](ctx context.Context, cfg *config.Config, s *daemon.Services, report func(context.Context, *daemon.Services, config.Table) T) []T {
+func eachTable[T any](
+	ctx context.Context, cfg *config.Config, s *daemon.Services, report func(context.Context, *daemon.Services, config.Table) T,
+) []T {
 	out := make([]T, len(cfg.Tables))
 	var group errgroup.Group
 	group.SetLimit(16)
 	for i, table := range cfg.Tables {
 		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+			ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 			defer cancel()
 			out[i] = report(ctx, s, table)
 			return nil

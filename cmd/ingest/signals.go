@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// echoWindow is how soon the same signal again counts as the same request.
-// timeout(1) signals both its child and the child's process group.
-const echoWindow = 200 * time.Millisecond
+// A repeat of the same signal within duplicateWindow counts as the same request, because timeout(1) signals both its
+// child and the child's process group.
+const duplicateWindow = 200 * time.Millisecond
 
 // onSignals returns two contexts: stop ends at the first SIGINT or SIGTERM, and abort at the second.
 func onSignals(parent context.Context, log *slog.Logger) (abort, stop context.Context, release func()) {
@@ -44,7 +44,7 @@ func watchSignals(ctx context.Context, signals <-chan os.Signal, stop, abort fun
 				log.Info("committing what is buffered; a second signal aborts")
 				stop()
 				first, at = got, time.Now()
-			} else if got != first || time.Since(at) > echoWindow {
+			} else if got != first || time.Since(at) > duplicateWindow {
 				log.Warn("aborting; the next run reads what is not committed")
 				abort()
 				return

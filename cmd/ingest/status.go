@@ -11,12 +11,14 @@ import (
 
 func (a *app) statusCommand() *cobra.Command {
 	return report[inspect.Status]{
-		use:    "status",
-		short:  "Show each table's lag, freshness, watermark, figures, group and halt; needs no running daemon",
-		look:   inspect.StatusOf,
-		header: []string{"TABLE", "LAG", "FRESHNESS", "WATERMARK", "ROWS", "FILES", "SIZE", "SNAPSHOTS", "DEAD LETTERS", "MEMBERS", "LAST COMMIT"},
-		rows:   statusRows,
-		more:   a.printMembers,
+		use:          "status",
+		short:        "Show each table's lag, freshness, watermark, figures, group and halt; needs no running daemon",
+		inspectTable: inspect.StatusOf,
+		header: []string{
+			"TABLE", "LAG", "FRESHNESS", "WATERMARK", "ROWS", "FILES", "SIZE", "SNAPSHOTS", "DEAD LETTERS", "MEMBERS", "LAST COMMIT",
+		},
+		rows: statusRows,
+		more: a.printMembers,
 	}.command(a)
 }
 
@@ -39,7 +41,7 @@ func statusRows(t inspect.Status) [][]string {
 		members = count(int64(len(t.Group.Members)))
 	}
 	return [][]string{{
-		t.Table, known(t.Lag, count), freshness, watermark, known(t.Rows, count), known(t.Files, count), known(t.Bytes, size),
-		count(int64(t.Snapshots)), known(t.DeadLetters, count), members, last,
+		t.Table, orDash(t.Lag, count), freshness, watermark, orDash(t.Rows, count), orDash(t.Files, count), orDash(t.Bytes, size),
+		count(int64(t.Snapshots)), orDash(t.DeadLetters, count), members, last,
 	}}
 }

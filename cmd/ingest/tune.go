@@ -46,11 +46,11 @@ func (a *app) tune(cmd *cobra.Command, tables selection, question tune.Question)
 		return err
 	}
 	defer services.Close()
-	table, err := findOne(cmd.Context(), cfg, services)
+	table, err := onlyTable(cmd.Context(), cfg, services)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), 5*lookTimeout)
+	ctx, cancel := context.WithTimeout(cmd.Context(), 5*inspectTimeout)
 	defer cancel()
 	advice, err := tune.Table(ctx, services, table, question)
 	if err != nil {
@@ -64,7 +64,8 @@ func (a *app) tune(cmd *cobra.Command, tables selection, question tune.Question)
 }
 
 func (a *app) printAdvice(advice tune.Advice) {
-	a.printf("%s, at %s records a second", advice.Table, humanize.CommafWithDigits(advice.Rate, max(0, 2-int(math.Floor(math.Log10(advice.Rate))))))
+	decimals := max(0, 2-int(math.Floor(math.Log10(advice.Rate))))
+	a.printf("%s, at %s records a second", advice.Table, humanize.CommafWithDigits(advice.Rate, decimals))
 	a.printf("")
 	rows := [][]string{{"INTERVAL", "FRESHNESS", "FILE SIZE", "FILES/DAY", "SNAPSHOTS/DAY", "REQUESTS/DAY", "COMPACTED/DAY"}}
 	for _, o := range advice.Options {
@@ -80,7 +81,8 @@ func (a *app) printAdvice(advice tune.Advice) {
 			interval += " (" + strings.Join(marks, ", ") + ")"
 		}
 		rows = append(rows, []string{
-			interval, seconds(o.Freshness), size(int64(o.FileBytes)), count(int64(o.Files)), count(int64(o.Snapshots)), count(int64(o.Requests)), size(int64(o.Compaction)),
+			interval, seconds(o.Freshness), size(int64(o.FileBytes)),
+			count(int64(o.Files)), count(int64(o.Snapshots)), count(int64(o.Requests)), size(int64(o.Compaction)),
 		})
 	}
 	a.printColumns(rows)

@@ -33,7 +33,9 @@ and 1 if one is unsound or inconclusive, or a pattern's topic was refused a tabl
 			if cmd.Flags().Changed("from") {
 				at, err := config.ParseStart(from)
 				if err != nil || at.Time.IsZero() {
-					return usageError{fmt.Errorf("--from: %q is not a time such as 2026-03-01 or 2026-03-01T08:00:00Z, in 1970 or later", from)}
+					return usageError{
+						fmt.Errorf("--from: %q is not a time such as 2026-03-01 or 2026-03-01T08:00:00Z, in 1970 or later", from),
+					}
 				}
 				options.From = at.Time
 			}
@@ -53,7 +55,7 @@ func (a *app) verify(cmd *cobra.Command, tables selection, options verify.Config
 		return err
 	}
 	defer services.Close()
-	refused, err := find(cmd.Context(), cfg, services)
+	refused, err := expandPatterns(cmd.Context(), cfg, services)
 	if err != nil {
 		return err
 	}
@@ -70,7 +72,7 @@ func (a *app) verify(cmd *cobra.Command, tables selection, options verify.Config
 	for _, options.Table = range cfg.Tables {
 		var progress gauge
 		options.Progress = progress.set
-		meter := &meter{out: a.stderr}
+		meter := &progressMeter{out: a.stderr}
 		stopMeter := meter.start("verifying", progress.get, a.logger(meter).With("table", options.Name))
 		report := verify.Run(cmd.Context(), options)
 		stopMeter()
@@ -131,7 +133,7 @@ func (a *app) printAudit(r verify.Report) {
 	}
 }
 
-// printFindings says once what findings in a row have in common.
+// printFindings prints one heading for each run of findings that have the same kind and detail.
 func (a *app) printFindings(title string, findings []verify.Finding) {
 	const most = 10 // of ranges or files; the JSON has more
 	for i, f := range findings {

@@ -33,7 +33,9 @@ func describeBuild(version, commit string, info *debug.BuildInfo) build {
 			}
 		}
 	}
-	return build{cmp.Or(version, "devel"), cmp.Or(commit, "unknown"), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, stored.Forms()}
+	return build{
+		cmp.Or(version, "devel"), cmp.Or(commit, "unknown"), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, stored.Forms(),
+	}
 }
 
 func (b build) String() string {
@@ -41,7 +43,8 @@ func (b build) String() string {
 	for _, f := range b.Forms {
 		forms = append(forms, fmt.Sprint(f.Name, " ", f.Version))
 	}
-	return fmt.Sprintf("ingest %s\ncommit %s\nbuilt with %s for %s\nreads stored forms up to %s\n", b.Version, b.Commit, b.Go, b.Platform, strings.Join(forms, ", "))
+	return fmt.Sprintf("ingest %s\ncommit %s\nbuilt with %s for %s\nreads stored forms up to %s\n",
+		b.Version, b.Commit, b.Go, b.Platform, strings.Join(forms, ", "))
 }
 
 // addVersion adds the command and the flag.

@@ -28,7 +28,9 @@ time plus watermark.lateness and the table has since caught up with Kafka.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			at, err := config.ParseStart(through)
 			if err != nil || at.Time.IsZero() {
-				return usageError{fmt.Errorf("--through: %q is not a time such as 2026-03-01 or 2026-03-01T08:00:00Z, in 1970 or later", through)}
+				return usageError{
+					fmt.Errorf("--through: %q is not a time such as 2026-03-01 or 2026-03-01T08:00:00Z, in 1970 or later", through),
+				}
 			}
 			if timeout < 0 {
 				return usageError{errors.New("--timeout cannot be negative")}

@@ -70,7 +70,7 @@ func release(args []string) error {
 	return os.WriteFile(filepath.Join(dist, "SHA256SUMS"), sums, 0o666)
 }
 
-// readAll leaves out hidden files, which editors and file managers strew.
+// readAll reads all files under roots, except hidden ones, such as editors and file managers leave behind.
 func readAll(tree fs.FS, roots []string) (map[string][]byte, error) {
 	files := map[string][]byte{}
 	for _, root := range roots {
@@ -87,13 +87,15 @@ func readAll(tree fs.FS, roots []string) (map[string][]byte, error) {
 	return files, nil
 }
 
-// addCompletions needs no binary that runs here: the scripts know only the
-// program's name, and ask it for the rest.
+// addCompletions generates the shell completion scripts. It need not run the binary, which may be for another
+// platform: the scripts know only the program's name, and ask the program for the rest.
 func addCompletions(files map[string][]byte) error {
 	cmd := &cobra.Command{Use: program}
 	var bash, zsh, fish bytes.Buffer
 	err := errors.Join(cmd.GenBashCompletionV2(&bash, true), cmd.GenZshCompletion(&zsh), cmd.GenFishCompletion(&fish, true))
-	files["completions/ingest.bash"], files["completions/_ingest"], files["completions/ingest.fish"] = bash.Bytes(), zsh.Bytes(), fish.Bytes()
+	files["completions/ingest.bash"] = bash.Bytes()
+	files["completions/_ingest"] = zsh.Bytes()
+	files["completions/ingest.fish"] = fish.Bytes()
 	return err
 }
 
@@ -104,7 +106,9 @@ func pack(dir string, files map[string][]byte) ([]byte, error) {
 	compressed := gzip.NewWriter(&out)
 	w := tar.NewWriter(compressed)
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		header := tar.Header{Name: dir + "/" + name, Size: int64(len(files[name])), Mode: 0o644, ModTime: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)}
+		header := tar.Header{
+			Name: dir + "/" + name, Size: int64(len(files[name])), Mode: 0o644, ModTime: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC),
+		}
 		if name == program {
 			header.Mode = 0o755
 		}

@@ -13,7 +13,9 @@ import (
 	"strings"
 )
 
-var noticeName = regexp.MustCompile(`(?i)^([\w-]*[_-])?(licen[cs]es?|copying|notices?|patents)([_-][\w-]*)?(\.(md|txt|rst|mit|bsd|apache))?$`)
+var noticeName = regexp.MustCompile(
+	`(?i)^([\w-]*[_-])?(licen[cs]es?|copying|notices?|patents)([_-][\w-]*)?(\.(md|txt|rst|mit|bsd|apache))?$`,
+)
 
 // linked is a package, as `go list` describes it.
 type linked struct {
@@ -47,8 +49,8 @@ func notices(goos, goarch string) ([]byte, error) {
 	return gather(packages, strings.TrimSpace(string(goroot)))
 }
 
-// gather looks in each directory from a package's up to its module's, since
-// code that a module has borrowed keeps its licence beside it.
+// gather collects the licence files of the packages. It looks in each directory from a package's up to its module's
+// root, since code that a module has copied from elsewhere keeps its licence beside it.
 func gather(packages []linked, goroot string) ([]byte, error) {
 	paths := map[string]string{} // by title
 	for _, p := range packages {

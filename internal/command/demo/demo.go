@@ -113,7 +113,8 @@ func order(id int64) []byte {
 	if id%badOneIn == firstBad {
 		total = `"to be agreed"`
 	}
-	return fmt.Appendf(nil, `{"order_id":%d,"placed_at":%q,"status":%q,"total":%s,"customer":{"id":%d,"country":%q},"items":[{"sku":%q,"quantity":%d}]}`,
+	return fmt.Appendf(nil,
+		`{"order_id":%d,"placed_at":%q,"status":%q,"total":%s,"customer":{"id":%d,"country":%q},"items":[{"sku":%q,"quantity":%d}]}`,
 		id, time.Now().UTC().Format("2006-01-02T15:04:05.000Z"), pick("placed", "paid", "shipped"), total,
 		1+rand.IntN(5000), pick("BR", "DE", "IN", "JP", "KE", "US"), pick("kettle", "lamp", "rug", "stool"), 1+rand.IntN(4))
 }

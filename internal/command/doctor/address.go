@@ -10,13 +10,13 @@ import (
 // Address is where a daemon serves HTTP.
 type Address struct{ base url.URL }
 
-// Parse reads an address as people give it: HOST:PORT, or the URL of the status page or of a route beside it.
+// Parse reads an address as users give it: HOST:PORT, or the URL of the status page or of another of the daemon's routes.
 func Parse(text string) (Address, error) {
 	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
 		text = "http://" + text
 	}
 	u, err := url.Parse(text)
-	// The text is not quoted: an "@" after the host belongs to a password that was not escaped.
+	// The error does not quote the text, which may hold a password: an "@" after the host comes from one that was not escaped.
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
 		return Address{}, errors.New("--url must be HOST:PORT or an http or https URL, such as http://127.0.0.1:9464")
 	}
@@ -35,7 +35,8 @@ func Parse(text string) (Address, error) {
 func Listening(listen string) (Address, error) {
 	switch {
 	case listen == "":
-		return Address{}, errors.New("http.listen is off, so the daemon cannot be asked; set it and restart the daemon, or name another with --url")
+		return Address{}, errors.New("http.listen is off, so the daemon cannot be asked; " +
+			"set it and restart the daemon, or name another with --url")
 	case strings.HasSuffix(listen, ":0"):
 		return Address{}, errors.New(`http.listen leaves the port to chance; give --url the address that the daemon logs as "serving HTTP"`)
 	}

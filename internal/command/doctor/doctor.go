@@ -56,7 +56,7 @@ func Ask(ctx context.Context, addresses []Address) []Daemon {
 		})
 	}
 	asking.Wait()
-	blameCommitters(daemons)
+	explainSlowCommitters(daemons)
 	return daemons
 }
 

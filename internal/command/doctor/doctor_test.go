@@ -87,10 +87,10 @@ func TestPasswordIsSentAndNotShown(t *testing.T) {
 func TestComplaintsAreGroupedGravestFirst(t *testing.T) {
 	slow := health.Finding{Cause: "slow_store", Severity: "warning", Evidence: "2 s"}
 	halt := health.Finding{Cause: "halted", Severity: "critical", Evidence: "gone"}
-	require.Equal(t, []Complaint{
+	require.Equal(t, []Problem{
 		{Cause: "halted", Severity: "critical", Cases: []Case{{"b", "clicks", "gone"}}},
 		{Cause: "slow_store", Severity: "warning", Cases: []Case{{"a", "orders", "2 s"}, {"b", "orders", "2 s"}}},
-	}, Complaints([]Daemon{
+	}, Problems([]Daemon{
 		{URL: "a", Tables: []Table{{Table: "orders", Findings: []health.Finding{slow}}}},
 		{URL: "b", Tables: []Table{{Table: "orders", Findings: []health.Finding{slow}}, {Table: "clicks", Findings: []health.Finding{halt}}}},
 	}))

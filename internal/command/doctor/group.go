@@ -11,12 +11,13 @@ import (
 // Group is a table that several members share.
 type Group struct {
 	Table string `json:"table"`
-	// Committer is the member that the group has named. Each one's Role says whether that holds.
+	// Committer is the member that the group has chosen to commit. Each member's Role says whether it really uses that
+	// committer.
 	Committer string   `json:"committer"`
 	Members   []Member `json:"members"`
 }
 
-// Member is one of a group. URL and Role are known only of one that was asked.
+// Member is one member of a Group. URL and Role are set only if its daemon was asked.
 type Member struct {
 	health.MemberReport
 	URL  string `json:"url,omitempty"`
@@ -28,25 +29,25 @@ func Groups(daemons []Daemon) []Group {
 	groups, index := []Group{}, map[string]int{}
 	for _, d := range daemons {
 		for _, t := range d.Tables {
-			place := t.report.Group
-			if place.Members <= 1 {
+			membership := t.report.Group
+			if membership.Members <= 1 {
 				continue
 			}
 			if _, known := index[t.Table]; !known {
-				index[t.Table], groups = len(groups), append(groups, Group{Table: t.Table, Committer: place.Committer})
+				index[t.Table], groups = len(groups), append(groups, Group{Table: t.Table, Committer: membership.Committer})
 			}
 			g := &groups[index[t.Table]]
 			for _, listed := range t.report.Members {
 				g.member(listed.Name).MemberReport = listed
 			}
-			self := g.member(place.Member)
-			self.URL, self.Role, self.Partitions = d.URL, place.Role, t.report.Source.Partitions
+			self := g.member(membership.Member)
+			self.URL, self.Role, self.Partitions = d.URL, membership.Role, t.report.Source.Partitions
 		}
 	}
 	return groups
 }
 
-// member returns one, which may be new.
+// member returns the member with that name, and adds it if needed.
 func (g *Group) member(name string) *Member {
 	i, found := slices.BinarySearchFunc(g.Members, name, func(m Member, name string) int { return cmp.Compare(m.Name, name) })
 	if !found {
@@ -55,11 +56,12 @@ func (g *Group) member(name string) *Member {
 	return &g.Members[i]
 }
 
-// commitCauses are those that hold up a commit for other members.
+// commitCauses are the findings at a committer that delay the other members' commits.
 var commitCauses = []string{"store_down", "catalog_down", "indexing", "slow_store", "slow_catalog", "commit_conflicts", "slow_commit"}
 
-// blameCommitters tells each sender that waits for its committer why that one is slow, if it was asked too.
-func blameCommitters(daemons []Daemon) {
+// explainSlowCommitters adds the committer's own diagnosis to each sender's slow_committer finding, if the committer
+// was asked too.
+func explainSlowCommitters(daemons []Daemon) {
 	type key struct{ table, member string }
 	type committer struct {
 		url    string
@@ -77,14 +79,15 @@ func blameCommitters(daemons []Daemon) {
 		for _, t := range d.Tables {
 			i := slices.IndexFunc(t.Findings, func(f health.Finding) bool { return f.Cause == "slow_committer" })
 			if c, asked := committers[key{t.Table, t.report.Group.Committer}]; asked && i >= 0 {
-				blame(&t.Findings[i], t.report, *c.report, c.url)
+				explainSlowCommitter(&t.Findings[i], t.report, *c.report, c.url)
 			}
 		}
 	}
 }
 
-// blame diagnoses the committer as if the sender's delay were its own. Its own partitions may be idle, and then it finds nothing wrong.
-func blame(f *health.Finding, sender *health.Report, committer health.Report, url string) {
+// explainSlowCommitter diagnoses the committer as if it had the sender's delay. Its own report may show nothing wrong,
+// since its own partitions may be idle.
+func explainSlowCommitter(f *health.Finding, sender *health.Report, committer health.Report, url string) {
 	committer.Freshness, committer.Tolerance, committer.Missed = sender.Freshness, sender.Tolerance, sender.Missed
 	conflicts := committer.Checkpoints.Conflicts
 	committer.Checkpoints = sender.Checkpoints

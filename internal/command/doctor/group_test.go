@@ -25,9 +25,9 @@ func TestASendersWaitIsExplainedByItsCommitter(t *testing.T) {
 		"shows no cause":   func(*health.Report) {},
 	} {
 		sender := member("b", "sender", func(r *health.Report) { r.Freshness, r.Checkpoints.Commit, r.Checkpoints.Total = 20, slow, slow })
-		blameCommitters([]Daemon{sender})
+		explainSlowCommitters([]Daemon{sender})
 		require.Contains(t, sender.Tables[0].Findings[0].Remedy, "--url")
-		blameCommitters([]Daemon{sender, member("a", "committer", fault)})
+		explainSlowCommitters([]Daemon{sender, member("a", "committer", fault)})
 		require.Equal(t, "slow_committer", sender.Tables[0].Findings[0].Cause)
 		require.Contains(t, sender.Tables[0].Findings[0].Evidence, "The committer, at http://a, "+evidence)
 	}

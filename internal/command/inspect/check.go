@@ -57,15 +57,18 @@ type Rejected struct {
 	Example string `json:"example"`
 }
 
-// CheckTable tries a table's next records against it, and changes nothing.
+// CheckTable decodes a sample of the records that a table would read next, and changes nothing.
 func CheckTable(ctx context.Context, s *daemon.Services, cfg config.Table) Check {
-	c := Check{Table: cfg.Name, Guarantee: guarantee(cfg), Columns: []Column{}, PartitionBy: []string{}, Rejected: []Rejected{}, Warnings: []string{}, Notes: []string{}}
-	c.Error = text(c.fill(ctx, s, cfg))
+	c := Check{
+		Table: cfg.Name, Guarantee: guarantee(cfg),
+		Columns: []Column{}, PartitionBy: []string{}, Rejected: []Rejected{}, Warnings: []string{}, Notes: []string{},
+	}
+	c.Error = errorText(c.fill(ctx, s, cfg))
 	return c
 }
 
 func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) error {
-	v, err := look(ctx, s, cfg)
+	v, err := loadView(ctx, s, cfg)
 	c.Exists = v.meta != nil
 	if err = cmp.Or(err, v.halt); err != nil {
 		return err
@@ -137,7 +140,10 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 }
 
 // try decodes the sample, growing the schema as a daemon would.
-func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, stored, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, version int, sample []*kgo.Record) error {
+func (c *Check) try(
+	ctx context.Context, cfg config.Table, f *format.Format,
+	stored, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, version int, sample []*kgo.Record,
+) error {
 	decoder, err := stream.NewDecoder(cfg, f, schema, past, max(lastColumnID, schema.HighestFieldID()), version)
 	if err != nil {
 		return err
@@ -166,7 +172,8 @@ func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, sto
 		if i < 0 {
 			r := sample[reject.Index]
 			i, c.Rejected = len(c.Rejected), append(c.Rejected, Rejected{
-				Reason: reject.Reason, Example: fmt.Sprintf("topic %q partition %d offset %d: %s", r.Topic, r.Partition, r.Offset, reject.Message),
+				Reason:  reject.Reason,
+				Example: fmt.Sprintf("topic %q partition %d offset %d: %s", r.Topic, r.Partition, r.Offset, reject.Message),
 			})
 		}
 		c.Rejected[i].Count++
@@ -176,7 +183,8 @@ func (c *Check) try(ctx context.Context, cfg config.Table, f *format.Format, sto
 	}
 	if i := slices.IndexFunc(result.Rejects, func(r decode.Reject) bool { return r.Halts }); i >= 0 {
 		r := sample[result.Rejects[i].Index]
-		return fmt.Errorf("the table would halt at topic %q partition %d offset %d: %s", r.Topic, r.Partition, r.Offset, result.Rejects[i].Message)
+		return fmt.Errorf("the table would halt at topic %q partition %d offset %d: %s",
+			r.Topic, r.Partition, r.Offset, result.Rejects[i].Message)
 	}
 	if len(result.Rejects) > 0 && cfg.OnError == config.Halt {
 		return fmt.Errorf("the table would halt at a bad record, as on_error says: %s", c.Rejected[0].Example)
@@ -205,7 +213,7 @@ func typeName(t iceberg.Type) string {
 	return t.String()
 }
 
-// eventTime judges event_time by the schema that the table would have.
+// eventTime checks the event_time setting against the schema that the table would have.
 func (c *Check) eventTime(cfg config.Table, schema *iceberg.Schema, sampled bool) error {
 	if cfg.EventTime == "" {
 		return nil

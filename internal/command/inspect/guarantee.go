@@ -7,7 +7,7 @@ import (
 	"ingest/internal/table/deadletter"
 )
 
-// guarantee says what holds for a table, as promises with "; " between them.
+// guarantee describes a table's delivery guarantee, as clauses joined by "; ".
 func guarantee(cfg config.Table) string {
 	which := ""
 	if len(cfg.Where) > 0 {

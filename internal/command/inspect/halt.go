@@ -13,19 +13,19 @@ var errDropped = &checkpoint.Halt{
 	Remedy: "restore it, or restart ingest to create it anew and fill it from `start`",
 }
 
-// daemonsHalt returns a halt that shows only to one who runs the table, such as that at a bad record, or nil.
-func (v view) daemonsHalt(ctx context.Context, s *daemon.Services) (*checkpoint.Halt, error) {
+// runtimeHalt returns a halt that only running the table would reveal, such as one at a bad record, or nil.
+func (v view) runtimeHalt(ctx context.Context, s *daemon.Services) (*checkpoint.Halt, error) {
 	if v.meta != nil {
 		return daemon.NotedHalt(ctx, s.Catalog.Table(v.cfg.Name), v.meta)
 	}
 	if v.logs == nil {
 		return nil, nil // the catalog or Kafka cannot be reached, which the caller reports
 	}
-	// Without a table there is no place for a daemon's note, so its first steps are tried here.
+	// A daemon has nowhere to store a halt note if the table does not exist, so try its first steps here.
 	if halt, ok := errors.AsType[*checkpoint.Halt](new(Check).fill(ctx, s, v.cfg)); ok {
 		return halt, nil
 	}
-	// Without the right to describe the group, both are empty.
+	// Without permission to describe the group, both published and held are empty.
 	published, _ := s.Kafka.GroupOffsets(ctx, s.Kafka.Group(v.cfg.Name), v.logs)
 	if held, err := s.Kafka.HeldStart(ctx, v.cfg.Name, v.logs, v.cfg.Start); err == nil && len(held) == 0 && len(published) > 0 {
 		return errDropped, nil

@@ -31,7 +31,7 @@ func LettersOf(ctx context.Context, cat *catalog.Catalog, name string) Letters {
 	if err == nil {
 		err = letters.Each(ctx, func(l deadletter.Letter) error { out.Causes.Add(l); return nil })
 	}
-	out.Count, out.Error = out.Causes.Count(), text(err)
+	out.Count, out.Error = out.Causes.Count(), errorText(err)
 	return out
 }
 
@@ -39,9 +39,10 @@ func pending(ctx context.Context, cat *catalog.Catalog, name string, meta table.
 	return deadletter.NewQueue(name, func(name string) sink.Table { return cat.Table(name) }).Pending(ctx, meta)
 }
 
-// countLetters reads the letters only if some have been replayed.
+// countLetters counts the pending dead letters. Unless some have been replayed, the snapshot summary gives that
+// without reading them.
 func countLetters(ctx context.Context, cat *catalog.Catalog, name string, meta table.Metadata) (*int64, error) {
-	if mark, _ := committer.Replayed(meta); mark == "" { // a halt is reported by itself
+	if mark, _ := committer.Replayed(meta); mark == "" { // the error is a halt, which is reported separately
 		letters, err := load(ctx, cat, deadletter.TableName(name))
 		if err != nil {
 			return nil, err

@@ -25,7 +25,7 @@ import (
 // receiptMemory is for writing the receipts of dead letters that a move settles.
 const receiptMemory = 64 << 20
 
-// Target says where to move a table. Exactly one of the first six is set.
+// Target says where to move a table's offsets. Exactly one of Start, Offset, Group, AcceptLoss, Unread and Rebuild is set.
 type Target struct {
 	Start      *config.Start
 	Offset     *int64
@@ -36,7 +36,7 @@ type Target struct {
 	// Rebuild removes all rows, and moves to the beginning of every topic.
 	Rebuild bool
 
-	// ControlTopic, with Group, is that of a Kafka Connect sink which has never committed.
+	// ControlTopic, with Group, names the control topic of a Kafka Connect sink that has never committed.
 	ControlTopic string
 
 	// Topic and Partition, if set, narrow the move.
@@ -74,7 +74,9 @@ type Step struct {
 }
 
 // MoveTable says what moving a table does, and with apply does it.
-func MoveTable(ctx context.Context, s *daemon.Services, cfg config.Table, target Target, apply bool, log *slog.Logger) (m *Move, err error) {
+func MoveTable(
+	ctx context.Context, s *daemon.Services, cfg config.Table, target Target, apply bool, log *slog.Logger,
+) (m *Move, err error) {
 	// A running daemon may commit between the plan and the move.
 	for err = checkpoint.ErrStale; errors.Is(err, checkpoint.ErrStale); {
 		if m, err = planMove(ctx, s, cfg, target); err == nil && apply && len(m.Steps) > 0 {
@@ -88,7 +90,7 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	if target.Topic != "" && !slices.Contains(cfg.Topics, target.Topic) {
 		return nil, fmt.Errorf("table %s does not read topic %q: it reads %s", cfg.Name, target.Topic, strings.Join(cfg.Topics, ", "))
 	}
-	v, err := look(ctx, s, cfg)
+	v, err := loadView(ctx, s, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -133,12 +135,14 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	if target.Rebuild {
 		for name := range v.offsets {
 			if !slices.Contains(cfg.Topics, name) || target.Topic != "" && name != target.Topic {
-				return nil, fmt.Errorf("--rebuild would also remove the rows of topic %q, and not read it again: name all the table's topics "+
+				return nil, fmt.Errorf("--rebuild would also remove the rows of topic %q, and not read it again: "+
+					"name all the table's topics "+
 					"in the config, and leave out --topic", name)
 			}
 		}
 		m.Rebuild, m.to = true, nil
-		m.Caution = "this removes all rows, and only what Kafka still has comes back; until the table has caught up, readers see a part of it"
+		m.Caution = "this removes all rows, and only what Kafka still has comes back; " +
+			"until the table has caught up, readers see a part of it"
 	}
 	for _, log := range v.logs {
 		if target.Topic != "" && log.Topic != target.Topic {
@@ -164,7 +168,8 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 		}
 	}
 	if len(m.Steps) == 0 && !target.AcceptLoss {
-		return nil, fmt.Errorf("nothing to move: no partition of %s matches, or the group has no offsets in them", strings.Join(cfg.Topics, ", "))
+		return nil, fmt.Errorf("nothing to move: no partition of %s matches, or the group has no offsets in them",
+			strings.Join(cfg.Topics, ", "))
 	}
 	if len(m.Steps) == 0 && m.Lost != "" {
 		return nil, fmt.Errorf("the loss lies outside the chosen topic or partition: %s", m.Lost)
@@ -172,7 +177,7 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	return m, nil
 }
 
-// takeOver returns the group's offsets, if they stand still and the table has all that precedes them.
+// takeOver returns the group's offsets, provided that the group is stopped and the table has every record before them.
 func (t Target) takeOver(ctx context.Context, s *daemon.Services, v view) (wanted checkpoint.Offsets, caution string, err error) {
 	handover := connect.Handover{Kafka: s.Kafka, Group: t.Group, Table: v.cfg.Name, Meta: v.meta, ControlTopic: t.ControlTopic}
 	if err := handover.Stopped(ctx); err != nil {
@@ -239,7 +244,7 @@ func (m *Move) add(log source.Log, positions map[int32]checkpoint.Position) erro
 	if len(positions) == 0 {
 		return nil
 	}
-	// What survives a move of nothing is what still belongs to this topic.
+	// Moving no partitions keeps the table's positions only if they belong to this topic ID.
 	before := m.view.offsets.Move(log.Topic, log.ID, nil)[log.Topic]
 	if len(before.Positions) == 0 {
 		// A topic's first position covers all its partitions, or the others would look added later.
@@ -255,7 +260,8 @@ func (m *Move) add(log source.Log, positions map[int32]checkpoint.Position) erro
 		}
 		b, to := log.Partitions[p], positions[p].Next
 		if to < b.Start || to > b.End {
-			return fmt.Errorf("topic %q partition %d cannot be read from offset %d: choose one from %d to %d", log.Topic, p, to, b.Start, b.End)
+			return fmt.Errorf("topic %q partition %d cannot be read from offset %d: choose one from %d to %d",
+				log.Topic, p, to, b.Start, b.End)
 		}
 		from := b.Start
 		if next := before.Next(p); next != checkpoint.None {

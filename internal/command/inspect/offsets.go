@@ -29,16 +29,18 @@ type Partition struct {
 
 // OffsetsOf reports one table's positions.
 func OffsetsOf(ctx context.Context, s *daemon.Services, cfg config.Table) Offsets {
-	v, err := look(ctx, s, cfg)
+	v, err := loadView(ctx, s, cfg)
 	var next checkpoint.Offsets
 	if err == nil {
 		next, err = v.next(ctx, s)
 	}
-	out := Offsets{Table: cfg.Name, Partitions: []Partition{}, Problems: Problems{text(v.halt), text(err)}}
+	out := Offsets{Table: cfg.Name, Partitions: []Partition{}, Problems: Problems{errorText(v.halt), errorText(err)}}
 	for _, log := range v.logs {
 		for i, b := range log.Partitions {
 			p := int32(i)
-			out.Partitions = append(out.Partitions, Partition{log.Topic, p, recorded(v.offsets[log.Topic], p), b.Start, b.Stable, b.End, log.Lag(next[log.Topic], p)})
+			out.Partitions = append(out.Partitions, Partition{
+				log.Topic, p, recorded(v.offsets[log.Topic], p), b.Start, b.Stable, b.End, log.Lag(next[log.Topic], p),
+			})
 		}
 	}
 	return out

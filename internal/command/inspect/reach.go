@@ -14,23 +14,23 @@ import (
 // Reached says which of a config's services answer.
 type Reached struct {
 	Services []Answer
-	// Control is nil if Kafka does not.
+	// Control is nil if Kafka does not answer.
 	Control *source.ControlCheck
 }
 
-// Answer is that of one service, which is named as its block of the config is.
+// Answer is the result of pinging one service. Service is the name of its block in the config.
 type Answer struct {
 	Service string `json:"service"`
 	Error   string `json:"error,omitempty"`
 }
 
-// Reach tries each service for so long at most.
+// Reach pings each service, and waits at most timeout for each.
 func Reach(ctx context.Context, s *daemon.Services, cfg *config.Config, timeout time.Duration) (r Reached) {
 	try := func(service string, ping func(context.Context) error) bool {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		err := ping(ctx)
-		r.Services = append(r.Services, Answer{service, text(err)})
+		r.Services = append(r.Services, Answer{service, errorText(err)})
 		return err == nil
 	}
 	if try("kafka", s.Kafka.Ping) {

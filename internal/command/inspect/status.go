@@ -38,8 +38,8 @@ type Status struct {
 
 // StatusOf reports on one table.
 func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status {
-	v, err := look(ctx, s, cfg)
-	out := Status{Table: cfg.Name, Exists: v.meta != nil, Problems: Problems{Halt: text(v.halt)}}
+	v, err := loadView(ctx, s, cfg)
+	out := Status{Table: cfg.Name, Exists: v.meta != nil, Problems: Problems{Halt: errorText(v.halt)}}
 	if v.meta != nil {
 		out.Rows, out.Files, out.Bytes = figures.Records.Now(v.meta), figures.DataFiles.Now(v.meta), figures.Bytes.Now(v.meta)
 		if deleted := figures.PositionDeletes.Now(v.meta); out.Rows != nil && deleted != nil {
@@ -49,19 +49,19 @@ func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status 
 		if head := v.meta.CurrentSnapshot(); head != nil {
 			out.LastCommit = new(time.UnixMilli(head.TimestampMs).UTC())
 		}
-		if w, _ := committer.Watermark(v.meta); !w.Time.IsZero() { // a halt is reported by itself
+		if w, _ := committer.Watermark(v.meta); !w.Time.IsZero() { // the error is a halt, which is reported separately
 			out.Watermark = &w.Time
 		}
 		letters, err := countLetters(ctx, s.Catalog, cfg.Name, v.meta)
-		out.DeadLetters, out.Error = letters, text(err)
+		out.DeadLetters, out.Error = letters, errorText(err)
 	}
 	if errors.Is(err, catalog.ErrRefused) {
-		out.Halt = text(sink.Classify(err))
+		out.Halt = errorText(sink.Classify(err))
 	} else if v.halt == nil {
-		if halt, unknown := v.daemonsHalt(ctx, s); halt != nil {
+		if halt, unknown := v.runtimeHalt(ctx, s); halt != nil {
 			out.Halt = halt.Error()
 		} else {
-			out.Error = cmp.Or(out.Error, text(unknown))
+			out.Error = cmp.Or(out.Error, errorText(unknown))
 		}
 	}
 	if err == nil && out.Exists {
@@ -75,7 +75,7 @@ func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status 
 		}
 	}
 	if err != nil {
-		out.Error = text(err)
+		out.Error = errorText(err)
 	}
 	return out
 }

@@ -26,10 +26,10 @@ type Problems struct {
 	Error string `json:"error,omitempty"`
 }
 
-// Trouble returns the problems of the report that embeds them.
-func (p Problems) Trouble() Problems { return p }
+// TableProblems returns p. It lets generic code get at the Problems that a report embeds.
+func (p Problems) TableProblems() Problems { return p }
 
-// view is one table beside its topics at one moment.
+// view is the state of one table and of its topics at one moment.
 type view struct {
 	cfg     config.Table
 	meta    table.Metadata // nil if the table does not exist
@@ -40,8 +40,8 @@ type view struct {
 	halt error
 }
 
-// look fills in as much as it can reach, and returns that along with any error.
-func look(ctx context.Context, s *daemon.Services, cfg config.Table) (v view, err error) {
+// loadView fills in as much of a view as it can reach, and returns that along with any error.
+func loadView(ctx context.Context, s *daemon.Services, cfg config.Table) (v view, err error) {
 	v.cfg = cfg
 	if v.meta, err = load(ctx, s.Catalog, cfg.Name); err != nil {
 		return v, err
@@ -85,7 +85,7 @@ func (v view) next(ctx context.Context, s *daemon.Services) (checkpoint.Offsets,
 	return s.Kafka.Resolve(ctx, v.logs, v.cfg.Start)
 }
 
-func text(err error) string {
+func errorText(err error) string {
 	if err == nil {
 		return ""
 	}

@@ -21,14 +21,15 @@ import (
 )
 
 const (
-	// The pause between looks is a tenth of the wait so far, within these bounds.
+	// The pause between attempts is a tenth of the wait so far, within these bounds.
 	shortestPause = 100 * time.Millisecond
 	longestPause  = 5 * time.Second
 
-	// firstLook is granted however short the timeout, so that a table that is complete is found to be.
-	firstLook      = 5 * time.Second
-	attemptTimeout = time.Minute
-	logEvery       = time.Minute
+	// The first attempt gets at least firstAttemptTimeout, so that a table that is already complete passes however
+	// short the timeout is.
+	firstAttemptTimeout = 5 * time.Second
+	attemptTimeout      = time.Minute
+	logEvery            = time.Minute
 )
 
 // Complete is a snapshot that is complete through some event time.
@@ -40,26 +41,25 @@ type Complete struct {
 	By string `json:"by"`
 }
 
-// Wait returns once the config's only table is complete through an event time.
-// It waits out outages and halts, but for that of a newer stored form. When ctx
-// ends, its error says what was lacking.
+// Wait returns once the config's only table is complete through an event time. It waits out outages and halts, except
+// the halt for a table that a newer version of ingest has written. If ctx ends, the error says what was still lacking.
 func Wait(ctx context.Context, s *daemon.Services, cfg *config.Config, through time.Time, log *slog.Logger) (Complete, error) {
 	w := waiter{services: s, cfg: cfg, through: through, goals: map[string]source.Log{}}
 	var lacking error
 	var logged time.Time
 	for began := time.Now(); ; {
 		parent, limit := ctx, attemptTimeout
-		if deadline, set := ctx.Deadline(); set && lacking == nil && time.Until(deadline) < firstLook {
-			parent, limit = context.WithoutCancel(ctx), firstLook
+		if deadline, set := ctx.Deadline(); set && lacking == nil && time.Until(deadline) < firstAttemptTimeout {
+			parent, limit = context.WithoutCancel(ctx), firstAttemptTimeout
 		}
 		attempt, cancel := context.WithTimeout(parent, limit)
-		complete, err := w.judge(attempt)
+		complete, err := w.check(attempt)
 		cancel()
 		if err == nil || stored.IsNewer(err) {
 			return complete, err
 		}
 		if ctx.Err() != nil {
-			return Complete{}, cmp.Or(lacking, err) // a look that was cut short says little
+			return Complete{}, cmp.Or(lacking, err) // the error of an attempt that was cut short says little
 		}
 		if lacking = err; time.Since(logged) > logEvery {
 			log.Info("waiting", "why", lacking)
@@ -75,12 +75,12 @@ type waiter struct {
 	services *daemon.Services
 	cfg      *config.Config
 	through  time.Time
-	// goals holds each topic's log as it was first seen once the clock had passed.
+	// goals holds each topic's end offsets as they were first seen after the clock passed through plus the lateness.
 	goals map[string]source.Log
 }
 
-// judge takes one look. Its error says why the table is not complete.
-func (w *waiter) judge(ctx context.Context) (Complete, error) {
+// check makes one attempt. Its error says why the table is not complete.
+func (w *waiter) check(ctx context.Context) (Complete, error) {
 	cfg, err := w.table(ctx)
 	if err != nil {
 		return Complete{}, err
@@ -102,7 +102,7 @@ func (w *waiter) judge(ctx context.Context) (Complete, error) {
 	if err != nil {
 		return Complete{}, err
 	}
-	if cfg.Topics, err = w.feeders(ctx, cfg, mark, offsets); err != nil {
+	if cfg.Topics, err = w.sourceTopics(ctx, cfg, mark, offsets); err != nil {
 		return Complete{}, err
 	}
 	why := whyNotByWatermark(cfg, mark, offsets, w.through)
@@ -110,7 +110,8 @@ func (w *waiter) judge(ctx context.Context) (Complete, error) {
 		return complete, nil
 	}
 	if !passed {
-		return Complete{}, fmt.Errorf("%w, and the clock has not passed %s", why, w.through.Add(cfg.Watermark.Lateness).Format(time.RFC3339Nano))
+		return Complete{}, fmt.Errorf("%w, and the clock has not passed %s",
+			why, w.through.Add(cfg.Watermark.Lateness).Format(time.RFC3339Nano))
 	}
 	if err := w.whyNotCaughtUp(ctx, cfg, offsets); err != nil {
 		return Complete{}, fmt.Errorf("%w, and %w", why, err)
@@ -136,10 +137,13 @@ func (w *waiter) table(ctx context.Context) (config.Table, error) {
 	return config.Table{}, errors.New("no topic in Kafka leads to the table")
 }
 
-// feeders returns the table's topics, with those that another process seems to read into it.
-func (w *waiter) feeders(ctx context.Context, cfg config.Table, mark freshness.Watermark, offsets checkpoint.Offsets) ([]string, error) {
+// sourceTopics returns the table's topics, plus those that another process seems to read into it.
+func (w *waiter) sourceTopics(
+	ctx context.Context, cfg config.Table, mark freshness.Watermark, offsets checkpoint.Offsets,
+) ([]string, error) {
 	others := slices.DeleteFunc(slices.Sorted(maps.Keys(offsets)), func(topic string) bool {
-		return slices.Contains(cfg.Topics, topic) || mark.Abandoned(freshness.WatermarkRule{IdleAfter: cfg.Watermark.IdleAfter}, topic, time.Now())
+		rule := freshness.WatermarkRule{IdleAfter: cfg.Watermark.IdleAfter}
+		return slices.Contains(cfg.Topics, topic) || mark.Abandoned(rule, topic, time.Now())
 	})
 	if len(others) == 0 {
 		return cfg.Topics, nil
@@ -156,7 +160,7 @@ func whyNotByWatermark(cfg config.Table, mark freshness.Watermark, offsets check
 	if !mark.Time.After(through) {
 		return fmt.Errorf("the watermark is at %s", mark.Time.Format(time.RFC3339Nano))
 	}
-	// It does not go back with the offsets, nor for a topic that is added.
+	// The watermark does not go back when offsets are rewound or a topic is added, so check the offsets too.
 	for _, topic := range cfg.Topics {
 		at, known := offsets[topic]
 		for partition, p := range at.Positions {
@@ -169,8 +173,8 @@ func whyNotByWatermark(cfg config.Table, mark freshness.Watermark, offsets check
 	return nil
 }
 
-// whyNotCaughtUp measures against the logs' ends, not their stable offsets: a
-// transaction that was open when the clock passed may hold records of before.
+// whyNotCaughtUp compares the table with the log end offsets, not the last stable offsets: a transaction that was open
+// when the clock passed may hold earlier records.
 func (w *waiter) whyNotCaughtUp(ctx context.Context, cfg config.Table, offsets checkpoint.Offsets) error {
 	logs, err := w.services.Kafka.Logs(ctx, cfg.Topics)
 	if err != nil {

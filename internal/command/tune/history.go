@@ -22,13 +22,13 @@ import (
 
 // These bound what is read of a table's history.
 const (
-	mostCommits = 120
-	mostFiles   = 200_000
+	maxCommits = 120
+	maxFiles   = 200_000
 )
 
 // history is a table's last checkpoints.
 type history struct {
-	since   float64 // when the one before them was committed
+	since   float64 // when the checkpoint before the first of commits was committed
 	commits []commit
 	// roundTrip is the shortest read from the store, or zero if there was none.
 	roundTrip time.Duration
@@ -39,7 +39,7 @@ func readHistory(ctx context.Context, t *catalog.Table, meta table.Metadata) (hi
 	if len(snapshots) < 2 {
 		return history{}, nil
 	}
-	// Nothing says when the first one's records began to arrive.
+	// The oldest snapshot only gives the start time, since nothing says when its own records began to arrive.
 	h := history{since: float64(snapshots[0].TimestampMs) / 1000, commits: make([]commit, len(snapshots)-1)}
 	var quickest atomic.Int64
 	get := func(ctx context.Context, location string) ([]byte, error) {
@@ -73,7 +73,7 @@ func checkpointsOf(meta table.Metadata) (snapshots []*table.Snapshot, advanced [
 	var laterOffsets checkpoint.Offsets
 	var files int64
 	for s := range lineage.Of(meta) {
-		if len(snapshots) > mostCommits || files >= mostFiles {
+		if len(snapshots) > maxCommits || files >= maxFiles {
 			break
 		}
 		if offsets, err := checkpoint.Parse(lineage.Summary(s)[stored.KeyOffsets]); err == nil {
@@ -89,7 +89,7 @@ func checkpointsOf(meta table.Metadata) (snapshots []*table.Snapshot, advanced [
 	return snapshots, advanced
 }
 
-// distance counts the offsets that were read, not set, between two positions.
+// distance counts the offsets that were read between two positions. It leaves out topics whose offsets were set by a move.
 func distance(from, to checkpoint.Offsets) (n int64) {
 	for name, topic := range to {
 		if was, known := from[name]; known && was.Generation == topic.Generation {
@@ -101,7 +101,9 @@ func distance(from, to checkpoint.Offsets) (n int64) {
 	return n
 }
 
-func addedFiles(ctx context.Context, get func(context.Context, string) ([]byte, error), snapshot *table.Snapshot) (files []file, err error) {
+func addedFiles(
+	ctx context.Context, get func(context.Context, string) ([]byte, error), snapshot *table.Snapshot,
+) (files []file, err error) {
 	data, err := get(ctx, snapshot.ManifestList)
 	if err != nil {
 		return nil, err

@@ -9,8 +9,8 @@ import (
 
 const day = 24 * 60 * 60 // times in this file are in seconds
 
-// stretch is records that arrived at random between two times, and the files that they made.
-type stretch struct {
+// span is a period in which records arrived, taken to be at random times, and the files that they made.
+type span struct {
 	from, to float64
 	offsets  float64
 	files    []file
@@ -21,12 +21,12 @@ type file struct {
 	rows, bytes float64
 }
 
-// timeline is stretches in order, which do not overlap. It is never empty.
+// timeline is spans in order, which do not overlap. It is never empty.
 //
-// A checkpoint writes a file for each partition that its records touch, so
-// file counts follow from sliding a window along it. That holds for partitions
-// by time, by skewed keys and for bursts alike, which no one formula covers.
-type timeline []stretch
+// A checkpoint writes a file for each table partition that its records touch, so the model counts files by sliding a
+// window along the timeline. That works alike for partitions by time, for skewed keys and for bursts, which no single
+// formula covers.
+type timeline []span
 
 func (t timeline) length() float64 { return t[len(t)-1].to - t[0].from }
 
@@ -45,13 +45,14 @@ type commit struct {
 	files       []file
 }
 
-// timelineOf places the records of commits, which come after one at the time
-// since. A long gap before a small commit was silence; before a large one, an outage.
+// timelineOf estimates when the records of each commit arrived. since is the time of the commit before the first. A
+// long gap before a small commit is taken for a quiet topic. Before a large commit, it is taken for an outage during
+// which records kept arriving.
 func timelineOf(since float64, commits []commit) timeline {
 	rates := make([]float64, len(commits))
 	out := make(timeline, len(commits))
 	for i, c := range commits {
-		out[i] = stretch{from: since, to: max(c.at, since+0.001), offsets: c.offsets, files: c.files}
+		out[i] = span{from: since, to: max(c.at, since+0.001), offsets: c.offsets, files: c.files}
 		rates[i], since = c.offsets/(out[i].to-since), out[i].to
 	}
 	slices.Sort(rates)
@@ -68,13 +69,13 @@ type model struct {
 	timeline timeline
 	rate     float64 // offsets a second
 	commit   float64 // from a checkpoint until it is in the table
-	// A file takes overhead and so many bytes a row, up to target.
+	// A file's size is overhead plus rowBytes for each row, up to target.
 	overhead, rowBytes, target float64
-	// period is that of the finest partitioning by time, or zero.
+	// period is the length of the finest time partition, such as an hour, or zero if there is none.
 	period float64
 }
 
-// fitSizes splits the timeline's bytes into those of files and those of rows.
+// fitSizes estimates overhead and rowBytes from the timeline's files.
 func (m *model) fitSizes(columns int) {
 	const perFile, perColumn = 400, 250 // of a Parquet footer and page headers
 	var files, rows, bytes float64
@@ -87,14 +88,14 @@ func (m *model) fitSizes(columns int) {
 	m.rowBytes = (bytes - files*m.overhead) / max(rows, 1)
 }
 
-// yield is what one interval brings on average.
-type yield struct{ snapshots, files, rows float64 }
+// checkpointOutput is what one checkpoint interval adds to the table, on average.
+type checkpointOutput struct{ snapshots, files, rows float64 }
 
-func (m model) yield(interval float64) yield {
+func (m model) outputOf(interval float64) checkpointOutput {
 	t := m.timeline
 	width := interval * m.rate / t.rate() // the part of the timeline that has as many records
 	if width >= t.length() {
-		return m.beyond(width/t.length(), interval)
+		return m.extrapolate(width/t.length(), interval)
 	}
 	var files int
 	for _, s := range t {
@@ -105,7 +106,7 @@ func (m model) yield(interval float64) yield {
 
 	type share struct{ missed, rows float64 } // the chance of no row, and the rows to expect
 	shares := map[string]share{}
-	var sum yield
+	var sum checkpointOutput
 	for i := range windows {
 		from := t[0].from + (t.length()-width)*(float64(i)+0.5)/float64(windows)
 		empty := 1.0
@@ -127,11 +128,11 @@ func (m model) yield(interval float64) yield {
 		}
 	}
 	n := float64(windows)
-	return yield{sum.snapshots / n, sum.files / n, sum.rows / n}
+	return checkpointOutput{sum.snapshots / n, sum.files / n, sum.rows / n}
 }
 
-// beyond is yield for an interval that has so many times the timeline's records.
-func (m model) beyond(times, interval float64) yield {
+// extrapolate is outputOf for an interval that has more records than the whole timeline, by the factor times.
+func (m model) extrapolate(times, interval float64) checkpointOutput {
 	rowsOf := map[string]float64{}
 	for _, s := range m.timeline {
 		for _, f := range s.files {
@@ -156,7 +157,7 @@ func (m model) beyond(times, interval float64) yield {
 	if m.period > 0 {
 		partitions *= (m.period + interval) / (m.period + interval/times)
 	}
-	return yield{1, min(partitions, rows*times) + full, rows * times}
+	return checkpointOutput{1, min(partitions, rows*times) + full, rows * times}
 }
 
 func (m model) predict(interval float64) Option {
@@ -165,10 +166,10 @@ func (m model) predict(interval float64) Option {
 		perSnapshot = 3 + 1.0/7
 		// Each object is stored, read once by maintenance, and deleted.
 		perObject = 3
-		gain      = 16 // of a rewrite in the daemon
+		gain      = 16 // how many times larger each of the daemon's compactions makes a file
 	)
 	every := max(interval, m.commit) // checkpoints that queue share a snapshot
-	y := m.yield(every)
+	y := m.outputOf(every)
 	o := Option{
 		Interval: interval, Freshness: 0.99*every + m.commit,
 		Files: y.files * day / every, Snapshots: y.snapshots * day / every,
@@ -180,7 +181,7 @@ func (m model) predict(interval float64) Option {
 		life := min(cmp.Or(m.period, 30*day), 30*day)
 		unsplit := m
 		unsplit.target, unsplit.period = math.Inf(1), 0
-		final := min(0.75*m.target, data*life/day/max(1, unsplit.yield(life).files))
+		final := min(0.75*m.target, data*life/day/max(1, unsplit.outputOf(life).files))
 		if small := o.FileBytes - m.overhead; final >= 2*small {
 			o.Compaction = data*math.Ceil(math.Log(final/small)/math.Log(gain)) + o.Files*m.overhead
 		}

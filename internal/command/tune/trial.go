@@ -19,15 +19,17 @@ import (
 
 const (
 	trialRecords = 10_000
-	// trialSlices keeps apart the partitions that follow each other in time.
+	// The sample is written in trialSlices parts, so that table partitions that follow each other in time stay apart.
 	trialSlices = 8
 	trialMemory = 256 << 20
 )
 
-// trial writes records to nowhere, as if they had arrived at the rate, for a
-// table whose history says too little. It returns meta, or if that is nil
-// the metadata that the table would get. There must be a record.
-func trial(ctx context.Context, cfg config.Table, meta table.Metadata, records []*kgo.Record, rate float64) (timeline, table.Metadata, error) {
+// trial builds a timeline for a table with too little history. It encodes the records as if they had arrived at the
+// rate, and discards the files. It also returns meta or, if that is nil, the metadata that the table would get.
+// records must not be empty.
+func trial(
+	ctx context.Context, cfg config.Table, meta table.Metadata, records []*kgo.Record, rate float64,
+) (timeline, table.Metadata, error) {
 	f, err := stream.NewFormat(cfg)
 	if err != nil {
 		return nil, nil, err
@@ -46,7 +48,7 @@ func trial(ctx context.Context, cfg config.Table, meta table.Metadata, records [
 	var out timeline
 	var at float64
 	for slice := range slices.Chunk(records, (len(records)+trialSlices-1)/trialSlices) {
-		s := stretch{from: at, to: at + float64(len(slice))/rate, offsets: float64(len(slice))}
+		s := span{from: at, to: at + float64(len(slice))/rate, offsets: float64(len(slice))}
 		if s.files, err = write(ctx, decoder, meta, slice); err != nil {
 			return nil, nil, err
 		}
@@ -87,7 +89,7 @@ func write(ctx context.Context, decoder decode.ContextDecoder, meta table.Metada
 	}
 	w, err := writer.New(writer.Config{
 		Schema: meta.CurrentSchema(), Spec: meta.PartitionSpec(), Location: meta.Location(), Properties: meta.Properties(),
-		Store: nowhere{}, Memory: writer.NewBudget(trialMemory).Account(),
+		Store: discardStore{}, Memory: writer.NewBudget(trialMemory).Account(),
 	})
 	if err != nil {
 		return nil, err
@@ -103,9 +105,9 @@ func write(ctx context.Context, decoder decode.ContextDecoder, meta table.Metada
 	return files, err
 }
 
-type nowhere struct{}
+type discardStore struct{}
 
-func (nowhere) Put(context.Context, string, []byte) error                { return nil }
-func (n nowhere) Upload(context.Context, string) (io.WriteCloser, error) { return n, nil }
-func (nowhere) Write(data []byte) (int, error)                           { return len(data), nil }
-func (nowhere) Close() error                                             { return nil }
+func (discardStore) Put(context.Context, string, []byte) error                { return nil }
+func (n discardStore) Upload(context.Context, string) (io.WriteCloser, error) { return n, nil }
+func (discardStore) Write(data []byte) (int, error)                           { return len(data), nil }
+func (discardStore) Close() error                                             { return nil }

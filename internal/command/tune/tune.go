@@ -20,12 +20,13 @@ import (
 )
 
 var usualIntervals = []time.Duration{
-	time.Second, 2 * time.Second, 5 * time.Second, 10 * time.Second, 30 * time.Second, time.Minute, 5 * time.Minute, 15 * time.Minute, time.Hour,
+	time.Second, 2 * time.Second, 5 * time.Second, 10 * time.Second, 30 * time.Second,
+	time.Minute, 5 * time.Minute, 15 * time.Minute, time.Hour,
 }
 
 const (
-	leastCommits = 3
-	// What stands in for a topic with no records.
+	minCommits = 3
+	// These are assumed for a topic with no records.
 	assumedRate, assumedRowBytes = 100, 100
 	// With no target, an interval is good if it has files this large, or this few a day.
 	goodFileBytes, goodFiles = 1 << 20, 10_000
@@ -61,7 +62,7 @@ type Option struct {
 	Files     float64 `json:"files_per_day"`
 	Snapshots float64 `json:"snapshots_per_day"`
 	Requests  float64 `json:"store_requests_per_day"`
-	// Compaction counts the bytes that it reads.
+	// Compaction counts the bytes that compaction reads.
 	Compaction float64 `json:"compaction_bytes_per_day"`
 }
 
@@ -104,7 +105,7 @@ func (a *Advice) learn(ctx context.Context, s *daemon.Services, cfg config.Table
 	if err != nil {
 		return m, err
 	}
-	if len(past.commits) >= leastCommits {
+	if len(past.commits) >= minCommits {
 		m.timeline = timelineOf(past.since, past.commits)
 	}
 	if m.rate, m.timeline = a.pickRate(traffic, m.timeline); rate > 0 {
@@ -112,7 +113,8 @@ func (a *Advice) learn(ctx context.Context, s *daemon.Services, cfg config.Table
 	}
 
 	if m.timeline != nil {
-		a.assume("Partitions and file sizes are like those of the table's last %d checkpoints, which cover %s.", len(m.timeline), rounded(m.timeline.length()))
+		a.assume("Partitions and file sizes are like those of the table's last %d checkpoints, which cover %s.",
+			len(m.timeline), rounded(m.timeline.length()))
 	} else if m.timeline, meta, err = a.sample(ctx, s.Kafka, cfg, meta, logs, m.rate); err != nil {
 		return m, err
 	}
@@ -129,9 +131,9 @@ func (a *Advice) learn(ctx context.Context, s *daemon.Services, cfg config.Table
 	return m, nil
 }
 
-// pickRate returns the offsets a second, and the history if that shows such traffic.
+// pickRate returns the offsets a second. It also returns past, unless that timeline is from much heavier traffic.
 func (a *Advice) pickRate(traffic source.Traffic, past timeline) (float64, timeline) {
-	span := traffic.To.Sub(traffic.From).Seconds()
+	measured := traffic.To.Sub(traffic.From).Seconds()
 	// Timestamps from before the checkpoints that read them say nothing of when records arrive.
 	if past != nil && (traffic.Offsets < 2 || float64(traffic.To.UnixMilli())/1000 < past[0].from) {
 		a.assume("Records arrive as fast as the table has taken them, since Kafka has none with a recent timestamp.")
@@ -141,9 +143,10 @@ func (a *Advice) pickRate(traffic source.Traffic, past timeline) (float64, timel
 		a.assume("Records arrive at %d a second, since Kafka has too few to measure. Set --rate to what you expect.", assumedRate)
 		return assumedRate, nil
 	}
-	rate := float64(traffic.Offsets) / max(span, 1)
-	a.assume("Records arrive all day as in the %s up to %s, by their Kafka timestamps.", rounded(span), traffic.To.UTC().Format(time.RFC3339))
-	if span < 60 {
+	rate := float64(traffic.Offsets) / max(measured, 1)
+	a.assume("Records arrive all day as in the %s up to %s, by their Kafka timestamps.",
+		rounded(measured), traffic.To.UTC().Format(time.RFC3339))
+	if measured < 60 {
 		a.assume("That is a short time to measure: if those records were a burst, set --rate.")
 	}
 	if past != nil && past.rate() > 3*rate {
@@ -152,18 +155,23 @@ func (a *Advice) pickRate(traffic source.Traffic, past timeline) (float64, timel
 	return rate, past
 }
 
-// sample stands in for history. It returns meta, or what the table would get.
-func (a *Advice) sample(ctx context.Context, kafka *source.Cluster, cfg config.Table, meta table.Metadata, logs []source.Log, rate float64) (timeline, table.Metadata, error) {
+// sample builds a timeline from the topics' newest records, in place of history. It also returns meta, or the metadata
+// that the table would get.
+func (a *Advice) sample(
+	ctx context.Context, kafka *source.Cluster, cfg config.Table, meta table.Metadata, logs []source.Log, rate float64,
+) (timeline, table.Metadata, error) {
 	records, err := kafka.Newest(ctx, logs, trialRecords)
 	if err != nil {
 		return nil, nil, err
 	}
 	if len(records) == 0 {
 		const rows = 1000
-		a.assume("There is too little history and no record to sample, so a row takes %d bytes and a checkpoint touches one partition.", assumedRowBytes)
+		a.assume("There is too little history and no record to sample, "+
+			"so a row takes %d bytes and a checkpoint touches one partition.", assumedRowBytes)
 		return timeline{{to: rows / rate, offsets: rows, files: []file{{rows: rows, bytes: rows * assumedRowBytes}}}}, meta, nil
 	}
-	a.assume("There is too little history at this rate, so partitions and file sizes are those of a trial with the topics' last %d records.", len(records))
+	a.assume("There is too little history at this rate, "+
+		"so partitions and file sizes are those of a trial with the topics' last %d records.", len(records))
 	return trial(ctx, cfg, meta, records, rate)
 }
 
@@ -181,7 +189,7 @@ func (a *Advice) advise(m model, cfg config.Table, asked []time.Duration) {
 	current, target := cfg.Checkpoint.Interval, cfg.Checkpoint.Freshness
 	if target > 0 {
 		pacer, commit := freshness.NewPacer(target), rounded(m.commit)
-		for range 2 { // it believes a commit's time once it has seen it twice
+		for range 2 { // the pacer trusts a commit's duration once it has seen it twice
 			pacer.Observe(freshness.Pending{}, commit, commit)
 		}
 		current = pacer.Interval().Round(10 * time.Millisecond)
@@ -202,13 +210,17 @@ func (a *Advice) advise(m model, cfg config.Table, asked []time.Duration) {
 	})
 	switch {
 	case target > 0 && a.Current+m.commit <= target.Seconds():
-		a.Recommended, a.Why = a.Current, fmt.Sprintf("checkpoint.freshness is %s, and the daemon settles near this interval by itself", target)
+		a.Recommended = a.Current
+		a.Why = fmt.Sprintf("checkpoint.freshness is %s, and the daemon settles near this interval by itself", target)
 	case target > 0:
-		a.Recommended, a.Why = a.Current, fmt.Sprintf("commits are too slow for checkpoint.freshness of %s, and this comes closest; raise the target to %s", target, rounded(3*m.commit))
+		a.Recommended = a.Current
+		a.Why = fmt.Sprintf("commits are too slow for checkpoint.freshness of %s, and this comes closest; raise the target to %s",
+			target, rounded(3*m.commit))
 	case good >= 0:
 		a.Recommended, a.Why = a.Options[good].Interval, "it is the shortest with files of 1 MiB or more, or at most 10,000 files a day"
 	default:
-		a.Recommended, a.Why = a.Options[len(a.Options)-1].Interval, "every interval makes many small files; partition the table more coarsely"
+		a.Recommended = a.Options[len(a.Options)-1].Interval
+		a.Why = "every interval makes many small files; partition the table more coarsely"
 	}
 }
 

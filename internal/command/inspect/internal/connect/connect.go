@@ -1,5 +1,5 @@
-// Package connect judges whether a table holds all that a consumer group has
-// read, where the group may be the Iceberg Kafka Connect sink's.
+// Package connect checks that a table holds all that a consumer group has read, before ingest takes over from that
+// group. The group may belong to the Iceberg sink for Kafka Connect.
 //
 // A task of that sink commits its offsets in the transaction in which it reports
 // its files to a control topic. A coordinator commits the files to the table
@@ -26,13 +26,13 @@ import (
 
 const (
 	summaryPrefix       = "kafka.connect.offsets." // then the control topic, a dot and the group
-	coordinatorSuffix   = "-coord"                 // of the group in which the coordinator reads the control topic
+	coordinatorSuffix   = "-coord"                 // ends the name of the group in which the coordinator reads the control topic
 	defaultControlTopic = "control-iceberg"
 
 	unproven = "nothing shows that the table has all that the group has read: if you know that it does, set each partition with --to OFFSET"
 )
 
-// Handover is a table that is to go on from a group's offsets.
+// Handover is a table that is to continue from a consumer group's offsets.
 type Handover struct {
 	Kafka *source.Cluster
 	Group string
@@ -50,21 +50,24 @@ func (h Handover) Stopped(ctx context.Context) error {
 			return err
 		}
 		if members > 0 {
-			return fmt.Errorf("consumer group %q is active, so its offsets may still move: stop its connector or consumers (pausing is not enough), and wait until its %d members have left", group, members)
+			return fmt.Errorf("consumer group %q is active, so its offsets may still move: "+
+				"stop its connector or consumers (pausing is not enough), and wait until its %d members have left",
+				group, members)
 		}
 	}
 	return nil
 }
 
-// Committed fails if the sink has reported files that the table lacks. It covers
-// the group's offsets as they were before the call. caution says what it could not see.
+// Committed fails if the sink has reported files that the table lacks. It covers the group's offsets as they were
+// before the call. caution says what it could not check.
 func (h Handover) Committed(ctx context.Context) (caution string, err error) {
 	inTable, others, err := h.fromSummaries()
 	if err != nil {
 		return "", err
 	}
 	if len(inTable) == 0 && len(others) > 0 {
-		return "", fmt.Errorf("the table was written by another Kafka Connect sink (control topic and group %s), and none of its snapshots by group %q: give that sink's group to --group; otherwise %s",
+		return "", fmt.Errorf("the table was written by another Kafka Connect sink (control topic and group %s), "+
+			"and none of its snapshots by group %q: give that sink's group to --group; otherwise %s",
 			others[0], h.Group, unproven)
 	}
 	coordinated, err := h.Kafka.GroupPositions(ctx, h.Group+coordinatorSuffix)
@@ -79,7 +82,8 @@ func (h Handover) Committed(ctx context.Context) (caution string, err error) {
 	if guessed {
 		topics = []string{defaultControlTopic}
 		if strings.HasPrefix(h.Group, "connect-") {
-			caution = "nothing names a control topic: if the group is an Iceberg sink's with another than " + defaultControlTopic + ", give --connect-control-topic"
+			caution = "nothing names a control topic: if the group is an Iceberg sink's with another than " + defaultControlTopic +
+				", give --connect-control-topic"
 		}
 	}
 	slices.Sort(topics)
@@ -100,7 +104,8 @@ func (h Handover) Committed(ctx context.Context) (caution string, err error) {
 	return caution, nil
 }
 
-// fromSummaries returns how far the table has the group's control topics, and the other sinks that wrote it.
+// fromSummaries reads the snapshot summaries. It returns the offsets up to which this group's sink has committed each
+// control topic, and the other sinks that wrote the table.
 func (h Handover) fromSummaries() (positions map[string]map[int32]int64, others []string, err error) {
 	positions = map[string]map[int32]int64{}
 	for snapshot := range lineage.Of(h.Meta) {
@@ -121,9 +126,9 @@ func (h Handover) fromSummaries() (positions map[string]map[int32]int64, others 
 	return positions, others, nil
 }
 
-// scan reads the control topic from where the table has it. If the sink's
-// snapshots have expired, the coordinator's group says that instead: it moves
-// only after every table has its files.
+// scan looks for uncommitted files in the control topic, from the offsets in the table's snapshots on. If the sink's
+// snapshots have expired, it starts at the offsets of the coordinator's group, which advance only after every table
+// has its files.
 func (h Handover) scan(ctx context.Context, log source.Log, inTable, coordinated map[int32]int64) error {
 	var files, rows int64
 	known := schemas{}
@@ -135,23 +140,27 @@ func (h Handover) scan(ctx context.Context, log source.Log, inTable, coordinated
 			from = done
 		}
 		if !recorded && !passed && b.Start > 0 {
-			return fmt.Errorf("control topic %q has lost the events before offset %d of partition %d, and neither the table nor group %q says that they were committed, so %s",
+			return fmt.Errorf("control topic %q has lost the events before offset %d of partition %d, "+
+				"and neither the table nor group %q says that they were committed, so %s",
 				log.Topic, b.Start, p, h.Group+coordinatorSuffix, unproven)
 		}
 		if through := max(from, done); through < b.Start || through > b.End {
-			return fmt.Errorf("the sink's control topic %q no longer has partition %d from offset %d on, so %s", log.Topic, p, through, unproven)
+			return fmt.Errorf("the sink's control topic %q no longer has partition %d from offset %d on, so %s",
+				log.Topic, p, through, unproven)
 		}
 		err := h.Kafka.Read(ctx, log.Topic, log.ID, p, max(from, b.Start), b.End, func(r *kgo.Record) error {
 			e, err := known.decode(r.Value)
 			if err != nil {
-				return fmt.Errorf("control topic %q partition %d offset %d cannot be read: %w; so %s", log.Topic, p, r.Offset, err, unproven)
+				return fmt.Errorf("control topic %q partition %d offset %d cannot be read: %w; so %s",
+					log.Topic, p, r.Offset, err, unproven)
 			}
 			moreFiles, moreRows := e.filesFor(h.Group, h.Table, h.Meta.TableUUID())
 			files, rows = files+moreFiles, rows+moreRows
 			return nil
 		})
 		if errors.Is(err, source.ErrUnreadable) {
-			return fmt.Errorf("control topic %q has an open transaction in partition %d, which may hide files: try again once it has ended or timed out", log.Topic, p)
+			return fmt.Errorf("control topic %q has an open transaction in partition %d, which may hide files: "+
+				"try again once it has ended or timed out", log.Topic, p)
 		} else if err != nil {
 			return err
 		}

@@ -52,10 +52,10 @@ func (s schemas) decode(value []byte) (e event, err error) {
 	return e, nil
 }
 
-// filesFor counts the files, and their rows, that the event reports from a
-// group's sink for a table. What it cannot make out, it counts.
+// filesFor counts the files, and their rows, that the event reports from a group's sink for a table. When in doubt, it
+// counts a file.
 func (e event) filesFor(group, name string, id uuid.UUID) (files, rows int64) {
-	if ref, _ := e.payload["table_reference"].(map[string]any); e.kind != dataWritten || e.group != group || isAnother(ref, name, id) {
+	if ref, _ := e.payload["table_reference"].(map[string]any); e.kind != dataWritten || e.group != group || isOtherTable(ref, name, id) {
 		return 0, 0
 	}
 	for _, kind := range []string{"data_files", "delete_files"} {
@@ -70,8 +70,9 @@ func (e event) filesFor(group, name string, id uuid.UUID) (files, rows int64) {
 	return files, rows
 }
 
-// isAnother goes by the table's UUID, which outlives a rename and not a drop. Older sinks give only its name.
-func isAnother(ref map[string]any, name string, id uuid.UUID) bool {
+// isOtherTable reports whether ref names another table. It compares UUIDs, which survive a rename but not a drop.
+// Older sinks give only the name.
+func isOtherTable(ref map[string]any, name string, id uuid.UUID) bool {
 	switch theirs := ref["table_uuid"].(type) {
 	case [16]byte:
 		return theirs != id

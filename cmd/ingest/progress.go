@@ -11,9 +11,9 @@ import (
 	"github.com/schollz/progressbar/v3"
 )
 
-// meter shows the progress of a catch-up or a compaction: a bar on a terminal, log lines elsewhere.
-// Logs are written through it, so that they do not land in the middle of the bar.
-type meter struct {
+// progressMeter shows the progress of a long command: a bar on a terminal, log lines elsewhere. Logs are written
+// through it, so that they do not land in the middle of the bar.
+type progressMeter struct {
 	out io.Writer
 	mu  sync.Mutex
 	bar *progressbar.ProgressBar // guarded by mu; nil while none is shown
@@ -23,7 +23,7 @@ type meter struct {
 	first int64
 }
 
-func (m *meter) Write(line []byte) (int, error) {
+func (m *progressMeter) Write(line []byte) (int, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.bar != nil {
@@ -32,7 +32,7 @@ func (m *meter) Write(line []byte) (int, error) {
 	return m.out.Write(line)
 }
 
-// gauge holds progress that is reported rather than asked for.
+// gauge holds the latest progress that a callback has reported, for a progressMeter to poll.
 type gauge struct{ read, total atomic.Int64 }
 
 func (g *gauge) set(read, total int64) {
@@ -42,7 +42,7 @@ func (g *gauge) set(read, total int64) {
 
 func (g *gauge) get() (read, total int64) { return g.read.Load(), g.total.Load() }
 
-func (m *meter) start(doing string, progress func() (read, total int64), log *slog.Logger) (stop func()) {
+func (m *progressMeter) start(doing string, progress func() (read, total int64), log *slog.Logger) (stop func()) {
 	every, show := 5*time.Second, func(read, backlog int64) { log.Info(doing, "read", read, "of", backlog) }
 	if terminalWidth(m.out) > 0 {
 		every, show = 100*time.Millisecond, m.draw
@@ -68,7 +68,7 @@ func (m *meter) start(doing string, progress func() (read, total int64), log *sl
 	}
 }
 
-func (m *meter) draw(read, backlog int64) {
+func (m *progressMeter) draw(read, backlog int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.bar == nil {
@@ -84,6 +84,6 @@ func (m *meter) draw(read, backlog int64) {
 	}
 	m.bar.Describe(text)
 	m.bar.ChangeMax64(backlog)
-	// A bar that has been full draws no more, and tables may still be starting.
+	// Never fill the bar: the library stops drawing a full one, and the total can still grow as tables start.
 	_ = m.bar.Set64(min(read, backlog-1))
 }
