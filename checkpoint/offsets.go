@@ -1,5 +1,5 @@
-// Package checkpoint is the vocabulary that the rest of ingest shares: where a
-// table stands in Kafka, which records a batch covers, and how both are stored.
+// Package checkpoint defines the types that the rest of ingest shares: a table's Kafka offsets,
+// the offset ranges that a batch covers, and the form in which offsets are stored in a snapshot.
 package checkpoint
 
 import (
@@ -14,17 +14,17 @@ import (
 )
 
 const (
-	// None is the base of a partition that the table has never seen.
+	// None is the offset of a partition for which the table has no position yet.
 	None int64 = -1
 	// NoEpoch stands for a leader epoch that is not known.
 	NoEpoch int32 = -1
 )
 
-// ErrStale reports work that does not start where the table ends. Its owner
-// drops it, with everything built on it, and reads again from the table's offsets.
+// ErrStale reports a batch, or other work, that does not start at the table's committed offsets.
+// The caller drops it, with everything built on it, and reads again from those offsets.
 var ErrStale = errors.New("the table has moved")
 
-// Position is a place in one Kafka partition.
+// Position is how far a table has read one Kafka partition.
 type Position struct {
 	// Next is the first offset that the table does not cover.
 	Next int64
@@ -33,17 +33,18 @@ type Position struct {
 	Epoch int32
 }
 
-// Topic is a table's place in one Kafka topic.
+// Topic is how far a table has read one Kafka topic.
 type Topic struct {
 	// ID is Kafka's topic ID, or empty if the brokers have none.
 	ID string
-	// Generation changes when positions are moved rather than advanced, so
-	// that no range from before the move can fit again.
+	// Generation changes whenever positions are set (see Offsets.Move) rather than
+	// advanced, so that no range that was read before the move can be committed after it.
 	Generation string
 	Positions  map[int32]Position
 	Tombstones Tombstones
-	// Letters is when the newest dead letter that the table accounts for was stored, in Unix microseconds. A letter
-	// that was stored later, for a record before Positions, came from a stale process. Zero means that this is not tracked.
+	// Letters is the time, in Unix microseconds, at which the newest dead letter that the
+	// table accounts for was stored. A dead letter that was stored later, for a record
+	// before Positions, came from a stale process. Zero means that this is not tracked.
 	Letters int64
 	// Deleted says that the topic is gone, and that the table has accepted the loss of any records after Positions.
 	Deleted bool
@@ -57,8 +58,8 @@ func (t Topic) Next(partition int32) int64 {
 	return None
 }
 
-// Offsets is a table's place in every topic that feeds it, by topic name.
-// Values are shared, so nothing changes one in place.
+// Offsets holds a table's positions in every topic that feeds it, by topic name. Treat
+// it as immutable: values are shared, and the methods return copies.
 type Offsets map[string]Topic
 
 // Range is the half-open run of offsets [Base, End.Next) of one partition.
@@ -70,16 +71,16 @@ type Range struct {
 	// Base is the recorded position that reading started from, or None.
 	Base int64
 	End  Position
-	// EventTime is the highest among its records that may move the watermark, or zero.
+	// EventTime is the highest event time among the range's records that may advance the watermark, or zero.
 	EventTime time.Time
-	// Read is when the last of them was read, or zero if that was just now.
+	// Read is when the range's last record was read. Zero means just now.
 	Read time.Time
-	// Letters raises the topic's Letters.
+	// Letters becomes the topic's Letters when the range is committed, if it is higher.
 	Letters int64
 }
 
-// Batch is closed, durable files and the Kafka ranges whose rows they hold.
-// It has no files if its ranges held only markers or bad records.
+// Batch is a set of closed, durable data files and the Kafka ranges whose rows they
+// hold. It has no files if its ranges held only transaction markers or rejected records.
 type Batch struct {
 	Ranges []Range
 	Files  []iceberg.DataFile
@@ -87,9 +88,8 @@ type Batch struct {
 	Written time.Time
 }
 
-// Advance returns the offsets after ranges, in their order. It returns ErrStale
-// unless each one starts exactly where its partition then stands: that check is
-// what makes delivery exactly once.
+// Advance applies ranges in order and returns the new offsets. It returns ErrStale unless each range
+// starts exactly at its partition's next offset: that check is what makes delivery exactly once.
 func (o Offsets) Advance(ranges []Range) (Offsets, error) {
 	after := o.clone()
 	for _, r := range ranges {
@@ -98,11 +98,13 @@ func (o Offsets) Advance(ranges []Range) (Offsets, error) {
 		case r.Partition < 0:
 			return nil, fmt.Errorf("%w: topic %q has no partition %d", ErrStale, r.Topic, r.Partition)
 		case r.End.Next <= r.Base || r.End.Next < 0:
-			return nil, fmt.Errorf("%w: range [%d, %d) of topic %q partition %d does not lead forward", ErrStale, r.Base, r.End.Next, r.Topic, r.Partition)
+			return nil, fmt.Errorf("%w: range [%d, %d) of topic %q partition %d does not lead forward",
+				ErrStale, r.Base, r.End.Next, r.Topic, r.Partition)
 		case !known || topic.ID != r.TopicID || topic.Generation != r.Generation:
 			return nil, fmt.Errorf("%w: its offsets for topic %q were set anew", ErrStale, r.Topic)
 		case topic.Next(r.Partition) != r.Base:
-			return nil, fmt.Errorf("%w: topic %q partition %d stands at %d, not %d", ErrStale, r.Topic, r.Partition, topic.Next(r.Partition), r.Base)
+			return nil, fmt.Errorf("%w: topic %q partition %d stands at %d, not %d",
+				ErrStale, r.Topic, r.Partition, topic.Next(r.Partition), r.Base)
 		}
 		topic.Positions[r.Partition], topic.Letters = r.End, max(topic.Letters, r.Letters)
 		after[r.Topic] = topic

@@ -20,7 +20,8 @@ type storedTopic struct {
 	Generation string   `json:"gen"`
 	Next       []*int64 `json:"next"`
 	Epoch      []*int32 `json:"epoch"`
-	// An older ingest drops these, which only turns their checks off until the next commit of a newer one.
+	// An older ingest drops the fields below. That only turns off the checks that use
+	// them, until a newer ingest commits again.
 	CaughtUp  int64 `json:"caught_up_ms,omitempty"`
 	Retention int64 `json:"delete_retention_ms,omitempty"`
 	Letters   int64 `json:"letters_us,omitempty"`
@@ -62,7 +63,8 @@ func Parse(text string) (Offsets, error) {
 	}
 	if json.Unmarshal([]byte(text), &head) == nil && head.Version > storedVersion {
 		return nil, &Halt{
-			Cause:  fmt.Sprintf("the table's offsets are stored in version %d, and this ingest reads version %d", head.Version, storedVersion),
+			Cause: fmt.Sprintf("the table's offsets are stored in version %d, and this ingest reads version %d",
+				head.Version, storedVersion),
 			Remedy: "upgrade ingest",
 		}
 	}

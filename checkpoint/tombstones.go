@@ -2,17 +2,18 @@ package checkpoint
 
 import "time"
 
-// leastLoadTime is how long a table may take to catch up for the first time, however short its topic's retention.
-const leastLoadTime = 10 * time.Minute
+// minInitialLoad is the least time that a table is given to catch up for the first
+// time, however short its topic's delete.retention.ms.
+const minInitialLoad = 10 * time.Minute
 
 // Tombstones says how long a compacted topic is sure to hold every tombstone that a
 // table needs. It is zero if the table applies none, or the topic is not compacted.
 //
-// Kafka keeps a tombstone for delete.retention.ms after it has removed the records
-// that the tombstone deletes. So a table that had read the whole log at some time
-// finds the tombstones of all its rows for that long after.
+// Kafka keeps a tombstone for delete.retention.ms after it has removed the records that the
+// tombstone deletes. For example, with a retention of one day, a table that had read the whole
+// log at noon is sure to find the tombstones of all its rows until noon of the next day.
 type Tombstones struct {
-	// CaughtUp is a time at which the log ended at or before the table's position.
+	// CaughtUp is a time at which the table's position was at or past the end of the log.
 	CaughtUp time.Time
 	// Retention is the topic's delete.retention.ms, and at least a millisecond.
 	Retention time.Duration
@@ -23,11 +24,11 @@ func (t Tombstones) Expired(now time.Time) bool {
 	return t.Retention > 0 && now.After(t.CaughtUp.Add(t.Retention))
 }
 
-// Loading returns t for a table that owes nothing to the records that were compacted
-// away before now: it was empty then, or their loss was accepted.
+// Loading restarts the clock at now, for a table that needs no tombstone that Kafka removed
+// before now: either the table is empty, or the loss of those tombstones was accepted.
 func (t Tombstones) Loading(now time.Time) Tombstones {
 	if t.Retention > 0 {
-		t.CaughtUp = now.Add(max(0, leastLoadTime-t.Retention))
+		t.CaughtUp = now.Add(max(0, minInitialLoad-t.Retention))
 	}
 	return t
 }
