@@ -1,3 +1,3 @@
-// Package freshness follows how far a table is complete in event time, and paces
-// checkpoints to meet a target. It is fed plain values, and reaches neither Kafka nor a catalog.
+// Package freshness tracks a table's event-time watermark, and chooses the checkpoint interval
+// that meets a freshness target. It takes plain values, and talks to neither Kafka nor a catalog.
 package freshness

@@ -7,20 +7,20 @@ import (
 )
 
 const (
-	// A slow checkpoint shortens the interval for paceRecent checkpoints, and two
-	// of them for as long as both are among the last paceHistory.
+	// One slow checkpoint shortens the interval for the next paceRecent checkpoints. Two
+	// slow ones shorten it for as long as both are among the last paceHistory.
 	paceRecent  = 8
 	paceHistory = 64
-	// paceReserve is kept free, up to 30% of the target, for a slowness that has yet to show.
+	// paceReserve is headroom for a slow checkpoint that has not been seen yet. It is capped at 30% of the target.
 	paceReserve = 400 * time.Millisecond
 	// catchUpInterval is the least interval while a backlog is read.
 	catchUpInterval = 30 * time.Second
 )
 
-// Pacer picks the longest checkpoint interval that meets a freshness target at
-// p99. A record's wait is the interval plus the time from when its checkpoint
-// was due until it is committed, so the interval is the target less the highest
-// of those times that is likely to come again. It is safe for concurrent use.
+// Pacer picks the longest checkpoint interval that meets a freshness target at p99. A record
+// waits for the interval, and then for the delay between its checkpoint being due and being
+// committed. So the interval is the target minus the longest delay that is likely to recur:
+// about 8 s, for a target of 10 s and delays of up to 1.5 s. It is safe for concurrent use.
 type Pacer struct {
 	mu     sync.Mutex // guards the rest
 	target time.Duration
@@ -37,8 +37,8 @@ type Pending struct {
 	First, Last time.Time
 	// Oldest is the lowest of their Kafka timestamps, or zero.
 	Oldest time.Time
-	// Backlog is the age of the oldest readable record that is still unread, or
-	// zero if there is none. That of the last record read from its partition will do.
+	// Backlog is the age of the oldest readable record that is still unread, or zero if there is
+	// none. The age of the last record read from the same partition is a good enough estimate.
 	Backlog time.Duration
 }
 
@@ -64,19 +64,20 @@ func (p *Pacer) Interval() time.Duration {
 	return p.interval
 }
 
-// Due returns when to take the next checkpoint. Until then, ask again whenever
-// records are read and after each Observe. The time counts from the oldest
-// record: multiples of an interval that keeps changing would fall at random.
+// Due returns when to take the next checkpoint. Until then, call it again whenever records are
+// read and after each Observe. The interval counts from the oldest pending record and not from
+// a fixed tick, because the ticks of an interval that keeps changing would fall at random.
 func (p *Pacer) Due(b Pending) time.Time {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	wait, age := p.interval, b.age()
 	switch {
 	case b.Backlog > p.target:
-		// The target is lost for now, and large files end that soonest.
+		// The target cannot be met until the backlog is read, and large files read it fastest.
 		wait = min(max(p.target, catchUpInterval), b.Last.Sub(b.First)+p.interval)
 	case age >= p.interval && p.overdue:
-		// Records keep coming old, as from a producer that sets their timestamps. Haste would not help.
+		// Records are already old when they arrive, as when a producer sets their timestamps.
+		// Committing sooner would not help.
 		wait = min(p.interval, max(p.target/2, p.commit))
 	default:
 		wait = max(wait-age, p.shortest())
@@ -92,9 +93,9 @@ func (b Pending) age() time.Duration {
 	return max(0, b.First.Sub(b.Oldest))
 }
 
-// Observe learns from a checkpoint of b. Delay runs from when it was due, or
-// sealed if that was sooner, until it was in the table. Commit is the last part
-// of that, which checkpoints go through one at a time.
+// Observe records the timing of the checkpoint that held b. delay runs from when the
+// checkpoint was due, or sealed if that was sooner, until it was in the table. commit is
+// the last part of delay, the commit itself, which checkpoints go through one at a time.
 func (p *Pacer) Observe(b Pending, delay, commit time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -127,6 +128,6 @@ func (p *Pacer) pick() time.Duration {
 		peak = max(peak, slices.Sorted(slices.Values(p.delays))[n-2])
 	}
 	interval := p.target - max(peak+margin, min(paceReserve, p.target*3/10))
-	// Only lasting slowness, not outliers, is worth twice the snapshots.
+	// Halving the interval doubles the snapshots, so go that low only for lasting slowness and not for outliers.
 	return max(interval, min(p.target*11/20, room-margin), p.shortest())
 }

@@ -22,77 +22,76 @@ type WatermarkRule struct {
 	IdleAfter time.Duration
 }
 
-// Watermark is a table's progress in event time, with all that it follows from.
+// Watermark is a table's progress in event time, with the per-partition state that it is computed from.
 //
-// The whole of it is stored in each snapshot and advanced from the parent's. So
-// it survives a restart, goes back with a rollback, and accounts for partitions
-// that other processes read. Idleness is not stored, since it ends without a
-// commit: each advance judges it anew from the logs' ends.
+// All of it is stored in each snapshot and advanced from the parent's. So it survives a restart, goes back
+// with a rollback, and accounts for partitions that other processes read. Idleness is not stored, since a
+// partition can stop being idle without a commit: each Advance works it out again from the log end offsets.
 //
 // The zero value has seen nothing. Copies share their partitions.
 type Watermark struct {
 	// Time is zero until every partition has had an event time or was idle.
 	Time   time.Time
-	topics map[string][]eventMark
+	topics map[string][]partitionState
 }
 
-// eventMark is one partition's part in a Watermark.
-type eventMark struct {
-	highest time.Time // of the committed event times; zero if none
-	heard   time.Time // when the partition last moved
-	again   int64     // offsets below it are never late
+// partitionState is what a Watermark knows of one Kafka partition.
+type partitionState struct {
+	highest      time.Time // of the committed event times; zero if none
+	lastRead     time.Time // when the partition last advanced
+	excusedBelow int64     // offsets below it are never late
 }
 
-// mark returns a partition's mark, which it makes if need be.
-func (w *Watermark) mark(topic string, partition int32, now time.Time) *eventMark {
+// state returns a partition's state, and creates it if need be.
+func (w *Watermark) state(topic string, partition int32, now time.Time) *partitionState {
 	if w.topics == nil {
-		w.topics = map[string][]eventMark{}
+		w.topics = map[string][]partitionState{}
 	}
 	for int(partition) >= len(w.topics[topic]) {
-		fresh := eventMark{heard: now}
+		fresh := partitionState{lastRead: now}
 		if !w.Time.IsZero() {
-			fresh.again = unknownEnd // the watermark got here without waiting for its records
+			fresh.excusedBelow = unknownEnd // the watermark got here without waiting for its records
 		}
 		w.topics[topic] = append(w.topics[topic], fresh)
 	}
 	return &w.topics[topic][partition]
 }
 
-func (w Watermark) find(topic string, partition int32) (eventMark, bool) {
+func (w Watermark) find(topic string, partition int32) (partitionState, bool) {
 	if marks := w.topics[topic]; partition >= 0 && int(partition) < len(marks) {
 		return marks[partition], true
 	}
-	return eventMark{}, false
+	return partitionState{}, false
 }
 
-// Note records that a partition moved at the time read, by records whose
-// highest believable event time is given, or zero.
+// Note records that a partition advanced at the time read. highest is the highest
+// plausible event time among the new records, or zero.
 func (w *Watermark) Note(topic string, partition int32, highest, read time.Time) {
-	m := w.mark(topic, partition, read)
+	m := w.state(topic, partition, read)
 	if highest = highest.Truncate(time.Microsecond); highest.After(m.highest) {
 		m.highest = highest
 	}
-	if read.After(m.heard) {
-		m.heard = read
+	if read.After(m.lastRead) {
+		m.lastRead = read
 	}
 }
 
-// Excuse records that a partition's offsets below end are never late, because
-// they are read again. With math.MaxInt64, it is the end that Advance sees next.
+// Excuse exempts a partition's offsets below end from counting as late, because they are being
+// read again. An end of math.MaxInt64 stands for the log end offset that the next Advance sees.
 func (w *Watermark) Excuse(topic string, partition int32, end int64, now time.Time) {
-	m := w.mark(topic, partition, now)
-	m.again = max(m.again, end)
+	m := w.state(topic, partition, now)
+	m.excusedBelow = max(m.excusedBelow, end)
 }
 
 // Excused returns the offset below which a partition's records are never late.
 func (w Watermark) Excused(topic string, partition int32) int64 {
 	if m, known := w.find(topic, partition); known {
-		return m.again
+		return m.excusedBelow
 	}
 	return unknownEnd
 }
 
-// Late reports whether the watermark passed a record's event time before it came.
+// Late reports whether a record is late: its event time is before the watermark, and its offset is not excused.
 func (w Watermark) Late(topic string, partition int32, offset int64, event time.Time) bool {
 	return event.Before(w.Time) && !w.Time.IsZero() && offset >= w.Excused(topic, partition)
 }
@@ -103,32 +102,32 @@ func (w Watermark) Highest(topic string, partition int32) time.Time {
 	return m.highest
 }
 
-// Idle reports whether a partition does not count, given the table's next offset
-// and the log's end. An open transaction keeps those two apart.
+// Idle reports whether a partition no longer holds the watermark back: the table's next offset has reached
+// the log's end, and nothing has arrived for rule.IdleAfter. An open transaction keeps next below end.
 func (w Watermark) Idle(rule WatermarkRule, topic string, partition int32, next, end int64, now time.Time) bool {
 	m, known := w.find(topic, partition)
-	return known && max(next, 0) >= end && now.Sub(m.heard) >= rule.IdleAfter
+	return known && max(next, 0) >= end && now.Sub(m.lastRead) >= rule.IdleAfter
 }
 
 // Abandoned reports that a topic has not moved for so long that no process seems to read it.
 func (w Watermark) Abandoned(rule WatermarkRule, topic string, now time.Time) bool {
-	return !slices.ContainsFunc(w.topics[topic], func(m eventMark) bool { return !m.abandoned(rule, now) })
+	return !slices.ContainsFunc(w.topics[topic], func(m partitionState) bool { return !m.abandoned(rule, now) })
 }
 
-func (m eventMark) abandoned(rule WatermarkRule, now time.Time) bool {
-	return now.Sub(m.heard) >= max(rule.IdleAfter, abandonedAfter)
+func (m partitionState) abandoned(rule WatermarkRule, now time.Time) bool {
+	return now.Sub(m.lastRead) >= max(rule.IdleAfter, abandonedAfter)
 }
 
 // Advance raises Time as far as the partitions allow. It never lowers it.
 //
-// Both maps hold offsets by topic and partition: next the table's, and ends the
-// logs' at now, which must be after the noted records were read. Ends has an
-// entry, empty if Kafka did not answer, for each topic that this process reads.
+// Both maps hold offsets by topic and partition. next has the table's next offsets. ends has
+// the log end offsets as of now, which must be after the noted records were read. It has an
+// entry for each topic that this process reads, which is empty if Kafka did not answer.
 func (w *Watermark) Advance(rule WatermarkRule, next, ends map[string][]int64, now time.Time) {
 	for _, offsets := range []map[string][]int64{next, ends} {
 		for topic, partitions := range offsets {
 			if len(partitions) > 0 {
-				w.mark(topic, int32(len(partitions)-1), now)
+				w.state(topic, int32(len(partitions)-1), now)
 			}
 		}
 	}
@@ -145,13 +144,14 @@ func (w *Watermark) Advance(rule WatermarkRule, next, ends map[string][]int64, n
 			switch {
 			case p < len(logs):
 				idle = w.Idle(rule, topic, int32(p), at, logs[p], now)
-				m.again = min(m.again, logs[p])
+				m.excusedBelow = min(m.excusedBelow, logs[p])
 			case len(logs) > 0 && p >= len(next[topic]), !read && m.abandoned(rule, now):
-				// The topic was made anew without it, or nobody reads it. If it comes back, it has a backlog.
-				idle, m.again = true, unknownEnd
+				// The topic was recreated without this partition, or nobody reads it. If it comes
+				// back, its backlog is not late.
+				idle, m.excusedBelow = true, unknownEnd
 			}
-			if at >= m.again {
-				m.again = 0
+			if at >= m.excusedBelow {
+				m.excusedBelow = 0
 			}
 			if m.highest.After(highest) {
 				highest = m.highest

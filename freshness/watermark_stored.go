@@ -7,8 +7,8 @@ import (
 
 const marksVersion = 1
 
-// storedMarks is repeated in every retained snapshot, so it holds small
-// distances in arrays indexed by partition.
+// storedMarks is the stored form of the partitions' state. It is repeated in every retained snapshot,
+// so to stay short it holds differences from the highest values, in arrays indexed by partition.
 type storedMarks struct {
 	Version int                         `json:"v"`
 	Highest int64                       `json:"high"`  // Unix microseconds
@@ -33,7 +33,7 @@ func (w Watermark) Stored() (at, partitions string) {
 	out := storedMarks{Version: marksVersion, Topics: make(map[string]storedTopicMarks, len(w.topics))}
 	for _, marks := range w.topics {
 		for _, m := range marks {
-			out.Highest, out.Heard = max(out.Highest, m.highest.UnixMicro()), max(out.Heard, m.heard.UnixMilli())
+			out.Highest, out.Heard = max(out.Highest, m.highest.UnixMicro()), max(out.Heard, m.lastRead.UnixMilli())
 		}
 	}
 	for topic, marks := range w.topics {
@@ -42,9 +42,9 @@ func (w Watermark) Stored() (at, partitions string) {
 			if !m.highest.IsZero() {
 				st.Behind[p] = new(out.Highest - m.highest.UnixMicro())
 			}
-			st.Silent[p] = out.Heard - m.heard.UnixMilli()
-			if m.again > 0 {
-				st.Again = append(append(st.Again, make([]int64, p-len(st.Again))...), m.again)
+			st.Silent[p] = out.Heard - m.lastRead.UnixMilli()
+			if m.excusedBelow > 0 {
+				st.Again = append(append(st.Again, make([]int64, p-len(st.Again))...), m.excusedBelow)
 			}
 		}
 		out.Topics[topic] = st
@@ -65,19 +65,19 @@ func ParseWatermark(at, partitions string) Watermark {
 	if json.Unmarshal([]byte(partitions), &in) != nil || in.Version != marksVersion {
 		return w
 	}
-	w.topics = make(map[string][]eventMark, len(in.Topics))
+	w.topics = make(map[string][]partitionState, len(in.Topics))
 	for topic, st := range in.Topics {
 		if len(st.Behind) != len(st.Silent) {
 			continue
 		}
-		marks := make([]eventMark, len(st.Behind))
+		marks := make([]partitionState, len(st.Behind))
 		for p := range marks {
 			if st.Behind[p] != nil {
 				marks[p].highest = time.UnixMicro(in.Highest - *st.Behind[p]).UTC()
 			}
-			marks[p].heard = time.UnixMilli(in.Heard - st.Silent[p]).UTC()
+			marks[p].lastRead = time.UnixMilli(in.Heard - st.Silent[p]).UTC()
 			if p < len(st.Again) {
-				marks[p].again = st.Again[p]
+				marks[p].excusedBelow = st.Again[p]
 			}
 		}
 		w.topics[topic] = marks
