@@ -16,7 +16,7 @@ import (
 // planner returns the change to make to meta's current snapshot.
 type planner func(ctx context.Context, meta table.Metadata) (change, error)
 
-// commit makes plan's change, planning anew for each parent that it tries.
+// commit commits the change that plan returns. It calls plan again for each parent snapshot that it tries.
 func (c *Committer) commit(ctx context.Context, plan planner) error {
 	return c.commitDraft(ctx, newDraft(c.meta), plan)
 }
@@ -26,22 +26,23 @@ func (c *Committer) commitDraft(ctx context.Context, d *draft, plan planner) err
 	for fresh := false; ; fresh = true {
 		base := c.meta
 		err := c.attempt(ctx, d, plan)
-		// A refusal is believed only from metadata that was just loaded.
-		if err == nil || fresh && refused(err) {
+		// A permanent error counts only if it was found in freshly loaded metadata: the cached
+		// copy may be out of date.
+		if err == nil || fresh && isPermanent(err) {
 			return err
 		}
-		if err := c.look(ctx, delay); err != nil {
+		if err := c.reloadWithRetry(ctx, delay); err != nil {
 			return err
 		}
-		if holdsCommit(c.meta, d.commitID, d.after) {
+		if hasCommit(c.meta, d.commitID, d.after) {
 			return nil
 		}
-		if !refused(err) && !errors.Is(err, table.ErrCommitFailed) {
-			if d.patience--; d.patience == -1 {
+		if !isPermanent(err) && !errors.Is(err, table.ErrCommitFailed) {
+			if d.retriesLeft--; d.retriesLeft == -1 {
 				return err
 			}
 		}
-		if refused(err) || headID(c.meta) != headID(base) || c.meta.LastUpdatedMillis() != base.LastUpdatedMillis() {
+		if isPermanent(err) || headID(c.meta) != headID(base) || c.meta.LastUpdatedMillis() != base.LastUpdatedMillis() {
 			c.cfg.Log.Debug("the table changed under a commit", "error", err)
 		} else if err := c.pause(ctx, delay, "commit failed; retrying", err); err != nil {
 			return err
@@ -49,8 +50,8 @@ func (c *Committer) commitDraft(ctx context.Context, d *draft, plan planner) err
 	}
 }
 
-// refused reports an error that no retry can change.
-func refused(err error) bool {
+// isPermanent reports whether err is one that no retry can change.
+func isPermanent(err error) bool {
 	_, halt := errors.AsType[*checkpoint.Halt](err)
 	return halt || errors.Is(err, checkpoint.ErrStale) || errors.Is(err, errNoChange)
 }
@@ -61,16 +62,16 @@ func (c *Committer) attempt(ctx context.Context, d *draft, plan planner) error {
 		return err
 	}
 	defer endTurn()
-	if holdsCommit(c.meta, d.commitID, d.after) {
+	if hasCommit(c.meta, d.commitID, d.after) {
 		return nil
 	}
-	ctx, cancel := c.bound(ctx)
+	ctx, cancel := c.withTimeout(ctx)
 	defer cancel()
 	next, err := plan(ctx, c.meta)
 	if err != nil {
 		return err
 	}
-	snapshot, err := produce(ctx, &c.manifests, d.on(c.meta), next)
+	snapshot, err := writeSnapshot(ctx, &c.manifests, d.rebase(c.meta), next)
 	if err != nil {
 		return err
 	}
@@ -84,14 +85,14 @@ func (c *Committer) attempt(ctx context.Context, d *draft, plan planner) error {
 	return err
 }
 
-// prepare does a draft's slow work for the newest parent that this process
-// knows of, and returns with the turn. After two lost races little is left to
-// catch up with, and it keeps the turn throughout so as not to lose a third.
+// prepare runs the draft's slow preparation against the newest parent that this process knows of, and
+// returns holding the commit turn (see Turns). It normally releases the turn while it works. After two
+// lost races little work is left to redo, so it holds the turn throughout, to avoid losing a third.
 func (c *Committer) prepare(ctx context.Context, d *draft) (endTurn func(), err error) {
-	if endTurn, err = c.takeTurn(ctx); err != nil || d.prepare == nil || holdsCommit(c.meta, d.commitID, d.after) {
+	if endTurn, err = c.takeTurn(ctx); err != nil || d.prepare == nil || hasCommit(c.meta, d.commitID, d.after) {
 		return endTurn, err
 	}
-	if d.overtaken > 0 { // it is counted only when the next round is prepared
+	if d.overtaken > 0 { // the second loss is not counted until d.prepare runs
 		if err := d.prepare(ctx); err != nil {
 			endTurn()
 			return nil, err
@@ -110,18 +111,19 @@ func (c *Committer) checkAge(times ...time.Time) error {
 		// The monotonic clock may stand still while a machine is suspended.
 		age := max(time.Since(t), time.Since(t.Round(0)))
 		if c.cfg.FileGrace > 0 && !t.IsZero() && age > c.cfg.FileGrace/2 {
-			c.cfg.Log.Warn("files are too old to commit, so their work is done again; if this recurs, raise retention.file_grace", "age", age, "file_grace", c.cfg.FileGrace)
+			c.cfg.Log.Warn("files are too old to commit, so their work is done again; if this recurs, raise retention.file_grace",
+				"age", age, "file_grace", c.cfg.FileGrace)
 			return fmt.Errorf("%w: the files are older than half of retention.file_grace (%s)", checkpoint.ErrStale, c.cfg.FileGrace)
 		}
 	}
 	return nil
 }
 
-// look loads the table, through any outage.
-func (c *Committer) look(ctx context.Context, delay backoff.BackOff) error {
+// reloadWithRetry loads the table, and retries until that succeeds, the error is permanent or ctx ends.
+func (c *Committer) reloadWithRetry(ctx context.Context, delay backoff.BackOff) error {
 	for {
 		err := c.Refresh(ctx)
-		if err == nil || refused(err) {
+		if err == nil || isPermanent(err) {
 			return err
 		}
 		if err := c.pause(ctx, delay, "cannot load the table; retrying", err); err != nil {
@@ -140,7 +142,7 @@ func (c *Committer) pause(ctx context.Context, delay backoff.BackOff, message st
 	return nil
 }
 
-func (c *Committer) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+func (c *Committer) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	if c.cfg.Timeout == 0 {
 		return ctx, func() {}
 	}

@@ -6,7 +6,7 @@ import (
 	"ingest/checkpoint"
 )
 
-// logEnd is where the partitions of a topic ended at one time.
+// logEnd holds the end offsets of a topic's partitions, and when they were fetched.
 type logEnd struct {
 	offsets []int64
 	at      time.Time
@@ -21,15 +21,15 @@ func (e logEnd) reachedBy(topic checkpoint.Topic) bool {
 	return len(e.offsets) > 0
 }
 
-// NoteEnds says where the partitions of a topic ended at a time. The append that
-// reaches those offsets records that time in the topic's checkpoint.Tombstones.
-// Later appends learn of newer ends from Config.LogEnds.
+// NoteEnds records the end offsets that a topic's partitions had at the given time.
+// The append that reaches those offsets stores that time as CaughtUp in the topic's
+// checkpoint.Tombstones. Later appends get newer end offsets from Config.LogEnds.
 func (c *Committer) NoteEnds(topic string, ends []int64, at time.Time) {
 	c.ends[topic] = logEnd{ends, at}
 }
 
-// noteCaughtUp returns the offsets with the time of the newest log ends that they have
-// reached. On a busy topic, those are the ends that an earlier commit was told of.
+// noteCaughtUp returns offsets with each topic's CaughtUp set to the time of the newest end offsets that it has
+// reached. A busy topic never reaches the current ones, so it is compared with those that an earlier commit fetched.
 func (c *Committer) noteCaughtUp(offsets checkpoint.Offsets, ends map[string][]int64, now time.Time) checkpoint.Offsets {
 	for name, topic := range offsets {
 		t, newest := topic.Tombstones, logEnd{ends[name], now}

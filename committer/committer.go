@@ -3,16 +3,16 @@
 // The table is the only durable state. Each snapshot records the Kafka offsets
 // that it completes, and these invariants keep rows and offsets together:
 //
-//   - A change is judged against the very snapshot that becomes its parent,
+//   - A change is validated against the snapshot that becomes its parent,
 //     and the catalog enforces that parent by compare-and-swap. So a stale
 //     process, or a request that lands late, is refused.
 //   - Every change of offsets is a snapshot, because table properties alone
 //     are not fenced. Every snapshot carries the offsets of all topics.
-//   - No error is believed. A timeout, a 5xx and even a conflict can hide a
+//   - An error does not prove failure. A timeout, a 5xx or a conflict can hide a
 //     success, so after any error the table is loaded and searched for the
 //     commit's ID. No file is ever deleted because of an error.
-//   - A file that no snapshot names is deleted after a grace period, so one that
-//     has used up half of it is not committed.
+//   - A file that no snapshot references is deleted after a grace period, so a
+//     file older than half of that period is not committed.
 //
 // iceberg-go's transactions are not used: they can rebase onto another parent
 // by themselves, which would skip the offset check and double rows.
@@ -47,14 +47,14 @@ type Config struct {
 	Table Table
 	// Timeout bounds each attempt. Zero means no bound.
 	Timeout time.Duration
-	// FileGrace is how long files that the table does not name are left alone.
-	// A change whose files are older than half of it is stale. Zero means for ever.
+	// FileGrace is how long a file that no snapshot references is safe from deletion. A
+	// change whose files are older than half of it fails as stale. Zero means no limit.
 	FileGrace time.Duration
 	// Turns, if set, is shared with the table's other Committers in this process.
 	Turns *Turns
-	// LogEnds, if set, makes each append advance the watermark by the rule
-	// Watermark. It asks Kafka for the end offsets, by partition, of the topics
-	// that this process reads. A topic that gets no answer has an empty entry.
+	// LogEnds returns the end offsets, by partition, of the topics that this process
+	// reads. A topic for which Kafka does not answer has an empty entry. If LogEnds is
+	// set, each append advances the table's watermark by the rule in Watermark.
 	LogEnds   func(context.Context) map[string][]int64
 	Watermark freshness.WatermarkRule
 	// Log receives a warning for each failed attempt. Nil discards them.
@@ -65,11 +65,11 @@ type Config struct {
 // concurrent use, but any number of Committers may share a table.
 type Committer struct {
 	cfg       Config
-	meta      table.Metadata // the newest seen; a guess that the catalog checks
+	meta      table.Metadata // the newest seen; if it is out of date, the catalog refuses the commit
 	seen      time.Time      // when meta was handed over, loaded or committed
 	manifests manifestStore
-	ends      map[string]logEnd // by topic: the next that an append may reach
-	trusted   [2]int64          // the IDs of a head and of the copy's snapshot, once the first is known to descend from the second
+	ends      map[string]logEnd // by topic: the end offsets that the table has yet to catch up with
+	trusted   [2]int64          // snapshot IDs: a head, and the writer of the offsets' copy that it is known to descend from
 }
 
 // New returns a Committer for the table that meta describes. If that table is
@@ -100,7 +100,7 @@ func (c *Committer) Files(ctx context.Context) ([]iceberg.ManifestEntry, error) 
 
 // Refresh loads the table again.
 func (c *Committer) Refresh(ctx context.Context) error {
-	ctx, cancel := c.bound(ctx)
+	ctx, cancel := c.withTimeout(ctx)
 	defer cancel()
 	meta, err := c.cfg.Table.Load(ctx)
 	if err != nil {
@@ -108,7 +108,8 @@ func (c *Committer) Refresh(ctx context.Context) error {
 	}
 	if meta.TableUUID() != c.meta.TableUUID() {
 		return &checkpoint.Halt{
-			Cause:  "the table was dropped and created again: its UUID changed from " + c.meta.TableUUID().String() + " to " + meta.TableUUID().String(),
+			Cause: "the table was dropped and created again: its UUID changed from " +
+				c.meta.TableUUID().String() + " to " + meta.TableUUID().String(),
 			Remedy: "give the new table a position with `ingest offsets set`, or restart ingest to fill it from `start`",
 		}
 	}
@@ -123,7 +124,7 @@ func (c *Committer) Append(ctx context.Context, batches ...checkpoint.Batch) err
 	return c.Edit(ctx, nil, batches...)
 }
 
-// join makes one batch of several, as old as the oldest.
+// join concatenates batches into one, whose Written is the earliest of theirs.
 func join(batches []checkpoint.Batch) checkpoint.Batch {
 	all := checkpoint.Batch{Written: time.Now()}
 	for _, b := range batches {
@@ -135,17 +136,17 @@ func join(batches []checkpoint.Batch) checkpoint.Batch {
 	return all
 }
 
-// AppendUnpositioned commits files that stand for no Kafka range, such as dead
-// letters. The caller decides from Metadata that they are new, so they are
-// stale if the table has gained any other snapshot since. Their age
-// counts from when Metadata was seen. It retries like Append.
+// AppendUnpositioned commits files that cover no Kafka range, such as dead letters. No offset check can catch a
+// duplicate, so the caller decides from Metadata that the rows are new, and the commit fails as stale if the table
+// has gained any snapshot since. The files' age counts from when the Committer got that Metadata.
+// It retries like Append.
 func (c *Committer) AppendUnpositioned(ctx context.Context, files []iceberg.DataFile) error {
-	judged, written := headID(c.meta), c.seen
+	checkedHead, written := headID(c.meta), c.seen
 	return c.commit(ctx, func(ctx context.Context, meta table.Metadata) (change, error) {
-		if headID(meta) != judged {
+		if headID(meta) != checkedHead {
 			return change{}, checkpoint.ErrStale
 		}
-		at, err := c.carried(ctx, meta)
-		return change{operation: table.OpAppend, add: files, written: written, carried: at}, err
+		at, err := c.loadState(ctx, meta)
+		return change{operation: table.OpAppend, add: files, written: written, state: at}, err
 	})
 }

@@ -133,7 +133,7 @@ func TestTimeoutEndsAnAttempt(t *testing.T) {
 	c := New(r.meta(), Config{Table: hanging{r.table}, Timeout: 50 * time.Millisecond})
 	err := c.attempt(t.Context(), newDraft(c.meta), func(context.Context, table.Metadata) (change, error) { return change{operation: table.OpAppend}, nil })
 	require.ErrorIs(t, err, context.DeadlineExceeded)
-	require.False(t, refused(err))
+	require.False(t, isPermanent(err))
 }
 
 func TestRefusedBatchKeepsItsFiles(t *testing.T) {
@@ -180,14 +180,14 @@ func TestOtherTopicsAndTheWatermarkAreCarried(t *testing.T) {
 	eachVersion(t, func(r *rig) {
 		c := r.committer()
 		require.NoError(r, r.move("clicks", 77))
-		r.foreign(change{operation: table.OpAppend, carried: carried{offsets: r.offsets(), watermark: watermark}}, nil)
+		r.foreign(change{operation: table.OpAppend, state: streamState{offsets: r.offsets(), watermark: watermark}}, nil)
 		r.foreign(change{operation: table.OpAppend}, nil)
 		require.NoError(r, c.Append(r.Context(), r.batch(0, 10)))
 		r.compact(10)
 		r.expire()
 		require.NoError(r, r.move(topic, 10))
 		r.append(10, 20)
-		got := must(parseCarried(lineage.Summary(r.meta().CurrentSnapshot())))
+		got := must(parseState(lineage.Summary(r.meta().CurrentSnapshot())))
 		require.Equal(r, watermark, got.watermark)
 		require.EqualValues(r, 77, got.offsets["clicks"].Next(0))
 	})
@@ -206,7 +206,7 @@ func TestBranchRetentionSurvives(t *testing.T) {
 func TestCommitToAnotherBranchUsesUpOurSequenceNumber(t *testing.T) {
 	eachVersion(t, func(r *rig) {
 		c := r.committer()
-		side := must(produce(r.Context(), &r.strict().manifests, newDraft(r.meta()), change{operation: table.OpAppend, add: r.files(100, 105)}))
+		side := must(writeSnapshot(r.Context(), &r.strict().manifests, newDraft(r.meta()), change{operation: table.OpAppend, add: r.files(100, 105)}))
 		r.update(table.NewAddSnapshotUpdate(side), table.NewSetSnapshotRefUpdate("audit", side.SnapshotID, table.BranchRef, 0, 0, 0))
 		require.NoError(r, c.Append(r.Context(), r.batch(0, 10)))
 		require.Greater(r, r.meta().CurrentSnapshot().SequenceNumber, side.SequenceNumber)

@@ -10,8 +10,8 @@ import (
 	"ingest/internal/iceberg/lineage"
 )
 
-// keyConnect starts a summary key of each commit by the Iceberg Kafka Connect
-// sink. The control topic and the consumer group follow.
+// keyConnect is the prefix of a summary key that the Iceberg Kafka Connect sink sets on each
+// of its snapshots. The rest of the key names the sink's control topic and consumer group.
 const keyConnect = "kafka.connect.offsets."
 
 // connectSink returns the control topic and group of the sink that made a snapshot, or "".
@@ -34,14 +34,15 @@ func lastByConnect(meta table.Metadata) int64 {
 	return -1
 }
 
-// contestedBy returns the halt for a commit by the sink on top of ours, or nil for a nil snapshot.
-// As each commit of ours checks its own parent, none but a Move can bury the evidence.
-func contestedBy(first *table.Snapshot) error {
+// connectConflict returns the halt for a snapshot that the sink committed on top of ingest's, or nil if first
+// is nil. Every commit of ingest makes this check on its own parent, so only a Move can hide such a snapshot.
+func connectConflict(first *table.Snapshot) error {
 	if first == nil {
 		return nil
 	}
 	return unsettled{&checkpoint.Halt{
-		Cause: fmt.Sprintf("the Kafka Connect sink (%s) committed snapshot %d after ingest had taken the table over, so records may be in it twice",
+		Cause: fmt.Sprintf("the Kafka Connect sink (%s) committed snapshot %d after ingest had taken the table over, "+
+			"so records may be in it twice",
 			connectSink(first), first.SnapshotID),
 		Remedy: "stop the sink, then roll the table back to the snapshot before that one, unless it has expired; " +
 			"or keep its rows and choose a position with `ingest offsets set`",

@@ -13,17 +13,17 @@ import (
 	"ingest/internal/iceberg/tableprop"
 )
 
-// draft is one commit's snapshot in the making, over all attempts.
+// draft is the state of one commit, kept across all its attempts.
 type draft struct {
 	// commitID is the same for all attempts: an earlier one may land while a later one runs.
 	commitID string
 	after    int64 // the table's last sequence number before the first attempt
 	began    time.Time
-	// patience is how many more attempts may fail, lost races aside. Negative means no limit.
-	patience int
-	// prepare, unless nil, comes before each attempt, outside its timeout.
+	// retriesLeft is how many more attempts may fail, not counting lost races. Negative means no limit.
+	retriesLeft int
+	// prepare, if set, runs before each attempt, outside the attempt's timeout.
 	prepare   func(context.Context) error
-	overtaken int // how often prepare has met another parent than before
+	overtaken int // how many races were lost, as counted by prepare
 
 	meta    table.Metadata // its current snapshot is the parent
 	id      int64
@@ -39,13 +39,13 @@ type metadataFile struct {
 }
 
 func newDraft(meta table.Metadata) *draft {
-	d := &draft{commitID: stamp.For(meta.Location()).UUID(), after: meta.LastSequenceNumber(), began: time.Now(), patience: -1}
-	return d.on(meta)
+	d := &draft{commitID: stamp.For(meta.Location()).UUID(), after: meta.LastSequenceNumber(), began: time.Now(), retriesLeft: -1}
+	return d.rebase(meta)
 }
 
-// on moves the draft to another parent. It keeps the snapshot's ID, which the
-// manifests of earlier attempts hold, unless one of those landed and was rolled back.
-func (d *draft) on(meta table.Metadata) *draft {
+// rebase points the draft at meta's current snapshot as its parent. It keeps the new snapshot's ID, because the
+// manifests of earlier attempts contain it, unless one of those attempts was committed and then rolled back.
+func (d *draft) rebase(meta table.Metadata) *draft {
 	if d.meta == nil || d.meta.Version() != meta.Version() || meta.SnapshotByID(d.id) != nil {
 		d.id, d.rebuilt = 1+rand.Int64N(1<<63-1), nil
 	}
@@ -63,7 +63,7 @@ func (d *draft) stage(name string, data []byte) metadataFile {
 	return file
 }
 
-// flush stores the staged files, if they have more than so many bytes.
+// flush writes the staged files to the store, if their total size exceeds above bytes.
 func (d *draft) flush(ctx context.Context, t Table, above int) error {
 	for _, file := range d.files {
 		above -= len(file.data)

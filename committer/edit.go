@@ -13,19 +13,19 @@ import (
 	"ingest/internal/iceberg/live"
 )
 
-// Edit is what a snapshot that may delete rows does to its parent's files.
+// Edit lists the files that a snapshot adds and removes when it may also delete rows, as an upsert does.
 type Edit struct {
-	// Add and Remove hold data files and delete files. Add stands in for the
-	// batches' files, so it has those of them that are still wanted.
+	// Add and Remove hold data files and delete files. Add replaces the batches' files, so
+	// it must include those of them that are still wanted.
 	Add, Remove []iceberg.DataFile
 	// Written is a time before the Editor stored the first of its own files, or zero.
 	Written time.Time
 }
 
-// Editor returns the Edit for the Committer's Metadata and Files. It is called
-// for each parent that is tried, once the offsets are known to fit. It may take
-// long: it runs outside Config.Timeout, and outside Config.Turns until the commit has
-// been overtaken twice. Its errors are retried, except for checkpoint.ErrStale and *checkpoint.Halt.
+// Editor computes the Edit from the Committer's Metadata and Files. It is called for each
+// parent snapshot that is tried, after the offset check has passed. It may take long:
+// Config.Timeout does not apply, and it holds no turn of Config.Turns until the commit has
+// lost two races. Its errors are retried, except for checkpoint.ErrStale and *checkpoint.Halt.
 type Editor func(ctx context.Context) (Edit, error)
 
 const lossesPerWarning = 5
@@ -33,7 +33,7 @@ const lossesPerWarning = 5
 // errOvertaken ends an attempt whose parent is not the one that it was prepared for.
 var errOvertaken = errors.New("another commit came first")
 
-// Edit is Append with the files that edit chooses. Nil chooses those of the batches.
+// Edit is like Append, but commits the files that edit returns. If edit is nil, it commits the batches' own files.
 func (c *Committer) Edit(ctx context.Context, edit Editor, batches ...checkpoint.Batch) error {
 	all := join(batches)
 	if len(all.Ranges) == 0 {
@@ -41,16 +41,16 @@ func (c *Committer) Edit(ctx context.Context, edit Editor, batches ...checkpoint
 	}
 	advance := c.advancer(ctx, all.Ranges)
 	return c.commitEdited(ctx, edit, func(ctx context.Context, meta table.Metadata) (change, error) {
-		at, err := c.carried(ctx, meta)
+		at, err := c.loadState(ctx, meta)
 		if err != nil {
 			return change{}, err
 		}
 		at, err = advance(at)
-		return change{operation: table.OpAppend, add: all.Files, written: all.Written, carried: at}, err
+		return change{operation: table.OpAppend, add: all.Files, written: all.Written, state: at}, err
 	})
 }
 
-// commitEdited commits the append that plan returns, as edit changes it.
+// commitEdited commits the append that plan returns, with its files replaced by those that edit returns.
 func (c *Committer) commitEdited(ctx context.Context, edit Editor, plan planner) error {
 	if edit == nil {
 		return c.commit(ctx, plan)
@@ -66,7 +66,8 @@ func (c *Committer) commitEdited(ctx context.Context, edit Editor, plan planner)
 		if err == nil {
 			if parent != nil && headID(parent) != headID(c.meta) {
 				if d.overtaken++; d.overtaken%lossesPerWarning == 0 {
-					c.cfg.Log.Warn("other commits keep coming first; if this goes on, let the table's other writers commit less often", "times", d.overtaken)
+					c.cfg.Log.Warn("other commits keep coming first; if this goes on, let the table's other writers commit less often",
+						"times", d.overtaken)
 				}
 			}
 			parent = c.meta

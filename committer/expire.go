@@ -18,9 +18,9 @@ import (
 // expireAttempts bounds the races that one call of Expire may lose.
 const expireAttempts = 100
 
-// Expire loads the table and removes, in one commit, the snapshots that r lets
-// go and the refs that have outlived their own age limit. It returns the number
-// of snapshots and deletes no file. It retries a lost race, but not an outage.
+// Expire loads the table and removes, in one commit, the snapshots that r does not
+// keep and the refs that are past their own age limit. It returns the number of
+// expired snapshots and deletes no file. It retries a lost race, but not an outage.
 func (c *Committer) Expire(ctx context.Context, r Retention) (expired int, err error) {
 	endTurn, err := c.takeTurn(ctx)
 	if err != nil {
@@ -40,7 +40,7 @@ func (c *Committer) Expire(ctx context.Context, r Retention) (expired int, err e
 		if err == nil {
 			return len(plan.snapshots), c.restoreRefs(ctx, planned, plan)
 		}
-		// The pause stays short, and only breaks step with a rival.
+		// A short random pause is enough to get out of step with a competing writer.
 		retry.Sleep(ctx, rand.N(time.Duration(attempt)*time.Millisecond))
 		if loadErr := c.Refresh(ctx); loadErr != nil {
 			return 0, errors.Join(err, loadErr)
@@ -56,15 +56,15 @@ func (c *Committer) Expire(ctx context.Context, r Retention) (expired int, err e
 
 func (c *Committer) commitExpiry(ctx context.Context, plan expiry, holds func(table.Metadata) bool) error {
 	identity := table.AssertTableUUID(c.meta.TableUUID())
-	reqs := []table.Requirement{stricter{identity, func(meta table.Metadata) error {
+	reqs := []table.Requirement{localRequirement{identity, func(meta table.Metadata) error {
 		if err := identity.Validate(meta); err != nil || holds(meta) {
 			return err
 		}
 		return errors.New("the table now keeps a snapshot or ref that was to expire")
 	}}}
 	for name, ref := range c.meta.Refs() {
-		// The check above is exact, so where it runs an append need not be a conflict.
-		reqs = append(reqs, stricter{table.AssertRefSnapshotID(name, &ref.SnapshotID), func(table.Metadata) error { return nil }})
+		// The check above is exact, so a catalog that runs it need not treat a concurrent append as a conflict.
+		reqs = append(reqs, localRequirement{table.AssertRefSnapshotID(name, &ref.SnapshotID), func(table.Metadata) error { return nil }})
 	}
 	var changes []table.Update
 	for _, name := range plan.refs {
@@ -74,7 +74,7 @@ func (c *Committer) commitExpiry(ctx context.Context, plan expiry, holds func(ta
 		// This also unlists their statistics files and trims the snapshot log.
 		changes = append(changes, table.NewRemoveSnapshotsUpdate(plan.snapshots, false))
 	}
-	ctx, cancel := c.bound(ctx)
+	ctx, cancel := c.withTimeout(ctx)
 	defer cancel()
 	meta, err := c.cfg.Table.Commit(ctx, reqs, changes)
 	if err == nil {
@@ -83,11 +83,11 @@ func (c *Committer) commitExpiry(ctx context.Context, plan expiry, holds func(ta
 	return err
 }
 
-// restoreRefs brings back the tags and branches that were made on an expiring
-// snapshot after planned was loaded. No requirement lets a REST catalog refuse
-// the expiry for them, and it drops them with the snapshot.
+// restoreRefs recreates the tags and branches that someone put on an expiring snapshot
+// after planned was loaded. A REST catalog drops them with the snapshot, and Iceberg
+// has no requirement that would make it refuse the expiry instead.
 func (c *Committer) restoreRefs(ctx context.Context, planned table.Metadata, plan expiry) error {
-	ctx, cancel := c.bound(ctx)
+	ctx, cancel := c.withTimeout(ctx)
 	defer cancel()
 	before, err := c.beforeExpiry(ctx, planned, plan)
 	if err != nil || before == nil {
@@ -99,7 +99,7 @@ func (c *Committer) restoreRefs(ctx context.Context, planned table.Metadata, pla
 		}
 		for again := true; again && err == nil && c.meta.SnapshotByName(name) == nil; {
 			reqs := []table.Requirement{table.AssertTableUUID(before.TableUUID()), table.AssertRefSnapshotID(name, nil)}
-			_, err = c.cfg.Table.Commit(ctx, reqs, restoration(c.meta, *before.SnapshotByID(ref.SnapshotID), name, ref))
+			_, err = c.cfg.Table.Commit(ctx, reqs, restoreUpdates(c.meta, *before.SnapshotByID(ref.SnapshotID), name, ref))
 			if again = errors.Is(err, table.ErrCommitFailed); again || err == nil {
 				err = c.Refresh(ctx)
 			}
@@ -111,7 +111,7 @@ func (c *Committer) restoreRefs(ctx context.Context, planned table.Metadata, pla
 	return nil
 }
 
-// beforeExpiry returns the metadata that the expiry was applied to, or nil if that was planned itself.
+// beforeExpiry returns the metadata that the catalog applied the expiry to, or nil if that is the same as planned.
 func (c *Committer) beforeExpiry(ctx context.Context, planned table.Metadata, plan expiry) (table.Metadata, error) {
 	known := slices.Collect(planned.PreviousFiles())
 	since := slices.Collect(c.meta.PreviousFiles())
@@ -135,9 +135,9 @@ func (c *Committer) beforeExpiry(ctx context.Context, planned table.Metadata, pl
 	return nil, nil
 }
 
-// restoration points a ref at a copy of an expired snapshot. It has the same
-// rows, but a catalog takes only a snapshot with a new sequence number.
-func restoration(meta table.Metadata, s table.Snapshot, name string, ref table.SnapshotRef) []table.Update {
+// restoreUpdates returns the updates that point a ref at a copy of an expired snapshot. The copy has
+// the same rows but a new sequence number, because a catalog accepts no snapshot with an old one.
+func restoreUpdates(meta table.Metadata, s table.Snapshot, name string, ref table.SnapshotRef) []table.Update {
 	s.SnapshotID, s.ParentSnapshotID, s.SequenceNumber = 1+rand.Int64N(1<<63-1), nil, meta.LastSequenceNumber()+1
 	s.TimestampMs = max(time.Now().UnixMilli(), meta.LastUpdatedMillis())
 	if meta.Version() > 2 {
@@ -166,14 +166,14 @@ func (e expiry) doneIn(meta table.Metadata) bool {
 		!slices.ContainsFunc(e.refs, func(name string) bool { return meta.SnapshotByName(name) != nil })
 }
 
-// stricter is a requirement that says more than Iceberg's can: removing a
-// snapshot drops its refs, and no standard requirement forbids a new ref. A
-// catalog whose client swaps the metadata (SQL, Glue) runs check on the very
-// version that it replaces. A REST server is sent the standard requirement.
-type stricter struct {
+// localRequirement is a standard requirement with a custom check. Expiry needs one
+// because removing a snapshot drops its refs, and no standard requirement forbids a new
+// ref. With SQL and Glue catalogs the client validates requirements, so check runs on the
+// exact metadata that is replaced. A REST server is sent only the standard requirement.
+type localRequirement struct {
 	table.Requirement
 	check func(table.Metadata) error
 }
 
-func (t stricter) Validate(meta table.Metadata) error { return t.check(meta) }
-func (t stricter) MarshalJSON() ([]byte, error)       { return json.Marshal(t.Requirement) }
+func (t localRequirement) Validate(meta table.Metadata) error { return t.check(meta) }
+func (t localRequirement) MarshalJSON() ([]byte, error)       { return json.Marshal(t.Requirement) }

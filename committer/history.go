@@ -7,9 +7,8 @@ import (
 	"ingest/internal/iceberg/stored"
 )
 
-// holdsCommit reports whether the branch has the commit among its snapshots
-// newer than the sequence number.
-func holdsCommit(meta table.Metadata, id string, after int64) bool {
+// hasCommit reports whether the main branch has a snapshot with the given commit ID and a sequence number above after.
+func hasCommit(meta table.Metadata, id string, after int64) bool {
 	for snapshot := range lineage.Of(meta) {
 		if snapshot.SequenceNumber <= after {
 			break

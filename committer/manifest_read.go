@@ -19,11 +19,11 @@ import (
 type manifestStore struct {
 	table Table
 	log   *slog.Logger
-	// lastList is the newest manifest list that we wrote: usually the next parent's.
+	// lastList caches the last manifest list that we wrote, which the next commit usually needs as its parent's.
 	lastList metadataFile
 	// unmergeable holds manifests that could not be decoded or encoded again.
 	unmergeable map[string]bool
-	// known holds the entries of the last snapshot's manifests that were asked for.
+	// known caches the live entries of the manifests in the last call of entries.
 	known map[manifestID][]iceberg.ManifestEntry
 }
 
@@ -80,8 +80,8 @@ func eachLive(m iceberg.ManifestFile, data []byte, visit func(iceberg.ManifestEn
 	}
 }
 
-// manifestID names a manifest as a list shows it. Its entries inherit row IDs
-// from the list, which has none before an upgrade to version 3.
+// manifestID is the cache key of a manifest. The path is not enough: entries inherit row IDs
+// from the manifest list, which has none until the table is upgraded to format version 3.
 type manifestID struct {
 	path      string
 	hasRowIDs bool
@@ -91,7 +91,7 @@ func idOfManifest(m iceberg.ManifestFile) manifestID {
 	return manifestID{m.FilePath(), m.FirstRowID() != nil}
 }
 
-// entries returns the live entries of each of a snapshot's manifests, and forgets those of any other.
+// entries returns the live entries of each of a snapshot's manifests, and evicts all other manifests from the cache.
 func (s *manifestStore) entries(ctx context.Context, manifests []iceberg.ManifestFile) ([][]iceberg.ManifestEntry, error) {
 	kept := make(map[manifestID][]iceberg.ManifestEntry, len(manifests))
 	var unread []iceberg.ManifestFile

@@ -27,7 +27,8 @@ func kindOfFile(f iceberg.DataFile) manifestKind {
 	return manifestKind{iceberg.ManifestContentDeletes, f.SpecID()}
 }
 
-// manifestGroup is what the entries of one manifest of ours have in common.
+// manifestGroup is the key by which ingest splits files among manifests: their kind,
+// and the signs of their UUID partition values (see uuidFields).
 type manifestGroup struct {
 	manifestKind
 	uuidSigns string
@@ -77,7 +78,8 @@ func (d *draft) writeManifest(kind manifestKind, fill func(*iceberg.ManifestWrit
 		return nil, fmt.Errorf("%w: partition spec %d is gone", checkpoint.ErrStale, kind.specID)
 	}
 	var out bytes.Buffer
-	w, err := iceberg.NewManifestWriter(d.meta.Version(), &out, withAvroNames(*spec), schemaFor(d.meta, *spec), d.id, iceberg.WithManifestWriterContent(kind.content))
+	w, err := iceberg.NewManifestWriter(d.meta.Version(), &out, withAvroNames(*spec), schemaFor(d.meta, *spec), d.id,
+		iceberg.WithManifestWriterContent(kind.content))
 	if err != nil {
 		// iceberg-go gives every decimal one Avro name, so it fails on a spec with two.
 		return nil, &checkpoint.Halt{

@@ -10,16 +10,15 @@ import (
 )
 
 const (
-	// mergeFanIn is how many manifests of like size are merged into one. Merging by
-	// tiers rewrites an entry a few times in its life, while the manifest list
-	// holds fewer than this many small manifests per tier.
+	// mergeFanIn is how many manifests of similar size are merged into one. With such size tiers an entry is rewritten
+	// only a few times in its life, and the manifest list holds fewer than this many small manifests per tier.
 	mergeFanIn = 8
-	// mostMerged bounds the work that is lost when a rival's commit changes one input.
-	mostMerged = 32
+	// maxMergeInputs bounds the work that is lost when a concurrent commit changes one of a merge's inputs.
+	maxMergeInputs = 32
 )
 
-// merge returns the manifests with full tiers merged, and without earlier
-// snapshots' that list no live file. It only tidies, so it fails no commit.
+// merge merges the manifests of each full tier, drops earlier snapshots' manifests that list no live
+// file, and returns the new list. Merging is optional, so an error is logged and never fails the commit.
 func (s *manifestStore) merge(ctx context.Context, d *draft, manifests []iceberg.ManifestFile, thorough bool) []iceberg.ManifestFile {
 	manifests = slices.DeleteFunc(manifests, func(m iceberg.ManifestFile) bool { return m.SnapshotID() != d.id && !hasLiveFiles(m) })
 	reused, manifests := d.reuse(manifests, nil)
@@ -32,7 +31,7 @@ func (s *manifestStore) merge(ctx context.Context, d *draft, manifests []iceberg
 func (s *manifestStore) mergeTier(ctx context.Context, d *draft, manifests, inputs []iceberg.ManifestFile) []iceberg.ManifestFile {
 	contents, err := s.fetch(ctx, inputs)
 	if err == nil {
-		err = d.flush(ctx, s.table, heldBytes)
+		err = d.flush(ctx, s.table, maxManifestBytes)
 	}
 	if err != nil {
 		s.log.Warn("cannot merge manifests; leaving them for the next commit", "error", err)
@@ -49,8 +48,8 @@ func (s *manifestStore) mergeTier(ctx context.Context, d *draft, manifests, inpu
 	return slices.DeleteFunc(manifests, func(m iceberg.ManifestFile) bool { return slices.Contains(inputs, m) })
 }
 
-// planMerges picks the manifests of each tier that is full. Unless thorough, it takes
-// one set per tier, so that a table that arrives with thousands does not hold up a checkpoint.
+// planMerges returns the sets of manifests to merge, from the tiers that are full. Unless thorough is set, it
+// takes one set per tier, so that an existing table with thousands of manifests does not delay a checkpoint.
 func (d *draft) planMerges(manifests []iceberg.ManifestFile, leave map[string]bool, thorough bool) (sets [][]iceberg.ManifestFile) {
 	properties := d.meta.Properties()
 	if !properties.GetBool(table.ManifestMergeEnabledKey, true) {
@@ -67,7 +66,7 @@ func (d *draft) planMerges(manifests []iceberg.ManifestFile, leave map[string]bo
 		case !thorough:
 			sets = append(sets, tier[:mergeFanIn])
 		default:
-			for set := range chunks(tier, mostMerged) {
+			for set := range chunks(tier, maxMergeInputs) {
 				if len(set) > 1 {
 					sets = append(sets, set)
 				}
@@ -77,21 +76,21 @@ func (d *draft) planMerges(manifests []iceberg.ManifestFile, leave map[string]bo
 	return sets
 }
 
-// tiers groups the manifests that are of like size and may become one.
+// tiers groups the manifests that have a similar number of entries and may be merged with each other.
 func (d *draft) tiers(manifests []iceberg.ManifestFile) (out [][]iceberg.ManifestFile) {
 	type tier struct {
 		manifestGroup
 		level int
 	}
-	places := map[tier]int{}
+	indexOf := map[tier]int{}
 	for _, m := range manifests {
 		entries := max(1, m.AddedDataFiles()+m.ExistingDataFiles())
 		group := manifestGroup{kindOfManifest(m), d.uuidFields(m.PartitionSpecID()).signsOfManifest(m)}
 		t := tier{group, (bits.Len32(uint32(entries)) - 1) / bits.TrailingZeros(mergeFanIn)}
-		if _, ok := places[t]; !ok {
-			places[t], out = len(out), append(out, nil)
+		if _, ok := indexOf[t]; !ok {
+			indexOf[t], out = len(out), append(out, nil)
 		}
-		out[places[t]] = append(out[places[t]], m)
+		out[indexOf[t]] = append(out[indexOf[t]], m)
 	}
 	return out
 }

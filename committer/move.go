@@ -12,8 +12,8 @@ import (
 	"ingest/internal/iceberg/stored"
 )
 
-// Move sets offsets without adding rows: a table's start, a gap that was
-// accepted, or a move by hand.
+// Move sets a table's offsets without adding rows: to record where it starts, to skip
+// a gap that the user has accepted, or for `ingest offsets set`.
 type Move struct {
 	// From is what Recover returned when the move was decided.
 	From checkpoint.Offsets
@@ -22,32 +22,33 @@ type Move struct {
 	// Reason is kept in the snapshot's summary as ingest.move. It names the
 	// records that are skipped or read twice. It is empty if no position changes.
 	Reason string
-	// Clear removes all rows in the same snapshot, and so takes back the receipts of all dead letters.
+	// Clear removes all rows in the same snapshot. It also resets the replay mark (see
+	// Replay), so that no dead letter counts as replayed.
 	Clear bool
 }
 
-// keepsPositions reports a move that only changes what is noted beside the positions, and so settles nothing.
+// keepsPositions reports whether the move changes only what is stored beside the
+// positions. Such a move does not resolve ErrUnsettled.
 func (m Move) keepsPositions() bool {
 	return m.Reason == "" && maps.EqualFunc(m.From, m.To, func(a, b checkpoint.Topic) bool { return a.Generation == b.Generation })
 }
 
-// Move commits an empty snapshot with the new offsets. It returns
-// checkpoint.ErrStale if the table no longer stands at m.From, and otherwise
-// retries like Append. It is the way out of ErrUnsettled.
+// Move commits an empty snapshot with the new offsets. It returns checkpoint.ErrStale if the table's
+// offsets are no longer m.From, and otherwise retries like Append. A Move is how ErrUnsettled is resolved.
 func (c *Committer) Move(ctx context.Context, m Move) error {
-	judged := lastByConnect(c.meta)
+	sinkSnapshot := lastByConnect(c.meta)
 	return c.commit(ctx, func(ctx context.Context, meta table.Metadata) (change, error) {
-		at, err := c.carried(ctx, meta)
+		at, err := c.loadState(ctx, meta)
 		if err != nil && (!errors.Is(err, ErrUnsettled) || m.keepsPositions()) {
 			return change{}, err
 		}
 		if copied, _ := Recover(meta); at.offsets.String() != m.From.String() && copied.String() != m.From.String() {
 			return change{}, fmt.Errorf("%w: its offsets changed meanwhile", checkpoint.ErrStale)
 		}
-		if last := lastByConnect(meta); last != judged && last != -1 {
+		if last := lastByConnect(meta); last != sinkSnapshot && last != -1 {
 			return change{}, fmt.Errorf("%w: the Kafka Connect sink committed meanwhile", checkpoint.ErrStale)
 		}
-		next := change{operation: table.OpAppend, carried: at.moved(m.To)}
+		next := change{operation: table.OpAppend, state: at.moved(m.To)}
 		if m.Reason != "" {
 			next.notes = map[string]string{stored.KeyMove: m.Reason}
 		}
@@ -58,7 +59,7 @@ func (c *Committer) Move(ctx context.Context, m Move) error {
 		for _, entry := range files {
 			next.remove = append(next.remove, entry.DataFile())
 		}
-		next.operation, next.carried.replayed = table.OpDelete, ""
+		next.operation, next.state.replayed = table.OpDelete, ""
 		return next, err
 	})
 }

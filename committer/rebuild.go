@@ -9,27 +9,28 @@ import (
 	"ingest/internal/iceberg/live"
 )
 
-// heldBytes bounds the manifests that are in memory at once, read or drafted.
-const heldBytes = 8 << 20
+// maxManifestBytes bounds the total size of the manifests that are in memory at once, whether read or staged.
+const maxManifestBytes = 8 << 20
 
-// removals holds, by a manifest's path, the files that a snapshot takes out of it.
+// removals maps a manifest's path to the files that a snapshot removes from it.
 type removals map[string][]live.FileID
 
-// rebuilt is a manifest that an attempt made from others. The next attempt uses
-// it again if it still fits: a slow attempt would lose every race with a busy daemon.
+// rebuilt is a manifest that an attempt wrote by merging or filtering others. The next attempt reuses it if its
+// inputs are unchanged, because an attempt that redid this slow work would lose every race with a busy daemon.
 type rebuilt struct {
 	from     map[manifestID][]live.FileID
 	manifest iceberg.ManifestFile
 }
 
-// rebuild drafts one manifest from several of one tier. On an error it names the one to blame.
+// rebuild stages one manifest with the live entries of inputs, which are of one tier, and marks
+// the files in gone as deleted. On an error, blamed is the path of the input that caused it.
 func (d *draft) rebuild(inputs []iceberg.ManifestFile, contents [][]byte, gone removals) (_ iceberg.ManifestFile, blamed string, _ error) {
 	blamed = inputs[0].FilePath() // also if no manifest of this kind can be started
 	from := map[manifestID][]live.FileID{}
 	out, err := d.writeManifest(kindOfManifest(inputs[0]), func(w *iceberg.ManifestWriter) error {
 		for i, m := range inputs {
 			blamed, from[idOfManifest(m)] = m.FilePath(), gone[m.FilePath()]
-			// They are listed in the manifest's order.
+			// gone lists the files in the same order as the manifest.
 			pending := gone[m.FilePath()]
 			err := eachLive(m, contents[i], func(entry iceberg.ManifestEntry) error {
 				if len(pending) > 0 && pending[0] == live.IDOf(entry.DataFile()) {
@@ -50,7 +51,7 @@ func (d *draft) rebuild(inputs []iceberg.ManifestFile, contents [][]byte, gone r
 	return out, blamed, err
 }
 
-// reuse returns what earlier attempts made of some of inputs, and the rest of inputs.
+// reuse returns the manifests from earlier attempts that are still valid, and the inputs that those do not cover.
 func (d *draft) reuse(inputs []iceberg.ManifestFile, gone removals) (reused, rest []iceberg.ManifestFile) {
 	open := make(map[manifestID]bool, len(inputs))
 	for _, m := range inputs {
@@ -71,12 +72,12 @@ func (d *draft) reuse(inputs []iceberg.ManifestFile, gone removals) (reused, res
 	return reused, slices.DeleteFunc(inputs, func(m iceberg.ManifestFile) bool { return !open[idOfManifest(m)] })
 }
 
-// chunks splits manifests into runs of at most n, which have at most heldBytes unless one alone is larger.
+// chunks splits manifests into runs of at most n, which have at most maxManifestBytes unless one alone is larger.
 func chunks(manifests []iceberg.ManifestFile, n int) iter.Seq[[]iceberg.ManifestFile] {
 	return func(yield func([]iceberg.ManifestFile) bool) {
 		for len(manifests) > 0 {
 			end, bytes := 1, manifests[0].Length()
-			for ; end < min(n, len(manifests)) && bytes+manifests[end].Length() <= heldBytes; end++ {
+			for ; end < min(n, len(manifests)) && bytes+manifests[end].Length() <= maxManifestBytes; end++ {
 				bytes += manifests[end].Length()
 			}
 			if !yield(manifests[:end]) {

@@ -13,10 +13,11 @@ import (
 	"ingest/internal/iceberg/stored"
 )
 
-// optionalKeys are copied to the table's properties with the offsets, but a snapshot may lack them.
+// optionalKeys are the summary keys that are copied to the table's properties with the
+// offsets, and that a snapshot may lack.
 var optionalKeys = []string{stored.KeyWatermark, stored.KeyEventTimes, stored.KeyReplayed}
 
-// Table properties that say which snapshot the copy was written with.
+// Table properties that identify the snapshot which wrote the copy of the offsets.
 const (
 	keyCopySnapshot = "ingest.offsets.snapshot-id"
 	keyCopySequence = "ingest.offsets.sequence-number"
@@ -36,33 +37,33 @@ type unsettled struct{ *checkpoint.Halt }
 func (u unsettled) Is(target error) bool { return target == ErrUnsettled }
 func (u unsettled) Unwrap() error        { return u.Halt }
 
-// carried is what every snapshot of ours hands on to the next.
-type carried struct {
+// streamState is the state that each of ingest's snapshots stores in its summary, and
+// that the next one carries forward.
+type streamState struct {
 	offsets    checkpoint.Offsets // empty for a table with no position
 	watermark  string
-	eventTimes string // what the watermark follows from
+	eventTimes string // the per-partition state that the watermark is computed from
 	replayed   string // the mark of the last Replay
 }
 
-// Recover returns the offsets at which the table stands, which are empty if it
-// has none. Its error is a *checkpoint.Halt. With ErrUnsettled it also returns
-// the last offsets that were ever committed, which the rows may not match.
-// It reads no file: Committer.Recover does, and can find more.
+// Recover returns the table's committed offsets, which are empty if it has none. Its error is a
+// *checkpoint.Halt. With ErrUnsettled it also returns the last offsets that were ever committed, which the
+// rows may not match. It uses only meta; Committer.Recover also reads files, and so detects more rollbacks.
 func Recover(meta table.Metadata) (checkpoint.Offsets, error) {
-	at, err := recoverCarried(meta)
+	at, err := recoverState(meta)
 	return at.offsets, err
 }
 
-func recoverCarried(meta table.Metadata) (carried, error) {
+func recoverState(meta table.Metadata) (streamState, error) {
 	properties := meta.Properties()
 	if meta.Version() < 2 {
-		return carried{}, &checkpoint.Halt{
+		return streamState{}, &checkpoint.Halt{
 			Cause:  "the table has Iceberg format version 1",
 			Remedy: "upgrade it, in Spark with ALTER TABLE ... SET TBLPROPERTIES ('format-version' = '2')",
 		}
 	}
 	if properties["encryption.key-id"] != "" {
-		return carried{}, &checkpoint.Halt{
+		return streamState{}, &checkpoint.Halt{
 			Cause:  "the table uses Iceberg's encryption, and ingest would add plain files to it",
 			Remedy: "write to a table that relies on the store's own encryption",
 		}
@@ -70,46 +71,49 @@ func recoverCarried(meta table.Metadata) (carried, error) {
 	var oldest, byConnect *table.Snapshot
 	for oldest = range lineage.Of(meta) {
 		if summary := lineage.Summary(oldest); summary[stored.KeyOffsets] != "" {
-			at, err := parseCarried(summary)
+			at, err := parseState(summary)
 			if err == nil && properties[stored.KeyOffsets] != summary[stored.KeyOffsets] {
 				at = at.afterRollback(properties)
 			}
-			// A rollback leaves a newer version's copy, which says what is read again.
-			return at, cmp.Or(err, stored.Admit(properties), contestedBy(byConnect))
+			// Check the properties' version too: after a rollback they may still be a newer
+			// ingest's, and afterRollback relies on them.
+			return at, cmp.Or(err, stored.Admit(properties), connectConflict(byConnect))
 		}
 		if connectSink(oldest) != "" {
 			byConnect = oldest
 		}
 	}
 	if properties[stored.KeyOffsets] == "" {
-		return carried{}, nil
+		return streamState{}, nil
 	}
-	at, err := parseCarried(properties)
+	at, err := parseState(properties)
 	if err == nil && !descendsFromCopy(meta, oldest) {
 		err = ErrUnsettled
 	}
-	return at, cmp.Or(err, contestedBy(byConnect))
+	return at, cmp.Or(err, connectConflict(byConnect))
 }
 
-func parseCarried(from iceberg.Properties) (carried, error) {
+func parseState(from iceberg.Properties) (streamState, error) {
 	offsets, err := checkpoint.Parse(from[stored.KeyOffsets])
-	return carried{offsets, from[stored.KeyWatermark], from[stored.KeyEventTimes], from[stored.KeyReplayed]}, cmp.Or(stored.Admit(from), err)
+	at := streamState{offsets, from[stored.KeyWatermark], from[stored.KeyEventTimes], from[stored.KeyReplayed]}
+	return at, cmp.Or(stored.Admit(from), err)
 }
 
-// addTo is the reverse of parseCarried. It leaves out what is empty.
-func (at carried) addTo(summary iceberg.Properties) {
+// addTo writes the state to a snapshot summary, leaving out empty values. It is the reverse of parseState.
+func (at streamState) addTo(summary iceberg.Properties) {
 	if len(at.offsets) > 0 {
 		summary[stored.KeyOffsets] = at.offsets.String()
 	}
-	for key, value := range map[string]string{stored.KeyWatermark: at.watermark, stored.KeyEventTimes: at.eventTimes, stored.KeyReplayed: at.replayed} {
+	optional := map[string]string{stored.KeyWatermark: at.watermark, stored.KeyEventTimes: at.eventTimes, stored.KeyReplayed: at.replayed}
+	for key, value := range optional {
 		if value != "" {
 			summary[key] = value
 		}
 	}
 }
 
-// descendsFromCopy reports whether history agrees that the branch, whose oldest
-// retained snapshot is given, grew from the snapshot that wrote the copy.
+// descendsFromCopy reports whether the retained history is consistent with main descending from
+// the snapshot that wrote the copy of the offsets. oldest is main's oldest retained snapshot.
 func descendsFromCopy(meta table.Metadata, oldest *table.Snapshot) bool {
 	var id, sequence int64
 	properties := meta.Properties()
@@ -132,12 +136,12 @@ func descendsFromCopy(meta table.Metadata, oldest *table.Snapshot) bool {
 	return true
 }
 
-// recordsBefore returns the rows in data files of a snapshot's parent, from its own summary.
+// recordsBefore returns the total-records of a snapshot's parent, computed from the snapshot's own summary.
 func recordsBefore(snapshot *table.Snapshot) (records int64, known bool) {
-	figure := func(key string) (int64, error) { return strconv.ParseInt(lineage.Summary(snapshot)[key], 10, 64) }
-	total, err := figure("total-records")
-	added, _ := figure("added-records") // a figure of zero is left out
-	deleted, _ := figure("deleted-records")
+	counter := func(key string) (int64, error) { return strconv.ParseInt(lineage.Summary(snapshot)[key], 10, 64) }
+	total, err := counter("total-records")
+	added, _ := counter("added-records") // a counter that is zero is left out
+	deleted, _ := counter("deleted-records")
 	return total - added + deleted, err == nil
 }
 

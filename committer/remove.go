@@ -11,9 +11,11 @@ import (
 	"ingest/internal/iceberg/live"
 )
 
-// remove returns the manifests with those that list one of files rewritten to
-// mark it deleted. It returns checkpoint.ErrStale if a file is not live exactly once.
-func (s *manifestStore) remove(ctx context.Context, d *draft, manifests []iceberg.ManifestFile, files []iceberg.DataFile) ([]iceberg.ManifestFile, error) {
+// remove rewrites each manifest that lists one of files, marking that file deleted, and
+// returns the new list. It returns checkpoint.ErrStale unless each file is live exactly once.
+func (s *manifestStore) remove(
+	ctx context.Context, d *draft, manifests []iceberg.ManifestFile, files []iceberg.DataFile,
+) ([]iceberg.ManifestFile, error) {
 	if len(files) == 0 {
 		return manifests, nil
 	}
@@ -50,7 +52,7 @@ func (s *manifestStore) remove(ctx context.Context, d *draft, manifests []iceber
 	reused, hit := d.reuse(hit, gone)
 	manifests = append(manifests, reused...)
 	for _, tier := range d.tiers(hit) {
-		for inputs := range chunks(tier, mostMerged) {
+		for inputs := range chunks(tier, maxMergeInputs) {
 			contents, err := s.fetch(ctx, inputs)
 			if err != nil {
 				return nil, fmt.Errorf("read manifest: %w", err)
@@ -60,7 +62,7 @@ func (s *manifestStore) remove(ctx context.Context, d *draft, manifests []iceber
 				return nil, fmt.Errorf("rewrite %s: %w", blamed, err)
 			}
 			manifests = append(manifests, m)
-			if err := d.flush(ctx, s.table, heldBytes); err != nil {
+			if err := d.flush(ctx, s.table, maxManifestBytes); err != nil {
 				return nil, err
 			}
 		}

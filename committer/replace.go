@@ -14,14 +14,15 @@ import (
 type Replacement struct {
 	// Add and Remove hold data files and delete files.
 	Add, Remove []iceberg.DataFile
-	// Sequence is that of the snapshot which the new data files were read from.
-	// They keep it, so that later equality deletes still apply to them.
+	// Sequence is the sequence number of the snapshot that the rewritten rows were read from. The new data
+	// files get it as their data sequence number, so that later equality deletes still apply to them.
 	Sequence int64
 	// Written is a time before the first of Add was stored.
 	Written time.Time
 }
 
-// replaceAttempts bounds the failures of a replacement, and its time in attempts' timeouts.
+// replaceAttempts is how many attempts of a Replace may fail. The whole call is also
+// limited to this many times Config.Timeout.
 const replaceAttempts = 5
 
 // errNoChange ends a commit that would change nothing.
@@ -30,13 +31,14 @@ var errNoChange = errors.New("nothing to commit")
 // Replace commits a snapshot that changes files but no rows, and merges all
 // manifests that are due. It reports whether there was anything to commit.
 //
-// For each parent that it tries, it calls plan with that snapshot's Files: what
-// was deleted from the files meanwhile is for plan to carry over. It returns
-// checkpoint.ErrStale if a file to remove is not live. Unlike Append it gives up
-// after a few failures, plan's included, and the outcome is then unknown.
-func (c *Committer) Replace(ctx context.Context, plan func(context.Context, table.Metadata, []iceberg.ManifestEntry) (Replacement, error)) (bool, error) {
+// For each parent snapshot that it tries, it calls plan with that snapshot's Files. plan must carry over any
+// deletes that have hit the replaced files meanwhile. Replace returns checkpoint.ErrStale if a file to remove is
+// not live. Unlike Append, it gives up after a few failures, including plan's, and the outcome is then unknown.
+func (c *Committer) Replace(
+	ctx context.Context, plan func(context.Context, table.Metadata, []iceberg.ManifestEntry) (Replacement, error),
+) (bool, error) {
 	planned := func(ctx context.Context, meta table.Metadata) (change, error) {
-		at, err := c.carried(ctx, meta)
+		at, err := c.loadState(ctx, meta)
 		if err != nil {
 			return change{}, err
 		}
@@ -59,7 +61,7 @@ func (c *Committer) Replace(ctx context.Context, plan func(context.Context, tabl
 				return change{}, errNoChange
 			}
 		}
-		return change{operation: table.OpReplace, add: r.Add, remove: r.Remove, sequence: &r.Sequence, written: r.Written, carried: at}, nil
+		return change{operation: table.OpReplace, add: r.Add, remove: r.Remove, sequence: &r.Sequence, written: r.Written, state: at}, nil
 	}
 	if c.cfg.Timeout > 0 {
 		var cancel context.CancelFunc
@@ -67,9 +69,9 @@ func (c *Committer) Replace(ctx context.Context, plan func(context.Context, tabl
 		defer cancel()
 	}
 	d := newDraft(c.meta)
-	d.patience = replaceAttempts - 1
-	// Any other error of the rehearsal comes again in the commit, and is handled there.
-	err := c.rehearse(ctx, d, planned)
+	d.retriesLeft = replaceAttempts - 1
+	// Any other error of prebuild recurs in the commit, and is handled there.
+	err := c.prebuild(ctx, d, planned)
 	if !errors.Is(err, errNoChange) {
 		err = c.commitDraft(ctx, d, planned)
 	}
@@ -79,16 +81,16 @@ func (c *Committer) Replace(ctx context.Context, plan func(context.Context, tabl
 	return err == nil, err
 }
 
-// rehearse does a commit's slow work ahead of its turn, so that it holds up no
-// checkpoint, and leaves another process little time to get ahead of it.
-func (c *Committer) rehearse(ctx context.Context, d *draft, plan planner) error {
-	ctx, cancel := c.bound(ctx)
+// prebuild rewrites and merges a commit's manifests before the commit takes its turn. That way
+// the slow work delays no checkpoint, and another process has little time to commit first.
+func (c *Committer) prebuild(ctx context.Context, d *draft, plan planner) error {
+	ctx, cancel := c.withTimeout(ctx)
 	defer cancel()
 	next, err := plan(ctx, c.meta)
 	if err != nil {
 		return err
 	}
-	if _, err := inherit(ctx, &c.manifests, d, next); err != nil {
+	if _, err := inheritManifests(ctx, &c.manifests, d, next); err != nil {
 		return err
 	}
 	if err := d.flush(ctx, c.cfg.Table, 0); err != nil {

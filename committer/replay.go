@@ -11,14 +11,14 @@ import (
 	"ingest/checkpoint"
 )
 
-// Replay adds the rows of dead letters, together with a new mark of which
-// letters the table has. The mark is opaque here: every later snapshot carries
-// it, so it shares the rows' fate in a crash and in a rollback.
+// Replay adds the rows of dead letters, together with a new mark that says which dead letters
+// the table now has. This package does not interpret the mark. Every later snapshot carries
+// it forward, so a crash or a rollback keeps or loses the mark and the rows together.
 type Replay struct {
-	// From is what Replayed returned when the letters were chosen, and To replaces it.
+	// From is the mark that Replayed returned when the dead letters were chosen. To is the new mark.
 	From, To string
-	// Behind holds offsets that the table must not have gone back from, or it
-	// would read the letters' records again.
+	// Behind holds offsets that the table must still be at or past. If it has gone back,
+	// it will read the dead letters' records from Kafka again.
 	Behind checkpoint.Offsets
 	// Files hold the letters' rows.
 	Files []iceberg.DataFile
@@ -33,7 +33,7 @@ type Replay struct {
 // Replayed returns the mark of the last Replay in the table's history, or "".
 // Its error is Recover's.
 func Replayed(meta table.Metadata) (string, error) {
-	at, err := recoverCarried(meta)
+	at, err := recoverState(meta)
 	return at.replayed, err
 }
 
@@ -43,7 +43,7 @@ func (c *Committer) Replay(ctx context.Context, r Replay) error {
 	all := join(append([]checkpoint.Batch{{Files: r.Files, Written: r.Written}}, r.Batches...))
 	advance := c.advancer(ctx, all.Ranges)
 	return c.commitEdited(ctx, r.Edit, func(ctx context.Context, meta table.Metadata) (change, error) {
-		at, err := c.carried(ctx, meta)
+		at, err := c.loadState(ctx, meta)
 		if err != nil {
 			return change{}, err
 		}
@@ -56,12 +56,13 @@ func (c *Committer) Replay(ctx context.Context, r Replay) error {
 		for name, was := range r.Behind {
 			for partition, p := range was.Positions {
 				if now := at.offsets[name]; now.Generation != was.Generation || now.Next(partition) < p.Next {
-					return change{}, fmt.Errorf("%w: it was rolled back, or its offsets for topic %q were set anew", checkpoint.ErrStale, name)
+					return change{}, fmt.Errorf("%w: it was rolled back, or its offsets for topic %q were set anew",
+						checkpoint.ErrStale, name)
 				}
 			}
 		}
 		at.replayed = r.To
 		at, err = advance(at)
-		return change{operation: table.OpAppend, add: all.Files, written: all.Written, carried: at}, err
+		return change{operation: table.OpAppend, add: all.Files, written: all.Written, state: at}, err
 	})
 }

@@ -14,11 +14,10 @@ import (
 
 // Retention says how much history the main branch keeps.
 //
-// Whatever it says, main keeps its head and the ancestry back to the newest
-// snapshot with offsets. Tags and branches keep their snapshots, and retention
-// that is set on a ref, main included, comes first, as does the table's
-// history.expire.min-snapshots-to-keep. Other branches fall back on its other
-// history.expire properties, and then on Age.
+// Whatever the limits, main keeps its head and its ancestors back to the newest snapshot with
+// offsets. Tags and branches keep their snapshots. Retention that is set on a ref, including
+// main, takes precedence, and so does the table's history.expire.min-snapshots-to-keep. Other
+// branches fall back on the table's other history.expire properties, and then on Age.
 type Retention struct {
 	// Snapshots is the most that main keeps. Zero means no limit.
 	Snapshots int
@@ -27,9 +26,8 @@ type Retention struct {
 	Age time.Duration
 }
 
-// Expired returns the IDs of the snapshots that r lets go at the given time.
-// There are none if the table has gc.enabled=false or a history.expire property
-// that is no number, or while Recover halts on it.
+// Expired returns the IDs of the snapshots that r would expire at the given time. There are none if the table has
+// gc.enabled=false or a history.expire property that is not a number, or while Recover returns a halt for it.
 func (r Retention) Expired(meta table.Metadata, now time.Time) []int64 {
 	return r.plan(meta, now).snapshots
 }
@@ -45,7 +43,8 @@ func (r Retention) plan(meta table.Metadata, now time.Time) (out expiry) {
 	if !tableprop.GCEnabled(properties) || tableprop.UnreadableRetention(properties) != "" {
 		return out
 	}
-	// History is the evidence of an unsettled rollback, and the way out of it.
+	// Keep all history while the table is halted: it is the evidence of a rollback, and
+	// the user may need it to recover.
 	if _, err := Recover(meta); err != nil {
 		return out
 	}
@@ -72,25 +71,26 @@ func (r Retention) plan(meta table.Metadata, now time.Time) (out expiry) {
 			continue
 		}
 
-		line := lineOf(head, byID)
-		least, most, maxAge := 1, math.MaxInt, r.maxAgeMs()
-		least = max(least, properties.GetInt(table.MinSnapshotsToKeepKey, least))
+		ancestors := ancestry(head, byID)
+		minKept, maxKept, maxAge := 1, math.MaxInt, r.maxAgeMs()
+		minKept = max(minKept, properties.GetInt(table.MinSnapshotsToKeepKey, minKept))
 		if name != table.MainBranch {
 			maxAge = properties.GetInt64(table.MaxSnapshotAgeMsKey, maxAge)
 		} else if r.Snapshots > 0 && ref.MaxSnapshotAgeMs == nil {
-			most = r.Snapshots
+			maxKept = r.Snapshots
 		}
-		least, maxAge = valueOr(ref.MinSnapshotsToKeep, least), valueOr(ref.MaxSnapshotAgeMs, maxAge)
-		// On every branch, because any of them may become main.
-		least = max(least, 1+slices.IndexFunc(line, func(s *table.Snapshot) bool { return lineage.Summary(s)[stored.KeyOffsets] != "" }))
+		minKept, maxAge = valueOr(ref.MinSnapshotsToKeep, minKept), valueOr(ref.MaxSnapshotAgeMs, maxAge)
+		// Keep the newest snapshot with offsets on every branch, because any branch may become main.
+		hasOffsets := func(s *table.Snapshot) bool { return lineage.Summary(s)[stored.KeyOffsets] != "" }
+		minKept = max(minKept, 1+slices.IndexFunc(ancestors, hasOffsets))
 		within := true
-		for i, s := range line {
-			within = within && (i < least || i < most && age(s) <= maxAge)
+		for i, s := range ancestors {
+			within = within && (i < minKept || i < maxKept && age(s) <= maxAge)
 			keep[s.SnapshotID] = keep[s.SnapshotID] || within
 		}
 	}
 	for i, s := range snapshots {
-		if kept, led := keep[s.SnapshotID]; !kept && (led || age(&snapshots[i]) > r.maxAgeMs()) {
+		if kept, reachable := keep[s.SnapshotID]; !kept && (reachable || age(&snapshots[i]) > r.maxAgeMs()) {
 			out.snapshots = append(out.snapshots, s.SnapshotID)
 		}
 	}
@@ -104,16 +104,16 @@ func (r Retention) maxAgeMs() int64 {
 	return r.Age.Milliseconds()
 }
 
-// lineOf returns a snapshot and its retained ancestors, newest first.
-func lineOf(s *table.Snapshot, byID map[int64]*table.Snapshot) (line []*table.Snapshot) {
-	for s != nil && len(line) < len(byID) { // damaged metadata must not hang us
-		line = append(line, s)
+// ancestry returns a snapshot and its retained ancestors, newest first.
+func ancestry(s *table.Snapshot, byID map[int64]*table.Snapshot) (ancestors []*table.Snapshot) {
+	for s != nil && len(ancestors) < len(byID) { // damaged metadata must not hang us
+		ancestors = append(ancestors, s)
 		if s.ParentSnapshotID == nil {
 			break
 		}
 		s = byID[*s.ParentSnapshotID]
 	}
-	return line
+	return ancestors
 }
 
 func valueOr[T any](set *T, otherwise T) T {

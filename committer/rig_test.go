@@ -129,7 +129,7 @@ func (r *rig) append(from, to int64, members ...string) int64 {
 // apply commits any change, carrying the offsets on.
 func (r *rig) apply(next change) error {
 	return r.strict().commit(r.Context(), func(_ context.Context, meta table.Metadata) (_ change, err error) {
-		next.carried, err = recoverCarried(meta)
+		next.state, err = recoverState(meta)
 		return next, err
 	})
 }
@@ -147,7 +147,7 @@ func setMain(id int64) table.Update {
 // foreign commits a change as an engine would that knows nothing of offsets.
 func (r *rig) foreign(next change, edit func(*table.Snapshot)) {
 	r.Helper()
-	snapshot := must(produce(r.Context(), &r.strict().manifests, newDraft(r.meta()), next))
+	snapshot := must(writeSnapshot(r.Context(), &r.strict().manifests, newDraft(r.meta()), next))
 	delete(snapshot.Summary.Properties, stored.KeyCommitID)
 	if edit != nil {
 		edit(snapshot)

@@ -24,12 +24,12 @@ type change struct {
 	// sequence is the data sequence number of added data files. Nil means the snapshot's own.
 	sequence *int64
 	written  time.Time // before the first added file was stored; zero: just now
-	carried  carried
+	state    streamState
 	notes    map[string]string // further summary entries
 }
 
-// inherit returns the parent's manifests as they are after next's removals, and tidied.
-func inherit(ctx context.Context, store *manifestStore, d *draft, next change) ([]iceberg.ManifestFile, error) {
+// inheritManifests returns the parent's manifests, with next's removals applied and small manifests merged.
+func inheritManifests(ctx context.Context, store *manifestStore, d *draft, next change) ([]iceberg.ManifestFile, error) {
 	kept, err := store.list(ctx, d.meta.CurrentSnapshot())
 	if err != nil {
 		return nil, err
@@ -40,11 +40,11 @@ func inherit(ctx context.Context, store *manifestStore, d *draft, next change) (
 	return store.merge(ctx, d, kept, next.operation == table.OpReplace), nil
 }
 
-// produce writes the manifests and the manifest list of a snapshot that applies
+// writeSnapshot writes the manifests and the manifest list of a snapshot that applies
 // next to the draft's parent. All are durable when it returns.
-func produce(ctx context.Context, store *manifestStore, d *draft, next change) (*table.Snapshot, error) {
+func writeSnapshot(ctx context.Context, store *manifestStore, d *draft, next change) (*table.Snapshot, error) {
 	meta, parent := d.meta, d.meta.CurrentSnapshot()
-	kept, err := inherit(ctx, store, d, next)
+	kept, err := inheritManifests(ctx, store, d, next)
 	if err != nil {
 		return nil, err
 	}

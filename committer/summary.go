@@ -12,8 +12,8 @@ import (
 	"ingest/internal/iceberg/stored"
 )
 
-// figures are the summary fields of the Iceberg spec, with each file's share.
-var figures = []struct {
+// summaryCounters lists the snapshot summary's counters from the Iceberg spec, each with what one file contributes.
+var summaryCounters = []struct {
 	added, removed, total string
 	of                    func(iceberg.DataFile) int64
 }{
@@ -28,18 +28,18 @@ var figures = []struct {
 func summarize(parent *table.Snapshot, commitID string, next change) *table.Summary {
 	out := iceberg.Properties{"engine-name": "ingest", stored.KeyCommitID: commitID}
 	maps.Copy(out, next.notes)
-	next.carried.addTo(out)
-	for _, figure := range figures {
-		added, removed := sum(next.add, figure.of), sum(next.remove, figure.of)
+	next.state.addTo(out)
+	for _, counter := range summaryCounters {
+		added, removed := sum(next.add, counter.of), sum(next.remove, counter.of)
 		if added > 0 {
-			out[figure.added] = strconv.FormatInt(added, 10)
+			out[counter.added] = strconv.FormatInt(added, 10)
 		}
 		if removed > 0 {
-			out[figure.removed] = strconv.FormatInt(removed, 10)
+			out[counter.removed] = strconv.FormatInt(removed, 10)
 		}
 		// A total that the parent lacks is unknown, and stays so.
-		if before, err := strconv.ParseInt(lineage.Summary(parent)[figure.total], 10, 64); err == nil || parent == nil {
-			out[figure.total] = strconv.FormatInt(before+added-removed, 10)
+		if before, err := strconv.ParseInt(lineage.Summary(parent)[counter.total], 10, 64); err == nil || parent == nil {
+			out[counter.total] = strconv.FormatInt(before+added-removed, 10)
 		}
 	}
 	return &table.Summary{Operation: next.operation, Properties: out}

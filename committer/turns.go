@@ -6,11 +6,11 @@ import (
 	"github.com/apache/iceberg-go/table"
 )
 
-// Turns lets the Committers of one table in one process commit one at a time,
-// each on the last one's result. Without it they are as correct, but they race:
-// checkpoints are retried, and quick ones can shut maintenance out.
+// Turns is a lock that makes the Committers of one table in one process commit one at a
+// time, each starting from the metadata that the last one left. They are correct without it,
+// but they race: checkpoints need retries, and frequent checkpoints can starve maintenance.
 type Turns struct {
-	// newest holds the metadata last committed, or nil, while nobody has the turn.
+	// newest is the lock. While nobody has the turn, it holds the metadata that was last committed, or nil.
 	newest   chan table.Metadata
 	onCommit func()
 }
@@ -23,7 +23,8 @@ func NewTurns(onCommit func()) *Turns {
 	return t
 }
 
-// takeTurn waits until no other Committer of Config.Turns makes an attempt.
+// takeTurn waits for the lock in Config.Turns, adopts newer metadata from its last
+// holder, and returns the function that releases it.
 func (c *Committer) takeTurn(ctx context.Context) (end func(), err error) {
 	if c.cfg.Turns == nil {
 		return func() {}, nil

@@ -15,14 +15,14 @@ import (
 
 // Watermark returns the table's progress in event time. Its error is Recover's.
 func Watermark(meta table.Metadata) (freshness.Watermark, error) {
-	at, err := recoverCarried(meta)
+	at, err := recoverState(meta)
 	return freshness.ParseWatermark(at.watermark, at.eventTimes), err
 }
 
-// afterRollback returns at with the records excused from lateness that the table
-// has had before. A rollback leaves its properties alone, so they say how far it had read.
-func (at carried) afterRollback(properties iceberg.Properties) carried {
-	last, _ := parseCarried(properties) // without offsets if there is no copy
+// afterRollback exempts the records that a rollback makes the table read again from counting as
+// late. A rollback leaves the table's properties alone, so they still say how far it had read.
+func (at streamState) afterRollback(properties iceberg.Properties) streamState {
+	last, _ := parseState(properties) // without offsets if there is no copy
 	w, was := freshness.ParseWatermark(at.watermark, at.eventTimes), freshness.ParseWatermark(last.watermark, last.eventTimes)
 	now := time.Now()
 	for name, topic := range last.offsets {
@@ -43,20 +43,22 @@ func (at carried) afterRollback(properties iceberg.Properties) carried {
 	return at
 }
 
-// advancer returns what moves a parent's offsets and watermark past ranges.
-func (c *Committer) advancer(ctx context.Context, ranges []checkpoint.Range) func(carried) (carried, error) {
+// advancer returns a function that advances a parent snapshot's offsets and watermark
+// past ranges. It fetches the log end offsets once, for all attempts.
+func (c *Committer) advancer(ctx context.Context, ranges []checkpoint.Range) func(streamState) (streamState, error) {
 	now := time.Now()
 	var ends map[string][]int64
 	if c.cfg.LogEnds != nil {
 		ends = c.cfg.LogEnds(ctx)
 	}
-	return func(at carried) (_ carried, err error) {
+	return func(at streamState) (_ streamState, err error) {
 		before := at.offsets
 		if at.offsets, err = before.Advance(ranges); err != nil {
 			return at, err
 		}
 		for name, topic := range at.offsets {
-			// A writer that does not track Letters, such as an older ingest, may have made the parent and stored letters for it.
+			// The parent may come from a writer that does not track Letters, such as an older
+			// ingest. Count the dead letters that were stored before that snapshot as accounted for.
 			if before[name].Letters == 0 && topic.Letters > 0 {
 				topic.Letters = max(topic.Letters, 1000*(orZero(c.meta.CurrentSnapshot()).TimestampMs+1))
 				at.offsets[name] = topic // Advance has made a copy
@@ -76,9 +78,9 @@ func (c *Committer) advancer(ctx context.Context, ranges []checkpoint.Range) fun
 	}
 }
 
-// moved returns at with other offsets. The watermark stays, since it never goes
-// back, so the records that are read again are excused from it.
-func (at carried) moved(to checkpoint.Offsets) carried {
+// moved returns the state with its offsets set to to. The watermark never goes back,
+// so the records that will be read again are exempted from counting as late.
+func (at streamState) moved(to checkpoint.Offsets) streamState {
 	now := time.Now()
 	w := freshness.ParseWatermark(at.watermark, at.eventTimes)
 	for name, topic := range to {

@@ -22,21 +22,21 @@ import (
 	"ingest/internal/iceberg/stored"
 )
 
-// When another engine has expired every snapshot of ours, the table's properties
-// still have a copy of the offsets. A rollback does not undo that copy, and expiry
-// can hide the rollback. This file finds out whether the copy can be trusted.
+// The table's properties hold a copy of the offsets ("the copy"), which is all that is left once
+// another engine has expired every snapshot that ingest made. A rollback does not undo the copy, and
+// expiry can remove the evidence of the rollback. This file finds out whether the copy can be trusted.
 
-// Recover is the function Recover for c's Metadata, but it also finds a rollback that
-// snapshot expiry has hidden. With ErrUnsettled it returns the offsets that the
+// Recover is like the package-level Recover on c's Metadata, but it also reads files to detect
+// a rollback that snapshot expiry has hidden. With ErrUnsettled it returns the offsets that the
 // table was rolled back to, if they can be found. Errors other than halts may be transient.
 func (c *Committer) Recover(ctx context.Context) (checkpoint.Offsets, error) {
-	at, err := c.carried(ctx, c.meta)
+	at, err := c.loadState(ctx, c.meta)
 	return at.offsets, err
 }
 
-// carried is recoverCarried with that check.
-func (c *Committer) carried(ctx context.Context, meta table.Metadata) (carried, error) {
-	at, err := recoverCarried(meta)
+// loadState is recoverState plus the check for a hidden rollback.
+func (c *Committer) loadState(ctx context.Context, meta table.Metadata) (streamState, error) {
+	at, err := recoverState(meta)
 	if len(at.offsets) == 0 || err != nil && !errors.Is(err, ErrUnsettled) {
 		return at, err
 	}
@@ -56,19 +56,19 @@ func (c *Committer) carried(ctx context.Context, meta table.Metadata) (carried, 
 	parent := orZero(orZero(earliest).ParentSnapshotID) // zero if it has none, or expiry has cleared the link
 	switch {
 	case earliest != nil && earliest.SnapshotID == id, parent == id:
-		err = cmp.Or(err, contestedBy(byConnect))
+		err = cmp.Or(err, connectConflict(byConnect))
 	case lineage.Summary(earliest)[stored.KeyOffsets] != "":
-		was, err := parseCarried(lineage.Summary(earliest))
+		was, err := parseState(lineage.Summary(earliest))
 		return was.afterRollback(properties), cmp.Or(err, rolledBackTo(was.offsets))
 	case earliest == nil || !descendsFromCopy(meta, earliest):
 		at.replayed = stored.DoubtMark(at.replayed)
 		return at, ErrUnsettled
 	default:
-		switch shown, failed := c.filesShowCopy(ctx, meta, at, earliest, sequence); {
+		switch shown, failed := c.filesMatchCopy(ctx, meta, at, earliest, sequence); {
 		case failed != nil:
 			return at, failed
 		case shown:
-			err = cmp.Or(err, contestedBy(byConnect))
+			err = cmp.Or(err, connectConflict(byConnect))
 		case unread != nil:
 			return at, unread
 		default:
@@ -100,11 +100,11 @@ func (c *Committer) traceBack(ctx context.Context, meta table.Metadata, from *ta
 			return earliest, byConnect, fmt.Errorf("read the table's earlier metadata: %w", err)
 		}
 		byID, earlier := historyIn(data)
-		// A file outlasts its entry in the table's log, and the log of the next one still names it.
+		// The table's metadata log is bounded, but older files may still exist: go on with this file's own log.
 		if len(log) == 0 && byID[earliest.SnapshotID] != nil {
 			log = slices.DeleteFunc(earlier, func(e table.MetadataLogEntry) bool { return read[e.MetadataFile] })
 		}
-		// The link is taken from this file, as expiry may have cleared it in later ones.
+		// Take the parent ID from this file, as expiry may have cleared it in later ones.
 		for s := byID[earliest.SnapshotID]; s != nil && s.ParentSnapshotID != nil; {
 			delete(byID, s.SnapshotID) // damaged metadata must not hang us
 			if s = byID[*s.ParentSnapshotID]; s == nil {
@@ -138,9 +138,9 @@ func historyIn(data []byte) (map[int64]*table.Snapshot, []table.MetadataLogEntry
 	return byID, file.Log
 }
 
-// filesShowCopy reports whether the table's contents show that it grew from the
-// snapshot that wrote the copy, which had the given sequence number.
-func (c *Committer) filesShowCopy(ctx context.Context, meta table.Metadata, at carried, earliest *table.Snapshot, sequence int64,
+// filesMatchCopy reports whether the table's contents prove that it descends from the
+// snapshot that wrote the copy. That snapshot had the given sequence number.
+func (c *Committer) filesMatchCopy(ctx context.Context, meta table.Metadata, at streamState, earliest *table.Snapshot, sequence int64,
 ) (bool, error) {
 	// A rollback of appends leaves fewer rows. One of upserts may not.
 	before, known := recordsBefore(earliest)
@@ -165,9 +165,10 @@ func (c *Committer) filesShowCopy(ctx context.Context, meta table.Metadata, at c
 	return c.hasLastRecords(ctx, meta, at)
 }
 
-// hasLastRecords reports whether the rows' Kafka columns show the last record of every
-// partition. That says nothing of a replay, which adds rows further back.
-func (c *Committer) hasLastRecords(ctx context.Context, meta table.Metadata, at carried) (bool, error) {
+// hasLastRecords reports whether the table holds the last committed record of every partition,
+// going by its Kafka metadata columns. It reports false once dead letters have been replayed: a
+// replay adds rows at earlier offsets, so the last records cannot show whether it was rolled back.
+func (c *Committer) hasLastRecords(ctx context.Context, meta table.Metadata, at streamState) (bool, error) {
 	readable, ok := c.cfg.Table.(interface {
 		FS(context.Context) (icebergio.IO, error)
 	})
@@ -191,12 +192,13 @@ func (c *Committer) hasLastRecords(ctx context.Context, meta table.Metadata, at 
 var errUntraceable error = unsettled{&checkpoint.Halt{
 	Cause: "another engine has expired every snapshot that ingest made, " +
 		"and neither the table's earlier metadata nor its files show whether it was rolled back before that",
-	Remedy: "if it was not, confirm the NEXT of one partition in `ingest offsets show` with `ingest offsets set --partition N --to NEXT`; " +
+	Remedy: "if it was not, confirm the NEXT of one partition in `ingest offsets show` " +
+		"with `ingest offsets set --partition N --to NEXT`; " +
 		"if it was, set the offsets to where the rows end, or fill the table again with `ingest offsets set --rebuild`",
 }}
 
-// rolledBackTo is the halt for a rollback to known offsets. A move starts from
-// those, so setting one partition restores them all.
+// rolledBackTo returns the halt for a rollback whose offsets are known. The remedy names only one
+// partition: `ingest offsets set` starts from those offsets, so setting one partition restores them all.
 func rolledBackTo(offsets checkpoint.Offsets) error {
 	for _, name := range slices.Sorted(maps.Keys(offsets)) {
 		if partitions := slices.Sorted(maps.Keys(offsets[name].Positions)); len(partitions) > 0 {

@@ -10,11 +10,10 @@ import (
 	"ingest/internal/iceberg/escape"
 )
 
-// This file makes up for what iceberg-go's manifest writer, or another engine's
-// reader, gets wrong about partitions.
+// This file works around bugs in how iceberg-go's manifest writer, or another engine's reader, handles partitions.
 
-// withEmptyBounds mends a new manifest's summaries. iceberg-go makes the bound
-// "" a nil slice, which is stored as null, and readers then skip the manifest.
+// withEmptyBounds repairs a new manifest's partition summaries. iceberg-go turns the
+// bound "" into a nil slice, which is stored as null, and readers then skip the manifest.
 func withEmptyBounds(m iceberg.ManifestFile) iceberg.ManifestFile {
 	summaries := m.Partitions()
 	for _, summary := range summaries {
@@ -111,7 +110,9 @@ func withAvroNames(spec iceberg.PartitionSpec) iceberg.PartitionSpec {
 			name += "_"
 		}
 		taken[name] = true
-		fields = append(fields, iceberg.PartitionField{SourceIDs: field.SourceIDs, FieldID: field.FieldID, Name: name, Transform: field.Transform})
+		fields = append(fields, iceberg.PartitionField{
+			SourceIDs: field.SourceIDs, FieldID: field.FieldID, Name: name, Transform: field.Transform,
+		})
 	}
 	return iceberg.NewPartitionSpecID(spec.ID(), fields...)
 }
