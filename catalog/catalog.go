@@ -66,9 +66,8 @@ type Catalog struct {
 	tables map[string]*Table // guarded by mu
 }
 
-// Open checks cfg and reaches nothing: services are contacted at first use and
-// again after a failure. Nothing is created before the first table is, and
-// until then a catalog that does not exist reads as empty.
+// Open validates cfg without connecting to anything: services are contacted at first use, and again after a failure.
+// Nothing is created until the first table is, and until then a catalog that does not exist reads as empty.
 func Open(_ context.Context, cfg Config) (*Catalog, error) {
 	props := map[string]string{}
 	maps.Copy(props, cfg.Properties)
@@ -101,8 +100,8 @@ func Open(_ context.Context, cfg Config) (*Catalog, error) {
 	return c, nil
 }
 
-// Ping reaches the catalog and, where the config is enough for that, the
-// warehouse's storage. It changes nothing.
+// Ping checks that the catalog is reachable, and the warehouse's storage too if the
+// config alone gives access to it. It changes nothing.
 func (c *Catalog) Ping(ctx context.Context) error {
 	if err := c.service.ping(ctx); err != nil {
 		return fmt.Errorf("catalog: %w", err)
@@ -130,16 +129,16 @@ func (c *Catalog) Table(name string) *Table {
 	return t
 }
 
-// conflict marks a commit that lost to another.
+// conflict marks an error as a commit that lost a race to another.
 func conflict(cause error) error { return fmt.Errorf("%w: %w", table.ErrCommitFailed, cause) }
 
 func refused(cause error) error { return fmt.Errorf("%w: %w", ErrRefused, cause) }
 
-// rejected classes an update that does not apply. Sequence numbers and row IDs
-// belong to the whole table, so a commit to another branch can use ours up
-// while every requirement still holds. Neither iceberg-go nor older Java
-// servers tell that from an invalid update, except in words.
-func rejected(cause error) error {
+// classifyInvalidUpdate marks the error of an update that could not be applied as a conflict
+// or as ErrRefused. Sequence numbers and row IDs belong to the whole table, so a commit to
+// another branch can take ours while every requirement still holds, and that is a conflict. In
+// iceberg-go and older Java servers, only the error's text tells it from an invalid update.
+func classifyInvalidUpdate(cause error) error {
 	if text := cause.Error(); strings.Contains(text, "sequence number") || strings.Contains(text, "next-row-id") {
 		return conflict(cause)
 	}

@@ -35,7 +35,7 @@ func (d Definition) Validate() error {
 	return nil
 }
 
-// invalid is ErrRefused without the word, for messages about a config.
+// invalid matches ErrRefused but keeps "refused" out of its text, for messages about a config.
 type invalid struct{ error }
 
 func (e invalid) Unwrap() []error { return []error{ErrRefused, e.error} }
@@ -85,9 +85,11 @@ func checkV2(schema *iceberg.Schema) error {
 	var errs []error
 	for id := 1; id <= schema.HighestFieldID(); id++ {
 		switch typ, _ := schema.FindTypeByID(id); typ.(type) {
-		case iceberg.TimestampNsType, iceberg.TimestampTzNsType, iceberg.VariantType, iceberg.UnknownType, iceberg.GeometryType, iceberg.GeographyType:
+		case iceberg.TimestampNsType, iceberg.TimestampTzNsType,
+			iceberg.VariantType, iceberg.UnknownType, iceberg.GeometryType, iceberg.GeographyType:
 			name, _ := schema.FindColumnName(id)
-			errs = append(errs, fmt.Errorf("column %q has type %s, which needs format version 3; set format_version: 3 or use another type", name, typ))
+			errs = append(errs, fmt.Errorf("column %q has type %s, which needs format version 3; "+
+				"set format_version: 3 or use another type", name, typ))
 		}
 	}
 	return errors.Join(errs...)
@@ -135,8 +137,8 @@ func countDecimals(partition *iceberg.StructType) (n int) {
 	return n
 }
 
-// partitionName picks and takes a name that Avro allows and that neither
-// another partition field nor another column has, in any letter case.
+// partitionName picks a partition field's name and adds it to taken. The name is valid
+// in Avro, and no other partition field or column has it, in any letter case.
 func partitionName(schema *iceberg.Schema, t term, taken map[string]bool) string {
 	column, _ := schema.FindColumnName(t.source)
 	base := avroName(column) + t.suffix

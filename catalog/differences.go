@@ -10,9 +10,8 @@ import (
 	"github.com/apache/iceberg-go/table"
 )
 
-// Differences describes each setting of d that the table does not have. What d
-// leaves unset differs from nothing, and Schema is not compared. The values of
-// properties are left out, since they may be secrets.
+// Differences describes each setting of d that the table does not have. Settings that d leaves unset
+// are not compared, nor is Schema. The values of properties are left out, since they may be secrets.
 func (d Definition) Differences(meta table.Metadata) (out []string) {
 	schema := meta.CurrentSchema()
 	if d.FormatVersion != 0 && d.FormatVersion != meta.Version() {
@@ -27,7 +26,8 @@ func (d Definition) Differences(meta table.Metadata) (out []string) {
 	}
 	if len(d.SortBy) > 0 {
 		if wanted, err := sortOrder(schema, d.SortBy); err != nil || !sameFields(wanted, meta.SortOrder()) {
-			out = append(out, fmt.Sprintf("sort_by is [%s] in the config, and the table does not have that order", strings.Join(d.SortBy, ", ")))
+			out = append(out, fmt.Sprintf("sort_by is [%s] in the config, and the table does not have that order",
+				strings.Join(d.SortBy, ", ")))
 		}
 	}
 	stored := creationProperties(meta)
@@ -41,8 +41,8 @@ func (d Definition) Differences(meta table.Metadata) (out []string) {
 	return out
 }
 
-// partitionTerms spells a spec as partition_by does, sorted, since the order of
-// its fields does not change which rows share a file.
+// partitionTerms formats a spec's fields in the syntax of partition_by. It sorts them,
+// since their order does not change which rows share a file.
 func partitionTerms(schema *iceberg.Schema, spec iceberg.PartitionSpec) (terms []string) {
 	for _, field := range spec.Fields() {
 		column, _ := schema.FindColumnName(field.SourceID())

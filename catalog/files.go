@@ -77,8 +77,8 @@ func (t *Table) Delete(ctx context.Context, location string) error {
 	return storageError(s.Delete(ctx, location))
 }
 
-// KeepsFiles says why no file of the table may be deleted, or returns "". It
-// contacts nothing, and takes metadata that this handle has returned.
+// KeepsFiles returns the reason why none of the table's files may be deleted, or "" if
+// they may. It makes no request, so meta must be metadata that this handle has returned.
 func (t *Table) KeepsFiles(meta table.Metadata) string {
 	var files *storage.Store
 	switch remote := t.remote.(type) {
@@ -96,8 +96,8 @@ func (t *Table) KeepsFiles(meta table.Metadata) string {
 	return ""
 }
 
-// OwnsMetadata reports whether this package made a name for a commit to this table in this catalog. The name
-// is a metadata file's or, since a REST catalog names its own files, the value of the property ingest.last-commit.
+// OwnsMetadata reports whether this package generated name for a commit to this table in this catalog. name is a
+// metadata file's name or, since a REST catalog names its own files, the value of the property ingest.last-commit.
 func (t *Table) OwnsMetadata(name string) bool {
 	switch remote := t.remote.(type) {
 	case *metastoreTable:

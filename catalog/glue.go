@@ -67,7 +67,7 @@ func (r *glueRegistry) do(ctx context.Context, op func(context.Context, *glue.Cl
 			return refused(errors.New("no AWS region; set the property glue.region"))
 		}
 		client = glue.NewFromConfig(cfg, func(o *glue.Options) {
-			// A repeated update would meet its own success and call that a conflict.
+			// No SDK retries: if an update succeeded but its response was lost, the retry would report a conflict.
 			o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
 			if r.endpoint != "" {
 				o.BaseEndpoint = &r.endpoint
@@ -131,7 +131,9 @@ func (r *glueRegistry) makeNamespace(ctx context.Context, id identifier) (locati
 			location = aws.ToString(out.Database.LocationUri)
 		}
 		if glueCode(err) == glueMissing {
-			_, err = c.CreateDatabase(ctx, &glue.CreateDatabaseInput{CatalogId: r.catalogID, DatabaseInput: &types.DatabaseInput{Name: &id.levels[0]}})
+			_, err = c.CreateDatabase(ctx, &glue.CreateDatabaseInput{
+				CatalogId: r.catalogID, DatabaseInput: &types.DatabaseInput{Name: &id.levels[0]},
+			})
 		}
 		if glueCode(err) == glueExists {
 			return nil
@@ -143,7 +145,9 @@ func (r *glueRegistry) makeNamespace(ctx context.Context, id identifier) (locati
 
 func (r *glueRegistry) insert(ctx context.Context, id identifier, next *version) error {
 	err := r.do(ctx, func(ctx context.Context, c *glue.Client) error {
-		_, err := c.CreateTable(ctx, &glue.CreateTableInput{CatalogId: r.catalogID, DatabaseName: &id.levels[0], TableInput: glueTable(id, &types.Table{}, next)})
+		_, err := c.CreateTable(ctx, &glue.CreateTableInput{
+			CatalogId: r.catalogID, DatabaseName: &id.levels[0], TableInput: glueTable(id, &types.Table{}, next),
+		})
 		return err
 	})
 	if glueCode(err) == glueExists {
@@ -175,8 +179,8 @@ func (r *glueRegistry) swap(ctx context.Context, id identifier, old pointer, nex
 	return err
 }
 
-// glueTable points current at next. An update replaces the whole entry, so what
-// people added to it is carried over.
+// glueTable returns the Glue entry current, changed to point at the metadata file
+// next. An update replaces the whole entry, so what users added to it is carried over.
 func glueTable(id identifier, current *types.Table, next *version) *types.TableInput {
 	params := map[string]string{}
 	maps.Copy(params, current.Parameters)
@@ -197,9 +201,16 @@ func glueTable(id identifier, current *types.Table, next *version) *types.TableI
 	for _, f := range next.meta.CurrentSchema().Fields() {
 		// The columns are only for display, so they are cut to Glue's limits rather than refused.
 		name := fmt.Sprintf("%.255s", strings.Join(strings.Fields(f.Name), " "))
-		c := types.Column{Name: new(cmp.Or(name, "_")), Type: new(fmt.Sprintf("%.131072s", hiveType(f.Type))), Comment: comments[strings.ToLower(f.Name)], Parameters: map[string]string{
-			"iceberg.field.id": strconv.Itoa(f.ID), "iceberg.field.optional": strconv.FormatBool(!f.Required), "iceberg.field.current": "true",
-		}}
+		c := types.Column{
+			Name:    new(cmp.Or(name, "_")),
+			Type:    new(fmt.Sprintf("%.131072s", hiveType(f.Type))),
+			Comment: comments[strings.ToLower(f.Name)],
+			Parameters: map[string]string{
+				"iceberg.field.id":       strconv.Itoa(f.ID),
+				"iceberg.field.optional": strconv.FormatBool(!f.Required),
+				"iceberg.field.current":  "true",
+			},
+		}
 		if f.Doc != "" {
 			// Glue takes one line of 255 characters.
 			c.Comment = new(fmt.Sprintf("%.255s", strings.Join(strings.Fields(f.Doc), " ")))

@@ -13,7 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/glue"
 )
 
-// lister names what lies directly inside a namespace, which need not exist.
+// lister lists the namespaces and tables directly inside a namespace, which need not exist.
 type lister interface {
 	namespaces(ctx context.Context, parent []string) ([]string, error)
 	tables(ctx context.Context, namespace []string) ([]string, error)
@@ -59,7 +59,8 @@ func (r *sqlRegistry) namespaces(ctx context.Context, parent []string) (children
 }
 
 func (r *sqlRegistry) tables(ctx context.Context, namespace []string) ([]string, error) {
-	return r.column(ctx, `SELECT table_name FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2`, r.name, strings.Join(namespace, "."))
+	return r.column(ctx, `SELECT table_name FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2`,
+		r.name, strings.Join(namespace, "."))
 }
 
 func (r *sqlRegistry) column(ctx context.Context, query string, args ...any) (values []string, err error) {
@@ -105,7 +106,8 @@ func (r *glueRegistry) tables(ctx context.Context, namespace []string) (names []
 		return nil, nil
 	}
 	err = r.do(ctx, func(ctx context.Context, c *glue.Client) error {
-		for pages := glue.NewGetTablesPaginator(c, &glue.GetTablesInput{CatalogId: r.catalogID, DatabaseName: &namespace[0]}); pages.HasMorePages(); {
+		input := &glue.GetTablesInput{CatalogId: r.catalogID, DatabaseName: &namespace[0]}
+		for pages := glue.NewGetTablesPaginator(c, input); pages.HasMorePages(); {
 			page, err := pages.NextPage(ctx)
 			if err != nil {
 				return err
@@ -142,7 +144,7 @@ func (c *restCatalog) tables(ctx context.Context, namespace []string) ([]string,
 	return c.pages(ctx, s.namespaceURL(namespace)+"/tables?")
 }
 
-// pages gathers the names in a listing whose address awaits one more parameter.
+// pages fetches every page of a listing and returns the names. address must end in "?" or "&", for the page token.
 func (c *restCatalog) pages(ctx context.Context, address string) (names []string, err error) {
 	for token := ""; ; {
 		var page struct {

@@ -23,16 +23,16 @@ var (
 	errNotIceberg = refused(errors.New("the name belongs to a view or to a table that is not Iceberg; choose another"))
 )
 
-// pointer is what an SQL or Glue catalog keeps of a table.
+// pointer is a table's entry in an SQL or Glue catalog.
 type pointer struct {
 	location string // of the current metadata file
 	record   any    // what else the registry needs to swap this pointer
 }
 
-// registry holds a pointer per table.
+// registry stores each table's pointer to its current metadata file.
 type registry interface {
 	lister
-	// address tells this catalog from others, and holds no secret.
+	// address identifies this catalog among others, and contains no secret.
 	address() string
 	ping(ctx context.Context) error
 	// get returns ErrNoTable for a missing table.
@@ -159,7 +159,7 @@ func (t *metastoreTable) commit(ctx context.Context, reqs []table.Requirement, u
 	}
 	meta, err := table.UpdateTableMetadata(base, updates, old.location)
 	if err != nil {
-		return nil, rejected(err)
+		return nil, classifyInvalidUpdate(err)
 	}
 	next, err := writeVersion(ctx, t.files, meta, old.location, t.stamp)
 	if err != nil {

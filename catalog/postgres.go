@@ -23,7 +23,9 @@ type postgres struct {
 // newPostgres takes what follows the scheme's colon in a URI.
 func newPostgres(rest string, props map[string]string) (database, error) {
 	// The parsers' errors quote the URI, password and all.
-	errURI := errors.New("the uri is not a valid Postgres URI; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=MODE, and percent-encode signs such as @ / # % in the password")
+	errURI := errors.New("the uri is not a valid Postgres URI; " +
+		"write postgresql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=MODE, " +
+		"and percent-encode signs such as @ / # % in the password")
 	if !strings.HasPrefix(rest, "//") || misplacedPassword(rest[2:]) {
 		return nil, errURI
 	}
@@ -48,7 +50,7 @@ func newPostgres(rest string, props map[string]string) (database, error) {
 	return postgres{db, fmt.Sprintf("%s:%d/%s %s", cfg.Host, cfg.Port, cfg.Database, cfg.RuntimeParams["search_path"])}, nil
 }
 
-// misplacedPassword reports whether an unescaped sign in the password would
+// misplacedPassword reports whether an unescaped / # ? or @ in the password would
 // push part of it into the host or the database, which errors do name.
 func misplacedPassword(address string) bool {
 	at := strings.LastIndex(address, "@")
@@ -56,7 +58,7 @@ func misplacedPassword(address string) bool {
 		return false
 	}
 	if _, query, ok := strings.Cut(address[:at], "?"); ok {
-		// An @ is at home in an option's value, as in ?user=me@host.
+		// An @ is legitimate in an option's value, as in ?user=me@host.
 		return !strings.Contains(query, "=")
 	}
 	return strings.ContainsAny(address[:at], "/#@")

@@ -31,10 +31,10 @@ type restCatalog struct {
 	address string // base without its password
 	cfg     Config
 	session atomic.Pointer[restSession] // nil until the server has been reached
-	nessie  atomic.Bool                 // the config, ours or the server's, has said so
+	nessie  atomic.Bool                 // the catalog is Nessie, according to our config or the server's
 }
 
-// restSession is what the server's config says.
+// restSession holds the settings that follow from the server's /v1/config response.
 type restSession struct {
 	root      string // of all routes, with the prefix
 	separator string // of namespace levels, escaped
@@ -107,7 +107,7 @@ func (s *restSession) tableURL(id identifier) string {
 	return s.namespaceURL(id.levels) + "/tables/" + escapeSegment(id.name)
 }
 
-// ping leaves storage alone: its credentials may come only with a table.
+// ping does not check storage, because the server may vend its credentials only with a table.
 func (c *restCatalog) ping(ctx context.Context) error {
 	c.session.Store(nil)
 	_, err := c.connect(ctx)
@@ -133,24 +133,24 @@ type restTable struct {
 	stamp   stamp.Stamp // stands for this entry of this catalog
 }
 
-// parsedMetadata saves parsing an answer that has not changed.
+// parsedMetadata caches the last response's metadata, so that it is not parsed again if unchanged.
 type parsedMetadata struct {
 	sum  [sha256.Size]byte
 	meta table.Metadata
 }
 
-type tableAnswer struct {
+type tableResponse struct {
 	Location    string            `json:"metadata-location"`
 	Metadata    json.RawMessage   `json:"metadata"`
 	Config      map[string]string `json:"config"`
 	Credentials []storage.Grant   `json:"storage-credentials"`
 }
 
-func (a *tableAnswer) grants() []storage.Grant {
+func (a *tableResponse) grants() []storage.Grant {
 	return append([]storage.Grant{{Config: a.Config}}, a.Credentials...)
 }
 
-func (t *restTable) parse(a *tableAnswer) (table.Metadata, error) {
+func (t *restTable) parse(a *tableResponse) (table.Metadata, error) {
 	sum := sha256.Sum256(a.Metadata)
 	if last := t.last.Load(); last != nil && last.sum == sum {
 		return last.meta, nil
@@ -163,8 +163,8 @@ func (t *restTable) parse(a *tableAnswer) (table.Metadata, error) {
 	return meta, nil
 }
 
-// accept takes the metadata and the credentials from the answer to a load or a create.
-func (t *restTable) accept(s *restSession, a *tableAnswer) (table.Metadata, error) {
+// accept stores the vended credentials of a load or create response, and returns its metadata.
+func (t *restTable) accept(s *restSession, a *tableResponse) (table.Metadata, error) {
 	if t.files.Load() == nil {
 		files := t.catalog.files.Vended(s.props, t.renew)
 		files.Grant(a.grants())
@@ -174,14 +174,14 @@ func (t *restTable) accept(s *restSession, a *tableAnswer) (table.Metadata, erro
 	return t.parse(a)
 }
 
-// renew loads the table, since not every server has the route for credentials alone.
+// renew fetches fresh vended credentials. It loads the table, since not every server has the credentials endpoint.
 func (t *restTable) renew(ctx context.Context) ([]storage.Grant, error) {
 	_, answer, err := t.fetch(ctx, "refs")
 	return answer.grants(), err
 }
 
-func (t *restTable) fetch(ctx context.Context, snapshots string) (*restSession, *tableAnswer, error) {
-	answer := &tableAnswer{}
+func (t *restTable) fetch(ctx context.Context, snapshots string) (*restSession, *tableResponse, error) {
+	answer := &tableResponse{}
 	s, err := t.catalog.connect(ctx)
 	if err != nil {
 		return nil, answer, err
@@ -220,7 +220,7 @@ func (t *restTable) create(ctx context.Context, draft table.Metadata) (table.Met
 		"name": t.id.name, "schema": draft.CurrentSchema(), "partition-spec": &spec, "write-order": &order,
 		"properties": creationProperties(draft), "stage-create": false,
 	}
-	var answer tableAnswer
+	var answer tableResponse
 	err = t.catalog.client.call(ctx, http.MethodPost, s.namespaceURL(t.id.levels)+"/tables", request, &answer)
 	switch status(err) {
 	case http.StatusConflict:
@@ -242,7 +242,7 @@ func (t *restTable) makeNamespace(ctx context.Context, s *restSession) error {
 	} else if status(err) != http.StatusNotFound {
 		return classify(err)
 	}
-	// Some servers need the parents and some forbid them, so only the last answer counts.
+	// Some servers need the parent namespaces created and some forbid it, so only the last response counts.
 	for i := range t.id.levels {
 		request := map[string]any{"namespace": t.id.levels[:i+1], "properties": struct{}{}}
 		err = t.catalog.client.call(ctx, http.MethodPost, s.root+"/namespaces", request, nil)
@@ -267,7 +267,7 @@ func (t *restTable) commit(ctx context.Context, reqs []table.Requirement, update
 		"requirements": append([]table.Requirement{}, reqs...),
 		"updates":      append([]table.Update{}, updates...),
 	}
-	var answer tableAnswer
+	var answer tableResponse
 	err = t.catalog.client.call(ctx, http.MethodPost, s.tableURL(t.id), request, &answer)
 	if err != nil && strings.Contains(err.Error(), "Invalid set of snapshot ids to remove") {
 		// Older Java servers take one ID in each update, and could not even parse the request.
@@ -280,7 +280,7 @@ func (t *restTable) commit(ctx context.Context, reqs []table.Requirement, update
 	return t.parse(&answer)
 }
 
-// singleRemovals gives each snapshot that updates remove an update of its own.
+// singleRemovals splits each remove-snapshots update into one update per snapshot.
 func singleRemovals(updates []table.Update) (out []table.Update) {
 	for _, update := range updates {
 		// iceberg-go does not export the update's type.
@@ -297,7 +297,7 @@ func singleRemovals(updates []table.Update) (out []table.Update) {
 	return out
 }
 
-// classify gives an answer about a table its meaning.
+// classify maps a REST error about a table to a conflict, ErrNoTable or ErrRefused. It returns other errors unchanged.
 func classify(err error) error {
 	e, ok := errors.AsType[*restError](err)
 	if !ok {
@@ -315,7 +315,7 @@ func classify(err error) error {
 	case http.StatusNotFound:
 		return fmt.Errorf("%w: %w", ErrNoTable, err)
 	case http.StatusBadRequest, http.StatusNotAcceptable, http.StatusUnprocessableEntity:
-		return rejected(err)
+		return classifyInvalidUpdate(err)
 	}
 	return err
 }

@@ -32,7 +32,7 @@ func (c *restClient) sign(req *http.Request, body []byte) error {
 	if err != nil {
 		return err
 	}
-	// As in Java, a bearer token makes way for the signature.
+	// As in Iceberg's Java client, the bearer token moves to another header, since the signature needs Authorization.
 	if bearer := req.Header.Get("Authorization"); bearer != "" {
 		req.Header.Set("Original-Authorization", bearer)
 	}
@@ -42,7 +42,8 @@ func (c *restClient) sign(req *http.Request, body []byte) error {
 	return c.signer.SignHTTP(req.Context(), keys, req, hash, cmp.Or(c.props["rest.signing-name"], "execute-api"), region, time.Now())
 }
 
-// currentToken logs in if there is a credential and the token is missing, due or stale.
+// currentToken returns the bearer token. If there is a credential, it first logs in when the
+// token is missing, is about to expire, or is stale, the one that the server has just rejected.
 func (c *restClient) currentToken(ctx context.Context, stale *token) (*token, error) {
 	good := func(t *token) bool { return t != nil && t != stale && (t.due.IsZero() || time.Now().Before(t.due)) }
 	if t := c.token.Load(); good(t) || c.props["credential"] == "" {
@@ -86,7 +87,8 @@ func (c *restClient) login(ctx context.Context) (*token, error) {
 		Lifetime json.Number `json:"expires_in"`
 	}
 	asked := time.Now()
-	if err := c.send(ctx, http.MethodPost, c.tokenURL, "application/x-www-form-urlencoded", "", []byte(form.Encode()), &answer); err != nil {
+	body := []byte(form.Encode())
+	if err := c.send(ctx, http.MethodPost, c.tokenURL, "application/x-www-form-urlencoded", "", body, &answer); err != nil {
 		return nil, err
 	}
 	if answer.Token == "" {

@@ -59,7 +59,9 @@ func newRESTClient(base *url.URL, props map[string]string, files *storage.Store)
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 		files: files, props: props,
-		header:    http.Header{"User-Agent": {"ingest"}, "Accept": {"application/json"}, "X-Iceberg-Access-Delegation": {"vended-credentials"}},
+		header: http.Header{
+			"User-Agent": {"ingest"}, "Accept": {"application/json"}, "X-Iceberg-Access-Delegation": {"vended-credentials"},
+		},
 		tokenURL:  cmp.Or(props["oauth2-server-uri"], strings.TrimRight(base.String(), "/")+"/v1/oauth/tokens"),
 		loggingIn: make(chan struct{}, 1),
 	}
@@ -108,7 +110,7 @@ func newRESTError(status int, body []byte) *restError {
 		Error, Message string
 		Description    string `json:"error_description"`
 	}
-	// Each form decodes as far as it fits.
+	// Try both error formats. Whichever does not match leaves its fields empty.
 	_, _ = json.Unmarshal(body, &iceberg), json.Unmarshal(body, &other)
 	message := cmp.Or(iceberg.Error.Message, strings.TrimSpace(other.Error+" "+other.Description), other.Message)
 	return &restError{status: status, kind: oneLine(iceberg.Error.Type), message: oneLine(message)}

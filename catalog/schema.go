@@ -47,7 +47,7 @@ func checkEvolution(base table.Metadata, schema *iceberg.Schema) error {
 		}
 	}
 	for _, id := range schema.IdentifierFieldIDs {
-		// What another engine has left in the table does not stand in the way.
+		// Tolerate an invalid identifier field that another engine has already put in the table.
 		if !canIdentify(schema.Fields(), id) && (canIdentify(current.Fields(), id) || !slices.Contains(current.IdentifierFieldIDs, id)) {
 			return identifierError(schema, id)
 		}
@@ -73,5 +73,6 @@ func canIdentify(fields []iceberg.NestedField, id int) bool {
 
 func identifierError(schema *iceberg.Schema, id int) error {
 	name, _ := schema.FindColumnName(id)
-	return fmt.Errorf("identifier field %d (%q) must be a required primitive column, not a float or a double, and inside required structs only", id, name)
+	return fmt.Errorf("identifier field %d (%q) must be a required primitive column, not a float or a double, "+
+		"and inside required structs only", id, name)
 }

@@ -90,8 +90,8 @@ func openSQL(cfg Config, files *storage.Store) (service, error) {
 
 func (r *sqlRegistry) address() string { return r.database.address() + " " + r.name }
 
-// do runs op once the catalog's tables exist. If they do not, it creates them
-// or returns ErrNoTable.
+// do runs op with a timeout. If the catalog's SQL tables do not exist, it creates them
+// if create is set, and otherwise returns ErrNoTable.
 func (r *sqlRegistry) do(ctx context.Context, create bool, op func(context.Context, *sqlLayout) error) error {
 	ctx, cancel := context.WithTimeout(ctx, sqlTimeout)
 	defer cancel()

@@ -81,13 +81,14 @@ func (f *sqliteFile) connect(ctx context.Context, create bool) (*sql.DB, error) 
 func (f *sqliteFile) open(mode string) (*sql.DB, error) {
 	// EXTRA is durable in every journal mode. A reader uses query_only, since
 	// with mode=ro it could not remove the WAL's side files when it is done.
-	options := url.Values{"mode": {mode}, "_pragma": {"busy_timeout(30000)", "synchronous(EXTRA)", fmt.Sprintf("query_only(%t)", f.readOnly)}}
+	pragmas := []string{"busy_timeout(30000)", "synchronous(EXTRA)", fmt.Sprintf("query_only(%t)", f.readOnly)}
+	options := url.Values{"mode": {mode}, "_pragma": pragmas}
 	dsn := url.URL{Scheme: "file", Path: f.path, RawQuery: options.Encode()}
 	db, err := sql.Open("sqlite", dsn.String())
 	if err != nil {
 		return nil, err
 	}
-	// Our own tables queue here, not in SQLite's sleeping busy handler.
+	// With one connection, this process's callers queue in database/sql instead of polling in SQLite's busy handler.
 	db.SetMaxOpenConns(1)
 	return db, nil
 }
@@ -104,7 +105,7 @@ func (f *sqliteFile) create(ctx context.Context) error {
 	}
 	defer db.Close()
 	for {
-		// This statement does not wait for a rival, whatever busy_timeout says.
+		// This statement fails at once if another process holds the lock, whatever busy_timeout says.
 		_, err := db.ExecContext(ctx, "PRAGMA journal_mode = WAL")
 		if e, ok := errors.AsType[*sqlite.Error](err); !ok || e.Code()&0xff != sqlite3.SQLITE_BUSY {
 			return err

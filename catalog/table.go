@@ -69,15 +69,14 @@ func (t *Table) Create(ctx context.Context, def Definition) (table.Metadata, err
 		if meta, err = t.Load(ctx); !errors.Is(err, ErrNoTable) {
 			return meta, err
 		}
-		// ErrNoTable would pass for a table that was dropped, which nothing has shown.
+		// Do not return ErrNoTable: callers would conclude that the table was dropped, and nothing shows that.
 		err = errors.New("the catalog reported a conflict, yet has no such table; if this lasts, see whether a view has its name")
 	}
 	return meta, t.fail("create", err)
 }
 
-// Commit makes one compare-and-swap attempt. It never rebases and deletes no
-// file. A lost race wraps table.ErrCommitFailed, but any error can hide a
-// success: reload and look.
+// Commit makes one compare-and-swap attempt. It never rebases and deletes no file. A lost race
+// wraps table.ErrCommitFailed, but any error can hide a success, so load the table to find out.
 func (t *Table) Commit(ctx context.Context, reqs []table.Requirement, updates []table.Update) (table.Metadata, error) {
 	if err := t.writable(); err != nil {
 		return nil, t.fail("commit to", err)

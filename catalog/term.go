@@ -43,7 +43,8 @@ func parseTerm(schema *iceberg.Schema, expr string) (term, error) {
 	return t, nil
 }
 
-// parseCall returns the transform, its column, and in words the types that it takes.
+// parseCall parses a transform such as bucket(16, id). It returns the transform, its
+// column's name and, for error messages, a description of the types that it takes.
 func parseCall(function, args string) (t term, column, takes string, err error) {
 	const dates = "a date or a timestamp"
 	switch function {
@@ -67,14 +68,16 @@ func parseCall(function, args string) (t term, column, takes string, err error) 
 			return t, "", "", fmt.Errorf("%s takes a positive number and a column, as in %[1]s(16, id)", function)
 		}
 		if function == "bucket" {
-			return term{transform: iceberg.BucketTransform{NumBuckets: int(n)}, suffix: "_bucket"}, column, "no boolean, float or double", nil
+			t = term{transform: iceberg.BucketTransform{NumBuckets: int(n)}, suffix: "_bucket"}
+			return t, column, "no boolean, float or double", nil
 		}
-		return term{transform: iceberg.TruncateTransform{Width: int(n)}, suffix: "_trunc"}, column, "an int, long, decimal, string or binary", nil
+		t = term{transform: iceberg.TruncateTransform{Width: int(n)}, suffix: "_trunc"}
+		return t, column, "an int, long, decimal, string or binary", nil
 	}
 	return t, "", "", fmt.Errorf("unknown transform %q; use year, month, day, hour, bucket or truncate", function)
 }
 
-// findColumn finds a column that has one plain value per row.
+// findColumn finds a primitive column outside lists and maps.
 func findColumn(schema *iceberg.Schema, name string) (iceberg.NestedField, error) {
 	field, ok := schema.FindFieldByName(name)
 	if !ok {

@@ -80,8 +80,8 @@ func writeVersion(ctx context.Context, files *storage.Store, meta table.Metadata
 	return &version{location, meta}, nil
 }
 
-// nextNumber follows 00007-UUID.metadata.json with 8. The number is only a
-// convention, so any other name starts it again.
+// nextNumber returns the number of the next metadata file: 8 after 00007-UUID.metadata.json.
+// The number is only a convention, so after any other name it starts again at 0.
 func nextNumber(previous string) int {
 	digits, _, _ := strings.Cut(path.Base(previous), "-")
 	n, err := strconv.ParseUint(digits, 10, 31)
