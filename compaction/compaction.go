@@ -1,5 +1,5 @@
-// Package compaction rewrites a table's small files and deleted rows away,
-// beside any number of writers and other compactors.
+// Package compaction merges a table's small files and applies its deletes. It is safe
+// to run beside any number of writers and other compactors.
 //
 // A pass plans from one snapshot, runs some rewrites, commits them as one
 // snapshot, and plans again. A rewrite is committed only if, in that snapshot's
@@ -40,7 +40,7 @@ type Config struct {
 	Table Table
 	// Committer is for the Compactor's use alone.
 	Committer *committer.Committer
-	// Memory lends an account while files are rewritten.
+	// Memory is the budget in which the Compactor opens an account while it rewrites files.
 	Memory *writer.Budget
 	// SpillDir takes the temporary files of a sort. Empty means the system's directory for them.
 	SpillDir string
@@ -50,11 +50,11 @@ type Config struct {
 	// CommitEvery is how long finished rewrites may wait to share a snapshot
 	// with others. Zero commits each by itself.
 	CommitEvery time.Duration
-	// Slots, if set, limits the Compactors that share it to cap(Slots) at work.
+	// Slots, if set, is a semaphore: at most cap(Slots) of the Compactors that share it rewrite files at once.
 	Slots chan struct{}
-	// Pace, if set, is told of the rows read as work goes on. It may block, to leave the CPU to others.
+	// Pace, if set, is called with the number of rows read as the work goes on. It may block, to throttle compaction.
 	Pace func(ctx context.Context, rows int64) error
-	// Log receives what the result does not say. Nil discards it.
+	// Log receives details that are not in the Result. Nil discards them.
 	Log *slog.Logger
 }
 
@@ -78,8 +78,8 @@ type Result struct {
 type Compactor struct {
 	cfg     Config
 	targets live.Targets
-	// unfit holds, by path, the files whose rewrite can never succeed.
-	unfit map[string]bool
+	// unrewritable holds, by path, the files whose rewrite can never succeed.
+	unrewritable map[string]bool
 }
 
 // New returns a Compactor. It starts nothing.
@@ -90,7 +90,7 @@ func New(cfg Config) *Compactor {
 	if cfg.Pace == nil {
 		cfg.Pace = func(ctx context.Context, _ int64) error { return ctx.Err() }
 	}
-	return &Compactor{cfg: cfg, targets: live.Targets{}, unfit: map[string]bool{}}
+	return &Compactor{cfg: cfg, targets: live.Targets{}, unrewritable: map[string]bool{}}
 }
 
 // Plan returns what Run would do now, and changes nothing.

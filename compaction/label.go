@@ -9,7 +9,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 )
 
-// label words a file's partition for people.
+// label formats a file's partition for messages, such as "region=eu/ts_day=2024-05-01".
 func label(meta table.Metadata, f iceberg.DataFile) string {
 	var parts []string
 	if spec := meta.PartitionSpecByID(int(f.SpecID())); spec != nil {
@@ -27,7 +27,7 @@ func label(meta table.Metadata, f iceberg.DataFile) string {
 	return strings.Join(parts, "/")
 }
 
-// asInt32 undoes the Avro decoder's choice of int for some ordinals.
+// asInt32 converts to int32 the partition values that the Avro decoder returns as int.
 func asInt32(value any) any {
 	if n, ok := value.(int); ok {
 		return int32(n)

@@ -19,28 +19,29 @@ type pass struct {
 	Result
 	meta    table.Metadata // what the present tasks were planned from
 	deletes *live.Index    // of meta's current snapshot
-	// horizon is the sequence number at the start. Later files are left for the
-	// next pass, so that this one ends however fast they come.
+	// horizon is the table's last sequence number when the pass began. Later files are
+	// left for the next pass, so that this one ends however fast they arrive.
 	horizon int64
-	// losses counts, by path, a file's rewrites that came to nothing.
-	losses     map[string]int
-	failures   []error
-	singledOut int // the files that were left out so that their neighbours could go on
+	// strikes counts, by path, a file's rewrites that were not committed. At maxStrikes,
+	// the pass leaves the file alone.
+	strikes  map[string]int
+	failures []error
+	excluded int // how many unreadable files were excluded so that the rest of their rewrite could be retried
 }
 
 func (c *Compactor) newPass() *pass {
-	return &pass{Compactor: c, horizon: -1, losses: map[string]int{}}
+	return &pass{Compactor: c, horizon: -1, strikes: map[string]int{}}
 }
 
 const (
-	mostLosses     = 3  // of one file's rewrite to conflicts, in one pass
-	mostFailures   = 10 // of rewrites in one pass: more suggest an outage
-	mostSingledOut = 20 // in one pass: each costs the work done on its neighbours
-	mostTidying    = 8  // commits at the end of a pass; each merges a tier of manifests
+	maxStrikes        = 3  // conflicts that one file's rewrite may lose in one pass
+	maxFailures       = 10 // of rewrites in one pass: more suggest an outage
+	maxExcluded       = 20 // unreadable files in one pass: each wastes the work done on the other inputs
+	maxCleanupCommits = 8  // commits at the end of a pass; each merges a tier of manifests
 )
 
 func (p *pass) run(ctx context.Context) error {
-	for len(p.failures) < mostFailures {
+	for len(p.failures) < maxFailures {
 		tasks, err := p.plan(ctx)
 		if err != nil {
 			return err
@@ -52,7 +53,7 @@ func (p *pass) run(ctx context.Context) error {
 			return err
 		}
 	}
-	for range mostTidying {
+	for range maxCleanupCommits {
 		if changed, err := p.tidy(ctx); err != nil || !changed {
 			return err
 		}
@@ -80,18 +81,21 @@ func (p *pass) plan(ctx context.Context) ([]*task, error) {
 		p.horizon = p.meta.LastSequenceNumber()
 	}
 	single := byPath(p.deletes.Data)
-	tasks, foreign := p.survey(p.meta, p.deletes, time.Now(), func(e iceberg.ManifestEntry) bool {
+	tasks, notParquet := p.planTasks(p.meta, p.deletes, time.Now(), func(e iceberg.ManifestEntry) bool {
 		path := e.DataFile().FilePath()
 		if single[path] == nil {
-			if note := path + " is left as it is: the table lists it twice"; !slices.Contains(p.Notes, note) && len(p.Notes) < mostSingledOut {
+			note := path + " is left as it is: the table lists it twice"
+			if !slices.Contains(p.Notes, note) && len(p.Notes) < maxExcluded {
 				p.Notes = append(p.Notes, note)
 			}
 			return false
 		}
-		return addedAt(e) <= p.horizon && !p.unfit[path] && p.losses[path] < mostLosses
+		return addedAt(e) <= p.horizon && !p.unrewritable[path] && p.strikes[path] < maxStrikes
 	})
-	if first && foreign > 0 {
-		p.Notes = append(p.Notes, fmt.Sprintf("%d files are left as they are: they or their deletes are ORC or Avro, and ingest reads only Parquet", foreign))
+	if first && notParquet > 0 {
+		note := fmt.Sprintf("%d files are left as they are: "+
+			"they or their deletes are ORC or Avro, and ingest reads only Parquet", notParquet)
+		p.Notes = append(p.Notes, note)
 	}
 	return tasks, nil
 }

@@ -13,8 +13,8 @@ const (
 	// Steady suits passes that follow every few checkpoints: it waits until a
 	// merge makes a file 16 times larger, so a row is rewritten few times.
 	Steady Effort = iota
-	// Scheduled suits passes that are minutes or hours apart: it merges for a
-	// gain of 4, and any files that have never been rewritten.
+	// Scheduled suits passes that are minutes or hours apart: it merges when that makes a
+	// file 4 times larger, and also merges any files that have never been rewritten.
 	Scheduled
 	// Full merges all small files, applies all deletes and sorts all unsorted files.
 	Full
@@ -31,27 +31,27 @@ const (
 	// A partition is quiet after this long or, where history does not reach back so far, this many commits.
 	quietTime    = 15 * time.Minute
 	quietCommits = 900
-	// A file is worth rewriting for its deletes alone if it has lost one row in so many,
-	// or if a reader must open so many position delete files for it.
-	// Under steady upserts, one in n copies n-1 rows for each that arrives.
+	// A file is rewritten for its deletes alone if one row in so many is deleted (10 means
+	// 10%), or if a reader must open manyDeleteFiles position delete files for it. Under
+	// steady upserts, a threshold of one in n copies n-1 rows for each row that arrives.
 	oneDeletedInSteady = 2
 	oneDeletedIn       = 10
 	oneDeletedInQuiet  = 100
 	manyDeleteFiles    = 64
 	// These bound one rewrite, and so the work that a crash or a conflict wastes.
-	mostFiles   = 20_000
-	mostBytes   = 2 << 30
-	mostPairs   = 100_000 // of a data file and a delete file that applies to it
-	mostTargets = 4       // in place of mostBytes, for a large target
+	maxFiles   = 20_000
+	maxBytes   = 2 << 30
+	maxPairs   = 100_000 // pairs of a data file and a delete file that applies to it
+	maxOutputs = 4       // output files of the target size, if that is more than maxBytes
 )
 
 // file is what the planner knows of a data file.
 type file struct {
-	index       int // the caller's
+	index       int // in the caller's list of files
 	bytes, rows int64
 	sequence    int64
 	deleted     int64 // rows; an estimate where equality deletes apply
-	deleteFiles int   // of positions
+	deleteFiles int   // position delete files that apply to it
 	pairs       int   // its delete files of any kind
 	rewritten   bool
 	unsorted    bool // the table has a sort order, and the file is not in it
@@ -87,16 +87,18 @@ func (p policy) plan(files []file, quiet bool) []group {
 	case Steady:
 		chosen = p.tier(small, 16)
 	case Scheduled:
-		chosen = union(p.tier(small, 4), several(filter(small, func(f file) bool { return !f.rewritten })))
+		chosen = union(p.tier(small, 4), atLeastTwo(filter(small, func(f file) bool { return !f.rewritten })))
 	case Full:
-		chosen = several(small)
+		chosen = atLeastTwo(small)
 	}
-	// A gain of two is still asked for, or each late row would rewrite its whole partition.
+	// Even in a quiet partition the merge must double a file's size, or each late row
+	// would rewrite the whole partition.
 	if last := union(chosen, p.tier(small, 2)); quiet && len(last) > len(chosen) {
 		reason, chosen = lastPass, last
 	}
-	if worn := union(chosen, filter(files, func(f file) bool { return p.worn(f, quiet) })); len(worn) > len(chosen) {
-		reason, chosen = deletedRows, worn
+	withDeletes := union(chosen, filter(files, func(f file) bool { return p.hasManyDeletes(f, quiet) }))
+	if len(withDeletes) > len(chosen) {
+		reason, chosen = deletedRows, withDeletes
 	}
 	if all := union(chosen, filter(files, func(f file) bool { return f.unsorted })); p.effort == Full && len(all) > len(chosen) {
 		reason, chosen = lastPass, all
@@ -104,9 +106,9 @@ func (p policy) plan(files []file, quiet bool) []group {
 	return p.split(reason, chosen)
 }
 
-// tier returns the most files, smallest first, whose merge either has gain times
-// the rows of the largest or fills a file of the target size. So each rewrite
-// makes a row's file that much larger or final, whatever the size of checkpoints.
+// tier returns the longest prefix of small, which is sorted by size, that is worth merging: together
+// its files have gain times the rows of the largest, or fill a file of the target size. So each rewrite
+// moves a row to a file that is gain times larger or is final, whatever the size of checkpoints.
 func (p policy) tier(small []file, gain int64) (chosen []file) {
 	var rows int64
 	for i, largest := range small {
@@ -120,7 +122,7 @@ func (p policy) tier(small []file, gain int64) (chosen []file) {
 	return chosen
 }
 
-func (p policy) worn(f file, quiet bool) bool {
+func (p policy) hasManyDeletes(f file, quiet bool) bool {
 	switch {
 	case f.deleted == 0:
 		return false
@@ -134,7 +136,8 @@ func (p policy) worn(f file, quiet bool) bool {
 	return f.deleted*oneDeletedIn >= f.rows
 }
 
-// split bounds the rewrites. Files stay in the order of their rows' arrival, which keeps time bounds narrow.
+// split divides files into rewrites of bounded size. Files stay in the order of their
+// rows' arrival, which keeps the outputs' time bounds narrow.
 func (p policy) split(reason string, files []file) (groups []group) {
 	files = slices.SortedFunc(slices.Values(files), func(a, b file) int {
 		return cmp.Or(cmp.Compare(a.sequence, b.sequence), cmp.Compare(a.index, b.index))
@@ -142,8 +145,8 @@ func (p policy) split(reason string, files []file) (groups []group) {
 	start, pairs, bytes := 0, 0, int64(0)
 	for i, f := range files {
 		pairs, bytes = pairs+f.pairs, bytes+f.bytes
-		full := i+1-start >= mostFiles || pairs >= mostPairs || bytes >= mostBytes && bytes/mostTargets >= p.target
-		// One last file would be copied for nothing.
+		full := i+1-start >= maxFiles || pairs >= maxPairs || bytes >= maxBytes && bytes/maxOutputs >= p.target
+		// Do not leave a single file for the last group: it would be copied for nothing.
 		if i == len(files)-1 || full && i < len(files)-2 {
 			groups, start, pairs, bytes = append(groups, group{reason, files[start : i+1]}), i+1, 0, 0
 		}
@@ -155,7 +158,7 @@ func filter(files []file, keep func(file) bool) []file {
 	return slices.DeleteFunc(slices.Clone(files), func(f file) bool { return !keep(f) })
 }
 
-func several(files []file) []file {
+func atLeastTwo(files []file) []file {
 	if len(files) < 2 {
 		return nil
 	}

@@ -72,7 +72,7 @@ func TestPlan(t *testing.T) {
 }
 
 func TestARewriteIsBounded(t *testing.T) {
-	for _, files := range [][]file{sized(repeat(2*mostFiles+1, 1)...), sized(repeat(100, testTarget/rowBytes/2)...)} {
+	for _, files := range [][]file{sized(repeat(2*maxFiles+1, 1)...), sized(repeat(100, testTarget/rowBytes/2)...)} {
 		var all []file
 		for _, g := range (policy{testTarget, Steady}).plan(files, false) {
 			var bytes int64
@@ -80,8 +80,8 @@ func TestARewriteIsBounded(t *testing.T) {
 				bytes += f.bytes
 			}
 			require.Greater(t, len(g.files), 1)
-			require.LessOrEqual(t, len(g.files), mostFiles+1)
-			require.Less(t, bytes, int64(mostBytes+2*testTarget))
+			require.LessOrEqual(t, len(g.files), maxFiles+1)
+			require.Less(t, bytes, int64(maxBytes+2*testTarget))
 			all = append(all, g.files...)
 		}
 		require.Equal(t, files, all)

@@ -14,10 +14,10 @@ import (
 	"ingest/compaction/internal/rewrite"
 )
 
-// mostTasks bounds the finished rewrites that wait for one commit, each with its open spill files.
-const mostTasks = 256
+// maxTasks bounds the finished rewrites that wait for one commit, each with its open spill files.
+const maxTasks = 256
 
-// step runs the first of tasks, and commits them as one snapshot.
+// step runs tasks in order until a limit of time, memory or count is reached, and commits the results as one snapshot.
 func (p *pass) step(ctx context.Context, tasks []*task) error {
 	if p.cfg.Slots != nil {
 		select {
@@ -41,18 +41,19 @@ func (p *pass) step(ctx context.Context, tasks []*task) error {
 	began, pairs := time.Now(), 0
 	var done []*task
 	errs := map[*task]error{}
-	for _, t := range tasks[:min(len(tasks), mostTasks)] {
+	for _, t := range tasks[:min(len(tasks), maxTasks)] {
 		if err := p.rewrite(ctx, cfg, t); err == nil {
 			defer t.result.Close()
 			done, pairs = append(done, t), pairs+t.pairs
 		} else if errs[t] = err; ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if time.Since(began) >= p.cfg.CommitEvery || memory.Used() > memory.Share()/4 || pairs >= mostPairs || len(errs) >= mostFailures {
+		if time.Since(began) >= p.cfg.CommitEvery || memory.Used() > memory.Share()/4 || pairs >= maxPairs || len(errs) >= maxFailures {
 			break
 		}
 	}
-	// Rewrites that took too long for the grace period must not keep out those behind them.
+	// Rewrites that outlasted the file grace period fail as stale. That must not stop the
+	// pass from running the others.
 	if err := p.commit(ctx, done, began); errors.Is(err, checkpoint.ErrStale) {
 		for _, t := range done {
 			errs[t] = err
@@ -60,7 +61,7 @@ func (p *pass) step(ctx context.Context, tasks []*task) error {
 	} else if err != nil {
 		return err
 	}
-	return p.judge(ctx, errs)
+	return p.handleFailures(ctx, errs)
 }
 
 func (p *pass) rewrite(ctx context.Context, cfg rewrite.Config, t *task) (err error) {
@@ -71,7 +72,7 @@ func (p *pass) rewrite(ctx context.Context, cfg rewrite.Config, t *task) (err er
 	if t.result, err = rewrite.Run(ctx, cfg, inputs); err != nil {
 		return err
 	}
-	// Its outputs would be planned again in every pass.
+	// A merge that gives no fewer files would be planned again in every pass.
 	if t.Reason != deletedRows && p.cfg.Effort != Full && len(t.result.Files) >= len(inputs) {
 		t.result.Close()
 		return errNoGain
@@ -79,17 +80,18 @@ func (p *pass) rewrite(ctx context.Context, cfg rewrite.Config, t *task) (err er
 	return nil
 }
 
-// commit commits those of the finished tasks that still fit.
+// commit commits those of the finished tasks that are still valid for the table's current snapshot.
 func (p *pass) commit(ctx context.Context, tasks []*task, written time.Time) error {
 	if len(tasks) == 0 {
 		return nil
 	}
 	var fitting []*task
-	changed, err := p.cfg.Committer.Replace(ctx, func(ctx context.Context, meta table.Metadata, files []iceberg.ManifestEntry) (r committer.Replacement, err error) {
+	plan := func(ctx context.Context, meta table.Metadata, files []iceberg.ManifestEntry) (r committer.Replacement, err error) {
 		r, fitting, err = p.replacement(ctx, meta, files, tasks)
 		r.Written = written
 		return r, err
-	})
+	}
+	changed, err := p.cfg.Committer.Replace(ctx, plan)
 	if err != nil {
 		return err
 	}
@@ -99,21 +101,25 @@ func (p *pass) commit(ctx context.Context, tasks []*task, written time.Time) err
 			continue
 		}
 		p.cfg.Log.Debug("a rewrite no longer fits the table; planning again", "partition", t.Partition)
-		p.lose(t.inputs, 1)
+		p.addStrikes(t.inputs, 1)
 	}
 	return nil
 }
 
 // tidy drops dead delete files and merges manifests.
 func (p *pass) tidy(ctx context.Context) (bool, error) {
-	return p.cfg.Committer.Replace(ctx, func(ctx context.Context, meta table.Metadata, files []iceberg.ManifestEntry) (committer.Replacement, error) {
+	plan := func(ctx context.Context, meta table.Metadata, files []iceberg.ManifestEntry) (committer.Replacement, error) {
 		r, _, err := p.replacement(ctx, meta, files, nil)
 		return r, err
-	})
+	}
+	return p.cfg.Committer.Replace(ctx, plan)
 }
 
-// replacement returns the change that applies tasks to a snapshot of meta with these files, and the tasks that fit it.
-func (p *pass) replacement(ctx context.Context, meta table.Metadata, files []iceberg.ManifestEntry, tasks []*task) (r committer.Replacement, fitting []*task, _ error) {
+// replacement returns the change that applies tasks to meta's current snapshot, whose live files
+// are given. It leaves out the tasks that are no longer valid, and returns the others as fitting.
+func (p *pass) replacement(
+	ctx context.Context, meta table.Metadata, files []iceberg.ManifestEntry, tasks []*task,
+) (r committer.Replacement, fitting []*task, _ error) {
 	x, err := p.index(ctx, meta, files)
 	if err != nil {
 		return r, nil, err
@@ -124,7 +130,7 @@ func (p *pass) replacement(ctx context.Context, meta table.Metadata, files []ice
 	data, replaced := byPath(x.Data), map[iceberg.ManifestEntry]bool{}
 	var after []iceberg.ManifestEntry
 	for _, t := range tasks {
-		gone, fits := t.fit(data)
+		gone, fits := t.checkInputs(data)
 		if meta.Version() != p.meta.Version() || !fits {
 			continue
 		}

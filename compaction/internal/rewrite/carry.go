@@ -12,16 +12,16 @@ import (
 	"ingest/internal/iceberg/live"
 )
 
-// carried is the deletes that were last written for an output.
+// carried holds the position deletes that Carry last wrote for one output file.
 type carried struct {
 	rows  []int64 // counted across all outputs
 	files []iceberg.DataFile
 }
 
-// Carry returns the delete files that must be committed with the outputs, given
-// the deletes that now apply to each input. They remove the rows that were
-// deleted by position since Run. Each result replaces the one before.
-// gone lists the inputs that the table no longer has: all their rows are removed.
+// Carry carries concurrent deletes over to the outputs. now holds the deletes that currently apply to
+// each input, and gone the indexes of the inputs that the table no longer has. Carry returns delete
+// files, which must be committed with the outputs, for the rows that were deleted by position since
+// Run and for all rows of the inputs in gone. Each call's result replaces that of the call before.
 //
 // It returns checkpoint.ErrStale if a row that Run dropped may be live again, or
 // an equality delete that Run did not apply would not apply to the outputs.
@@ -42,7 +42,7 @@ func (r *Result) Carry(ctx context.Context, now [][]iceberg.ManifestEntry, gone 
 	if err := r.load(ctx, now); err != nil {
 		return nil, err
 	}
-	defer r.count()
+	defer r.updateMemory()
 	var late []int64
 	for i := range r.sources {
 		s := &r.sources[i]
@@ -56,7 +56,7 @@ func (r *Result) Carry(ctx context.Context, now [][]iceberg.ManifestEntry, gone 
 			late = append(late, rows...)
 			continue
 		}
-		if present := identify(positional(now[i])); !slices.Equal(present, s.present) {
+		if present := sortedIDs(positional(now[i])); !slices.Equal(present, s.present) {
 			rows, err := r.lateRows(s, r.union(present, s.file))
 			if err != nil {
 				return nil, err
@@ -70,7 +70,7 @@ func (r *Result) Carry(ctx context.Context, now [][]iceberg.ManifestEntry, gone 
 }
 
 func (r *Result) checkEquality(s *source, present []iceberg.ManifestEntry) error {
-	ids := identify(present)
+	ids := sortedIDs(present)
 	for _, id := range s.equality {
 		if !includes(ids, id) {
 			return fmt.Errorf("%w: %s no longer applies to %s", checkpoint.ErrStale, id.Path, s.file.FilePath())
@@ -81,13 +81,14 @@ func (r *Result) checkEquality(s *source, present []iceberg.ManifestEntry) error
 			continue
 		}
 		if planned := r.cfg.Meta.CurrentSnapshot(); planned == nil || e.SequenceNum() <= planned.SequenceNumber {
-			return fmt.Errorf("%w: %s is too old to apply to the rewritten rows of %s", checkpoint.ErrStale, e.DataFile().FilePath(), s.file.FilePath())
+			return fmt.Errorf("%w: %s is too old to apply to the rewritten rows of %s",
+				checkpoint.ErrStale, e.DataFile().FilePath(), s.file.FilePath())
 		}
 	}
 	return nil
 }
 
-// lateRows returns where in the outputs the rows are that present deletes from s.
+// lateRows returns the output positions of the rows of s that present deletes and Run had kept.
 func (r *Result) lateRows(s *source, present *deletes.Bitmap) ([]int64, error) {
 	for p := range within(s.named, s.file) {
 		if present == nil || !present.Contains(uint64(p)) {
@@ -106,13 +107,13 @@ func (r *Result) lateRows(s *source, present *deletes.Bitmap) ([]int64, error) {
 			late = append(late, s.first+p-dropped)
 		}
 	}
-	if r.moves == nil {
+	if r.positionMap == nil {
 		return late, nil
 	}
-	return late, r.moves.follow(late)
+	return late, r.positionMap.lookUp(late)
 }
 
-// deleteFromOutputs takes rows in ascending order.
+// deleteFromOutputs returns delete files for the output positions in late, which must ascend.
 func (r *Result) deleteFromOutputs(ctx context.Context, late []int64) ([]iceberg.DataFile, error) {
 	next := slices.Clone(r.carried)
 	var targets []deletes.Target

@@ -12,7 +12,7 @@ import (
 	"ingest/internal/parquet/rows"
 )
 
-// order makes keys whose bytes compare as their rows do in a sort order.
+// order encodes rows as keys whose byte order is the table's sort order.
 type order []orderField
 
 type orderField struct {
@@ -31,11 +31,13 @@ func newOrder(sortOrder table.SortOrder, schema *iceberg.Schema) (order, error) 
 			continue
 		}
 		if !ok || len(f.SourceIDs) != 1 {
-			return nil, fmt.Errorf("the table is sorted by field %d, which is not a primitive column outside lists and maps: %w", f.SourceID(), errors.ErrUnsupported)
+			return nil, fmt.Errorf("the table is sorted by field %d, which is not a primitive column outside lists and maps: %w",
+				f.SourceID(), errors.ErrUnsupported)
 		}
 		transform, err := iceberg.ParseTransform(name)
 		if _, unknown := transform.(iceberg.UnknownTransform); err != nil || unknown || !transform.CanTransform(field.Type) {
-			return nil, fmt.Errorf("the table is sorted by %s of field %d, which has type %s: %w", name, f.SourceID(), field.Type, errors.ErrUnsupported)
+			return nil, fmt.Errorf("the table is sorted by %s of field %d, which has type %s: %w",
+				name, f.SourceID(), field.Type, errors.ErrUnsupported)
 		}
 		next := orderField{Field: field, descending: f.Direction == table.SortDESC}
 		if name != "identity" {
@@ -72,7 +74,7 @@ func (o order) appendKey(dst []byte, b *rows.Batch, row int) (_ []byte, err erro
 	return dst, nil
 }
 
-// apply transforms a value as Arrow holds it. That is the spec's binary form, but for decimals.
+// apply applies a transform to a value in Arrow's layout, which is the Iceberg spec's binary form except for decimals.
 func apply(transform iceberg.Transform, t iceberg.Type, v []byte) (_ iceberg.Type, _ []byte, err error) {
 	le := binary.LittleEndian
 	var in iceberg.Literal

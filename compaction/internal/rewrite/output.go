@@ -11,8 +11,8 @@ import (
 	"ingest/writer"
 )
 
-// streamShare is the least with which a Writer keeps a large file open.
-const streamShare = 16 << 20
+// minStreamingBudget is the least memory with which a Writer can keep a large file open.
+const minStreamingBudget = 16 << 20
 
 // output writes rows to files, in order.
 //
@@ -47,12 +47,12 @@ func (o *output) open() (err error) {
 	budget := o.share / 2
 	// Files that stayed below the target would be rewritten again and again.
 	if o.fileSize > budget/4 {
-		budget = max(budget, streamShare)
+		budget = max(budget, minStreamingBudget)
 	}
 	o.account = writer.NewBudget(budget).Account()
 	o.writer, err = writer.New(writer.Config{
 		Schema: o.schema, Location: o.cfg.Meta.Location(), Properties: o.cfg.Meta.Properties(), Store: o.cfg.Store,
-		TargetFileSize: o.cfg.TargetFileSize, KeepOpen: budget >= streamShare, Memory: o.account, Workers: 1,
+		TargetFileSize: o.cfg.TargetFileSize, KeepOpen: budget >= minStreamingBudget, Memory: o.account, Workers: 1,
 	})
 	if err != nil {
 		return fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
@@ -70,8 +70,8 @@ func (o *output) write(ctx context.Context, b *rows.Batch) error {
 		return err
 	}
 	o.memory.set(o.account.Used())
-	// If others have taken much of the share, the next Writer gets less.
-	if o.writer.Full() || o.account.Share() > streamShare && o.cfg.Memory.Full() && o.cfg.Memory.Share() < o.share*3/4 {
+	// If the rewrite's share of memory has shrunk by much, close this Writer so that the next gets a smaller budget.
+	if o.writer.Full() || o.account.Share() > minStreamingBudget && o.cfg.Memory.Full() && o.cfg.Memory.Share() < o.share*3/4 {
 		return o.close(ctx)
 	}
 	if o.account.Full() {

@@ -18,8 +18,8 @@ func compareIDs(a, b live.FileID) int {
 	return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Offset, b.Offset))
 }
 
-// identify returns a sorted set.
-func identify(entries []iceberg.ManifestEntry) []live.FileID {
+// sortedIDs returns the entries' file IDs, sorted and without duplicates.
+func sortedIDs(entries []iceberg.ManifestEntry) []live.FileID {
 	ids := make([]live.FileID, len(entries))
 	for i, e := range entries {
 		ids[i] = live.IDOf(e.DataFile())
@@ -46,7 +46,7 @@ func equality(entries []iceberg.ManifestEntry) []iceberg.ManifestEntry {
 	return filter(entries, func(f iceberg.DataFile) bool { return f.ContentType() == iceberg.EntryContentEqDeletes })
 }
 
-// positional returns a data file's vector, or without one its position delete files.
+// positional returns the deletion vector among a data file's deletes or, if it has none, its position delete files.
 func positional(entries []iceberg.ManifestEntry) []iceberg.ManifestEntry {
 	if vectors := filter(entries, deletes.IsVector); len(vectors) > 0 {
 		return vectors
@@ -54,7 +54,7 @@ func positional(entries []iceberg.ManifestEntry) []iceberg.ManifestEntry {
 	return filter(entries, func(f iceberg.DataFile) bool { return f.ContentType() == iceberg.EntryContentPosDeletes })
 }
 
-// load makes r.named hold the position deletes of the lists, and reads those that it lacks.
+// load makes r.named hold the position deletes in lists. It reads only the delete files that r.named lacks.
 func (r *Result) load(ctx context.Context, lists [][]iceberg.ManifestEntry) error {
 	named := map[live.FileID]map[string]*deletes.Bitmap{}
 	var unread []iceberg.ManifestEntry
@@ -98,7 +98,8 @@ func (r *Result) load(ctx context.Context, lists [][]iceberg.ManifestEntry) erro
 	return nil
 }
 
-// union returns the positions in f that loaded deletes name, or nil. It must not be changed.
+// union returns the positions in f that the loaded delete files ids remove, or nil.
+// The caller must not change the result.
 func (r *Result) union(ids []live.FileID, f iceberg.DataFile) *deletes.Bitmap {
 	if len(ids) == 1 {
 		return r.named[ids[0]][f.FilePath()]
@@ -115,7 +116,7 @@ func (r *Result) union(ids []live.FileID, f iceberg.DataFile) *deletes.Bitmap {
 	return all
 }
 
-// within yields, in order, the positions that f has a row at.
+// within yields the positions in ascending order, leaving out those beyond f's last row.
 func within(positions *deletes.Bitmap, f iceberg.DataFile) iter.Seq[int64] {
 	return func(yield func(int64) bool) {
 		if positions == nil {
@@ -129,8 +130,8 @@ func within(positions *deletes.Bitmap, f iceberg.DataFile) iter.Seq[int64] {
 	}
 }
 
-// count estimates the memory of the positions that r keeps.
-func (r *Result) count() {
+// updateMemory charges the memory account with an estimate for the positions that r keeps.
+func (r *Result) updateMemory() {
 	const overhead = 256
 	var bytes int64
 	for i := range r.sources {

@@ -1,9 +1,8 @@
 // Package rewrite copies the live rows of one partition's files into new files.
 //
-// Deletes of every kind are first turned into positions. The other rows are
-// then numbered in the order of the inputs, and stream to the outputs directly
-// or through a sort. From those numbers Carry finds a row again, if it is
-// deleted before the rewrite commits.
+// Deletes of every kind are first turned into positions. The surviving rows are then numbered
+// in the order of the inputs, and stream to the outputs directly or through a sort. If a row
+// is deleted before the rewrite commits, Carry uses its number to find it in the outputs.
 //
 // A rewrite divides its account's share: a quarter for reading or merging, and
 // half for writing, or before that for sorting. Two things cannot shrink with
@@ -56,12 +55,12 @@ type Result struct {
 	Files                        []iceberg.DataFile
 	RowsIn, RowsOut, RowsDeleted int64
 
-	cfg     Config
-	sources []source
-	memory  gauge
-	named   map[live.FileID]map[string]*deletes.Bitmap // the inputs' positions in each delete file
-	moves   *moves                                     // nil if the rows kept their order
-	carried []carried                                  // by output
+	cfg         Config
+	sources     []source
+	memory      gauge
+	named       map[live.FileID]map[string]*deletes.Bitmap // the inputs' positions in each delete file
+	positionMap *positionMap                               // nil if the rows kept their order
+	carried     []carried                                  // by output
 }
 
 // source is an input, and what became of its rows.
@@ -78,7 +77,7 @@ type source struct {
 	late    []int64 // where in the outputs the rows are that were deleted since Run
 }
 
-// gauge keeps a size that changes counted in an account.
+// gauge charges a memory account for a size that changes over time.
 type gauge struct {
 	account *writer.Account
 	bytes   int64
@@ -103,8 +102,8 @@ func Run(ctx context.Context, cfg Config, inputs []Input) (*Result, error) {
 
 // Close frees spill files and memory.
 func (r *Result) Close() {
-	if r.moves != nil {
-		r.moves.close()
+	if r.positionMap != nil {
+		r.positionMap.close()
 	}
 	r.memory.set(0)
 }
@@ -183,7 +182,7 @@ func (r *Result) resolve(ctx context.Context, inputs []Input) error {
 	}
 	for i := range r.sources {
 		s := &r.sources[i]
-		s.applied, s.equality = identify(positional(lists[i])), identify(equality(lists[i]))
+		s.applied, s.equality = sortedIDs(positional(lists[i])), sortedIDs(equality(lists[i]))
 		s.present, s.named = s.applied, r.union(s.applied, s.file)
 		if s.dropped = s.named; matched[i] != nil {
 			matched[i].Or(s.named)
@@ -195,7 +194,7 @@ func (r *Result) resolve(ctx context.Context, inputs []Input) error {
 			r.RowsDeleted++
 		}
 	}
-	r.count()
+	r.updateMemory()
 	return nil
 }
 
@@ -233,7 +232,7 @@ func (r *Result) read(ctx context.Context, schema *iceberg.Schema, inputs []Inpu
 	})
 }
 
-// without returns b if none of its rows is dropped, and else the others in kept.
+// without returns b if none of its rows is dropped. Otherwise it copies the other rows to kept, and returns that.
 func without(dropped *deletes.Bitmap, b, kept *rows.Batch) *rows.Batch {
 	kept.Reset()
 	from := 0

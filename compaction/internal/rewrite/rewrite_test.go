@@ -234,7 +234,7 @@ func TestLargeRewriteWithLittleMemory(t *testing.T) {
 
 		r.cfg.TargetFileSize = 24 << 20
 		result := r.run(inputs...)
-		require.LessOrEqual(t, peak, int64(share/2+streamShare))
+		require.LessOrEqual(t, peak, int64(share/2+minStreamingBudget))
 		require.Len(t, result.Files, 2)
 		require.InEpsilon(t, r.cfg.TargetFileSize, result.Files[0].FileSizeBytes(), 0.1)
 

@@ -28,7 +28,7 @@ func spillError(err error) error {
 	return fmt.Errorf("sorting needs a writable directory with free space: %w", err)
 }
 
-// runs is a file of sorted runs. Their compression also brings checksums.
+// runs is a temporary file of sorted runs. They are compressed with S2, which also checksums them.
 type runs struct {
 	file *os.File
 	size int64

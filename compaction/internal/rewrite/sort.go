@@ -30,7 +30,7 @@ func (r *Result) sort(ctx context.Context, schema *iceberg.Schema, inputs []Inpu
 	if err := r.read(ctx, schema, inputs, s.add); err != nil {
 		return err
 	}
-	if r.moves, err = newMoves(&r.cfg, s.count); err != nil {
+	if r.positionMap, err = newPositionMap(&r.cfg, s.count); err != nil {
 		return err
 	}
 	batch, err := rows.NewBatch(schema, r.cfg.Meta.Properties())
@@ -54,7 +54,7 @@ func (r *Result) sort(ctx context.Context, schema *iceberg.Schema, inputs []Inpu
 	least := 8 * schema.NumFields()
 	err = s.drain(ctx, func(rec record) error {
 		batch.Unpack(rec.row)
-		if err := r.moves.add(rec.number()); err != nil {
+		if err := r.positionMap.add(rec.number()); err != nil {
 			return err
 		}
 		if size += max(len(rec.row), least); size < limit {
@@ -69,7 +69,7 @@ func (r *Result) sort(ctx context.Context, schema *iceberg.Schema, inputs []Inpu
 		return err
 	}
 	s.close()
-	return r.moves.finish()
+	return r.positionMap.finish()
 }
 
 // sorter holds records in memory, and beyond that as sorted runs on disk.

@@ -63,9 +63,11 @@ type partition struct {
 	newest int64 // the highest sequence number among its data and deletes
 }
 
-// survey plans the rewrites of meta's current snapshot, among the files that admit lets in.
-// It also counts the files that cannot be rewritten for their format, or that of their deletes.
-func (c *Compactor) survey(meta table.Metadata, x *live.Index, now time.Time, admit func(iceberg.ManifestEntry) bool) (tasks []*task, foreign int) {
+// planTasks plans the rewrites of meta's current snapshot, using only the files for which admit returns
+// true. It also counts the files that cannot be rewritten because they or their deletes are not Parquet.
+func (c *Compactor) planTasks(
+	meta table.Metadata, x *live.Index, now time.Time, admit func(iceberg.ManifestEntry) bool,
+) (tasks []*task, notParquet int) {
 	partitions := map[live.Partition]*partition{}
 	var tableRows int64
 	for _, entry := range slices.Concat(x.Data, x.Deletes) {
@@ -87,7 +89,7 @@ func (c *Compactor) survey(meta table.Metadata, x *live.Index, now time.Time, ad
 		for i, entry := range p.data {
 			applying := x.For(entry)
 			if !readable(entry) || slices.ContainsFunc(applying, func(e iceberg.ManifestEntry) bool { return !readable(e) }) {
-				foreign++
+				notParquet++
 				continue
 			}
 			if !admit(entry) {
@@ -117,7 +119,7 @@ func (c *Compactor) survey(meta table.Metadata, x *live.Index, now time.Time, ad
 	slices.SortStableFunc(tasks, func(a, b *task) int {
 		return cmp.Or(cmp.Compare(b.Files, a.Files), cmp.Compare(a.Partition, b.Partition))
 	})
-	return tasks, foreign
+	return tasks, notParquet
 }
 
 func readable(e iceberg.ManifestEntry) bool {
@@ -143,8 +145,8 @@ func addedAt(entry iceberg.ManifestEntry) int64 {
 	return entry.SequenceNum()
 }
 
-// countDeletes adds one delete file's share to f. An equality delete is taken
-// to remove one row, anywhere among the reach rows that it applies to.
+// countDeletes adds the rows that delete file d removes from f to f.deleted. For equality deletes that is
+// an estimate: each is assumed to remove one row, spread evenly over the reach rows that d applies to.
 func (c *Compactor) countDeletes(f *file, path string, d iceberg.DataFile, reach int64) {
 	switch {
 	case d.ContentType() == iceberg.EntryContentEqDeletes:
@@ -158,7 +160,8 @@ func (c *Compactor) countDeletes(f *file, path string, d iceberg.DataFile, reach
 	f.deleteFiles++
 }
 
-// quietThrough returns the highest sequence number that is long past.
+// quietThrough returns the highest sequence number that is at least quietTime or
+// quietCommits old. A partition with nothing newer is quiet.
 func quietThrough(meta table.Metadata, now time.Time) int64 {
 	through := meta.LastSequenceNumber() - quietCommits
 	for _, s := range meta.Snapshots() {

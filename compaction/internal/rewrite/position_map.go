@@ -14,12 +14,12 @@ const (
 	regionRows = 1 << regionBits
 )
 
-// moves is a file that has, at each row's number, the row's place after a sort.
+// positionMap is a temporary file that maps a row's number before a sort to its
+// position after it. The entry for row n is the 8 bytes at offset 8n.
 //
-// The sort yields those pairs by place. Writing each where it belongs would
-// take a system call per row, so they are appended to the region of the file
-// that their number falls in, and each region is put in order at the end.
-type moves struct {
+// The sort yields rows in order of position. Writing each entry at its offset would take a system call per row, so
+// entries are appended to the region of the file that their row number falls in, and finish puts each region in order.
+type positionMap struct {
 	file    *os.File
 	rows    int64
 	placed  int64
@@ -32,13 +32,13 @@ type region struct {
 	pending []byte
 }
 
-func newMoves(cfg *Config, rows int64) (*moves, error) {
+func newPositionMap(cfg *Config, rows int64) (*positionMap, error) {
 	f, err := tempfile.Unlinked(cfg.SpillDir)
 	if err != nil {
 		return nil, spillError(err)
 	}
 	n := (rows + regionRows - 1) / regionRows
-	m := &moves{file: f, rows: rows, regions: make([]region, n), memory: gauge{account: cfg.Memory}}
+	m := &positionMap{file: f, rows: rows, regions: make([]region, n), memory: gauge{account: cfg.Memory}}
 	size := 8 * min(max(cfg.Memory.Share()/16/8/max(n, 1), 8), 1024)
 	for i := range m.regions {
 		m.regions[i] = region{end: int64(i) * regionRows * 8, pending: make([]byte, 0, size)}
@@ -47,8 +47,8 @@ func newMoves(cfg *Config, rows int64) (*moves, error) {
 	return m, nil
 }
 
-// add gives the next place to a row.
-func (m *moves) add(number int64) error {
+// add records that the row with this number is the next in sorted order.
+func (m *positionMap) add(number int64) error {
 	r := &m.regions[number>>regionBits]
 	r.pending = binary.LittleEndian.AppendUint64(r.pending, uint64(m.placed<<regionBits|number%regionRows))
 	m.placed++
@@ -58,14 +58,14 @@ func (m *moves) add(number int64) error {
 	return m.flush(r)
 }
 
-func (m *moves) flush(r *region) error {
+func (m *positionMap) flush(r *region) error {
 	n, err := m.file.WriteAt(r.pending, r.end)
 	r.end, r.pending = r.end+int64(n), r.pending[:0]
 	return spillError(err)
 }
 
-// finish also proves that the sort has yielded each row exactly once.
-func (m *moves) finish() error {
+// finish puts each region in order, and checks that the sort yielded each row exactly once.
+func (m *positionMap) finish() error {
 	size := 8 * min(m.rows, regionRows)
 	pairs, places, seen := make([]byte, size), make([]byte, size), make([]bool, size/8)
 	for i := range m.regions {
@@ -95,8 +95,8 @@ func (m *moves) finish() error {
 	return nil
 }
 
-// follow replaces numbers, which ascend, with their places.
-func (m *moves) follow(numbers []int64) error {
+// lookUp replaces row numbers, which must ascend, with their positions after the sort.
+func (m *positionMap) lookUp(numbers []int64) error {
 	var page [4096]byte
 	first, end := int64(0), int64(0)
 	for i, number := range numbers {
@@ -111,7 +111,7 @@ func (m *moves) follow(numbers []int64) error {
 	return nil
 }
 
-func (m *moves) close() {
+func (m *positionMap) close() {
 	_ = m.file.Close() // nothing in it is needed any more
 	m.memory.set(0)
 }
