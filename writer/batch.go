@@ -9,9 +9,9 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/bitutil"
 )
 
-// batch is a record batch with its buffers looked up, column by column.
+// batch is an Arrow record batch, with the raw buffers of each leaf column looked up.
 type batch struct {
-	record arrow.RecordBatch // nil once the views are of blocks
+	record arrow.RecordBatch // nil after regrouping, when the views point into blocks
 	blocks [][]byte
 	rows   int
 	views  []view
@@ -19,7 +19,7 @@ type batch struct {
 	size   int64 // in memory
 }
 
-// run says that the rows up to end, from the previous run's, are one partition's.
+// run is a stretch of consecutive rows of one partition. It starts at the previous run's end.
 type run struct {
 	partition *partition
 	end       int32
@@ -53,7 +53,7 @@ type view struct {
 	bit     int     // of the first boolean in data
 }
 
-// step is an array at which a row may end early or fan out.
+// step is an array on the path to a leaf that affects Parquet's levels: a list, a map, or any array with nulls.
 type step struct {
 	node    *node
 	valid   []byte // nil if nothing is null
@@ -147,7 +147,8 @@ func (b *batch) resolve(n *node, data arrow.ArrayData, base int, steps []step) e
 	return nil
 }
 
-// check makes sure that buffers are not read as what they are not.
+// check verifies that an array has the Arrow type that the schema implies, since its
+// buffers are then read without checks.
 func (n *node) check(data arrow.ArrayData) error {
 	t := data.DataType()
 	if extension, ok := t.(arrow.ExtensionType); ok {

@@ -8,9 +8,9 @@ import (
 
 // Budget divides a process's memory among its tables.
 //
-// Half is split equally, as a floor that no other account can take. The other
-// half is a pool that accounts above their floor share. A stalled table can
-// therefore hold the whole pool, but never another table's floor.
+// Half is split equally among the accounts, as a floor that no other account can take. The other half is
+// a pool from which accounts borrow what they use above their floor. With 1 GiB and four tables, each has
+// a floor of 128 MiB. A stalled table can therefore hold the whole pool, but never another table's floor.
 type Budget struct {
 	limit int64
 	// encoders has a slot per core. Each running encoder needs a few MiB of
@@ -25,7 +25,7 @@ type Budget struct {
 	changed   chan struct{} // closed when a waiter may go on; nil if none waits
 }
 
-// NewBudget returns a budget of so many live bytes.
+// NewBudget returns a budget for the given number of bytes of live memory.
 func NewBudget(bytes int64) *Budget {
 	return &Budget{
 		limit:    bytes,
@@ -53,7 +53,7 @@ func (b *Budget) divide() {
 	b.notify()
 }
 
-// tally adds an account's loan to the totals, or with sign -1 takes it out.
+// tally adds what an account has borrowed to the totals, or with sign -1 subtracts it.
 func (b *Budget) tally(a *Account, sign int64) {
 	if !a.closed && a.used > b.floor {
 		b.borrowed += sign * (a.used - b.floor)
@@ -78,8 +78,8 @@ type Account struct {
 	closed   bool
 }
 
-// Add counts n more bytes, or releases them if n is negative. It never blocks:
-// the memory is already in use, and it is for intake to pause.
+// Add counts n more bytes, or releases them if n is negative. It never blocks, because
+// the memory is already in use. Callers apply backpressure with Full and Wait.
 func (a *Account) Add(n int64) {
 	b := a.budget
 	b.mu.Lock()
@@ -99,8 +99,8 @@ func (a *Account) Used() int64 {
 	return a.used
 }
 
-// Share returns what the account can count on right now: its floor, and an
-// equal part of the pool as far as the others have left it.
+// Share returns how much the account may use right now: its floor, plus an equal part
+// of the pool, or less if the others have not left that much.
 func (a *Account) Share() int64 {
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
@@ -118,7 +118,7 @@ func (a *Account) share() int64 {
 	return b.floor + max(0, min(pool/(others+1), pool-lent))
 }
 
-// Full reports whether intake should pause.
+// Full reports whether the account has used up its Share, so that intake should pause.
 func (a *Account) Full() bool {
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()

@@ -13,8 +13,8 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 )
 
-// indexEncoding marks dictionary pages and the pages that use them. Its successor
-// has the same bytes, but this is what parquet-java writes with version 1 pages.
+// indexEncoding is the encoding of dictionary pages and of the data pages that use them. Its successor,
+// RLE_DICTIONARY, has the same bytes, but PLAIN_DICTIONARY is what parquet-java writes with version 1 pages.
 const indexEncoding = format.PlainDictionary //nolint:staticcheck // see above
 
 // chunk is one column of an open row group.
@@ -32,7 +32,7 @@ type chunkInfo struct {
 	indexPages, plainPages int32
 }
 
-// estimate guesses the size in the file, taking a dictionary to compress by half.
+// estimate returns the chunk's likely size in the file, assuming that its dictionary compresses by half.
 func (c *chunk) estimate() int64 {
 	if c.dictionary == nil {
 		return c.size
@@ -49,11 +49,11 @@ func (c *chunk) memory() int64 {
 	return n
 }
 
-// append adds rows, of which there are left, as pages of even size. final says
-// that no more will follow.
+// append adds rows to the chunk, as pages of even size. left is the number of rows,
+// and final says that no more will follow.
 func (c *chunk) append(sc *scratch, s *settings, col *column, src *source, rows []span, left int64, final bool) error {
 	limit := max(1, min(s.pageRows, s.pageSize/src.rowSize))
-	if left > limit { // cutting changes them, and other columns are reading them too
+	if left > limit { // copy rows: cutSpans changes them, and other columns are reading them too
 		sc.rows = append(sc.rows[:0], rows...)
 		rows = sc.rows
 	}
@@ -129,10 +129,9 @@ func (c *chunk) appendPage(sc *scratch, s *settings, col *column, levels, values
 	return nil
 }
 
-// index tries to express sc.plain as sc.indexes into the chunk's dictionary.
-// Once it has failed, the rest of the chunk is PLAIN.
+// index tries to dictionary-encode sc.plain into sc.indexes. Once that has failed, the rest of the chunk is PLAIN.
 func (c *chunk) index(sc *scratch, s *settings, col *column, values int, final bool) bool {
-	// Like parquet-java, which Spark's readers are made for, use none for these types.
+	// Like parquet-java, whose files Spark's readers expect, use no dictionary for these types.
 	if c.plainPages > 0 || col.physical == format.Boolean || col.physical == format.FixedLenByteArray {
 		return false
 	}
@@ -152,7 +151,7 @@ func (c *chunk) index(sc *scratch, s *settings, col *column, values int, final b
 	return true
 }
 
-// seal puts the dictionary, if there is one, before the data pages.
+// seal writes the dictionary page, if there is a dictionary, in front of the data pages.
 func (c *chunk) seal(sc *scratch, s *settings, col *column) error {
 	d := c.dictionary
 	if d == nil {
@@ -168,7 +167,8 @@ func (c *chunk) seal(sc *scratch, s *settings, col *column) error {
 	return nil
 }
 
-// appendLevels adds n levels to the page's body. If levels is empty, all are top.
+// appendLevels adds n repetition or definition levels to the page's body. top is the
+// column's maximum level, and an empty levels means that all n are top.
 func (sc *scratch) appendLevels(levels []byte, n int, top uint8) (err error) {
 	if top == 0 {
 		return nil

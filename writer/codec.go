@@ -19,12 +19,12 @@ import (
 type codec struct {
 	id format.CompressionCodec
 	// encode overwrites dst, or returns a larger slice.
-	encode  func(dst, src []byte) ([]byte, error)
-	hurried bool // it is zstd at a level that puts speed first
+	encode   func(dst, src []byte) ([]byte, error)
+	fastZstd bool // it is zstd at a level that puts speed first
 }
 
-// codecs has one codec per name and level. Each pools its compressors, which
-// cost too much to make anew for every checkpoint.
+// codecs caches one codec per name and level. Each pools its compressors, which cost
+// too much to create for every checkpoint.
 var codecs sync.Map
 
 func codecFor(p iceberg.Properties) (*codec, error) {
@@ -43,7 +43,7 @@ func codecFor(p iceberg.Properties) (*codec, error) {
 func newCodec(name string, level int) *codec {
 	switch name {
 	case "zstd":
-		return &codec{id: format.Zstd, encode: zstdEncoder(level), hurried: level <= 1}
+		return &codec{id: format.Zstd, encode: zstdEncoder(level), fastZstd: level <= 1}
 	case "gzip":
 		return &codec{id: format.Gzip, encode: (&gzip.Codec{Level: level}).Encode}
 	case "brotli":

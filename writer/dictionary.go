@@ -24,18 +24,19 @@ type dictionary struct {
 }
 
 const (
-	// A column that repeats fewer than minRepeats of its first probeValues has
-	// too many distinct values, and is given up before it costs more.
+	// If fewer than minRepeats of a column's first probeValues values are repeats, it has
+	// too many distinct values, and its dictionary is abandoned before it costs more.
 	probeValues, minRepeats = 2048, 8
-	// Where row groups are small, one of more than about 8,000 entries is full of
-	// values that occur once, and takes the memory that would make them larger.
+	// minCrowdedRepeats replaces minRepeats when memory keeps row groups small. A dictionary of more than about
+	// 8,000 entries is then full of values that occur once, and takes memory that would make the row groups larger.
 	minCrowdedRepeats = probeValues / 8
 	// After trialValues a dictionary must have saved space. parquet-java decides
 	// on its first page, which has as many.
 	trialValues = 20_000
 
 	minSlots = 16
-	// A long page pays for a table so empty that the processor can guess each look-up's course.
+	// For a long page the hash table gets at least sparseSlots slots: with few collisions,
+	// the CPU predicts each look-up's branches.
 	sparseSlots = 1024
 )
 
@@ -46,8 +47,8 @@ var (
 	wordSeed   = rand.Uint64()
 )
 
-// dictionaries holds small ones only: a pooled one may go to any of thousands
-// of partitions, and stay there.
+// dictionaries pools only small dictionaries, because a pooled one may go to any of
+// thousands of partitions and stay there.
 var dictionaries = sync.Pool{New: func() any { return new(dictionary) }}
 
 func newDictionary(width int) *dictionary {
@@ -69,9 +70,8 @@ func (d *dictionary) memory() int64 {
 
 func (d *dictionary) bitWidth() int { return max(1, bits.Len(uint(max(d.entries, 1)-1))) }
 
-// encode turns the n values of sc.plain into sc.indexes, if that pays and the
-// entries stay within their limit. If not, the dictionary keeps the entries
-// that it had, and is good for nothing but writing them out.
+// encode turns the n values of sc.plain into sc.indexes. It reports false if that saves no space or the dictionary
+// would exceed its size limit. The dictionary then keeps its earlier entries, and can only be written out.
 func (d *dictionary) encode(sc *scratch, n int, s *settings, final bool) bool {
 	entries, size, before := d.entries, len(d.plain), d.values
 	sc.indexes = slices.Grow(sc.indexes[:0], n)[:n]
@@ -82,7 +82,7 @@ func (d *dictionary) encode(sc *scratch, n int, s *settings, final bool) bool {
 	if n >= probeValues && len(d.slots) < sparseSlots {
 		d.rehash(sparseSlots)
 	}
-	if d.memory() < int64(n)*512 { // other partitions have had the cache since
+	if d.memory() < int64(n)*512 { // other partitions have evicted it from the CPU cache
 		touch(sc, d.slots)
 		touch(sc, d.starts)
 		touch(sc, d.plain)
@@ -93,7 +93,7 @@ func (d *dictionary) encode(sc *scratch, n int, s *settings, final bool) bool {
 	ok := before+probe != probeValues || repeats >= minCrowdedRepeats || repeats >= minRepeats && !s.crowded
 	if ok {
 		d.add(rest, sc.indexes[probe:])
-		// A short first page is a sign of many partitions, where memory is dear.
+		// A short first page is a sign of many partitions, where memory is scarce.
 		onTrial := before < trialValues && d.values >= trialValues || before == 0 && (final || n < probeValues)
 		saves := len(d.plain)+d.values*d.bitWidth()/8 < d.plainSize
 		ok = int64(len(d.plain)) <= s.dictionarySize && (saves || !onTrial)
@@ -104,7 +104,7 @@ func (d *dictionary) encode(sc *scratch, n int, s *settings, final bool) bool {
 	return ok
 }
 
-// add looks up as many values as indexes has room for, and returns the others.
+// add dictionary-encodes the first len(indexes) values of plain into indexes, and returns the rest of plain.
 func (d *dictionary) add(plain []byte, indexes []int32) []byte {
 	switch d.width {
 	case 4:
@@ -139,9 +139,9 @@ func addNumbers[T uint32 | uint64](d *dictionary, values []T, indexes []int32) {
 	}
 }
 
-// short is the most bytes, its length included, of a byte array that is hashed and
-// compared as two words. That takes no call, and no branch on the length.
-// PLAIN values have as much spare capacity after them.
+// short is the size limit, including the length prefix, up to which a byte array is hashed and
+// compared as two 64-bit words. That needs no call, and no branch on the length. Buffers of PLAIN
+// values keep this much spare capacity at their end, so that the words can be read past a value.
 const short = 16
 
 // shortMasks has, by length, the bits of the two words that belong to a value.
@@ -152,7 +152,7 @@ var shortMasks = func() (masks [short + 1][2]uint64) {
 	return masks
 }()
 
-// words returns the n bytes at plain[at:].
+// words returns the n bytes at plain[at:] as two words, padded with zeros. n is at most short.
 func words(plain []byte, at, n uint32) (a, b uint64) {
 	v, masks := (*[short]byte)(plain[at:at+short]), &shortMasks[n]
 	return binary.LittleEndian.Uint64(v[:]) & masks[0], binary.LittleEndian.Uint64(v[8:]) & masks[1]
@@ -202,7 +202,7 @@ func (d *dictionary) insert(slot uint64, value []byte) int32 {
 	d.entries++
 	d.slots[slot] = int32(d.entries)
 	if d.entries*2 > len(d.slots) {
-		d.rehash(min(len(d.slots)*4, max(len(d.slots)*2, 4096))) // large tables are dear in memory
+		d.rehash(min(len(d.slots)*4, max(len(d.slots)*2, 4096))) // large tables grow more slowly, to save memory
 	}
 	return int32(d.entries - 1)
 }

@@ -16,11 +16,11 @@ import (
 	"ingest/internal/iceberg/stamp"
 )
 
-// waveSize is the number of partitions that are encoded between two looks at
-// memory. Within a wave work goes column by column, which keeps a column in cache.
+// waveSize is the most partitions in a wave, the group that is encoded between two checks of
+// memory. Within a wave the work goes column by column, which keeps each column in the CPU cache.
 const waveSize = 64
 
-// roomyShare is the memory that a partition needs for large dictionaries to pay.
+// roomyShare is the memory per partition below which large dictionaries are not worth keeping.
 const roomyShare = 16 << 20
 
 // encoder is a Writer's background goroutine. It owns the open files.
@@ -81,8 +81,8 @@ func (e *encoder) run() {
 
 // loop returns when the last file is handed to an upload, or on failure.
 //
-// A call of Spill earns one step of freeing memory, and more while the account
-// is full. No step is taken while other work is draining the account.
+// After a call of Spill it takes one step to free memory, and more while the account
+// is full. It takes none while uploads or closing Writers are freeing memory anyway.
 func (e *encoder) loop() {
 	answered := 0 // calls of Spill
 	relieve := false
@@ -157,7 +157,7 @@ func (e *encoder) encodeWave(r *round, wave []*partition, last bool) (unfinished
 		f.groupRows += counts[i]
 		total += counts[i]
 	}
-	// Only a few partitions can each have a quarter of the rows, so there is room for those.
+	// Partitions with a quarter of the rows or more are few, so only the others count as crowded.
 	minor := *s
 	minor.crowded = e.w.cfg.Memory.Share() < e.w.partitions.Load()*roomyShare
 	// Partitions share cache lines, so a column is split only to give all workers enough to do.
@@ -189,8 +189,8 @@ func (e *encoder) encodeWave(r *round, wave []*partition, last bool) (unfinished
 	return unfinished
 }
 
-// settle counts the pages that a wave has added, and flushes what is full. With
-// last it also closes the files that have all their rows.
+// settle charges the account for the pages that a wave has added, and flushes the row groups
+// and files that are full. If last is set, it also closes the files that have all their rows.
 func (e *encoder) settle(wave []*partition, last bool) {
 	s := &e.w.settings
 	var flushes []flush
@@ -230,8 +230,8 @@ func (e *encoder) fileOf(p *partition) *file {
 	return p.file
 }
 
-// evict flushes the largest files until the others take at most keep bytes.
-// Unless end is set, those that are worth a stream stay open.
+// evict flushes the largest open files until the others take at most keep bytes.
+// Unless end is set, files that are large enough to stream stay open.
 func (e *encoder) evict(keep int64, end bool) {
 	all := make([]*partition, 0, len(e.open))
 	for p := range e.open {
@@ -247,14 +247,14 @@ func (e *encoder) evict(keep int64, end bool) {
 		left -= p.file.memory
 		keepOpen := e.w.cfg.KeepOpen && !end && p.file.groupRows > 0
 		p.file.streamed = p.file.streamed || keepOpen
-		flushes = append(flushes, flush{p, end || !keepOpen && p.file.buffered() < streamFrom})
+		flushes = append(flushes, flush{p, end || !keepOpen && p.file.buffered() < minStreamSize})
 	}
 	for wave := range slices.Chunk(flushes, waveSize) {
 		e.flush(wave)
 	}
 }
 
-// flush asks to finish a partition's row group, and with end its file.
+// flush is a request to finish a partition's row group and, if end is set, its file.
 type flush struct {
 	*partition
 	end bool
@@ -276,7 +276,7 @@ func (e *encoder) flush(flushes []flush) {
 		f := fl.file
 		f.endGroup()
 		end := fl.end || f.done(&e.w.settings) || len(f.groups) == math.MaxInt16 // the limit of a row group's ordinal
-		send := end || f.streamed || f.buffered() >= streamFrom
+		send := end || f.streamed || f.buffered() >= minStreamSize
 		if send {
 			select {
 			case e.slots <- struct{}{}:
@@ -301,7 +301,7 @@ func (e *encoder) flush(flushes []flush) {
 func (e *encoder) parallel(n int, do func(sc *scratch, task int) error) {
 	var next atomic.Int64
 	cores := e.w.cfg.Memory.budget.encoders
-	// A worker gives its core up now and then, or another table's checkpoint would wait for this whole round.
+	// A worker gives up its encoder slot after each turn, or another table's checkpoint would wait for this whole round.
 	const turn = 10 * time.Millisecond
 	takeTurn := func() (more bool) {
 		select {

@@ -4,7 +4,7 @@ import "unsafe"
 
 const magic = "PAR1"
 
-// file is a Parquet file in the making.
+// file is a Parquet file that is being written.
 type file struct {
 	upload *upload
 	key    string // its partition's
@@ -37,13 +37,13 @@ func newFile(location, key string) *file {
 // buffered returns the bytes of the file that are in memory.
 func (f *file) buffered() int64 { return f.partsSize + f.groupSize }
 
-// Sizes are approached by estimate, so a sixteenth short counts as reached.
+// reached reports whether size is within a sixteenth of limit. Sizes are estimates, so that counts as reaching it.
 func reached(size, limit int64) bool { return size >= limit-limit/16 }
 
 func (f *file) full(s *settings) bool { return reached(f.size+f.groupSize, s.fileSize) }
 
-// done judges by finished row groups alone. The estimate of an open one can be
-// many times too high, and compaction would rewrite so small a file for ever.
+// done reports whether the file is large enough to close, counting only finished row groups. The estimate for
+// an open one can be many times too high, and compaction would keep rewriting a file that came out so small.
 func (f *file) done(s *settings) bool { return f.size >= s.fileSize-s.fileSize/16*3 }
 
 func (f *file) groupFull(s *settings) bool { return reached(f.groupSize, s.rowGroupSize) }

@@ -68,8 +68,8 @@ const (
 	maxDepth = 100 // a level must fit a byte, and a list takes two
 )
 
-// place is the position of a field's parent.
-type place struct {
+// parentField describes where in the schema a field is added: its parent's name, path and levels.
+type parentField struct {
 	name     string
 	path     []string
 	def, rep uint8
@@ -80,7 +80,7 @@ func newLayout(schema *iceberg.Schema, properties iceberg.Properties) (*layout, 
 	l := &layout{elements: []schemaElement{{Name: "table"}}}
 	fields := schema.Fields()
 	var err error
-	if l.root.children, err = l.addFields(0, fields, place{}); err != nil {
+	if l.root.children, err = l.addFields(0, fields, parentField{}); err != nil {
 		return nil, err
 	}
 	setMetricsModes(l.columns, fields, properties)
@@ -89,7 +89,7 @@ func newLayout(schema *iceberg.Schema, properties iceberg.Properties) (*layout, 
 }
 
 // addFields adds the children of the group at l.elements[group].
-func (l *layout) addFields(group int, fields []iceberg.NestedField, at place) ([]node, error) {
+func (l *layout) addFields(group int, fields []iceberg.NestedField, at parentField) ([]node, error) {
 	nodes := make([]node, len(fields))
 	taken := make(map[string]bool, len(fields))
 	for i, f := range fields {
@@ -121,7 +121,7 @@ func describe(name string) string {
 	return fmt.Sprintf("column %q", name)
 }
 
-func (l *layout) addField(f iceberg.NestedField, name string, at place) (n node, err error) {
+func (l *layout) addField(f iceberg.NestedField, name string, at parentField) (n node, err error) {
 	if at.name != "" {
 		at.name += "."
 	}
@@ -177,7 +177,7 @@ func (l *layout) addField(f iceberg.NestedField, name string, at place) (n node,
 }
 
 // addRepeated adds the upper two levels of a list or map, and then its fields.
-func (l *layout) addRepeated(outer schemaElement, name string, at place, fields ...iceberg.NestedField) ([]node, error) {
+func (l *layout) addRepeated(outer schemaElement, name string, at parentField, fields ...iceberg.NestedField) ([]node, error) {
 	for _, f := range fields {
 		if _, unknown := f.Type.(iceberg.UnknownType); unknown {
 			return nil, fmt.Errorf("the %s of column %q has type unknown, which cannot be stored there: give it a type", f.Name, at.name)
@@ -259,7 +259,9 @@ func (c *column) setType(el *schemaElement) (in arrow.Type, err error) {
 		set(arrow.BINARY, format.ByteArray, 0, unordered)
 		// In the order of Parquet's enumeration.
 		algorithm := slices.Index([]string{"spherical", "vincenty", "thomas", "andoyer", "karney"}, t.Algorithm())
-		el.LogicalType.Value = &format.GeographyType{CRS: explicitCRS(t.CRS()), Algorithm: format.EdgeInterpolationAlgorithm(max(algorithm, 0))}
+		el.LogicalType.Value = &format.GeographyType{
+			CRS: explicitCRS(t.CRS()), Algorithm: format.EdgeInterpolationAlgorithm(max(algorithm, 0)),
+		}
 	default:
 		return in, fmt.Errorf("column %q has type %s, which cannot be written: drop the column or change its type", c.name, c.typ)
 	}

@@ -67,7 +67,8 @@ func setMetricsModes(columns []*column, fields []iceberg.NestedField, p iceberg.
 	}
 }
 
-// pickColumns adds leaves to ids up to the limit: a level's own before those below it.
+// pickColumns adds the IDs of leaf fields to ids until it has limit of them. A
+// struct's own leaves come before nested ones.
 func pickColumns(fields []iceberg.NestedField, limit int, ids map[int]bool) {
 	for _, f := range fields {
 		if _, nested := f.Type.(iceberg.NestedType); !nested && len(ids) < limit {

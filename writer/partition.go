@@ -12,13 +12,13 @@ import (
 	"github.com/google/uuid"
 )
 
-// partition is a table partition that has had rows.
+// partition is a table partition that this Writer has received rows for.
 type partition struct {
-	// key has, for each field, the length of its value in four bytes and then the
-	// value as Arrow holds it. A null has only nullLength.
+	// key encodes the partition's values. For each field it has the value's length in four
+	// bytes, and then the value in Arrow's layout. A null is the length nullLength alone.
 	key    string
 	number int   // in the order of their first rows
-	place  int32 // while Write regroups a batch: how many rows it has, then where the next goes
+	cursor int32 // while Write regroups a batch: first its row count, then the new index of its next row
 
 	// The encoder owns the rest.
 	runs      int        // while a round is being grouped
@@ -63,7 +63,7 @@ func newPartitioner(spec iceberg.PartitionSpec, schema *iceberg.Schema, l *layou
 
 func newPartitionField(f iceberg.PartitionField, schema *iceberg.Schema, l *layout) (partitionField, error) {
 	field := partitionField{id: f.FieldID}
-	// Its name is the one form that a transform has whether or not it is a pointer.
+	// A transform may be a pointer or a value. Parsing its name always gives the value.
 	t, err := iceberg.ParseTransform(f.Transform.String())
 	if _, void := t.(iceberg.VoidTransform); void || err != nil {
 		return field, err

@@ -11,7 +11,7 @@ import (
 // batches that have long left the cache. So Write copies such a batch with each
 // partition's rows together, a column at a time, and lets the original go.
 
-// minRunsJoined is how many runs must become one, on average, for the copy to pay.
+// minRunsJoined is the least average number of runs per partition at which regrouping is worth the copy.
 const minRunsJoined = 4
 
 // blocks holds free memory for those copies, for all tables together.
@@ -20,8 +20,8 @@ var blocks pool.Slices[byte]
 // regrouper holds the space for regrouping one batch at a time.
 type regrouper struct {
 	partitions []*partition
-	// picks has the rows in their new order and then, for each of the last view's
-	// steps, the elements below it. Neighbouring columns share steps.
+	// picks[0] has the row indexes in their new order. picks[i+1] has the indexes of the elements below
+	// step i of the last view that was copied. Neighbouring columns share steps, and so reuse these.
 	picks [][]int32
 }
 
@@ -30,15 +30,15 @@ func (g *regrouper) regroup(b *batch, columns []*column) {
 	g.partitions = g.partitions[:0]
 	lo := int32(0)
 	for _, r := range b.runs {
-		if r.partition.place == 0 {
+		if r.partition.cursor == 0 {
 			g.partitions = append(g.partitions, r.partition)
 		}
-		r.partition.place += r.end - lo
+		r.partition.cursor += r.end - lo
 		lo = r.end
 	}
 	defer func() {
 		for _, p := range g.partitions {
-			p.place = 0
+			p.cursor = 0
 		}
 		if slices.ContainsFunc(g.picks, func(level []int32) bool { return cap(level) > 1<<18 }) {
 			g.picks = nil // the budget does not count them, so those of long lists are not kept
@@ -50,14 +50,14 @@ func (g *regrouper) regroup(b *batch, columns []*column) {
 
 	runs, end := make([]run, len(g.partitions)), int32(0)
 	for i, p := range g.partitions {
-		p.place, end = end, end+p.place
+		p.cursor, end = end, end+p.cursor
 		runs[i] = run{p, end}
 	}
 	order, row := g.level(0, b.rows), int32(0)
 	for _, r := range b.runs {
 		for p := r.partition; row < r.end; row++ {
-			order[p.place] = row
-			p.place++
+			order[p.cursor] = row
+			p.cursor++
 		}
 	}
 	b.record, b.runs, b.size = nil, runs, int64(len(columns))*arrayOverhead
@@ -70,7 +70,7 @@ func (g *regrouper) regroup(b *batch, columns []*column) {
 	}
 }
 
-// level makes room for n picks below so many steps.
+// level returns g.picks[depth], resized to n.
 func (g *regrouper) level(depth, n int) []int32 {
 	if depth == len(g.picks) {
 		g.picks = append(g.picks, nil)
@@ -79,7 +79,8 @@ func (g *regrouper) level(depth, n int) []int32 {
 	return g.picks[depth]
 }
 
-// copySteps takes from last, which is already copied, the steps that it shares.
+// copySteps copies a column's steps in the new row order. It reuses those that it
+// shares with last, the previous column's copied steps.
 func (g *regrouper) copySteps(b *batch, steps, last []step) []step {
 	steps = slices.Clone(steps)
 	for i := range steps {
@@ -112,7 +113,7 @@ func (g *regrouper) copySteps(b *batch, steps, last []step) []step {
 	return steps
 }
 
-// block returns n bytes of any content, which b holds until it is released.
+// block returns n bytes that are not zeroed. b holds them until it is released.
 func (b *batch) block(n int) []byte {
 	block := blocks.Get(n)[:n]
 	b.blocks = append(b.blocks, block)
@@ -171,7 +172,7 @@ func copyNumbers[T uint32 | uint64](to, from []T, picks []int32) {
 	}
 }
 
-// copyByteArrays relies on picks having each value of a range once.
+// copyByteArrays copies the picked values. picks must be a permutation of one contiguous range of indexes.
 func (b *batch) copyByteArrays(v *view, picks []int32) {
 	from, old, size := v.data, v.offsets, 0
 	if len(picks) > 0 {

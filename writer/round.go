@@ -2,7 +2,7 @@ package writer
 
 import "slices"
 
-// round is the batches that are encoded together.
+// round is a group of batches that are encoded together.
 type round struct {
 	columns    []source
 	rows, size int64

@@ -15,7 +15,7 @@ type settings struct {
 	pageRows       int64
 	dictionarySize int64
 	codec          *codec
-	// crowded says that the partition has too little memory for large row groups.
+	// crowded says that there are so many partitions that this one has too little memory for large row groups.
 	crowded bool
 }
 

@@ -27,16 +27,16 @@ type scratch struct {
 	touched    byte   // keeps the compiler from dropping loads that only fill the cache
 
 	// While shredding.
-	column *column
-	batch  int32
-	broken *node // a required field that was null
+	column       *column
+	batch        int32
+	nullRequired *node // a required field that was null
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 func getScratch() *scratch { return scratches.Get().(*scratch) }
 
-// putScratch keeps sc unless huge values have blown it up.
+// putScratch returns sc to the pool, unless huge values have made its buffers too large to keep.
 func putScratch(sc *scratch) {
 	sc.warmed = false
 	if cap(sc.plain)+cap(sc.body)+cap(sc.defs)+cap(sc.spilled)+cap(sc.encoded)+cap(sc.compressed)+12*cap(sc.framer.matches) <= 12<<20 {
@@ -44,29 +44,29 @@ func putScratch(sc *scratch) {
 	}
 }
 
-// shred fills the levels and values of n rows. It returns how many levels there
-// are, and how many values. It makes no levels if there is a value for each row.
+// shred converts n rows of a column to Parquet's definition levels, repetition levels and PLAIN values, in sc. It
+// returns the number of levels and of values. If each row has exactly one value, it leaves sc.defs and sc.reps empty.
 func (sc *scratch) shred(c *column, src *source, rows []span, n int) (levels, values int, err error) {
 	sc.defs, sc.reps = sc.defs[:0], sc.reps[:0]
 	if src.dense {
 		sc.gather(c, src.views, rows, n)
 		return n, n, nil
 	}
-	sc.present, sc.column, sc.broken = sc.present[:0], c, nil
+	sc.present, sc.column, sc.nullRequired = sc.present[:0], c, nil
 	for _, s := range rows {
 		sc.batch = s.batch
 		sc.walk(src.views[s.batch].steps, s.lo, s.hi, 0, 0)
 	}
-	if sc.broken != nil {
-		return 0, 0, fmt.Errorf("column %q is required, but a row has null in it", sc.broken.name)
+	if sc.nullRequired != nil {
+		return 0, 0, fmt.Errorf("column %q is required, but a row has null in it", sc.nullRequired.name)
 	}
 	values = int(countRows(sc.present))
 	sc.gather(c, src.views, sc.present, values)
 	return len(sc.defs), values, nil
 }
 
-// walk shreds the elements lo to hi-1 of the array at steps[0]. The first of
-// them repeats at level first, the others at level rest.
+// walk shreds the elements lo to hi-1 of the array at steps[0]. The first of them has
+// the repetition level first, and the others have rest.
 func (sc *scratch) walk(steps []step, lo, hi int32, first, rest uint8) {
 	if len(steps) == 0 {
 		sc.values(lo, hi, first, rest)
@@ -82,7 +82,7 @@ func (sc *scratch) walk(steps []step, lo, hi int32, first, rest uint8) {
 		switch {
 		case s.null(i):
 			if s.node.required {
-				sc.broken = s.node
+				sc.nullRequired = s.node
 			}
 			sc.level(s.node.def, first)
 		case s.offsets == nil:
@@ -101,7 +101,7 @@ func (sc *scratch) walk(steps []step, lo, hi int32, first, rest uint8) {
 	}
 }
 
-// lists is walk for lists that have no null and no list in them or among them.
+// lists is walk's fast path for innermost lists, when neither the lists nor their elements are null.
 func (sc *scratch) lists(s *step, lo, hi int32, first, rest uint8) {
 	offsets := s.offsets[lo : hi+1]
 	from, to := offsets[0], offsets[hi-lo]
@@ -218,8 +218,8 @@ func (sc *scratch) gather(c *column, views []view, spans []span, n int) {
 	sc.plain = out
 }
 
-// prefetch loads scattered values into the cache. Its loads overlap, where
-// those of a copy would wait for one another.
+// prefetch loads scattered values into the CPU cache. Its loads can run in parallel,
+// whereas those of a copy would wait for one another.
 func (sc *scratch) prefetch(c *column, views []view, spans []span) {
 	var sum byte
 	for _, s := range spans {
@@ -241,8 +241,8 @@ func (sc *scratch) prefetch(c *column, views []view, spans []span) {
 	sc.touched = sum
 }
 
-// warm loads a whole column into the cache, faster than one partition's
-// scattered reads after another's would.
+// warm loads a whole column into the CPU cache in order, which is faster than letting
+// each partition's scattered reads do it.
 func (sc *scratch) warm(src *source) {
 	for i := range src.views {
 		touch(sc, src.views[i].data)
@@ -259,7 +259,7 @@ func touch[T byte | int32 | uint32](sc *scratch, s []T) {
 	sc.touched = byte(sum)
 }
 
-// bigEndian turns round an Arrow decimal.
+// bigEndian converts an Arrow decimal, which is little-endian, to big-endian.
 func bigEndian(decimal []byte) (out [16]byte) {
 	binary.BigEndian.PutUint64(out[:], binary.LittleEndian.Uint64(decimal[8:]))
 	binary.BigEndian.PutUint64(out[8:], binary.LittleEndian.Uint64(decimal))

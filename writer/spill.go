@@ -18,10 +18,10 @@ import (
 // They wait on disk instead, as fragments, and become pages together.
 
 const (
-	fewPartitions = 64      // a Writer with no more than these never uses the disk
-	decentPage    = 8 << 10 // rows with less per column are worth holding back
-	// maxSpill is when Full asks for a checkpoint. It bounds the time of Close too,
-	// as each fragment counts as at least the block that it takes to read it.
+	fewPartitions  = 64      // a Writer with no more than these never uses the disk
+	minColumnBytes = 8 << 10 // a partition with less than this per column in a round is spilled
+	// maxSpill is the spill file's size at which Full asks for a checkpoint. It also bounds the time that
+	// Close takes, since each fragment counts as at least diskBlock, the least that a read of it costs.
 	maxSpill, diskBlock = 1 << 30, 4 << 10
 
 	spillWrite = 256 << 10 // about what a worker writes at once
@@ -30,16 +30,16 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// fragment is one partition's rows of one round, in the spill file. For each
-// column it has four uvarints, which count its levels, its values, and the bytes
-// of defs and of plain. Those of defs, reps and plain follow, as in a scratch.
+// fragment is one partition's rows from one round, in the spill file. Each column is
+// stored as four uvarints (the number of levels, the number of values, and the lengths
+// of defs and plain), followed by the bytes of defs, reps and plain, as in a scratch.
 type fragment struct {
 	offset     int64
 	size, rows int
 	checksum   uint32
 }
 
-// fragmentMemory allows for the room that append leaves.
+// fragmentMemory is the memory of one fragment in a slice, allowing for the slice's spare capacity.
 const fragmentMemory = int64(unsafe.Sizeof(fragment{})) * 3 / 2
 
 type spillFile interface {
@@ -73,18 +73,19 @@ func (s *spill) close() {
 	}
 }
 
-// byAge keeps the fragments of each round in the order in which Close reads them.
+// byAge orders partitions by their first rows. Each round's fragments are written in
+// this order, which is also the one in which Close reads them.
 func byAge(a, b *partition) int { return cmp.Compare(a.number, b.number) }
 
-// holdBack moves pending rows that are too few for pages to disk. It returns the
-// partitions that still have pending rows.
+// holdBack spills to disk the pending rows of partitions that have too few to make
+// good pages. It returns the partitions that still have pending rows.
 func (e *encoder) holdBack(r *round, partitions []*partition, last bool) []*partition {
 	w, s := e.w, &e.w.settings
 	if w.cfg.SpillDir == "" || w.spill.failed || w.partitions.Load() <= fewPartitions {
 		return partitions
 	}
 	// A fragment is never split, so it must fit a page and be a small part of a file.
-	most := min(int64(len(r.columns))*decentPage, s.pageSize, s.rowGroupSize/16, s.fileSize/16)
+	most := min(int64(len(r.columns))*minColumnBytes, s.pageSize, s.rowGroupSize/16, s.fileSize/16)
 	rowSize := r.rowSize()
 	slices.SortFunc(partitions, byAge)
 	var groups [][]*partition
@@ -120,8 +121,8 @@ func (e *encoder) holdBack(r *round, partitions []*partition, last bool) []*part
 	return partitions
 }
 
-// writeGroups turns pending rows into fragments, with one write per group. It
-// returns the disk's error; the groups that met one keep their rows.
+// writeGroups spills pending rows as fragments, with one write per group of partitions.
+// It returns the first disk error. A group whose write failed keeps its pending rows.
 func (e *encoder) writeGroups(r *round, groups [][]*partition) (err error) {
 	s := &e.w.spill
 	if s.file == nil {

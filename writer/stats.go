@@ -23,7 +23,7 @@ const (
 	bySignedBytes       // two's complement, big-endian
 )
 
-// statsLength is the characters or bytes of a bound that a footer keeps.
+// statsLength is the length, in characters or bytes, to which bounds in the Parquet footer are truncated.
 const statsLength = 64
 
 // stats describes a chunk or a file's column.
@@ -32,7 +32,7 @@ type stats struct {
 	// min and max are nil until there is a value that is not NaN. Those of byte
 	// arrays have no length before them, and are cut to column.boundSize.
 	min, max []byte
-	// uuidSigns has a bit for each pair of signs that the halves of a UUID had.
+	// uuidSigns has one bit for each combination of signs that was seen in the two 64-bit halves of a UUID.
 	uuidSigns uint8
 }
 
@@ -43,8 +43,8 @@ func (s *stats) bounded() bool { return s.min != nil && bits.OnesCount8(s.uuidSi
 
 func (s *stats) memory() int64 { return int64(cap(s.min) + cap(s.max)) }
 
-// boundSize is how many bytes of a bound tell all that truncation needs: the
-// characters that it keeps, and whether there are more.
+// boundSize returns how many bytes of a bound must be kept to truncate it later: enough
+// for the characters that truncation keeps, and one more to show whether any follow.
 func (c *column) boundSize() int {
 	if c.width > 0 || c.metrics == fullBounds {
 		return math.MaxInt
@@ -114,7 +114,7 @@ func (s *stats) merge(c *column, other *stats) {
 	}
 }
 
-// observe takes in the bounds and NaNs of PLAIN values.
+// observe updates the bounds and the NaN count from PLAIN values.
 func (s *stats) observe(c *column, plain []byte) {
 	switch {
 	case len(plain) == 0 || c.order == unordered:
@@ -147,7 +147,8 @@ func (s *stats) observe(c *column, plain []byte) {
 	}
 }
 
-// observeIndexed is observe for values of which only fresh are new to the chunk.
+// observeIndexed is observe for a dictionary-encoded page. Only fresh, the new
+// dictionary entries, can change the bounds.
 func (s *stats) observeIndexed(c *column, plain, fresh []byte) {
 	if c.order == byFloat { // each NaN counts
 		fresh = plain
@@ -163,7 +164,7 @@ func observeIntegers[T int32 | int64](s *stats, c *column, values []T) {
 	s.widenNumbers(c, int64(lo), int64(hi))
 }
 
-// observeFloats works on their bits. magnitude masks all but the sign.
+// observeFloats is observe for floats, given as their bits. magnitude is the mask of all bits but the sign.
 func observeFloats[T int32 | int64](s *stats, c *column, values []T, magnitude, infinity T) {
 	lo, hi := magnitude, ^magnitude
 	for _, v := range values {

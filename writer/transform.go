@@ -123,7 +123,8 @@ func periods(units int64) transform {
 	}
 }
 
-// calendar remembers the last day, since neighbouring rows mostly share it.
+// calendar returns the year or month transform that number defines. It caches the last
+// day's result, since neighbouring rows mostly have the same day.
 func calendar(c *column, number func(year int, month time.Month) int) transform {
 	units := unitsPerDay(c)
 	lastDay, last := int64(0), number(1970, time.January)

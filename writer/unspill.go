@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// unspill makes pages of the fragments that partitions have. With end it closes
-// each file whose partition has no pending rows, so that only a few are open.
+// unspill reads the partitions' fragments back and encodes them as pages. If end is set, it
+// closes each file whose partition has no pending rows, so that only a few are open at once.
 func (e *encoder) unspill(partitions []*partition, end bool) {
 	var todo []*partition
 	for _, p := range partitions {
@@ -17,7 +17,7 @@ func (e *encoder) unspill(partitions []*partition, end bool) {
 	}
 	slices.SortFunc(todo, byAge)
 	for len(todo) > 0 && e.ctx.Err() == nil {
-		// These pages take memory that no pause of intake holds in check.
+		// Backpressure on intake does not limit these pages, so bound their memory here.
 		most := e.w.cfg.Memory.Share() / 8
 		e.awaitUploads(most)
 		n, size := 1, spilledSize(todo[0].fragments)
@@ -74,8 +74,8 @@ func (e *encoder) unspillWave(wave []*partition, end bool) (unfinished []*partit
 	return unfinished
 }
 
-// appendPieces cuts the first column off each fragment's data, and adds those as
-// pages. final says that no more will follow.
+// appendPieces removes the next column, col, from the front of each fragment's data,
+// and adds it to the chunk as pages. final says that no more will follow.
 func (c *chunk) appendPieces(sc *scratch, s *settings, col *column, fragments []fragment, data [][]byte, final bool) error {
 	for i := 0; i < len(data); {
 		sc.defs, sc.reps, sc.plain = sc.defs[:0], sc.reps[:0], sc.plain[:0]

@@ -14,27 +14,26 @@ import (
 )
 
 const (
-	maxUploads = 32       // at once per Writer, to hide the store's latency
-	streamCost = 10 << 20 // what an object store's client buffers for a stream
-	streamFrom = 16 << 20 // a smaller file is cheaper to hold than its stream
+	maxUploads    = 32       // at once per Writer, to hide the store's latency
+	streamCost    = 10 << 20 // what an object store's client buffers for a stream
+	minStreamSize = 16 << 20 // a smaller file is cheaper to hold than its stream
 
 	putAttempts = 4
 	putBackoff  = 50 * time.Millisecond // before the second attempt; it triples
 )
 
-// upload is a file's way to the store. Its parts are sent one after the other.
+// upload is the state of one file's upload. Its parts are sent one after the other.
 type upload struct {
 	location string
-	previous chan struct{} // closed when the latest part is done; the encoder's
+	previous chan struct{} // closed when the latest part is sent; only the encoder uses this field
 	stream   io.WriteCloser
 	result   iceberg.DataFile
 }
 
-// send uploads a file's finished row groups in the background, and with end its
-// footer. The caller holds an upload slot. It returns the part of the file's
-// memory that the upload has taken over and will release.
+// send uploads a file's finished row groups in the background and, if end is set, its footer. The caller
+// holds an upload slot. It returns how much of the file's memory the upload has taken over and will release.
 func (e *encoder) send(f *file, end bool) (taken int64) {
-	f.streamed = f.streamed || f.buffered() >= streamFrom
+	f.streamed = f.streamed || f.buffered() >= minStreamSize
 	u, parts, streamed := f.upload, f.parts, f.streamed
 	taken = min(f.memory, f.partsSize)
 	f.parts, f.partsSize = nil, 0
@@ -42,7 +41,7 @@ func (e *encoder) send(f *file, end bool) (taken int64) {
 		taken = f.memory
 	}
 	f.memory -= taken
-	var extra int64 // a stream that no measure of the file will count
+	var extra int64 // the buffers of a stream that file.measure will never count
 	if end && streamed && u.previous == nil {
 		extra = streamCost
 		e.w.charge(extra)
@@ -79,7 +78,7 @@ func (e *encoder) send(f *file, end bool) (taken int64) {
 	return taken
 }
 
-// awaitUploads blocks until those under way hold at most so many bytes.
+// awaitUploads blocks until the running uploads hold no more than most bytes.
 func (e *encoder) awaitUploads(most int64) {
 	for e.sending.Load() > most && e.ctx.Err() == nil {
 		select {

@@ -112,17 +112,16 @@ func New(cfg Config) (*Writer, error) {
 	return w, nil
 }
 
-// Write retains or copies rows, and counts them in Memory. Their columns are those of
-// Schema, in order, typed as by iceberg-go's table.SchemaToArrowSchema without
-// large types. It never waits for the store, and returns any earlier failure
-// of background work. If ctx ends, the work that it started fails the Writer.
+// Write retains or copies rows, and charges them to Memory. Their columns must be those of Schema, in order, with the
+// types that iceberg-go's table.SchemaToArrowSchema gives without large types. Write never waits for the store, and
+// returns any earlier failure of background work. If ctx ends while work that it started is running, the Writer fails.
 func (w *Writer) Write(ctx context.Context, rows arrow.RecordBatch) error {
 	return w.write(ctx, rows, nil)
 }
 
-// WriteTracked is Write that also appends to partitions the number of each row's
-// partition. They are numbered from 0, in the order of their first rows. A
-// partition's rows fill its files in order: see FilePartitions.
+// WriteTracked is like Write, and also appends each row's partition number to partitions.
+// Partitions are numbered from 0, in the order of their first rows. A partition's rows fill
+// its files in order, so with FilePartitions the caller can find each row's file and position.
 func (w *Writer) WriteTracked(ctx context.Context, rows arrow.RecordBatch, partitions []int32) ([]int32, error) {
 	err := w.write(ctx, rows, func(runs []run) {
 		row := int32(0)
@@ -135,7 +134,7 @@ func (w *Writer) WriteTracked(ctx context.Context, rows arrow.RecordBatch, parti
 	return partitions, err
 }
 
-// FilePartitions returns the number of the partition of each file that Close has returned.
+// FilePartitions returns the partition number of each file that Close returned.
 func (w *Writer) FilePartitions() []int32 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -191,8 +190,8 @@ func (w *Writer) Spill(ctx context.Context) {
 	w.start(ctx)
 }
 
-// Full reports that the metadata of the Writer's files takes so much of the
-// account's share, or its rows so much of SpillDir, that it is time to Close it.
+// Full reports that it is time to Close the Writer: either its files' metadata takes
+// too much of the account's share, or its spilled rows take too much of SpillDir.
 func (w *Writer) Full() bool {
 	return w.metadata.Load() > w.cfg.Memory.Share()/3 || w.spill.used.Load() >= maxSpill
 }
@@ -253,8 +252,7 @@ func (w *Writer) release() {
 	w.charge(-w.held.Load())
 }
 
-// start makes sure that the encoder runs, no longer than ctx, and wakes it.
-// The caller holds mu.
+// start starts the encoder if it is not running, makes it fail when ctx ends, and wakes it. The caller holds mu.
 func (w *Writer) start(ctx context.Context) {
 	if w.encoder == nil {
 		w.encoder = newEncoder(context.WithoutCancel(ctx), w)
@@ -311,8 +309,8 @@ func (w *Writer) charge(n int64) {
 	w.cfg.Memory.Add(n)
 }
 
-// reserveMetadata counts the DataFiles of so many files. A partition's first is
-// counted with its first row, so that Full does not wait for the encoder.
+// reserveMetadata charges the account for the DataFiles of the given number of files. A partition's
+// first file is charged with its first row, so that Full does not lag behind the encoder.
 func (w *Writer) reserveMetadata(files, keySize int64) {
 	w.chargeMetadata(files*w.layout.metadataSize + 2*keySize)
 }

@@ -24,11 +24,11 @@ const (
 	seenBits         = 13
 )
 
-// framer makes zstd frames from matches that were found for it. No library
-// takes matches from its caller.
+// framer builds zstd frames from matches that a matcher has found. It is written here
+// because no zstd library accepts matches from its caller.
 type framer struct {
 	matches []match // in order, and not overlapping
-	seen    [1 << seenBits]sighting
+	seen    [1 << seenBits]lastSeen
 
 	// Of one block.
 	literals  []byte
@@ -37,8 +37,8 @@ type framer struct {
 	huffman   huff0.Scratch
 }
 
-// sighting is where some bytes were last seen.
-type sighting struct{ hash, at uint32 }
+// lastSeen is an entry in the matchers' hash table: where some bytes last occurred.
+type lastSeen struct{ hash, at uint32 }
 
 // appendRawFrame adds a zstd frame that stores src, of under 256 bytes, as it is.
 func appendRawFrame(dst, src []byte) []byte {
@@ -46,7 +46,8 @@ func appendRawFrame(dst, src []byte) []byte {
 	return append(appendLow(dst, len(src)<<3|rawBlock|lastBlock, 3), src...)
 }
 
-// appendFrame adds a frame of src, which is not empty, with f.matches.
+// appendFrame appends a zstd frame of src, which must not be empty, using f.matches.
+// Unless compress is set, its blocks are raw.
 func (f *framer) appendFrame(dst, src []byte, compress bool) []byte {
 	dst = append(binary.LittleEndian.AppendUint32(dst, frameMagic), fourByteSize, window512KiB)
 	dst = binary.LittleEndian.AppendUint32(dst, uint32(len(src)))
@@ -75,8 +76,8 @@ func (f *framer) appendFrame(dst, src []byte, compress bool) []byte {
 	return dst
 }
 
-// split turns the matches of src[lo:hi] into f.sequences, counts their codes,
-// and returns the bytes that they leave.
+// split turns the matches in src[lo:hi] into f.sequences, counts their codes, and
+// returns the literals: the bytes that no match covers.
 func (f *framer) split(src []byte, lo, hi int, matches []match) []byte {
 	f.sequences = slices.Grow(f.sequences[:0], len(matches))[:len(matches)]
 	if len(matches) == 0 {

@@ -127,7 +127,7 @@ func TestEachMethodIsChosenAndReadsBack(t *testing.T) {
 	}
 	r.write(rows...)
 	requireRows(t, rows, r.read(r.close()...))
-	for i, want := range []method{searched, shaped, coded, stored} {
+	for i, want := range []method{fullSearch, typedMatches, huffmanOnly, rawBlocks} {
 		require.EqualValues(t, want, r.layout.columns[i].plainTrial.method.Load(), "column %d", i)
 	}
 }

@@ -7,19 +7,19 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 )
 
-// match says that the length bytes at a position repeat those offset bytes before.
+// match says that the length bytes at position at are the same as those offset bytes earlier.
 type match struct{ at, length, offset uint32 }
 
 const (
-	window   = 512 << 10 // offsets are below this
-	maxMatch = 32 << 10
-	hashOdd  = 0x9e3779b97f4a7c15
+	window         = 512 << 10 // offsets are below this
+	maxMatch       = 32 << 10
+	hashMultiplier = 0x9e3779b97f4a7c15
 )
 
 // A matcher finds at most one match in each PLAIN value of body[start:].
 type matcher func(f *framer, body []byte, start int)
 
-// matcher returns nil if the column's values have no shape to go by.
+// matcher returns the matcher for the column's physical type, or nil if it has none.
 func (c *column) matcher() matcher {
 	switch c.physical {
 	case format.Int64:
@@ -47,13 +47,13 @@ func (f *framer) matchIntegers(body []byte, start int) {
 	}
 }
 
-// matchDoubles matches low bytes. Those of numbers with few decimal places have
-// few patterns.
+// matchDoubles matches the low bytes of a double with those of an earlier one. In
+// numbers with few decimal places, such as prices, those bytes have few patterns.
 func (f *framer) matchDoubles(body []byte, start int) {
 	clear(f.seen[:])
 	for at := start; at+8 <= len(body); at += 8 {
 		v := binary.LittleEndian.Uint64(body[at:])
-		seen := &f.seen[v<<24*hashOdd>>(64-seenBits)]
+		seen := &f.seen[v<<24*hashMultiplier>>(64-seenBits)]
 		from := int(seen.at)
 		seen.at = uint32(at)
 		if same := bits.TrailingZeros64(v^binary.LittleEndian.Uint64(body[from:])) / 8; same >= 4 && from < at && at-from < window {
@@ -62,8 +62,8 @@ func (f *framer) matchDoubles(body []byte, start int) {
 	}
 }
 
-// matchPrefixes matches the start of a byte array, its length included, with the
-// one before, or with an earlier one that shares much more.
+// matchPrefixes matches the prefix of each byte array, including its length, with that
+// of the previous value, or of an earlier one if that shares much more.
 func (f *framer) matchPrefixes(body []byte, start int) {
 	const farCost = 6 // the bytes that a match must gain to be worth a new offset
 	clear(f.seen[:])
@@ -86,17 +86,16 @@ func (f *framer) matchPrefixes(body []byte, start int) {
 	}
 }
 
-// visit returns the position of the last value that began with the most of the
-// same eight-byte words, or else at. f.seen is a tree of such beginnings, which
-// each value grows by one word.
+// visit returns the position of the latest value that shares the longest prefix with value, in whole eight-byte
+// words, or at if there is none. f.seen acts as a trie of such prefixes, which each value extends by one word.
 func (f *framer) visit(value []byte, at int) (last int) {
 	last = at
 	for h := uint64(0); len(value) >= 8; value = value[8:] {
-		hi, lo := bits.Mul64(h^binary.LittleEndian.Uint64(value), hashOdd)
+		hi, lo := bits.Mul64(h^binary.LittleEndian.Uint64(value), hashMultiplier)
 		h = hi ^ lo
 		seen := &f.seen[lo>>(64-seenBits)]
 		was := *seen
-		if *seen = (sighting{uint32(h), uint32(at)}); was.hash != uint32(h) {
+		if *seen = (lastSeen{uint32(h), uint32(at)}); was.hash != uint32(h) {
 			break
 		}
 		last = int(was.at)
@@ -104,7 +103,7 @@ func (f *framer) visit(value []byte, at int) (last int) {
 	return last
 }
 
-// commonPrefix counts the bytes that b begins with and a, which is no shorter, too.
+// commonPrefix returns the length of the common prefix of a and b. a must be at least as long as b.
 func commonPrefix(a, b []byte) (n int) {
 	for ; n+8 <= len(b); n += 8 {
 		if x := binary.LittleEndian.Uint64(a[n:n+8]) ^ binary.LittleEndian.Uint64(b[n:n+8]); x != 0 {

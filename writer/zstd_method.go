@@ -5,19 +5,18 @@ import (
 	"sync/atomic"
 )
 
-// Most of zstd's time goes into searching each byte for matches. In a page they
-// either add little to what Huffman codes save, or lie where the values' shape
-// says. So at its quick levels each column gets the cheapest method that does
-// about as well.
+// Most of zstd's time goes into searching at each byte for matches. In a Parquet page, matches either
+// add little to what Huffman coding saves, or lie at predictable places, such as the high bytes of
+// integers. So at zstd's fast levels each column gets the cheapest method that compresses about as well.
 
 // method is a way to make a zstd frame. The cheaper ones come later.
 type method int32
 
 const (
-	searched method = iota // by the codec
-	shaped                 // with the matches that the values' shape suggests
-	coded                  // with no matches
-	stored
+	fullSearch   method = iota // the zstd library's own search for matches
+	typedMatches               // only the matches that the column's matcher finds
+	huffmanOnly                // no matches
+	rawBlocks
 )
 
 const (
@@ -26,40 +25,40 @@ const (
 	pagesPerTrial = 32
 )
 
-// trial remembers the method for a column's pages of one kind. Workers share
-// it; a lost update only moves the next trial.
+// trial remembers the best method for one kind of a column's pages. Every pagesPerTrial pages, all
+// methods are tried again. Workers share it without a lock: a lost update only shifts the next trial.
 type trial struct {
 	left   atomic.Int32 // pages until the next
 	method atomic.Int32
 	size   atomic.Int64 // of the page that was tried; it says little of a much larger one
 }
 
-// compress sets sc.compressed to a page's body in the codec's form. find may be
-// nil, and is given the values that begin at start.
+// compress compresses a page's body into sc.compressed. find, which may be nil, looks
+// for matches in the values at body[start:].
 func (t *trial) compress(sc *scratch, c *codec, body []byte, find matcher, start int) (err error) {
 	encode := func(m method, dst []byte) []byte {
 		sc.framer.matches = sc.framer.matches[:0]
 		switch {
-		case m == searched:
+		case m == fullSearch:
 			dst, err = c.encode(dst[:0], body)
 			return dst
-		case m == shaped && find != nil:
+		case m == typedMatches && find != nil:
 			find(&sc.framer, body, start)
 		}
-		return sc.framer.appendFrame(dst[:0], body, m != stored)
+		return sc.framer.appendFrame(dst[:0], body, m != rawBlocks)
 	}
 	switch {
-	case !c.hurried || len(body) < minTrialPage:
-		sc.compressed = encode(searched, sc.compressed)
+	case !c.fastZstd || len(body) < minTrialPage:
+		sc.compressed = encode(fullSearch, sc.compressed)
 	case t.left.Add(-1) >= 0 && int64(len(body)) <= 4*t.size.Load():
 		sc.compressed = encode(method(t.method.Load()), sc.compressed)
 	default:
 		t.left.Store(pagesPerTrial - 1)
 		t.size.Store(int64(len(body)))
-		sc.compressed = encode(searched, sc.compressed)
-		sizes := [...]int{searched: len(sc.compressed), shaped: len(body), coded: len(body), stored: len(body)}
-		for _, m := range [...]method{shaped, coded} {
-			if m == shaped && find == nil {
+		sc.compressed = encode(fullSearch, sc.compressed)
+		sizes := [...]int{fullSearch: len(sc.compressed), typedMatches: len(body), huffmanOnly: len(body), rawBlocks: len(body)}
+		for _, m := range [...]method{typedMatches, huffmanOnly} {
+			if m == typedMatches && find == nil {
 				continue
 			}
 			sc.encoded = encode(m, sc.encoded)
@@ -73,8 +72,8 @@ func (t *trial) compress(sc *scratch, c *codec, body []byte, find matcher, start
 }
 
 // cheapest picks the cheapest method whose size is at most a tenth above the least.
-func cheapest(sizes [stored + 1]int) method {
-	least, m := slices.Min(sizes[:]), stored
+func cheapest(sizes [rawBlocks + 1]int) method {
+	least, m := slices.Min(sizes[:]), rawBlocks
 	for sizes[m] > least+least/10 {
 		m--
 	}

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// sequence is a match, and the gap of literals before it, as zstd codes them.
-// Each of the three numbers is a code for its range, and extra bits within that.
+// sequence is a zstd sequence: a match and the literals before it. gap is what RFC 8878 calls the literals length.
+// Each of the three numbers is stored as a code for its range, plus extra bits for its place in that range.
 type sequence struct {
 	extra               uint64
 	extraBits           uint8
@@ -23,7 +23,8 @@ const (
 
 const maxCodes = 64
 
-// codeRanges gives the codes of gaps or of lengths. From 128 on, each doubling has one.
+// codeRanges maps a literals length or a match length below 128 to its code. From 128
+// on, there is one code per power of two.
 type codeRanges [128]struct{ code, bits uint8 }
 
 var (
@@ -115,8 +116,8 @@ func (w bitWriter) end(out []byte) []byte {
 	return out[:w.at+int(w.n+7)/8]
 }
 
-// codeTable is a finite state entropy coder. Each code has a share of the
-// 1<<log states, which are numbered from 1<<log.
+// codeTable is a finite state entropy (FSE) encoding table. Each code has a share of the 1<<log
+// states, which is its normalized count in RFC 8878. The states are numbered from 1<<log.
 type codeTable struct {
 	counts [maxCodes]int32
 	shares [maxCodes]int32
@@ -141,8 +142,8 @@ func (t *codeTable) step(w bitWriter, state uint32, code uint8) (bitWriter, uint
 	return w, uint32(t.states[uint8(int32(rest)+s.index)])
 }
 
-// build makes the table for counts that add up to total. It adds its
-// description, and returns which kind that is.
+// build makes the table from counts, which add up to total. It appends the table's
+// description to dst, and returns its compression mode.
 func (t *codeTable) build(dst []byte, total int) (_ []byte, mode byte) {
 	const oneCode, described = 1, 2
 	only := slices.Index(t.counts[:], int32(total))
@@ -187,7 +188,7 @@ func (t *codeTable) build(dst []byte, total int) (_ []byte, mode byte) {
 	return t.describe(dst), described
 }
 
-// describe adds the shares, each in as few bits as those that remain allow.
+// describe appends the FSE table description: the shares, each in as few bits as the remaining total allows.
 func (t *codeTable) describe(dst []byte) []byte {
 	dst = slices.Grow(dst, 2*maxCodes+16)
 	out, w := dst[:cap(dst)], bitWriter{at: len(dst)}.put(uint64(t.log-5), 4)
