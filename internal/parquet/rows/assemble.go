@@ -5,12 +5,13 @@ import (
 	"slices"
 )
 
-// levels say how a field shows in the levels of any leaf at or below it.
+// levels holds the thresholds by which a field's values are found in the repetition
+// and definition levels of any leaf at or below it.
 type levels struct {
-	// A level starts one of its values, null or not, if it repeats at no more
-	// than rep and is defined to at least slot.
+	// An entry of the leaf starts a new value of the field, null or not, if its repetition
+	// level is at most rep and its definition level at least slot.
 	rep, slot uint8
-	def       uint8 // from which that value is not null
+	def       uint8 // the definition level from which that value is not null
 }
 
 // node fills one Column of the batch from what the leaves have read.
@@ -28,7 +29,7 @@ type node struct {
 
 var errLevels = errors.New("its columns disagree about the shape of a row")
 
-// assemble makes count values. parent is the enclosing struct, if any.
+// assemble builds count values in n.out from the leaves' levels and values. parent is the enclosing struct, if any.
 func (n *node) assemble(count int, parent *Column) error {
 	c := n.out
 	if n.leaf == nil {

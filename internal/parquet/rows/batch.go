@@ -9,10 +9,9 @@ import (
 	"github.com/apache/iceberg-go/table"
 )
 
-// Batch is some rows of one schema.
+// Batch holds rows of one schema, column by column.
 type Batch struct {
-	// First is the position in its file of the first row, if Scan made the batch.
-	// The others follow without gaps.
+	// First is the first row's position in its file, if Scan made the batch. The other rows follow without gaps.
 	First int64
 
 	schema *arrow.Schema
@@ -34,7 +33,7 @@ func (b *Batch) Len() int { return b.root.n }
 // Column returns the schema's top-level column i.
 func (b *Batch) Column(i int) *Column { return &b.root.children[i] }
 
-// Size returns the bytes that the rows take, and those that the batch holds.
+// Size returns the bytes that the rows use, and the capacity of the batch's buffers.
 func (b *Batch) Size() (used, held int64) { return b.root.size() }
 
 // Reset empties the batch for reuse.

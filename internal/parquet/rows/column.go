@@ -80,7 +80,7 @@ func (c *Column) FillNulls(first, step int64) {
 	c.nulls = nil
 }
 
-// setNull marks value i, which no null follows.
+// setNull marks value i as null. Nulls must be set in ascending order.
 func (c *Column) setNull(i int) {
 	c.nulls = append(append(c.nulls, make([]bool, i-len(c.nulls))...), true)
 }
@@ -129,7 +129,7 @@ func (c *Column) appendRange(src *Column, lo, hi int) {
 	c.n += hi - lo
 }
 
-// A packed value starts with one of these. What is present goes on with its
+// A packed value starts with one of these bytes. After packedPresent come the value's
 // length, if that varies, and then its bytes, elements or fields.
 const (
 	packedNull byte = iota
@@ -201,7 +201,7 @@ func (c *Column) reset() {
 	}
 }
 
-// size returns the bytes that the values take, and those that the buffers do.
+// size returns the bytes that the values use, and the capacity of the buffers.
 func (c *Column) size() (used, held int64) {
 	used = int64(len(c.nulls) + len(c.data) + 4*len(c.offsets))
 	held = int64(cap(c.nulls) + cap(c.data) + 4*cap(c.offsets))
@@ -212,7 +212,7 @@ func (c *Column) size() (used, held int64) {
 	return used, held
 }
 
-// arrow returns a copy.
+// arrow returns a copy of the column as Arrow array data.
 func (c *Column) arrow() arrow.ArrayData {
 	if c.kind == kindNull {
 		return array.NewData(c.typ, c.n, []*memory.Buffer{nil}, nil, c.n, 0)

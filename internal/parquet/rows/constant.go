@@ -14,9 +14,9 @@ import (
 	"github.com/google/uuid"
 )
 
-// packConstant appends the value of a field that a file lacks. By the spec that
-// is the file's identity partition value, else the initial default, else null.
-// identities has those partition values by the IDs of their sources.
+// packConstant appends the packed value of a field that a file lacks. By the Iceberg
+// spec that is the file's identity partition value, else the field's initial default,
+// else null. identities has those partition values, by source field ID.
 func packConstant(dst []byte, f iceberg.NestedField, identities map[int]any) ([]byte, error) {
 	if v, ok := identities[f.ID]; ok {
 		return packValue(dst, f.Type, v, nil)

@@ -9,7 +9,7 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 )
 
-// conversion turns PLAIN values into Arrow's.
+// conversion turns PLAIN values into Arrow's layout.
 type conversion struct {
 	apply func(dst, v []byte) ([]byte, error) // nil if they are the same
 }
@@ -22,8 +22,8 @@ const (
 	day         = 86_400_000 * milli
 )
 
-// meaning is what a column's annotations, old or new, say about its values.
-type meaning struct {
+// annotation is what a column's logical type, or else its legacy converted type, says about its values.
+type annotation struct {
 	class            class
 	unit             int64
 	unsigned         bool
@@ -40,34 +40,34 @@ const (
 	timestampValue
 )
 
-func meaningOf(s *stored) meaning {
+func annotationOf(s *fileField) annotation {
 	switch t := s.Logical.Value.(type) {
 	case *format.DecimalType:
-		return meaning{class: decimalValue, precision: int(t.Precision), scale: int(t.Scale)}
+		return annotation{class: decimalValue, precision: int(t.Precision), scale: int(t.Scale)}
 	case *format.DateType:
-		return meaning{class: dateValue, unit: day}
+		return annotation{class: dateValue, unit: day}
 	case *format.TimeType:
-		return meaning{class: timeValue, unit: unitOf(t.Unit)}
+		return annotation{class: timeValue, unit: unitOf(t.Unit)}
 	case *format.TimestampType:
-		return meaning{class: timestampValue, unit: unitOf(t.Unit)}
+		return annotation{class: timestampValue, unit: unitOf(t.Unit)}
 	case *format.IntType:
-		return meaning{unsigned: !t.IsSigned}
+		return annotation{unsigned: !t.IsSigned}
 	}
 	switch {
 	case s.is(deprecated.Decimal):
-		return meaning{class: decimalValue, precision: int(s.Precision), scale: int(s.Scale)}
+		return annotation{class: decimalValue, precision: int(s.Precision), scale: int(s.Scale)}
 	case s.is(deprecated.Date):
-		return meaning{class: dateValue, unit: day}
+		return annotation{class: dateValue, unit: day}
 	case s.is(deprecated.TimeMillis):
-		return meaning{class: timeValue, unit: milli}
+		return annotation{class: timeValue, unit: milli}
 	case s.is(deprecated.TimeMicros):
-		return meaning{class: timeValue, unit: micro}
+		return annotation{class: timeValue, unit: micro}
 	case s.is(deprecated.TimestampMillis):
-		return meaning{class: timestampValue, unit: milli}
+		return annotation{class: timestampValue, unit: milli}
 	case s.is(deprecated.TimestampMicros):
-		return meaning{class: timestampValue, unit: micro}
+		return annotation{class: timestampValue, unit: micro}
 	}
-	return meaning{unsigned: s.is(deprecated.Uint32) || s.is(deprecated.Uint64)}
+	return annotation{unsigned: s.is(deprecated.Uint32) || s.is(deprecated.Uint64)}
 }
 
 func unitOf(u format.TimeUnit) int64 {
@@ -80,12 +80,12 @@ func unitOf(u format.TimeUnit) int64 {
 	return nano
 }
 
-// newConversion returns nil if the column cannot hold the type.
-func newConversion(want iceberg.Type, s *stored) *conversion {
+// newConversion returns the conversion from the file's column s to the type want, or nil if there is none.
+func newConversion(want iceberg.Type, s *fileField) *conversion {
 	if s.group() || s.Type.V == format.FixedLenByteArray && s.Length <= 0 {
 		return nil
 	}
-	physical, m := s.Type.V, meaningOf(s)
+	physical, m := s.Type.V, annotationOf(s)
 	plain, integer := m.class == plainValue, physical == format.Int32 || physical == format.Int64
 	when := func(ok bool, apply func(dst, v []byte) ([]byte, error)) *conversion {
 		if !ok {
@@ -151,7 +151,7 @@ func newConversion(want iceberg.Type, s *stored) *conversion {
 	return nil
 }
 
-// signed reads 4 or 8 bytes.
+// signed reads a little-endian signed integer of 4 or 8 bytes.
 func signed(v []byte) int64 {
 	if len(v) == 4 {
 		return int64(int32(binary.LittleEndian.Uint32(v)))
@@ -193,7 +193,7 @@ func rescale(from, to int64) func(dst, v []byte) ([]byte, error) {
 	}
 }
 
-// fromInt96 reads the nanoseconds of a day, and then its Julian number.
+// fromInt96 converts INT96 timestamps, which hold the nanoseconds within a day and then the Julian day number.
 func fromInt96(unit int64) func(dst, v []byte) ([]byte, error) {
 	const epoch = 2_440_588
 	perDay := day / unit

@@ -6,9 +6,9 @@ import (
 	"runtime"
 )
 
-// survive turns a read out of bounds, to which a damaged file can lead this
-// package or a library's decoder, into an error.
-func survive(err *error) {
+// recoverDamaged is deferred to turn a runtime panic into an error. A damaged file can
+// make this package, or a library's decoder, index out of range.
+func recoverDamaged(err *error) {
 	switch r := recover().(type) {
 	case nil:
 	case runtime.Error:

@@ -68,7 +68,8 @@ type file struct {
 	memory int64          // about what the footer takes
 }
 
-// open reads a file of up to whole bytes in one request, and only the footer of a larger one.
+// open opens a Parquet file. If it has at most whole bytes, it is read in one request.
+// Otherwise only its footer is read.
 func open(fs icebergio.IO, df iceberg.DataFile, whole int64) (_ *file, err error) {
 	if df.FileFormat() != iceberg.ParquetFile {
 		return nil, unsupported("it is in %s format, and only Parquet can be read", df.FileFormat())
@@ -86,7 +87,7 @@ func open(fs icebergio.IO, df iceberg.DataFile, whole int64) (_ *file, err error
 			f.close()
 		}
 	}()
-	defer survive(&err)
+	defer recoverDamaged(&err)
 	info, err := remote.Stat()
 	if err != nil {
 		return nil, err

@@ -7,8 +7,8 @@ import (
 
 var errShortPage = errors.New("a page has fewer values than its header says")
 
-// hybrid reads Parquet's mix of repeated and bit-packed runs a piece at a time.
-// parquet-go's decoder expands a whole page, which may hold millions of values.
+// hybrid decodes Parquet's RLE/bit-packing hybrid encoding incrementally. parquet-go's
+// decoder expands a whole page at once, which may hold millions of values.
 type hybrid struct {
 	data  []byte // what follows the current run
 	width int
@@ -41,7 +41,7 @@ func (h *hybrid) nextRun() error {
 	return nil
 }
 
-// unpackRuns fills dst.
+// unpackRuns decodes the next len(dst) values of h into dst.
 func unpackRuns[T byte | uint32](h *hybrid, dst []T) error {
 	for len(dst) > 0 {
 		if h.left == 0 {

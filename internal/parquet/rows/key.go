@@ -15,7 +15,8 @@ type Field struct {
 	path []int
 }
 
-// FindField reports false if the schema has no such field.
+// FindField returns the Field with the given ID. It reports false if the schema has
+// none, or if that field is not a primitive outside lists and maps.
 func FindField(schema *iceberg.Schema, id int) (Field, bool) { return findField(schema.Fields(), id) }
 
 func findField(fields []iceberg.NestedField, id int) (Field, bool) {
@@ -35,7 +36,7 @@ func findField(fields []iceberg.NestedField, id int) (Field, bool) {
 	return Field{}, false
 }
 
-// Path returns the index of the field, after those of the structs around it.
+// Path returns the field's index at each level of nesting, from the top of the schema down.
 func (f Field) Path() []int { return f.path }
 
 // In returns the field's values, which are null where an enclosing struct is.
@@ -47,9 +48,8 @@ func (f Field) In(b *Batch) *Column {
 	return c
 }
 
-// AppendKey appends a form of the value v whose bytes compare as Iceberg's Java
-// library compares values: all NaNs are equal and greatest, and -0 is below 0.
-// No key is a prefix of another, so keys can be joined.
+// AppendKey appends a sort key for the value v. Keys compare bytewise as Iceberg's Java library compares values:
+// all NaNs are equal and greatest, and -0 is below 0. No key is a prefix of another, so keys can be concatenated.
 func AppendKey(dst []byte, t iceberg.Type, v []byte) []byte {
 	le, be := binary.LittleEndian, binary.BigEndian
 	switch t.(type) {

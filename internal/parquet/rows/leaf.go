@@ -21,13 +21,13 @@ type leaf struct {
 	out            *Column
 	headers        *headers
 
-	// The chunk.
+	// The current column chunk.
 	window     window
 	codec      format.CompressionCodec
 	unread     int64 // levels in the pages to come
 	dictionary Column
 
-	// The page.
+	// The current page.
 	left             int // levels
 	page             []byte
 	repRuns, defRuns hybrid
@@ -37,7 +37,7 @@ type leaf struct {
 	plain            []byte
 	expanded         int // the size of plain, if it is a buffer of its own
 
-	// The batch. A level that is always 0 is left out.
+	// The current batch. defs or reps is empty if that level is always 0.
 	defs, reps []byte
 	indexes    []uint32
 	aheadSpace [256]byte
@@ -49,13 +49,15 @@ func (l *leaf) startChunk(c *chunk) error {
 	return l.nextPage()
 }
 
-// memory leaves out the window, as far as that keeps to its part of the buffer.
+// memory returns the size of the leaf's buffers. The window counts only by what
+// exceeds its share of Config.Buffer, which the scanner has already counted.
 func (l *leaf) memory() int64 {
 	_, dictionary := l.dictionary.size()
-	return dictionary + int64(max(cap(l.window.buffer)-int(l.window.step), 0)+cap(l.page)+l.expanded+cap(l.defs)+cap(l.reps)+4*cap(l.indexes))
+	excess := max(cap(l.window.buffer)-int(l.window.step), 0)
+	return dictionary + int64(excess+cap(l.page)+l.expanded+cap(l.defs)+cap(l.reps)+4*cap(l.indexes))
 }
 
-// read sets the levels of so many rows, and appends their values to l.out, without the nulls.
+// read reads the given number of rows. It sets l.defs and l.reps, and appends the values that are not null to l.out.
 func (l *leaf) read(rows int) error {
 	l.defs, l.reps = l.defs[:0], l.reps[:0]
 	for rows > 0 || l.maxRep > 0 && (l.left > 0 || l.unread > 0) { // a row may go on in the next page
@@ -100,7 +102,7 @@ func (l *leaf) read(rows int) error {
 	return nil
 }
 
-// skip passes over so many rows. Outside lists, it decodes no page that has only those.
+// skip skips the given number of rows. Outside lists, a page that holds only skipped rows is not decoded.
 func (l *leaf) skip(rows int) (err error) {
 	const step = 64
 	for rows > 0 {

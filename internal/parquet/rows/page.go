@@ -69,7 +69,8 @@ func (l *leaf) nextPage() error {
 	return err
 }
 
-// skipPages is nextPage, but passes over pages of up to so many levels together. It returns how many are left.
+// skipPages is like nextPage, but first skips whole pages that together hold at most
+// the given number of levels. It returns how many levels remain to be skipped.
 func (l *leaf) skipPages(levels int) (int, error) {
 	for l.left == 0 {
 		if l.unread <= 0 {
@@ -163,7 +164,7 @@ func (l *leaf) startV2(h *format.PageHeader, body []byte) (err error) {
 	return l.startValues(v2.NumValues, v2.Encoding, body[:reps], body[reps:levels], values)
 }
 
-// cutPrefixed splits off the bytes that a 4-byte length announces.
+// cutPrefixed splits data into its first item, which has a 4-byte length prefix, and the rest.
 func cutPrefixed(data []byte) (head, rest []byte) {
 	n := 4 + int(binary.LittleEndian.Uint32(data))
 	return data[4:n], data[n:]

@@ -12,31 +12,31 @@ import (
 
 const maxDepth = 250 // a level must fit a byte
 
-// stored is a field of a file's schema.
-type stored struct {
+// fileField is a field of a Parquet file's own schema.
+type fileField struct {
 	*element
 	levels
 	index    int // of the first column at or below it
-	children []*stored
+	children []*fileField
 }
 
-func (s *stored) group() bool    { return len(s.children) > 0 || !s.Type.Valid }
-func (s *stored) repeated() bool { return s.Repetition == format.Repeated }
+func (s *fileField) group() bool    { return len(s.children) > 0 || !s.Type.Valid }
+func (s *fileField) repeated() bool { return s.Repetition == format.Repeated }
 
-func (s *stored) is(converted deprecated.ConvertedType) bool {
+func (s *fileField) is(converted deprecated.ConvertedType) bool {
 	return s.Converted.Valid && s.Converted.V == converted
 }
 
 // parseSchema makes a tree of a footer's elements.
-func parseSchema(elements []element) (root *stored, err error) {
+func parseSchema(elements []element) (root *fileField, err error) {
 	columns := 0
-	var parse func(at levels, depth int) *stored
-	parse = func(at levels, depth int) *stored {
+	var parse func(at levels, depth int) *fileField
+	parse = func(at levels, depth int) *fileField {
 		if len(elements) == 0 || depth > maxDepth {
 			err = errors.New("its schema is damaged or nested too deeply")
 			return nil
 		}
-		s := &stored{element: &elements[0], levels: at, index: columns}
+		s := &fileField{element: &elements[0], levels: at, index: columns}
 		elements = elements[1:]
 		if depth > 0 && s.Repetition != format.Required {
 			s.def++
@@ -56,20 +56,20 @@ func parseSchema(elements []element) (root *stored, err error) {
 	return root, err
 }
 
-// plan reads the wanted schema from the files of one stored schema.
+// plan says how to read the wanted schema from files that share one Parquet schema.
 type plan struct {
 	elements []element
 	root     *node
 	leaves   []*leaf // in the file's order
-	missing  []absent
+	missing  []missingField
 
 	mapping  map[int][]iceberg.MappedField // by the ID of the parent
 	complete bool
 	headers  *headers
 }
 
-// absent is a field that the file lacks.
-type absent struct {
+// missingField is a field that the file lacks.
+type missingField struct {
 	field iceberg.NestedField
 	node  *node
 }
@@ -97,8 +97,8 @@ func (p *plan) compile(schema *iceberg.Schema, out *Column) error {
 }
 
 // fields matches a struct's fields with a group's, by ID.
-func (p *plan) fields(prefix string, id int, fields []iceberg.NestedField, group *stored, out *Column) ([]*node, error) {
-	byID := make(map[int]*stored, len(group.children))
+func (p *plan) fields(prefix string, id int, fields []iceberg.NestedField, group *fileField, out *Column) ([]*node, error) {
+	byID := make(map[int]*fileField, len(group.children))
 	for _, s := range group.children {
 		if s.ID.Valid {
 			byID[int(s.ID.V)] = s
@@ -106,9 +106,10 @@ func (p *plan) fields(prefix string, id int, fields []iceberg.NestedField, group
 	}
 	if len(byID) == 0 {
 		if len(p.mapping[id]) == 0 {
-			return nil, unsupported("its columns have no field IDs, and the table property schema.name-mapping.default does not give them any: set it")
+			return nil, unsupported("its columns have no field IDs, " +
+				"and the table property schema.name-mapping.default does not give them any: set it")
 		}
-		byName := make(map[string]*stored, len(group.children))
+		byName := make(map[string]*fileField, len(group.children))
 		for _, s := range group.children {
 			byName[s.Name] = s
 		}
@@ -129,7 +130,7 @@ func (p *plan) fields(prefix string, id int, fields []iceberg.NestedField, group
 			err = unsupported("it lacks column %q", prefix+f.Name)
 		case s == nil:
 			nodes[i] = &node{name: prefix + f.Name, required: f.Required, out: c}
-			p.missing = append(p.missing, absent{f, nodes[i]})
+			p.missing = append(p.missing, missingField{f, nodes[i]})
 		case s.repeated(): // a list in the oldest layout, which has no group around it
 			nodes[i], err = p.list(prefix+f.Name, f, group.levels, s, s, c)
 		default:
@@ -142,7 +143,7 @@ func (p *plan) fields(prefix string, id int, fields []iceberg.NestedField, group
 	return nodes, nil
 }
 
-func (p *plan) field(name string, f iceberg.NestedField, s *stored, out *Column) (n *node, err error) {
+func (p *plan) field(name string, f iceberg.NestedField, s *fileField, out *Column) (n *node, err error) {
 	n = &node{name: name, required: f.Required, out: out, levels: s.levels}
 	if _, null := s.Logical.Value.(*format.NullType); null {
 		n.constant = []byte{packedNull}
@@ -168,10 +169,10 @@ func (p *plan) field(name string, f iceberg.NestedField, s *stored, out *Column)
 		entries := &node{name: name, out: &out.children[0], levels: pair.levels}
 		n.elements, n.children = pair.levels, []*node{entries}
 		if entries.children, err = p.parts(name, pair.children, entries.out, t.KeyField(), t.ValueField()); err == nil {
-			err = p.lead(entries, pair)
+			err = p.chooseLeaf(entries, pair)
 		}
 	case iceberg.VariantType:
-		parts := slices.SortedFunc(slices.Values(s.children), func(a, b *stored) int { return cmp.Compare(a.Name, b.Name) })
+		parts := slices.SortedFunc(slices.Values(s.children), func(a, b *fileField) int { return cmp.Compare(a.Name, b.Name) })
 		if len(parts) != 2 || parts[0].Name != "metadata" || parts[1].Name != "value" {
 			return nil, unsupported("column %q is a shredded variant, which cannot be read", name)
 		}
@@ -189,11 +190,11 @@ func (p *plan) field(name string, f iceberg.NestedField, s *stored, out *Column)
 	if err != nil {
 		return nil, err
 	}
-	return n, p.lead(n, s)
+	return n, p.chooseLeaf(n, s)
 }
 
 // parts matches fields by position.
-func (p *plan) parts(name string, parts []*stored, out *Column, fields ...iceberg.NestedField) (nodes []*node, err error) {
+func (p *plan) parts(name string, parts []*fileField, out *Column, fields ...iceberg.NestedField) (nodes []*node, err error) {
 	nodes = make([]*node, len(fields))
 	for i, f := range fields {
 		if parts[i].repeated() {
@@ -208,7 +209,7 @@ func (p *plan) parts(name string, parts []*stored, out *Column, fields ...iceber
 
 // listElement applies Parquet's rules for the lists of older writers, in which
 // the repeated field is itself the element.
-func listElement(list *stored, t *iceberg.ListType) *stored {
+func listElement(list *fileField, t *iceberg.ListType) *fileField {
 	repeated := list.children[0]
 	if len(repeated.children) != 1 || repeated.children[0].repeated() {
 		return repeated
@@ -223,7 +224,7 @@ func listElement(list *stored, t *iceberg.ListType) *stored {
 	return only
 }
 
-func (p *plan) list(name string, f iceberg.NestedField, at levels, repeated, element *stored, out *Column) (*node, error) {
+func (p *plan) list(name string, f iceberg.NestedField, at levels, repeated, element *fileField, out *Column) (*node, error) {
 	t, ok := f.Type.(*iceberg.ListType)
 	if !ok {
 		return nil, mismatch(name, f.Type, repeated)
@@ -233,11 +234,12 @@ func (p *plan) list(name string, f iceberg.NestedField, at levels, repeated, ele
 		return nil, err
 	}
 	n := &node{name: name, required: f.Required, out: out, levels: at, elements: repeated.levels, children: []*node{child}}
-	return n, p.lead(n, repeated)
+	return n, p.chooseLeaf(n, repeated)
 }
 
-// lead gives n a leaf whose levels show its shape. If none below it is wanted, one is read for that alone.
-func (p *plan) lead(n *node, s *stored) error {
+// chooseLeaf sets n.leaf to a leaf below n, whose levels show n's nulls and list
+// lengths. If no leaf below n is wanted, it adds one that is read only for its levels.
+func (p *plan) chooseLeaf(n *node, s *fileField) error {
 	for _, child := range n.children {
 		n.leaf = cmp.Or(n.leaf, child.leaf)
 	}
@@ -254,7 +256,7 @@ func (p *plan) lead(n *node, s *stored) error {
 	return nil
 }
 
-func (p *plan) addLeaf(name string, s *stored) *leaf {
+func (p *plan) addLeaf(name string, s *fileField) *leaf {
 	l := &leaf{name: name, index: s.index, physical: s.Type.V, maxDef: s.def, maxRep: s.rep, headers: p.headers}
 	switch l.physical {
 	case format.Int32, format.Float:
@@ -270,7 +272,7 @@ func (p *plan) addLeaf(name string, s *stored) *leaf {
 	return l
 }
 
-func mismatch(name string, want iceberg.Type, s *stored) error {
+func mismatch(name string, want iceberg.Type, s *fileField) error {
 	have := "a group"
 	if !s.group() {
 		have = s.Type.V.String()

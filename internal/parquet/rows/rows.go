@@ -1,4 +1,4 @@
-// Package rows reads Parquet files in an Iceberg schema, with the position of each row.
+// Package rows reads Parquet files, projected to an Iceberg schema, and gives the position of each row.
 //
 // It holds one page and one dictionary per column, so its memory depends on
 // neither the size of a file nor that of its row groups. What it cannot read
@@ -29,9 +29,10 @@ type Config struct {
 	Schema *iceberg.Schema
 	// Meta gives the name mapping and the partition specs. Delete files need none.
 	Meta table.Metadata
-	// Complete refuses a file that lacks a field of Schema.
+	// Complete makes it an error for a file to lack a field of Schema.
 	Complete bool
-	// Only, unless nil, has ascending positions for each file. Other rows may then be left out between batches.
+	// Only, if set, lists for each file the positions of the wanted rows, in ascending order.
+	// The scan may then skip other rows between batches, but a batch can still include some.
 	Only [][]uint32
 	// Buffer is about the bytes to use for reading ahead and for the batch.
 	// Pages and dictionaries, whose sizes the writer chose, come on top.
@@ -50,8 +51,8 @@ const (
 	firstBatchRows = 512
 )
 
-// Scan calls visit with the rows of each file, in order. The batch is visit's to
-// change, and is reused afterwards. It fails unless a file has as many rows as its DataFile says.
+// Scan calls visit with the rows of each file, in order. visit may change the batch, which is
+// reused afterwards. Scan fails if a file does not have as many rows as its DataFile says.
 func Scan(ctx context.Context, cfg Config, files []iceberg.DataFile, visit func(file int, b *Batch) error) (err error) {
 	cfg.Buffer = max(cfg.Buffer, minBuffer)
 	s := &scanner{Config: cfg, mapping: map[int][]iceberg.MappedField{}, headers: newHeaders(), sources: map[int32]map[int]int{}}
@@ -103,7 +104,7 @@ type fetch struct {
 
 // fetch starts opening a file, if there is room.
 func (s *scanner) fetch(df iceberg.DataFile) bool {
-	// A large file takes all the room, for its windows.
+	// A large file takes all the room, to buffer its column chunks.
 	room := s.Buffer * 3 / 4
 	f := &fetch{DataFile: df, cost: min(df.FileSizeBytes(), room)}
 	if len(s.fetches) == maxFetches || len(s.fetches) > 0 && s.fetched+f.cost > room {
@@ -200,7 +201,8 @@ func (s *scanner) scanNext(ctx context.Context, visit func() error) error {
 	return nil
 }
 
-// ahead returns how many rows from position on are not wanted, and how many of the next limit to read then.
+// ahead returns the number of unwanted rows to skip from position, and the number to
+// read after them, which is at most limit.
 func (s *scanner) ahead(position, limit int64) (gap, n int64) {
 	if s.Only == nil {
 		return 0, limit
@@ -223,7 +225,7 @@ func (s *scanner) ahead(position, limit int64) (gap, n int64) {
 
 // skip passes over rows of the row group, but not its last.
 func (s *scanner) skip(rows int64) (err error) {
-	defer survive(&err)
+	defer recoverDamaged(&err)
 	for _, l := range s.plan.leaves {
 		if err := l.skip(int(rows)); err != nil {
 			return inColumn(l.name, err)
@@ -233,7 +235,7 @@ func (s *scanner) skip(rows int64) (err error) {
 }
 
 func (s *scanner) startFile(f *fetch) (err error) {
-	defer survive(&err)
+	defer recoverDamaged(&err)
 	count := int64(0)
 	for _, g := range f.file.Groups {
 		count += max(g.Rows, 0)
@@ -282,9 +284,9 @@ func (s *scanner) identities(f iceberg.DataFile) map[int]any {
 	return values
 }
 
-// startGroup returns an estimate of a row's size in memory.
+// startGroup positions the leaves at the start of a row group, and returns an estimate of a row's size in memory.
 func (s *scanner) startGroup(f *file, g *rowGroup) (rowSize int64, err error) {
-	defer survive(&err)
+	defer recoverDamaged(&err)
 	if err := openWindows(f, g, s.plan.leaves, s.Buffer*3/4); err != nil {
 		return 0, err
 	}
@@ -301,7 +303,7 @@ func (s *scanner) startGroup(f *file, g *rowGroup) (rowSize int64, err error) {
 }
 
 func (s *scanner) readBatch(rows int, last bool) (err error) {
-	defer survive(&err)
+	defer recoverDamaged(&err)
 	root := &s.batch.root
 	root.reset()
 	root.n = rows

@@ -2,7 +2,7 @@ package rows
 
 import "errors"
 
-// window is the unread bytes of a column chunk, of which it holds the first few.
+// window is a read buffer over a column chunk. held has the first of the chunk's unread bytes.
 type window struct {
 	file      *file
 	held      []byte
@@ -28,8 +28,8 @@ func (w *window) peek(n int) ([]byte, error) {
 	return w.held, err
 }
 
-// openWindows divides so many bytes among the leaves' chunks in a row group.
-// Neighbours that fit their part are read together.
+// openWindows divides budget bytes of buffer among the leaves' column chunks in a row
+// group. Adjacent chunks that fit their share whole are fetched in one request.
 func openWindows(f *file, g *rowGroup, leaves []*leaf, budget int64) error {
 	const gap = 4 << 10
 	total := int64(1)

@@ -7,7 +7,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 )
 
-// Beside starts the DataFile of a new file in the spec and partition of an existing one.
+// Beside returns a DataFile builder for a new file in the same partition spec and partition as existing.
 func Beside(meta table.Metadata, existing iceberg.DataFile, content iceberg.ManifestEntryContent,
 	path string, format iceberg.FileFormat, rows, size int64) (*iceberg.DataFileBuilder, error) {
 	spec := meta.PartitionSpecByID(int(existing.SpecID()))
@@ -17,8 +17,8 @@ func Beside(meta table.Metadata, existing iceberg.DataFile, content iceberg.Mani
 	return iceberg.NewDataFileBuilder(*spec, content, path, format, existing.Partition(), nil, nil, rows, size)
 }
 
-// Move returns a file that an unpartitioned writer made, with its metrics, in
-// the spec and partition of an existing one.
+// Move returns a builder for a copy of f's DataFile, with its metrics, in the partition spec and
+// partition of existing. f comes from an unpartitioned writer. The file itself is not touched.
 func Move(meta table.Metadata, f, existing iceberg.DataFile, content iceberg.ManifestEntryContent) (*iceberg.DataFileBuilder, error) {
 	b, err := Beside(meta, existing, content, f.FilePath(), f.FileFormat(), f.Count(), f.FileSizeBytes())
 	if err != nil {
