@@ -26,10 +26,11 @@ type Bitmap = dv.RoaringPositionBitmap
 // NewBitmap returns an empty set.
 func NewBitmap() *Bitmap { return dv.NewRoaringPositionBitmap() }
 
-// FromWords returns the positions of the bits that are set, of which there are at most 2³².
-// Setting them one by one would make a commit's cost grow with the rows deleted before it.
+// FromWords converts a dense bitset of at most 2³² bits to a Bitmap. Setting the positions one
+// by one would make a commit's cost grow with the number of rows that were deleted before it.
 func FromWords(words []uint64) (*Bitmap, error) {
-	// The stored form is a count of 32-bit bitmaps, then each after its high bits.
+	// The serialized form is the number of 32-bit bitmaps, and then each one, preceded by
+	// the high 32 bits of its positions.
 	out := bytes.NewBuffer(binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint64(nil, 1), 0))
 	if _, err := roaring.FromDense(words, false).WriteTo(out); err != nil {
 		return nil, err
@@ -83,8 +84,8 @@ func Positions(ctx context.Context, fs icebergio.IO, f iceberg.DataFile) (map[st
 	return byPath, nil
 }
 
-// readVector goes straight to the vector, which has a checksum. iceberg-go first
-// reads the Puffin footer, which lists every vector of the file.
+// readVector reads a deletion vector at the offset that its manifest gives, which is safe because the vector
+// has a checksum. iceberg-go would first read the Puffin footer, which lists every vector in the file.
 func readVector(fs icebergio.IO, f iceberg.DataFile) (*Bitmap, error) {
 	offset, size := f.ContentOffset(), f.ContentSizeInBytes()
 	if offset == nil || size == nil || f.ReferencedDataFile() == nil {
@@ -105,7 +106,8 @@ func readVector(fs icebergio.IO, f iceberg.DataFile) (*Bitmap, error) {
 	if *offset < 0 || *size < 0 || *size > info.Size()-*offset {
 		return nil, errors.New("its manifest points outside the file")
 	}
-	// Opening has begun a download, which is quicker than another request if the vector comes soon.
+	// Open has already started a download. If the vector is near the start, reading on is
+	// quicker than another request.
 	var from io.Reader = file
 	if *offset > 256<<10 {
 		from = io.NewSectionReader(file, *offset, *size)

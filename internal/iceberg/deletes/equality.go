@@ -25,8 +25,8 @@ type Input struct {
 type Matcher struct {
 	Meta table.Metadata
 	FS   icebergio.IO
-	// Memory counts the keys. If they outgrow a third of its share, the data files
-	// are read once for each such part of them.
+	// Memory is charged for the delete keys. If they outgrow a third of its share, they
+	// are matched in parts, and the data files are read once for each part.
 	Memory *writer.Account
 	// Pace, if set, is called after each batch. It may block.
 	Pace func(ctx context.Context) error
@@ -162,7 +162,7 @@ func (s *keySet) pace(ctx context.Context) error {
 	return s.Pace(ctx)
 }
 
-// keyOf returns bytes that last until the next call.
+// keyOf returns the key of row i, which is valid until the next call.
 func (s *keySet) keyOf(b *rows.Batch, i int) []byte {
 	s.key = s.key[:0]
 	for _, f := range s.fields {
@@ -175,7 +175,7 @@ func (s *keySet) keyOf(b *rows.Batch, i int) []byte {
 	return s.key
 }
 
-// keySchema has the given fields, each in its latest type even if it has been dropped.
+// keySchema returns a schema of the given fields, each with its latest type, even if it has since been dropped.
 func keySchema(meta table.Metadata, ids []int) (*iceberg.Schema, error) {
 	if len(ids) == 0 {
 		return nil, fmt.Errorf("its manifest names no columns: %w", errors.ErrUnsupported)
@@ -189,15 +189,16 @@ func keySchema(meta table.Metadata, ids []int) (*iceberg.Schema, error) {
 			return ok
 		})
 		if i < 0 {
-			return nil, fmt.Errorf("no schema of the table has field %d as a primitive outside lists and maps: %w", id, errors.ErrUnsupported)
+			return nil, fmt.Errorf("no schema of the table has field %d as a primitive outside lists and maps: %w",
+				id, errors.ErrUnsupported)
 		}
-		fields, _ = graft(fields, schemas[i].Fields(), id)
+		fields, _ = addWithParents(fields, schemas[i].Fields(), id)
 	}
 	return iceberg.NewSchema(0, fields...), nil
 }
 
-// graft adds the field id of from, and the structs around it, to fields.
-func graft(fields, from []iceberg.NestedField, id int) (_ []iceberg.NestedField, found bool) {
+// addWithParents copies the field with the given ID, and the structs that enclose it, from from to fields.
+func addWithParents(fields, from []iceberg.NestedField, id int) (_ []iceberg.NestedField, found bool) {
 	for _, f := range from {
 		// Files from before a field was added lack it, and a dropped field's name may be in use again.
 		f.Required, f.Name = false, fmt.Sprintf("%s (field %d)", f.Name, f.ID)
@@ -210,10 +211,10 @@ func graft(fields, from []iceberg.NestedField, id int) (_ []iceberg.NestedField,
 		}
 		if i := slices.IndexFunc(fields, func(g iceberg.NestedField) bool { return g.ID == f.ID }); i >= 0 {
 			have := fields[i].Type.(*iceberg.StructType)
-			if have.FieldList, found = graft(have.FieldList, source.FieldList, id); found {
+			if have.FieldList, found = addWithParents(have.FieldList, source.FieldList, id); found {
 				return fields, true
 			}
-		} else if inner, found := graft(nil, source.FieldList, id); found {
+		} else if inner, found := addWithParents(nil, source.FieldList, id); found {
 			f.Type = &iceberg.StructType{FieldList: inner}
 			return append(fields, f), true
 		}

@@ -61,8 +61,8 @@ func dataPath(meta table.Metadata) string {
 	return tableprop.DataDir(meta.Properties(), meta.Location())
 }
 
-// writeVector gives each vector a Puffin file of its own, though the spec lets them share
-// one: DuckDB 1.5.5 can then apply one vector in place of another, and returns wrong rows.
+// writeVector writes each vector to a Puffin file of its own. The spec lets vectors
+// share a file, but DuckDB 1.5.5 can then apply the wrong one and return wrong rows.
 func writeVector(ctx context.Context, store writer.Store, meta table.Metadata, t Target) ([]iceberg.DataFile, error) {
 	data, err := dv.SerializeDV(t.Positions)
 	if err != nil {
@@ -87,17 +87,19 @@ func writeVector(ctx context.Context, store writer.Store, meta table.Metadata, t
 		return nil, err
 	}
 	location := fmt.Sprintf("%s/%s-deletes.puffin", dataPath(meta), stamp.For(meta.Location()).UUID())
-	b, err := rows.Beside(meta, t.File, iceberg.EntryContentPosDeletes, location, iceberg.PuffinFile, t.Positions.Cardinality(), int64(out.Len()))
+	b, err := rows.Beside(meta, t.File, iceberg.EntryContentPosDeletes, location, iceberg.PuffinFile,
+		t.Positions.Cardinality(), int64(out.Len()))
 	if err != nil {
 		return nil, err
 	}
 	if err := store.Put(ctx, location, out.Bytes()); err != nil {
 		return nil, fmt.Errorf("write %s: %w", location, err)
 	}
-	return []iceberg.DataFile{b.ReferencedDataFile(t.File.FilePath()).ContentOffset(blob.Offset).ContentSizeInBytes(blob.Length).Build()}, nil
+	vector := b.ReferencedDataFile(t.File.FilePath()).ContentOffset(blob.Offset).ContentSizeInBytes(blob.Length).Build()
+	return []iceberg.DataFile{vector}, nil
 }
 
-// writePositions makes one file, short of hundreds of millions of positions.
+// writePositions writes a position delete file. It takes hundreds of millions of positions to need more than one.
 func writePositions(ctx context.Context, store writer.Store, meta table.Metadata, t Target) ([]iceberg.DataFile, error) {
 	const codec, level = "write.parquet.compression-codec", "write.parquet.compression-level"
 	account := writer.NewBudget(16 << 20).Account()
@@ -106,7 +108,7 @@ func writePositions(ctx context.Context, store writer.Store, meta table.Metadata
 		Location: meta.Location(),
 		Properties: iceberg.Properties{
 			"write.data.path": dataPath(meta), codec: meta.Properties()[codec], level: meta.Properties()[level],
-			// From equal bounds, engines that predate referenced_data_file see which file is meant.
+			// Engines that predate referenced_data_file find the target from equal, untruncated bounds on file_path.
 			"write.metadata.metrics.default": "full",
 		},
 	})
@@ -134,7 +136,8 @@ func writePositions(ctx context.Context, store writer.Store, meta table.Metadata
 			continue
 		}
 		n := int64(positions.Len())
-		if err := w.Write(ctx, array.NewRecordBatch(schema, []arrow.Array{array.NewSlice(paths, 0, n), positions.NewArray()}, n)); err != nil {
+		batch := array.NewRecordBatch(schema, []arrow.Array{array.NewSlice(paths, 0, n), positions.NewArray()}, n)
+		if err := w.Write(ctx, batch); err != nil {
 			return nil, err
 		}
 		if account.Full() {

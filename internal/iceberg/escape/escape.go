@@ -1,4 +1,4 @@
-// Package escape spells names for places that allow only some characters, as
+// Package escape escapes names for places that allow only some characters, as
 // Iceberg's Java library does: `a.b` becomes `a_x2Eb`.
 package escape
 

@@ -1,4 +1,5 @@
-// Package figures reads a table's sizes from its metadata alone, with no call to the store.
+// Package figures reads the counters in snapshot summaries, such as total-records. It
+// needs only the table's metadata, and makes no call to the store.
 package figures
 
 import (
@@ -10,7 +11,7 @@ import (
 // Key is a field of a snapshot's summary, as the Iceberg spec names it.
 type Key string
 
-// The keys. Writers leave out an added or removed figure of zero.
+// The summary's counters. Writers leave out an added or removed counter that is zero.
 const (
 	Records         Key = "total-records"
 	PositionDeletes Key = "total-position-deletes"
@@ -24,14 +25,14 @@ const (
 	RemovedDeleteFiles Key = "removed-delete-files"
 )
 
-// Of returns the snapshot's figure, or zero if it has none.
+// Of returns the counter's value in a snapshot, or zero if the summary lacks it.
 func (k Key) Of(s *table.Snapshot) int64 {
 	n, _ := k.lookup(s)
 	return n
 }
 
-// Now returns a total at the current snapshot, or nil if that does not say.
-// It is zero if there is no snapshot, or meta is nil.
+// Now returns the counter's value in the current snapshot, or nil if its summary lacks
+// it. The value is zero if meta is nil or has no snapshot.
 func (k Key) Now(meta table.Metadata) *int64 {
 	if meta == nil || meta.CurrentSnapshot() == nil {
 		return new(int64(0))

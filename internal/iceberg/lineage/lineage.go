@@ -12,13 +12,15 @@ import (
 func Of(meta table.Metadata) iter.Seq[*table.Snapshot] {
 	return func(yield func(*table.Snapshot) bool) {
 		seen := map[int64]bool{} // damaged metadata must not hang us
-		for s := meta.CurrentSnapshot(); s != nil && !seen[s.SnapshotID] && yield(s) && s.ParentSnapshotID != nil; s = meta.SnapshotByID(*s.ParentSnapshotID) {
+		s := meta.CurrentSnapshot()
+		for s != nil && !seen[s.SnapshotID] && yield(s) && s.ParentSnapshotID != nil {
 			seen[s.SnapshotID] = true
+			s = meta.SnapshotByID(*s.ParentSnapshotID)
 		}
 	}
 }
 
-// Summary is nil if there is no snapshot, or it has none.
+// Summary returns the properties in a snapshot's summary, or nil if s is nil or has no summary.
 func Summary(s *table.Snapshot) iceberg.Properties {
 	if s == nil || s.Summary == nil {
 		return nil

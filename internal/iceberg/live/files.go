@@ -1,5 +1,4 @@
-// Package live says which files a snapshot holds, and which of its deletes
-// apply to which of its data.
+// Package live reads the live files of a snapshot, and works out which delete files apply to which data files.
 package live
 
 import (
@@ -17,17 +16,17 @@ const pathField = 2147483546
 // have no column statistics, so they cannot be written to another manifest.
 // The zero Reader is ready for use.
 type Reader struct {
-	shared map[likeness]*common
+	shared map[sharedKey]*common
 }
 
-// likeness is what many data files have in common.
-type likeness struct {
+// sharedKey holds the attributes that many data files have in common.
+type sharedKey struct {
 	partition Partition
 	format    iceberg.FileFormat
 	sortOrder int // -1: none
 }
 
-// common is a file that knows its partition. One stands in for all data files of a likeness.
+// common is a DataFile with its Partition computed. To save memory, all data files with the same sharedKey embed one.
 type common struct {
 	iceberg.DataFile
 	partition Partition
@@ -74,7 +73,8 @@ func (r *Reader) Read(m iceberg.ManifestFile, data []byte) ([]iceberg.ManifestEn
 			return nil, err
 		}
 		if entry.Status() != iceberg.EntryStatusDELETED {
-			out = append(out, iceberg.NewManifestEntry(entry.Status(), new(entry.SnapshotID()), new(entry.SequenceNum()), entry.FileSequenceNum(), r.shrink(entry.DataFile())))
+			out = append(out, iceberg.NewManifestEntry(entry.Status(), new(entry.SnapshotID()), new(entry.SequenceNum()),
+				entry.FileSequenceNum(), r.shrink(entry.DataFile())))
 		}
 	}
 }
@@ -89,14 +89,14 @@ func (r *Reader) shrink(f iceberg.DataFile) iceberg.DataFile {
 		}
 		return bare
 	}
-	like := likeness{PartitionOf(f), f.FileFormat(), -1}
+	like := sharedKey{PartitionOf(f), f.FileFormat(), -1}
 	if id := f.SortOrderID(); id != nil {
 		like.sortOrder = *id
 	}
 	shared := r.shared[like]
 	if shared == nil {
 		if r.shared == nil {
-			r.shared = map[likeness]*common{}
+			r.shared = map[sharedKey]*common{}
 		}
 		shared = &common{f, like.partition}
 		r.shared[like] = shared

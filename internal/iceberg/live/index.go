@@ -7,12 +7,13 @@ import (
 	"github.com/apache/iceberg-go/table"
 )
 
-// Targets holds, for position delete files that may name several data files,
-// how many rows of each they name. Both levels are keyed by path. A file that
-// is missing here is taken to apply to its whole partition.
+// Targets maps the path of a position delete file that may cover several data files to
+// the path of each of those, and the number of rows that it deletes there. A delete
+// file that is missing here is taken to apply to its whole partition.
 type Targets map[string]map[string]int64
 
-// Shared reports a position delete file that must be read to learn its targets.
+// Shared reports whether f is a position delete file that may cover several data
+// files, so that it must be read to learn which.
 func Shared(f iceberg.DataFile) bool {
 	return f.ContentType() == iceberg.EntryContentPosDeletes && f.ReferencedDataFile() == nil
 }
@@ -53,9 +54,10 @@ func NewIndex(meta table.Metadata, entries []iceberg.ManifestEntry, targets Targ
 	return x
 }
 
-// For returns the deletes that apply to a data file. Beside a vector, position delete files do not.
+// For returns the deletes that apply to a data file. If one is a deletion vector, it
+// supersedes the position delete files.
 func (x *Index) For(data iceberg.ManifestEntry) []iceberg.ManifestEntry {
-	out := x.reaching(data)
+	out := x.applicable(data)
 	if slices.ContainsFunc(out, isVector) {
 		out = slices.DeleteFunc(out, func(e iceberg.ManifestEntry) bool {
 			return e.DataFile().ContentType() == iceberg.EntryContentPosDeletes && !isVector(e)
@@ -64,8 +66,8 @@ func (x *Index) For(data iceberg.ManifestEntry) []iceberg.ManifestEntry {
 	return out
 }
 
-// naming returns the position deletes that name the file and apply to it.
-func (x *Index) naming(data iceberg.ManifestEntry) (out []iceberg.ManifestEntry) {
+// targeted returns the position deletes that are known to reference the data file, and that apply to it.
+func (x *Index) targeted(data iceberg.ManifestEntry) (out []iceberg.ManifestEntry) {
 	for _, e := range x.byTarget[data.DataFile().FilePath()] {
 		if e.SequenceNum() >= data.SequenceNum() && (!Shared(e.DataFile()) || PartitionOf(e.DataFile()) == PartitionOf(data.DataFile())) {
 			out = append(out, e)
@@ -74,11 +76,11 @@ func (x *Index) naming(data iceberg.ManifestEntry) (out []iceberg.ManifestEntry)
 	return out
 }
 
-func (x *Index) reaching(data iceberg.ManifestEntry) []iceberg.ManifestEntry {
+func (x *Index) applicable(data iceberg.ManifestEntry) []iceberg.ManifestEntry {
 	if len(x.Deletes) == 0 {
 		return nil
 	}
-	out, partition := x.naming(data), PartitionOf(data.DataFile())
+	out, partition := x.targeted(data), PartitionOf(data.DataFile())
 	for _, list := range [][]iceberg.ManifestEntry{x.byPartition[partition], x.global} {
 		for _, e := range list {
 			if e.SequenceNum() > data.SequenceNum() || e.SequenceNum() == data.SequenceNum() && Shared(e.DataFile()) {
@@ -91,15 +93,16 @@ func (x *Index) reaching(data iceberg.ManifestEntry) []iceberg.ManifestEntry {
 
 func isVector(e iceberg.ManifestEntry) bool { return e.DataFile().FileFormat() == iceberg.PuffinFile }
 
-// Dead returns the delete files that would apply to nothing if data were the snapshot's data files.
+// Dead returns the delete files that would apply to no file if the snapshot's data files were those in data.
 func (x *Index) Dead(data []iceberg.ManifestEntry) (dead []iceberg.DataFile) {
 	if len(x.Deletes) == 0 {
 		return nil
 	}
-	// What applies to no partition's oldest file applies to none of it, so the pairs need not be walked.
+	// A partition-wide delete that does not apply to the partition's oldest file applies
+	// to none, so only that file is checked.
 	needed, oldest := map[iceberg.ManifestEntry]bool{}, map[Partition]iceberg.ManifestEntry{}
 	for _, entry := range data {
-		for _, e := range x.naming(entry) {
+		for _, e := range x.targeted(entry) {
 			needed[e] = true
 		}
 		if p := PartitionOf(entry.DataFile()); oldest[p] == nil || entry.SequenceNum() < oldest[p].SequenceNum() {
@@ -107,7 +110,7 @@ func (x *Index) Dead(data []iceberg.ManifestEntry) (dead []iceberg.DataFile) {
 		}
 	}
 	for _, entry := range oldest {
-		for _, e := range x.reaching(entry) {
+		for _, e := range x.applicable(entry) {
 			needed[e] = true
 		}
 	}

@@ -15,8 +15,8 @@ type Partition struct {
 	Values string
 }
 
-// PartitionOf returns the same for equal values, although manifests written
-// before and after a type promotion, or by two engines, give them different Go types.
+// PartitionOf returns a file's Partition. Equal values give equal Partitions, even if they have different
+// Go types, as they do in manifests from before and after a type promotion, or from two engines.
 func PartitionOf(f iceberg.DataFile) Partition {
 	if read, ok := f.(interface{ known() Partition }); ok {
 		return read.known()

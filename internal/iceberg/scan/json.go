@@ -44,7 +44,9 @@ func WriteJSON(w io.Writer, schema *iceberg.Schema, rows iter.Seq2[arrow.RecordB
 	return cmp.Or(err, out.Flush())
 }
 
-func eachRow(fields []iceberg.NestedField, rows iter.Seq2[arrow.RecordBatch, error], visit func(columns []arrow.Array, row int) error) error {
+func eachRow(
+	fields []iceberg.NestedField, rows iter.Seq2[arrow.RecordBatch, error], visit func(columns []arrow.Array, row int) error,
+) error {
 	for batch, err := range rows {
 		if err != nil {
 			return err

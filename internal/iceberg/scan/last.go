@@ -13,8 +13,8 @@ import (
 	"ingest/checkpoint"
 )
 
-// lastOffsets is how far before a partition's position LastRows looks.
-const lastOffsets = 1000
+// lookBack is how many offsets before a partition's position LastRows searches.
+const lookBack = 1000
 
 // LastRow is the row with the highest offset in one Kafka partition.
 type LastRow struct {
@@ -22,12 +22,13 @@ type LastRow struct {
 	Timestamp time.Time
 	// Ties counts the partition's rows with that timestamp, this one included.
 	Ties int64
-	// MoreTies says that they reach back as far as LastRows looks, so there may be more.
+	// MoreTies says that those rows reach back as far as LastRows searches, so there may be more.
 	MoreTies bool
 }
 
-// LastRows finds, by the four default Kafka columns, each partition's last row before
-// its position in a topic. It leaves out partitions that have none nearby, and all if a column is missing.
+// LastRows returns, for each partition of a topic, the table's last row before the
+// position in at. It goes by the four default Kafka metadata columns, and finds nothing
+// if one is missing. A partition with no row in its last lookBack offsets is left out.
 func LastRows(ctx context.Context, meta table.Metadata, fs table.FSysF, topic string, at checkpoint.Topic) (map[int32]LastRow, error) {
 	const topicColumn, partitionColumn, offsetColumn, timeColumn = "_kafka_topic", "_kafka_partition", "_kafka_offset", "_kafka_timestamp"
 	types := iceberg.PrimitiveTypes
@@ -43,7 +44,7 @@ func LastRows(ctx context.Context, meta table.Metadata, fs table.FSysF, topic st
 	var near iceberg.BooleanExpression = iceberg.AlwaysFalse{}
 	for partition, p := range at.Positions {
 		near = iceberg.NewOr(near, iceberg.NewAnd(iceberg.EqualTo(iceberg.Reference(partitionColumn), partition),
-			iceberg.GreaterThanEqual(iceberg.Reference(offsetColumn), p.Next-lastOffsets),
+			iceberg.GreaterThanEqual(iceberg.Reference(offsetColumn), p.Next-lookBack),
 			iceberg.LessThan(iceberg.Reference(offsetColumn), p.Next)))
 	}
 	type moment struct {
@@ -58,11 +59,11 @@ func LastRows(ctx context.Context, meta table.Metadata, fs table.FSysF, topic st
 		for i := range int(rows.NumRows()) {
 			p, row := partitions.Value(i), LastRow{Offset: offsets.Value(i), Timestamp: time.UnixMicro(int64(times.Value(i)))}
 			if slices.ContainsFunc(rows.Columns(), func(c arrow.Array) bool { return c.IsNull(i) }) ||
-				topics.Value(i) != topic || row.Offset >= at.Next(p) || row.Offset < at.Next(p)-lastOffsets {
+				topics.Value(i) != topic || row.Offset >= at.Next(p) || row.Offset < at.Next(p)-lookBack {
 				continue
 			}
 			ties[moment{p, row.Timestamp.UnixMicro()}]++
-			if row.Offset > 0 && row.Offset == at.Next(p)-lastOffsets {
+			if row.Offset > 0 && row.Offset == at.Next(p)-lookBack {
 				edge[p] = row.Timestamp
 			}
 			// An earlier topic of the same name may have left a row at the same offset.

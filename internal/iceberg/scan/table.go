@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	pageRows   = 500 // rows measured together, and all that is held in memory
-	leastWidth = 12  // text is shortened this far before a column is left out
-	gap        = "  "
-	ellipsis   = "…"
+	pageRows = 500 // rows measured together, and all that is held in memory
+	minWidth = 12  // text is shortened this far before a column is left out
+	gap      = "  "
+	ellipsis = "…"
 )
 
 // WriteTable writes the rows as aligned columns that fit width terminal cells;
@@ -66,9 +66,9 @@ func (c column) wanted() int { return max(c.widest, uniseg.StringWidth(c.name), 
 
 func (c column) needed() int {
 	if c.whole {
-		return max(c.widest, min(c.wanted(), 2*leastWidth))
+		return max(c.widest, min(c.wanted(), 2*minWidth))
 	}
-	return min(c.wanted(), leastWidth)
+	return min(c.wanted(), minWidth)
 }
 
 type printer struct {
@@ -98,7 +98,7 @@ func (p *printer) add(arrays []arrow.Array, row int) error {
 	return nil
 }
 
-// cell gives a value as JSON has it, but with no quotes around it.
+// cell formats a value as in JSON, but with no quotes around it.
 func (p *printer) cell(t iceberg.Type, a arrow.Array, row int) string {
 	if isNull(a, row) {
 		return "NULL"

@@ -1,5 +1,5 @@
-// Package stamp makes UUIDs for file names that say who wrote the file, so that
-// a listing alone tells ingest's files from those of other programs.
+// Package stamp makes UUIDs for file names that identify the file's writer, so that a
+// directory listing is enough to tell ingest's files from those of other programs.
 //
 // A stamped UUID has version 8, and its last four bytes are the stamp. The rest is random.
 package stamp
@@ -13,7 +13,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// Stamp stands for a writer. The zero value is that of a name with no stamp.
+// Stamp identifies a writer, in eight hex digits. The zero value means no stamp.
 type Stamp string
 
 // For returns the stamp of an owner, such as a table's location.

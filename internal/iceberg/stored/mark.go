@@ -2,16 +2,18 @@ package stored
 
 import "encoding/json"
 
-// Mark is the value of KeyReplayed. Package deadletter says how it works.
+// Mark is the value of KeyReplayed. It points at the receipts that say which dead
+// letters have been replayed into the table. Package deadletter describes the protocol.
 type Mark struct {
 	Version int    `json:"v"`
 	Group   string `json:"group"`
-	// Count is of all receipts that Group leads to, so that a lost one shows.
+	// Count is the number of receipts that Group leads to, so that a lost one can be detected.
 	Count int64 `json:"count"`
-	// The UUIDs of the two tables. If both were dropped, all starts anew.
+	// The UUIDs of the dead-letter table and the receipts table. If both were dropped, the tracking starts again.
 	Letters  string `json:"letters"`
 	Receipts string `json:"receipts"`
-	// Doubted are earlier values of Group, of whose receipts a rollback may have taken back any.
+	// Doubted lists earlier values of Group whose receipts cannot be trusted, because a
+	// rollback may have undone any of them.
 	Doubted []string `json:"doubted,omitempty"`
 }
 

@@ -1,5 +1,5 @@
-// Package stored lists the versioned forms that ingest keeps with a table, and
-// refuses newer ones. docs/compatibility.md says what is promised of them.
+// Package stored lists the versioned formats of the values that ingest stores with a table, and refuses
+// versions that are newer than it can read. docs/compatibility.md gives the compatibility promises.
 package stored
 
 import (
@@ -23,7 +23,7 @@ const (
 	KeyMove       = "ingest.move"
 )
 
-// How the value of KeyMove begins, unless a person made the move.
+// Prefixes of the value of KeyMove, for the moves that ingest makes by itself.
 const (
 	MoveStart = "start at "
 	MoveGap   = "gap: "
@@ -49,7 +49,7 @@ func Forms() []Form { return []Form{Offsets, EventTimes, Replayed, Marks} }
 
 const upgrade = "upgrade ingest"
 
-// IsNewer reports whether err is a refusal of this package, which no waiting lifts.
+// IsNewer reports whether err is this package's halt for a value from a newer ingest. Retrying cannot resolve it.
 func IsNewer(err error) bool {
 	halt, ok := errors.AsType[*checkpoint.Halt](err)
 	return ok && strings.HasPrefix(halt.Remedy, upgrade)
@@ -66,9 +66,10 @@ func (f Form) Admit(version int) error {
 	}
 }
 
-// AdmitJSON is Admit for a value. Damage is left for the value's reader to judge.
+// AdmitJSON is Admit for the version in a JSON value. It ignores malformed JSON, which
+// the value's own parser deals with.
 func (f Form) AdmitJSON(text string) error {
-	// Each commit comes here, and a value grows with the number of partitions.
+	// Skip parsing in the usual case: this runs on every commit, and a value grows with the number of partitions.
 	if text == "" || strings.HasPrefix(text, fmt.Sprintf(`{"v":%d,`, f.Version)) {
 		return nil
 	}

@@ -29,10 +29,10 @@ const (
 	columnMetricsPrefix = "write.metadata.metrics.column."
 )
 
-// A check returns what to write instead of a value that cannot take effect.
+// A check validates a property's value. Its error says what to write instead.
 type check func(value string) error
 
-// checks has each table property that ingest acts on, but for the codec and its level.
+// checks has a check for each table property that ingest acts on, except the codec and its level.
 var checks = map[string]check{
 	table.WriteDataPathKey:            func(string) error { return nil },
 	table.WriteMetadataPathKey:        func(string) error { return nil },
@@ -90,8 +90,8 @@ func number(least, most int64) check {
 // Known returns the properties that ingest acts on.
 func Known() []string { return append(slices.Sorted(maps.Keys(checks)), codecKey, LevelKey) }
 
-// Check returns what to write instead if p sets key to a value that cannot take
-// effect. A property that ingest does not act on may have any value.
+// Check returns an error, which says what to write instead, if p sets key to a value
+// that cannot take effect. A property that ingest does not act on may have any value.
 func Check(p iceberg.Properties, key string) error {
 	value, set := p[key]
 	switch {

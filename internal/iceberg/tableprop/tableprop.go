@@ -17,8 +17,8 @@ func TargetFileSize(p iceberg.Properties, configured int64) int64 {
 	return cmp.Or(max(configured, 0), Positive(p, table.WriteTargetFileSizeBytesKey, defaultTargetFileSize))
 }
 
-// Positive reads a number. A bad tuning value is no reason to halt a table, so
-// it gives the default.
+// Positive returns a property as a positive number, or otherwise if it is unset or
+// invalid. A bad tuning value is no reason to halt a table.
 func Positive(p iceberg.Properties, key string, otherwise int64) int64 {
 	if n, err := strconv.ParseInt(strings.TrimSpace(p[key]), 10, 64); err == nil && n > 0 {
 		return n
@@ -26,8 +26,8 @@ func Positive(p iceberg.Properties, key string, otherwise int64) int64 {
 	return otherwise
 }
 
-// UnreadableRetention returns a history.expire property whose value is no number,
-// or "". Nothing may expire then, since nobody knows what it was meant to keep.
+// UnreadableRetention returns the name of a history.expire property whose value is not a number,
+// or "". If there is one, nothing may expire, since nobody knows what it was meant to keep.
 func UnreadableRetention(p iceberg.Properties) string {
 	for _, key := range []string{table.MinSnapshotsToKeepKey, table.MaxSnapshotAgeMsKey, table.MaxRefAgeMsKey} {
 		if _, err := strconv.ParseInt(p.Get(key, "0"), 10, 64); err != nil {
