@@ -7,8 +7,8 @@ import (
 	"unsafe"
 )
 
-// Slices holds free slices in four sizes per doubling, so that one is at most a
-// quarter too large. The garbage collector empties it, so an idle table pins nothing.
+// Slices is a pool of slices, with four size classes per power of two, so that a slice is at most
+// a quarter too large. The garbage collector empties the pool, so an idle table pins no memory.
 type Slices[T any] struct {
 	// An entry points to the first element, since storing a slice would allocate.
 	classes [4 * bits.UintSize]sync.Pool

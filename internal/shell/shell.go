@@ -1,4 +1,4 @@
-// Package shell helps to print commands that people paste.
+// Package shell quotes arguments in the commands that ingest prints for users to paste.
 package shell
 
 import (

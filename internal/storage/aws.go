@@ -15,8 +15,8 @@ import (
 	"github.com/aws/smithy-go/logging"
 )
 
-// AWS returns the SDK config for one family of properties, such as "glue". What
-// the family leaves out comes from client.*, then from the SDK's usual sources.
+// AWS returns the SDK config for the properties with one prefix, such as "glue" for
+// glue.region. What those leave out comes from client.*, and then from the SDK's usual sources.
 func (s *Store) AWS(ctx context.Context, family string) (aws.Config, error) {
 	return s.awsConfig(ctx, s.props, family)
 }
@@ -63,7 +63,7 @@ func (n *network) awsConfig(ctx context.Context, props properties, family string
 	return cfg, nil
 }
 
-// awsKeys never mixes the parts of two families' keys.
+// awsKeys returns the static keys under the prefix family, or else under client. It never combines parts of the two.
 func (p properties) awsKeys(family string) (aws.Credentials, bool) {
 	for _, f := range []string{family, "client"} {
 		if id := p[f+".access-key-id"]; id != "" {

@@ -30,15 +30,20 @@ func openAzure(ctx context.Context, n *network, authority string, access access)
 		_, err := client.NewBlobClient(key).Delete(ctx, nil)
 		return err
 	}
-	return &bucket{client: opened, putBuffer: 1 << 20, uploadBuffer: partSize, explain: explainAzure, removeExact: remove, emptyIsDirectory: true, checkKey: func(key string) error {
+	checkKey := func(key string) error {
 		if strings.ContainsAny(key, `\"#%?`) {
 			return fmt.Errorf(`%w: on Azure, choose a path without \ " # %% or ?`, ErrLocation)
 		}
 		return nil
-	}}, nil
+	}
+	return &bucket{
+		client: opened, putBuffer: 1 << 20, uploadBuffer: partSize,
+		explain: explainAzure, removeExact: remove, emptyIsDirectory: true, checkKey: checkKey,
+	}, nil
 }
 
-// azureClient takes container@host, or a container alone beside adls.account-name.
+// azureClient returns a container's client. authority is container@host, or only the
+// container if adls.account-name is set.
 func azureClient(n *network, authority string, access access) (*container.Client, error) {
 	props := access.snapshot()
 	name, host, _ := strings.Cut(authority, "@")
@@ -47,7 +52,8 @@ func azureClient(n *network, authority string, access access) (*container.Client
 	host = cmp.Or(host, account+".dfs.core.windows.net")
 	blobHost := strings.Replace(host, ".dfs.", ".blob.", 1)
 	sas := func(p properties) string {
-		return strings.TrimPrefix(p.first("adls.sas-token."+host, "adls.sas-token."+blobHost, "adls.sas-token."+account, "adls.sas-token"), "?")
+		token := p.first("adls.sas-token."+host, "adls.sas-token."+blobHost, "adls.sas-token."+account, "adls.sas-token")
+		return strings.TrimPrefix(token, "?")
 	}
 
 	options := &container.ClientOptions{ClientOptions: azcore.ClientOptions{
@@ -55,13 +61,14 @@ func azureClient(n *network, authority string, access access) (*container.Client
 		Retry:            policy.RetryOptions{MaxRetries: attempts - 1, RetryDelay: 50 * time.Millisecond},
 		PerRetryPolicies: []policy.Policy{lendBody{}},
 	}}
-	// Java keeps an endpoint under the name of a connection string.
+	// Iceberg's Java library puts a plain endpoint in the connection-string properties.
 	endpoint := props.first("adls.endpoint", "adls.connection-string."+host, "adls.connection-string."+account, "adls.connection-string")
 	if !strings.HasPrefix(endpoint, "http") && strings.Contains(endpoint, "=") {
 		return container.NewClientFromConnectionString(endpoint, name, options)
 	}
 	if account == "" {
-		return nil, fmt.Errorf("%w: no storage account; write abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH or set adls.account-name", ErrLocation)
+		return nil, fmt.Errorf("%w: no storage account; "+
+			"write abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH or set adls.account-name", ErrLocation)
 	}
 	endpoint = cmp.Or(strings.Replace(endpoint, ".dfs.", ".blob.", 1), "https://"+blobHost)
 	if _, err := ParseEndpoint(endpoint); err != nil {
@@ -70,7 +77,7 @@ func azureClient(n *network, authority string, access access) (*container.Client
 	url := strings.TrimRight(endpoint, "/") + "/" + name
 
 	if sas(props) != "" || props["adls.token"] != "" {
-		// Added below the SDK, the token is in no URL that an error could quote.
+		// The token is added in the transport, below the SDK, so that it is in no URL that an error could quote.
 		options.Transport = &http.Client{Transport: tokenTransport{n.transport, access, func(req *http.Request, p properties) {
 			if token := sas(p); token != "" {
 				req.URL.RawQuery = strings.TrimPrefix(req.URL.RawQuery+"&"+token, "&")

@@ -8,8 +8,9 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 )
 
-// lendBody ends each attempt's use of a request's body with the attempt. net/http may go on
-// reading it after the answer, while Azure's SDK rewinds it for a retry or frees its buffer.
+// lendBody is a pipeline policy that cuts off net/http's access to a request's body
+// when each attempt ends. Otherwise net/http may go on reading the body after the
+// response, while Azure's SDK rewinds it for a retry or frees its buffer.
 type lendBody struct{}
 
 func (lendBody) Do(req *policy.Request) (*http.Response, error) {

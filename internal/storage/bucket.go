@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// partSize is the least that S3 allows. With its 10,000 parts, it limits a file to 48 GiB.
+	// partSize is the smallest multipart part that S3 allows. With at most 10,000 parts, it limits a file to 48 GiB.
 	partSize    = 5 << 20
 	contentType = "application/octet-stream"
 )
@@ -30,12 +30,12 @@ type bucket struct {
 	// putBuffer and uploadBuffer are gocloud's BufferSize for each kind of write.
 	putBuffer, uploadBuffer int
 	beforeWrite             func(as func(any) bool) error
-	// explain marks a missing file with fs.ErrNotExist. gocloud's NotFound does
-	// not do: it includes a denied request on GCS and a failed DNS look-up on Azure.
+	// explain marks the error for a missing file with fs.ErrNotExist. gocloud's NotFound is too
+	// broad for that: it includes a denied request on GCS and a failed DNS look-up on Azure.
 	explain func(error) error
 	// checkKey, if set, refuses a key that gocloud would store under another name.
 	checkKey func(string) error
-	// removeExact, if set, deletes the very key, which gocloud would escape.
+	// removeExact, if set, deletes a key literally, where gocloud would escape it.
 	removeExact func(context.Context, string) error
 	// emptyIsDirectory is for a store that lists directories as empty objects.
 	emptyIsDirectory bool

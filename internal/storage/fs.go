@@ -7,8 +7,7 @@ import (
 	icebergio "github.com/apache/iceberg-go/io"
 )
 
-// FS is a Store as iceberg-go uses it. Its interfaces take no context, so the
-// value carries one.
+// FS adapts a Store to iceberg-go's file system interfaces. Those take no context, so the value carries one.
 type FS struct {
 	ctx   context.Context
 	store *Store

@@ -32,9 +32,10 @@ func openGCS(ctx context.Context, n *network, name string, access access) (*buck
 	if err != nil {
 		return nil, err
 	}
-	// By default reads are retried for ever and writes never. A name is only
-	// ever given one content, so writing it again is safe.
-	client.SetRetry(gcs.WithPolicy(gcs.RetryAlways), gcs.WithMaxAttempts(attempts), gcs.WithBackoff(gax.Backoff{Initial: 100 * time.Millisecond}))
+	// By default the SDK retries reads for ever and writes never. We never write different
+	// contents under one name, so retrying a write is safe.
+	client.SetRetry(gcs.WithPolicy(gcs.RetryAlways), gcs.WithMaxAttempts(attempts),
+		gcs.WithBackoff(gax.Backoff{Initial: 100 * time.Millisecond}))
 	opened, err := gcsblob.OpenBucket(ctx, nil, name, &gcsblob.Options{Client: client})
 	if err != nil {
 		return nil, err

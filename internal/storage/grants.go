@@ -11,15 +11,15 @@ import (
 	"time"
 )
 
-// Grant holds the properties that a catalog vends for the locations under a
-// prefix. One without a prefix applies everywhere, beneath the others.
+// Grant holds the properties, such as credentials, that a catalog vends for the locations
+// under a prefix. A Grant without a prefix applies everywhere, and those with one override it.
 type Grant struct {
 	Prefix string            `json:"prefix"`
 	Config map[string]string `json:"config"`
 }
 
-// grants keeps a table's vended credentials fresh. It owns no goroutine and
-// keeps no context: the request that finds them due renews them for all.
+// grants keeps a table's vended credentials fresh. It owns no goroutine and keeps no
+// context: the first request that finds them about to expire renews them for all.
 type grants struct {
 	renew    func(context.Context) ([]Grant, error)
 	renewing chan struct{} // holds a token during a renewal
@@ -33,8 +33,8 @@ type lease struct {
 }
 
 const (
-	renewAhead   = 5 * time.Minute // or half the lifetime, if that is less
-	renewPatient = 5 * time.Second // how long an early renewal may hold up a request
+	renewAhead          = 5 * time.Minute // or half the lifetime, if that is less
+	earlyRenewalTimeout = 5 * time.Second // how long an early renewal may hold up a request
 )
 
 func newGrants(renew func(context.Context) ([]Grant, error)) *grants {
@@ -84,7 +84,7 @@ func (g *grants) refresh(ctx context.Context) error {
 			return nil
 		}
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, renewPatient)
+		ctx, cancel = context.WithTimeout(ctx, earlyRenewalTimeout)
 		defer cancel()
 	} else {
 		select {
@@ -109,7 +109,7 @@ func (g *grants) refresh(ctx context.Context) error {
 	return nil
 }
 
-// match returns the longest prefix that covers a, under any spelling of its scheme.
+// match returns the longest grant prefix that covers a. Schemes of one service, such as s3 and s3a, are equivalent.
 func (g *grants) match(a address) string {
 	best := ""
 	for _, grant := range g.list() {
@@ -159,8 +159,8 @@ func (a access) snapshot() properties {
 	return props
 }
 
-// reject notes that the store turned the credentials down, which covers an
-// unstated expiry and a skewed clock. It reports whether others can be had.
+// reject records that the store refused the vended credentials, so that the next request renews them. That
+// handles an unstated expiry and a skewed clock. It reports whether there are vended credentials to renew.
 func (a access) reject() bool {
 	for _, grant := range a.grants.list() {
 		for key := range grant.Config {

@@ -22,7 +22,7 @@ func (s *Store) List(ctx context.Context, dir string, visit Visitor) error {
 	return s.do(ctx, "list", dir, func(v volume, key string) error { return v.list(ctx, key, visit) })
 }
 
-// Delete removes a file. A missing one is no error, since S3 cannot tell.
+// Delete removes a file. A missing one is not an error, since S3 does not report it.
 func (s *Store) Delete(ctx context.Context, location string) error {
 	return s.do(ctx, "delete", location, func(v volume, key string) error { return unlessMissing(v.remove(ctx, key)) })
 }

@@ -71,7 +71,7 @@ func (disk) ping(_ context.Context, path string) error {
 	return err
 }
 
-// diskWriter fills a hidden file and renames it, so that the path never shows a part.
+// diskWriter writes a hidden temporary file and renames it on Close, so that the path never shows a partial file.
 type diskWriter struct {
 	ctx  context.Context
 	file *os.File
@@ -113,7 +113,7 @@ func (w *diskWriter) Close() error {
 // fsync is a variable so that a test can watch and fail it.
 var fsync = (*os.File).Sync
 
-// makingDirs hides a new directory from other writers until its entry is durable.
+// makingDirs keeps other writers from using a new directory until its entry has been synced.
 var makingDirs sync.Mutex
 
 // MakeDir creates a directory and its parents, durably.

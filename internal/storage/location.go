@@ -26,8 +26,8 @@ var services = map[string]service{
 	"abfs": azure, "abfss": azure, "wasb": azure, "wasbs": azure,
 }
 
-// address is a location taken apart. Iceberg locations only look like URLs:
-// nothing in them is escaped, and '%', '#' and '?' are ordinary characters.
+// address is a parsed location. Iceberg locations only look like URLs: nothing in them
+// is escaped, and '%', '#' and '?' are ordinary characters.
 type address struct {
 	service service
 	bucket  string // for Azure, container@host
@@ -54,13 +54,14 @@ func parse(location string) (address, error) {
 		return address{}, fmt.Errorf("%w: no bucket; write %s://BUCKET/PATH", ErrLocation, scheme)
 	}
 	if strings.Contains(bucket, ":") || service != azure && strings.Contains(bucket, "@") {
-		return address{}, fmt.Errorf("%w: %s:// takes a bucket name; give credentials and endpoints as catalog properties", ErrLocation, scheme)
+		return address{}, fmt.Errorf("%w: %s:// takes a bucket name; give credentials and endpoints as catalog properties",
+			ErrLocation, scheme)
 	}
 	return address{service: service, bucket: bucket, key: key}, nil
 }
 
-// Identity returns a text that is the same for every scheme under which a
-// location can be written. It is not itself a location.
+// Identity returns a key for comparing locations, which is the same for s3://b/k and
+// s3a://b/k, for example. It is not itself a location.
 func Identity(location string) string {
 	a, err := parse(location)
 	switch {

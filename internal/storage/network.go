@@ -11,7 +11,7 @@ import (
 	"golang.org/x/oauth2"
 )
 
-// attempts bounds each SDK's own retries. Callers outlast longer outages.
+// attempts bounds each SDK's own retries. Callers retry through longer outages.
 const attempts = 3
 
 // network is what all tables of a catalog share: connections, and the
@@ -41,7 +41,7 @@ func tune(t *http.Transport) {
 	t.DisableCompression = true
 }
 
-// Close drops the idle connections of s and of the Stores made from it.
+// Close closes the idle connections, which a Store shares with those that Vended made from it.
 func (n *network) Close() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -51,7 +51,7 @@ func (n *network) Close() {
 	}
 }
 
-// loginContext serves token sources, which keep their context for ever.
+// loginContext returns a context for OAuth2 token sources. They keep it for ever, so it must not be a request's.
 func (n *network) loginContext() context.Context {
 	return context.WithValue(context.Background(), oauth2.HTTPClient, &http.Client{Transport: n.transport, Timeout: time.Minute})
 }

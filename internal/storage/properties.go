@@ -30,8 +30,8 @@ func (p properties) flag(key string, fallback bool) bool {
 	return fallback
 }
 
-// settings returns what a client is built from: all but the values that change
-// with each grant, which clients look up per request.
+// settings returns the properties that a client is built from. It blanks the tokens
+// and keys, which change with each grant and which clients look up per request.
 func (p properties) settings() properties {
 	settings := properties{}
 	for key, value := range p {

@@ -6,7 +6,8 @@ import (
 )
 
 var (
-	secretKey   = regexp.MustCompile(`(?i)(token|secret|password|credential|account.key|jsonkey|connection-string|^header\..*(auth|key|cookie))`)
+	secretKey = regexp.MustCompile(`(?i)(token|secret|password|credential|account.key|jsonkey|connection-string|` +
+		`^header\..*(auth|key|cookie))`)
 	harmlessKey = regexp.MustCompile(`expir|enabled|endpoint|uri$`)
 	urlUser     = regexp.MustCompile(`://[^/\s"]*:[^/\s"]*@`)
 	urlQuery    = regexp.MustCompile(`(https?://[^\s"?]*)\?[^\s"]+`)
@@ -40,7 +41,7 @@ func (s *Store) Redact(err error, secrets ...string) error {
 	return reworded{text, err}
 }
 
-// reworded is an error under another message.
+// reworded wraps an error and replaces its message.
 type reworded struct {
 	text  string
 	cause error

@@ -78,7 +78,7 @@ func openS3(ctx context.Context, n *network, name string, access access) (*bucke
 	}}, nil
 }
 
-// vendedKeys is asked before each attempt of each request.
+// vendedKeys is an AWS credentials provider for vended keys. The SDK calls it before each attempt of each request.
 type vendedKeys struct{ access access }
 
 func (v vendedKeys) Retrieve(ctx context.Context) (aws.Credentials, error) {
@@ -87,8 +87,12 @@ func (v vendedKeys) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	return keys, err
 }
 
-// An answer to HEAD has no body, so its code is only the status in words.
-var s3Rejections = []string{"ExpiredToken", "InvalidToken", "TokenRefreshRequired", "InvalidTokenId", "InvalidAccessKeyId", "AccessDenied", "Forbidden", "BadRequest"}
+// s3Rejections are the error codes with which S3 may refuse credentials. A response to
+// HEAD has no body, so its code is only the HTTP status in words, such as Forbidden.
+var s3Rejections = []string{
+	"ExpiredToken", "InvalidToken", "TokenRefreshRequired", "InvalidTokenId",
+	"InvalidAccessKeyId", "AccessDenied", "Forbidden", "BadRequest",
+}
 
 func s3Retryer(access access) aws.Retryer {
 	return retry.NewStandard(func(o *retry.StandardOptions) {

@@ -33,7 +33,7 @@ type Store struct {
 	buckets map[bucketID]*bucket // guarded by mu
 }
 
-// bucketID tells clients apart: one bucket can have several grants.
+// bucketID is the cache key of a bucket's client. It includes the prefix, because one bucket can have several grants.
 type bucketID struct {
 	service      service
 	name, prefix string
@@ -156,7 +156,7 @@ func (u *upload) Close() error {
 	return u.result
 }
 
-// Ping reaches the storage under a location and changes nothing.
+// Ping checks that the storage under a location is reachable. It changes nothing.
 func (s *Store) Ping(ctx context.Context, location string) error {
 	return s.do(ctx, "reach", location, func(v volume, key string) error { return v.ping(ctx, key) })
 }

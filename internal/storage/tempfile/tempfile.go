@@ -1,4 +1,4 @@
-// Package tempfile makes temporary files that no kill can leave behind.
+// Package tempfile makes temporary files that are not left behind even if the process is killed.
 package tempfile
 
 import (
@@ -7,7 +7,7 @@ import (
 )
 
 // Unlinked returns an open file without a name, whose space is freed when it is
-// closed. It creates dir if need be. An empty dir is the system's for such files.
+// closed. It creates dir if need be. An empty dir means os.TempDir.
 func Unlinked(dir string) (*os.File, error) {
 	if dir != "" {
 		if err := os.MkdirAll(dir, 0o750); err != nil {
