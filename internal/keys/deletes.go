@@ -14,7 +14,7 @@ import (
 	"ingest/internal/iceberg/live"
 )
 
-// writeDeletes turns the rows that lose into the snapshot's files.
+// writeDeletes writes delete files for the rows in p.toDelete, and lists the files that the snapshot adds and removes.
 func (p *plan) writeDeletes(ctx context.Context) error {
 	if len(p.truncates) > 0 {
 		if err := p.truncate(); err != nil {
@@ -24,10 +24,10 @@ func (p *plan) writeDeletes(ctx context.Context) error {
 	var targets []deletes.Target
 	var unread []iceberg.DataFile
 	positions, kept := map[string]*deletes.Bitmap{}, map[uint32][]iceberg.DataFile{}
-	for _, id := range slices.Sorted(maps.Keys(p.kills)) {
+	for _, id := range slices.Sorted(maps.Keys(p.toDelete)) {
 		f := p.file(id)
-		next := deletion{Dead: f.Dead.sized(f.Rows), Deleted: f.Deleted + int64(len(p.kills[id]))}
-		for _, pos := range p.kills[id] {
+		next := deletion{Dead: f.Dead.sized(f.Rows), Deleted: f.Deleted + int64(len(p.toDelete[id]))}
+		for _, pos := range p.toDelete[id] {
 			next.Dead.set(pos)
 		}
 		p.after[id] = next
@@ -43,14 +43,14 @@ func (p *plan) writeDeletes(ctx context.Context) error {
 		}
 		merged := len(own)
 		if p.meta.Version() < 3 {
-			merged = toMerge(own, int64(len(p.kills[id])))
+			merged = toMerge(own, int64(len(p.toDelete[id])))
 		} else { // the vector supersedes the position deletes that are shared with other files too
 			others = slices.DeleteFunc(others, func(d iceberg.DataFile) bool { return !isEquality(d) })
 		}
 		words := next.Dead
 		if merged < len(own) || merged == 0 && p.meta.Version() < 3 {
 			words, unread = bitset(nil).sized(f.Rows), append(unread, own[:merged]...)
-			for _, pos := range p.kills[id] {
+			for _, pos := range p.toDelete[id] {
 				words.set(pos)
 			}
 		}
@@ -95,9 +95,9 @@ func (p *plan) truncate() error {
 		if f.twice {
 			return listedTwice(f.data)
 		}
-		p.Deleted += f.Rows - f.Deleted - int64(len(p.kills[id]))
+		p.Deleted += f.Rows - f.Deleted - int64(len(p.toDelete[id]))
 		p.edit.Remove = append(p.edit.Remove, f.data)
-		delete(p.kills, id)
+		delete(p.toDelete, id)
 	}
 	for _, d := range dataFiles(p.x.deleteFiles) {
 		if !p.x.listedTwice[digestOf(d)] {
@@ -116,8 +116,8 @@ func listedTwice(f iceberg.DataFile) error {
 	}
 }
 
-// ownDeletes tells the position deletes that name f alone, smallest first, from the others that apply to it.
-// A file that is listed twice cannot be removed, and so is among the others.
+// ownDeletes splits the delete files that apply to f. own has the position deletes that refer only to f, smallest first. A
+// file that the table lists twice cannot be removed, and so goes in others.
 func ownDeletes(f *file, twice map[digest]bool) (own, others []iceberg.DataFile) {
 	for _, d := range dataFiles(f.deletes) {
 		if isEquality(d) || live.Shared(d) || twice[digestOf(d)] {
@@ -137,9 +137,8 @@ const (
 	mergeGain = 3
 )
 
-// toMerge returns how many of a data file's delete files, smallest first, to
-// write again with so many new positions. Each position is then written a few
-// times in its life, and the files grow in number as the logarithm of their rows.
+// toMerge returns how many of a data file's delete files, smallest first, to merge with the added positions into one new
+// file. Each position is then rewritten only a few times, and the number of files grows with the logarithm of their rows.
 func toMerge(own []iceberg.DataFile, added int64) (n int) {
 	sum := added
 	for i, d := range own {
@@ -150,20 +149,20 @@ func toMerge(own []iceberg.DataFile, added int64) (n int) {
 	return n
 }
 
-// storage is the table's, for a writer. Each file counts as progress.
+// storage lets a writer store files in the table. Each file resets the watchdog.
 type storage struct {
-	x     *Index
-	pulse func()
+	x             *Index
+	resetWatchdog func()
 }
 
-func (x *Index) storage() storage { return storage{x, x.pulse} }
+func (x *Index) storage() storage { return storage{x, x.resetWatchdog} }
 
 func (s storage) Put(ctx context.Context, location string, data []byte) error {
-	defer s.pulse()
+	defer s.resetWatchdog()
 	return s.x.cfg.Table.Put(ctx, location, data)
 }
 
 func (s storage) Upload(ctx context.Context, location string) (io.WriteCloser, error) {
-	defer s.pulse()
+	defer s.resetWatchdog()
 	return s.x.cfg.Table.Upload(ctx, location)
 }

@@ -13,7 +13,7 @@ import (
 type file struct {
 	Path string
 	Rows int64
-	// As in a deletion, which gob would leave out if it were embedded.
+	// These are the fields of deletion. It is not embedded because gob would skip it.
 	Dead    bitset
 	Deleted int64
 	Applied []digest
@@ -27,21 +27,21 @@ type file struct {
 	twice    bool                    // the table lists it more than once, so it cannot be removed
 }
 
-// deletion is the rows that some delete files take from a data file.
+// deletion is the set of a data file's rows that its delete files remove.
 type deletion struct {
 	Dead    bitset
 	Deleted int64    // how many
-	Applied []digest // those files, sorted
+	Applied []digest // the delete files, sorted
 }
 
 func (f *file) set(d deletion) { f.Dead, f.Deleted, f.Applied = d.Dead, d.Deleted, d.Applied }
 
-func (s *store) isLive(at place) bool {
+func (s *store) isLive(at rowAddress) bool {
 	f := s.Files[at.File]
 	return f != nil && !f.Dead.has(at.Pos)
 }
 
-// digest names a delete file, or one vector in it, as surely as the UUID in its path does.
+// digest identifies a delete file, or one deletion vector in it. A collision is as unlikely as one of the UUIDs in file names.
 type digest = xxh3.Uint128
 
 func digestOf(f iceberg.DataFile) digest {
@@ -79,7 +79,7 @@ func dataFiles(entries []iceberg.ManifestEntry) []iceberg.DataFile {
 // bitset has a bit for each row of a file. Nil has none set.
 type bitset []uint64
 
-// sized returns a copy with room for so many rows.
+// sized returns a copy with room for the given number of rows.
 func (b bitset) sized(rows int64) bitset {
 	out := make(bitset, (rows+63)/64)
 	copy(out, b)

@@ -26,12 +26,12 @@ type stepField struct {
 }
 
 // resolve returns the row that holds a step's value of a field, through any chain of updates that left it out.
-func (p *plan) resolve(step uint32, field int) (at place) {
+func (p *plan) resolve(step uint32, field int) (at rowAddress) {
 	var chain []stepField
 	for {
 		link := stepField{step, field}
 		var known bool
-		if at, known = p.resolved[link]; known { // or keys that were swapped have led in a circle
+		if at, known = p.resolved[link]; known { // also ends a cycle, which swapped keys can form
 			break
 		}
 		at = p.rowOf(step)
@@ -41,8 +41,8 @@ func (p *plan) resolve(step uint32, field int) (at place) {
 		}
 		p.resolved[link], chain = at, append(chain, link)
 		if before.step < 0 {
-			if at = before.place; before.grave != nil {
-				if elsewhere, ok := before.grave.Values[field]; ok {
+			if at = before.rowAddress; before.deletedRow != nil {
+				if elsewhere, ok := before.deletedRow.Values[field]; ok {
 					at = elsewhere
 				}
 			}
@@ -58,7 +58,7 @@ func (p *plan) resolve(step uint32, field int) (at place) {
 
 // isCertain reports whether a step's unchanged value comes from a row that is known to have it.
 func (p *plan) isCertain(step uint32, field int) bool {
-	for range len(p.log.list) { // keys that were swapped can lead in a circle
+	for range len(p.log.list) { // bounded, because swapped keys can form a cycle
 		before := p.previous[step]
 		if !before.exists || before.unsure {
 			return false
@@ -82,11 +82,12 @@ func (p *plan) unfilled(field int) error {
 // value is an unchanged value on its way from one row to another, through a temporary file.
 type value struct {
 	field        int
-	from, to     place
+	from, to     rowAddress
 	offset, size int64 // size is 0 until it has been read
 }
 
-// fill replaces each row that stays and has unchanged values by one that has the earlier values.
+// fill completes the updates that left out unchanged values, as Debezium does for Postgres's TOAST columns. Each such row
+// that survives the commit is replaced by a copy with the values of the key's earlier row.
 func (p *plan) fill(ctx context.Context) error {
 	for step, fields := range p.log.unchanged {
 		if before, counts := p.previous[step]; counts && (!before.exists || before.unsure) {
@@ -113,7 +114,7 @@ func (p *plan) fill(ctx context.Context) error {
 	if len(values) == 0 {
 		return nil
 	}
-	const perValue = 256 // with what it took to find it
+	const perValue = 256 // bytes, including the structures that locate it
 	working := gauge{account: p.x.cfg.Memory}
 	working.set(int64(len(values)) * perValue)
 	defer working.set(0)
@@ -136,7 +137,7 @@ func (p *plan) fill(ctx context.Context) error {
 // fetch copies the values to spool.
 func (p *plan) fetch(ctx context.Context, values []*value, spool *os.File) error {
 	var fields []int
-	groups := map[uint32][]*value{} // a file that is only a grave's may be gone, so each is read by itself
+	groups := map[uint32][]*value{} // a file known only from recent deletes may be gone, so each is read separately
 	for _, v := range values {
 		if !slices.Contains(fields, v.field) {
 			fields = append(fields, v.field)
@@ -156,7 +157,8 @@ func (p *plan) fetch(ctx context.Context, values []*value, spool *os.File) error
 	var offset int64
 	var packed []byte
 	for group, values := range groups {
-		err := pick(ctx, p.x, p.meta, schema, p.added, values, func(v *value) place { return v.from }, func(same []*value, b *rows.Batch, row int) error {
+		source := func(v *value) rowAddress { return v.from }
+		err := visitRows(ctx, p.x, p.meta, schema, p.added, values, source, func(same []*value, b *rows.Batch, row int) error {
 			for _, v := range same {
 				packed = b.Column(columns[v.field]).Pack(packed[:0], row)
 				v.offset, v.size, offset = offset, int64(len(packed)), offset+int64(len(packed))
@@ -173,7 +175,7 @@ func (p *plan) fetch(ctx context.Context, values []*value, spool *os.File) error
 	return onDisk(out.Flush())
 }
 
-// merge writes the rows that values are for again, with them, and deletes the rows as they came.
+// merge rewrites the rows that values belong to with those values filled in, and deletes the incomplete originals.
 func (p *plan) merge(ctx context.Context, values []*value, columns map[int]int, spool *os.File) error {
 	const batchBytes = 1 << 20
 	schema := p.meta.CurrentSchema()
@@ -185,8 +187,9 @@ func (p *plan) merge(ctx context.Context, values []*value, columns map[int]int, 
 	defer out.abort()
 	var packed []byte
 	size := 0
-	err = pick(ctx, p.x, p.meta, schema, p.added, values, func(v *value) place { return v.to }, func(same []*value, b *rows.Batch, row int) error {
-		p.kill(same[0].to)
+	target := func(v *value) rowAddress { return v.to }
+	err = visitRows(ctx, p.x, p.meta, schema, p.added, values, target, func(same []*value, b *rows.Batch, row int) error {
+		p.deleteRow(same[0].to)
 		packed = packed[:0]
 		for column := range len(columns) {
 			i := slices.IndexFunc(same, func(v *value) bool { return columns[v.field] == column })
@@ -216,23 +219,23 @@ func (p *plan) merge(ctx context.Context, values []*value, columns map[int]int, 
 	return out.close(ctx)
 }
 
-// sift writes the batches' files again without their duplicates, under FirstWins.
-// Its snapshots so stay appends, which engines can read as a stream.
-func (p *plan) sift(ctx context.Context) error {
+// dropDuplicates rewrites the batches' files without their duplicate rows, under FirstWins. That needs no delete files, so
+// the snapshots remain appends, which engines can read as a stream.
+func (p *plan) dropDuplicates(ctx context.Context) error {
 	var files []iceberg.DataFile
 	var losers []bitset
 	for id := p.first; p.x.cfg.Rule == FirstWins && p.added[id] != nil; id++ {
 		f := p.added[id]
-		if n := int64(len(p.kills[id])); n == 0 || n == f.Rows {
+		if n := int64(len(p.toDelete[id])); n == 0 || n == f.Rows {
 			continue
 		}
 		lost := bitset(nil).sized(f.Rows)
-		for _, pos := range p.kills[id] {
+		for _, pos := range p.toDelete[id] {
 			lost.set(pos)
 		}
 		files, losers = append(files, f.data), append(losers, lost)
 		delete(p.added, id)
-		delete(p.kills, id)
+		delete(p.toDelete, id)
 	}
 	if len(files) == 0 {
 		return nil
@@ -260,9 +263,8 @@ func (p *plan) sift(ctx context.Context) error {
 	return out.close(ctx)
 }
 
-// output writes rows that replace some of the batches'.
-// Its Writer has a budget of its own, whose use is
-// copied to the index's account, so it never waits for memory that nothing frees.
+// output writes the rows that replace some of the batches' rows. Its Writer has a budget of its own, whose use is mirrored
+// in the index's account, so it never waits for memory that nothing will free.
 type output struct {
 	plan   *plan
 	schema *iceberg.Schema
@@ -273,7 +275,7 @@ type output struct {
 	log     *Log
 }
 
-// write empties b.
+// write writes b's rows, and resets b.
 func (o *output) write(ctx context.Context, b *rows.Batch) (err error) {
 	if b.Len() == 0 {
 		return nil
@@ -282,7 +284,8 @@ func (o *output) write(ctx context.Context, b *rows.Batch) (err error) {
 	if o.writer == nil {
 		o.account = writer.NewBudget(max(x.cfg.Memory.Share()/4, 16<<20)).Account()
 		o.log = NewLog(x.cfg.Key, o.account)
-		if o.writer, err = sink.NewWriter(x.cfg.Table, o.plan.meta, writer.Config{Schema: o.schema, Memory: o.account, Workers: 1, SpillDir: x.dir}); err != nil {
+		cfg := writer.Config{Schema: o.schema, Memory: o.account, Workers: 1, SpillDir: x.dir}
+		if o.writer, err = sink.NewWriter(x.cfg.Table, o.plan.meta, cfg); err != nil {
 			return err
 		}
 	}

@@ -126,7 +126,7 @@ func TestARebuildWithLittleMemoryResumes(t *testing.T) {
 	}
 	r.restart()
 	require.ErrorIs(t, r.x.Sync(ctx, r.committer()), context.Canceled)
-	require.Less(t, len(r.x.runs), mostRuns)
+	require.Less(t, len(r.x.runs), maxRuns)
 	r.x.abandon()
 	r.restart()
 	require.Equal(t, Counts{Deleted: n - 1}, r.commit(each(n-1, "-%d")))
@@ -225,14 +225,14 @@ func TestIndexesDivideTheirMemory(t *testing.T) {
 	r.cfg.Memory = writer.NewBudget(4 << 20).Account()
 	r.restart()
 	r.commit(each(2000, "%d=a -%[1]d"))
-	require.Len(t, r.x.graves.Graves, 2000)
+	require.Len(t, r.x.recent.Graves, 2000)
 	other := New(r.cfg)
 	defer other.Close()
 	require.NoError(t, other.Sync(t.Context(), r.committer()))
 	r.commit("1=a -1")
-	require.Less(t, len(r.x.graves.Graves), 2000)
+	require.Less(t, len(r.x.recent.Graves), 2000)
 
-	for range cap(r.x.crew.reading) {
+	for range cap(r.x.shared.reading) {
 		defer must(other.admit(t.Context(), 1e6))()
 	}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -243,7 +243,7 @@ func TestIndexesDivideTheirMemory(t *testing.T) {
 	r.cfg.Dir, r.cfg.FixedKeys = t.TempDir(), true
 	r.restart()
 	r.commit("1=a -1")
-	require.NoFileExists(t, filepath.Join(r.cfg.Dir, "0", gravesFile))
+	require.NoFileExists(t, filepath.Join(r.cfg.Dir, "0", recentDeletesFile))
 }
 
 func TestAnIndexThatCannotMergeStartsAnew(t *testing.T) {

@@ -1,8 +1,8 @@
 // Package keys keeps one row per key in a table, without equality deletes.
 //
-// A [Log] notes what a batch's records do, and where their rows land. At commit
-// an [Index] finds the rows that lose, and deletes them by position in the
-// snapshot that adds the batch.
+// A [Log] records a batch's puts, deletes and truncates, and where their rows were written. At commit, an [Index] finds
+// the rows that are replaced, deleted or duplicates, and removes them with position deletes in the snapshot that adds the
+// batch.
 //
 // The index is a cache of the table, on local disk:
 //
@@ -47,15 +47,15 @@ type Columns func(*iceberg.Schema) ([]int, error)
 
 // Config configures an Index.
 type Config struct {
-	// Dir is the table's own; see [Dir]. If another Index has it locked, this
-	// one works in a spare directory below it, which Close removes.
+	// Dir is the table's index directory; see [Dir]. If another Index has locked it, this one works in a spare directory
+	// below it, which Close removes.
 	Dir   string
 	Table sink.Table
 	Key   Columns
 	Rule  Rule
 	// FixedKeys promises that no result has an OldKey, so deleted rows need not be remembered.
 	FixedKeys bool
-	// HaltOnUnfilled halts at a commit that would leave a row without an unchanged value, or with an uncertain one.
+	// HaltOnUnfilled halts the table if an update leaves out a value as unchanged, and no earlier row is sure to have it.
 	HaltOnUnfilled bool
 	// Memory may be shared by all indexes, which then divide it.
 	// Nothing may wait for it: part of what an Index holds is never freed.
@@ -64,12 +64,12 @@ type Config struct {
 	Timeout time.Duration
 	// Progress, if set, is called now and then while data files are read into the index.
 	Progress func(Progress)
-	// Log receives what no result says. Nil discards it.
+	// Log receives the problems that are not returned as errors. Nil discards them.
 	Log *slog.Logger
 }
 
-// Progress describes the reading of data files that the index lacks. The last
-// call of a reading that succeeds has Done equal to Rows.
+// Progress describes the reading of data files that are not indexed yet. If the read succeeds, the last report has Done
+// equal to Rows.
 type Progress struct {
 	// Rebuild says why the index is built anew. It is empty if it only catches up.
 	Rebuild    string
@@ -79,12 +79,12 @@ type Progress struct {
 
 // Counts says what a commit did.
 type Counts struct {
-	// Duplicates are the records that lost under FirstWins.
+	// Duplicates counts the records that FirstWins left out.
 	Duplicates int64
-	// Replaced and Deleted are rows, of the table or of the same commit, that
-	// went for a newer row, and for a delete or a truncate.
+	// Replaced counts the rows removed for a newer row, and Deleted those removed by a delete or a truncate. Both include
+	// rows added in the same commit.
 	Replaced, Deleted int64
-	// Unfilled are the unchanged values that had no earlier row, or after a change of key no certain one.
+	// Unfilled counts the unchanged values that had no earlier row to come from or, after a change of key, only an uncertain one.
 	Unfilled int64
 }
 
@@ -92,19 +92,19 @@ type Counts struct {
 type Index struct {
 	cfg Config
 	*store
-	key       *form
-	graves    graveyard
-	condemned string // why what is on disk must not be loaded
+	key           *keyCodec
+	recent        recentDeletes
+	rebuildReason string // if set, why the index on disk must be rebuilt and not loaded
 
-	synced      string                  // the snapshot that the index reflects, if it is known to
+	synced      string                  // manifest list of the snapshot that the index reflects; empty if unknown
 	deleteFiles []iceberg.ManifestEntry // of that snapshot
 	pending     *plan                   // of the commit under way
 	listedTwice map[digest]bool         // among deleteFiles
 
-	pulse    func() // tells the watchdog of progress
-	held     gauge
-	crew     *crew
-	runBytes int64 // as counted in crew
+	resetWatchdog func() // resets the watchdog that enforces cfg.Timeout
+	held          gauge
+	shared        *sharedLimits
+	runBytes      int64 // this index's part of shared.runBytes
 }
 
 // New returns an Index. It touches no file until it is used.
@@ -115,7 +115,7 @@ func New(cfg Config) *Index {
 	if cfg.Progress == nil {
 		cfg.Progress = func(Progress) {}
 	}
-	return &Index{cfg: cfg, pulse: func() {}, held: gauge{account: cfg.Memory}}
+	return &Index{cfg: cfg, resetWatchdog: func() {}, held: gauge{account: cfg.Memory}}
 }
 
 // Close saves the index, and frees its directory and memory. A later use opens it again.
@@ -130,19 +130,19 @@ func (x *Index) Close() error {
 	return nil
 }
 
-// abandon forgets whatever is not on disk.
+// abandon closes the index without saving it.
 func (x *Index) abandon() {
 	x.close()
-	x.store, x.synced, x.deleteFiles, x.graves = nil, "", nil, graveyard{}
+	x.store, x.synced, x.deleteFiles, x.recent = nil, "", nil, recentDeletes{}
 	x.pending.outdate()
 	x.count()
-	x.crew.leave(x.cfg.Memory)
+	x.shared.leave(x.cfg.Memory)
 }
 
-// Sync makes the index reflect c's Metadata. Commits do that by themselves;
-// calling it first keeps a rebuild from ageing their files. It does not retry.
+// Sync brings the index up to date with c's Metadata. It does not retry. Commits sync by themselves, but calling Sync
+// first keeps a long rebuild from using up their files' grace period.
 func (x *Index) Sync(ctx context.Context, c *committer.Committer) error {
-	return x.using(ctx, c, func(context.Context, table.Metadata) error { return nil })
+	return x.withSynced(ctx, c, func(context.Context, table.Metadata) error { return nil })
 }
 
 // Append is c.Append for a table with keys. logs are the closed Logs of the batches, in their order.
@@ -154,9 +154,11 @@ func (x *Index) Append(ctx context.Context, c *committer.Committer, batches []ch
 
 // Replay is c.Replay for a table with keys. logs are those of r.Files and then of r.Batches.
 //
-// check, unless nil, is called for each parent that is tried, which is then c's
-// Metadata. It may call Read, and end the commit with checkpoint.ErrStale.
-func (x *Index) Replay(ctx context.Context, c *committer.Committer, r committer.Replay, logs []*Log, check func(context.Context) error) (Counts, error) {
+// check, unless nil, is called before each attempt to commit, when c's Metadata is that attempt's parent. It may call
+// Read, and may abort the commit by returning checkpoint.ErrStale.
+func (x *Index) Replay(
+	ctx context.Context, c *committer.Committer, r committer.Replay, logs []*Log, check func(context.Context) error,
+) (Counts, error) {
 	return x.commit(ctx, c, filesOf(r.Files, r.Batches), logs, check, func(edit committer.Editor) error {
 		r.Edit = edit
 		return c.Replay(ctx, r)
@@ -186,8 +188,9 @@ func (x *Index) commit(ctx context.Context, c *committer.Committer, files []iceb
 				return committer.Edit{}, err
 			}
 		}
-		err := x.using(ctx, c, func(ctx context.Context, meta table.Metadata) (err error) {
-			if p := x.pending; p == nil || p.outdated || p.meta.Version() != meta.Version() || p.meta.CurrentSchema().ID != meta.CurrentSchema().ID {
+		err := x.withSynced(ctx, c, func(ctx context.Context, meta table.Metadata) (err error) {
+			p := x.pending
+			if p == nil || p.outdated || p.meta.Version() != meta.Version() || p.meta.CurrentSchema().ID != meta.CurrentSchema().ID {
 				x.dropPlan()
 				x.pending, err = x.plan(ctx, meta, all, files)
 			}
@@ -202,7 +205,7 @@ func (x *Index) commit(ctx context.Context, c *committer.Committer, files []iceb
 	if err != nil {
 		return Counts{}, err
 	}
-	// An attempt that failed may have come after the one that landed.
+	// The pending plan may be from a failed attempt that followed the one which landed.
 	if p := x.pending; p != nil && !p.outdated {
 		if err := x.advance(ctx, p); err != nil && ctx.Err() == nil {
 			x.cfg.Log.Warn("cannot update the key index; it will catch up from the table", "error", err)
@@ -217,14 +220,14 @@ func (x *Index) dropPlan() {
 	x.pending = nil
 }
 
-// using calls do with an index that reflects c's Metadata, and once more if that proves damaged.
-func (x *Index) using(ctx context.Context, c *committer.Committer, do func(context.Context, table.Metadata) error) error {
+// withSynced syncs the index with c's Metadata and calls do. If the index proves damaged, it rebuilds it and tries once more.
+func (x *Index) withSynced(ctx context.Context, c *committer.Committer, do func(context.Context, table.Metadata) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if x.cfg.Timeout > 0 {
 		watchdog := time.AfterFunc(x.cfg.Timeout, func() { cancel(errStalled) })
-		x.pulse = func() { watchdog.Reset(x.cfg.Timeout) }
-		defer func() { x.pulse = func() {}; watchdog.Stop() }()
+		x.resetWatchdog = func() { watchdog.Reset(x.cfg.Timeout) }
+		defer func() { x.resetWatchdog = func() {}; watchdog.Stop() }()
 	}
 	for again := true; ; again = false {
 		err := x.sync(ctx, c)
@@ -251,7 +254,7 @@ func (x *Index) recover(err error) bool {
 	if !is || x.store == nil {
 		return false
 	}
-	x.condemned = damage.Error()
+	x.rebuildReason = damage.Error()
 	x.abandon()
 	return true
 }
@@ -261,12 +264,13 @@ func haltIfUnreadable(err error) error {
 		return err
 	}
 	return &checkpoint.Halt{
-		Cause:  "a table with keys must be readable by ingest, and this one is not: " + err.Error(),
-		Remedy: "rewrite that file as plain Parquet (in Spark: set write.format.default to parquet, and call rewrite_data_files with rewrite-all), then restart ingest",
+		Cause: "a table with keys must be readable by ingest, and this one is not: " + err.Error(),
+		Remedy: "rewrite that file as plain Parquet (in Spark: set write.format.default to parquet, " +
+			"and call rewrite_data_files with rewrite-all), then restart ingest",
 	}
 }
 
-// gauge keeps a size that changes counted in an account.
+// gauge counts a changing number of bytes in a memory account.
 type gauge struct {
 	account *writer.Account
 	bytes   int64

@@ -16,33 +16,34 @@ import (
 	"ingest/writer"
 )
 
-// place is a row: its file, by a number that depends on who holds it, and its position there.
-type place struct{ File, Pos uint32 }
+// rowAddress locates a row by file number and position in that file. A Log numbers the files of its batch, and an Index
+// those of the table.
+type rowAddress struct{ File, Pos uint32 }
 
-// In place of a file, a step that has no row says what it does.
+// A step that writes no row has one of these markers as its File.
 const (
 	deleteKey   = math.MaxUint32 - iota
-	truncateAll // it has no key
-	recallKey   // the next step's unchanged values are those of this key's row
+	truncateAll // this step has no key
+	oldKey      // the next step changes this key to another, and takes its unchanged values from this key's row
 )
 
-// step is a key, and its row or what else happens to it.
+// step is one operation on a key: a row that was written for it, or one of the markers above.
 type step struct {
-	place
-	end uint32 // of its key
+	rowAddress
+	end uint32 // where its key ends in steps.keys
 }
 
-// steps holds many without a pointer for each. An empty key stands for one with a null in it.
+// steps is a list of steps whose keys share one buffer, to avoid a pointer per key. A key that contains a null is stored as empty.
 type steps struct {
 	list []step
 	keys []byte
 }
 
-// mostKeyBytes keeps step.end well within its 32 bits.
-const mostKeyBytes = 1 << 30
+// maxKeyBytes keeps step.end well within its 32 bits.
+const maxKeyBytes = 1 << 30
 
-// add makes a step of the bytes that keys has gained since the last one.
-func (s *steps) add(at place) { s.list = append(s.list, step{at, uint32(len(s.keys))}) }
+// add appends a step, whose key is the bytes appended to s.keys since the previous step.
+func (s *steps) add(at rowAddress) { s.list = append(s.list, step{at, uint32(len(s.keys))}) }
 
 func (s *steps) key(i uint32) []byte {
 	if i == 0 {
@@ -55,11 +56,11 @@ func (s *steps) size() int64 {
 	return int64(cap(s.keys)) + int64(cap(s.list))*int64(unsafe.Sizeof(step{}))
 }
 
-// Log is what the records of one batch do, in order. Once closed it is plain
-// data, which names the batch's files by their order. It is not safe for concurrent use.
+// Log lists, in order, the puts, deletes and truncates of one batch. Once closed it is plain data, and refers to the
+// batch's files by their index. It is not safe for concurrent use.
 type Log struct {
 	steps     // until Close, a row's File is its partition in the writer
-	form      string
+	codecName string
 	unchanged map[uint32][]int // field IDs, by step
 	files     int
 
@@ -81,14 +82,14 @@ func (l *Log) Add(ctx context.Context, schema *iceberg.Schema, w *writer.Writer,
 	if ops == 0 {
 		return nil
 	}
-	f, err := newForm(schema, l.columns)
+	f, err := newKeyCodec(schema, l.columns)
 	if err != nil {
 		return err
 	}
-	if l.form != "" && l.form != f.name {
+	if l.codecName != "" && l.codecName != f.name {
 		return errKeyChanged
 	}
-	l.form, l.partitions = f.name, l.partitions[:0]
+	l.codecName, l.partitions = f.name, l.partitions[:0]
 	if rows > 0 {
 		if l.partitions, err = w.WriteTracked(ctx, r.Rows, l.partitions); err != nil {
 			return err
@@ -98,11 +99,11 @@ func (l *Log) Add(ctx context.Context, schema *iceberg.Schema, w *writer.Writer,
 	err = f.eachOp(r, func(op decode.Op, from arrowKeys, row int) error {
 		switch op {
 		case decode.Truncate:
-			l.add(place{File: truncateAll})
+			l.add(rowAddress{File: truncateAll})
 			return nil
 		case decode.Delete:
 			l.keys = from.append(l.keys, row)
-			l.add(place{File: deleteKey})
+			l.add(rowAddress{File: deleteKey})
 			return nil
 		}
 		if len(unchanged) > 0 && unchanged[0].Row == row {
@@ -112,7 +113,7 @@ func (l *Log) Add(ctx context.Context, schema *iceberg.Schema, w *writer.Writer,
 			unchanged = unchanged[1:]
 		}
 		l.keys = from.append(l.keys, row)
-		l.add(place{File: uint32(l.partitions[row])})
+		l.add(rowAddress{File: uint32(l.partitions[row])})
 		return nil
 	})
 	l.count()
@@ -121,7 +122,7 @@ func (l *Log) Add(ctx context.Context, schema *iceberg.Schema, w *writer.Writer,
 
 var errKeyChanged = fmt.Errorf("%w: its key has changed", checkpoint.ErrStale)
 
-func (l *Log) noteUnchanged(f *form, u decode.Unchanged, key []byte) error {
+func (l *Log) noteUnchanged(f *keyCodec, u decode.Unchanged, key []byte) error {
 	if u.OldKey != nil {
 		from, err := f.inKeys(u.OldKey)
 		if err != nil {
@@ -129,7 +130,7 @@ func (l *Log) noteUnchanged(f *form, u decode.Unchanged, key []byte) error {
 		}
 		if old := from.append(nil, 0); len(old) > 0 && !bytes.Equal(old, key) {
 			l.keys = append(l.keys, old...)
-			l.add(place{File: recallKey})
+			l.add(rowAddress{File: oldKey})
 		}
 	}
 	l.unchanged[uint32(len(l.list))] = slices.Clone(u.Fields)
@@ -142,10 +143,9 @@ func (l *Log) count() {
 }
 
 // Full reports that it is time to end the batch.
-func (l *Log) Full() bool { return l.held.bytes > min(l.held.account.Share()/6, mostKeyBytes/8) }
+func (l *Log) Full() bool { return l.held.bytes > min(l.held.account.Share()/6, maxKeyBytes/8) }
 
-// Close learns where the rows are, once w's Close has returned the batch's
-// files. A batch without a writer needs no Close.
+// Close works out each row's file and position, from the files that w's Close returned. A batch without a writer needs no Close.
 func (l *Log) Close(w *writer.Writer, files []iceberg.DataFile) error {
 	if w == nil {
 		return nil
@@ -156,24 +156,24 @@ func (l *Log) Close(w *writer.Writer, files []iceberg.DataFile) error {
 	}
 	// Each partition's next row, and each file's successor in its partition.
 	const none = math.MaxUint32
-	next := slices.Repeat([]place{{File: none}}, len(files))
+	next := slices.Repeat([]rowAddress{{File: none}}, len(files))
 	following, left := make([]uint32, len(files)), make([]int64, len(files))
 	for i, p := range slices.Backward(partitions) {
 		following[i], next[p].File, left[i] = next[p].File, uint32(i), files[i].Count()
 	}
 	for i := range l.list {
 		s := &l.list[i]
-		if s.File >= recallKey {
+		if s.File >= oldKey {
 			continue
 		}
 		if int(s.File) >= len(next) || next[s.File].File == none {
 			return errors.New("the files have fewer rows than were written")
 		}
 		at := &next[s.File]
-		s.place = *at
+		s.rowAddress = *at
 		at.Pos++
 		if left[at.File]--; left[at.File] == 0 {
-			*at = place{File: following[at.File]}
+			*at = rowAddress{File: following[at.File]}
 		}
 	}
 	if slices.ContainsFunc(left, func(n int64) bool { return n != 0 }) {
@@ -191,12 +191,12 @@ func (l *Log) Release() {
 	}
 }
 
-// join returns one Log for several. Only what it had to copy is counted in memory.
+// join concatenates logs. The result counts in memory only if it had to copy them.
 func join(logs []*Log, files int, memory *writer.Account) (*Log, error) {
 	logs = slices.DeleteFunc(slices.Clone(logs), func(l *Log) bool { return l == nil || len(l.list) == 0 })
 	all := NewLog(nil, memory)
 	for _, l := range logs {
-		if all.form != "" && all.form != l.form {
+		if all.codecName != "" && all.codecName != l.codecName {
 			return nil, errKeyChanged
 		}
 		if len(all.keys)+len(l.keys) > math.MaxUint32 {
@@ -207,7 +207,7 @@ func join(logs []*Log, files int, memory *writer.Account) (*Log, error) {
 		} else {
 			all.extend(l)
 		}
-		all.form, all.files = l.form, all.files+l.files
+		all.codecName, all.files = l.codecName, all.files+l.files
 	}
 	if all.files != files {
 		return nil, fmt.Errorf("a commit has %d files, but closed logs for %d", files, all.files)
@@ -224,7 +224,7 @@ func (l *Log) extend(more *Log) {
 	}
 	l.list = slices.Grow(l.list, len(more.list))
 	for _, s := range more.list {
-		if s.end += uint32(len(l.keys)); s.File < recallKey {
+		if s.end += uint32(len(l.keys)); s.File < oldKey {
 			s.File += uint32(l.files)
 		}
 		l.list = append(l.list, s)

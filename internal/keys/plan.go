@@ -15,7 +15,7 @@ import (
 	"ingest/committer"
 )
 
-// plan is what a commit does to one parent. It changes the index only once it is committed.
+// plan is the changes that a commit makes on top of one parent snapshot. The index takes them over only once they are committed.
 type plan struct {
 	Counts
 	x    *Index
@@ -23,54 +23,53 @@ type plan struct {
 	log  *Log
 	edit committer.Edit
 
-	// A plan is kept for the next parent unless a rival has changed a file that
-	// it takes rows from, or added one of its keys. So a slow commit is not
-	// starved by quick ones that leave its rows alone.
+	// A plan is reused on a new parent unless a concurrent commit has changed a file that it deletes rows from, or added
+	// one of its keys. So a slow commit is not starved by quick ones that leave its rows alone.
 	outdated bool
 	matched  map[uint32]bool // files with a row that it relies on and may not delete
-	items    []item          // the log's, once a rival has added files
+	items    []item          // the log's steps, sorted once a concurrent commit has added files
 
 	sequence  int64            // of the snapshot that it was last offered for
 	first     uint32           // the number of the batches' first file
-	added     map[uint32]*file // those, and the files of merged rows
-	runs      []*run           // for their rows that stay
+	added     map[uint32]*file // the batches' files, and those of rewritten rows
+	runs      []*run           // index entries for the added rows that survive
 	truncates []uint32         // steps
-	kills     map[uint32][]uint32
+	toDelete  map[uint32][]uint32
 	after     map[uint32]deletion // of each file that loses rows
 
-	previous map[uint32]version // of each step with unchanged values
-	unmerged []uint32           // those of them that stay
-	buried   []burial
-	resolved map[stepField]place
-	graves   map[string]*grave // made when one is first needed
+	previous    map[uint32]version // of each step with unchanged values
+	unmerged    []uint32           // the steps with unchanged values whose rows survive
+	deleteSteps []deleteStep
+	resolved    map[stepField]rowAddress
+	recent      map[string]*deletedRow // made when one is first needed
 }
 
-// version is a key's row at some time: a step's, one of the table, or a deleted one.
+// version is a key's row at some point: one that a step wrote, one that the table has, or one that was deleted.
 type version struct {
-	place
-	exists bool
-	unsure bool
-	step   int64 // -1 if it is from before the commit
-	grave  *grave
+	rowAddress
+	exists     bool
+	unsure     bool
+	step       int64 // -1 if it is from before the commit
+	deletedRow *deletedRow
 }
 
-// burial is a step that deleted a row.
-type burial struct {
+// deleteStep is a step that deleted a row.
+type deleteStep struct {
 	step uint32
 	row  version
 }
 
 func (x *Index) plan(ctx context.Context, meta table.Metadata, log *Log, files []iceberg.DataFile) (*plan, error) {
-	if log.form != "" && log.form != x.key.name {
+	if log.codecName != "" && log.codecName != x.key.name {
 		return nil, errKeyChanged
 	}
 	p := &plan{
 		x: x, meta: meta, log: log, edit: committer.Edit{Written: time.Now()},
-		added: map[uint32]*file{}, kills: map[uint32][]uint32{}, after: map[uint32]deletion{},
-		matched: map[uint32]bool{}, previous: map[uint32]version{}, resolved: map[stepField]place{},
+		added: map[uint32]*file{}, toDelete: map[uint32][]uint32{}, after: map[uint32]deletion{},
+		matched: map[uint32]bool{}, previous: map[uint32]version{}, resolved: map[stepField]rowAddress{},
 	}
 	p.first = p.addFiles(files)
-	for _, stage := range []func(context.Context) error{p.judge, p.fill, p.sift, p.writeDeletes} {
+	for _, stage := range []func(context.Context) error{p.applyRule, p.fill, p.dropDuplicates, p.writeDeletes} {
 		if err := stage(ctx); err != nil {
 			p.discard()
 			return nil, err
@@ -107,7 +106,7 @@ func (p *plan) outdate() {
 }
 
 func (p *plan) fileChanged(id uint32) {
-	if p != nil && (p.kills[id] != nil || p.matched[id]) {
+	if p != nil && (p.toDelete[id] != nil || p.matched[id]) {
 		p.outdated = true
 	}
 }
@@ -126,31 +125,31 @@ func (p *plan) keyAdded(key []byte) {
 	}
 }
 
-func (p *plan) rowOf(step uint32) place {
-	at := p.log.list[step].place
-	return place{p.first + at.File, at.Pos}
+func (p *plan) rowOf(step uint32) rowAddress {
+	at := p.log.list[step].rowAddress
+	return rowAddress{p.first + at.File, at.Pos}
 }
 
-func (p *plan) kill(at place) { p.kills[at.File] = append(p.kills[at.File], at.Pos) }
+func (p *plan) deleteRow(at rowAddress) { p.toDelete[at.File] = append(p.toDelete[at.File], at.Pos) }
 
-// judge finds the rows that lose, and writes the entries of the new ones that stay.
-func (p *plan) judge(ctx context.Context) (err error) {
+// applyRule finds the rows to delete, and writes index entries for the new rows that survive.
+func (p *plan) applyRule(ctx context.Context) (err error) {
 	for i, s := range p.log.list {
 		if s.File == truncateAll {
 			p.truncates = append(p.truncates, uint32(i))
 		}
 	}
-	// Rows with a null in their key meet no other, but a truncate takes them too.
+	// A row with a null in its key never matches another, but a truncate still deletes it.
 	for i := range p.lastTruncate() {
-		if p.log.list[i].File < recallKey && len(p.log.key(i)) == 0 {
-			p.kill(p.rowOf(i))
+		if p.log.list[i].File < oldKey && len(p.log.key(i)) == 0 {
+			p.deleteRow(p.rowOf(i))
 			p.Deleted++
 		}
 	}
 	w := p.x.newRun(p.log.runBytes())
-	p.runs, err = w.finish(p.runs, p.x.eachKey(ctx, &p.log.steps, func(key []byte, same []item, live []place) {
-		if last := p.follow(key, same, live); last.exists && last.step >= 0 {
-			w.add(same[0].hash(), key, last.place)
+	p.runs, err = w.finish(p.runs, p.x.eachKey(ctx, &p.log.steps, func(key []byte, same []item, live []rowAddress) {
+		if last := p.applySteps(key, same, live); last.exists && last.step >= 0 {
+			w.add(same[0].hash(), key, last.rowAddress)
 			if p.hasUnchanged(uint32(last.step)) {
 				p.unmerged = append(p.unmerged, uint32(last.step))
 			}
@@ -159,7 +158,7 @@ func (p *plan) judge(ctx context.Context) (err error) {
 	return err
 }
 
-// lastTruncate returns its step, or 0.
+// lastTruncate returns the step of the last truncate, or 0 if there is none.
 func (p *plan) lastTruncate() uint32 {
 	if len(p.truncates) == 0 {
 		return 0
@@ -171,23 +170,23 @@ func (p *plan) hasUnchanged(step uint32) bool {
 	return len(p.log.unchanged) > 0 && p.log.unchanged[step] != nil
 }
 
-// follow takes one key through its steps, from its live rows in the table, and returns its row in the end.
-func (p *plan) follow(key []byte, same []item, live []place) (now version) {
+// applySteps applies one key's steps in order, starting from its live rows in the table, and returns the row that is left.
+func (p *plan) applySteps(key []byte, same []item, live []rowAddress) (now version) {
 	if len(live) > 0 {
-		now = version{place: p.newest(live), exists: true, step: -1}
+		now = version{rowAddress: p.newest(live), exists: true, step: -1}
 	}
 	end := func(count *int64) {
 		if now.exists && now.step >= 0 {
-			live = append(live[:0], now.place)
+			live = append(live[:0], now.rowAddress)
 		}
 		for _, at := range live {
-			p.kill(at)
+			p.deleteRow(at)
 		}
 		*count += int64(len(live))
 		now, live = version{}, live[:0]
 	}
 	var gone version     // the row that was deleted last
-	var waiting []uint32 // steps that took over from this key before its delete arrived
+	var waiting []uint32 // steps that changed this key to another before its delete arrived
 	truncates := 0
 	for _, it := range same {
 		step := it.step()
@@ -203,20 +202,20 @@ func (p *plan) follow(key []byte, same []item, live []place) (now version) {
 				}
 				gone, waiting = now, nil
 				if !p.x.cfg.FixedKeys {
-					p.buried = append(p.buried, burial{step, now})
+					p.deleteSteps = append(p.deleteSteps, deleteStep{step, now})
 				}
 			}
 			end(&p.Deleted)
-		case recallKey:
+		case oldKey:
 			from := cmp.Or(now, gone)
 			if !from.exists && truncates == 0 {
-				from = p.exhume(key)
+				from = p.findDeleted(key)
 			}
 			if now.exists && now.step < 0 {
 				p.matched[now.File] = true
 			}
-			if now.exists { // unless its delete follows, that row may be out of date, or another that took the key
-				if from.unsure = true; gone.exists || truncates == 0 && p.exhume(key).exists {
+			if now.exists { // unless its delete follows, this row may be outdated, or a different row that reused the key
+				if from.unsure = true; gone.exists || truncates == 0 && p.findDeleted(key).exists {
 					from = version{}
 				}
 			}
@@ -225,15 +224,15 @@ func (p *plan) follow(key []byte, same []item, live []place) (now version) {
 			}
 		default:
 			if now.exists && p.x.cfg.Rule == FirstWins {
-				p.kill(p.rowOf(step))
+				p.deleteRow(p.rowOf(step))
 				p.Duplicates, p.matched[now.File] = p.Duplicates+1, true
 				continue
 			}
-			if p.hasUnchanged(step) && (step == 0 || p.log.list[step-1].File != recallKey) {
+			if p.hasUnchanged(step) && (step == 0 || p.log.list[step-1].File != oldKey) {
 				p.previous[step] = now
 			}
 			end(&p.Replaced)
-			now = version{place: p.rowOf(step), exists: true, step: int64(step)}
+			now = version{rowAddress: p.rowOf(step), exists: true, step: int64(step)}
 		}
 	}
 	if truncates < len(p.truncates) {
@@ -243,22 +242,21 @@ func (p *plan) follow(key []byte, same []item, live []place) (now version) {
 }
 
 // newest chooses among a key's live rows. Only another engine leaves several.
-func (p *plan) newest(live []place) place {
+func (p *plan) newest(live []rowAddress) rowAddress {
 	if len(live) == 1 {
 		return live[0]
 	}
-	return slices.MaxFunc(live, func(a, b place) int {
+	return slices.MaxFunc(live, func(a, b rowAddress) int {
 		fa, fb := p.x.Files[a.File], p.x.Files[b.File]
 		return cmp.Or(cmp.Compare(fa.sequence, fb.sequence), cmp.Compare(fa.Path, fb.Path), cmp.Compare(a.Pos, b.Pos))
 	})
 }
 
-// advance applies a plan that was committed. Had another of the same commit's
-// plans landed, the next comparison with the table would put that right.
+// advance applies a committed plan to the index. If it was another attempt's plan that landed, the next sync corrects the index.
 func (x *Index) advance(ctx context.Context, p *plan) error {
 	defer x.count()
 	x.synced, x.Followed = "", p.sequence
-	buryErr := x.bury(p)
+	rememberErr := x.rememberDeletes(p)
 	if len(p.truncates) > 0 {
 		clear(x.Files)
 	}
@@ -274,10 +272,10 @@ func (x *Index) advance(ctx context.Context, p *plan) error {
 	}
 	x.adopt(p.runs)
 	p.runs = nil
-	err := x.tidy(ctx)
+	err := x.compactRuns(ctx)
 	if failed, is := errors.AsType[*diskError](err); is {
 		// Without merges the runs would pile up, and a new index takes the least room.
 		return &damageError{fmt.Errorf("its files could not be merged: %w", failed)}
 	}
-	return errors.Join(buryErr, err, x.save(false))
+	return errors.Join(rememberErr, err, x.save(false))
 }

@@ -14,10 +14,10 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// Of returns the key of each operation of a result that was decoded for schema,
-// in a form for comparing and for Read. That of a truncate, or with a null, is empty.
+// Of returns the encoded key of each operation in a result that was decoded for schema. The keys can be compared, and
+// passed to Read. The key of a truncate is empty, as is one that contains a null.
 func Of(key Columns, schema *iceberg.Schema, r decode.Result) (keys []string, err error) {
-	f, err := newForm(schema, key)
+	f, err := newKeyCodec(schema, key)
 	if err != nil {
 		return nil, err
 	}
@@ -30,19 +30,21 @@ func Of(key Columns, schema *iceberg.Schema, r decode.Result) (keys []string, er
 
 // Read calls visit for each row that keys[i] has in c's Metadata. The record has
 // the given fields, in the schema's order and inside their structs. It does not retry.
-func (x *Index) Read(ctx context.Context, c *committer.Committer, keys []string, fields []int, visit func(i int, rows arrow.RecordBatch, row int) error) error {
+func (x *Index) Read(
+	ctx context.Context, c *committer.Committer, keys []string, fields []int, visit func(i int, rows arrow.RecordBatch, row int) error,
+) error {
 	var wanted steps
 	for _, key := range keys {
 		wanted.keys = append(wanted.keys, key...)
-		wanted.add(place{})
+		wanted.add(rowAddress{})
 	}
 	type hit struct {
-		place
+		rowAddress
 		key int
 	}
-	return x.using(ctx, c, func(ctx context.Context, meta table.Metadata) error {
+	return x.withSynced(ctx, c, func(ctx context.Context, meta table.Metadata) error {
 		var hits []hit
-		err := x.eachKey(ctx, &wanted, func(_ []byte, same []item, live []place) {
+		err := x.eachKey(ctx, &wanted, func(_ []byte, same []item, live []rowAddress) {
 			for _, at := range live {
 				for _, it := range same {
 					hits = append(hits, hit{at, int(it.step())})
@@ -53,9 +55,10 @@ func (x *Index) Read(ctx context.Context, c *committer.Committer, keys []string,
 			return err
 		}
 		var record arrow.RecordBatch
-		var start place // of record
-		return pick(ctx, x, meta, project(meta.CurrentSchema(), fields), nil, hits, func(h hit) place { return h.place }, func(same []hit, b *rows.Batch, row int) error {
-			if first := (place{same[0].File, uint32(b.First)}); record == nil || first != start {
+		var start rowAddress // of record
+		schema, rowOf := project(meta.CurrentSchema(), fields), func(h hit) rowAddress { return h.rowAddress }
+		return visitRows(ctx, x, meta, schema, nil, hits, rowOf, func(same []hit, b *rows.Batch, row int) error {
+			if first := (rowAddress{same[0].File, uint32(b.First)}); record == nil || first != start {
 				record, start = b.Record(), first
 			}
 			for _, h := range same {
@@ -68,10 +71,10 @@ func (x *Index) Read(ctx context.Context, c *committer.Committer, keys []string,
 	})
 }
 
-// pick sorts wanted by their rows, and calls visit for each row with those that
-// want it. The rows are in the index's files, in added, or in graves.
-func pick[T any](ctx context.Context, x *Index, meta table.Metadata, schema *iceberg.Schema, added map[uint32]*file,
-	wanted []T, rowOf func(T) place, visit func(same []T, b *rows.Batch, row int) error) error {
+// visitRows sorts wanted by row, reads those rows, and calls visit for each with the elements that want it. The rows may
+// be in the index's files, in added, or in the files of recent deletes.
+func visitRows[T any](ctx context.Context, x *Index, meta table.Metadata, schema *iceberg.Schema, added map[uint32]*file,
+	wanted []T, rowOf func(T) rowAddress, visit func(same []T, b *rows.Batch, row int) error) error {
 	slices.SortFunc(wanted, func(a, b T) int {
 		return cmp.Or(cmp.Compare(rowOf(a).File, rowOf(b).File), cmp.Compare(rowOf(a).Pos, rowOf(b).Pos))
 	})
@@ -89,7 +92,7 @@ func pick[T any](ctx context.Context, x *Index, meta table.Metadata, schema *ice
 		var err error
 		if f := cmp.Or(added[id], x.Files[id]); f != nil {
 			files[i] = f.data
-		} else if files[i], err = x.graves.Files[id].dataFile(); err != nil {
+		} else if files[i], err = x.recent.Files[id].dataFile(); err != nil {
 			return err
 		}
 	}

@@ -23,7 +23,7 @@ import (
 //
 // Pebble is not used: with sorted lookups and ingested tables it still took twice
 // the CPU of a whole commit in BenchmarkUpserts, at 20 million rows and 100,000
-// keys, and it cannot drop entries by their file's fate as it merges.
+// keys, and it cannot drop the entries of deleted rows and files as it merges.
 type run struct {
 	runInfo
 	file   *os.File
@@ -41,7 +41,7 @@ const (
 	fenceBytes = 12 // in memory for each block
 	minBlock   = 1 << 10
 	ioBytes    = 128 << 10 // about the most that is read or written at once
-	readGap    = 6 << 10   // costs as much to copy as another read to make
+	readGap    = 6 << 10   // reading past a gap of this size costs as much as a separate read
 )
 
 var (
@@ -51,7 +51,7 @@ var (
 
 func (r runInfo) name() string { return fmt.Sprintf("%016x.run", r.ID) }
 
-// checksum depends on the place as well, so that bytes from elsewhere fail it.
+// checksum is seeded with the run's ID and the block's number, so that a valid block from elsewhere fails it.
 func (r runInfo) checksum(block int, data []byte) uint32 {
 	return crc32.Update(uint32(r.ID)+uint32(block), castagnoli, data)
 }
@@ -115,8 +115,8 @@ func (r *run) locate(from int, hash uint32) int {
 // entry is the bytes of a run from the start of an entry on.
 type entry []byte
 
-func (e entry) hash() uint32 { return le.Uint32(e) }
-func (e entry) place() place { return place{le.Uint32(e[4:]), le.Uint32(e[8:])} }
+func (e entry) hash() uint32           { return le.Uint32(e) }
+func (e entry) rowAddress() rowAddress { return rowAddress{le.Uint32(e[4:]), le.Uint32(e[8:])} }
 
 // bounds returns where the key starts, and where it and the entry end.
 func (e entry) bounds() (start, end int) {
@@ -154,8 +154,8 @@ func (c *cursor) enter(block int) (err error) {
 	return err
 }
 
-// seek moves to the first entry of wanted[0]'s hash, or to where it would be.
-// The other items are those of the calls to come.
+// seek moves to the first entry with wanted[0]'s hash, or to where it would be. The rest of wanted are the lookups that
+// follow, for which it reads ahead.
 func (c *cursor) seek(wanted []item) error {
 	hash := wanted[0].hash()
 	if block := c.locate(max(c.block, 0), hash); block != c.block {
@@ -207,7 +207,7 @@ type runWriter struct {
 	err       error
 }
 
-// newRunWriter makes blocks large enough that the fences of so many bytes fit in memory.
+// newRunWriter picks a block size at which the fences (each block's first hash and end) of runs of that many bytes fit in memory.
 func newRunWriter(dir string, bytes, memory int64) *runWriter {
 	w := &runWriter{dir: dir, blockSize: int(max(minBlock, bytes*fenceBytes/max(memory, 64<<10)))}
 	w.ID = rand.Uint64()
@@ -225,7 +225,7 @@ func (w *runWriter) begin(hash uint32) {
 	w.Entries++
 }
 
-func (w *runWriter) add(hash uint32, key []byte, at place) {
+func (w *runWriter) add(hash uint32, key []byte, at rowAddress) {
 	w.begin(hash)
 	b := le.AppendUint32(le.AppendUint32(le.AppendUint32(w.buffer, hash), at.File), at.Pos)
 	w.buffer = append(binary.AppendUvarint(b, uint64(len(key))), key...)

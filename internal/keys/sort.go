@@ -9,7 +9,7 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
-// item is a key's hash, and below it the number of its step.
+// item packs a key's hash into its upper 32 bits, and the index of its step into the lower ones.
 type item uint64
 
 func (i item) hash() uint32 { return uint32(i >> 32) }
@@ -17,7 +17,7 @@ func (i item) step() uint32 { return uint32(i) }
 
 func hashOf(key []byte, seed uint64) uint32 { return uint32(xxh3.HashSeed(key, seed)) }
 
-// sortBytes is what sorting takes for each step.
+// sortBytes is the memory that sorting needs per step.
 const sortBytes = 16
 
 // sorted returns the steps that have keys, by hash and then in their order.
@@ -57,7 +57,7 @@ func (s *steps) sorted(seed uint64) []item {
 
 // eachKey calls visit, in the order of hashes, with the steps of each key and
 // the rows that the table has for it. Neither list outlasts the call.
-func (x *Index) eachKey(ctx context.Context, s *steps, visit func(key []byte, same []item, live []place)) error {
+func (x *Index) eachKey(ctx context.Context, s *steps, visit func(key []byte, same []item, live []rowAddress)) error {
 	working := gauge{account: x.cfg.Memory}
 	working.set(int64(len(s.list)*sortBytes + len(x.runs)*ioBytes))
 	defer working.set(0)
@@ -65,14 +65,14 @@ func (x *Index) eachKey(ctx context.Context, s *steps, visit func(key []byte, sa
 	for i, r := range x.runs {
 		cursors[i] = newCursor(r)
 	}
-	var live []place
+	var live []rowAddress
 	items := s.sorted(x.Seed)
 	for done := 0; len(items) > 0; done++ {
-		if err := x.breathe(ctx, done); err != nil {
+		if err := x.keepAlive(ctx, done); err != nil {
 			return err
 		}
-		if done%warmItems == 0 {
-			s.warm(items)
+		if done%prefetchItems == 0 {
+			s.prefetch(items)
 		}
 		hash, key := items[0].hash(), s.key(items[0].step())
 		n := s.gather(items)
@@ -84,8 +84,8 @@ func (x *Index) eachKey(ctx context.Context, s *steps, visit func(key []byte, sa
 			}
 			for e := c.rest; len(e) > 0 && e.hash() == hash; {
 				start, end := e.bounds()
-				if bytes.Equal(e[start:end], key) && x.isLive(e.place()) {
-					live = append(live, e.place())
+				if bytes.Equal(e[start:end], key) && x.isLive(e.rowAddress()) {
+					live = append(live, e.rowAddress())
 				}
 				e = e[end:]
 			}
@@ -96,15 +96,15 @@ func (x *Index) eachKey(ctx context.Context, s *steps, visit func(key []byte, sa
 	return nil
 }
 
-const warmItems = 128
+const prefetchItems = 128
 
-// warm brings the first items' steps and keys into the cache. They lie all over
-// memory, and only loops as bare as these let the processor wait for many at once.
+// prefetch loads the first items' steps and keys into the CPU cache. They are scattered in memory, and only loops this
+// simple let the processor overlap the cache misses.
 //
 //go:noinline
-func (s *steps) warm(items []item) (sum byte) { //nolint:unparam // without a result the compiler drops the loads
-	var ends [warmItems]uint32
-	items = items[:min(len(items), warmItems)]
+func (s *steps) prefetch(items []item) (sum byte) { //nolint:unparam // without a result the compiler drops the loads
+	var ends [prefetchItems]uint32
+	items = items[:min(len(items), prefetchItems)]
 	for i, it := range items {
 		ends[i] = s.list[it.step()].end
 	}
@@ -134,44 +134,44 @@ func (s *steps) gather(items []item) int {
 	return n
 }
 
-// breathe is for each round of a long loop.
-func (x *Index) breathe(ctx context.Context, round int) error {
+// keepAlive is called in each round of a long loop. Now and then it resets the watchdog and checks for cancellation.
+func (x *Index) keepAlive(ctx context.Context, round int) error {
 	if round%(1<<14) != 0 {
 		return nil
 	}
-	x.pulse()
+	x.resetWatchdog()
 	return ctx.Err()
 }
 
 // runBytes is about the size of a run of all the steps.
 func (s *steps) runBytes() int64 { return int64(len(s.keys) + len(s.list)*(entryHead+1)) }
 
-// writeRun appends to runs one of steps that are all rows, whose files count from first.
+// writeRun writes s as a new run, and appends that to runs. Every step must be a row. first is added to their file numbers.
 func (x *Index) writeRun(runs []*run, s *steps, first uint32) ([]*run, error) {
 	w := x.newRun(s.runBytes())
 	items := s.sorted(x.Seed)
 	for i, it := range items {
-		if i%warmItems == 0 {
-			s.warm(items[i:])
+		if i%prefetchItems == 0 {
+			s.prefetch(items[i:])
 		}
-		at := s.list[it.step()].place
-		w.add(it.hash(), s.key(it.step()), place{first + at.File, at.Pos})
+		at := s.list[it.step()].rowAddress
+		w.add(it.hash(), s.key(it.step()), rowAddress{first + at.File, at.Pos})
 	}
 	return w.finish(runs, nil)
 }
 
 const (
-	// runRatio is how many times larger a run is than all smaller ones together.
-	// So there are few to look in, and an entry is copied a few times for each.
+	// runRatio is how many times larger each run is kept than all smaller runs together. So a lookup has few runs to
+	// search, and an entry is copied only a few times per size level.
 	runRatio = 3
-	// mostRuns bounds them while many files are read, and mergeWidth of them then become one.
-	mostRuns, mergeWidth = 24, 16
+	// maxRuns bounds the runs while many data files are being indexed. At that count, the mergeWidth smallest are merged.
+	maxRuns, mergeWidth = 24, 16
 )
 
 func bySize(a, b *run) int { return cmp.Compare(b.Bytes, a.Bytes) }
 
-// tidy merges runs if there are too many, or if most of their entries are dead.
-func (x *Index) tidy(ctx context.Context) error {
+// compactRuns merges runs if there are too many, or if most of their entries are dead.
+func (x *Index) compactRuns(ctx context.Context) error {
 	slices.SortFunc(x.runs, bySize)
 	var smaller, entries, live int64
 	from := len(x.runs)
@@ -242,7 +242,7 @@ func (x *Index) copyLive(ctx context.Context, w *runWriter, inputs []*run) error
 		if least == ended {
 			return nil
 		}
-		if err := x.breathe(ctx, done); err != nil {
+		if err := x.keepAlive(ctx, done); err != nil {
 			return err
 		}
 		c := &cursors[least.step()]
@@ -265,13 +265,13 @@ func (x *Index) nextLive(c *cursor) error {
 		}
 		kept := c.rest[:0]
 		for rest := c.rest; len(rest) > 0; {
-			// As in warm, the bits are fetched in a loop of their own.
+			// As in prefetch, the bits are loaded in a loop of their own, so that the cache misses overlap.
 			var words [64]*uint64
 			var dead [64]uint64
 			var sizes [64]int
 			n := 0
 			for e := rest; n < len(words) && len(e) > 0; n++ {
-				at := e.place()
+				at := e.rowAddress()
 				_, sizes[n] = e.bounds()
 				if f := x.Files[at.File]; f == nil {
 					words[n] = &allDead

@@ -19,7 +19,7 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
-// format changes whenever a file of the index, or the form of keys, does.
+// format is the version of the index on disk. It changes whenever a file's layout or the encoding of keys does.
 const format = 1
 
 const stateFile = "state"
@@ -37,18 +37,19 @@ func Dir(stateDir, table string) string {
 
 // state is what the state file holds.
 type state struct {
-	UUID, Form string // the table's, and its key's
+	UUID, Form string // the table's UUID, and the name of its keyCodec
 	Seed       uint64
-	Rebuild    string           // why, until it is complete
+	Rebuild    string           // why the index is being rebuilt; empty once that is complete
 	Next       uint32           // the next file's number: none is used twice
-	Files      map[uint32]*file // those whose live rows all have entries
+	Files      map[uint32]*file // the data files whose live rows are all indexed
 	Runs       []runInfo
-	// Sequence numbers: of the last snapshot seen, and of the last that changed rows without this index.
+	// Followed is the sequence number of the last snapshot seen. Missed is that of the last snapshot which changed rows
+	// without going through this index.
 	Followed, Missed int64
 }
 
-// store is an open directory. Nothing in it is synced to disk: a killed process
-// leaves whole files, and what a lost machine leaves fails a checksum.
+// store is an open index directory. Nothing in it is fsynced: a killed process leaves complete files, and files torn by a
+// machine's crash fail their checksums.
 type store struct {
 	state
 	dir   string
@@ -57,7 +58,7 @@ type store struct {
 	runs  []*run
 
 	retired        []string // runs that the state file may still name
-	saved, unsaved int64    // the bytes of that file, and of the runs made since
+	saved, unsaved int64    // the size of the state file, and of the runs written since it was saved
 }
 
 // damageError means that the index must be built anew.
@@ -117,20 +118,20 @@ func (s *store) closeRuns() {
 func (s *store) close() {
 	s.closeRuns()
 	if s.spare {
-		_ = os.RemoveAll(s.dir) // or else the next Index does
+		_ = os.RemoveAll(s.dir) // if this fails, the next Index removes it
 	}
-	_ = s.lock.Unlock() // the process's end does too
+	_ = s.lock.Unlock() // exiting unlocks it too
 }
 
-// open loads the index, or starts an empty one if it does not fit.
-func (x *Index) open(uuid, form string) (err error) {
+// open loads the index. It starts an empty one if the stored one is missing, damaged, or for another table or key.
+func (x *Index) open(uuid, codecName string) (err error) {
 	if x.store, err = lockStore(x.cfg.Dir); err != nil {
 		return err
 	}
-	x.crew = joinCrew(x.cfg.Memory)
-	cause := x.condemned
+	x.shared = joinSharedLimits(x.cfg.Memory)
+	cause := x.rebuildReason
 	if cause == "" {
-		err = x.load(uuid, form)
+		err = x.load(uuid, codecName)
 	}
 	if damage, is := errors.AsType[*damageError](err); is {
 		cause = damage.Error()
@@ -138,20 +139,20 @@ func (x *Index) open(uuid, form string) (err error) {
 	if cause != "" {
 		x.closeRuns()
 		x.removeStrays() // first, in case the disk is full
-		x.state = state{UUID: uuid, Form: form, Seed: rand.Uint64(), Rebuild: cause, Files: map[uint32]*file{}}
+		x.state = state{UUID: uuid, Form: codecName, Seed: rand.Uint64(), Rebuild: cause, Files: map[uint32]*file{}}
 		err = x.save(true)
 	}
 	if err != nil {
 		x.abandon()
 		return err
 	}
-	x.condemned = ""
+	x.rebuildReason = ""
 	x.removeStrays()
-	x.loadGraves()
+	x.loadRecentDeletes()
 	return nil
 }
 
-func (s *store) load(uuid, form string) (err error) {
+func (s *store) load(uuid, codecName string) (err error) {
 	s.saved, err = readValue(filepath.Join(s.dir, stateFile), &s.state)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && s.spare:
@@ -162,7 +163,7 @@ func (s *store) load(uuid, form string) (err error) {
 		return err
 	case s.UUID != uuid:
 		return &damageError{errors.New("it is of another table of this name")}
-	case s.Form != form:
+	case s.Form != codecName:
 		return &damageError{errors.New("the key has changed")}
 	}
 	if s.Files == nil {
@@ -178,12 +179,12 @@ func (s *store) load(uuid, form string) (err error) {
 	return nil
 }
 
-// removeStrays removes what a process was writing when it ended, as far as it can.
+// removeStrays removes the files that the state does not name, such as those a killed process was writing. It ignores errors.
 func (s *store) removeStrays() {
 	entries, _ := os.ReadDir(s.dir)
 	for _, e := range entries {
 		name := e.Name()
-		if name != stateFile && name != gravesFile && !slices.ContainsFunc(s.runs, func(r *run) bool { return r.name() == name }) {
+		if name != stateFile && name != recentDeletesFile && !slices.ContainsFunc(s.runs, func(r *run) bool { return r.name() == name }) {
 			_ = os.Remove(filepath.Join(s.dir, name))
 		}
 	}
@@ -195,8 +196,8 @@ func (s *store) number(n int) uint32 {
 	return s.Next - uint32(n)
 }
 
-// mostNumbers leaves room for any one snapshot's files.
-const mostNumbers = math.MaxInt32
+// maxFileNumber leaves room for any one snapshot's files.
+const maxFileNumber = math.MaxInt32
 
 func (s *store) adopt(runs []*run) {
 	for _, r := range runs {
@@ -204,9 +205,9 @@ func (s *store) adopt(runs []*run) {
 	}
 }
 
-// save replaces the state file. A large one waits until as much has been written
-// to runs, so that a commit's cost does not grow with the table. After a crash
-// the index then has a few more files to catch up with.
+// save replaces the state file. Unless forced, a large state file is rewritten only once as many bytes have been written
+// to runs, so that a commit's cost does not grow with the table. After a crash, the index then has a few more data files
+// to catch up with.
 func (s *store) save(force bool) error {
 	const small = 256 << 10
 	if !force && s.saved > max(small, s.unsaved) {
@@ -227,7 +228,7 @@ func (s *store) save(force bool) error {
 		return err
 	}
 	for _, path := range s.retired {
-		_ = os.Remove(path) // or else the next start does
+		_ = os.Remove(path) // if this fails, the next start removes it
 	}
 	s.retired, s.saved, s.unsaved = nil, size, 0
 	return nil

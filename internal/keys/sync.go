@@ -20,11 +20,11 @@ import (
 	"ingest/internal/parquet/rows"
 )
 
-// sync makes the index reflect c's Metadata. After an error it still reflects
-// each file that it has, as some set of deletes left it.
+// sync brings the index up to date with c's Metadata. After an error the index is still consistent: each file that it
+// lists reflects some set of delete files.
 func (x *Index) sync(ctx context.Context, c *committer.Committer) (err error) {
 	meta := c.Metadata()
-	if x.key, err = newForm(meta.CurrentSchema(), x.cfg.Key); err != nil {
+	if x.key, err = newKeyCodec(meta.CurrentSchema(), x.cfg.Key); err != nil {
 		return err
 	}
 	uuid := meta.TableUUID().String()
@@ -36,7 +36,7 @@ func (x *Index) sync(ctx context.Context, c *committer.Committer) (err error) {
 			return err
 		}
 	}
-	if x.Next > mostNumbers {
+	if x.Next > maxFileNumber {
 		return &damageError{errors.New("it has run out of numbers for files")}
 	}
 	snapshot := "none"
@@ -47,7 +47,7 @@ func (x *Index) sync(ctx context.Context, c *committer.Committer) (err error) {
 		return nil
 	}
 	x.synced = ""
-	x.follow(meta)
+	x.noteOtherCommits(meta)
 	if x.pending != nil && len(x.pending.truncates) > 0 {
 		x.pending.outdate()
 	}
@@ -56,7 +56,7 @@ func (x *Index) sync(ctx context.Context, c *committer.Committer) (err error) {
 	if err != nil {
 		return err
 	}
-	x.pulse()
+	x.resetWatchdog()
 	index := live.NewIndex(meta, entries, nil)
 	x.listedTwice = repeated(index.Deletes)
 	files, err := x.compare(index)
@@ -105,7 +105,7 @@ func (x *Index) compare(index *live.Index) (files []*file, _ error) {
 		if f.twice = f.data != nil; !f.twice {
 			files = append(files, f)
 		}
-		// Of two entries, the newer has every row that the older has.
+		// If a file is listed twice, use the newer entry: it has every live row that the older has.
 		if !f.twice || entry.SequenceNum() > f.sequence {
 			f.data, f.sequence, f.deletes = data, entry.SequenceNum(), index.For(entry)
 		}
@@ -142,8 +142,8 @@ func (u *update) add(positions *deletes.Bitmap) {
 	}
 }
 
-// applyDeletes brings each file's deleted rows up to date. A file in which some
-// have come back becomes partial, since their entries may be gone.
+// applyDeletes brings each file's deleted rows up to date. If deleted rows have come back, as after a rollback, the file
+// becomes partial, since their entries may have been dropped.
 func (x *Index) applyDeletes(ctx context.Context, meta table.Metadata, files []*file) error {
 	var updates []*update
 	for _, f := range files {
@@ -154,7 +154,9 @@ func (x *Index) applyDeletes(ctx context.Context, meta table.Metadata, files []*
 		u := &update{file: f, next: deletion{Applied: now}, unread: f.deletes}
 		if !slices.ContainsFunc(f.Applied, func(d digest) bool { return !includes(now, d) }) {
 			u.next.Dead = slices.Clone(f.Dead)
-			u.unread = slices.DeleteFunc(slices.Clone(f.deletes), func(e iceberg.ManifestEntry) bool { return includes(f.Applied, digestOf(e.DataFile())) })
+			u.unread = slices.DeleteFunc(slices.Clone(f.deletes), func(e iceberg.ManifestEntry) bool {
+				return includes(f.Applied, digestOf(e.DataFile()))
+			})
 		}
 		updates = append(updates, u)
 	}
@@ -197,7 +199,9 @@ func (x *Index) readPositions(ctx context.Context, updates []*update) error {
 }
 
 // eachPositions reads position deletes, and calls visit for one file at a time.
-func (x *Index) eachPositions(ctx context.Context, files []iceberg.DataFile, visit func(iceberg.DataFile, map[string]*deletes.Bitmap)) error {
+func (x *Index) eachPositions(
+	ctx context.Context, files []iceberg.DataFile, visit func(iceberg.DataFile, map[string]*deletes.Bitmap),
+) error {
 	if len(files) == 0 {
 		return nil
 	}
@@ -219,7 +223,7 @@ func (x *Index) eachPositions(ctx context.Context, files []iceberg.DataFile, vis
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			x.pulse()
+			x.resetWatchdog()
 			visit(f, byPath)
 			return nil
 		})
@@ -242,9 +246,11 @@ func (x *Index) matchEquality(ctx context.Context, meta table.Metadata, updates 
 		}
 		inputs := make([]deletes.Input, len(updates))
 		for i, u := range updates {
-			inputs[i] = deletes.Input{Data: iceberg.NewManifestEntry(iceberg.EntryStatusEXISTING, nil, &u.sequence, nil, u.data), Deletes: u.unread}
+			data := iceberg.NewManifestEntry(iceberg.EntryStatusEXISTING, nil, &u.sequence, nil, u.data)
+			inputs[i] = deletes.Input{Data: data, Deletes: u.unread}
 		}
-		matcher := deletes.Matcher{Meta: meta, FS: fs, Memory: x.cfg.Memory, Pace: func(ctx context.Context) error { return x.breathe(ctx, 0) }}
+		pace := func(ctx context.Context) error { return x.keepAlive(ctx, 0) }
+		matcher := deletes.Matcher{Meta: meta, FS: fs, Memory: x.cfg.Memory, Pace: pace}
 		matched, err := matcher.Match(ctx, inputs)
 		if err != nil {
 			return err
@@ -268,12 +274,12 @@ func (x *Index) scan(ctx context.Context, meta table.Metadata, schema *iceberg.S
 	// A file that fits the buffer is fetched whole, with the columns that are not wanted.
 	cfg := rows.Config{FS: fs, Meta: meta, Schema: schema, Only: only, Buffer: min(x.cfg.Memory.Share()/8, 4<<20), Memory: x.cfg.Memory}
 	return rows.Scan(ctx, cfg, files, func(i int, b *rows.Batch) error {
-		x.pulse()
+		x.resetWatchdog()
 		return visit(i, b)
 	})
 }
 
-// readKeys makes entries for files that have none. What it has done outlasts an error or a crash.
+// readKeys indexes the files that have no entries yet. The progress that it has saved survives an error or a crash.
 func (x *Index) readKeys(ctx context.Context, meta table.Metadata, files []*file) error {
 	if len(files) == 0 && x.Rebuild == "" {
 		return nil
@@ -310,7 +316,7 @@ func (x *Index) readKeys(ctx context.Context, meta table.Metadata, files []*file
 		for _, f := range complete {
 			f.partial = false
 		}
-		if len(x.runs) < mostRuns {
+		if len(x.runs) < maxRuns {
 			return nil
 		}
 		slices.SortFunc(x.runs, bySize)
@@ -320,7 +326,7 @@ func (x *Index) readKeys(ctx context.Context, meta table.Metadata, files []*file
 		for row := range b.Len() {
 			if pos := uint32(b.First) + uint32(row); !files[i].Dead.has(pos) {
 				read.keys = x.key.appendStored(read.keys, b, row)
-				read.add(place{uint32(i), pos})
+				read.add(rowAddress{uint32(i), pos})
 				x.pending.keyAdded(read.key(uint32(len(read.list) - 1)))
 			}
 		}
@@ -348,7 +354,7 @@ func (x *Index) readKeys(ctx context.Context, meta table.Metadata, files []*file
 		return err
 	}
 	x.Rebuild = ""
-	if err := errors.Join(x.tidy(ctx), x.save(progress.Rebuild != "")); err != nil {
+	if err := errors.Join(x.compactRuns(ctx), x.save(progress.Rebuild != "")); err != nil {
 		return err
 	}
 	tell()

@@ -10,7 +10,7 @@ import (
 // Packed is a closed Log as it travels to the member that commits.
 type Packed struct {
 	Form string
-	// Steps has three varints for each: its key's length, its file and its position.
+	// Steps holds three varints per step: its key's length, its file and its position.
 	Steps, Keys []byte
 	Unchanged   map[uint32][]int
 }
@@ -20,11 +20,11 @@ func (l *Log) Pack() Packed {
 	if l == nil {
 		return Packed{}
 	}
-	p := Packed{Form: l.form, Keys: l.keys, Unchanged: l.unchanged}
+	p := Packed{Form: l.codecName, Keys: l.keys, Unchanged: l.unchanged}
 	var start uint32
 	for _, s := range l.list {
-		// What stands in for a file is near the top, and wraps round to a short number.
-		for _, n := range [...]uint32{s.end - start, s.File - recallKey, s.Pos} {
+		// The markers (deleteKey and so on) are the largest uint32 values. The subtraction wraps them to short varints.
+		for _, n := range [...]uint32{s.end - start, s.File - oldKey, s.Pos} {
 			p.Steps = binary.AppendUvarint(p.Steps, uint64(n))
 		}
 		start = s.end
@@ -34,10 +34,10 @@ func (l *Log) Pack() Packed {
 
 var errMismatch = errors.New("its keys do not match its files")
 
-// Unpack returns the Log of a batch with these files, which counts in no account.
-// It refuses one that a commit to a table of this schema and key could not use.
+// Unpack returns the Log of a batch with these files. The Log is not counted in any memory account. Unpack fails if the
+// Log does not match the files, or the table's schema and key.
 func (p Packed) Unpack(files []iceberg.DataFile, schema *iceberg.Schema, key Columns) (*Log, error) {
-	l := &Log{steps: steps{keys: p.Keys}, form: p.Form, unchanged: p.Unchanged, files: len(files)}
+	l := &Log{steps: steps{keys: p.Keys}, codecName: p.Form, unchanged: p.Unchanged, files: len(files)}
 	var end uint64
 	next := make([]int64, len(files)) // each file's rows come in order
 	for rest := p.Steps; len(rest) > 0; {
@@ -50,8 +50,8 @@ func (p Packed) Unpack(files []iceberg.DataFile, schema *iceberg.Schema, key Col
 			fields[i], rest = uint32(n), rest[size:]
 		}
 		end += uint64(fields[0])
-		s := step{place{fields[1] + recallKey, fields[2]}, uint32(end)}
-		if s.File < recallKey {
+		s := step{rowAddress{fields[1] + oldKey, fields[2]}, uint32(end)}
+		if s.File < oldKey {
 			if int(s.File) >= len(files) || int64(s.Pos) != next[s.File] {
 				return nil, errMismatch
 			}
@@ -68,14 +68,14 @@ func (p Packed) Unpack(files []iceberg.DataFile, schema *iceberg.Schema, key Col
 		}
 	}
 	for i := range p.Unchanged {
-		if int(i) >= len(l.list) || l.list[i].File >= recallKey {
+		if int(i) >= len(l.list) || l.list[i].File >= oldKey {
 			return nil, errMismatch
 		}
 	}
 	if len(l.list) == 0 {
 		return l, nil
 	}
-	f, err := newForm(schema, key)
+	f, err := newKeyCodec(schema, key)
 	if err == nil && f.name != p.Form {
 		err = errors.New("its key is not this member's: give all members the same config")
 	}

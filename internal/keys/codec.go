@@ -16,10 +16,10 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// form turns a key's values into bytes that are equal just when the values are.
-// The bytes outlast renames and the widening of a number.
-type form struct {
-	name    string // differs between forms whose bytes cannot be compared
+// keyCodec encodes a key's values as bytes that are equal exactly when the values are. The encoding stays the same when a
+// column is renamed or a number is widened.
+type keyCodec struct {
+	name    string // differs between codecs whose bytes cannot be compared
 	columns []column
 	schema  *iceberg.Schema // the key's columns, and the structs around them
 }
@@ -27,7 +27,7 @@ type form struct {
 type column struct {
 	kind  kind
 	path  []int      // in the whole schema
-	field rows.Field // in form.schema
+	field rows.Field // in keyCodec.schema
 }
 
 type kind uint8
@@ -39,12 +39,12 @@ const (
 	asBytes
 )
 
-func newForm(schema *iceberg.Schema, key Columns) (*form, error) {
+func newKeyCodec(schema *iceberg.Schema, key Columns) (*keyCodec, error) {
 	ids, err := key(schema)
 	if err != nil {
 		return nil, err
 	}
-	f := &form{schema: project(schema, ids)}
+	f := &keyCodec{schema: project(schema, ids)}
 	for _, id := range ids {
 		field, ok := rows.FindField(f.schema, id)
 		if !ok {
@@ -58,7 +58,8 @@ func newForm(schema *iceberg.Schema, key Columns) (*form, error) {
 		switch t := field.Type.(type) {
 		case iceberg.Int32Type, iceberg.Int64Type:
 			class = "integer"
-		case iceberg.DateType, iceberg.TimeType, iceberg.TimestampType, iceberg.TimestampTzType, iceberg.TimestampNsType, iceberg.TimestampTzNsType:
+		case iceberg.DateType, iceberg.TimeType, iceberg.TimestampType, iceberg.TimestampTzType,
+			iceberg.TimestampNsType, iceberg.TimestampTzNsType:
 		case iceberg.Float32Type, iceberg.Float64Type:
 			c.kind, class = asFloat, "float"
 		case iceberg.DecimalType:
@@ -97,7 +98,7 @@ func project(schema *iceberg.Schema, ids []int) *iceberg.Schema {
 	return iceberg.NewSchema(0, keep(schema.Fields())...)
 }
 
-// append takes a value as Arrow holds it.
+// append encodes a value that is given in Arrow's memory layout.
 func (k kind) append(dst, v []byte) []byte {
 	le := binary.LittleEndian
 	switch {
@@ -123,7 +124,7 @@ func (k kind) append(dst, v []byte) []byte {
 }
 
 // appendStored appends the key of a row that was read in f.schema, or nothing if it has a null.
-func (f *form) appendStored(dst []byte, b *rows.Batch, row int) []byte {
+func (f *keyCodec) appendStored(dst []byte, b *rows.Batch, row int) []byte {
 	start := len(dst)
 	for i := range f.columns {
 		c := f.columns[i].field.In(b)
@@ -185,7 +186,7 @@ func newArrowColumn(k kind, data arrow.ArrayData, path []int) (arrowColumn, erro
 }
 
 // inRows finds the key in rows of the whole schema.
-func (f *form) inRows(record arrow.RecordBatch) (out arrowKeys, err error) {
+func (f *keyCodec) inRows(record arrow.RecordBatch) (out arrowKeys, err error) {
 	out = make(arrowKeys, len(f.columns))
 	for i, c := range f.columns {
 		if out[i], err = newArrowColumn(c.kind, record.Column(c.path[0]).Data(), c.path[1:]); err != nil {
@@ -195,8 +196,8 @@ func (f *form) inRows(record arrow.RecordBatch) (out arrowKeys, err error) {
 	return out, nil
 }
 
-// inKeys takes a batch of nothing but the key's columns.
-func (f *form) inKeys(record arrow.RecordBatch) (out arrowKeys, err error) {
+// inKeys finds the key in a batch that has only the key's columns.
+func (f *keyCodec) inKeys(record arrow.RecordBatch) (out arrowKeys, err error) {
 	if int(record.NumCols()) != len(f.columns) {
 		return nil, fmt.Errorf("got %d columns for a key of %d", record.NumCols(), len(f.columns))
 	}
@@ -246,7 +247,7 @@ func countOps(r decode.Result) (rows, ops int) {
 }
 
 // eachOp calls visit for a result's operations, with the row that holds the key of each.
-func (f *form) eachOp(r decode.Result, visit func(op decode.Op, from arrowKeys, row int) error) (err error) {
+func (f *keyCodec) eachOp(r decode.Result, visit func(op decode.Op, from arrowKeys, row int) error) (err error) {
 	var from [decode.Truncate + 1]arrowKeys
 	var taken [decode.Truncate + 1]int
 	rows, ops := countOps(r)

@@ -1,0 +1,81 @@
+package keys
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"ingest/writer"
+)
+
+// sharedLimits coordinates the open indexes that share a memory account, so that their total use does not grow with their number.
+type sharedLimits struct {
+	open     atomic.Int64
+	runBytes atomic.Int64  // of all their runs
+	reading  chan struct{} // semaphore for the indexes that are reading many keys
+}
+
+var limitsByAccount = struct {
+	sync.Mutex
+	of map[*writer.Account]*sharedLimits
+}{of: map[*writer.Account]*sharedLimits{}}
+
+func joinSharedLimits(memory *writer.Account) *sharedLimits {
+	const readers = 2
+	limitsByAccount.Lock()
+	defer limitsByAccount.Unlock()
+	if limitsByAccount.of[memory] == nil {
+		limitsByAccount.of[memory] = &sharedLimits{reading: make(chan struct{}, readers)}
+	}
+	limitsByAccount.of[memory].open.Add(1)
+	return limitsByAccount.of[memory]
+}
+
+func (c *sharedLimits) leave(memory *writer.Account) {
+	limitsByAccount.Lock()
+	defer limitsByAccount.Unlock()
+	if c.open.Add(-1) == 0 {
+		delete(limitsByAccount.of, memory)
+	}
+}
+
+// admit waits for the index's turn to read the keys of that many rows. The wait does not count as a stall of the storage.
+func (x *Index) admit(ctx context.Context, rows int64) (done func(), _ error) {
+	const few = 50_000
+	for c := x.shared; rows > few; x.resetWatchdog() {
+		select {
+		case c.reading <- struct{}{}:
+			x.resetWatchdog()
+			return func() { <-c.reading }, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(max(x.cfg.Timeout/4, 100*time.Millisecond)):
+		}
+	}
+	return func() {}, nil
+}
+
+// count updates the accounting of the memory and disk that the index holds between commits.
+func (x *Index) count() {
+	const perFile = 640 // with the committer's entry for it
+	var memory, disk int64
+	if x.store != nil {
+		memory = x.recent.size()
+		for _, f := range x.Files {
+			memory += int64(perFile*(1+len(f.Applied)) + 8*len(f.Dead))
+		}
+		for _, r := range x.runs {
+			memory, disk = memory+r.Blocks*fenceBytes, disk+r.Bytes
+		}
+	}
+	x.held.set(memory)
+	x.shared.runBytes.Add(disk - x.runBytes)
+	x.runBytes = disk
+}
+
+// newRun starts a run of about that many bytes. Its blocks are large enough for the fences of all indexes that share the
+// account to fit in memory.
+func (x *Index) newRun(bytes int64) *runWriter {
+	return newRunWriter(x.dir, bytes+x.shared.runBytes.Load(), x.cfg.Memory.Share()/8)
+}
