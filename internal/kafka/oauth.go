@@ -108,8 +108,8 @@ func (c *tokenCache) get(ctx context.Context) (string, error) {
 	return c.token, nil
 }
 
-// tokenError leaves out the URL and the answer's body, which can hold secrets.
-// It does not wrap its cause, lest that be taken for a broker's failure.
+// tokenError leaves out the URL and the response body, which can hold secrets. It does not wrap its cause, which could
+// then be mistaken for a broker's failure.
 func tokenError(err error) error {
 	cause := err.Error()
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {

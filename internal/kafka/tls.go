@@ -16,7 +16,7 @@ import (
 	"ingest/internal/config"
 )
 
-// NewTLSConfig reads the files of the block of settings with that name.
+// NewTLSConfig reads the files that cfg names. block is cfg's path in the config, such as "kafka.tls", for error messages.
 func NewTLSConfig(block string, cfg config.TLS) (*tls.Config, error) {
 	c := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cfg.ServerName}
 	if cfg.CAFile != "" {

@@ -12,7 +12,7 @@ type lastRead struct {
 	age time.Duration
 }
 
-// noteBacklog takes in a fetch that has records. The caller holds mu.
+// noteBacklog records whether a fetch, which must have records, left more to read in its partition. The caller holds mu.
 func (s *Consumer) noteBacklog(key partitionKey, p kgo.FetchPartition) {
 	last := p.Records[len(p.Records)-1]
 	if last.Offset+1 >= p.LastStableOffset {

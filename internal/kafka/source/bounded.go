@@ -25,9 +25,10 @@ const (
 	// usualBatchBytes is how far franz-go may decompress a batch. It grows its
 	// buffer as it goes, which takes several times the batch's size.
 	usualBatchBytes = 16 << 20
-	// maxFetchBytes is the memory after which the rest of a fetch is left for the next.
+	// maxFetchBytes is how much memory one fetch may decompress to. Its remaining batches are left for the next fetch.
 	maxFetchBytes = 32 << 20
-	// headerOverhead is what a header takes beside its bytes, of which it may have only two.
+	// headerOverhead is the memory of a decoded record header besides its key and value. On the wire, a header can be just
+	// two bytes.
 	headerOverhead = int64(unsafe.Sizeof(kgo.RecordHeader{}))
 )
 
@@ -46,14 +47,14 @@ func (g *fetchGauge) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ t
 	}
 }
 
-// bounded limits the memory that a batch and a fetch turn into. Kafka limits
-// only their compressed size, which can be 30,000 times smaller.
-type bounded struct {
+// boundedDecompressor limits the memory that one batch and one fetch decompress to. Kafka limits only their compressed
+// size, which can be 30,000 times smaller.
+type boundedDecompressor struct {
 	usual kgo.Decompressor // fails past usualBatchBytes
 	fetch *fetchGauge
 }
 
-func (b bounded) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+func (b boundedDecompressor) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
 	if b.fetch.taken.Load() >= maxFetchBytes {
 		return nil, errFetchFull
 	}
@@ -105,11 +106,12 @@ func open(src []byte, codec kgo.CompressionCodecType) (io.Reader, error) {
 		return lz4.NewReader(packed), nil
 	default:
 		// With a concurrency of 1 it starts no goroutine, and needs no Close.
-		return zstd.NewReader(packed, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxBatchBytes))
+		return zstd.NewReader(packed, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true),
+			zstd.WithDecoderMaxWindow(maxBatchBytes))
 	}
 }
 
-// measure returns a batch's size. It refuses what bounded would, without holding it.
+// measure returns a batch's decompressed size without holding it in memory. It enforces the limits of boundedDecompressor.
 func measure(plain io.Reader) (int64, error) {
 	limited := &io.LimitedReader{R: plain, N: maxBatchBytes + 1}
 	in := bufio.NewReaderSize(limited, 64<<10)
@@ -152,7 +154,7 @@ func measure(plain io.Reader) (int64, error) {
 	return maxBatchBytes + 1 - limited.N, err
 }
 
-// snappySize returns the size that one block claims, or all those in Java's framing.
+// snappySize returns the decompressed size that src declares, be it one Snappy block or several in Java's xerial framing.
 func snappySize(src []byte) (size int64) {
 	const magic, header = "\x82SNAPPY\x00", 16
 	claim := func(block []byte) int64 {

@@ -50,15 +50,15 @@ func (c *Chunk) rangeIndex(i int) int {
 	})
 }
 
-// cutter cuts the records of one poll into chunks of about size bytes.
-type cutter struct {
+// chunker cuts the records of one poll into chunks of about size bytes.
+type chunker struct {
 	size   int64
 	open   Chunk
 	chunks []Chunk
 }
 
 // add takes one partition's records, and moves its cursor past them.
-func (c *cutter) add(cursor *checkpoint.Range, records []*kgo.Record) {
+func (c *chunker) add(cursor *checkpoint.Range, records []*kgo.Record) {
 	for i, r := range records {
 		cursor.End = checkpoint.Position{Next: r.Offset + 1, Epoch: max(r.LeaderEpoch, checkpoint.NoEpoch)}
 		if r.Attrs.IsControl() {
@@ -81,14 +81,14 @@ func (c *cutter) add(cursor *checkpoint.Range, records []*kgo.Record) {
 	c.closeRange(cursor)
 }
 
-func (c *cutter) closeRange(cursor *checkpoint.Range) {
+func (c *chunker) closeRange(cursor *checkpoint.Range) {
 	if cursor.End.Next != cursor.Base {
 		c.open.Ranges = append(c.open.Ranges, *cursor)
 		cursor.Base = cursor.End.Next
 	}
 }
 
-func (c *cutter) cut() {
+func (c *chunker) cut() {
 	if len(c.open.Ranges) > 0 {
 		c.chunks = append(c.chunks, c.open)
 		c.open = Chunk{}

@@ -19,8 +19,7 @@ import (
 	"ingest/internal/kafka"
 )
 
-// requestTimeout bounds one look at the cluster, so that an outage is reported
-// and retried rather than waited out in silence.
+// requestTimeout bounds one query of the cluster, so that an outage is reported and retried rather than waited out in silence.
 const requestTimeout = 15 * time.Second
 
 // ErrNoTopic reports a topic that does not exist.
@@ -35,7 +34,7 @@ type Cluster struct {
 	control *group.Topic
 	pools   fetchPools
 	watch   watcher
-	// sampling bounds the samples under way, which no table's budget counts.
+	// sampling limits concurrent calls of Sample, whose memory is in no table's budget.
 	sampling chan struct{}
 }
 

@@ -19,7 +19,7 @@ import (
 // holeLookahead is how many offsets past a table's position Gaps looks for a hole. A Consumer finds any later one.
 const holeLookahead = 1000
 
-// errHole ends a Consumer right before a hole, which Gaps then finds.
+// errHole ends a Consumer just before a hole, an offset that compaction has removed. The next call of Gaps reports it.
 var errHole = fmt.Errorf("%w: compaction has removed a record that it lacks", checkpoint.ErrStale)
 
 // TombstoneRetentions returns the delete.retention.ms of topics, which is zero for
@@ -38,8 +38,8 @@ func (c *Cluster) TombstoneRetentions(ctx context.Context, topics []string) (map
 	return found, err
 }
 
-// cleaned returns the gap, if any, at which a tombstone may be gone from a partition.
-func (c *Cluster) cleaned(ctx context.Context, log Log, at checkpoint.Topic, p int32) (Gaps, error) {
+// tombstoneGap returns a gap if compaction may have removed a tombstone that the table has not read from a partition.
+func (c *Cluster) tombstoneGap(ctx context.Context, log Log, at checkpoint.Topic, p int32) (Gaps, error) {
 	next := max(0, at.Next(p))
 	to := min(next+holeLookahead, log.Partitions[p].Stable)
 	if next >= to || !at.Tombstones.Expired(time.Now()) {
@@ -53,11 +53,13 @@ func (c *Cluster) cleaned(ctx context.Context, log Log, at checkpoint.Topic, p i
 		Topic: log.Topic, TopicID: log.ID, Cleaned: true,
 		Resume: map[int32]checkpoint.Position{p: {Next: next, Epoch: checkpoint.NoEpoch}},
 		What: fmt.Sprintf("topic %q partition %d: compaction has removed offset %d, and the table has been behind for longer than "+
-			"delete.retention.ms (%s), so it may have missed tombstones and hold deleted rows", log.Topic, p, hole, at.Tombstones.Retention),
+			"delete.retention.ms (%s), so it may have missed tombstones and hold deleted rows",
+			log.Topic, p, hole, at.Tombstones.Retention),
 	}}, nil
 }
 
-// firstHole returns the first offset in [from, to) that has no record, be it aborted or a marker, or else to.
+// firstHole returns the first offset in [from, to) that has no record, or to if there is none. Aborted records and
+// transaction markers count as records.
 func (c *Cluster) firstHole(ctx context.Context, key partitionKey, from, to int64) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -65,7 +67,7 @@ func (c *Cluster) firstHole(ctx context.Context, key partitionKey, from, to int6
 	for err == nil && from < to {
 		var records []*kgo.Record
 		var next int64
-		records, next, err = c.fetchOnce(ctx, details, detail, from, fetching{size: readBytes, markers: true, aborted: true})
+		records, next, err = c.fetchOnce(ctx, details, detail, from, fetchOptions{size: readBytes, markers: true, aborted: true})
 		if err == nil && next <= from {
 			err = errors.New("the broker sent no records")
 		}
@@ -84,12 +86,12 @@ func (c *Cluster) firstHole(ctx context.Context, key partitionKey, from, to int6
 	return min(from, to), nil
 }
 
-// addUntilHole is cutter.add for a table whose tombstones have expired. At a hole
-// it moves the cursor right up to that, and returns errHole.
-func (s *Consumer) addUntilHole(c *cutter, cursor *checkpoint.Range, records []*kgo.Record) error {
+// addUntilHole is chunker.add for a table whose tombstones have expired. At a hole, it advances the cursor to the hole and
+// returns errHole.
+func (s *Consumer) addUntilHole(c *chunker, cursor *checkpoint.Range, records []*kgo.Record) error {
 	next := max(0, cursor.Base)
 	for i, r := range records {
-		if r.Offset > next { // as it also is after an aborted transaction
+		if r.Offset > next { // a hole, or just an aborted transaction
 			if hole, err := s.cluster.firstHole(s.failed, partitionKey{cursor.Topic, cursor.Partition}, next, r.Offset); err != nil {
 				return err
 			} else if hole < r.Offset {

@@ -22,7 +22,8 @@ import (
 const maxBatchBytes = 128 << 20
 
 // ErrGroupTaken reports a group whose members write another table of the same name.
-var ErrGroupTaken = errors.New("kafka: the table's consumer group is in use for another table of the same name: if this lasts, give this deployment its own kafka.group")
+var ErrGroupTaken = errors.New("kafka: the table's consumer group is in use for another table of the same name: " +
+	"if this lasts, give this deployment its own kafka.group")
 
 // ConsumerConfig says what a Consumer reads, and for whom.
 type ConsumerConfig struct {
@@ -30,7 +31,7 @@ type ConsumerConfig struct {
 	TableUUID  string
 	Topics     []string
 	InstanceID string
-	// Interval is that of the checkpoints. A rebalance is noticed, and acted on, within a part of it.
+	// Interval is the checkpoint interval. Heartbeats and fetch waits are tuned to handle a rebalance within a fraction of it.
 	Interval time.Duration
 	// Roster is called in each rebalance, before Flush. It must not block.
 	Roster func(group.Roster)
@@ -49,8 +50,8 @@ type ConsumerConfig struct {
 // Consumer reads a table's topics as a member of its consumer group. The group
 // only shares out partitions: reading always starts at the table's offsets.
 //
-// Its first error is final. franz-go would rewind or skip and go on; here the
-// owner closes the Consumer, and Cluster.Gaps judges whether anything was lost.
+// Its first error is final. By default franz-go would rewind or skip and carry on. Here the owner closes the Consumer
+// instead, and Cluster.Gaps decides whether anything was lost.
 type Consumer struct {
 	cfg     ConsumerConfig
 	cluster *Cluster
@@ -87,7 +88,9 @@ func put[V any](m map[string]map[int32]V, key partitionKey, value V) {
 func (c *Cluster) Join(cfg ConsumerConfig) (*Consumer, error) {
 	s := &Consumer{
 		cfg: cfg, cluster: c, memory: newFetchMemory(&c.pools),
-		cursors: map[partitionKey]*checkpoint.Range{}, lastSeen: map[partitionKey]checkpoint.Range{}, unfinished: map[partitionKey]lastRead{},
+		cursors:    map[partitionKey]*checkpoint.Range{},
+		lastSeen:   map[partitionKey]checkpoint.Range{},
+		unfinished: map[partitionKey]lastRead{},
 	}
 	s.failed, s.fail = context.WithCancelCause(context.Background())
 	decompressor, err := newDecompressor(s.memory)
@@ -164,7 +167,7 @@ func (s *Consumer) Poll(ctx context.Context, limit int, chunkBytes int64, delive
 func (s *Consumer) cut(fetches kgo.Fetches, chunkBytes int64) []Chunk {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := cutter{size: chunkBytes}
+	c := chunker{size: chunkBytes}
 	// After an error franz-go may have moved the partition's position, so
 	// whatever else this poll holds for it does not continue its range.
 	broken := map[partitionKey]bool{}
@@ -188,7 +191,8 @@ func (s *Consumer) cut(fetches kgo.Fetches, chunkBytes int64) []Chunk {
 				case replaced(cursor.TopicID, topicID(topic.TopicID)):
 					s.fail(fmt.Errorf("kafka: topic %q has another ID than the table recorded", key.topic))
 				case p.Records[0].Offset < cursor.Base:
-					s.fail(fmt.Errorf("kafka: topic %q partition %d went back from offset %d to %d", key.topic, key.partition, cursor.Base, p.Records[0].Offset))
+					s.fail(fmt.Errorf("kafka: topic %q partition %d went back from offset %d to %d",
+						key.topic, key.partition, cursor.Base, p.Records[0].Offset))
 				case s.cfg.TombstonesExpired(key.topic):
 					s.noteBacklog(key, p)
 					if err := s.addUntilHole(&c, cursor, p.Records); err != nil {
@@ -218,7 +222,8 @@ func fetchError(key partitionKey, err error) error {
 	}
 	if _, ok := errors.AsType[*kgo.ErrDecompressTooLarge](err); ok {
 		return &checkpoint.Halt{
-			Cause:  fmt.Sprintf("topic %q partition %d has a batch that decompresses to more than %d MiB: %v", key.topic, key.partition, maxBatchBytes>>20, err),
+			Cause: fmt.Sprintf("topic %q partition %d has a batch that decompresses to more than %d MiB: %v",
+				key.topic, key.partition, maxBatchBytes>>20, err),
 			Remedy: "move past it with `ingest offsets set`, and produce its records again in smaller batches",
 		}
 	}
@@ -251,7 +256,7 @@ func (s *Consumer) Publish(ctx context.Context, offsets checkpoint.Offsets) (err
 		}
 	}
 	s.mu.Unlock()
-	s.client.CommitOffsetsSync(ctx, commit, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, sendErr error) {
+	onDone := func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, sendErr error) {
 		if err = sendErr; err != nil {
 			return
 		}
@@ -262,6 +267,7 @@ func (s *Consumer) Publish(ctx context.Context, offsets checkpoint.Offsets) (err
 				}
 			}
 		}
-	})
+	}
+	s.client.CommitOffsetsSync(ctx, commit, onDone)
 	return err
 }

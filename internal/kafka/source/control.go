@@ -19,7 +19,7 @@ const (
 	ControlUnknown   = "unknown"
 )
 
-// ControlCheck says whether several members could commit as one.
+// ControlCheck says whether the control topic is usable, so that several members could share their commits.
 type ControlCheck struct {
 	Topic  string `json:"topic,omitempty"`
 	State  string `json:"state"`
@@ -59,7 +59,8 @@ func (c *Cluster) CheckControl(ctx context.Context) ControlCheck {
 		if err == nil {
 			return is(ControlCreatable, "does not exist, and would be created once a table has several members")
 		} else if refusal, ok := errors.AsType[*kerr.Error](err); ok && !refusal.Retriable {
-			return is(ControlDenied, "does not exist, and cannot be created (%s): create it, or grant this user the ACL Create on it", refusal.Message)
+			return is(ControlDenied, "does not exist, and cannot be created (%s): create it, or grant this user the ACL Create on it",
+				refusal.Message)
 		}
 	}
 	return is(ControlUnknown, "could not be checked: %v", err)

@@ -10,14 +10,14 @@ type decompressor struct {
 	general kgo.Decompressor
 }
 
-func newDecompressor(memory *fetchMemory) (bounded, error) {
+func newDecompressor(memory *fetchMemory) (boundedDecompressor, error) {
 	// Only a client gives out a decompressor with a limit. This one never connects.
 	client, err := kgo.NewClient(kgo.WithPools(memory), kgo.MaxDecompressBatchBytes(usualBatchBytes))
 	if err != nil {
-		return bounded{}, err
+		return boundedDecompressor{}, err
 	}
 	defer client.Close()
-	return bounded{decompressor{memory, decompressorOf(client)}, &memory.fetchGauge}, nil
+	return boundedDecompressor{decompressor{memory, decompressorOf(client)}, &memory.fetchGauge}, nil
 }
 
 func decompressorOf(client *kgo.Client) kgo.Decompressor {

@@ -7,16 +7,15 @@ import (
 	"ingest/checkpoint"
 )
 
-// SkipEmpty delivers a chunk without records that moves assigned partitions
-// past batches that compaction has emptied, and past aborted records whose marker
-// waits behind an open transaction. Polls show nothing of those, so a
-// log that ends in them would lag for ever, and their expiry would look like a
-// loss. It is called between polls, now and then, and looks only at partitions
-// that have not moved since the last call.
+// SkipEmpty advances assigned partitions past offsets that polls never show: batches that compaction has emptied, and
+// aborted records whose marker is behind an open transaction. It delivers those ranges as a chunk without records.
+// Otherwise a log that ends in such offsets would lag for ever, and their expiry would look like data loss.
+//
+// It is called now and then between polls, and looks only at partitions that have not moved since the last call.
 func (s *Consumer) SkipEmpty(ctx context.Context, deliver func([]Chunk) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	// An outage is for the polls to report.
+	// The error is ignored, since the polls report an outage.
 	stable, _ := s.cluster.admin.ListCommittedOffsets(ctx, s.cfg.Topics...)
 
 	// A revoke flushes and then takes the lock. If it overtakes the delivery,
@@ -57,9 +56,8 @@ func (s *Consumer) SkipEmpty(ctx context.Context, deliver func([]Chunk) error) e
 	return deliver([]Chunk{chunk})
 }
 
-// afterEmpty returns the offset up to which the log, from offset on, is proven
-// to hold no committed record, nor a marker if those count. Without proof that
-// is offset itself.
+// afterEmpty returns the end of the stretch from offset on that is proven to hold no committed record. If markers is true,
+// a transaction marker ends the stretch too. If nothing can be proven, it returns offset.
 func (c *Cluster) afterEmpty(ctx context.Context, key partitionKey, offset int64, markers bool) int64 {
 	const probeBytes = 256 << 10
 	topics, err := c.admin.ListTopics(ctx, key.topic)
@@ -67,6 +65,6 @@ func (c *Cluster) afterEmpty(ctx context.Context, key partitionKey, offset int64
 	if err != nil || !ok {
 		return offset
 	}
-	_, offset, _ = c.firstRecords(ctx, topics[key.topic], detail, offset, math.MaxInt64, fetching{size: probeBytes, markers: markers})
+	_, offset, _ = c.firstRecords(ctx, topics[key.topic], detail, offset, math.MaxInt64, fetchOptions{size: probeBytes, markers: markers})
 	return offset
 }

@@ -21,7 +21,9 @@ func (c *Cluster) GroupOffsets(ctx context.Context, group string, logs []Log) (c
 	return c.groupOffsets(ctx, group, logs, func(Log, string) bool { return true })
 }
 
-func (c *Cluster) groupOffsets(ctx context.Context, group string, logs []Log, keep func(log Log, metadata string) bool) (checkpoint.Offsets, error) {
+func (c *Cluster) groupOffsets(
+	ctx context.Context, group string, logs []Log, keep func(log Log, metadata string) bool,
+) (checkpoint.Offsets, error) {
 	fetched, err := c.fetchOffsets(ctx, group)
 	if err != nil {
 		return nil, err
@@ -63,7 +65,8 @@ func (c *Cluster) Publish(ctx context.Context, table string, topics []string, of
 	if len(own) == 0 {
 		return nil
 	}
-	// On a mirror the group may hold translated offsets, which are the way to go on there.
+	// Do not overwrite the offsets of a replaced topic: on a mirror they may be translated ones, which the operator needs
+	// to resume.
 	describing, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	details, err := c.admin.ListTopics(describing, slices.Collect(maps.Keys(own))...)

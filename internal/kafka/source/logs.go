@@ -23,10 +23,10 @@ type Log struct {
 // Bounds are the offsets that delimit one partition.
 type Bounds struct {
 	Start int64
-	// Stable ends what a read-committed consumer can read. An open transaction holds it below End.
+	// Stable is the last stable offset, up to which a read-committed consumer can read. An open transaction holds it below End.
 	Stable int64
 	End    int64
-	// epoch is the leader's, or negative if the brokers have none.
+	// epoch is the leader epoch, or negative if the brokers have none.
 	epoch int32
 }
 
@@ -51,7 +51,7 @@ func (c *Cluster) Logs(ctx context.Context, topics []string) ([]Log, error) {
 			logs[i].Partitions[p].epoch = detail.Partitions[int32(p)].LeaderEpoch
 		}
 	}
-	// In this order the three stay ordered while the log grows.
+	// Listing in this order keeps Start <= Stable <= End while the log grows.
 	for _, bound := range []struct {
 		list  func(context.Context, ...string) (kadm.ListedOffsets, error)
 		field func(*Bounds) *int64
@@ -140,7 +140,7 @@ const endsTimeout = time.Second
 func (c *Cluster) Ends(ctx context.Context, topics []string) map[string][]int64 {
 	ctx, cancel := context.WithTimeout(ctx, endsTimeout)
 	defer cancel()
-	listed, _ := c.admin.ListEndOffsets(ctx, topics...) // an outage is for the polls to report
+	listed, _ := c.admin.ListEndOffsets(ctx, topics...) // the polls report an outage
 	out := make(map[string][]int64, len(topics))
 	for _, topic := range topics {
 		ends := make([]int64, len(listed[topic]))

@@ -22,11 +22,11 @@ type Gap struct {
 	Cleaned bool
 	// TopicDeleted says that there is nothing to resume.
 	TopicDeleted bool
-	// Replaced says that the topic is another of the same name. Overlap is then for the caller to fill in.
+	// Replaced says that the topic is a different one with the same name. The caller then fills in Overlap.
 	Replaced bool
 	Overlap  Overlap
 
-	deleted bool // as by retention, after another member may have read the records
+	deleted bool // the log's start has passed the table, as by retention; another member may still commit the records
 }
 
 // Gaps are all the breaks of one table.
@@ -40,7 +40,7 @@ func (g Gaps) String() string {
 	return strings.Join(parts, "; ")
 }
 
-// ClosedBy reports that there were gaps, and that the table has since got all that they lacked.
+// ClosedBy reports that there were gaps, and that a table at offsets has since committed all the records missing in them.
 func (g Gaps) ClosedBy(offsets checkpoint.Offsets) bool {
 	for _, gap := range g {
 		if gap.TopicDeleted {
@@ -74,8 +74,8 @@ func (g Gaps) Forgive(offsets checkpoint.Offsets) checkpoint.Offsets {
 	return offsets
 }
 
-// Gaps is the one place that judges whether records were lost. The offsets must
-// have been loaded before logs, or a rival's progress would look like a loss.
+// Gaps is the one place that decides whether records were lost. The offsets must have been loaded before logs, or another
+// writer's progress would look like a loss.
 func (c *Cluster) Gaps(ctx context.Context, logs []Log, offsets checkpoint.Offsets) (Gaps, error) {
 	var gaps Gaps
 	for _, log := range logs {
@@ -93,8 +93,8 @@ func (c *Cluster) Gaps(ctx context.Context, logs []Log, offsets checkpoint.Offse
 		}
 		for i, b := range log.Partitions {
 			p := int32(i)
-			// Every partition is recorded at the start, so one without a
-			// position was added later and is owed from its offset 0.
+			// Every partition gets a position at the start, so one without a position was added later, and must be read
+			// from offset 0.
 			next := max(0, at.Next(p))
 			add := func(resume int64, format string, args ...any) {
 				gaps = append(gaps, Gap{
@@ -109,24 +109,25 @@ func (c *Cluster) Gaps(ctx context.Context, logs []Log, offsets checkpoint.Offse
 			case next < b.Start:
 				add(b.Start, "offsets %d-%d were deleted before the table had them", next, b.Start-1)
 			case truncated && cut < 0:
-				add(min(next, b.End), "the log is an older copy: it has leader epoch %d, and the table has records of epoch %d up to offset %d", b.epoch, at.Positions[p].Epoch, next-1)
+				add(min(next, b.End), "the log is an older copy: it has leader epoch %d, "+
+					"and the table has records of epoch %d up to offset %d", b.epoch, at.Positions[p].Epoch, next-1)
 			case truncated:
 				add(max(cut, b.Start), "the log was truncated, and offsets %d-%d are no longer the records that the table has", cut, next-1)
 			case next > b.End:
 				add(b.End, "the log ends before the table's position, and offsets %d-%d are gone from it", b.End, next-1)
 			default:
-				cleaned, err := c.cleaned(ctx, log, at, p)
+				tombstoneGap, err := c.tombstoneGap(ctx, log, at, p)
 				if err != nil {
 					return nil, err
 				}
-				gaps = append(gaps, cleaned...)
+				gaps = append(gaps, tombstoneGap...)
 			}
 		}
 	}
 	return gaps, nil
 }
 
-// Replacement is the gap of a log that is not the one which the table has read, as the evidence shows.
+// Replacement returns the gap for a topic that is not the one the table has read. evidence says how that is known.
 func Replacement(log Log, evidence string) Gap {
 	resume := map[int32]checkpoint.Position{}
 	for p, b := range log.Partitions {
@@ -139,9 +140,8 @@ func Replacement(log Log, evidence string) Gap {
 	}
 }
 
-// divergence returns, for each partition whose log was cut below the table's
-// position, the offset of the cut, or -1 if the broker cannot say. The log may
-// have grown past it again.
+// divergence returns, for each partition whose log was truncated below the table's position, the offset at which it was
+// truncated, or -1 if the broker cannot say. The log may have grown past the position again since.
 func (c *Cluster) divergence(ctx context.Context, log Log, at checkpoint.Topic) (map[int32]int64, error) {
 	var request kadm.OffsetForLeaderEpochRequest
 	for partition, p := range at.Positions {

@@ -14,7 +14,8 @@ func readLZ4Frame(dst, src []byte) (n int, ok bool) {
 		version1Independent                         = 0x60
 		stored                                      = 1 << 31
 	)
-	if len(src) < 7 || binary.LittleEndian.Uint32(src) != magic || src[4]&^(blockChecksum|contentSize|contentChecksum) != version1Independent {
+	if len(src) < 7 || binary.LittleEndian.Uint32(src) != magic ||
+		src[4]&^(blockChecksum|contentSize|contentChecksum) != version1Independent {
 		return 0, false
 	}
 	sizeIf := func(flag byte, size int) int {

@@ -71,7 +71,7 @@ func TestLZ4AgreesWithTheStreamReader(t *testing.T) {
 }
 
 func TestBatchPastTheLimitIsRefused(t *testing.T) {
-	d := bounded{newTestDecompressor(t), new(fetchGauge)}
+	d := boundedDecompressor{newTestDecompressor(t), new(fetchGauge)}
 	if _, err := d.Decompress(frame(t, make([]byte, maxBatchBytes+1)), kgo.CodecLz4); !errors.Is(err, kgo.ErrMaxDecompress) {
 		t.Errorf("got %v", err)
 	}

@@ -19,7 +19,7 @@ import (
 type Membership struct {
 	// Members are in the order of their names.
 	Members []health.MemberReport
-	// Committer is empty if the group is, or is rebalancing. Members then have no partitions either.
+	// Committer is empty if the group has no members or is rebalancing. During a rebalance, Members list no partitions either.
 	Committer   string
 	Rebalancing bool
 	Err         error
@@ -83,7 +83,8 @@ func (c *Cluster) Members(ctx context.Context, group string) (int, error) {
 	if err == nil && classic[group].State != "Dead" {
 		return len(classic[group].Members), nil
 	}
-	// That request does not know groups of the newer protocol, and older brokers do not know this one.
+	// DescribeGroups does not see groups that use the newer consumer protocol. Older brokers lack this request, so its
+	// error is ignored.
 	newer, _ := c.admin.DescribeConsumerGroups(ctx, group)
 	return len(newer[group].Members), ctx.Err()
 }

@@ -19,9 +19,9 @@ type fetchPools struct {
 type fetchMemory struct {
 	fetchGauge
 	pools *fetchPools
-	// Both are in sixteenths, and follow the newest batches.
+	// Both are ratios in sixteenths, estimated from the newest batches.
 	inflation atomic.Int64 // decompressed bytes per fetched byte
-	footprint atomic.Int64 // the same with the records' structs
+	footprint atomic.Int64 // the same, including the kgo.Record structs
 }
 
 var (
@@ -51,12 +51,12 @@ func (m *fetchMemory) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, 
 		return
 	}
 	fetched, plain := int64(batch.CompressedBytes), int64(batch.UncompressedBytes)
-	follow(&m.inflation, 16*plain/fetched)
-	follow(&m.footprint, 16*(plain+int64(batch.NumRecords)*recordOverhead)/fetched)
+	updateEstimate(&m.inflation, 16*plain/fetched)
+	updateEstimate(&m.footprint, 16*(plain+int64(batch.NumRecords)*recordOverhead)/fetched)
 }
 
-// follow rises at once and falls slowly, since guessing low costs more.
-func follow(estimate *atomic.Int64, seen int64) {
+// updateEstimate raises the estimate at once and lowers it slowly, since too low a guess costs more than too high.
+func updateEstimate(estimate *atomic.Int64, seen int64) {
 	estimate.Store(max(seen, 16, (7*estimate.Load()+seen)/8))
 }
 

@@ -10,14 +10,14 @@ import (
 // batchHeader is what Kafka stores for a batch beside its records.
 const batchHeader = 61
 
-// Observer hears what a Consumer does, on franz-go's goroutines. It must not block.
+// Observer is told what a Consumer does, on franz-go's goroutines. It must not block.
 type Observer interface {
 	// Assigned is called after every rebalance, with the partitions that it added, if any.
 	Assigned(partitions map[string][]int32)
 	Revoked(partitions map[string][]int32)
 	Fetched(took time.Duration)
 	Throttled(delay time.Duration)
-	// Stored tells how much of the log some records take.
+	// Stored reports how many bytes a batch of records takes in Kafka's log.
 	Stored(records, bytes int)
 }
 

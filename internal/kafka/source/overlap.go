@@ -10,14 +10,14 @@ import (
 	"ingest/internal/config"
 )
 
-// Overlap is how much of a replaced topic a table has already, as when the topic is a
-// mirror of the one that it read. A mirror has other offsets, so this goes by timestamps.
+// Overlap is how much of a replaced topic the table already has, as after a failover to a mirror of the topic that it
+// read. A mirror has different offsets, so the overlap is found by timestamps.
 type Overlap struct {
 	// Next holds each partition's first offset that the table lacks.
 	Next map[int32]int64
 	// Records counts the offsets before those.
 	Records int64
-	// Unknown says that a partition does not show where the table's rows end. The above are then estimates.
+	// Unknown says that in some partition the end of the table's rows could not be found. Next and Records are then estimates.
 	Unknown bool
 	// Resume is the latest time from which no record is skipped, or zero if that is not known.
 	Resume time.Time
@@ -25,44 +25,45 @@ type Overlap struct {
 	Group string
 }
 
-// newerInARow is how many records in a row, all newer than the table, end the search for its last row.
-// Without a limit, every look at a topic that was made anew would read all of it.
+// newerInARow ends the search for the table's last row: it stops after this many consecutive records that are newer than
+// the table. Without a limit, every check of a recreated topic would read all of it.
 const newerInARow = 10_000
 
 var errFound = errors.New("found")
 
-// Seam is where a table's rows end in one partition of a replaced topic.
-type Seam struct {
+// Boundary is where a table's rows end in one partition of a replaced topic.
+type Boundary struct {
 	// Next is the first offset that the table lacks, and Time its record's timestamp, or zero if the log ends there.
 	Next int64
 	Time time.Time
-	// Unknown says that Next only follows the last record that is older than the table's last row.
+	// Unknown says that Next is only an estimate: the offset after the last record that is older than the table's last row.
 	Unknown bool
 }
 
-// After finds the place that follows so many records with the timestamp last, or as many as there are.
-// Timestamps may be in any order. committed is when the table last took records.
-func (c *Cluster) After(ctx context.Context, log Log, partition int32, last time.Time, ties int64, committed time.Time) (Seam, error) {
+// After finds where the table's rows end in a partition. last is the timestamp of the table's last row, and ties the
+// number of its rows with that timestamp. The boundary follows that many records with the timestamp, or as many as there
+// are. Timestamps may be in any order. committed is when the table last committed records.
+func (c *Cluster) After(ctx context.Context, log Log, partition int32, last time.Time, ties int64, committed time.Time) (Boundary, error) {
 	from, err := c.Resolve(ctx, []Log{log}, config.Start{Time: last})
 	if err != nil {
-		return Seam{}, err
+		return Boundary{}, err
 	}
 	bounds, first := log.Partitions[partition], from[log.Topic].Next(partition)
-	seam := Seam{Next: min(first, bounds.Stable), Unknown: first > bounds.Start}
+	boundary := Boundary{Next: min(first, bounds.Stable), Unknown: first > bounds.Start}
 	var matched, newer int64
 	err = c.Read(ctx, log.Topic, log.ID, partition, first, bounds.Stable, func(r *kgo.Record) error {
 		switch {
 		case matched < ties && r.Timestamp.Equal(last):
-			seam, matched = Seam{Next: r.Offset + 1}, matched+1
+			boundary, matched = Boundary{Next: r.Offset + 1}, matched+1
 		case matched < max(ties, 1) && r.Timestamp.Before(last):
-			seam = Seam{Next: r.Offset + 1, Unknown: true}
-		case seam.Time.IsZero():
-			seam.Time = r.Timestamp
+			boundary = Boundary{Next: r.Offset + 1, Unknown: true}
+		case boundary.Time.IsZero():
+			boundary.Time = r.Timestamp
 		}
 		if newer++; !r.Timestamp.After(last) || !r.Timestamp.After(committed) {
 			newer = 0
 		}
-		if last.IsZero() || newer == newerInARow || ties > 0 && matched == ties && !seam.Time.IsZero() {
+		if last.IsZero() || newer == newerInARow || ties > 0 && matched == ties && !boundary.Time.IsZero() {
 			return errFound
 		}
 		return nil
@@ -70,5 +71,5 @@ func (c *Cluster) After(ctx context.Context, log Log, partition int32, last time
 	if errors.Is(err, errFound) {
 		err = nil
 	}
-	return seam, err
+	return boundary, err
 }

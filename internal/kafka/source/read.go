@@ -30,7 +30,7 @@ func (c *Cluster) Read(ctx context.Context, topic, id string, partition int32, f
 		return err
 	}
 	for from < to {
-		fetched, next, err := c.fetchOnce(ctx, details, detail, from, fetching{size: readBytes})
+		fetched, next, err := c.fetchOnce(ctx, details, detail, from, fetchOptions{size: readBytes})
 		if errors.Is(err, kerr.OffsetOutOfRange) || err == nil && next <= from {
 			err = ErrUnreadable
 		}
@@ -70,7 +70,7 @@ func (f *Fetcher) Record(ctx context.Context, topic, id string, partition int32,
 		if err != nil {
 			return nil, err
 		}
-		records, _, err := f.cluster.fetchOnce(ctx, details, detail, offset, fetching{size: readBytes})
+		records, _, err := f.cluster.fetchOnce(ctx, details, detail, offset, fetchOptions{size: readBytes})
 		if err != nil && !errors.Is(err, kerr.OffsetOutOfRange) {
 			return nil, kafkaError(fmt.Sprintf("read topic %q partition %d", topic, partition), err)
 		}
@@ -88,7 +88,10 @@ func (f *Fetcher) Record(ctx context.Context, topic, id string, partition int32,
 
 // Clone copies a record, so that it does not keep its whole fetch alive.
 func Clone(r *kgo.Record) *kgo.Record {
-	out := &kgo.Record{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Timestamp: r.Timestamp, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value)}
+	out := &kgo.Record{
+		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Timestamp: r.Timestamp,
+		Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value),
+	}
 	for _, h := range r.Headers {
 		out.Headers = append(out.Headers, kgo.RecordHeader{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)})
 	}
@@ -109,10 +112,12 @@ func (c *Cluster) describe(ctx context.Context, topic, id string, partition int3
 	return topics[topic], detail, err
 }
 
-// Peek returns the oldest timestamp of the first few readable records from
-// offset on, and the offset of the first. If there are none, it returns the zero
-// time and how far that holds. It tells o what the records take in the log.
-func (c *Cluster) Peek(ctx context.Context, topic string, partition int32, offset int64, o Observer) (oldest time.Time, at int64, err error) {
+// Peek returns the oldest timestamp among the first few readable records from offset on, and the offset of the first. If
+// there are none, it returns the zero time and the offset up to which the log is known to be empty. It reports the
+// records' stored size to o.
+func (c *Cluster) Peek(
+	ctx context.Context, topic string, partition int32, offset int64, o Observer,
+) (oldest time.Time, at int64, err error) {
 	const peekBytes = 16 << 10
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
@@ -125,7 +130,7 @@ func (c *Cluster) Peek(ctx context.Context, topic string, partition int32, offse
 		return oldest, offset, ErrNoTopic
 	}
 	stored := func(batch kgo.FetchBatchMetrics) { o.Stored(batch.NumRecords, batchHeader+batch.CompressedBytes) }
-	records, at, err := c.firstRecords(ctx, topics[topic], detail, offset, math.MaxInt64, fetching{size: peekBytes, onBatch: stored})
+	records, at, err := c.firstRecords(ctx, topics[topic], detail, offset, math.MaxInt64, fetchOptions{size: peekBytes, onBatch: stored})
 	if len(records) == 0 {
 		return oldest, at, err
 	}
@@ -138,9 +143,11 @@ func (c *Cluster) Peek(ctx context.Context, topic string, partition int32, offse
 	return oldest, records[0].Offset, nil
 }
 
-// firstRecords fetches from offset on, until there are records or it has reached
-// end or the end of the log. It also returns how far it has passed over nothing.
-func (c *Cluster) firstRecords(ctx context.Context, topic kadm.TopicDetail, p kadm.PartitionDetail, offset, end int64, f fetching) ([]*kgo.Record, int64, error) {
+// firstRecords fetches from offset on, until it gets records or reaches end or the end of the log. It also returns the
+// offset up to which it found no records.
+func (c *Cluster) firstRecords(
+	ctx context.Context, topic kadm.TopicDetail, p kadm.PartitionDetail, offset, end int64, f fetchOptions,
+) ([]*kgo.Record, int64, error) {
 	for offset < end {
 		records, next, err := c.fetchOnce(ctx, topic, p, offset, f)
 		if err != nil || len(records) > 0 || next <= offset {
@@ -151,20 +158,22 @@ func (c *Cluster) firstRecords(ctx context.Context, topic kadm.TopicDetail, p ka
 	return nil, offset, nil
 }
 
-// fetching says how to fetch outside a group.
-type fetching struct {
-	size    int32 // a first batch that is larger comes whole all the same
-	markers bool  // they count as records
-	aborted bool  // and so do those of aborted transactions
+// fetchOptions configures a fetch outside a consumer group.
+type fetchOptions struct {
+	size    int32 // in bytes; a larger first batch is still returned whole
+	markers bool  // return transaction markers too
+	aborted bool  // return the records of aborted transactions too
 	onBatch func(kgo.FetchBatchMetrics)
 }
 
 // fetchOnce asks a partition's leader for committed records, and returns them
 // with the offset to ask for next.
-func (c *Cluster) fetchOnce(ctx context.Context, topic kadm.TopicDetail, p kadm.PartitionDetail, offset int64, f fetching) ([]*kgo.Record, int64, error) {
+func (c *Cluster) fetchOnce(
+	ctx context.Context, topic kadm.TopicDetail, p kadm.PartitionDetail, offset int64, f fetchOptions,
+) ([]*kgo.Record, int64, error) {
 	request := kmsg.NewPtrFetchRequest()
 	request.IsolationLevel, request.MaxBytes = 1, f.size
-	request.Topics = []kmsg.FetchRequestTopic{probe(topic, p.Partition, offset, f.size)}
+	request.Topics = []kmsg.FetchRequestTopic{fetchRequestTopic(topic, p.Partition, offset, f.size)}
 	isolation := kgo.ReadCommitted()
 	if f.aborted {
 		request.IsolationLevel, isolation = 0, kgo.ReadUncommitted()
@@ -178,14 +187,14 @@ func (c *Cluster) fetchOnce(ctx context.Context, topic kadm.TopicDetail, p kadm.
 	}
 	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
 		KeepControlRecords: f.markers, Offset: offset, IsolationLevel: isolation, Topic: topic.Topic, Partition: p.Partition,
-	}, &response.Topics[0].Partitions[0], bounded{decompressorOf(c.client), new(fetchGauge)}, f.onBatch)
-	if errors.Is(fetched.Err, errFetchFull) { // of aborted records
+	}, &response.Topics[0].Partitions[0], boundedDecompressor{decompressorOf(c.client), new(fetchGauge)}, f.onBatch)
+	if errors.Is(fetched.Err, errFetchFull) { // the fetch held only aborted records
 		return nil, next, nil
 	}
 	return fetched.Records, next, fetched.Err
 }
 
-func probe(topic kadm.TopicDetail, partition int32, offset int64, size int32) kmsg.FetchRequestTopic {
+func fetchRequestTopic(topic kadm.TopicDetail, partition int32, offset int64, size int32) kmsg.FetchRequestTopic {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.FetchOffset, p.PartitionMaxBytes = partition, offset, size
 	t := kmsg.NewFetchRequestTopic()

@@ -18,9 +18,9 @@ func (s *Consumer) setRoster(r group.Roster) {
 	s.cfg.Roster(r)
 }
 
-// assigned asks for a rebalance if the assignment is that of this member's past self. Kafka
-// does not, though the topics may have changed, or the restart may have cut a hand-over short
-// and left partitions with nobody. It first lets reading begin, which a rebalance would put off.
+// assigned forces a rebalance if this static member has inherited its assignment from before a restart. Kafka does not
+// rebalance then, although the topics may have changed, or the restart may have interrupted a hand-over and left
+// partitions unowned. It waits a second first, because a rebalance would delay the start of reading.
 func (s *Consumer) assigned(_ context.Context, client *kgo.Client, added map[string][]int32) {
 	s.cfg.Observer.Assigned(added)
 	if self, _ := client.GroupMetadata(); s.assignee.Load() != self {
@@ -48,7 +48,9 @@ func (s *Consumer) seek(ctx context.Context, assigned map[string]map[int32]kgo.O
 			if !known {
 				at = checkpoint.Position{Next: checkpoint.None, Epoch: checkpoint.NoEpoch}
 			}
-			s.cursors[partitionKey{name, p}] = &checkpoint.Range{Topic: name, TopicID: topic.ID, Generation: topic.Generation, Partition: p, Base: at.Next, End: at}
+			s.cursors[partitionKey{name, p}] = &checkpoint.Range{
+				Topic: name, TopicID: topic.ID, Generation: topic.Generation, Partition: p, Base: at.Next, End: at,
+			}
 			partitions[p] = kgo.NewOffset().At(max(0, at.Next)).WithEpoch(at.Epoch)
 		}
 	}
@@ -71,7 +73,7 @@ func (s *Consumer) revoked(ctx context.Context, _ *kgo.Client, revoked map[strin
 }
 
 func (s *Consumer) lost(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
-	// With nothing lost, the group's own error follows, and says more.
+	// If no partition was lost, the group's own error follows, and is more informative.
 	if len(lost) > 0 {
 		s.fail(errors.New("kafka: the consumer group took this member's partitions away"))
 	}

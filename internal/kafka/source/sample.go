@@ -44,7 +44,7 @@ func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offset
 		kgo.ConsumePartitions(starts),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.KeepControlRecords(),
-		kgo.WithDecompressor(bounded{decompressorOf(c.client), gauge}),
+		kgo.WithDecompressor(boundedDecompressor{decompressorOf(c.client), gauge}),
 		kgo.WithHooks(gauge),
 		kgo.FetchMaxWait(100*time.Millisecond),
 		kgo.FetchMaxBytes(sampleBytes/16),
@@ -72,7 +72,7 @@ func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offset
 			case c.provenEmpty(ctx, starts, unread):
 				return nil, nil
 			case time.Since(began) > requestTimeout:
-				// Silence is not emptiness: the caller would take that for being caught up.
+				// A timeout does not prove that the log is empty, and the caller would take an empty sample for being caught up.
 				return nil, kafkaError("sample records", err)
 			}
 		}
@@ -100,7 +100,7 @@ func (c *Cluster) provenEmpty(ctx context.Context, starts map[string]map[int32]k
 	return true
 }
 
-// Newest samples about so many of the logs' last records.
+// Newest samples about the given number of records from the ends of the logs.
 func (c *Cluster) Newest(ctx context.Context, logs []Log, records int64) ([]*kgo.Record, error) {
 	each := records
 	for each > 2 && Lag(logs, lastOffsets(logs, each)) > records {

@@ -15,7 +15,7 @@ import (
 // Safeguards are the settings that keep a topic's records from being lost.
 type Safeguards struct {
 	Topic string
-	// Replicas is the fewest that a partition has.
+	// Replicas is the lowest replica count among the topic's partitions.
 	Replicas int
 	// Config holds the topic's settings, defaults included, unless ConfigErr says why not.
 	Config    map[string]string
@@ -62,7 +62,8 @@ func (c *Cluster) Retentions(ctx context.Context, topics []string) map[string]Re
 	request := kmsg.NewPtrDescribeConfigsRequest()
 	for _, topic := range topics {
 		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, ConfigNames: []string{"cleanup.policy", "retention.ms", "retention.bytes"},
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic,
+			ConfigNames: []string{"cleanup.policy", "retention.ms", "retention.bytes"},
 		})
 	}
 	response, err := request.RequestWith(ctx, c.client)
@@ -99,11 +100,11 @@ func parseRetention(settings map[string]string) (r Retention) {
 	return r
 }
 
-// MayCompact reports false only if Kafka says that it does not compact the topic.
+// MayCompact reports whether the topic may be compacted. It is true unless Kafka says that it is not.
 func (c *Cluster) MayCompact(ctx context.Context, topic string) bool {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	described, _ := c.admin.DescribeTopicConfigs(ctx, topic) // it takes a permission that reading does not
+	described, _ := c.admin.DescribeTopicConfigs(ctx, topic) // this needs a permission that a consumer may lack
 	for _, resource := range described {
 		for _, setting := range resource.Configs {
 			if setting.Key == "cleanup.policy" && setting.Value != nil {

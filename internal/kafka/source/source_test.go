@@ -15,7 +15,7 @@ func TestChunksCoverEachRecordOnce(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		offsets := checkpoint.Offsets{}.Move("t", "id", map[int32]checkpoint.Position{0: {Next: 5}})
-		c := cutter{size: 1 + random.Int64N(3000)}
+		c := chunker{size: 1 + random.Int64N(3000)}
 		want, total := map[int32]int64{}, 0
 		for partition := range int32(3) {
 			base := offsets["t"].Next(partition)
@@ -99,7 +99,7 @@ func BenchmarkCut(b *testing.B) {
 		records[i] = &kgo.Record{Offset: int64(i), Value: make([]byte, 500)}
 	}
 	for b.Loop() {
-		c := cutter{size: 1 << 20}
+		c := chunker{size: 1 << 20}
 		c.add(&checkpoint.Range{}, records)
 	}
 	b.ReportMetric(float64(b.N*len(records))/b.Elapsed().Seconds(), "records/s")

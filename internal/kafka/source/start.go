@@ -25,7 +25,8 @@ func (c *Cluster) Resolve(ctx context.Context, logs []Log, start config.Start) (
 				return nil, kafkaError("find offsets by time", err)
 			}
 			pick = func(p int) (int64, error) {
-				// With no record that late, kadm asks again for the end, and would skip what came between.
+				// If no record is that recent, kadm asks for the end offset in a second request, which would skip records
+				// produced in between.
 				if got, ok := listed.Lookup(log.Topic, int32(p)); ok && got.Err == nil && got.Timestamp < 0 {
 					return log.Partitions[p].End, nil
 				}
@@ -45,9 +46,9 @@ func (c *Cluster) Resolve(ctx context.Context, logs []Log, start config.Start) (
 	return out, nil
 }
 
-// HoldStart is Resolve for a table that may not exist yet. `latest` and a time
-// must not be resolved twice, or a restart would skip what came between, so the
-// answer is kept in the consumer group until the table's first snapshot has it.
+// HoldStart is Resolve for a table that may not exist yet. `latest` and a time must be resolved only once, or a restart
+// would skip the records produced in between. So the result is saved as the consumer group's offsets until the table's
+// first snapshot has it.
 func (c *Cluster) HoldStart(ctx context.Context, table string, logs []Log, start config.Start) (checkpoint.Offsets, error) {
 	if !start.Latest && start.Time.IsZero() {
 		return c.Resolve(ctx, logs, start)
@@ -75,7 +76,7 @@ func (c *Cluster) HoldStart(ctx context.Context, table string, logs []Log, start
 	return held, nil
 }
 
-// HoldEarliest makes HoldStart answer start with the beginning of topics.
+// HoldEarliest saves the earliest offsets of topics as what HoldStart returns for start.
 func (c *Cluster) HoldEarliest(ctx context.Context, table string, topics []string, start config.Start) error {
 	logs, err := c.Logs(ctx, topics)
 	if err != nil {
@@ -97,7 +98,8 @@ func (c *Cluster) HeldStart(ctx context.Context, table string, logs []Log, start
 	return c.groupOffsets(ctx, c.Group(table), logs, func(log Log, metadata string) bool { return metadata == startNote(start, log.ID) })
 }
 
-// startNote tells a held start from the offsets of an earlier table or topic of the same name.
+// startNote is the offset metadata that marks a held start, as opposed to the offsets of an earlier table or topic of the
+// same name.
 func startNote(start config.Start, topicID string) string {
 	return "ingest start " + start.String() + " " + topicID
 }

@@ -21,9 +21,8 @@ type Surveyed struct {
 	Err        error
 }
 
-// Survey lists the bounds of any number of topics in four requests to each
-// broker. Unlike Logs, it lets no topic's or broker's trouble hide the others.
-// End exceeds Stable only for an open transaction.
+// Survey lists the bounds of any number of topics in four requests to each broker. Unlike Logs, it still reports the other
+// topics when one topic or broker fails. End exceeds Stable only if a transaction is open.
 func (c *Cluster) Survey(ctx context.Context, topics []string) map[string]*Surveyed {
 	found := make(map[string]*Surveyed, len(topics))
 	describing, cancel := context.WithTimeout(ctx, surveyTimeout)
@@ -42,7 +41,7 @@ func (c *Cluster) Survey(ctx context.Context, topics []string) map[string]*Surve
 		return found
 	}
 	const earliest, latest, uncommitted, committed = -2, -1, 0, 1
-	// The end comes before the stable offset, or records produced between the two would look held back.
+	// List the end before the stable offset, or records produced in between would look like an open transaction.
 	failure := cmp.Or(
 		c.list(ctx, found, earliest, uncommitted, func(b *Bounds, offset int64) { b.Start = offset }),
 		c.list(ctx, found, latest, uncommitted, func(b *Bounds, offset int64) { b.End = offset }),
@@ -62,7 +61,9 @@ func (c *Cluster) Survey(ctx context.Context, topics []string) map[string]*Surve
 }
 
 // list asks for one bound of all partitions, and returns some failure if there were any.
-func (c *Cluster) list(ctx context.Context, found map[string]*Surveyed, timestamp int64, isolation int8, set func(*Bounds, int64)) (err error) {
+func (c *Cluster) list(
+	ctx context.Context, found map[string]*Surveyed, timestamp int64, isolation int8, set func(*Bounds, int64),
+) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	request := kmsg.NewPtrListOffsetsRequest()

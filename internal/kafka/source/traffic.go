@@ -47,7 +47,8 @@ func (c *Cluster) eachNext(ctx context.Context, logs []Log, from checkpoint.Offs
 			key, topic := partitionKey{log.Topic, int32(i)}, details[log.Topic]
 			group.Go(func() error {
 				offset := max(from[key.topic].Next(key.partition), b.Start)
-				records, _, err := c.firstRecords(ctx, topic, topic.Partitions[key.partition], offset, b.Stable, fetching{size: probeBytes})
+				options := fetchOptions{size: probeBytes}
+				records, _, err := c.firstRecords(ctx, topic, topic.Partitions[key.partition], offset, b.Stable, options)
 				if err != nil {
 					return fetchError(key, err)
 				}
@@ -63,7 +64,7 @@ func (c *Cluster) eachNext(ctx context.Context, logs []Log, from checkpoint.Offs
 	return group.Wait()
 }
 
-// lastOffsets returns the places that lie so many offsets before each partition's stable end.
+// lastOffsets returns, for every partition, the position that is each offsets before its last stable offset.
 func lastOffsets(logs []Log, each int64) (from checkpoint.Offsets) {
 	for _, log := range logs {
 		positions := map[int32]checkpoint.Position{}
@@ -104,7 +105,7 @@ func (c *Cluster) Traffic(ctx context.Context, logs []Log) (t Traffic, err error
 			return t, err
 		}
 		if t.Offsets = Lag(logs, from); t.Offsets == Lag(logs, nil) || t.Offsets >= enough {
-			// A log that began, or began anew, within the window has its present rate since then.
+			// If the log began or resumed within the window, measure from its first record there.
 			t.From, err = c.OldestAfter(ctx, logs, from)
 			return t, err
 		}

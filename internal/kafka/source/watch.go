@@ -79,7 +79,7 @@ func (w *watcher) list(ctx context.Context, admin *kadm.Client, round time.Time)
 	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	w.stable, w.err = admin.ListCommittedOffsets(bounded, topics...)
-	if ctx.Err() == nil { // one waiter's end is no answer for the others
+	if ctx.Err() == nil { // do not share an error that only this waiter's cancellation caused
 		w.listed = round
 	}
 	return w.stable, w.err
