@@ -21,15 +21,16 @@ func (l Letter) Ahead(offsets checkpoint.Offsets) bool {
 
 func sameTopic(a, b string) bool { return a == b || a == "" || b == "" }
 
-// late reports a letter that a stale process stored after the table had taken its record. Any other
-// letter behind the table's position was seen by the commit that passed it, which raised the topic's Letters.
+// late reports whether a stale process stored a letter after the table had committed past its record. Any other letter
+// behind the table's position was seen by the commit that passed it, which raised the topic's Letters timestamp to cover
+// it.
 func late(letter id, stored int64, offsets checkpoint.Offsets) bool {
 	seen := offsets[letter.topic].Letters
 	return seen > 0 && stored > seen && sameTopic(offsets[letter.topic].ID, letter.topicID) && !Letter{id: letter}.Ahead(offsets)
 }
 
-// Tracks reports whether commits to the main table must set the Letters of their ranges.
-// A table with the Kafka columns needs none, as its rows show which letters came late.
+// Tracks reports whether commits to the main table must set the Letters timestamp of their ranges. A table with the Kafka
+// columns does not need it, as its rows show which letters came late.
 func Tracks(main table.Metadata, offsets checkpoint.Offsets) bool {
 	for _, topic := range offsets {
 		if topic.Letters > 0 {
@@ -39,11 +40,11 @@ func Tracks(main table.Metadata, offsets checkpoint.Offsets) bool {
 	return !hasKafkaColumns(main)
 }
 
-// Ahead is the letters that the main table has yet to account for.
+// Ahead is the letters that the main table has yet to account for: those ahead of its offsets, and those that came late.
 type Ahead struct {
 	unread map[log][]int64 // whose records it has yet to read, in the order of their offsets
 	late   map[id]int64    // with the times at which they were stored
-	// Newest is what the Letters of the next ranges are, or zero if that is not tracked.
+	// Newest is when the newest letter was stored, for the Letters field of the next ranges. It is zero if that is not tracked.
 	Newest int64
 }
 
@@ -62,9 +63,10 @@ func (q *Queue) Ahead(ctx context.Context, offsets checkpoint.Offsets, track boo
 		return ahead, nil
 	}
 	if _, foreign := ownColumns("", letterFields(), meta.CurrentSchema()); foreign != nil {
-		return ahead, nil // it has no letters, and the first one will report it
+		return ahead, nil // not a dead-letter table; storing the first letter reports that
 	}
-	// A partition without a position makes lowest negative, or else has a number past the others.
+	// The filter must also match partitions without a position. Such a partition either makes lowest negative, or has a
+	// higher number than all the others.
 	var filter iceberg.BooleanExpression = iceberg.AlwaysFalse{}
 	partition, offset := iceberg.Reference(partitionColumn), iceberg.Reference(offsetColumn)
 	for name, topic := range offsets {
@@ -98,7 +100,7 @@ func (q *Queue) Ahead(ctx context.Context, offsets checkpoint.Offsets, track boo
 	return ahead, nil
 }
 
-// Skipped is bad records that got no letter.
+// Skipped holds the offsets of records that got neither a row nor a letter.
 type Skipped map[log][]int64
 
 // Add notes a record, and returns about how much memory that takes.
@@ -108,8 +110,8 @@ func (s Skipped) Add(r *kgo.Record) int64 {
 	return 8
 }
 
-// Taken returns receipts for the letters that batches cover and did not reject or skip again,
-// and for those that came late to a table at offsets.
+// Taken returns receipts for the letters whose records batches have read again without rejecting or skipping them, and for
+// the letters that came late to a table at offsets.
 func (a Ahead) Taken(offsets checkpoint.Offsets, batches []checkpoint.Batch, rejected []Letter, skipped []Skipped) (receipts []Receipt) {
 	for letter, stored := range a.late {
 		// The commit raises Letters only in the topics that it reads.

@@ -63,8 +63,8 @@ func letterFields() (fields []iceberg.NestedField) {
 	return fields
 }
 
-// ownColumns returns our columns as the table has them, so with its field IDs.
-// Columns that people have added stay null.
+// ownColumns returns the wanted columns with the field IDs that they have in the stored schema. It leaves out the columns
+// that users have added, which stay null.
 func ownColumns(name string, wanted []iceberg.NestedField, stored *iceberg.Schema) (*iceberg.Schema, error) {
 	foreign := func(why string) error {
 		return &checkpoint.Halt{
@@ -96,7 +96,8 @@ func sameShape(a, b iceberg.Type) bool {
 	if !nested || !bothNested {
 		return a.Equals(b)
 	}
-	return a.Type() == b.Type() && slices.EqualFunc(x.Fields(), y.Fields(), func(f, g iceberg.NestedField) bool { return sameShape(f.Type, g.Type) })
+	return a.Type() == b.Type() &&
+		slices.EqualFunc(x.Fields(), y.Fields(), func(f, g iceberg.NestedField) bool { return sameShape(f.Type, g.Type) })
 }
 
 func toRows(schema *iceberg.Schema, letters []Letter, now time.Time) (arrow.RecordBatch, error) {

@@ -15,7 +15,7 @@ import (
 // reading the table, which is the usual case: offsets only grow between restarts.
 type index struct {
 	snapshotID int64
-	// highest holds each log's highest offset among those from floor on.
+	// highest holds each partition's highest stored offset, counting only the offsets from floor on.
 	highest map[log]int64
 	floor   int64
 }
@@ -49,14 +49,14 @@ func (x *index) absent(ctx context.Context, t sink.Table, meta table.Metadata, l
 	return slices.DeleteFunc(slices.Clone(letters), func(l Letter) bool { return !missing[l.id] }), nil
 }
 
-// added follows our own commit of letters.
+// added updates the index after this Queue has committed letters.
 func (x *index) added(meta table.Metadata, letters []Letter) {
 	head := meta.CurrentSnapshot()
 	var parent int64
 	if head.ParentSnapshotID != nil {
 		parent = *head.ParentSnapshotID
 	}
-	if parent != x.snapshotID { // a rival's snapshot already lies on top of ours
+	if parent != x.snapshotID { // another writer has already committed on top of ours
 		return
 	}
 	x.snapshotID = head.SnapshotID

@@ -1,5 +1,5 @@
-// Package deadletter keeps the records that a table could not take, each once,
-// in a table of their own.
+// Package deadletter stores the records that a table rejected in a dead-letter table, each exactly once. A stored record
+// is called a letter, and the table that rejected it the main table.
 package deadletter
 
 import (
@@ -25,7 +25,7 @@ type Letter struct {
 	reason, cause string
 }
 
-// log is one partition of one incarnation of a topic.
+// log identifies a Kafka partition. The topic ID tells a recreated topic from the earlier one.
 type log struct {
 	topic, topicID string
 	partition      int32
@@ -36,7 +36,7 @@ type id struct {
 	offset int64
 }
 
-// idSet is a set of letters that stores each log's names once.
+// idSet is a set of letter IDs, grouped by partition so that the topic's name and ID are stored once.
 type idSet map[log]map[int64]struct{}
 
 func (s idSet) add(letter id) {
@@ -59,9 +59,9 @@ func NewLetter(r *kgo.Record, topicID string, reject decode.Reject) Letter {
 		reason: reject.Reason, cause: strings.Clone(reject.Message),
 	}
 	if reject.Withheld {
-		l.value, l.cause = nil, l.cause+withheld
+		l.value, l.cause = nil, l.cause+noteValueWithheld
 	} else if reject.Value != nil {
-		l.value, l.cause = reject.Value, l.cause+cut
+		l.value, l.cause = reject.Value, l.cause+noteFieldsCut
 	}
 	for _, h := range r.Headers {
 		l.headers = append(l.headers, kgo.RecordHeader{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)})
@@ -69,36 +69,37 @@ func NewLetter(r *kgo.Record, topicID string, reject decode.Reject) Letter {
 	return l
 }
 
-// These notes in a letter's error say what it lacks. They are stored, and never change. Those about the value come last.
+// These notes are appended to a letter's error to say what the letter lacks. They are stored, so they must never change. A
+// note about the value comes last.
 const (
-	withheld       = " (the value is withheld, as it may hold dropped fields)"
-	cut            = " (dropped fields are cut from the value)"
-	withoutKey     = " (the key is withheld)"
-	withoutHeaders = " (headers are withheld)"
+	noteValueWithheld   = " (the value is withheld, as it may hold dropped fields)"
+	noteFieldsCut       = " (dropped fields are cut from the value)"
+	noteKeyWithheld     = " (the key is withheld)"
+	noteHeadersWithheld = " (headers are withheld)"
 )
 
-// Keeping returns the letter with no more of the record's key and headers than that.
+// Keeping returns a copy of the letter that has the record's key only if key is true, and only the headers that header accepts.
 func (l Letter) Keeping(key bool, header func(name string) bool) Letter {
-	message := strings.TrimSuffix(strings.TrimSuffix(l.cause, withheld), cut)
+	message := strings.TrimSuffix(strings.TrimSuffix(l.cause, noteValueWithheld), noteFieldsCut)
 	ofValue := l.cause[len(message):]
 	if !key && l.key != nil {
-		l.key, message = nil, message+withoutKey
+		l.key, message = nil, message+noteKeyWithheld
 	}
 	kept := slices.DeleteFunc(slices.Clone(l.headers), func(h kgo.RecordHeader) bool { return !header(h.Key) })
 	if len(kept) < len(l.headers) {
-		l.headers, message = kept, message+withoutHeaders
+		l.headers, message = kept, message+noteHeadersWithheld
 	}
 	l.cause = message + ofValue
 	return l
 }
 
-// Lacks reports whether only Kafka has the record's key, and some of its headers.
+// Lacks reports whether the record's key, and whether any of its headers, were withheld from the letter.
 func (l Letter) Lacks() (key, headers bool) {
-	return l.key == nil && strings.Contains(l.cause, withoutKey), strings.Contains(l.cause, withoutHeaders)
+	return l.key == nil && strings.Contains(l.cause, noteKeyWithheld), strings.Contains(l.cause, noteHeadersWithheld)
 }
 
-// Cut reports whether only Kafka has some fields of the record's value.
-func (l Letter) Cut() bool { return strings.HasSuffix(l.cause, cut) }
+// Cut reports whether dropped fields were removed from the letter's value, so that only Kafka has them.
+func (l Letter) Cut() bool { return strings.HasSuffix(l.cause, noteFieldsCut) }
 
 // Stranded returns the letter as it is reported when a replay needs its record, and Kafka no longer has that.
 func (l Letter) Stranded() Letter {
@@ -109,21 +110,26 @@ func (l Letter) Stranded() Letter {
 	return l.Held("not_in_kafka", "Kafka no longer has the record, and "+why)
 }
 
-// Held returns the letter as it is reported when a replay leaves it for a reason of its own.
+// Held returns the letter with another reason and error, to report why a replay left it pending.
 func (l Letter) Held(reason, why string) Letter {
 	l.reason, l.cause = reason, why
 	return l
 }
 
 // Withheld reports whether only Kafka has the record's value.
-func (l Letter) Withheld() bool { return l.value == nil && strings.HasSuffix(l.cause, withheld) }
+func (l Letter) Withheld() bool {
+	return l.value == nil && strings.HasSuffix(l.cause, noteValueWithheld)
+}
 
 // TopicID returns the ID that the record's topic had.
 func (l Letter) TopicID() string { return l.topicID }
 
 // Record returns the record as it was stored. It shares the letter's memory.
 func (l Letter) Record() *kgo.Record {
-	return &kgo.Record{Topic: l.topic, Partition: l.partition, Offset: l.offset, Timestamp: l.timestamp, Key: l.key, Value: l.value, Headers: l.headers}
+	return &kgo.Record{
+		Topic: l.topic, Partition: l.partition, Offset: l.offset, Timestamp: l.timestamp,
+		Key: l.key, Value: l.value, Headers: l.headers,
+	}
 }
 
 // Size is about how much memory the letter holds.

@@ -13,8 +13,9 @@ import (
 	"ingest/internal/table/sink"
 )
 
-// BeforeMove returns the offsets of m with all present letters accounted for, since a letter may be all that is
-// left of a record that m skips. Those that came late get their receipts first: afterwards nothing would tell them apart.
+// BeforeMove returns m's target offsets with their Letters timestamps raised to cover all existing letters, so that none
+// counts as late: a letter may be all that is left of a record that m skips. Letters that really came late get their
+// receipts first, because afterwards nothing would tell them apart.
 func (q *Queue) BeforeMove(ctx context.Context, main sink.Table, meta table.Metadata, m committer.Move) (checkpoint.Offsets, error) {
 	tracked := maps.Clone(m.From)
 	maps.DeleteFunc(tracked, func(_ string, topic checkpoint.Topic) bool { return topic.Letters == 0 })

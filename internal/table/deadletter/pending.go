@@ -22,7 +22,7 @@ type Pending struct {
 	doubted idSet
 }
 
-// Pending looks at the letters of the table that main describes, which is nil if it is gone.
+// Pending loads the pending letters of the table that main describes. main is nil if that table no longer exists.
 func (q *Queue) Pending(ctx context.Context, main table.Metadata) (*Pending, error) {
 	p := &Pending{queue: q, main: main}
 	var err error
@@ -72,9 +72,11 @@ func (p *Pending) Has(ctx context.Context) (func(r *kgo.Record, topicID string) 
 	return has, p.each(ctx, nil, func(l Letter) error { set.add(l.id); return nil })
 }
 
-// Places visits the record of each row of the dead-letter table, with or without
-// a receipt, that is of a topic as offsets know it.
-func (p *Pending) Places(ctx context.Context, offsets checkpoint.Offsets, visit func(topic string, partition int32, offset int64, settled bool) error) error {
+// Places visits the Kafka position of every row in the dead-letter table, and says whether it has a receipt. It skips the
+// rows of topics that are not in offsets, or that have another ID there.
+func (p *Pending) Places(
+	ctx context.Context, offsets checkpoint.Offsets, visit func(topic string, partition int32, offset int64, settled bool) error,
+) error {
 	return eachRow(ctx, p.queue.letters, p.letters, iceberg.AlwaysTrue{}, idColumns(), func(r row) error {
 		l := r.id()
 		if topic, ok := offsets[l.topic]; !ok || !sameTopic(topic.ID, l.topicID) {
@@ -84,45 +86,45 @@ func (p *Pending) Places(ctx context.Context, offsets checkpoint.Offsets, visit 
 	})
 }
 
-// placeColumns say which record a row of the main table came from.
-func placeColumns() []string {
+// positionColumns say which record a row of the main table came from.
+func positionColumns() []string {
 	return []string{partitionColumn, offsetColumn, timestampColumn, topicColumn}
 }
 
 func hasKafkaColumns(main table.Metadata) bool {
 	return !slices.ContainsFunc(letterFields(), func(want iceberg.NestedField) bool {
 		have, ok := main.CurrentSchema().FindFieldByName(want.Name)
-		return slices.Contains(placeColumns(), want.Name) && (!ok || !have.Type.Equals(want.Type))
+		return slices.Contains(positionColumns(), want.Name) && (!ok || !have.Type.Equals(want.Type))
 	})
 }
 
-// MayBeInTable reports a letter that was replayed, and whose row may or may not have
-// outlived a rollback, in a table whose rows do not say which records they came from.
+// MayBeInTable reports that it is unknown whether a letter's row is in the main table: the letter was replayed, a rollback
+// may have removed the row, and the table has no Kafka columns to check.
 func (p *Pending) MayBeInTable(l Letter) bool {
 	return p.doubted.has(l.id) && !hasKafkaColumns(p.main)
 }
 
-// InTable returns a test for letters whose records are rows of the main table at offsets.
-// That finds what no receipt covers: a letter that a stale process stored after another
-// had taken its record. The table's Kafka columns tell, or else the time at which it was stored.
+// InTable returns a test for whether a letter's record is already a row of the main table, which is at offsets. That
+// catches a letter without a receipt which a stale process stored after another had committed its record as a row. The
+// test uses the main table's Kafka columns, or else the time at which the letter was stored.
 func (p *Pending) InTable(ctx context.Context, main sink.Table, offsets checkpoint.Offsets) (func(Letter) bool, error) {
 	// Rows have no topic ID, so the timestamp tells a topic from an earlier one of its name.
-	type place struct {
+	type position struct {
 		id
 		millis int64
 	}
-	placeOf := func(l Letter) place {
-		return place{id{log{topic: l.topic, partition: l.partition}, l.offset}, l.timestamp.UnixMilli()}
+	positionOf := func(l Letter) position {
+		return position{id{log{topic: l.topic, partition: l.partition}, l.offset}, l.timestamp.UnixMilli()}
 	}
-	found, low, high := map[place]bool{}, int64(math.MaxInt64), int64(-1)
+	found, low, high := map[position]bool{}, int64(math.MaxInt64), int64(-1)
 	cameLate := idSet{}
-	test := func(l Letter) bool { return found[placeOf(l)] || cameLate.has(l.id) }
+	test := func(l Letter) bool { return found[positionOf(l)] || cameLate.has(l.id) }
 	names := append(idColumns(), timestampColumn, storedColumn)
 	err := eachRow(ctx, p.queue.letters, p.letters, iceberg.AlwaysTrue{}, names, func(r row) error {
 		if l := r.letter(); late(l.id, r.stored(), offsets) {
 			cameLate.add(l.id)
 		} else if !p.settled.has(l.id) {
-			found[placeOf(l)], low, high = false, min(low, l.offset), max(high, l.offset)
+			found[positionOf(l)], low, high = false, min(low, l.offset), max(high, l.offset)
 		}
 		return nil
 	})
@@ -131,8 +133,8 @@ func (p *Pending) InTable(ctx context.Context, main sink.Table, offsets checkpoi
 	}
 	offset := iceberg.Reference(offsetColumn)
 	between := iceberg.NewAnd(iceberg.GreaterThanEqual(offset, low), iceberg.LessThanEqual(offset, high))
-	return test, eachRow(ctx, main, p.main, between, placeColumns(), func(r row) error {
-		at := placeOf(r.letter())
+	return test, eachRow(ctx, main, p.main, between, positionColumns(), func(r row) error {
+		at := positionOf(r.letter())
 		if _, wanted := found[at]; wanted {
 			found[at] = true
 		}

@@ -22,9 +22,9 @@ import (
 
 // Queue commits letters to one dead-letter table, which it creates at first need.
 //
-// The table has no position. A letter is skipped only if its topic ID, partition
-// and offset are there already: skipping by position would lose a record that
-// was good before a crash and is bad after a change of config.
+// The dead-letter table records no Kafka offsets of its own. A letter is skipped only if a row with its topic ID,
+// partition and offset exists. Skipping everything below an offset would lose a record that was good before a crash and is
+// bad after a change of config.
 type Queue struct {
 	// These are needed only for writing.
 	Memory    *writer.Account
@@ -50,7 +50,7 @@ func (q *Queue) Commit(ctx context.Context, letters []Letter) error {
 		if err == nil {
 			break
 		}
-		// Stale means that a rival committed first, perhaps these same letters.
+		// ErrStale means that another writer committed first, perhaps these same letters.
 		if !errors.Is(err, checkpoint.ErrStale) {
 			return fmt.Errorf("dead-letter table %s: %w", TableName(q.main), err)
 		}
@@ -72,13 +72,16 @@ func (q *Queue) try(ctx context.Context, letters []Letter) error {
 	if letters, err = q.index.absent(bounded, q.letters, meta, letters); err != nil || len(letters) == 0 {
 		return err
 	}
-	c := committer.New(meta, committer.Config{Table: sink.Existing(q.letters), Timeout: q.Timeout, FileGrace: q.FileGrace, Turns: q.Turns, Log: q.Log})
-	// Whatever this machine's clock says, the letters are newer than those before them.
+	c := committer.New(meta, committer.Config{
+		Table: sink.Existing(q.letters), Timeout: q.Timeout, FileGrace: q.FileGrace, Turns: q.Turns, Log: q.Log,
+	})
+	// Make the letters' timestamp later than the last snapshot's, even if this machine's clock is behind.
 	now := time.Now()
 	if head := meta.CurrentSnapshot(); head != nil && now.UnixMilli() <= head.TimestampMs {
 		now = time.UnixMilli(head.TimestampMs + 1)
 	}
-	files, err := write(bounded, q.letters, meta, writer.Config{Schema: schema, Memory: q.Memory}, letters, func(some []Letter) (arrow.RecordBatch, error) {
+	cfg := writer.Config{Schema: schema, Memory: q.Memory}
+	files, err := write(bounded, q.letters, meta, cfg, letters, func(some []Letter) (arrow.RecordBatch, error) {
 		return toRows(schema, some, now)
 	})
 	if err != nil {
@@ -103,7 +106,9 @@ func loadOrCreate(ctx context.Context, t sink.Table, fields []iceberg.NestedFiel
 	return meta, nil
 }
 
-func write[T any](ctx context.Context, t sink.Table, meta table.Metadata, cfg writer.Config, items []T, toRows func([]T) (arrow.RecordBatch, error)) ([]iceberg.DataFile, error) {
+func write[T any](
+	ctx context.Context, t sink.Table, meta table.Metadata, cfg writer.Config, items []T, toRows func([]T) (arrow.RecordBatch, error),
+) ([]iceberg.DataFile, error) {
 	cfg.Workers = 1
 	w, err := sink.NewWriter(t, meta, cfg)
 	if err != nil {

@@ -27,8 +27,11 @@ func loadIfAny(ctx context.Context, t sink.Table) (table.Metadata, error) {
 	return meta, err
 }
 
-// eachRow visits some columns of the rows that pass a filter, and of others in their files. meta may be nil.
-func eachRow(ctx context.Context, t sink.Table, meta table.Metadata, filter iceberg.BooleanExpression, names []string, visit func(row) error) error {
+// eachRow visits the named columns of the rows in all files that may match filter. It does not filter single rows. meta
+// may be nil.
+func eachRow(
+	ctx context.Context, t sink.Table, meta table.Metadata, filter iceberg.BooleanExpression, names []string, visit func(row) error,
+) error {
 	if meta == nil {
 		return nil
 	}
@@ -97,7 +100,8 @@ func (r row) letter() Letter {
 	if list, ok := r.columns[headersColumn].(array.ListLike); ok && list.IsValid(r.i) {
 		pairs := list.ListValues().(*array.Struct)
 		for from, to := list.ValueOffsets(r.i); from < to; from++ {
-			l.headers = append(l.headers, kgo.RecordHeader{Key: textAt(pairs.Field(0), int(from)), Value: bytesAt(pairs.Field(1), int(from))})
+			key, value := textAt(pairs.Field(0), int(from)), bytesAt(pairs.Field(1), int(from))
+			l.headers = append(l.headers, kgo.RecordHeader{Key: key, Value: value})
 		}
 	}
 	return l

@@ -21,14 +21,12 @@ import (
 	"ingest/writer"
 )
 
-// Which letters the main table has since taken is a set that can be as large and
-// as ragged as the letters themselves, so its snapshots cannot hold it. The set
-// lives in a third table, as receipts in groups. Each group names the one before,
-// and the main table's snapshot names only the last: its mark.
+// A receipt records that a letter has been dealt with, for example by a replay. There can be as many receipts as letters,
+// at scattered offsets, so the main table's snapshots cannot hold them. They are stored in a third table, in groups. Each
+// group names the one before it, and the main table's snapshot names only the last. That reference is called the mark.
 //
-// A group is committed first, and counts only once the mark leads to it. So a
-// group whose writer was killed or overtaken means nothing, a rollback takes back
-// the receipts with the rows, and compaction and expiry change nothing. Deleting
+// A group is committed first, and counts only once the mark leads to it. So a group is ignored if its writer was killed or
+// lost a race, a rollback undoes the receipts along with the rows, and compaction and expiry change nothing. Deleting
 // replayed letters instead would lose them in a rollback.
 
 // ReceiptsName names the table of a table's receipts.
@@ -61,7 +59,10 @@ func parseMark(text string, letters, receipts table.Metadata) (m stored.Mark, er
 		return m, err
 	}
 	if err := json.Unmarshal([]byte(text), &m); err != nil || m.Version != stored.Replayed.Version {
-		return m, &checkpoint.Halt{Cause: "the table's ingest.replayed cannot be read: " + text, Remedy: "roll the table back to a snapshot that ingest made"}
+		return m, &checkpoint.Halt{
+			Cause:  "the table's ingest.replayed cannot be read: " + text,
+			Remedy: "roll the table back to a snapshot that ingest made",
+		}
 	}
 	if m.Letters != uuidOf(letters) && m.Receipts != uuidOf(receipts) {
 		return stored.Mark{}, nil
@@ -113,8 +114,8 @@ func receiptRows(schema *iceberg.Schema, receipts []Receipt, group, previous str
 	return rows.NewRecordBatch(), nil
 }
 
-// Settle stores receipts as a group that follows the mark from. They count once
-// the main table has committed the mark that it returns in place of from.
+// Settle stores receipts as a new group after the mark from, and returns the new mark. The receipts count only once the
+// main table has committed that mark in place of from.
 func (q *Queue) Settle(ctx context.Context, from string, receipts []Receipt) (to string, err error) {
 	for err = checkpoint.ErrStale; errors.Is(err, checkpoint.ErrStale); {
 		to, err = q.trySettle(ctx, from, receipts)
@@ -149,7 +150,8 @@ func (q *Queue) trySettle(ctx context.Context, from string, receipts []Receipt) 
 		Letters: uuidOf(letters), Receipts: uuidOf(meta), Doubted: last.Doubted,
 	}
 	c := committer.New(meta, committer.Config{Table: sink.Existing(q.receipts), Timeout: q.Timeout, FileGrace: q.FileGrace, Log: q.Log})
-	files, err := write(ctx, q.receipts, meta, writer.Config{Schema: schema, Memory: q.Memory}, receipts, func(some []Receipt) (arrow.RecordBatch, error) {
+	cfg := writer.Config{Schema: schema, Memory: q.Memory}
+	files, err := write(ctx, q.receipts, meta, cfg, receipts, func(some []Receipt) (arrow.RecordBatch, error) {
 		return receiptRows(schema, some, next.Group, last.Group)
 	})
 	if err != nil {
@@ -158,7 +160,7 @@ func (q *Queue) trySettle(ctx context.Context, from string, receipts []Receipt) 
 	return next.String(), c.AppendUnpositioned(ctx, files)
 }
 
-// settled returns the letters that the main table's mark has receipts for, and those whose receipts it doubts.
+// settled returns the letters that have receipts under the main table's mark, and those whose receipts the mark lists as doubted.
 func (q *Queue) settled(ctx context.Context, main, letters table.Metadata) (settled, doubted idSet, _ error) {
 	var text string
 	if main != nil {
@@ -200,7 +202,7 @@ func (q *Queue) settled(ctx context.Context, main, letters table.Metadata) (sett
 	follow := func(name string, into idSet) (count int64) {
 		for groups[name] != nil {
 			g := groups[name]
-			delete(groups, name) // damaged rows must not hang us
+			delete(groups, name) // so that a cycle in damaged rows cannot loop for ever
 			for log, offsets := range g.offsets {
 				for _, offset := range offsets {
 					into.add(id{log, offset})
@@ -218,7 +220,8 @@ func (q *Queue) settled(ctx context.Context, main, letters table.Metadata) (sett
 	}
 	if count != last.Count {
 		return nil, nil, &checkpoint.Halt{
-			Cause:  fmt.Sprintf("%s has %d of the %d receipts that say which dead letters are in the table already", ReceiptsName(q.main), count, last.Count),
+			Cause: fmt.Sprintf("%s has %d of the %d receipts that say which dead letters are in the table already",
+				ReceiptsName(q.main), count, last.Count),
 			Remedy: fmt.Sprintf("restore it, or give the dead letters up by dropping both it and %s", TableName(q.main)),
 		}
 	}

@@ -51,7 +51,10 @@ func (n nullable) unpack() []byte {
 // Pack returns letters and skipped records in a form that shares their memory.
 func Pack(letters []Letter, skipped Skipped) (p Packed) {
 	for _, l := range letters {
-		one := packedLetter{l.topic, l.topicID, l.partition, l.offset, l.timestamp.UTC(), pack(l.key), pack(l.value), nil, l.reason, l.cause}
+		one := packedLetter{
+			l.topic, l.topicID, l.partition, l.offset, l.timestamp.UTC(),
+			pack(l.key), pack(l.value), nil, l.reason, l.cause,
+		}
 		for _, h := range l.headers {
 			one.Headers = append(one.Headers, packedHeader{h.Key, pack(h.Value)})
 		}
@@ -66,7 +69,10 @@ func Pack(letters []Letter, skipped Skipped) (p Packed) {
 // Unpack undoes Pack.
 func (p Packed) Unpack() (letters []Letter, skipped Skipped) {
 	for _, one := range p.Letters {
-		l := Letter{id{log{one.Topic, one.TopicID, one.Partition}, one.Offset}, one.Timestamp, one.Key.unpack(), one.Value.unpack(), nil, one.Reason, one.Cause}
+		l := Letter{
+			id{log{one.Topic, one.TopicID, one.Partition}, one.Offset}, one.Timestamp,
+			one.Key.unpack(), one.Value.unpack(), nil, one.Reason, one.Cause,
+		}
 		for _, h := range one.Headers {
 			l.headers = append(l.headers, kgo.RecordHeader{Key: h.Key, Value: h.Value.unpack()})
 		}

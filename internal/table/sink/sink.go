@@ -1,5 +1,4 @@
-// Package sink is the seam between a pipeline and an Iceberg table, at which
-// tests inject faults.
+// Package sink defines the interface through which a pipeline uses an Iceberg table. Tests implement it to inject faults.
 package sink
 
 import (
@@ -61,7 +60,10 @@ func Classify(err error) error {
 			Remedy: "restore it, or restart ingest to create it anew and fill it from `start`",
 		}}
 	case errors.Is(err, catalog.ErrRefused):
-		return catalogHalt{err, &checkpoint.Halt{Cause: err.Error(), Remedy: "correct the table, or correct the config and send SIGHUP or restart ingest"}}
+		return catalogHalt{err, &checkpoint.Halt{
+			Cause:  err.Error(),
+			Remedy: "correct the table, or correct the config and send SIGHUP or restart ingest",
+		}}
 	}
 	return err
 }
