@@ -5,24 +5,24 @@ import (
 	"time"
 )
 
-// gathering is the committer's state.
+// committerState is a member's state while it is the committer.
 //
-// It commits once for each point of the grid: when every reader's batch has
-// come, or at a deadline after the first one did. A batch that comes later joins
-// the next commit. Only an urgent batch causes a commit in between.
-type gathering[T any] struct {
+// The committer commits once per scheduled checkpoint: when a batch has arrived from every member that has partitions, or
+// at a deadline after the first one arrived. A batch that arrives later joins the next commit. Only an urgent batch causes
+// a commit in between.
+type committerState[T any] struct {
 	inbox []*Item[T]
 	held  int64 // the size of their payload
 
-	served time.Time // the point that was last committed for
-	// The checkpoint that is being gathered: its point, its first batch's arrival, and whose have come.
+	lastCheckpoint time.Time // the scheduled time of the last checkpoint that was committed
+	// The checkpoint being gathered: its scheduled time, when its first batch arrived, and the members whose batches have.
 	point, first time.Time
 	reported     map[string]bool
 
 	// What the next news says, and whether there is any.
 	probes                []uint64
 	full, hello, announce bool
-	told                  time.Time
+	lastNews              time.Time
 }
 
 // Held returns the size of the other members' batches that the member holds.
@@ -30,7 +30,7 @@ func (m *Member[T]) Held() int64 { return m.held }
 
 func (m *Member[T]) admit(from string, item *Item[T], now time.Time) {
 	item.size, item.Payload = int64(len(item.Payload)), nil
-	// Whichever is older: the sender's clock may be ahead, and the message may have been long on its way.
+	// Use the older of the two estimates: the sender's clock may be ahead, and the message may have been delayed.
 	if byAge := now.Add(-item.Age); !item.Written.IsZero() && byAge.Before(item.Written) {
 		item.Written = byAge
 	}
@@ -50,17 +50,18 @@ func (m *Member[T]) admit(from string, item *Item[T], now time.Time) {
 	}
 }
 
-// tooOld leaves a margin, so that another's batch does not age during a commit and take the rest with it.
+// tooOld reports whether a batch's files are close to MaxAge. The margin keeps another member's batch from expiring during
+// a commit, which would fail the other batches too.
 func (m *Member[T]) tooOld(item *Item[T], now time.Time) bool {
 	return m.cfg.MaxAge > 0 && !item.Written.IsZero() && now.Sub(item.Written) > m.cfg.MaxAge*9/10
 }
 
-// unserved returns the first point of the grid, from the latest on, that has had no commit.
-func (m *Member[T]) unserved(now time.Time) time.Time {
-	point := m.grid.Last(now)
-	// A new interval moves the points.
-	if !m.served.IsZero() && point.Sub(m.served) < m.grid.Every/2 {
-		return point.Add(m.grid.Every)
+// nextUncommitted returns the time of the latest scheduled checkpoint, or of the next if that one has been committed.
+func (m *Member[T]) nextUncommitted(now time.Time) time.Time {
+	point := m.schedule.Last(now)
+	// Compare with a tolerance, because a new interval shifts the schedule.
+	if !m.lastCheckpoint.IsZero() && point.Sub(m.lastCheckpoint) < m.schedule.Every/2 {
+		return point.Add(m.schedule.Every)
 	}
 	return point
 }
@@ -68,26 +69,26 @@ func (m *Member[T]) unserved(now time.Time) time.Time {
 // report notes that a member's batch for a checkpoint has come.
 func (m *Member[T]) report(from string, now time.Time) {
 	if m.reported == nil {
-		point := m.unserved(now)
+		point := m.nextUncommitted(now)
 		if point.After(now) {
-			return // too late for the last one
+			return // too late for the last checkpoint, so the batch joins the next
 		}
 		m.point, m.first, m.reported = point, now, map[string]bool{}
 	}
 	m.reported[from] = true
 }
 
-// due returns when the next checkpoint's commit is, and that checkpoint's point.
+// due returns when to commit the next checkpoint, and that checkpoint's scheduled time.
 func (m *Member[T]) due(now time.Time) (at, point time.Time) {
 	switch {
 	case m.reported == nil:
 		// There are only late batches. They wait longer, or they would keep taking the turn of punctual ones.
-		point = m.unserved(now)
-		return point.Add(2 * m.grid.deadline()), point
+		point = m.nextUncommitted(now)
+		return point.Add(2 * m.schedule.deadline()), point
 	case len(m.reported) >= m.roster.Readers:
 		return now, m.point
 	}
-	return m.first.Add(m.grid.deadline()), m.point
+	return m.first.Add(m.schedule.deadline()), m.point
 }
 
 // gather returns the commit that is due, or else when one may be.
@@ -103,8 +104,9 @@ func (m *Member[T]) gather(now time.Time) (*Task[T], time.Time) {
 		return nil, at
 	}
 	fit, misfits := m.fitting(slices.DeleteFunc(items, func(item *Item[T]) bool { return !item.own && m.tooOld(item, now) }))
-	// Another member may have committed what a batch builds on.
-	if now.After(m.holdOff) && slices.ContainsFunc(misfits, func(item *Item[T]) bool { return !item.checked && !m.view.passed(item.Batch) }) {
+	// A batch may not fit only because another member has committed its predecessor, so load the table first.
+	mayFit := func(item *Item[T]) bool { return !item.checked && !m.view.passed(item.Batch) }
+	if now.After(m.holdOff) && slices.ContainsFunc(misfits, mayFit) {
 		return &Task[T]{}, time.Time{}
 	}
 	task := &Task[T]{Items: fit}
@@ -120,17 +122,17 @@ func (m *Member[T]) gather(now time.Time) (*Task[T], time.Time) {
 		return nil, time.Time{}
 	}
 	if !now.Before(at) {
-		task.due, m.served, m.reported = point, point, nil
+		task.due, m.lastCheckpoint, m.reported = point, point, nil
 	}
 	return task, time.Time{}
 }
 
-// sift drops, after a load, the batches that someone else has committed or overtaken.
-func (m *Member[T]) sift() {
+// dropOvertaken drops, after a load, the batches that someone else has committed or overtaken.
+func (m *Member[T]) dropOvertaken() {
 	m.discard(func(item *Item[T]) bool { return m.view.passed(item.Batch) })
 }
 
-// discard drops other members' batches. The news tells their senders how the table stands.
+// discard drops other members' batches. The next news gives their senders the table's offsets.
 func (m *Member[T]) discard(drop func(*Item[T]) bool) {
 	m.inbox = slices.DeleteFunc(m.inbox, func(item *Item[T]) bool {
 		if !drop(item) {
@@ -141,7 +143,7 @@ func (m *Member[T]) discard(drop func(*Item[T]) bool) {
 	})
 }
 
-// committed ends a commit, in any role.
+// committed handles the end of a commit, in any role. stale is its error, if it was refused.
 func (m *Member[T]) committed(task *Task[T], stale error) error {
 	m.announce = true
 	if stale != nil {
@@ -155,30 +157,33 @@ func (m *Member[T]) committed(task *Task[T], stale error) error {
 		if !slices.ContainsFunc(task.Items, func(item *Item[T]) bool { return !item.own }) {
 			return stale
 		}
-		m.Hurry(false) // its own go again without the others, which shows whose fault it was
+		m.Hurry(false) // Retry with only this member's batches, to learn whether one of them is the stale one.
 	}
 	m.discard(func(item *Item[T]) bool { return item.taken })
 	return nil
 }
 
-// tell returns the news, if there is any or a beat has passed with batches held.
-func (m *Member[T]) tell(now time.Time) (out []Message, wake time.Time) {
+// dueNews returns the news to send: when something has changed, and once per heartbeat while batches are held.
+func (m *Member[T]) dueNews(now time.Time) (out []Message, wake time.Time) {
 	// A committer that is stuck falls silent, and the others go on without it.
 	if !m.linked || m.task != nil && now.Sub(m.task.began) > m.cfg.Timeout {
 		return nil, time.Time{}
 	}
-	if m.announce || m.hello || (len(m.inbox) > 0 || m.full) && now.Sub(m.told) >= m.cfg.Beat {
+	if m.announce || m.hello || (len(m.inbox) > 0 || m.full) && now.Sub(m.lastNews) >= m.cfg.Heartbeat {
 		out = []Message{m.news(now)}
-		m.probes, m.full, m.hello, m.announce, m.told = nil, m.full && !m.announce && len(m.inbox) > 0, false, false, now
+		m.probes, m.full, m.hello, m.announce, m.lastNews = nil, m.full && !m.announce && len(m.inbox) > 0, false, false, now
 	}
 	if len(m.inbox) > 0 || m.full {
-		wake = m.told.Add(m.cfg.Beat)
+		wake = m.lastNews.Add(m.cfg.Heartbeat)
 	}
 	return out, wake
 }
 
 func (m *Member[T]) news(now time.Time) Message {
-	news := &News{Table: m.view, Took: m.took, Every: m.grid.Every, Since: now.Sub(m.grid.Last(now)), Holds: slices.Clone(m.probes), Full: m.full, Hello: m.hello}
+	news := &News{
+		Table: m.view, Took: m.took, Every: m.schedule.Every, Since: now.Sub(m.schedule.Last(now)),
+		Holds: slices.Clone(m.probes), Full: m.full, Hello: m.hello,
+	}
 	for _, item := range m.inbox {
 		news.Holds = append(news.Holds, item.ID)
 	}

@@ -14,8 +14,8 @@ import (
 
 // Link is one table's use of the control topic.
 //
-// A table has two of its partitions, one for news and one for batches, so that
-// members do not download each other's batches.
+// A table uses two of the topic's partitions, one for news and one for batches, so that senders do not download each
+// other's batches.
 type Link struct {
 	topic         *Topic
 	conn          *connection
@@ -32,9 +32,8 @@ type Link struct {
 	swept  time.Time
 }
 
-// Open returns a link that hears all news that is sent from now on, and with
-// batches those too. address is the same for all members of a table, and short.
-// The error may be a *Denied.
+// Open returns a link that receives all news sent from now on and, if batches is true, all batches too. address must be
+// short, and the same for all members of a table. The error may be a *Denied.
 func (t *Topic) Open(ctx context.Context, address string, batches bool) (*Link, error) {
 	if t.name == "" {
 		return nil, ErrOff
@@ -45,7 +44,7 @@ func (t *Topic) Open(ctx context.Context, address string, batches bool) (*Link, 
 	if err != nil {
 		return nil, err
 	}
-	// An empty record that comes back proves the right to write and to read, before a batch depends on them.
+	// Produce an empty record and wait to read it back. That proves both permissions before a batch depends on them.
 	l.produce(l.news, nil, func() {})
 	select {
 	case <-l.echo:
@@ -73,7 +72,10 @@ func (t *Topic) subscribe(ctx context.Context, address string, batches bool) (*L
 	hash := fnv.New32a()
 	hash.Write([]byte(address))
 	pair := int32(hash.Sum32() % uint32(max(c.partitions/2, 1)))
-	l := &Link{topic: t, conn: c, address: address, news: 2 * pair, batches: (2*pair + 1) % int32(c.partitions), echo: make(chan struct{}), parts: make(chan []byte, 16), swept: time.Now()}
+	l := &Link{
+		topic: t, conn: c, address: address, news: 2 * pair, batches: (2*pair + 1) % int32(c.partitions),
+		echo: make(chan struct{}), parts: make(chan []byte, 16), swept: time.Now(),
+	}
 	if l.heard = []int32{l.news}; batches && l.batches != l.news {
 		l.heard = append(l.heard, l.batches)
 	}
@@ -93,8 +95,8 @@ func (t *Topic) subscribe(ctx context.Context, address string, batches bool) (*L
 	return l, nil
 }
 
-// ends returns where to start in those of partitions that are not read yet. The
-// client would look that up by itself, but only some time after Open has returned.
+// ends returns the end offsets of those partitions that the connection does not consume yet. The client could look them up
+// itself, but only some time after Open has returned, and would miss the messages in between.
 func (t *Topic) ends(ctx context.Context, c *connection, partitions []int32) (map[int32]kgo.Offset, error) {
 	c.mu.Lock()
 	partitions = slices.DeleteFunc(slices.Clone(partitions), func(p int32) bool { return len(c.links[p]) > 0 })
@@ -119,7 +121,7 @@ func (l *Link) deliver(part []byte) {
 	case len(part) == 0 && !l.echoed:
 		l.echoed = true
 		close(l.echo)
-	case len(part) > 0 && l.echoed: // until then nobody takes them
+	case len(part) > 0 && l.echoed: // before the echo, nobody receives from l.parts
 		select {
 		case l.parts <- part:
 		case <-l.ctx.Done():
@@ -164,7 +166,8 @@ func (l *Link) Send(msg Message) (<-chan struct{}, error) {
 }
 
 func (l *Link) produce(partition int32, part []byte, done func()) {
-	l.conn.client.TryProduce(l.conn.ctx, &kgo.Record{Partition: partition, Key: []byte(l.address), Value: part}, func(_ *kgo.Record, err error) {
+	record := &kgo.Record{Partition: partition, Key: []byte(l.address), Value: part}
+	l.conn.client.TryProduce(l.conn.ctx, record, func(_ *kgo.Record, err error) {
 		if err != nil && !errors.Is(err, kgo.ErrRecordTimeout) && !errors.Is(err, kgo.ErrMaxBuffered) {
 			l.conn.fail(err)
 		}
@@ -184,7 +187,7 @@ func (l *Link) Receive(ctx context.Context) (*Message, error) {
 		case <-l.ctx.Done():
 			return nil, l.topic.classify(context.Cause(l.ctx), l.conn.partBytes)
 		case part := <-l.parts:
-			if time.Since(l.swept) > lookPeriod {
+			if time.Since(l.swept) > watchPeriod {
 				l.swept = time.Now()
 				l.joiner.Sweep()
 			}

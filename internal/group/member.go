@@ -1,17 +1,17 @@
 // Package group lets the members of a table's consumer group commit as one.
 //
-// A rebalance names one member the committer. The others send it their sealed
-// batches over a Kafka topic, and again until the table shows them. It commits
-// them together, once per checkpoint, and tells everyone how the table stands.
+// A rebalance names one member the committer. The others send it their sealed batches over a Kafka topic, the control
+// topic, and resend them until they are in the table. The committer commits them together, once per checkpoint, and
+// broadcasts the table's new state as [News].
 //
-// None of this is needed for exactness. Messages may be lost, repeated, delayed
+// Exactly-once needs none of this. Messages may be lost, repeated, delayed
 // and reordered, and any number of members may commit at once, because a commit
 // is accepted only if its batches start where the table ends. So the protocol
-// has no epochs and no leases. It owes only progress:
+// has no epochs and no leases. It only has to ensure progress:
 //
-//   - A member keeps each batch until the table shows it.
+//   - A member keeps each batch until it is in the table.
 //   - It drops its batches only when a load, begun after it had them, shows that
-//     they can no longer fit. News alone never makes it.
+//     they can no longer fit. News alone is never enough.
 //   - When no committer answers, it commits its own batches.
 //
 // A [Member] is that logic alone. It does no I/O and reads no clock, so that a
@@ -27,10 +27,10 @@ import (
 type Config struct {
 	// Topics are those that the member reads.
 	Topics []string
-	// Grid is its own checkpoints, until a committer names others.
-	Grid Grid
-	// Beat is how often a committer says what it holds. After two without that, a batch is sent again.
-	Beat time.Duration
+	// Schedule is the member's own checkpoints, which it follows until a committer announces the group's.
+	Schedule Schedule
+	// Heartbeat is how often a committer says which batches it holds. A batch that goes unmentioned for two heartbeats is resent.
+	Heartbeat time.Duration
 	// Recheck is the longest that the table goes without a load.
 	Recheck time.Duration
 	// Timeout is how long one commit may keep the other members waiting.
@@ -51,33 +51,33 @@ const (
 	Alone     Role = "alone"     // it is the only member
 	Committer Role = "committer" // it commits for all
 	Sender    Role = "sender"    // the committer commits them
-	Direct    Role = "direct"    // it commits its own, for want of a control topic or of an answer
+	Direct    Role = "direct"    // it commits its own, as the control topic is unusable or the committer does not answer
 )
 
-// Item is a batch, with the caller's form of it.
+// Item is a Batch together with Body, the caller's own representation of it.
 type Item[T any] struct {
 	Batch
 	Body T
 
 	own     bool
 	checked bool // a load has begun since it came
-	// Of the member's own:
-	shown   bool      // the table has it
-	sent    time.Time // or was said to be held; zero if it is to be sent now
-	hurried bool      // it has become urgent since
-	// Of another's:
+	// For the member's own batches:
+	inTable bool      // the table has it
+	sent    time.Time // when it was sent, or last confirmed as held; zero if it is to be sent now
+	hurried bool      // it has become urgent since it was sent
+	// For other members' batches:
 	taken bool  // the task under way commits it
 	size  int64 // of its payload, which Body has replaced
 }
 
-// Task is work on the table: a commit of Items in their order, or with none a load.
+// Task is work on the table: a commit of Items in their order or, if there are none, a load of the table.
 type Task[T any] struct {
 	Items []*Item[T]
 
-	began time.Time
-	due   time.Time // of the checkpoint that it completes, if any
-	news  bool      // the view has changed since it began
-	doubt bool      // it is a load that was asked for
+	began     time.Time
+	due       time.Time // of the checkpoint that it completes, if any
+	news      bool      // the view has changed since it began
+	needsLoad bool      // it is a load that needsLoad asked for
 }
 
 // Due returns when the group's checkpoint that the task commits was due. It is zero for any other task.
@@ -86,31 +86,31 @@ func (t *Task[T]) Due() time.Time { return t.due }
 // Member is one process's part in a table's group, for one run of its consumer.
 // It is not safe for concurrent use.
 //
-// Its owner tells it what happens, and after each event asks for Shown, Messages and Task.
+// Its owner reports each event to it, and then calls TakeCommitted, Messages and Task.
 type Member[T any] struct {
-	cfg    Config
-	roster Roster
-	grid   Grid
-	named  bool  // a committer has named the grid
-	linked bool  // it hears the control topic
-	denied error // why the control topic cannot be used
+	cfg               Config
+	roster            Roster
+	schedule          Schedule
+	scheduleAnnounced bool  // a committer has announced the schedule
+	linked            bool  // the link to the control topic is up
+	denied            error // why the control topic cannot be used
 
-	view    View
-	looked  time.Time // when the last task ended
-	doubt   bool      // only a load can say how the table stands
-	holdOff time.Time // a load has failed, and the next waits until then
-	task    *Task[T]  // under way
-	took    time.Duration
+	view      View
+	lastTask  time.Time // when the last task ended
+	needsLoad bool      // view may be wrong, so the table must be loaded
+	holdOff   time.Time // a load has failed, and the next waits until then
+	task      *Task[T]  // under way
+	took      time.Duration
 
 	own      []*Item[T] // in the order of their sealing
 	stopping bool
-	sending
-	gathering[T]
+	senderState
+	committerState[T]
 }
 
 // NewMember returns a member that is alone, at a table that was loaded just now.
 func NewMember[T any](cfg Config, view View, now time.Time) *Member[T] {
-	return &Member[T]{cfg: cfg, roster: RosterOf(nil), grid: cfg.Grid, view: view, looked: now}
+	return &Member[T]{cfg: cfg, roster: RosterOf(nil), schedule: cfg.Schedule, view: view, lastTask: now}
 }
 
 // Role returns the member's role, and for Direct the reason.
@@ -122,7 +122,7 @@ func (m *Member[T]) Role() (Role, error) {
 		return Direct, m.denied
 	case m.roster.Committer == m.roster.Self:
 		return Committer, nil
-	case m.unanswered >= mostUnanswered:
+	case m.unanswered >= maxUnanswered:
 		return Direct, errNoAnswer
 	case m.stopping && m.abandoned:
 		return Direct, errAbandoned
@@ -138,37 +138,38 @@ func (m *Member[T]) is(role Role) bool {
 // View returns the table as it was last seen or heard of.
 func (m *Member[T]) View() View { return m.view }
 
-// Took returns how long the last commit did, by whichever member.
+// Took returns the duration of the last commit, whichever member made it.
 func (m *Member[T]) Took() time.Duration { return m.took }
 
-// Grid returns the group's checkpoints, or false if the member takes its own.
-func (m *Member[T]) Grid() (Grid, bool) { return m.grid, m.is(Committer) || m.is(Sender) }
+// Schedule returns the group's schedule, or false if the member takes its checkpoints independently.
+func (m *Member[T]) Schedule() (Schedule, bool) { return m.schedule, m.is(Committer) || m.is(Sender) }
 
-// SetInterval changes the group's interval, if this member is the one to say. A sender
-// that began to listen after the last news follows its own until the next.
+// SetInterval changes the checkpoint interval, unless the member is a sender that follows the committer's. A sender that
+// has not received any news yet uses its own interval until it does.
 func (m *Member[T]) SetInterval(every time.Duration, now time.Time) {
-	if (!m.is(Sender) || !m.named) && every != m.grid.Every {
-		m.grid, m.announce = Grid{m.grid.Last(now), every}, true
+	if (!m.is(Sender) || !m.scheduleAnnounced) && every != m.schedule.Every {
+		m.schedule, m.announce = Schedule{m.schedule.Last(now), every}, true
 	}
 }
 
-// SetRoster takes in a rebalance.
+// SetRoster handles a rebalance.
 func (m *Member[T]) SetRoster(r Roster) {
 	if r.Committer != m.roster.Committer || r.Members <= 1 {
-		m.doubt = m.doubt || m.is(Sender) // it may have to commit now, and has only heard of the table
-		m.sending, m.gathering = sending{}, gathering[T]{hello: true}
+		m.needsLoad = m.needsLoad || m.is(Sender) // it may have to commit now, and knows the table only from news
+		m.senderState, m.committerState = senderState{}, committerState[T]{hello: true}
 		m.sendAgain()
 	}
-	m.roster, m.announce = r, true // a new member has yet to learn the grid
+	m.roster, m.announce = r, true // a new member has yet to learn the schedule
 }
 
-// Link says whether the member hears the control topic. denied, unless nil, is why it will not until someone acts.
+// Link tells the member whether its link to the control topic is up. denied, unless nil, is why the link will stay down
+// until an operator acts.
 func (m *Member[T]) Link(up bool, denied error) {
 	if m.linked, m.denied = up, denied; up {
 		m.hello = true
 		m.sendAgain()
 	} else if denied != nil {
-		m.gathering = gathering[T]{}
+		m.committerState = committerState[T]{}
 	}
 }
 
@@ -179,7 +180,7 @@ func (m *Member[T]) Add(b Batch, body T, now time.Time) {
 	if m.is(Committer) && !b.Urgent {
 		m.report(m.roster.Self, now)
 	}
-	m.settle()
+	m.markCommitted()
 }
 
 // Hurry asks for all the member's batches to be committed now. last says that no other follows.
@@ -192,13 +193,13 @@ func (m *Member[T]) Hurry(last bool) {
 	}
 }
 
-// Doubt asks for a load of the table.
-func (m *Member[T]) Doubt() { m.doubt = true }
+// RequestLoad asks for a load of the table.
+func (m *Member[T]) RequestLoad() { m.needsLoad = true }
 
-// Shown returns, once and in order, the member's batches that the table has.
-func (m *Member[T]) Shown() (bodies []T) {
+// TakeCommitted removes and returns, in order, the member's batches that are now in the table.
+func (m *Member[T]) TakeCommitted() (bodies []T) {
 	// A task under way may still be reading them.
-	for len(m.own) > 0 && m.own[0].shown && (m.task == nil || len(m.task.Items) == 0) {
+	for len(m.own) > 0 && m.own[0].inTable && (m.task == nil || len(m.task.Items) == 0) {
 		bodies, m.own = append(bodies, m.own[0].Body), m.own[1:]
 	}
 	return bodies
@@ -207,8 +208,8 @@ func (m *Member[T]) Shown() (bodies []T) {
 // Task returns what to do with the table now. Done must follow before the next call.
 // With nothing to do, it says when to ask again.
 func (m *Member[T]) Task(now time.Time) (_ *Task[T], wake time.Time) {
-	load := m.looked.Add(m.cfg.Recheck)
-	if m.doubt {
+	load := m.lastTask.Add(m.cfg.Recheck)
+	if m.needsLoad {
 		load = now
 	}
 	if load.Before(m.holdOff) {
@@ -240,7 +241,7 @@ func (m *Member[T]) commit(now time.Time) (*Task[T], time.Time) {
 
 func (m *Member[T]) begin(task *Task[T], now time.Time) *Task[T] {
 	if task.began, m.task = now, task; len(task.Items) == 0 {
-		task.doubt, m.doubt = m.doubt, false
+		task.needsLoad, m.needsLoad = m.needsLoad, false
 		for _, items := range [][]*Item[T]{m.own, m.inbox} {
 			for _, item := range items {
 				item.checked = true
@@ -250,31 +251,31 @@ func (m *Member[T]) begin(task *Task[T], now time.Time) *Task[T] {
 	return task
 }
 
-// Done ends the task, with the table as the task left or found it. A commit's
-// error is checkpoint.ErrStale; after any other the Member is of no use. A load
-// that failed needs no view.
+// Done ends the task. view is the table as the task left or found it; a failed load needs none. For a commit, err must be
+// nil or checkpoint.ErrStale: after any other error the Member must be discarded.
 //
 // An error from Done means that the member must drop its batches, and read
 // again from the table's offsets.
 func (m *Member[T]) Done(view View, err error, now time.Time) error {
 	task := m.task
-	if m.task, m.looked = nil, now; err != nil && len(task.Items) == 0 {
-		m.doubt, m.holdOff = m.doubt || task.doubt, now.Add(m.cfg.Beat)
+	if m.task, m.lastTask = nil, now; err != nil && len(task.Items) == 0 {
+		m.needsLoad, m.holdOff = m.needsLoad || task.needsLoad, now.Add(m.cfg.Heartbeat)
 		return nil
 	}
-	// Only news from after the task began can be newer. Other news may tell of a table that was since restored.
+	// Keep the current view only if newer news arrived during the task. Earlier news may describe a table that has since
+	// been restored.
 	if !task.news || view.Sequence >= m.view.Sequence {
-		if err := Undone(m.view.Offsets, view.Offsets, m.cfg.Topics); err != nil {
+		if err := CheckForward(m.view.Offsets, view.Offsets, m.cfg.Topics); err != nil {
 			return err
 		}
 		m.view = view
 	}
 	for _, item := range task.Items {
-		item.shown = item.shown || err == nil
+		item.inTable = item.inTable || err == nil
 	}
-	m.settle()
+	m.markCommitted()
 	if len(task.Items) == 0 {
-		m.sift()
+		m.dropOvertaken()
 		return m.misfit()
 	}
 	if err == nil {
@@ -288,7 +289,7 @@ func (m *Member[T]) Receive(msg Message, body T, now time.Time) {
 	switch {
 	case msg.From == m.roster.Self:
 	case msg.News != nil:
-		m.hear(msg.From, msg.News, now)
+		m.receiveNews(msg.From, msg.News, now)
 	case msg.Batch != nil && m.is(Committer):
 		m.admit(msg.From, &Item[T]{Batch: *msg.Batch, Body: body}, now)
 	}
@@ -300,7 +301,7 @@ func (m *Member[T]) Messages(now time.Time, pack func(T) []byte) (_ []Message, w
 	case m.roster.Members <= 1 || m.denied != nil:
 		return nil, time.Time{}
 	case m.is(Committer):
-		return m.tell(now)
+		return m.dueNews(now)
 	case m.is(Direct):
 		return m.probe(now)
 	}
@@ -308,11 +309,12 @@ func (m *Member[T]) Messages(now time.Time, pack func(T) []byte) (_ []Message, w
 }
 
 var (
-	errNoAnswer  = errors.New("the committer does not take this member's batches: see its log, and check that all members have the same config and version")
+	errNoAnswer = errors.New("the committer does not take this member's batches: see its log, " +
+		"and check that all members have the same config and version")
 	errAbandoned = errors.New("the committer has stopped, and so does this member")
 )
 
-// Earlier returns the earlier of two times, of which zero stands for never.
+// Earlier returns the earlier of two times. The zero time means never.
 func Earlier(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b

@@ -13,8 +13,8 @@ type Message struct {
 	News  *News
 }
 
-// Batch is a member's sealed batch. One without ranges only says that the batch of
-// that ID has become urgent, or else asks whether the committer hears its sender.
+// Batch is a member's sealed batch. A Batch without ranges is a signal: if Urgent, it says that the batch with that ID has
+// become urgent, and otherwise it is a probe of whether the committer hears its sender.
 type Batch struct {
 	// ID is the same in every copy.
 	ID     uint64
@@ -22,20 +22,22 @@ type Batch struct {
 	// Written is as in checkpoint.Batch, by the sender's clock, and Age is how long ago that was when it was sent.
 	Written time.Time
 	Age     time.Duration
-	// Urgent asks for a commit now: the sender is out of room, gives up partitions, or has waited already.
+	// Urgent asks for a commit now, because the sender is out of memory, is giving up partitions, or has had to resend the batch.
 	Urgent bool
 	// Payload is the files, and whatever else a commit needs. The protocol does not look into it.
 	Payload []byte
 }
 
-// News is the committer's word to all members.
+// News is what the committer broadcasts to all members.
 type News struct {
 	Table View
-	// Took is how long the last commit did.
+	// Took is the duration of the last commit.
 	Took time.Duration
-	// Checkpoints are Every apart, and the last was due Since ago. Durations need no clocks to agree.
+	// Every is the checkpoint interval, and Since is how long ago the last checkpoint was due. Both are durations, so that
+	// the members' clocks need not agree.
 	Every, Since time.Duration
-	// Holds lists the batches that need not be sent again. Full says that others found no room.
+	// Holds lists the batches that the committer has, which need not be resent. Full says that it dropped others for lack
+	// of memory.
 	Holds []uint64
 	Full  bool
 	// Hello says that the committer has only now begun to listen, and Goodbye that it has stopped.

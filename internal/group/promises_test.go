@@ -181,15 +181,15 @@ func TestCleanHandOver(t *testing.T) {
 
 func TestASenderKeepsItsOwnIntervalUntilItHearsOne(t *testing.T) {
 	now := time.Unix(0, 0)
-	m := group.NewMember[int](group.Config{Grid: group.Grid{At: now, Every: time.Second}}, group.View{}, now)
+	m := group.NewMember[int](group.Config{Schedule: group.Schedule{At: now, Every: time.Second}}, group.View{}, now)
 	m.SetRoster(group.Roster{Self: "a", Committer: "b", Members: 2})
 	m.SetInterval(time.Minute, now)
-	if grid, _ := m.Grid(); grid.Every != time.Minute {
+	if grid, _ := m.Schedule(); grid.Every != time.Minute {
 		t.Fatalf("before any news, the interval is %v", grid.Every)
 	}
 	m.Receive(group.Message{From: "b", News: &group.News{Every: time.Hour}}, 0, now)
 	m.SetInterval(time.Minute, now)
-	if grid, _ := m.Grid(); grid.Every != time.Hour {
+	if grid, _ := m.Schedule(); grid.Every != time.Hour {
 		t.Fatalf("after news, the interval is %v", grid.Every)
 	}
 }

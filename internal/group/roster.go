@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Roster is what a rebalance tells a member about its group. It travels in the
-// member's assignment, and Kafka stores all of those in one record, so it lists no members.
+// Roster is what a rebalance tells a member about its group. It travels in the member's assignment. Kafka stores all of a
+// group's assignments in one record, so to stay small a roster does not list the members.
 type Roster struct {
 	// Self and Committer are instance IDs, or the member IDs of members that have none.
 	Self      string `json:"self"`
@@ -20,7 +20,8 @@ type Roster struct {
 	Members   int    `json:"members"`
 	// Readers counts the members that get partitions.
 	Readers int `json:"readers"`
-	// MemberID is whom the assignment was made for. A static member that restarts inherits it under another.
+	// MemberID is the member that the assignment was made for. A static member that restarts inherits the assignment under
+	// a new member ID.
 	MemberID string `json:"member_id"`
 }
 
@@ -35,10 +36,10 @@ func RosterOf(userData []byte) Roster {
 
 // Balancer is Kafka's cooperative sticky assignment, with a committer named in it.
 //
-// The committer is the member whose name ranks highest with the table's. So the
-// roles of many tables spread evenly, and one moves only to a member that joins
-// or from one that leaves. The holder of a chosen partition would not do: sticky
-// assignment leaves every table of one partition with the member that came first.
+// The committer is chosen by rendezvous hashing of the member's and the table's names. So the committers of many tables
+// spread evenly, and the role moves only to a member that joins or from one that leaves. Choosing the owner of a fixed
+// partition would not spread them: sticky assignment leaves every single-partition table with the member that joined
+// first.
 type Balancer struct {
 	kgo.GroupBalancer
 	table, uuid string
@@ -50,9 +51,8 @@ func NewBalancer(table, uuid string, assigned func(Roster)) Balancer {
 	return Balancer{kgo.CooperativeStickyBalancer(), table, uuid, assigned}
 }
 
-// ProtocolName has the table's UUID. A process that writes another table of the
-// same name, in a test warehouse say, is then turned away. If it could join,
-// each table would be left with half of the partitions.
+// ProtocolName includes the table's UUID, so that Kafka turns away a process that writes another table of the same name,
+// in a test warehouse say. If it could join, each table would get only half of the partitions.
 func (b Balancer) ProtocolName() string { return "ingest-" + b.uuid }
 
 // ParseSyncAssignment implements kgo.GroupBalancer.
@@ -88,7 +88,7 @@ func (b Balancer) Balance(group *kgo.ConsumerBalancer, topics map[string]int32) 
 	// The eager balancer gives the final plan, where the cooperative one would hide the partitions that move.
 	plan := kgo.StickyBalancer().(kgo.ConsumerBalancerBalance).Balance(group, topics).(*kgo.BalancePlan)
 	shares := plan.AsMemberIDMap()
-	favour(shares, committer, subscribed, group.Members())
+	giveCommitterPartitions(shares, committer, subscribed, group.Members())
 	roster := Roster{Committer: names[committer], Members: len(names)}
 	for _, share := range shares {
 		if hasPartitions(share) {
@@ -113,9 +113,11 @@ func (b Balancer) rank(member string) uint64 {
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-// favour sees to it that the committer is not among the members without a
-// partition. That spreads the reading of small tables along with their roles.
-func favour(shares map[string]map[string][]int32, committer string, subscribed []string, members []kmsg.JoinGroupResponseMember) {
+// giveCommitterPartitions takes partitions from another member if the committer has none. That spreads the reading of
+// small tables over the members, as their committers are.
+func giveCommitterPartitions(
+	shares map[string]map[string][]int32, committer string, subscribed []string, members []kmsg.JoinGroupResponseMember,
+) {
 	if hasPartitions(shares[committer]) {
 		return
 	}

@@ -53,7 +53,7 @@ type session struct {
 	first, due, lastDue time.Time // of the open batch; zero while it is empty
 	overdue, offGrid    bool
 	timer               int // only the latest fires
-	grid                group.Grid
+	grid                group.Schedule
 	barriers            []*barrier
 	slots               int
 	stored              time.Duration
@@ -96,7 +96,7 @@ func (m *machine) start() {
 		s.self = fmt.Sprint(m.name, "-", w.events)
 	}
 	s.member = group.NewMember[*batch](group.Config{
-		Topics: []string{topic}, Grid: s.wallGrid(), Beat: w.beat, Recheck: w.recheck, Timeout: w.timeout, MaxAge: w.maxAge, NewID: w.Uint64,
+		Topics: []string{topic}, Schedule: s.wallGrid(), Heartbeat: w.beat, Recheck: w.recheck, Timeout: w.timeout, MaxAge: w.maxAge, NewID: w.Uint64,
 		Room: func() int64 {
 			if w.suffers(m, cramped) {
 				return 100
@@ -108,8 +108,8 @@ func (m *machine) start() {
 	s.step()
 }
 
-func (s *session) wallGrid() group.Grid {
-	return group.Grid{At: time.Unix(1e9, 0), Every: s.w.interval}
+func (s *session) wallGrid() group.Schedule {
+	return group.Schedule{At: time.Unix(1e9, 0), Every: s.w.interval}
 }
 
 func (s *session) tracef(format string, args ...any) {
@@ -346,7 +346,7 @@ func (s *session) step() {
 }
 
 func (s *session) account() {
-	for shown := s.member.Shown(); len(s.flying) > 0 && (len(shown) > 0 || len(s.flying[0].Ranges) == 0); s.flying = s.flying[1:] {
+	for shown := s.member.TakeCommitted(); len(s.flying) > 0 && (len(shown) > 0 || len(s.flying[0].Ranges) == 0); s.flying = s.flying[1:] {
 		b := s.flying[0]
 		if len(b.Ranges) > 0 {
 			if shown[0] != b {
@@ -362,10 +362,10 @@ func (s *session) account() {
 
 func (s *session) takeRole() {
 	s.member.SetInterval(s.w.interval, s.clock())
-	grid, shared := s.member.Grid()
+	grid, shared := s.member.Schedule()
 	s.shortest = [2]time.Duration{min(s.shortest[0], grid.Every), min(s.shortest[1], grid.Every)}
 	if !shared {
-		grid = group.Grid{}
+		grid = group.Schedule{}
 	}
 	if grid != s.grid {
 		s.grid = grid
@@ -444,7 +444,7 @@ func (s *session) receive(l *link, msg group.Message, part []byte) {
 		if s.w.suffers(s.machine, refusing) {
 			if s.clock().Sub(s.refused) > s.w.recheck/3 {
 				s.refused = s.clock()
-				s.member.Doubt()
+				s.member.RequestLoad()
 			}
 			return
 		}

@@ -18,13 +18,13 @@ import (
 const (
 	topicPartitions = 8
 	requestTimeout  = 10 * time.Second
-	// lookPeriod is how soon it is noticed that the topic was made anew, or has more partitions.
-	lookPeriod = 30 * time.Second
+	// watchPeriod is how often the topic is checked for having been recreated or given more partitions.
+	watchPeriod = 30 * time.Second
 	// Parts start below Kafka's default limit of 1 MiB, and halve whenever the topic refuses one.
 	largestPart, smallestPart = 512 << 10, 1 << 10
 )
 
-// Denied is why the control topic will be of no use until someone acts.
+// Denied is an error that makes the control topic unusable until an operator acts.
 type Denied struct{ reason string }
 
 func (d *Denied) Error() string { return d.reason }
@@ -110,7 +110,7 @@ func (t *Topic) connect(ctx context.Context) (*connection, error) {
 		kgo.DisableIdempotentWrite(),
 		kgo.RequiredAcks(kgo.LeaderAck()),
 		kgo.RecordDeliveryTimeout(requestTimeout),
-		kgo.MaxBufferedRecords(mostMessageBytes/smallestPart),
+		kgo.MaxBufferedRecords(maxMessageBytes/smallestPart),
 		kgo.ProducerLinger(0),
 		kgo.ProducerBatchMaxBytes(int32(c.partBytes+recordOverhead)),
 
@@ -150,18 +150,20 @@ func (t *Topic) create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Nothing older than a few seconds is read. Brokers' default of one replica would make the topic fail with one of them.
+	// Retention is short, as only the last few seconds are ever read. The replication factor is explicit, because with the
+	// brokers' default of 1 the topic would fail whenever one broker does.
 	settings := map[string]*string{"cleanup.policy": new("delete"), "retention.ms": new("3600000"), "segment.ms": new("600000")}
 	_, err = t.admin.CreateTopic(ctx, topicPartitions, int16(min(len(brokers), 3)), settings, t.name)
 	if refusal, is := errors.AsType[*kerr.Error](err); is && !refusal.Retriable && !errors.Is(err, kerr.TopicAlreadyExists) {
-		return &Denied{fmt.Sprintf("cannot create the control topic %q (%s): create it, or grant this user the ACL Create on it", t.name, refusal.Message)}
+		return &Denied{fmt.Sprintf("cannot create the control topic %q (%s): create it, "+
+			"or grant this user the ACL Create on it", t.name, refusal.Message)}
 	} else if errors.Is(err, kerr.TopicAlreadyExists) {
 		return nil
 	}
 	return err
 }
 
-// classify makes a Denied of an answer that no retry changes.
+// classify turns an error that no retry can fix into a Denied.
 func (t *Topic) classify(err error, partBytes int) error {
 	refusal, is := errors.AsType[*kerr.Error](err)
 	switch {
@@ -176,7 +178,7 @@ func (t *Topic) classify(err error, partBytes int) error {
 // watch ends a connection whose topic has changed, since members must agree on its partitions.
 func (t *Topic) watch(c *connection) {
 	defer c.client.Close()
-	for retry.Sleep(c.ctx, lookPeriod) {
+	for retry.Sleep(c.ctx, watchPeriod) {
 		detail, err := t.describe(c.ctx)
 		if errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && (detail.ID != c.id || len(detail.Partitions) != c.partitions) {
 			c.fail(errors.New("the control topic has changed"))

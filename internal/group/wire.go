@@ -11,30 +11,30 @@ import (
 	"ingest/checkpoint"
 )
 
-// A message is gob, cut into parts of one Kafka record each. A part starts with
-// the version (1 byte), a number that is the same in all parts (8), its index (4) and their count (4).
-// A field may be added within a version only if members that ignore it stay right.
+// A message is gob-encoded, and split into parts of one Kafka record each. A part starts with the version (1 byte), a
+// message ID that all its parts share (8), the part's index (4) and the number of parts (4). A field may be added without
+// a new version only if members that ignore it still behave correctly.
 const (
 	wireVersion = 1
 	headerBytes = 17
-	// mostMessageBytes bounds one message, and also all that wait for parts.
-	mostMessageBytes = 512 << 20
-	mostUnfinished   = 1024
-	mostPartitions   = 1 << 20
-	// leastPartBytes is what a part counts for, however short: keeping it has a cost.
-	leastPartBytes = 256
+	// maxMessageBytes bounds one message, and also the total of all incomplete messages.
+	maxMessageBytes = 512 << 20
+	maxUnfinished   = 1024
+	maxPartitions   = 1 << 20
+	// minPartBytes is the least that a part counts towards that total, since even a short one has an overhead.
+	minPartBytes = 256
 )
 
-var errTooLarge = fmt.Errorf("a batch takes more than %d MiB as a message: shorten checkpoint.interval", mostMessageBytes>>20)
+var errTooLarge = fmt.Errorf("a batch takes more than %d MiB as a message: shorten checkpoint.interval", maxMessageBytes>>20)
 
-// Split returns a message as parts of at most size bytes. id tells them from those of any other.
+// Split encodes a message as parts of at most size bytes. id must be unique to the message.
 func Split(msg Message, id uint64, size int) ([][]byte, error) {
 	var whole bytes.Buffer
-	if msg.Batch != nil && len(msg.Batch.Payload) > mostMessageBytes {
+	if msg.Batch != nil && len(msg.Batch.Payload) > maxMessageBytes {
 		return nil, errTooLarge // before it is copied
 	} else if err := gob.NewEncoder(&whole).Encode(msg); err != nil {
 		return nil, err
-	} else if whole.Len() > mostMessageBytes {
+	} else if whole.Len() > maxMessageBytes {
 		return nil, errTooLarge
 	}
 	parts := slices.Collect(slices.Chunk(whole.Bytes(), size-headerBytes))
@@ -83,20 +83,20 @@ func (j *Joiner) Add(part []byte) (*Message, error) {
 	u := j.unfinished[at]
 	if u.parts[index] == nil {
 		// A copy, or it would keep a whole fetch alive.
-		size := max(len(part)-headerBytes, leastPartBytes)
+		size := max(len(part)-headerBytes, minPartBytes)
 		u.parts[index], u.bytes, j.bytes = bytes.Clone(part[headerBytes:]), u.bytes+size, j.bytes+size
 	}
 	if len(u.parts) == int(count) {
 		j.forget(at)
 		return u.message()
 	}
-	for j.bytes > mostMessageBytes || len(j.unfinished) > mostUnfinished {
+	for j.bytes > maxMessageBytes || len(j.unfinished) > maxUnfinished {
 		j.forget(0)
 	}
 	return nil, nil
 }
 
-// Sweep forgets the messages that were unfinished at the last Sweep already. Their senders have started over.
+// Sweep drops the messages that were already incomplete at the previous Sweep. Their senders have sent them again by now.
 func (j *Joiner) Sweep() {
 	for i, u := range slices.Backward(j.unfinished) {
 		if u.swept {
@@ -117,21 +117,22 @@ func (u *unfinished) message() (*Message, error) {
 		whole = append(whole, u.parts[i]...)
 	}
 	var msg Message
-	if gob.NewDecoder(bytes.NewReader(whole)).Decode(&msg) != nil || !msg.sound() {
+	if gob.NewDecoder(bytes.NewReader(whole)).Decode(&msg) != nil || !msg.valid() {
 		return nil, errDamaged
 	}
 	return &msg, nil
 }
 
-// sound checks partitions' numbers too, because offsets are stored in arrays by partition.
-func (msg *Message) sound() bool {
-	wild := func(partition int32) bool { return partition < 0 || partition >= mostPartitions }
+// valid reports whether a message is well formed. It bounds partition numbers too, because offsets are stored in arrays
+// indexed by partition.
+func (msg *Message) valid() bool {
+	outOfRange := func(partition int32) bool { return partition < 0 || partition >= maxPartitions }
 	if msg.News == nil {
-		return msg.Batch != nil && !slices.ContainsFunc(msg.Batch.Ranges, func(r checkpoint.Range) bool { return wild(r.Partition) })
+		return msg.Batch != nil && !slices.ContainsFunc(msg.Batch.Ranges, func(r checkpoint.Range) bool { return outOfRange(r.Partition) })
 	}
 	for _, topic := range msg.News.Table.Offsets {
 		for partition := range topic.Positions {
-			if wild(partition) {
+			if outOfRange(partition) {
 				return false
 			}
 		}

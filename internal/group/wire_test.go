@@ -96,7 +96,7 @@ func TestJoinerKeepsNoneOfItsInput(t *testing.T) {
 }
 
 func TestSplitRefusesAHugeBatch(t *testing.T) {
-	_, err := Split(Message{Batch: &Batch{Payload: make([]byte, mostMessageBytes+1)}}, 1, 1<<20)
+	_, err := Split(Message{Batch: &Batch{Payload: make([]byte, maxMessageBytes+1)}}, 1, 1<<20)
 	if err == nil || !strings.Contains(err.Error(), "shorten checkpoint.interval") {
 		t.Errorf("got %v", err)
 	}
@@ -143,9 +143,9 @@ func TestGarbageIsRefused(t *testing.T) {
 		"neither batch nor news":       one(Message{From: "a"}),
 		"both":                         one(Message{Batch: wireBatch(1).Batch, News: wireNews(0).News}),
 		"a negative partition":         inPartition(-1),
-		"a huge partition":             inPartition(mostPartitions),
+		"a huge partition":             inPartition(maxPartitions),
 		"news of a negative partition": one(wireNews(-1)),
-		"news of a huge partition":     one(wireNews(mostPartitions)),
+		"news of a huge partition":     one(wireNews(maxPartitions)),
 	} {
 		var j Joiner
 		joinAll(t, &j, begun[0])
@@ -167,10 +167,10 @@ func TestJoinerForgetsTheOldest(t *testing.T) {
 		"one sweep":  {func(_ *testing.T, j *Joiner) { j.Sweep() }, true},
 		"two sweeps": {func(_ *testing.T, j *Joiner) { j.Sweep(); j.Sweep() }, false},
 		"too many messages": {func(t *testing.T, j *Joiner) {
-			for id := range uint64(mostUnfinished) {
+			for id := range uint64(maxUnfinished) {
 				joinAll(t, j, rawPart(id+1, 0, 1<<31, []byte{1}))
 			}
-			if len(j.unfinished) != mostUnfinished || j.bytes != mostUnfinished*leastPartBytes {
+			if len(j.unfinished) != maxUnfinished || j.bytes != maxUnfinished*minPartBytes {
 				t.Errorf("it keeps %d messages, which count for %d bytes", len(j.unfinished), j.bytes)
 			}
 		}, false},
@@ -179,9 +179,9 @@ func TestJoinerForgetsTheOldest(t *testing.T) {
 				t.Skip("it takes 512 MiB")
 			}
 			part := rawPart(1, 0, 1<<31, make([]byte, 16<<20))
-			for index := range uint32(mostMessageBytes/(16<<20) + 2) {
+			for index := range uint32(maxMessageBytes/(16<<20) + 2) {
 				binary.BigEndian.PutUint32(part[9:], index)
-				if joinAll(t, j, part); j.bytes > mostMessageBytes {
+				if joinAll(t, j, part); j.bytes > maxMessageBytes {
 					t.Fatalf("it keeps %d bytes", j.bytes)
 				}
 			}
@@ -217,13 +217,13 @@ func FuzzJoiner(f *testing.F) {
 			}
 			for _, committer := range []string{"self", msg.From} {
 				now := time.Unix(1e9, 0)
-				m := NewMember[int](Config{Topics: []string{"events"}, Grid: Grid{now, time.Second}, Beat: time.Second, Recheck: time.Minute, Room: func() int64 { return 1 << 20 }}, View{}, now)
+				m := NewMember[int](Config{Topics: []string{"events"}, Schedule: Schedule{now, time.Second}, Heartbeat: time.Second, Recheck: time.Minute, Room: func() int64 { return 1 << 20 }}, View{}, now)
 				m.SetRoster(Roster{Self: "self", Committer: committer, Members: 2, Readers: 2})
 				m.Link(true, nil)
 				m.Receive(*msg, 0, now)
 				m.Messages(now, nil)
 				m.Task(now)
-				grid, _ := m.Grid()
+				grid, _ := m.Schedule()
 				grid.Next(now)
 				_ = m.View().Offsets.String()
 			}

@@ -16,9 +16,12 @@ import (
 	"ingest/internal/table/deadletter"
 )
 
-// commitItems makes one snapshot of batches, whichever members sealed them, on a table that stood at
-// offsets. It returns when their dead letters were stored. unsure says that others may have been since the last commit.
-func (s *session) commitItems(ctx context.Context, items []*group.Item[*batch], offsets checkpoint.Offsets, unsure bool) (lettered time.Time, err error) {
+// commitItems commits batches from any members as one snapshot, on a table whose current position is offsets. It returns
+// the time at which their dead letters were stored. recheckLetters says that dead letters which this member does not know
+// of may have been stored since its last commit.
+func (s *session) commitItems(
+	ctx context.Context, items []*group.Item[*batch], offsets checkpoint.Offsets, recheckLetters bool,
+) (lettersStoredAt time.Time, err error) {
 	defer s.meter.End(s.meter.Begin(metrics.Committing))
 	var batches []checkpoint.Batch
 	var letters []deadletter.Letter
@@ -28,18 +31,18 @@ func (s *session) commitItems(ctx context.Context, items []*group.Item[*batch], 
 		b := item.Body
 		batches = append(batches, checkpoint.Batch{Ranges: slices.Clone(item.Ranges), Files: b.Files, Written: item.Written})
 		letters, skipped, logs = append(letters, b.Letters...), append(skipped, b.Skips), append(logs, b.Keys)
-		unsure = unsure || b.Assigned
+		recheckLetters = recheckLetters || b.Assigned
 	}
 	// Dead letters go first: once the offsets have moved, nobody reads those records again.
 	if err := s.letters.Commit(ctx, letters); err != nil {
-		return lettered, err
+		return lettersStoredAt, err
 	}
-	lettered = time.Now()
-	if track := deadletter.Tracks(s.committer.Metadata(), offsets); unsure || track && len(letters) > 0 {
+	lettersStoredAt = time.Now()
+	if track := deadletter.Tracks(s.committer.Metadata(), offsets); recheckLetters || track && len(letters) > 0 {
 		s.ahead, err = s.letters.Ahead(ctx, offsets, track)
-		// A table that keeps no dead letters may have no right to look for them.
+		// A table that does not use dead letters may lack permission to read the dead-letter table.
 		if err != nil && (len(letters) > 0 || s.cfg.OnError == config.DeadLetter || s.cfg.Watermark.OnLate == config.DeadLetter) {
-			return lettered, fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(s.cfg.Name), err)
+			return lettersStoredAt, fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(s.cfg.Name), err)
 		}
 	}
 	for _, b := range batches {
@@ -51,13 +54,16 @@ func (s *session) commitItems(ctx context.Context, items []*group.Item[*batch], 
 	if err == nil {
 		s.countCommit(batches, len(letters), byKey)
 	}
-	return lettered, err
+	return lettersStoredAt, err
 }
 
-// append commits batches, whose own dead letters are stored already. After a
-// crash, a rollback or a rewind, they may cover records that were dead letters
-// before and are good now. Those get receipts, or a replay would double them.
-func (s *session) append(ctx context.Context, batches []checkpoint.Batch, logs []*keys.Log, receipts []deadletter.Receipt) (byKey keys.Counts, err error) {
+// append commits batches whose dead letters are already stored.
+//
+// After a crash, a rollback or a rewind, a record that was once a dead letter may be read again and succeed. Such records
+// get receipts in the same commit; otherwise `dlq replay` would add them a second time.
+func (s *session) append(
+	ctx context.Context, batches []checkpoint.Batch, logs []*keys.Log, receipts []deadletter.Receipt,
+) (byKey keys.Counts, err error) {
 	switch {
 	case len(receipts) == 0 && s.index == nil:
 		return byKey, s.committer.Append(ctx, batches...)
@@ -77,17 +83,18 @@ func (s *session) append(ctx context.Context, batches []checkpoint.Batch, logs [
 		} else {
 			byKey, err = s.index.Replay(ctx, s.committer, replay, logs, nil)
 		}
-		// If only the mark has moved, the files are still good.
+		// If the commit was stale because the table's receipt mark moved, the files are still valid, so retry.
 		if now, _ := committer.Replayed(s.committer.Metadata()); !errors.Is(err, checkpoint.ErrStale) || now == replay.From {
 			return byKey, err
 		}
 	}
 }
 
-// countCommit counts where the snapshot is made, so that the members' counts add up to the table's.
+// countCommit adds a commit to Progress. Only the member that commits counts it, so the members' counts add up to the table's.
 func (p *Pipeline) countCommit(batches []checkpoint.Batch, letters int, byKey keys.Counts) {
 	if byKey.Unfilled > 0 && p.Progress().Unfilled == 0 {
-		p.cfg.Log.Warn("an update left out an unchanged value, and the table has no earlier row that is sure to have it, so it may be null or out of date; snapshot the source table again, or give it REPLICA IDENTITY FULL")
+		p.cfg.Log.Warn("an update left out an unchanged value, and the table has no earlier row that is sure to have it, " +
+			"so it may be null or out of date; snapshot the source table again, or give it REPLICA IDENTITY FULL")
 	}
 	rows, files, bytes := -byKey.Duplicates, int64(0), int64(0)
 	for _, b := range batches {
@@ -98,13 +105,13 @@ func (p *Pipeline) countCommit(batches []checkpoint.Batch, letters int, byKey ke
 	p.progress.update(func(now *Progress) {
 		now.Rows, now.Files, now.Bytes = now.Rows+rows, now.Files+files, now.Bytes+bytes
 		now.DeadLetters, now.Snapshots = now.DeadLetters+int64(letters), now.Snapshots+1
-		now.Duplicates, now.Unindexed = now.Duplicates+byKey.Duplicates, 0 // whatever an earlier attempt left unread
+		now.Duplicates, now.Unindexed = now.Duplicates+byKey.Duplicates, 0 // clear what a failed attempt left in Unindexed
 		now.Replaced, now.Deleted, now.Unfilled = now.Replaced+byKey.Replaced, now.Deleted+byKey.Deleted, now.Unfilled+byKey.Unfilled
 	})
 	p.cfg.Log.Debug("committed", "batches", len(batches), "rows", rows, "files", files, "dead_letters", letters)
 }
 
-// countOwn counts what a batch that the table has left out of it.
+// countOwn adds to Progress what one of this member's batches skipped, filtered or ignored, once it is committed.
 func (p *Pipeline) countOwn(b *batch, sent bool) {
 	p.checkpoints++
 	p.progress.update(func(now *Progress) {

@@ -25,10 +25,10 @@ type assembler struct {
 	// timer fires at the next checkpoint. It is stopped while open is empty, so an
 	// idle table does not wake.
 	timer   *time.Timer
-	due     bool            // timer has fired, and open waits for a slot
-	lastDue time.Time       // of the last batch that waited for its checkpoint
+	due     bool            // the timer has fired, and the open batch is waiting for an in-flight slot
+	lastDue time.Time       // due time of the last batch that was sealed on schedule
 	begun   bool            // the session has had a record
-	noticed map[string]bool // what has been logged once
+	warned  map[string]bool // warnings that have been logged, and are not repeated
 
 	spillWarning sync.Once
 }
@@ -36,7 +36,7 @@ type assembler struct {
 // assemble adds jobs to the open batch and seals it at each checkpoint, until
 // the last barrier.
 func (s *session) assemble(ctx context.Context) error {
-	a := &assembler{session: s, open: newBatch(s.cfg.Memory), timer: time.NewTimer(time.Hour), noticed: map[string]bool{}}
+	a := &assembler{session: s, open: newBatch(s.cfg.Memory), timer: time.NewTimer(time.Hour), warned: map[string]bool{}}
 	a.timer.Stop()
 	defer a.clearDue()
 	defer func() { a.open.release() }()
@@ -51,14 +51,14 @@ func (s *session) assemble(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-a.timer.C:
-			a.fallDue()
+			a.markDue()
 		case <-s.pace.changed:
 			a.schedule(true)
 		case slot <- struct{}{}:
 			a.lastDue = a.open.due
 			a.sealInSlot(ctx)
 		case <-s.pressure:
-			err = a.relieve(ctx)
+			err = a.freeMemory(ctx)
 		case j := <-s.jobs:
 			if j.barrier == nil {
 				err = a.take(ctx, j)
@@ -82,10 +82,10 @@ func (a *assembler) take(ctx context.Context, j *job) error {
 	if err := a.checkPaths(ctx, j); err != nil {
 		return err
 	}
-	if err := a.settleSchema(ctx, j); err != nil {
+	if err := a.ensureSchema(ctx, j); err != nil {
 		return err
 	}
-	index, halt, err := a.obstacle(ctx, j)
+	index, halt, err := a.firstHaltingRecord(ctx, j)
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (a *assembler) take(ctx context.Context, j *job) error {
 	return a.accept(ctx, j)
 }
 
-// accept puts all that became of the job's records into the open batch.
+// accept adds the job's rows, dead letters and counts to the open batch, and seals the batch if it is full.
 func (a *assembler) accept(ctx context.Context, j *job) error {
 	if err := a.add(ctx, j); err != nil {
 		return err
@@ -103,7 +103,7 @@ func (a *assembler) accept(ctx context.Context, j *job) error {
 	for _, reject := range j.result.Rejects {
 		a.reject(j, reject)
 	}
-	a.setAside(j)
+	a.handleLate(j)
 	a.open.filtered += int64(len(j.result.Filtered))
 	a.open.unknown += int64(j.result.Unknown)
 	for _, field := range j.result.Ignored {
@@ -184,22 +184,22 @@ func (a *assembler) letter(j *job, reject decode.Reject) deadletter.Letter {
 	if len(a.cfg.Drop) == 0 {
 		return letter
 	}
-	// The key and the headers may repeat a dropped field, so a letter has no more of them than a row would.
+	// The key and the headers may repeat a dropped field, so the dead letter keeps only those that a row would hold.
 	key, header := a.format.RowsHold(j.layout.meta.CurrentSchema(), reject)
 	return letter.Keeping(key, header)
 }
 
 func (a *assembler) firstTime(what string) bool {
 	const most = 1000
-	if a.noticed[what] || len(a.noticed) >= most {
+	if a.warned[what] || len(a.warned) >= most {
 		return false
 	}
-	a.noticed[what] = true
+	a.warned[what] = true
 	return true
 }
 
-// relieve frees memory for intake.
-func (a *assembler) relieve(ctx context.Context) error {
+// freeMemory frees memory while intake is paused: it seals the open batch if that is full, and otherwise spills its rows.
+func (a *assembler) freeMemory(ctx context.Context) error {
 	if a.open.full() {
 		return a.seal(ctx)
 	}
@@ -209,7 +209,7 @@ func (a *assembler) relieve(ctx context.Context) error {
 	return nil
 }
 
-// seal takes a checkpoint now, waiting for a slot if need be.
+// seal takes a checkpoint now. It blocks while max_in_flight batches are uncommitted.
 func (a *assembler) seal(ctx context.Context) error {
 	if now := time.Now(); a.open.due.IsZero() || now.Before(a.open.due) {
 		a.open.due = now
@@ -225,7 +225,8 @@ func (a *assembler) seal(ctx context.Context) error {
 	}
 }
 
-// sealInSlot hands the open batch to the commit stage, and closes its files in the background.
+// sealInSlot hands the open batch to the commit stage, and closes its files in the background. The caller must have taken
+// an in-flight slot.
 func (a *assembler) sealInSlot(ctx context.Context) {
 	b := a.open
 	a.open = newBatch(a.cfg.Memory)
@@ -233,7 +234,7 @@ func (a *assembler) sealInSlot(ctx context.Context) {
 	if len(b.ranges) > 0 {
 		a.meter.Sealed(&b.measured, time.Since(b.due))
 	}
-	a.sealed <- b // it has room for every slot
+	a.sealed <- b // never blocks: the channel has room for one batch per slot
 	a.background.Go(func() {
 		defer close(b.closed)
 		if b.writer == nil {

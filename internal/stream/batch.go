@@ -21,7 +21,7 @@ import (
 // batch is one checkpoint's work: open while assemble adds to it, then sealed
 // while its files close and it waits for its commit.
 type batch struct {
-	payload.Payload // all that another member's batch has
+	payload.Payload // the only part that is set in a batch received from another member
 	ranges          []checkpoint.Range
 	memory          *writer.Account
 
@@ -29,22 +29,22 @@ type batch struct {
 	store   timedStore
 	writer  *writer.Writer // nil until there is a row
 	rangeOf map[partition]int
-	packed  []byte   // the payload, once it has been sent
-	held    int64    // the memory of that, of Letters and of Skips
-	barrier *barrier // the one that sealed it, if any
-	early   bool     // it was sealed before its checkpoint, and someone waits for it
+	packed  []byte   // the encoded payload, cached once it has been sent
+	held    int64    // bytes counted in memory for packed, Letters and Skips
+	barrier *barrier // the barrier that sealed the batch, if any
+	early   bool     // sealed ahead of schedule, so its commit is urgent
 
 	skipped, filtered, unknown int64 // as in Progress
 
 	pending  freshness.Pending
-	due      time.Time // of its checkpoint; zero until it has a range
+	due      time.Time // when its checkpoint is due; zero until it has a range
 	measured metrics.Checkpoint
 
 	closed chan struct{} // closed once Files and err are set
 	err    error
 }
 
-// timedStore notes when a batch begins to store files: their grace period runs from then.
+// timedStore records when a batch begins to upload its first file. The files' grace period starts then.
 type timedStore struct {
 	sink.Table
 	once  sync.Once
@@ -69,7 +69,12 @@ type partition struct {
 }
 
 func newBatch(memory *writer.Account) *batch {
-	return &batch{Payload: payload.Payload{Skips: deadletter.Skipped{}}, memory: memory, rangeOf: map[partition]int{}, closed: make(chan struct{})}
+	return &batch{
+		Payload: payload.Payload{Skips: deadletter.Skipped{}},
+		memory:  memory,
+		rangeOf: map[partition]int{},
+		closed:  make(chan struct{}),
+	}
 }
 
 // extend adds ranges, which must continue those that the batch has.
@@ -104,7 +109,8 @@ func (b *batch) skip(r *kgo.Record) {
 	b.leaveOut(r)
 }
 
-// leaveOut notes a record that gets neither a row nor a letter, so that an earlier letter of it stays pending.
+// leaveOut notes a record that gets neither a row nor a dead letter. If an earlier attempt stored a dead letter for it,
+// that one then stays pending.
 func (b *batch) leaveOut(r *kgo.Record) {
 	size := b.Skips.Add(r)
 	b.held += size
@@ -124,7 +130,7 @@ func (b *batch) pack(mode string, key *payload.Key) ([]byte, error) {
 	return b.packed, nil
 }
 
-// full reports that what only a commit can free has grown too large.
+// full reports that the batch should be sealed early, because it holds too much memory that only a commit can free.
 func (b *batch) full() bool {
 	return b.held > b.memory.Share()/8 || b.writer != nil && b.writer.Full() || b.Keys != nil && b.Keys.Full()
 }

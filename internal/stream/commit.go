@@ -12,44 +12,42 @@ import (
 	"ingest/internal/group"
 )
 
-// commitStage is the state of the commit stage, which sees sealed batches into the
-// table. Its group.Member decides how: by a commit of its own, or by way of the
-// member that commits for all.
+// commitStage is the state of the commit stage, which gets sealed batches committed. Its group.Member decides how: this
+// process commits them itself, or sends them to the member that commits for the group.
 //
-// It never waits for the table, so that it can answer other members during a
-// slow commit. That work is done on another goroutine, one task at a time.
+// The stage never blocks on the table, so that it can answer other members during a slow commit. Loads and commits run on
+// another goroutine, one task at a time.
 type commitStage struct {
 	*session
 	member *group.Member[*batch]
 
-	storing *batch   // taken from sealed; its files are not stored yet
-	flying  []*batch // handed to member or empty, in order
-	drained bool     // no more will be taken
-	failure error    // why not, if they are not all taken
-	// leaveAt is how long a committer that is stopped still commits for the others.
-	leaveAt    time.Time
-	overstayed bool // it was put off, which happens once
+	storing  *batch   // taken from sealed; its files are not stored yet
+	inFlight []*batch // uncommitted batches, in order; all but the empty ones were handed to member
+	drained  bool     // no more batches will be taken from sealed
+	failure  error    // the error that stopped the stage from taking them all, if any
+	// leaveAt is the time until which a committer that was told to stop keeps committing for the other members.
+	leaveAt       time.Time
+	leaveExtended bool // leaveAt has been extended, which happens at most once
 
-	outcome  chan outcome // nil unless a task is under way
-	sequence int64        // of the view that was last taken in
-	// lettered is when the last commit's dead letters were stored, if this member made it.
-	lettered time.Time
-	held     int64 // other members' batches, as counted in memory
-	publish  func()
-	place
+	taskResult chan taskResult // nil unless a task is under way
+	sequence   int64           // sequence number of the last view passed to observe
+	// lettersStoredAt is when the last commit's dead letters were stored. It is zero if another member made that commit.
+	lettersStoredAt time.Time
+	held            int64 // bytes of other members' batches that are counted in the memory account
+	publish         func()
+	groupState
 }
 
-// commit sees sealed batches into the table until there are no more. It calls
-// done once the goal is in the table, or the table is idle.
+// commit runs the commit stage until no sealed batch is left. It calls done once the table has reached the goal, or is idle.
 func (s *session) commit(ctx, stop context.Context, view group.View, done func()) error {
 	publish, finish := s.publisher(ctx)
 	defer finish()
 	c := &commitStage{session: s, sequence: view.Sequence, publish: func() { publish(s.offsets) }}
 	c.member = group.NewMember[*batch](group.Config{
-		Topics: s.cfg.Topics, Grid: wallGrid(time.Now(), s.cfg.Name, s.ownInterval()),
-		// So a member gives up on its committer only well after the group would have replaced a dead one.
-		Beat:    max(s.cfg.Kafka.SessionTimeout()/5, 200*time.Millisecond),
-		Recheck: s.cfg.Recheck, Timeout: s.cfg.Checkpoint.Timeout, MaxAge: s.cfg.Retention.FileGrace / 2,
+		Topics: s.cfg.Topics, Schedule: wallClockSchedule(time.Now(), s.cfg.Name, s.ownInterval()),
+		// With this heartbeat, a member gives up on its committer only well after the group would have replaced a dead one.
+		Heartbeat: max(s.cfg.Kafka.SessionTimeout()/5, 200*time.Millisecond),
+		Recheck:   s.cfg.Recheck, Timeout: s.cfg.Checkpoint.Timeout, MaxAge: s.cfg.Retention.FileGrace / 2,
 		Room: func() int64 { return s.cfg.Memory.Share() / 2 }, NewID: rand.Uint64,
 	}, view, time.Now())
 
@@ -64,9 +62,9 @@ func (s *session) commit(ctx, stop context.Context, view group.View, done func()
 	defer alarm.Stop()
 	for {
 		c.takeReady()
-		c.account()
+		c.releaseCommitted()
 		var lingering time.Time
-		if c.drained && len(c.flying) == 0 && !c.committing() {
+		if c.drained && len(c.inFlight) == 0 && !c.committing() {
 			if lingering = c.linger(stop); lingering.IsZero() {
 				return c.failure
 			}
@@ -74,9 +72,9 @@ func (s *session) commit(ctx, stop context.Context, view group.View, done func()
 		if s.caughtUp(s.offsets) || s.idle() {
 			done()
 		}
-		c.takeRole(working, &helpers)
-		wake := group.Earlier(lingering, c.speak())
-		if c.outcome == nil {
+		c.applyRole(working, &helpers)
+		wake := group.Earlier(lingering, c.sendMessages())
+		if c.taskResult == nil {
 			wake = group.Earlier(wake, c.startTask(working, stop, &helpers))
 		}
 		if alarm.Stop(); !wake.IsZero() {
@@ -93,8 +91,8 @@ func (s *session) commit(ctx, stop context.Context, view group.View, done func()
 	}
 }
 
-// linger returns until when to stay after a stop, or zero. When a whole group is stopped, a
-// sender that finds its committer gone would have to build the key index for its last batch.
+// linger returns the time until which a stopping committer should stay, or zero if it may leave now. When a whole group is
+// stopped, a sender whose committer has left would have to build the key index just for its last batch.
 func (c *commitStage) linger(stop context.Context) time.Time {
 	if c.index == nil || c.role != group.Committer || stop.Err() == nil {
 		return time.Time{}
@@ -102,8 +100,8 @@ func (c *commitStage) linger(stop context.Context) time.Time {
 	stay := min(c.pace.interval()/3, 2*time.Second)
 	if c.leaveAt.IsZero() {
 		c.leaveAt = time.Now().Add(stay)
-	} else if time.Now().After(c.leaveAt) && c.member.Held() > 0 && !c.overstayed { // batches came during the last commit
-		c.leaveAt, c.overstayed = time.Now().Add(stay), true
+	} else if time.Now().After(c.leaveAt) && c.member.Held() > 0 && !c.leaveExtended { // batches came during the last commit
+		c.leaveAt, c.leaveExtended = time.Now().Add(stay), true
 	}
 	if time.Now().Before(c.leaveAt) {
 		return c.leaveAt
@@ -111,33 +109,34 @@ func (c *commitStage) linger(stop context.Context) time.Time {
 	return time.Time{}
 }
 
-// await takes in one event.
+// await waits for one event and handles it.
 func (c *commitStage) await(ctx context.Context, alarm <-chan time.Time) error {
 	sealed, closed := c.sources()
 	select {
 	case <-ctx.Done():
-		if c.outcome != nil {
-			return c.conclude(<-c.outcome) // its error says what was in the way
+		if c.taskResult != nil {
+			return c.finishTask(<-c.taskResult) // the task's error says more than ctx.Err does
 		}
 		return ctx.Err()
 	case b, open := <-sealed:
 		c.take(b, open)
 	case <-closed:
 		c.handOver()
-	case o := <-c.outcome:
-		return c.conclude(o)
+	case o := <-c.taskResult:
+		return c.finishTask(o)
 	case roster := <-c.rosters:
 		c.roster, c.joined = roster, true
 		c.member.SetRoster(roster)
-	case signal := <-c.signals:
-		c.hear(signal)
+	case event := <-c.linkEvents:
+		c.handleLinkEvent(event)
 	case <-c.pace.retuned:
 	case <-alarm:
 	}
 	return nil
 }
 
-// sources returns the channel, if any, that the next batch waits on.
+// sources returns the channel to wait on for the next batch: the closed channel of a batch whose files are being stored,
+// or else the queue of sealed batches. Both are nil once the stage is drained.
 func (c *commitStage) sources() (sealed <-chan *batch, closed <-chan struct{}) {
 	if c.storing != nil {
 		return nil, c.storing.closed
@@ -178,7 +177,7 @@ func (c *commitStage) handOver() {
 		c.take(nil, false)
 		return
 	}
-	if c.flying = append(c.flying, b); len(b.ranges) > 0 {
+	if c.inFlight = append(c.inFlight, b); len(b.ranges) > 0 {
 		b.Assigned = c.assigned.Swap(false)
 		c.member.Add(group.Batch{Ranges: b.ranges, Written: b.store.first, Urgent: b.early}, b, time.Now())
 	}
@@ -187,18 +186,18 @@ func (c *commitStage) handOver() {
 	}
 }
 
-// account ends the batches that the table has, and takes in the member's view of it.
-func (c *commitStage) account() {
+// releaseCommitted adopts the member's latest view of the table, and frees the memory and slots of committed batches.
+func (c *commitStage) releaseCommitted() {
 	if view := c.member.View(); view.Sequence != c.sequence {
-		c.heard(view)
+		c.noteNews(view)
 		c.observe(view)
 	}
-	shown := c.member.Shown()
-	if len(shown) > 0 {
-		c.measureCommit(shown)
+	committed := c.member.TakeCommitted()
+	if len(committed) > 0 {
+		c.measureCommit(committed)
 	}
-	for n := len(shown); len(c.flying) > 0 && (n > 0 || len(c.flying[0].ranges) == 0); c.flying = c.flying[1:] {
-		b := c.flying[0]
+	for n := len(committed); len(c.inFlight) > 0 && (n > 0 || len(c.inFlight[0].ranges) == 0); c.inFlight = c.inFlight[1:] {
+		b := c.inFlight[0]
 		if len(b.ranges) > 0 {
 			n--
 			c.countOwn(b, c.role == group.Sender)
@@ -228,13 +227,13 @@ func (c *commitStage) hold(bytes int64) {
 	}
 }
 
-// free releases what was not committed, once no task can use it.
+// free releases the uncommitted batches. No task may be running.
 func (c *commitStage) free() {
 	c.abandoned = c.storing // its files are still being closed
-	for _, b := range c.flying {
+	for _, b := range c.inFlight {
 		b.release()
 	}
 	c.hold(0)
 	c.leaveRole()
-	c.heard(group.View{})
+	c.noteNews(group.View{})
 }

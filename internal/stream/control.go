@@ -15,12 +15,12 @@ import (
 
 // listener is a goroutine that keeps a link to the control topic.
 type listener struct {
-	batches bool // it hears those too, and not only news
+	batches bool // it receives other members' batches as well as the committer's news
 	cancel  context.CancelFunc
 }
 
-// signal is a listener's word: a message, why one was refused, or else the state of the link.
-type signal struct {
+// linkEvent is what a listener reports: a message, the reason why one was refused, or else a change in the link's state.
+type linkEvent struct {
 	message *group.Message
 	body    *batch
 	refusal error
@@ -30,27 +30,28 @@ type signal struct {
 	denied     error
 }
 
-// listenAs keeps the listener that the roster calls for.
-func (c *commitStage) listenAs(ctx context.Context, helpers *sync.WaitGroup) {
+// updateListener starts, replaces or stops the listener to match the roster. A lone member needs none, and only the
+// committer listens for batches.
+func (c *commitStage) updateListener(ctx context.Context, helpers *sync.WaitGroup) {
 	wanted, batches := c.roster.Members > 1, c.roster.Committer == c.roster.Self
 	if c.listening != nil && (!wanted || c.listening.batches != batches) {
 		c.listening.cancel()
-		c.listening, c.signals, c.link = nil, nil, nil
+		c.listening, c.linkEvents, c.link = nil, nil, nil
 		c.member.Link(false, c.denied)
 	}
 	if c.listening == nil && wanted {
-		signals := make(chan signal)
+		linkEvents := make(chan linkEvent)
 		ctx, cancel := context.WithCancel(ctx)
-		c.listening, c.signals = &listener{batches, cancel}, signals
-		c.member.Link(false, c.denied) // until it proves otherwise
-		helpers.Go(func() { c.listen(ctx, batches, signals) })
+		c.listening, c.linkEvents = &listener{batches, cancel}, linkEvents
+		c.member.Link(false, c.denied) // the link counts as down until the listener reports it up
+		helpers.Go(func() { c.listen(ctx, batches, linkEvents) })
 	}
 }
 
-func (s *session) listen(ctx context.Context, batches bool, signals chan<- signal) {
-	emit := func(one signal) {
+func (s *session) listen(ctx context.Context, batches bool, linkEvents chan<- linkEvent) {
+	emit := func(one linkEvent) {
 		select {
-		case signals <- one:
+		case linkEvents <- one:
 		case <-ctx.Done():
 		}
 	}
@@ -61,11 +62,11 @@ func (s *session) listen(ctx context.Context, batches bool, signals chan<- signa
 			emit(up)
 			err = s.relay(ctx, up.link, emit)
 			up.link.Close()
-			emit(signal{})
+			emit(linkEvent{})
 		}
 		wait := min(delay.NextBackOff(), s.cfg.Kafka.SessionTimeout()/5)
 		if _, denied := errors.AsType[*group.Denied](err); denied {
-			emit(signal{denied: err})
+			emit(linkEvent{denied: err})
 			wait = s.cfg.Recheck
 		} else if ctx.Err() == nil {
 			s.cfg.Log.Debug("cannot use the control topic; retrying", "error", err)
@@ -74,8 +75,9 @@ func (s *session) listen(ctx context.Context, batches bool, signals chan<- signa
 	}
 }
 
-// openLink also gets the key for a member that sends batches, and so does not hear them.
-func (s *session) openLink(ctx context.Context, address string, batches bool) (up signal, err error) {
+// openLink opens a link to the control topic. A member that does not receive batches sends them, so for it openLink also
+// loads the key that encrypts their payload.
+func (s *session) openLink(ctx context.Context, address string, batches bool) (up linkEvent, err error) {
 	if up.link, err = s.cfg.Kafka.Control().Open(ctx, address, batches); err != nil || batches {
 		return up, err
 	}
@@ -87,11 +89,12 @@ func (s *session) openLink(ctx context.Context, address string, batches bool) (u
 	return up, err
 }
 
-// controlAddress has the group too, since another deployment may write the same table.
+// controlAddress is the record key of a table's control messages. It includes the consumer group, since another deployment
+// may write the same table.
 func controlAddress(uuid, group string) string { return fmt.Sprintf("%s %.100s", uuid, group) }
 
 // relay passes messages on until the link fails.
-func (s *session) relay(ctx context.Context, link *group.Link, emit func(signal)) error {
+func (s *session) relay(ctx context.Context, link *group.Link, emit func(linkEvent)) error {
 	keyring := payload.Keyring{}
 	for {
 		msg, err := link.Receive(ctx)
@@ -104,7 +107,7 @@ func (s *session) relay(ctx context.Context, link *group.Link, emit func(signal)
 				err = fmt.Errorf("a batch of member %.100q: %w", msg.From, err)
 			}
 		}
-		emit(signal{message: msg, body: body, refusal: err})
+		emit(linkEvent{message: msg, body: body, refusal: err})
 	}
 }
 
@@ -122,17 +125,17 @@ func (s *session) unpack(ctx context.Context, keyring payload.Keyring, encrypted
 	return payload.Unpack(packed, s.lastSeen(), s.cfg.Mode, key)
 }
 
-func (c *commitStage) hear(s signal) {
+func (c *commitStage) handleLinkEvent(s linkEvent) {
 	switch {
 	case s.refusal != nil:
 		if time.Since(c.refused) > c.cfg.Recheck/3 {
 			c.cfg.Log.Warn("refused a message from the control topic", "why", s.refusal)
 			c.refused = time.Now()
-			c.member.Doubt() // its sender may know of a change to the table
+			c.member.RequestLoad() // reload the table: the sender may have seen a change that this member has not
 		}
 	case s.message != nil:
 		if s.message.News != nil {
-			c.lettered = time.Time{}
+			c.lettersStoredAt = time.Time{}
 		}
 		c.member.Receive(*s.message, s.body, time.Now())
 	default:
@@ -141,8 +144,8 @@ func (c *commitStage) hear(s signal) {
 	}
 }
 
-// speak sends what the member has to say, and returns when it may have more.
-func (c *commitStage) speak() (wake time.Time) {
+// sendMessages sends the member's pending messages, and returns when to call it again.
+func (c *commitStage) sendMessages() (wake time.Time) {
 	var err error
 	messages, wake := c.member.Messages(time.Now(), func(b *batch) []byte {
 		packed, packErr := b.pack(c.cfg.Mode, c.payloadKey)
@@ -154,7 +157,7 @@ func (c *commitStage) speak() (wake time.Time) {
 			_, err = c.link.Send(msg)
 		}
 	}
-	if err != nil { // the same records would fail again in another session
+	if err != nil { // restarting the session would not help: the same records would fail again
 		c.denied = fmt.Errorf("a batch cannot be sent to the committer: %w", err)
 		c.member.Link(false, c.denied)
 		return time.Now()
@@ -162,7 +165,7 @@ func (c *commitStage) speak() (wake time.Time) {
 	return wake
 }
 
-// sayGoodbye also tells the others of the last commit.
+// sayGoodbye tells the other members that the committer is stopping. The message also announces its last commit.
 func (c *commitStage) sayGoodbye(ctx context.Context) {
 	for _, msg := range c.member.Goodbye(time.Now()) {
 		if sent, err := c.link.Send(msg); err == nil {

@@ -10,17 +10,17 @@ import (
 	"ingest/internal/daemon/metrics"
 )
 
-// decode decodes a job for a layout and times it. Unless late records are kept, they get no rows.
+// decode decodes a job for a layout, and works out its event times. Late records get no rows, unless on_late keeps them.
 func (s *session) decode(ctx context.Context, j *job, l *layout) {
 	defer s.meter.End(s.meter.Begin(metrics.Decoding))
 	j.layout, j.events, j.late = l, nil, nil
-	if j.result, j.outage = l.decoder.Decode(ctx, j.chunk.Records); j.outage != nil || j.result.Needs != nil {
+	if j.result, j.decodeErr = l.decoder.Decode(ctx, j.chunk.Records); j.decodeErr != nil || j.result.Needs != nil {
 		return
 	}
 	if l.eventTime != nil {
 		j.events = j.eventTimes()
 	}
-	earliest, w := s.stamp(j), s.watermark.Load()
+	earliest, w := s.stampRanges(j), s.watermark.Load()
 	if w.Time.IsZero() || earliest >= w.Time.UnixMicro() {
 		return
 	}
@@ -36,8 +36,8 @@ func (s *session) decode(ctx context.Context, j *job, l *layout) {
 	}
 }
 
-// decodeWithoutLate decodes the other records again. That costs only when there
-// are late ones, and suits every format and every type of column.
+// decodeWithoutLate decodes the chunk again, leaving out its late records. Unlike removing their rows, this works for
+// every format and column type, and it costs nothing while no record is late.
 func (j *job) decodeWithoutLate(ctx context.Context) {
 	var records []*kgo.Record
 	var indexes []int
@@ -49,7 +49,7 @@ func (j *job) decodeWithoutLate(ctx context.Context) {
 		}
 	}
 	j.result.Release()
-	j.result, j.outage = j.layout.decoder.Decode(ctx, records)
+	j.result, j.decodeErr = j.layout.decoder.Decode(ctx, records)
 	for n, reject := range j.result.Rejects {
 		j.result.Rejects[n].Index = indexes[reject.Index]
 	}

@@ -41,11 +41,15 @@ func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*k
 		return catalog.Definition{}, err
 	}
 	schema, _ = decode.Extend(schema, schema.HighestFieldID(), kafkaFields(cfg))
-	def := catalog.Definition{Schema: schema, PartitionBy: cfg.PartitionBy, SortBy: cfg.SortBy, FormatVersion: cfg.FormatVersion, Properties: cfg.Properties}
+	def := catalog.Definition{
+		Schema: schema, PartitionBy: cfg.PartitionBy, SortBy: cfg.SortBy,
+		FormatVersion: cfg.FormatVersion, Properties: cfg.Properties,
+	}
 	if err := def.Validate(); err != nil {
 		return def, &checkpoint.Halt{
-			Cause:  "cannot create the table: " + err.Error(),
-			Remedy: "correct the config, declaring under `schema` any column that the first records lack, then send SIGHUP or restart ingest",
+			Cause: "cannot create the table: " + err.Error(),
+			Remedy: "correct the config, declaring under `schema` any column that the first records lack, " +
+				"then send SIGHUP or restart ingest",
 		}
 	}
 	return def, CheckEventTime(schema, cfg.EventTime)
@@ -57,7 +61,8 @@ func declaredFields(ctx context.Context, cfg config.Table, f *format.Format, sam
 	if !decode.HasPaths(cfg.Schema...) {
 		return cfg.Schema, nil
 	}
-	offset, _ := decode.KafkaField("offset") // no field fills it, and Infer asks more of a sample if nothing is declared
+	// A placeholder column: no record field fills it, and Infer is stricter about the sample when no column is declared.
+	offset, _ := decode.KafkaField("offset")
 	plain := slices.DeleteFunc(slices.Clone(cfg.Schema), func(field iceberg.NestedField) bool { return decode.HasPaths(field) })
 	declared, _ := decode.Extend(nil, 0, append(plain, offset))
 	sampled, err := f.Infer(ctx, declared, decodeOptions(cfg, 0, cfg.FormatVersion), sample)
@@ -92,8 +97,10 @@ func kafkaFields(cfg config.Table) (fields []iceberg.NestedField) {
 	return fields
 }
 
-// NewDecoder returns the decoder of cfg's records into a schema, given those that the table has had.
-func NewDecoder(cfg config.Table, f *format.Format, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, formatVersion int) (decode.ContextDecoder, error) {
+// NewDecoder returns a decoder of cfg's records into schema. past lists the schemas that the table has had.
+func NewDecoder(
+	cfg config.Table, f *format.Format, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, formatVersion int,
+) (decode.ContextDecoder, error) {
 	opts := decodeOptions(cfg, lastColumnID, formatVersion)
 	opts.Past = past
 	decoder, err := f.NewDecoder(schema, opts)

@@ -16,11 +16,12 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// Differences returns a warning for each setting of cfg that an existing table
-// does not have, and for each property of the table that cannot be read. For a
-// table that ingest created and has not written yet, a missing setting is a halt:
-// the catalog did not apply it. Created says that the caller has just created it,
-// which the table does not show if the catalog dropped every property.
+// Differences compares cfg with an existing table. It returns a warning for each setting that the table does not have, and
+// for each table property that cannot be parsed.
+//
+// If ingest created the table and has not written to it yet, a missing setting is a halt instead, because the catalog did
+// not apply it. created says that the caller has just created the table; the metadata cannot show that if the catalog
+// dropped every property.
 func Differences(cfg config.Table, meta table.Metadata, created bool) (warnings []string, err error) {
 	def := catalog.Definition{PartitionBy: cfg.PartitionBy, Properties: cfg.Properties}
 	if cfg.FormatVersionSet {
@@ -46,7 +47,7 @@ func Differences(cfg config.Table, meta table.Metadata, created bool) (warnings 
 	return warnings, nil
 }
 
-// columnDifferences describes what `schema` and `kafka_columns` say, and the table will not take on.
+// columnDifferences describes the settings under `schema` and `kafka_columns` that will not be applied to the table.
 func columnDifferences(cfg config.Table, stored *iceberg.Schema) (out []string) {
 	declared, _ := decode.Extend(nil, 0, decode.FitPaths(cfg.Schema, stored.Fields()))
 	for id := 1; id <= declared.HighestFieldID(); id++ {
@@ -67,8 +68,10 @@ func columnDifferences(cfg config.Table, stored *iceberg.Schema) (out []string) 
 	for _, name := range config.AllKafkaColumns {
 		column, _ := decode.KafkaField(name)
 		field, ok := stored.FindFieldByNameCaseInsensitive(column.Name)
-		if ok && cfg.KafkaColumnsListed && !slices.Contains(cfg.KafkaColumns, name) && !slices.Contains(stored.IdentifierFieldIDs, field.ID) {
-			out = append(out, fmt.Sprintf("kafka_columns lacks %s, and the table has the column %s, which is still filled", name, field.Name))
+		unlisted := cfg.KafkaColumnsListed && !slices.Contains(cfg.KafkaColumns, name)
+		if ok && unlisted && !slices.Contains(stored.IdentifierFieldIDs, field.ID) {
+			out = append(out, fmt.Sprintf("kafka_columns lacks %s, and the table has the column %s, which is still filled",
+				name, field.Name))
 		}
 	}
 	return out

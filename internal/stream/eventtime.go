@@ -20,7 +20,7 @@ import (
 // reasonLate is stored in dead letters, and never changes.
 const reasonLate = "late"
 
-// timing is what a job's records say about time. Times are in Unix microseconds, or metrics.NoTime.
+// timing holds the read time and event times of a job's records. Integer times are Unix microseconds, or metrics.NoTime.
 type timing struct {
 	read    time.Time
 	backlog time.Duration // as in freshness.Pending
@@ -28,7 +28,7 @@ type timing struct {
 
 	events    []int64        // by record; nil if they are the Kafka timestamps
 	spans     []metrics.Span // by range
-	late      []int          // the records from before watermark, in order
+	late      []int          // indexes of the records that are older than watermark, ascending
 	watermark time.Time
 }
 
@@ -42,13 +42,13 @@ func (j *job) times(i int) (kafka, event int64) {
 	return kafka, j.events[i]
 }
 
-// CheckEventTime returns a halt unless column, if it is not empty, can give the event time of a schema's rows.
+// CheckEventTime returns a halt if column is set, and is not a timestamp or date column of schema.
 func CheckEventTime(schema *iceberg.Schema, column string) error {
 	_, err := eventTimePath(schema, column)
 	return err
 }
 
-// eventTimePath returns the column's position among its siblings, after that of each struct around it.
+// eventTimePath returns the field indexes that lead to column. For "a.b" they are a's index in the schema and b's in a.
 func eventTimePath(schema *iceberg.Schema, column string) ([]int, error) {
 	if column == "" {
 		return nil, nil
@@ -66,8 +66,9 @@ func eventTimePath(schema *iceberg.Schema, column string) ([]int, error) {
 		return path, nil
 	}
 	return nil, &checkpoint.Halt{
-		Cause:  fmt.Sprintf("event_time is %q, whose type is %s and not a timestamp or a date", column, field.Type),
-		Remedy: "name another column; or, if the table does not exist yet, declare this one as timestamptz under `schema`; then send SIGHUP or restart ingest",
+		Cause: fmt.Sprintf("event_time is %q, whose type is %s and not a timestamp or a date", column, field.Type),
+		Remedy: "name another column; or, if the table does not exist yet, declare this one as timestamptz under `schema`; " +
+			"then send SIGHUP or restart ingest",
 	}
 }
 
@@ -133,7 +134,7 @@ func (j *job) taken(yield func(int) bool) {
 	}
 }
 
-// eventTimes returns the times of the layout's column, by record.
+// eventTimes returns the value of the event-time column for each record, or metrics.NoTime for a record without a row.
 func (j *job) eventTimes() []int64 {
 	var byRow []int64
 	if j.result.Rows != nil {
@@ -159,24 +160,25 @@ func watermarkRule(cfg config.Watermark) freshness.WatermarkRule {
 	return freshness.WatermarkRule{Lateness: cfg.Lateness, IdleAfter: cfg.IdleAfter}
 }
 
-// stamp gives the job's ranges their times and their spans. It returns the earliest event time.
+// stampRanges sets the read time, the event time and the span of each of the job's ranges. It returns the earliest event time.
 //
-// A record cannot vouch for a time after it was written, so its event time counts only up to
-// its Kafka timestamp. If the producer's clock is ahead of ours, that moment is unknown. The record
-// then counts as written now if it is its partition's newest, and otherwise not at all.
-func (s *session) stamp(j *job) (earliest int64) {
-	ranges, now, believed := j.chunk.Ranges, j.read.UnixMicro(), j.read.Add(s.cfg.Watermark.MaxFuture).UnixMicro()
+// A record must not advance the watermark past the moment when it was produced, so its event time is capped at its Kafka
+// timestamp. If the producer's clock is ahead of ours, that moment is unknown. The record then counts as produced now if
+// it is its partition's newest, and is otherwise ignored.
+func (s *session) stampRanges(j *job) (earliest int64) {
+	ranges, now, latestPlausible := j.chunk.Ranges, j.read.UnixMicro(), j.read.Add(s.cfg.Watermark.MaxFuture).UnixMicro()
 	j.spans, earliest = make([]metrics.Span, len(ranges)), math.MaxInt64
 	records, i := j.chunk.Records, 0
 	for n := range ranges {
 		r, first := &ranges[n], i
 		oldest, newest, highest := int64(math.MaxInt64), int64(metrics.NoTime), int64(metrics.NoTime)
-		for ; i < len(records) && records[i].Offset < r.End.Next && records[i].Partition == r.Partition && records[i].Topic == r.Topic; i++ {
+		for ; i < len(records) && records[i].Offset < r.End.Next &&
+			records[i].Partition == r.Partition && records[i].Topic == r.Topic; i++ {
 			kafka, event := j.times(i)
 			if kafka != metrics.NoTime {
 				oldest, newest = min(oldest, kafka), max(newest, kafka)
 			}
-			if event == metrics.NoTime || event > believed {
+			if event == metrics.NoTime || event > latestPlausible {
 				continue
 			}
 			if earliest = min(earliest, event); kafka != metrics.NoTime {
@@ -194,8 +196,8 @@ func (s *session) stamp(j *job) (earliest int64) {
 	return earliest
 }
 
-// setAside does with a job's late records what on_late says.
-func (a *assembler) setAside(j *job) {
+// handleLate applies on_late to the job's late records.
+func (a *assembler) handleLate(j *job) {
 	if len(j.late) == 0 || a.cfg.Watermark.OnLate == config.Keep {
 		return
 	}
@@ -208,7 +210,8 @@ func (a *assembler) setAside(j *job) {
 		_, event := j.times(i)
 		a.open.addLetter(a.letter(j, decode.Reject{
 			Index: i, Reason: reasonLate, Withheld: len(a.cfg.Drop) > 0,
-			Message: fmt.Sprintf("event time %s is before the watermark %s", time.UnixMicro(event).UTC().Format(time.RFC3339Nano), j.watermark.Format(time.RFC3339Nano)),
+			Message: fmt.Sprintf("event time %s is before the watermark %s",
+				time.UnixMicro(event).UTC().Format(time.RFC3339Nano), j.watermark.Format(time.RFC3339Nano)),
 		}))
 	}
 	if record := j.chunk.Records[j.late[0]]; a.firstTime(reasonLate) {

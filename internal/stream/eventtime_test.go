@@ -63,7 +63,7 @@ func TestHowFarARecordMovesTheWatermark(t *testing.T) {
 	} {
 		j := &job{timing: timing{read: noon, atEnd: c.atEnd, events: []int64{c.event.UnixMicro()}}}
 		j.chunk.Records, j.chunk.Ranges = []*kgo.Record{{Timestamp: c.kafka}}, []checkpoint.Range{{End: checkpoint.Position{Next: 1}}}
-		s.stamp(j)
+		s.stampRanges(j)
 		require.Equal(t, c.want, j.chunk.Ranges[0].EventTime.UTC(), name)
 	}
 }

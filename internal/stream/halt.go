@@ -16,11 +16,10 @@ import (
 	"ingest/internal/retry"
 )
 
-// awaitRemedy waits until someone may have lifted a halt, and reports whether
-// that came before stop. The next session judges whether they have.
+// awaitRemedy waits until an operator may have fixed the cause of a halt, and returns false if stop ends first. The next
+// session checks whether it really is fixed.
 //
-// It does not simply retry: a log that was cut short would grow past the
-// table's position again, and the loss would no longer show.
+// It does not simply retry, because a truncated log would grow past the table's position again and hide the loss.
 func (p *Pipeline) awaitRemedy(stop context.Context, halt error) bool {
 	var before table.Metadata
 	if p.committer != nil {
@@ -28,7 +27,7 @@ func (p *Pipeline) awaitRemedy(stop context.Context, halt error) bool {
 	}
 	since := time.Now()
 	for retry.Sleep(stop, min(p.cfg.Recheck, 3*time.Second)) {
-		// What the catalog refused may pass after a change that we cannot see.
+		// A request that the catalog refused may succeed after a change that the table does not show, such as a new permission.
 		if errors.Is(halt, catalog.ErrRefused) && time.Since(since) >= p.cfg.Recheck {
 			return true
 		}
@@ -39,12 +38,12 @@ func (p *Pipeline) awaitRemedy(stop context.Context, halt error) bool {
 			continue
 		}
 		offsets, _ := committer.Recover(meta)
-		lost, _ := errors.AsType[loss](halt)
+		lost, _ := errors.AsType[lossError](halt)
 		if before != nil && onlyCommits(before, meta) && !lost.gaps.ClosedBy(offsets) && !errors.Is(halt, catalog.ErrNoTable) {
 			before = meta
 			continue
 		}
-		// A table that took the old one's place counts once it was given a position.
+		// A new table under the same name is adopted only once it has been given offsets.
 		if p.committer == nil || meta.TableUUID() == p.committer.Metadata().TableUUID() || len(offsets) > 0 {
 			p.adopt(meta)
 			return true
@@ -53,16 +52,17 @@ func (p *Pipeline) awaitRemedy(stop context.Context, halt error) bool {
 	return false
 }
 
-// onlyCommits reports that nothing happened to a table but the checkpoints and maintenance of other members.
-// A person lifts a halt by changing its offsets, its current snapshot, its schema or its partitioning.
+// onlyCommits reports that the only changes to a table were other members' checkpoints and maintenance. An operator lifts
+// a halt by changing the table's offsets, current snapshot, schema or partitioning.
 func onlyCommits(before, now table.Metadata) bool {
 	was, wasErr := committer.Recover(before)
 	is, isErr := committer.Recover(now)
-	if before.TableUUID() != now.TableUUID() || layoutKey(before) != layoutKey(now) || fmt.Sprint(wasErr) != fmt.Sprint(isErr) || len(was) != len(is) {
+	if before.TableUUID() != now.TableUUID() || layoutKey(before) != layoutKey(now) ||
+		fmt.Sprint(wasErr) != fmt.Sprint(isErr) || len(was) != len(is) {
 		return false
 	}
 	if head := now.CurrentSnapshot(); head == nil || head.SequenceNumber <= before.LastSequenceNumber() {
 		return was.String() == is.String()
 	}
-	return group.Undone(was, is, slices.Collect(maps.Keys(was))) == nil
+	return group.CheckForward(was, is, slices.Collect(maps.Keys(was))) == nil
 }

@@ -15,11 +15,11 @@ import (
 
 // job is a chunk on its way from intake to assemble, or else a barrier.
 type job struct {
-	chunk   source.Chunk
-	decoded chan struct{} // closed once layout and result are set
-	layout  *layout
-	result  decode.Result
-	outage  error // why there is no result
+	chunk     source.Chunk
+	decoded   chan struct{} // closed once layout and result are set
+	layout    *layout
+	result    decode.Result
+	decodeErr error // why decoding gave no result, such as an unreachable schema registry
 	timing
 
 	barrier *barrier
@@ -31,7 +31,7 @@ type barrier struct {
 	committed chan struct{} // closed once the checkpoint is in the table
 }
 
-// held is the memory counted for a job: its records, and as much again for its rows.
+// held is the memory counted for a job: the size of its records, and the same again for its decoded rows.
 func (j *job) held() int64 { return 2 * j.chunk.Bytes }
 
 func (s *session) release(j *job) {
@@ -40,7 +40,7 @@ func (s *session) release(j *job) {
 	s.cfg.Memory.Add(-j.held())
 }
 
-// intake reads until reading ends or Kafka fails, and then asks for a last checkpoint.
+// intake polls Kafka until the reading context ends or Kafka fails, and then asks for a final checkpoint.
 func (s *session) intake(ctx, reading context.Context) error {
 	defer s.sendBarrier(ctx, true)
 
@@ -136,7 +136,7 @@ var errSessionOver = errors.New("the session has ended")
 
 func (s *session) send(ctx context.Context, j *job) error {
 	if len(s.jobs) == cap(s.jobs) {
-		s.waited.Store(time.Now().UnixNano())
+		s.lastBackpressure.Store(time.Now().UnixNano())
 		defer s.meter.End(s.meter.Begin(metrics.AwaitingQueue))
 	}
 	select {
@@ -155,8 +155,8 @@ func (s *session) sendBarrier(ctx context.Context, last bool) <-chan struct{} {
 	return b.committed
 }
 
-// flush commits what has been read, so that the next owner of a partition need
-// not read it again. Giving up is safe: the commit is then in time or refused.
+// flush commits what has been read before a rebalance, so that a partition's next owner need not read it again. Timing out
+// is safe: the commit then either lands before the next owner's, or is refused as stale.
 func (s *session) flush(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, min(s.cfg.Checkpoint.Timeout, 30*time.Second))
 	defer cancel()
@@ -167,7 +167,7 @@ func (s *session) flush(ctx context.Context) {
 	}
 }
 
-// awaitMemory pauses while the budget is full, and keeps asking assemble to free some.
+// awaitMemory applies backpressure: it blocks while the memory budget is full, and keeps asking assemble to free some.
 func (s *session) awaitMemory(ctx context.Context) {
 	const patience = 30 * time.Second
 	if !s.cfg.Memory.Full() {
@@ -175,9 +175,10 @@ func (s *session) awaitMemory(ctx context.Context) {
 	}
 	defer s.meter.End(s.meter.Begin(metrics.AwaitingMemory))
 	for since := time.Now(); s.cfg.Memory.Full() && ctx.Err() == nil; {
-		s.waited.Store(time.Now().UnixNano())
+		s.lastBackpressure.Store(time.Now().UnixNano())
 		if time.Since(since) > patience {
-			s.cfg.Log.Warn("intake has been paused for 30 s, as memory is full: the store or the catalog is slow", "held_bytes", s.cfg.Memory.Used())
+			s.cfg.Log.Warn("intake has been paused for 30 s, as memory is full: the store or the catalog is slow",
+				"held_bytes", s.cfg.Memory.Used())
 			since = time.Now()
 		}
 		select {

@@ -30,13 +30,13 @@ func (p *Pipeline) newIndex() *keys.Index {
 	})
 }
 
-// key is a method of its own because the format is read after the index is made.
+// key returns the key's field IDs. It is a wrapper because p.format is still nil when the index is created.
 func (p *Pipeline) key(schema *iceberg.Schema) ([]int, error) { return p.format.Key(schema) }
 
-// indexReporter shows the index's reading in Progress, and in the log if it is a rebuild or takes long.
+// indexReporter returns a callback that shows the index's progress in Progress, and logs it for a rebuild or a long read.
 func (p *Pipeline) indexReporter() func(keys.Progress) {
 	const every = 5 * time.Second
-	var next time.Time // of the next line in the log; zero between readings
+	var next time.Time // when to log next; zero while no read is under way
 	return func(at keys.Progress) {
 		done, first := at.Done >= at.Rows, next.IsZero()
 		p.progress.update(func(now *Progress) { now.Unindexed = at.Rows - at.Done })
@@ -57,18 +57,19 @@ func (p *Pipeline) indexReporter() func(keys.Progress) {
 	}
 }
 
-// errStoppedIndexing ends a session whose key index was still being read at the stop. It could commit nothing in time.
+// errStoppedIndexing ends a session that was told to stop while it was still building the key index, and so could not
+// commit in time.
 var errStoppedIndexing = errors.New("stopped while indexing")
 
-// indexTask returns the work that the member's role needs on the key index, if any. Only
-// a member that commits has one. It does any long reading at once, and not when a batch is due.
+// indexTask returns the work on the key index that the member's role calls for, or nil. Only a member that commits keeps
+// an index. It syncs the index as soon as it gets the role, so that a long read does not delay a checkpoint.
 func (c *commitStage) indexTask(stop context.Context) func(context.Context) error {
 	switch {
 	case c.index == nil:
 	case c.role == group.Sender && c.indexed:
 		c.indexed, c.synced = false, false
 		return func(context.Context) error { c.closeIndex(); return nil }
-	// The members of an idle table leave one by one, and pass the role on as they do.
+	// An idle table is not synced: its members leave the group one by one, and each would hold the role only briefly.
 	case (c.role == group.Alone || c.role == group.Committer) && !c.synced && !c.idle():
 		c.indexed, c.synced = true, true
 		return func(ctx context.Context) error { return c.syncIndex(ctx, stop) }
@@ -80,7 +81,7 @@ func (p *Pipeline) syncIndex(ctx, stop context.Context) error {
 	const patience = 2 * time.Second // enough for an index that only catches up
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	if stop.Err() == nil { // or else the role has come so that this member's last batches are committed
+	if stop.Err() == nil { // if already stopping, the index is needed for this member's last batches, so do not cancel
 		defer context.AfterFunc(stop, func() {
 			retry.Sleep(ctx, patience)
 			cancel(errStoppedIndexing)

@@ -37,22 +37,22 @@ func newLayout(cfg config.Table, f *format.Format, meta table.Metadata) (*layout
 	return &layout{meta, decoder, eventTime}, err
 }
 
-// fits reports whether files of this layout are what meta asks for.
+// fits reports whether files written with this layout are still right for meta.
 func (l *layout) fits(meta table.Metadata) bool {
 	return layoutKey(l.meta) == layoutKey(meta)
 }
 
-// layoutKey differs between two versions of a table whose files do.
+// layoutKey returns a string that changes whenever the table's files must be written differently.
 func layoutKey(meta table.Metadata) string {
 	return fmt.Sprint(meta.CurrentSchema().ID, meta.LastColumnID(), meta.DefaultPartitionSpec(), meta.Version(), " ", meta.Location())
 }
 
-// follow switches to meta's schema and partitioning, unless meta is out of date.
-func (s *session) follow(meta table.Metadata) error {
+// switchLayout switches to meta's schema and partitioning, unless meta is out of date.
+func (s *session) switchLayout(meta table.Metadata) error {
 	s.layoutMu.Lock()
 	defer s.layoutMu.Unlock()
-	// Two stages see the table at different times. Clocks of other engines
-	// cannot order their views, but these numbers only grow.
+	// Two stages load the table at different times, so meta may be the older version. Timestamps cannot tell, as other
+	// engines have their own clocks, but column IDs and sequence numbers only grow.
 	now := s.layout.Load()
 	if now.fits(meta) || meta.LastColumnID() < now.meta.LastColumnID() || meta.LastSequenceNumber() < now.meta.LastSequenceNumber() {
 		return nil
@@ -103,19 +103,18 @@ func columnsByID(schema *iceberg.Schema) map[int]string {
 	return columns
 }
 
-// settleSchema leaves the job decoded for the table's current schema, which it
-// first changes if the records need that. A file has one schema, so a change
-// seals the open batch.
-func (a *assembler) settleSchema(ctx context.Context, j *job) error {
+// ensureSchema makes sure that the job is decoded for the table's current schema, evolving the schema first if the records
+// need new columns. A file has one schema, so a change seals the open batch.
+func (a *assembler) ensureSchema(ctx context.Context, j *job) error {
 	for {
 		now := a.layout.Load()
 		if j.layout != now {
 			j.result.Release()
 			a.decode(ctx, j, now)
 		}
-		if j.outage != nil {
-			// What precedes these records is committed; they are read again after a pause.
-			return cmp.Or(a.seal(ctx), j.outage)
+		if j.decodeErr != nil {
+			// Commit the records before this job. The next session reads the job's records again, after a pause.
+			return cmp.Or(a.seal(ctx), j.decodeErr)
 		}
 		if a.open.writer != nil && (a.open.layout != now || j.result.Needs != nil) {
 			if err := a.seal(ctx); err != nil {
@@ -128,7 +127,8 @@ func (a *assembler) settleSchema(ctx context.Context, j *job) error {
 		if path := decode.MistakenForPath(a.cfg.Schema, j.result.Needs, now.meta.LastColumnID()); path != "" {
 			return cmp.Or(a.seal(ctx), error(&checkpoint.Halt{
 				Cause: fmt.Sprintf("`schema` declares the nested field %s, and a record has one field of that name, dot included", path),
-				Remedy: fmt.Sprintf("declare it as '%q' for a new table; or remove the declaration, and the field gets an inferred column; "+
+				Remedy: fmt.Sprintf("declare it as '%q' for a new table; "+
+					"or remove the declaration, and the field gets an inferred column; "+
 					"then send SIGHUP or restart ingest", path),
 			}))
 		}
@@ -138,7 +138,7 @@ func (a *assembler) settleSchema(ctx context.Context, j *job) error {
 	}
 }
 
-// evolve commits the schema that the job needs, or follows the change that got there first.
+// evolve commits the schema that the job needs. If another writer changed the schema first, it switches to that one.
 func (a *assembler) evolve(ctx context.Context, j *job) error {
 	ctx, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
 	defer cancel()
@@ -149,11 +149,11 @@ func (a *assembler) evolve(ctx context.Context, j *job) error {
 		} else if loaded, loadErr := a.load(ctx); loadErr == nil && !j.layout.fits(loaded) {
 			meta = loaded
 		} else if loadErr == nil && !errors.Is(err, catalog.ErrRefused) && retry.Sleep(ctx, delay.NextBackOff()) {
-			continue // any snapshot, our own too, can win the catalog's swap
+			continue // any concurrent snapshot, even ours, can win the catalog's compare-and-swap
 		} else {
 			return sink.Classify(err)
 		}
-		if err := a.follow(meta); err != nil {
+		if err := a.switchLayout(meta); err != nil {
 			return err
 		}
 		if a.layout.Load() == j.layout {

@@ -21,8 +21,9 @@ import (
 	"ingest/internal/shell"
 )
 
-// crossGaps halts if records were lost, unless the config accepts that.
-func (p *Pipeline) crossGaps(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
+// handleGaps halts if Kafka has lost records that the table lacks. If the config accepts the loss, it instead commits
+// offsets past the gaps and returns them.
+func (p *Pipeline) handleGaps(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
 	gaps, err := FindGaps(ctx, p.cfg.Kafka, p.cfg.Table, p.committer.Metadata(), p.table.FS, logs, offsets)
 	if err != nil || len(gaps) == 0 {
 		return offsets, err
@@ -42,12 +43,12 @@ func (p *Pipeline) crossGaps(ctx context.Context, offsets checkpoint.Offsets, lo
 		p.cfg.Log.Error("records were lost; going on, as on_data_loss says", "gap", lost.String())
 		p.meter.Crossed(len(lost))
 	}
-	p.goal = nil // it may lie in a log that is gone
+	p.goal = nil // the goal may refer to a log that no longer exists
 	return move.To, nil
 }
 
-// FindGaps is source.Cluster.Gaps with what the table adds: which of a pattern's topics were
-// deleted, whether a topic without an ID was replaced, and the Overlap of each topic that was.
+// FindGaps extends source.Cluster.Gaps with checks that need the table or its config: which topics of a pattern were
+// deleted, whether a topic without an ID was replaced, and the Overlap of each replaced topic.
 func FindGaps(ctx context.Context, kafka *source.Cluster, cfg config.Table, meta table.Metadata, fs table.FSysF,
 	logs []source.Log, offsets checkpoint.Offsets,
 ) (all source.Gaps, _ error) {
@@ -90,7 +91,8 @@ func deletedTopics(ctx context.Context, kafka *source.Cluster, cfg config.Table,
 	return gaps, err
 }
 
-// hasOtherRecords reports whether the log has records at the offsets of the table's last rows, and none has its row's timestamp.
+// hasOtherRecords detects that a topic without an ID was replaced. It fetches the record at the offset of the table's last
+// row in each partition, and reports true if it found some and none has its row's timestamp.
 func hasOtherRecords(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs table.FSysF, log source.Log, at checkpoint.Topic,
 ) (other bool, _ error) {
 	if len(at.Positions) == 0 || lineage.Summary(lastCheckpoint(meta))[stored.KeyMove] != "" {
@@ -120,7 +122,7 @@ func overlap(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs
 	if err != nil {
 		return o, fmt.Errorf("read the table's last rows: %w", err)
 	}
-	var unread []time.Time // of each partition's first record that the table lacks
+	var unread []time.Time // timestamp of each partition's first record that the table lacks
 	var committed time.Time
 	if s := lastCheckpoint(meta); s != nil {
 		committed = time.UnixMilli(s.TimestampMs)
@@ -132,14 +134,14 @@ func overlap(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs
 		if !found && at.Next(p) > 0 {
 			last.Timestamp, guessed = committed, true // the table has nothing newer, but may lack older records
 		}
-		seam, err := kafka.After(ctx, log, p, last.Timestamp, last.Ties, committed)
+		boundary, err := kafka.After(ctx, log, p, last.Timestamp, last.Ties, committed)
 		if err != nil {
 			return o, err
 		}
-		o.Next[p], o.Records = seam.Next, o.Records+seam.Next-b.Start
-		o.Unknown = o.Unknown || seam.Unknown || last.MoreTies && seam.Next > b.Start
-		if !seam.Time.IsZero() {
-			unread = append(unread, seam.Time)
+		o.Next[p], o.Records = boundary.Next, o.Records+boundary.Next-b.Start
+		o.Unknown = o.Unknown || boundary.Unknown || last.MoreTies && boundary.Next > b.Start
+		if !boundary.Time.IsZero() {
+			unread = append(unread, boundary.Time)
 		}
 		if after := last.Timestamp.Add(time.Millisecond); after.After(o.Resume) {
 			o.Resume = after
@@ -153,18 +155,18 @@ func overlap(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs
 	return o, nil
 }
 
-// loss is a halt that knows its gaps.
-type loss struct {
+// lossError is a halt that carries the gaps which caused it.
+type lossError struct {
 	error
 	gaps source.Gaps
 }
 
-func (l loss) Unwrap() error { return l.error }
+func (l lossError) Unwrap() error { return l.error }
 
 func overlaps(g source.Gap) bool { return g.Overlap.Records > 0 || g.Overlap.Unknown }
 
-// Accepts reports whether a table goes on past gaps. `on_data_loss: continue` accepts
-// that records are missing, but not that rows are doubled, which only a dedup table rules out.
+// Accepts reports whether the config lets a table continue past gaps. `on_data_loss: continue` accepts missing records but
+// not duplicate rows, so an overlap is accepted only in dedup mode.
 func Accepts(cfg config.Table, gaps source.Gaps) bool {
 	return len(gaps) == 0 || cfg.OnDataLoss == config.Continue && (cfg.Mode == config.Dedup || !slices.ContainsFunc(gaps, overlaps))
 }
@@ -175,7 +177,7 @@ func LossHalt(table string, gaps source.Gaps) error {
 	set := func(format string, args ...any) string {
 		return "`ingest offsets set --table " + shell.Word(table) + " " + fmt.Sprintf(format, args...) + "`"
 	}
-	// Only a command that repeats nothing has --yes. Without it, the others print their counts.
+	// Suggest --yes only for a command that reads no record twice. Without --yes, a command only prints its counts.
 	mirror := func(g source.Gap) string {
 		exact, byTime := "", set("--topic %s --to TIME", g.Topic)+", with a time before which the table has every record"
 		if g.Overlap.Records > 0 && !g.Overlap.Unknown {
@@ -203,9 +205,10 @@ func LossHalt(table string, gaps source.Gaps) error {
 	case replaced >= 0:
 		halt.Remedy = mirror(gaps[replaced]) + "; if all its records are new, " + accept
 	case slices.ContainsFunc(gaps, func(g source.Gap) bool { return g.Cleaned }):
-		halt.Remedy = "to empty the table and fill it again from what Kafka has, run " + set("--rebuild --yes") + "; to keep its rows, " + accept
+		halt.Remedy = "to empty the table and fill it again from what Kafka has, run " + set("--rebuild --yes") +
+			"; to keep its rows, " + accept
 	default:
 		halt.Remedy = "to go on without them, " + accept
 	}
-	return loss{halt, gaps}
+	return lossError{halt, gaps}
 }

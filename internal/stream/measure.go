@@ -23,10 +23,11 @@ func (p Progress) Meter() *metrics.Table {
 	return metrics.NewTable(metrics.Config{Name: p.Table, Describe: func(r *health.Report) { r.State, r.Error = string(p.State), p.Error }})
 }
 
-// newMeter also makes cfg open tables whose calls it times.
+// newMeter returns the table's meter, and wraps cfg.Open so that calls to the tables it opens are timed.
 func newMeter(cfg *Config, describe func(*health.Report)) *metrics.Table {
 	meter, open := metrics.NewTable(metrics.Config{
-		Name: cfg.Name, Topics: cfg.Topics, Writers: cfg.Writers, RateLimit: cfg.RateLimit, TargetFileSize: cfg.Compaction.TargetFileSize, Describe: describe,
+		Name: cfg.Name, Topics: cfg.Topics, Writers: cfg.Writers, RateLimit: cfg.RateLimit,
+		TargetFileSize: cfg.Compaction.TargetFileSize, Describe: describe,
 	}), cfg.Open
 	cfg.Open = func(name string) sink.Table { return meter.Timed(open(name)) }
 	return meter
@@ -47,7 +48,7 @@ func (p *Pipeline) describe(r *health.Report) {
 	}
 	for i := range r.Partitions {
 		one := &r.Partitions[i]
-		// JSON cannot spell a time before the year 0, which a record can claim.
+		// A record can claim a time before the year 0, which JSON cannot encode.
 		if at := w.Highest(one.Topic, one.Partition).Add(-rule.Lateness); at.After(time.Time{}) {
 			one.Watermark = at
 		}
@@ -57,15 +58,15 @@ func (p *Pipeline) describe(r *health.Report) {
 	}
 }
 
-// saw takes in the table as it was just loaded or committed, with its offsets.
-func (p *Pipeline) saw(meta table.Metadata, offsets checkpoint.Offsets) {
+// noteLoaded records metadata that was just loaded or committed, and its offsets, unless something newer is known.
+func (p *Pipeline) noteLoaded(meta table.Metadata, offsets checkpoint.Offsets) {
 	p.seenMu.Lock()
 	defer p.seenMu.Unlock()
 	// Two stages look at the table, and the slower may have the older view.
 	if p.seen != nil && p.seen.TableUUID() == meta.TableUUID() && meta.LastSequenceNumber() < p.seen.LastSequenceNumber() {
 		return
 	}
-	if p.seen = meta; meta.LastSequenceNumber() < p.heardOf {
+	if p.seen = meta; meta.LastSequenceNumber() < p.newsSequence {
 		return
 	}
 	if w, err := committer.Watermark(meta); err == nil {
@@ -75,11 +76,11 @@ func (p *Pipeline) saw(meta table.Metadata, offsets checkpoint.Offsets) {
 	p.meter.Saw(meta, offsets)
 }
 
-// heard takes in the table as another member has committed it. With no view, it forgets having done so.
-func (p *Pipeline) heard(view group.View) {
+// noteNews records the state of the table that another member has announced. The zero View resets that.
+func (p *Pipeline) noteNews(view group.View) {
 	p.seenMu.Lock()
 	defer p.seenMu.Unlock()
-	if p.heardOf = view.Sequence; view.Sequence > p.seen.LastSequenceNumber() {
+	if p.newsSequence = view.Sequence; view.Sequence > p.seen.LastSequenceNumber() {
 		p.watermark.Store(new(freshness.ParseWatermark(view.Watermark, view.EventTimes)))
 		p.seenOffsets = view.Offsets
 		p.meter.Saw(p.seen, view.Offsets)
@@ -128,7 +129,7 @@ func (a *assembler) measure(j *job) {
 func (c *commitStage) measureCommit(batches []*batch) {
 	began := time.Now().Add(-c.member.Took())
 	for _, b := range batches {
-		c.meter.Committed(&b.measured, began, c.lettered, c.cfg.EventTime != "")
+		c.meter.Committed(&b.measured, began, c.lettersStoredAt, c.cfg.EventTime != "")
 	}
-	c.pace.learn(c.meter, batches[0], began)
+	c.pace.observeCommit(c.meter, batches[0], began)
 }

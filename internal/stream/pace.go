@@ -12,21 +12,20 @@ import (
 	"ingest/internal/group"
 )
 
-// pace says when checkpoints are due: at a fixed interval, as a target needs, or with the rest of a group.
+// pace decides when checkpoints are due: at a fixed interval, in time for a freshness target, or on the group's schedule.
 type pace struct {
-	// changed tells assemble to work its next checkpoint out again, and retuned tells the commit stage.
+	// changed tells assemble to reschedule its next checkpoint. retuned tells the commit stage that SetPace was called.
 	changed, retuned chan struct{}
 
 	mu            sync.Mutex // guards the rest
 	fixed, target time.Duration
 	pacer         *freshness.Pacer   // nil without a target
-	shared        group.Grid         // zero unless one member commits for several
-	rouse         context.CancelFunc // ends a rest, if there has been one
+	shared        group.Schedule     // zero unless one member commits for several
+	wakeUp        context.CancelFunc // wakes a resting table; nil if it has never rested
 }
 
-// SetPace changes checkpoint.interval and checkpoint.freshness, of which the
-// latter counts unless it is zero. It may be called at any time, and applies to
-// the records that are buffered already.
+// SetPace changes checkpoint.interval and checkpoint.freshness. A non-zero freshness target overrides the interval.
+// SetPace may be called at any time, and also applies to the records that are already buffered.
 func (p *Pipeline) SetPace(interval, target time.Duration) {
 	p.pace.mu.Lock()
 	defer p.pace.mu.Unlock()
@@ -42,43 +41,43 @@ func (p *Pipeline) SetPace(interval, target time.Duration) {
 	default:
 		p.pace.pacer.SetTarget(target)
 	}
-	if p.pace.rouse != nil {
-		p.pace.rouse()
+	if p.pace.wakeUp != nil {
+		p.pace.wakeUp()
 	}
 	p.pace.announce(p.meter)
-	nudge(p.pace.retuned)
+	notify(p.pace.retuned)
 }
 
-func nudge(signal chan<- struct{}) {
+func notify(signal chan<- struct{}) {
 	select {
 	case signal <- struct{}{}:
 	default:
 	}
 }
 
-// share makes checkpoints fall on a group's grid, or no longer.
-func (p *pace) share(meter *metrics.Table, grid group.Grid, shared bool) {
+// share puts checkpoints on the group's schedule, or takes them off it if shared is false.
+func (p *pace) share(meter *metrics.Table, schedule group.Schedule, shared bool) {
 	if !shared {
-		grid = group.Grid{}
+		schedule = group.Schedule{}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if grid != p.shared {
-		p.shared = grid
+	if schedule != p.shared {
+		p.shared = schedule
 		p.announce(meter)
 	}
 }
 
-func (p *pace) grid() (group.Grid, bool) {
+func (p *pace) groupSchedule() (group.Schedule, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.shared, p.shared.Every > 0
 }
 
-// announce is called with mu held, and so is own.
+// announce tells the meter and assemble that the pace has changed. The caller holds mu, as it does for own.
 func (p *pace) announce(meter *metrics.Table) {
 	meter.SetPace(cmp.Or(p.shared.Every, p.own()), p.target)
-	nudge(p.changed)
+	notify(p.changed)
 }
 
 func (p *pace) own() time.Duration {
@@ -88,7 +87,7 @@ func (p *pace) own() time.Duration {
 	return p.fixed
 }
 
-// interval returns the one in use.
+// interval returns the checkpoint interval in use: the group's if there is one, and otherwise this member's.
 func (p *pace) interval() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -102,7 +101,7 @@ func (p *pace) wanted() time.Duration {
 	return p.own()
 }
 
-// due returns when a checkpoint of pending is due, or false if checkpoints fall on a grid.
+// due returns when pending must be checkpointed to meet the freshness target, or false if checkpoints follow a fixed schedule.
 func (p *pace) due(pending freshness.Pending) (time.Time, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -112,8 +111,8 @@ func (p *pace) due(pending freshness.Pending) (time.Time, bool) {
 	return p.pacer.Due(pending), true
 }
 
-// learn takes in a commit that has just ended. b is its oldest batch.
-func (p *pace) learn(meter *metrics.Table, b *batch, began time.Time) {
+// observeCommit tells the pacer how long a commit took that has just ended. b is its oldest batch.
+func (p *pace) observeCommit(meter *metrics.Table, b *batch, began time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.pacer != nil && p.shared.Every == 0 {
@@ -122,8 +121,8 @@ func (p *pace) learn(meter *metrics.Table, b *batch, began time.Time) {
 	}
 }
 
-// learnFromGroup takes in a commit for all members, which ended so long after their checkpoint.
-func (p *pace) learnFromGroup(meter *metrics.Table, delay, took time.Duration) {
+// observeGroupCommit is observeCommit for a commit of all members' batches, which ended delay after their checkpoint was due.
+func (p *pace) observeGroupCommit(meter *metrics.Table, delay, took time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.pacer != nil {
@@ -132,15 +131,15 @@ func (p *pace) learnFromGroup(meter *metrics.Table, delay, took time.Duration) {
 	}
 }
 
-// onChange has the next SetPace call rouse.
-func (p *pace) onChange(rouse context.CancelFunc) {
+// onChange registers a function for SetPace to call when the pace changes.
+func (p *pace) onChange(wakeUp context.CancelFunc) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.rouse = rouse
+	p.wakeUp = wakeUp
 }
 
-// schedule sets the timer for the open batch's checkpoint. A target's moves
-// with each chunk, and a fixed interval's only if it has changed.
+// schedule sets the timer for the open batch's checkpoint. With a freshness target, the due time is recomputed for each
+// chunk. With a fixed interval it is set once, and again only if changed is true.
 func (a *assembler) schedule(changed bool) {
 	b := a.open
 	if a.due || b.pending.First.IsZero() {
@@ -162,52 +161,51 @@ func (a *assembler) schedule(changed bool) {
 		if b.due.IsZero() || due.Before(b.due) {
 			b.due = due
 		}
-		a.fallDue()
+		a.markDue()
 	} else if !due.Equal(b.due) {
 		b.due = due
 		a.timer.Reset(due.Sub(now))
 	}
 }
 
-// untilDue returns the wait for the checkpoint of a batch that begins now. The
-// first records were waiting while the session joined its group, so a checkpoint
-// that passed meanwhile is made up for, after a moment to gather them.
+// untilDue returns how long a batch that begins now waits for its checkpoint. A session's first records were already
+// waiting while it joined its group. If a checkpoint passed meanwhile, it is taken after a short pause to collect them.
 func (a *assembler) untilDue() time.Duration {
 	const gather = 100 * time.Millisecond
 	from := time.Now()
 	if !a.begun {
 		from = a.began
 	} else if !a.open.due.IsZero() {
-		from = a.open.pending.First // the grid has changed under the batch
+		from = a.open.pending.First // the schedule has changed since the batch was opened
 	}
-	grid, shared := a.pace.grid()
+	schedule, shared := a.pace.groupSchedule()
 	if !shared {
-		grid = wallGrid(from, a.cfg.Name, a.ownInterval())
-	} else if soonest := a.lastDue.Add(grid.Every / 2); soonest.After(from) {
-		from = soonest // news moves the grid a little, which must not bring the last checkpoint round again
+		schedule = wallClockSchedule(from, a.cfg.Name, a.ownInterval())
+	} else if soonest := a.lastDue.Add(schedule.Every / 2); soonest.After(from) {
+		from = soonest // news shifts the schedule slightly, which must not repeat the last checkpoint
 	}
-	if wait := time.Until(grid.Next(from)); wait > 0 {
+	if wait := time.Until(schedule.Next(from)); wait > 0 {
 		return wait
 	}
 	return gather
 }
 
-// wallGrid returns the wall-clock multiples of the interval. A hash of the name
-// shifts those, so that tables do not commit at once.
-func wallGrid(now time.Time, name string, interval time.Duration) group.Grid {
+// wallClockSchedule returns checkpoints at the wall-clock multiples of interval. They are offset by a hash of the table's
+// name, so that tables do not all commit at once.
+func wallClockSchedule(now time.Time, name string, interval time.Duration) group.Schedule {
 	hash := fnv.New64a()
 	hash.Write([]byte(name))
 	shift := time.Duration(hash.Sum64() % uint64(interval))
-	return group.Grid{At: now.Add(-(time.Duration(now.UnixNano()) - shift) % interval), Every: interval}
+	return group.Schedule{At: now.Add(-(time.Duration(now.UnixNano()) - shift) % interval), Every: interval}
 }
 
-func (a *assembler) fallDue() {
+func (a *assembler) markDue() {
 	a.timer.Stop()
 	a.due = true
 	a.meter.Begin(metrics.Overdue)
 }
 
-// clearDue is for when the open batch is sealed or dropped.
+// clearDue stops the timer and resets due, once the open batch is sealed or dropped.
 func (a *assembler) clearDue() {
 	a.timer.Stop()
 	if a.due {

@@ -35,7 +35,7 @@ func CheckPaths(ctx context.Context, paths *format.PathChecker, kafka *source.Cl
 	return paths.Check(ctx, schema, append(oldest, newest...))
 }
 
-// checkPaths looks at a process's first records, and at any that bring new fields.
+// checkPaths runs CheckPaths on the first records that a process reads, and on any that bring new fields.
 func (a *assembler) checkPaths(ctx context.Context, j *job) error {
 	if !a.paths.Due() && j.result.Needs == nil {
 		return nil

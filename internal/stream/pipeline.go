@@ -1,10 +1,9 @@
 // Package stream runs one table, and owns its goroutines from Kafka to the
 // committer.
 //
-// A table runs in sessions. Each starts from the offsets in the table and ends
-// at its first error, dropping whatever it could not commit: Kafka still has
-// it. So there is one way to recover, the same as after a crash, and one place
-// (prepare) that judges whether it is safe to go on.
+// A table runs in sessions. Each starts from the offsets in the table and ends at its first error, dropping whatever it
+// could not commit, which Kafka still has. So recovery is always the same as after a crash, and one function (prepare)
+// decides whether it is safe to continue.
 package stream
 
 import (
@@ -52,13 +51,13 @@ type Config struct {
 	// UntilCaughtUp ends Run once the table holds all that was readable at the
 	// start. A halt or a missing topic then ends it too.
 	UntilCaughtUp bool
-	// Recheck is how often an idle or halted table is looked at for changes
-	// from outside. Zero picks a default.
+	// Recheck is how often an idle or halted table is reloaded, to notice changes made by others. Zero picks a default.
 	Recheck time.Duration
-	// Maintain, if set, hears whether the table's maintenance falls to this process. It does
-	// unless another member commits for it. It must not block.
+	// Maintain, if set, is told whether this process should maintain the table, which it should unless another member
+	// commits for it. It must not block.
 	Maintain func(bool)
-	// SetHalt, if set, hears of each halt before Progress shows it. It hears of nil, with the table, when a session may start.
+	// SetHalt, if set, is called with each halt before Progress shows it. When a session may start, it is called with a
+	// nil halt and the table's metadata.
 	SetHalt func(context.Context, *checkpoint.Halt, table.Metadata)
 	Log     *slog.Logger
 }
@@ -67,7 +66,7 @@ type Config struct {
 type Member struct {
 	// InstanceID makes it a static member, whose partitions wait for its return.
 	InstanceID string
-	// Leave gives the partitions up at a clean exit all the same.
+	// Leave makes the member give up its partitions at a clean exit, even though it is static.
 	Leave bool
 }
 
@@ -79,16 +78,15 @@ type Pipeline struct {
 	progress tracker
 	meter    *metrics.Table
 	pace     pace
-	// watermark is the table's, as last seen. What it points to does not change.
+	// watermark is the table's, as last seen. The value is replaced, never modified.
 	watermark atomic.Pointer[freshness.Watermark]
-	// seenMu orders the stores to watermark, and guards the table as it was last
-	// loaded, the sequence number of any later news, and the offsets by the newer of the two.
-	seenMu      sync.Mutex
-	seen        table.Metadata
-	heardOf     int64
-	seenOffsets checkpoint.Offsets
-	// waited is when intake last found the stages behind it full, in Unix nanoseconds.
-	waited atomic.Int64
+	// seenMu serializes stores to watermark, and guards the three fields below.
+	seenMu       sync.Mutex
+	seen         table.Metadata     // as last loaded or committed
+	newsSequence int64              // sequence number in the committer's latest news
+	seenOffsets  checkpoint.Offsets // from the newer of those two
+	// lastBackpressure is when intake last had to wait for memory or for the later stages, in Unix nanoseconds.
+	lastBackpressure atomic.Int64
 
 	// These belong to Run's goroutine, and during a session to its commit stage.
 	member    Member
@@ -96,15 +94,15 @@ type Pipeline struct {
 	paths     *format.PathChecker  // likewise; during a session, it belongs to assemble
 	committer *committer.Committer // nil until the table has been seen
 	index     *keys.Index          // nil in append mode
-	// The index has been used since it was last closed, and has been read since the last failure.
+	// indexed says that the index has been used since it was last closed; synced, that it has been synced since the last failure.
 	indexed, synced bool
-	unsampled       checkpoint.Offsets // until the table exists: `where` leaves out all before
+	unsampled       checkpoint.Offsets // until the table exists: no record before these offsets can be sampled
 	goal            []source.Log       // with UntilCaughtUp: the logs at the start
 
-	// drained has the topics of which the table had every record when they were last seen. Deleting one loses nothing.
+	// drained marks the topics that were fully committed when last seen. Deleting such a topic loses nothing.
 	drained map[string]bool
 
-	checkpoints int64              // of this member's, that reached the table
+	checkpoints int64              // how many of this member's batches have been committed
 	announced   health.GroupReport // as last logged
 	denied      error              // why the control topic could not be used
 	created     bool               // this pipeline created the table
@@ -129,7 +127,10 @@ func New(cfg Config) *Pipeline {
 		cfg.SetHalt = func(context.Context, *checkpoint.Halt, table.Metadata) {}
 	}
 	cfg.Log = cfg.Log.With("table", cfg.Name)
-	p := &Pipeline{progress: tracker{now: Progress{Table: cfg.Name, State: Starting}}, pace: pace{changed: make(chan struct{}, 1), retuned: make(chan struct{}, 1)}}
+	p := &Pipeline{
+		progress: tracker{now: Progress{Table: cfg.Name, State: Starting}},
+		pace:     pace{changed: make(chan struct{}, 1), retuned: make(chan struct{}, 1)},
+	}
 	p.meter = newMeter(&cfg, p.describe)
 	p.watermark.Store(&freshness.Watermark{})
 	p.SetPace(cfg.Checkpoint.Interval, cfg.Checkpoint.Freshness)
@@ -144,7 +145,7 @@ func New(cfg Config) *Pipeline {
 // Progress says how the table is doing. It may be called at any time.
 func (p *Pipeline) Progress() Progress { return p.progress.get() }
 
-// SetTopics changes the topics for the next Run. None may be under way.
+// SetTopics changes the topics for the next Run. It must not be called during a Run.
 func (p *Pipeline) SetTopics(topics []string) {
 	if p.drained == nil {
 		p.drained = map[string]bool{}
@@ -161,11 +162,12 @@ func (p *Pipeline) SetTopics(topics []string) {
 }
 
 // Strained reports that records have just been arriving faster than they are written. It may be called at any time.
-func (p *Pipeline) Strained() bool { return time.Since(time.Unix(0, p.waited.Load())) < time.Second }
+func (p *Pipeline) Strained() bool {
+	return time.Since(time.Unix(0, p.lastBackpressure.Load())) < time.Second
+}
 
-// Run streams until stop ends, then commits what is buffered, giving up when ctx
-// ends. Outages are retried, and a halted table waits for someone to act.
-// The error says why the table did not end with all that was read committed.
+// Run streams until stop ends, and then commits what is buffered, giving up when ctx ends. It retries outages, and after a
+// halt waits for an operator to act. It returns an error if records that it read were left uncommitted.
 func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 	p.member = member
 	defer p.leave(ctx)
@@ -214,7 +216,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 			p.cfg.Log.Info("reading again from the table's offsets", "why", err)
 		default:
 			if errors.Is(err, source.ErrGroupTaken) {
-				p.leave(ctx) // it may be taken by this member's past self, from before the table was dropped
+				p.leave(ctx) // the group may be held by this member's own session from before the table was dropped
 			}
 			p.progress.enter(Retrying, err)
 			p.cfg.Log.Warn("retrying from the table's offsets", "error", err)
@@ -225,7 +227,8 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 	return nil
 }
 
-// leave tidies the consumer group. Nothing depends on it, so it does not wait long.
+// leave leaves the consumer group if configured to, and publishes the table's offsets to it. Correctness depends on
+// neither, so the timeout is short.
 func (p *Pipeline) leave(ctx context.Context) {
 	if p.committer == nil {
 		return
@@ -236,7 +239,7 @@ func (p *Pipeline) leave(ctx context.Context) {
 	if p.member.Leave {
 		err = p.cfg.Kafka.Leave(ctx, p.cfg.Name, p.member.InstanceID)
 	}
-	// A run that was killed just after its last commit has left the group behind.
+	// If a run was killed just after its last commit, the group's offsets lag behind the table's.
 	p.seenMu.Lock()
 	offsets := p.seenOffsets
 	p.seenMu.Unlock()
@@ -258,7 +261,7 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 		}
 		return err
 	}
-	p.saw(p.committer.Metadata(), offsets) // which prepare may have moved
+	p.noteLoaded(p.committer.Metadata(), offsets) // prepare may have moved the offsets
 	p.cfg.SetHalt(stop, nil, p.committer.Metadata())
 	if p.cfg.UntilCaughtUp {
 		if p.goal == nil {
@@ -295,10 +298,11 @@ func (p *Pipeline) caughtUp(offsets checkpoint.Offsets) bool {
 func (p *Pipeline) adopt(meta table.Metadata) {
 	p.meter.SetWaiting(false)
 	p.committer = committer.New(meta, committer.Config{
-		Table: sink.Existing(p.table), Timeout: p.cfg.Checkpoint.Timeout, FileGrace: p.cfg.Retention.FileGrace, Turns: p.cfg.Turns, Log: p.cfg.Log,
+		Table: sink.Existing(p.table), Timeout: p.cfg.Checkpoint.Timeout, FileGrace: p.cfg.Retention.FileGrace,
+		Turns: p.cfg.Turns, Log: p.cfg.Log,
 		Watermark: watermarkRule(p.cfg.Watermark),
 		LogEnds: func(ctx context.Context) map[string][]int64 {
-			// Without an answer no partition is idle, which is better than a missed target.
+			// If Kafka does not answer in time, no partition counts as idle. That is better than missing the freshness target.
 			ctx, cancel := context.WithTimeout(ctx, max(p.pace.interval()/4, 100*time.Millisecond))
 			defer cancel()
 			return p.cfg.Kafka.Ends(ctx, p.cfg.Topics)

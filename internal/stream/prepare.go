@@ -22,8 +22,8 @@ import (
 
 var errNothingToSample = errors.New("no record to create the table from")
 
-// prepare makes the table exist, with a position in every topic from which
-// nothing is lost, and returns that position and the logs that it was judged by.
+// prepare creates the table if need be, gives it a position in every topic, and checks that no records were lost. It
+// returns the table's offsets, and the logs that it checked them against.
 func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Log, error) {
 	if p.format == nil {
 		f, err := NewFormat(p.cfg.Table)
@@ -43,7 +43,7 @@ func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Lo
 	if err != nil {
 		return nil, nil, err
 	}
-	p.saw(p.committer.Metadata(), offsets)
+	p.noteLoaded(p.committer.Metadata(), offsets)
 	asked := time.Now()
 	logs, err := p.cfg.Kafka.Logs(ctx, p.cfg.Topics)
 	if err != nil {
@@ -55,7 +55,7 @@ func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Lo
 	if offsets, err = p.trackTombstones(ctx, offsets, logs, asked); err != nil {
 		return nil, nil, err
 	}
-	if offsets, err = p.crossGaps(ctx, offsets, logs); err != nil {
+	if offsets, err = p.handleGaps(ctx, offsets, logs); err != nil {
 		return nil, nil, err
 	}
 	return offsets, logs, p.addConfiguredColumns(ctx)
@@ -91,7 +91,7 @@ func (p *Pipeline) create(ctx context.Context) (table.Metadata, error) {
 		return nil, err
 	}
 	def, err := Define(ctx, p.cfg.Table, p.format, sample)
-	// With no record, only a declared schema that can still grow is worth a table.
+	// Without a sample, create the table only if it has a declared schema and evolve can add to it later.
 	if len(sample) == 0 && (err != nil || len(p.cfg.Schema) == 0 || !p.cfg.Evolve) {
 		return nil, errNothingToSample
 	}
@@ -117,7 +117,8 @@ func (p *Pipeline) start(ctx context.Context, offsets checkpoint.Offsets, logs [
 		return nil, err
 	}
 	if start.String() != p.cfg.Start.String() {
-		p.cfg.Log.Warn("the table has a position already, so a topic that is new to it is read from its beginning; `ingest offsets set --topic` can choose another place", "topic", fresh[0].Topic)
+		p.cfg.Log.Warn("the table has a position already, so a topic that is new to it is read from its beginning; "+
+			"`ingest offsets set --topic` can choose another place", "topic", fresh[0].Topic)
 	}
 	from, err := p.cfg.Kafka.HoldStart(ctx, p.cfg.Name, fresh, start)
 	if err != nil {
@@ -130,14 +131,14 @@ func (p *Pipeline) start(ctx context.Context, offsets checkpoint.Offsets, logs [
 	if err := p.committer.Move(ctx, move); err != nil {
 		return nil, err
 	}
-	// This also clears the held start, which a later table of this name must not find.
+	// Publishing also overwrites the start that HoldStart saved, which a later table of this name must not reuse.
 	if err := p.cfg.Kafka.Publish(ctx, p.cfg.Name, p.cfg.Topics, from); err != nil {
 		p.cfg.Log.Warn("cannot update the consumer group's offsets", "error", err)
 	}
 	return move.To, nil
 }
 
-// StartFor says where topics start that the table has no position in.
+// StartFor returns where to start reading the topics in which the table has no position yet.
 func StartFor(cfg config.Table, meta table.Metadata, offsets checkpoint.Offsets) (config.Start, error) {
 	if recorded := slices.Sorted(maps.Keys(offsets)); len(recorded) > 0 && cfg.Templated() && !slices.ContainsFunc(recorded, cfg.Claims) {
 		return config.Start{}, &checkpoint.Halt{
@@ -148,7 +149,8 @@ func StartFor(cfg config.Table, meta table.Metadata, offsets checkpoint.Offsets)
 	if len(offsets) > 0 {
 		return config.Start{}, nil // a topic added later, like a partition, is read whole
 	}
-	if head := meta.CurrentSnapshot(); !cfg.Start.Explicit && head != nil && (head.Summary == nil || head.Summary.Properties["total-records"] != "0") {
+	head := meta.CurrentSnapshot()
+	if !cfg.Start.Explicit && head != nil && (head.Summary == nil || head.Summary.Properties["total-records"] != "0") {
 		halt := &checkpoint.Halt{
 			Cause:  "the table has rows but no Kafka position, so reading from the earliest record might double them",
 			Remedy: "set `start` to earliest, latest or a time, or run `ingest offsets set`",

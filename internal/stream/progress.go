@@ -35,8 +35,8 @@ type Progress struct {
 	Bytes       int64 `json:"bytes"`
 	Snapshots   int64 `json:"snapshots"`
 
-	// With keys: the records that dedup left out, the rows that went for a newer one and for a
-	// delete, the unchanged values that had no earlier row, and the rows that the index has yet to read.
+	// For tables with keys, in order: records that dedup left out, rows replaced by a newer one, rows removed by a delete,
+	// unchanged values that no earlier row could supply, and rows that the index has yet to read.
 	Duplicates int64 `json:"duplicates"`
 	Replaced   int64 `json:"replaced"`
 	Deleted    int64 `json:"deleted"`
@@ -72,7 +72,7 @@ func (t *tracker) update(change func(*Progress)) {
 	change(&t.now)
 }
 
-// noteUnknown lists a field, and reports whether it is new to a list that has room.
+// noteUnknown adds a field to UnknownFields, unless it is listed already or the list is full.
 func (t *tracker) noteUnknown(field string) (added bool) {
 	t.update(func(now *Progress) {
 		if added = len(now.UnknownFields) < decode.MaxIgnored && !slices.Contains(now.UnknownFields, field); added {

@@ -8,8 +8,8 @@ import (
 	"ingest/checkpoint"
 )
 
-// publisher copies offsets to the consumer group off the commit path, always
-// the newest. finish gives the last ones a moment to arrive.
+// publisher starts a goroutine that copies the table's offsets to the consumer group, so that commits do not wait for
+// that. publish replaces any offsets that are still queued. finish waits briefly for the last ones to be sent.
 func (s *session) publisher(ctx context.Context) (publish func(checkpoint.Offsets), finish func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	newest := make(chan checkpoint.Offsets, 1)

@@ -11,31 +11,32 @@ import (
 	"ingest/internal/group/payload"
 )
 
-// place is the commit stage's place in the group.
-type place struct {
-	joined bool // roster is the group's
+// groupState is what the commit stage knows of its consumer group and the control topic.
+type groupState struct {
+	joined bool // a rebalance has delivered roster
 	roster group.Roster
 	role   group.Role
-	// unsure says that dead letters may have been stored that this member does not know of.
-	unsure  bool
-	commits bool // the last task that began is a commit
+	// recheckLetters says that dead letters may have been stored that this member does not know of.
+	recheckLetters bool
+	commits        bool // the last task that began is a commit
 
 	listening  *listener // nil while the member is alone
-	signals    <-chan signal
+	linkEvents <-chan linkEvent
 	link       *group.Link  // nil while it is down
 	payloadKey *payload.Key // comes with the link, unless this member is the committer
-	refused    time.Time    // when a message last was
+	refused    time.Time    // when a refused message was last logged
 }
 
-// takeRole does what follows from the member's role, which any event may have changed.
-func (c *commitStage) takeRole(ctx context.Context, helpers *sync.WaitGroup) {
+// applyRole brings the schedule, the listener, maintenance and reports in line with the member's role. Any event may have
+// changed that role.
+func (c *commitStage) applyRole(ctx context.Context, helpers *sync.WaitGroup) {
 	c.member.SetInterval(c.ownInterval(), time.Now())
-	grid, shared := c.member.Grid()
-	c.pace.share(c.meter, grid, shared)
+	schedule, shared := c.member.Schedule()
+	c.pace.share(c.meter, schedule, shared)
 	if !c.joined {
 		return
 	}
-	c.listenAs(ctx, helpers)
+	c.updateListener(ctx, helpers)
 
 	role, why := c.member.Role()
 	report := health.GroupReport{Role: string(role), Member: c.roster.Self, Committer: c.roster.Committer, Members: c.roster.Members}
@@ -44,13 +45,14 @@ func (c *commitStage) takeRole(ctx context.Context, helpers *sync.WaitGroup) {
 	}
 	c.meter.SetGroup(report)
 	if role != c.role {
-		c.role, c.unsure = role, true
+		c.role, c.recheckLetters = role, true
 		c.cfg.Maintain(role != group.Sender)
 	}
-	// Sessions come and go, mostly with the same group.
+	// Log only real changes: a new session usually rejoins the same group.
 	if was := c.announced; report != was && (role != group.Alone || was.Members > 1) {
 		if why != nil && !errors.Is(why, group.ErrOff) && !c.drained {
-			c.cfg.Log.Warn("this member commits its own batches: the table stays exact, but gets more snapshots", "why", why, "members", report.Members)
+			c.cfg.Log.Warn("this member commits its own batches: the table stays exact, but gets more snapshots",
+				"why", why, "members", report.Members)
 		} else {
 			c.cfg.Log.Info("the table's group has changed", "role", role, "members", report.Members, "committer", report.Committer)
 		}
@@ -59,7 +61,7 @@ func (c *commitStage) takeRole(ctx context.Context, helpers *sync.WaitGroup) {
 }
 
 func (c *commitStage) leaveRole() {
-	c.pace.share(c.meter, group.Grid{}, false)
+	c.pace.share(c.meter, group.Schedule{}, false)
 	c.meter.SetGroup(health.GroupReport{})
 }
 

@@ -13,14 +13,14 @@ import (
 	"ingest/internal/record/format"
 )
 
-// sample returns records to create the table from. The first ones that meet
-// `where`, and are no deletes, may lie anywhere in the logs, so it reads on until it has some, and
-// remembers for the next attempt how far there were none.
+// sample returns records to infer a new table's schema from. Only records that match `where` and are not deletes will do,
+// and the first of those may be anywhere in the topics. So sample reads on until it finds some, and remembers how far it
+// found none, for the next attempt to resume there.
 func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) (kept []*kgo.Record, err error) {
 	if len(p.cfg.Where) == 0 && p.cfg.Mode != config.Upsert && p.cfg.Mode != config.Debezium {
 		return p.checkedSample(ctx, logs, from)
 	}
-	// Once there is a first one, this many samples are searched for more.
+	// After the first match, at most moreSamples samples are read in all.
 	const enoughRecords, enoughBytes, moreSamples = 1000, 4 << 20, 10
 	from = maps.Clone(from)
 	for name, passed := range p.unsampled {
@@ -40,7 +40,7 @@ func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoin
 		for _, r := range matching {
 			kept, size = append(kept, source.Clone(r)), size+len(r.Value)
 		}
-		if from = past(from, sample); len(kept) == 0 {
+		if from = offsetsAfter(from, sample); len(kept) == 0 {
 			p.unsampled = from
 		} else {
 			samples++
@@ -49,7 +49,7 @@ func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoin
 	return kept, nil
 }
 
-// History lets a format look at both ends of a topic.
+// History returns a function with which a format reads a topic's oldest and newest records.
 func History(kafka *source.Cluster) format.History {
 	const newest = 1000
 	return func(ctx context.Context, topic string) ([]*kgo.Record, error) {
@@ -68,8 +68,8 @@ func History(kafka *source.Cluster) format.History {
 	}
 }
 
-// past returns offsets moved beyond records.
-func past(offsets checkpoint.Offsets, records []*kgo.Record) checkpoint.Offsets {
+// offsetsAfter returns offsets, advanced past records.
+func offsetsAfter(offsets checkpoint.Offsets, records []*kgo.Record) checkpoint.Offsets {
 	ends := map[string]map[int32]checkpoint.Position{}
 	for _, r := range records {
 		if ends[r.Topic] == nil {

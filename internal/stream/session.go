@@ -22,10 +22,9 @@ import (
 //
 //	intake ──jobs──► assemble ──sealed──► commit
 //
-// intake polls Kafka and decodes chunks in parallel; assemble takes them in
-// order into the open batch, and seals that at each checkpoint; commit sees
-// sealed batches into the table. When a stage fails, those before it stop and those
-// after it finish their work: what is buffered may no longer be in Kafka.
+// intake polls Kafka and decodes chunks in parallel. assemble adds them, in order, to the open batch, and seals it at each
+// checkpoint. commit gets sealed batches into the table. When a stage fails, the stages before it stop, and those after it
+// finish their work, because Kafka may no longer have the buffered records.
 type session struct {
 	*Pipeline
 	consumer *source.Consumer
@@ -44,14 +43,14 @@ type session struct {
 	layoutMu sync.Mutex // orders the stores to layout
 	layout   atomic.Pointer[layout]
 
-	assigned atomic.Bool // partitions have come since the last batch
+	assigned atomic.Bool // partitions have been assigned since the last batch
 
 	began time.Time
 	// These belong to the commit stage.
 	ahead   deadletter.Ahead
 	offsets checkpoint.Offsets // the table's, as last seen
 	moved   time.Time          // when they last changed
-	// abandoned is a batch that the stage had taken when it ended.
+	// abandoned is the batch whose files were still being closed when the commit stage ended.
 	abandoned *batch
 }
 
@@ -125,7 +124,7 @@ func (s *session) run(ctx, stop context.Context) (err error) {
 	return cmp.Or(commitErr, assembleErr, intakeErr)
 }
 
-// discard frees what the stages left between them.
+// discard frees the jobs and batches that were left in the channels between the stages.
 func (s *session) discard() {
 	if s.abandoned != nil {
 		s.abandoned.release()
@@ -138,7 +137,7 @@ func (s *session) discard() {
 	}
 }
 
-// load reads the table beside the commit stage, which owns the committer.
+// load reads the table without using the committer, which belongs to the commit stage.
 func (s *session) load(ctx context.Context) (table.Metadata, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Checkpoint.Timeout)
 	defer cancel()
@@ -157,7 +156,7 @@ func (s *session) loadOffsets(ctx context.Context) (checkpoint.Offsets, error) {
 	s.assigned.Store(true)
 	offsets, err := committer.Recover(meta)
 	if err == nil {
-		s.saw(meta, offsets)
+		s.noteLoaded(meta, offsets)
 	}
 	return offsets, err
 }

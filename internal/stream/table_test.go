@@ -56,7 +56,7 @@ func TestIdleTableGetsNoSnapshots(t *testing.T) {
 
 func TestCheckpointsFallOnShiftedMultiples(t *testing.T) {
 	const interval = time.Minute
-	at := func(now time.Time, name string) time.Time { return wallGrid(now, name, interval).Next(now) }
+	at := func(now time.Time, name string) time.Time { return wallClockSchedule(now, name, interval).Next(now) }
 	now := time.Date(2026, 3, 1, 12, 0, 7, 0, time.UTC)
 	first := at(now, "a.x")
 	if wait := first.Sub(now); wait <= 0 || wait > interval {

@@ -13,16 +13,16 @@ import (
 	"ingest/internal/group"
 )
 
-// outcome is the end of a task: one of the member's, or else work on the key index.
-type outcome struct {
-	task     *group.Task[*batch]
-	meta     table.Metadata
-	lettered time.Time
-	err      error
+// taskResult is the result of a background task. Its task is nil for work on the key index.
+type taskResult struct {
+	task            *group.Task[*batch]
+	meta            table.Metadata
+	lettersStoredAt time.Time
+	err             error
 }
 
-// startTask starts the work on the table that is due. If there is none, it says when there may be.
-// While a task is under way, the committer and the key index are its own.
+// startTask starts the load, commit or index work that is due. If none is, it returns when to ask again. A running task
+// has exclusive use of the committer and the key index.
 func (c *commitStage) startTask(ctx, stop context.Context, helpers *sync.WaitGroup) (wake time.Time) {
 	var task *group.Task[*batch]
 	do := c.indexTask(stop)
@@ -32,37 +32,37 @@ func (c *commitStage) startTask(ctx, stop context.Context, helpers *sync.WaitGro
 		}
 		do = c.committer.Refresh
 	}
-	var lettered time.Time
+	var lettersStoredAt time.Time
 	if c.commits = task != nil && len(task.Items) > 0; c.commits {
-		offsets, unsure := c.offsets, c.unsure
-		c.unsure, c.indexed = false, true
+		offsets, recheckLetters := c.offsets, c.recheckLetters
+		c.recheckLetters, c.indexed = false, true
 		do = func(ctx context.Context) (err error) {
-			lettered, err = c.commitItems(ctx, task.Items, offsets, unsure)
+			lettersStoredAt, err = c.commitItems(ctx, task.Items, offsets, recheckLetters)
 			return err
 		}
 	}
-	done := make(chan outcome, 1)
-	c.outcome = done
+	done := make(chan taskResult, 1)
+	c.taskResult = done
 	helpers.Go(func() {
 		err := do(ctx)
-		done <- outcome{task, c.committer.Metadata(), lettered, err}
+		done <- taskResult{task, c.committer.Metadata(), lettersStoredAt, err}
 	})
 	return time.Time{}
 }
 
-// committing reports that a commit is under way. It is worth its wait even at the end: it may hold other members' batches.
-func (c *commitStage) committing() bool { return c.outcome != nil && c.commits }
+// committing reports that a commit is under way. A stopping stage waits for it, as it may hold other members' batches.
+func (c *commitStage) committing() bool { return c.taskResult != nil && c.commits }
 
-// conclude takes in the end of a task.
-func (c *commitStage) conclude(o outcome) error {
-	if c.outcome = nil; o.task == nil {
+// finishTask handles the result of a task.
+func (c *commitStage) finishTask(o taskResult) error {
+	if c.taskResult = nil; o.task == nil {
 		return o.err
 	}
 	_, halt := errors.AsType[*checkpoint.Halt](o.err)
 	switch {
 	case o.err == nil:
 	case c.commits && errors.Is(o.err, checkpoint.ErrStale):
-		c.unsure = true // its dead letters are stored, and now lie ahead of the table
+		c.recheckLetters = true // its dead letters are stored, and now lie ahead of the table
 	case c.commits || halt:
 		return o.err
 	default:
@@ -75,22 +75,22 @@ func (c *commitStage) conclude(o outcome) error {
 	if err != nil {
 		return err
 	}
-	c.saw(o.meta, view.Offsets)
+	c.noteLoaded(o.meta, view.Offsets)
 	stale := c.member.Done(view, o.err, time.Now())
 	if c.commits && o.err == nil {
-		c.lettered = o.lettered
+		c.lettersStoredAt = o.lettersStoredAt
 		if due := o.task.Due(); !due.IsZero() {
-			c.pace.learnFromGroup(c.meter, time.Since(due), c.member.Took())
+			c.pace.observeGroupCommit(c.meter, time.Since(due), c.member.Took())
 		}
 	}
 	if stale != nil {
 		return stale
 	}
 	c.observe(c.member.View())
-	return c.follow(o.meta)
+	return c.switchLayout(o.meta)
 }
 
-// viewOf sums a table up for the members of its group.
+// viewOf returns the summary of a table that the members of its group exchange.
 func viewOf(meta table.Metadata) (group.View, error) {
 	offsets, err := committer.Recover(meta)
 	if err != nil {

@@ -26,8 +26,9 @@ func (p *Pipeline) appliesTombstones() bool {
 	return p.cfg.Mode == config.Upsert || p.cfg.Mode == config.Debezium
 }
 
-// trackTombstones keeps the table's checkpoint.Tombstones up to date where no checkpoint
-// would: at first, when a topic's settings change, and while the table is idle. logs were listed after asked.
+// trackTombstones commits an update of the table's checkpoint.Tombstones in the cases that ordinary checkpoints do not
+// cover: on the first run, when a topic's settings change, and while the table is idle. asked is a time just before logs
+// were listed.
 func (p *Pipeline) trackTombstones(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log, asked time.Time,
 ) (checkpoint.Offsets, error) {
 	for _, log := range logs {
@@ -71,14 +72,15 @@ func (p *Pipeline) renewTombstones(ctx context.Context, meta table.Metadata, off
 		case was.Retention == 0:
 			is = firstTombstones(meta, is)
 		case was.Expired(now):
-			continue // a longer retention brings no tombstone back
+			continue // raising the retention does not bring back tombstones that are gone
 		}
 		offsets = offsets.WithTombstones(log.Topic, is)
 	}
 	return offsets, nil
 }
 
-// firstTombstones goes by the last checkpoint or move of a table that has not noted when it was caught up.
+// firstTombstones initializes t for a table that has never recorded when it was caught up. It uses the time of the table's
+// last checkpoint or offset move.
 func firstTombstones(meta table.Metadata, t checkpoint.Tombstones) checkpoint.Tombstones {
 	if last := lastCheckpoint(meta); lineage.Summary(last)[stored.KeyMove] != "" {
 		return t.Loading(time.UnixMilli(last.TimestampMs))
@@ -88,7 +90,7 @@ func firstTombstones(meta table.Metadata, t checkpoint.Tombstones) checkpoint.To
 	return t
 }
 
-// lastCheckpoint returns the newest snapshot that read records or moved offsets, or else the oldest that is left.
+// lastCheckpoint returns the newest snapshot that read records or moved offsets, or else the oldest remaining snapshot.
 func lastCheckpoint(meta table.Metadata) (s *table.Snapshot) {
 	for s = range lineage.Of(meta) {
 		if lineage.Summary(s)[stored.KeyOffsets] != "" && s.Summary.Operation != table.OpReplace {
@@ -116,7 +118,7 @@ func (s *session) tombstonesDue(ctx context.Context) error {
 	offsets, asked := s.offsetsSeen(), time.Now()
 	logs, err := s.cfg.Kafka.Logs(ctx, s.cfg.Topics)
 	if err != nil {
-		return nil //nolint:nilerr // an outage is for the polls to report
+		return nil //nolint:nilerr // the consumer's polls report an outage
 	}
 	if renewed, err := s.renewTombstones(ctx, s.lastSeen(), offsets, logs, asked); err == nil && renewed.String() != offsets.String() {
 		return errTombstonesDue

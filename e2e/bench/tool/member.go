@@ -45,8 +45,8 @@ func (c *crowd) simulate(ctx context.Context, name string, witness bool) {
 	table, kafka := c.cfg.Tables[0], must(source.Connect(c.cfg.Kafka))
 	s := &simulated{crowd: c, name: name, events: make(chan func(), 16), next: map[int32]int64{}}
 	s.member = group.NewMember[sealed](group.Config{
-		Topics: table.Topics, Grid: group.Grid{At: time.Now(), Every: table.Checkpoint.Interval},
-		Beat: kafka.SessionTimeout() / 5, Recheck: time.Hour, Timeout: table.Checkpoint.Timeout, NewID: rand.Uint64,
+		Topics: table.Topics, Schedule: group.Schedule{At: time.Now(), Every: table.Checkpoint.Interval},
+		Heartbeat: kafka.SessionTimeout() / 5, Recheck: time.Hour, Timeout: table.Checkpoint.Timeout, NewID: rand.Uint64,
 	}, c.start, time.Now())
 
 	address := fmt.Sprint(c.meta.TableUUID(), " ", kafka.Group(table.Name))
@@ -115,7 +115,7 @@ func (s *simulated) assigned(_ context.Context, _ *kgo.Client, added map[string]
 		for _, p := range added[s.topic()] {
 			s.held[p].Store(true)
 			s.unknown = append(s.unknown, p)
-			s.member.Doubt()
+			s.member.RequestLoad()
 		}
 		note("assigned", s.name, map[string]any{"partitions": len(s.next) + len(s.unknown)})
 	}
@@ -156,14 +156,14 @@ func (s *simulated) work(ctx context.Context) time.Time {
 		}
 		s.unknown = nil
 	}
-	for _, b := range s.member.Shown() {
+	for _, b := range s.member.TakeCommitted() {
 		note("shown", s.name, map[string]any{"after": time.Since(b.at).Seconds()})
 		if s.flying--; s.flying == 0 && s.flushed != nil {
 			close(s.flushed)
 			s.flushed = nil
 		}
 	}
-	grid, _ := s.member.Grid()
+	grid, _ := s.member.Schedule()
 	// News moves the grid a little, which must not bring the last checkpoint round again.
 	due := grid.Next(s.due.Add(grid.Every / 2))
 	if now := time.Now(); s.due.IsZero() || !now.Before(due) && s.flying < s.cfg.Tables[0].Checkpoint.MaxInFlight && s.flushed == nil {

@@ -21,8 +21,9 @@ import (
 
 const keyBytes, keyIDBytes = 32, 8
 
-// Key encrypts packed payload, which holds dead letters, keys and columns' bounds, for the control topic that all
-// tables share. It is stored under the table's location, so only those who can read the table's files can read its payload.
+// Key encrypts packed payloads. They hold dead letters, keys and column bounds, and travel over the control topic, which
+// all tables share. The Key is stored under the table's location, so only those who can read the table's files can read
+// its payloads.
 type Key struct {
 	id   [keyIDBytes]byte
 	aead cipher.AEAD
@@ -33,8 +34,8 @@ func keyPath(meta table.Metadata, name string) string {
 	return strings.TrimRight(meta.Location(), "/") + "/_ingest/control/" + name + ".key"
 }
 
-// CurrentKey returns the key to encrypt with, which the first caller makes.
-// Two may do that at once, so each key is also stored under its ID, where Decrypt looks for it.
+// CurrentKey returns the key to encrypt with, creating it if there is none. Two members may do that at once, so each key
+// is also stored under its ID, where Decrypt looks for it.
 func CurrentKey(ctx context.Context, t sink.Table, meta table.Metadata) (*Key, error) {
 	if key, err := readKey(ctx, t, keyPath(meta, "current")); !errors.Is(err, fs.ErrNotExist) {
 		return key, err

@@ -15,8 +15,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// file is a data file as the writer describes it. iceberg-go's codec would need both members to have the
-// same schema, and takes no partition field whose name Avro forbids.
+// file is the wire form of a data file. iceberg-go's own codec is not used: it needs both members to have the same schema,
+// and rejects partition fields whose names Avro forbids.
 type file struct {
 	Path                       string
 	Spec                       int32
@@ -30,7 +30,8 @@ type file struct {
 func packFile(f iceberg.DataFile) (out file, err error) {
 	out = file{
 		f.FilePath(), f.SpecID(), map[int]value{}, f.Count(), f.FileSizeBytes(),
-		f.ColumnSizes(), f.ValueCounts(), f.NullValueCounts(), f.NaNValueCounts(), f.LowerBoundValues(), f.UpperBoundValues(), f.SplitOffsets(),
+		f.ColumnSizes(), f.ValueCounts(), f.NullValueCounts(), f.NaNValueCounts(),
+		f.LowerBoundValues(), f.UpperBoundValues(), f.SplitOffsets(),
 	}
 	for id, v := range f.Partition() {
 		if out.Partition[id], err = packValue(v); err != nil {
@@ -40,7 +41,7 @@ func packFile(f iceberg.DataFile) (out file, err error) {
 	return out, err
 }
 
-// fileName leaves no way out of a directory, however a reader resolves it.
+// fileName matches only names that cannot lead out of a directory, however a reader resolves them.
 var fileName = regexp.MustCompile(`^\w[\w-]*\.parquet$`)
 
 func (f file) unpack(meta table.Metadata) (_ iceberg.DataFile, err error) {
@@ -62,7 +63,7 @@ func (f file) unpack(meta table.Metadata) (_ iceberg.DataFile, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// gob makes nil of what is empty, and a manifest would make null of that.
+	// gob decodes an empty slice as nil, which a manifest would store as null.
 	for _, bounds := range []map[int][]byte{f.Lower, f.Upper} {
 		for id, bound := range bounds {
 			bounds[id] = append([]byte{}, bound...)
@@ -131,7 +132,8 @@ func packValue(v any) (value, error) {
 	case uuid.UUID:
 		return value{identifier, 0, v[:]}, nil
 	case iceberg.Decimal:
-		return value{decimal, int64(v.Scale), binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(v.Val.HighBits())), v.Val.LowBits())}, nil
+		high := binary.BigEndian.AppendUint64(nil, uint64(v.Val.HighBits()))
+		return value{decimal, int64(v.Scale), binary.BigEndian.AppendUint64(high, v.Val.LowBits())}, nil
 	}
 	return value{}, fmt.Errorf("cannot send a partition value of type %T", v)
 }
@@ -166,7 +168,8 @@ func (v value) unpack() (any, error) {
 		return uuid.FromBytes(v.Bytes)
 	case decimal:
 		if len(v.Bytes) == 16 {
-			return iceberg.Decimal{Val: decimal128.New(int64(binary.BigEndian.Uint64(v.Bytes)), binary.BigEndian.Uint64(v.Bytes[8:])), Scale: int(v.Number)}, nil
+			high, low := int64(binary.BigEndian.Uint64(v.Bytes)), binary.BigEndian.Uint64(v.Bytes[8:])
+			return iceberg.Decimal{Val: decimal128.New(high, low), Scale: int(v.Number)}, nil
 		}
 	}
 	return nil, errors.New("it has a partition value that cannot be read")

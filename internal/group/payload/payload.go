@@ -1,5 +1,5 @@
-// Package payload is what a commit needs of a batch beside its ranges, and the
-// form in which that travels from one member of a group to another.
+// Package payload defines what a commit needs from a batch besides its offset ranges, and how that is encoded to travel
+// between the members of a group.
 package payload
 
 import (
@@ -15,17 +15,18 @@ import (
 	"ingest/internal/table/deadletter"
 )
 
-// Payload is all that became of a batch's records.
+// Payload is what a batch's records turned into: files, key operations, dead letters and skips.
 type Payload struct {
 	Files   []iceberg.DataFile
 	Keys    *keys.Log // nil in append mode, and until there is a record
 	Letters []deadletter.Letter
 	Skips   deadletter.Skipped
-	// Assigned says that its member has gained partitions. Whoever had those may have left dead letters ahead of the table.
+	// Assigned says that the batch's member has gained partitions. Their previous owner may have stored dead letters for
+	// records that the table has not reached.
 	Assigned bool
 }
 
-// packed is part of the messages' version 1.
+// packed is the wire form of a Payload, and part of version 1 of the group's messages.
 type packed struct {
 	Mode     string
 	Files    []file
@@ -35,9 +36,9 @@ type packed struct {
 }
 
 // Pack returns the payload of a table in that mode as bytes.
-func (c Payload) Pack(mode string) ([]byte, error) {
-	p := packed{Mode: mode, Keys: c.Keys.Pack(), Letters: deadletter.Pack(c.Letters, c.Skips), Assigned: c.Assigned}
-	for _, f := range c.Files {
+func (pl Payload) Pack(mode string) ([]byte, error) {
+	p := packed{Mode: mode, Keys: pl.Keys.Pack(), Letters: deadletter.Pack(pl.Letters, pl.Skips), Assigned: pl.Assigned}
+	for _, f := range pl.Files {
 		one, err := packFile(f)
 		if err != nil {
 			return nil, err
@@ -51,7 +52,7 @@ func (c Payload) Pack(mode string) ([]byte, error) {
 
 // Unpack undoes Pack, and refuses what must not be committed to the table that
 // meta describes. key is nil in append mode.
-func Unpack(data []byte, meta table.Metadata, mode string, key keys.Columns) (c Payload, err error) {
+func Unpack(data []byte, meta table.Metadata, mode string, key keys.Columns) (pl Payload, err error) {
 	var p packed
 	if gob.NewDecoder(bytes.NewReader(data)).Decode(&p) != nil {
 		return Payload{}, errors.New("it is damaged")
@@ -64,14 +65,14 @@ func Unpack(data []byte, meta table.Metadata, mode string, key keys.Columns) (c 
 		if err != nil {
 			return Payload{}, err
 		}
-		c.Files = append(c.Files, one)
+		pl.Files = append(pl.Files, one)
 	}
 	if key != nil {
-		if c.Keys, err = p.Keys.Unpack(c.Files, meta.CurrentSchema(), key); err != nil {
+		if pl.Keys, err = p.Keys.Unpack(pl.Files, meta.CurrentSchema(), key); err != nil {
 			return Payload{}, err
 		}
 	}
-	c.Letters, c.Skips = p.Letters.Unpack()
-	c.Assigned = p.Assigned
-	return c, nil
+	pl.Letters, pl.Skips = p.Letters.Unpack()
+	pl.Assigned = p.Assigned
+	return pl, nil
 }

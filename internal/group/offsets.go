@@ -9,15 +9,15 @@ import (
 
 // This file compares batches with the table's offsets.
 
-// pending returns the member's batches that the table lacks.
+// pending returns the member's own batches that are not committed yet.
 func (m *Member[T]) pending() []*Item[T] {
-	return slices.DeleteFunc(slices.Clone(m.own), func(item *Item[T]) bool { return item.shown })
+	return slices.DeleteFunc(slices.Clone(m.own), func(item *Item[T]) bool { return item.inTable })
 }
 
-// settle marks the member's batches that the table shows: in each of a batch's
-// partitions it stands at the end of that batch, or of a later one. If the rest
-// do not lead on from there, it asks for a load.
-func (m *Member[T]) settle() {
+// markCommitted marks the member's batches that the table has. It has a batch if, in each of the batch's partitions, its
+// offset is the end of that batch or of a later one. If the other batches do not continue from the table's offsets,
+// markCommitted asks for a load.
+func (m *Member[T]) markCommitted() {
 	reached := map[partition]bool{}
 	for _, item := range slices.Backward(m.own) {
 		all := true
@@ -27,10 +27,10 @@ func (m *Member[T]) settle() {
 			}
 			all = all && reached[partitionOf(r)]
 		}
-		item.shown = item.shown || all
+		item.inTable = item.inTable || all
 	}
 	if _, misfits := m.fitting(m.pending()); len(misfits) > 0 {
-		m.doubt = true
+		m.needsLoad = true
 	}
 }
 
@@ -46,7 +46,8 @@ func (m *Member[T]) misfit() error {
 	return err
 }
 
-// fitting puts as many of items as it can in an order in which each starts where the table then ends.
+// fitting orders as many of items as it can so that each starts where the table ends after the ones before it. The rest
+// are misfits.
 func (m *Member[T]) fitting(items []*Item[T]) (fit, misfits []*Item[T]) {
 	moved := map[partition]int64{}
 	for misfits = slices.Clone(items); ; {
@@ -73,7 +74,7 @@ func (m *Member[T]) fitting(items []*Item[T]) (fit, misfits []*Item[T]) {
 	}
 }
 
-// partition is one of a topic, under one generation of the table's offsets.
+// partition identifies a Kafka partition within one generation of the table's offsets.
 type partition struct {
 	topic, topicID, generation string
 	number                     int32
@@ -83,14 +84,14 @@ func partitionOf(r checkpoint.Range) partition {
 	return partition{r.Topic, r.TopicID, r.Generation, r.Partition}
 }
 
-// elsewhere is no range's base, and no range's end.
-const elsewhere = checkpoint.None - 1
+// otherGeneration is the table's offset for a range of another topic ID or generation. It equals no range's base or end.
+const otherGeneration = checkpoint.None - 1
 
-// next returns where the table stands in a range's partition.
+// next returns the table's next offset in a range's partition.
 func (v View) next(r checkpoint.Range) int64 {
 	topic, known := v.Offsets[r.Topic]
 	if !known || topic.ID != r.TopicID || topic.Generation != r.Generation {
-		return elsewhere
+		return otherGeneration
 	}
 	return topic.Next(r.Partition)
 }
@@ -100,9 +101,10 @@ func (v View) passed(b Batch) bool {
 	return slices.ContainsFunc(b.Ranges, func(r checkpoint.Range) bool { return v.next(r) > r.Base })
 }
 
-// Undone returns checkpoint.ErrStale if the later offsets are not ones that commits lead to.
-// A commit checks only its own partitions, so this is what notices that an idle one was moved back.
-func Undone(earlier, later checkpoint.Offsets, topics []string) error {
+// CheckForward returns checkpoint.ErrStale if ordinary commits cannot have led from the earlier offsets to the later, as
+// after a rollback or `ingest offsets set`. A commit checks only its own partitions, so this is what notices that an idle
+// partition was moved back.
+func CheckForward(earlier, later checkpoint.Offsets, topics []string) error {
 	for _, name := range topics {
 		was, now := earlier[name], later[name]
 		if now.Generation != was.Generation {
