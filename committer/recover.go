@@ -11,6 +11,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/internal/iceberg/lineage"
 	"ingest/internal/iceberg/stored"
+	"ingest/internal/iceberg/tableprop"
 )
 
 // optionalKeys are the summary keys that are copied to the table's properties with the
@@ -62,7 +63,7 @@ func recoverState(meta table.Metadata) (streamState, error) {
 			Remedy: "upgrade it, in Spark with ALTER TABLE ... SET TBLPROPERTIES ('format-version' = '2')",
 		}
 	}
-	if properties["encryption.key-id"] != "" {
+	if properties[tableprop.EncryptionKey] != "" {
 		return streamState{}, &checkpoint.Halt{
 			Cause:  "the table uses Iceberg's encryption, and ingest would add plain files to it",
 			Remedy: "write to a table that relies on the store's own encryption",

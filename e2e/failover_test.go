@@ -33,9 +33,9 @@ func advised(r *rig, message, flag string) string {
 }
 
 // follow runs that command.
-func (r *rig) follow(message, flag string) result {
+func (r *rig) follow(message, flag string) {
 	r.Helper()
-	return r.run(0, advised(r, message, flag))
+	r.run(0, advised(r, message, flag))
 }
 
 func TestFailOverToAMirrorByTime(t *testing.T) {

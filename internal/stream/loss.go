@@ -41,7 +41,7 @@ func (p *Pipeline) handleGaps(ctx context.Context, offsets checkpoint.Offsets, l
 	}
 	if len(lost) > 0 {
 		p.cfg.Log.Error("records were lost; going on, as on_data_loss says", "gap", lost.String())
-		p.meter.Crossed(len(lost))
+		p.meter.AddGaps(len(lost))
 	}
 	p.goal = nil // the goal may refer to a log that no longer exists
 	return move.To, nil

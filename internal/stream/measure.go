@@ -73,7 +73,7 @@ func (p *Pipeline) noteLoaded(meta table.Metadata, offsets checkpoint.Offsets) {
 		p.watermark.Store(&w)
 	}
 	p.seenOffsets = offsets
-	p.meter.Saw(meta, offsets)
+	p.meter.SetCommitted(meta, offsets)
 }
 
 // noteNews records the state of the table that another member has announced. The zero View resets that.
@@ -83,7 +83,7 @@ func (p *Pipeline) noteNews(view group.View) {
 	if p.newsSequence = view.Sequence; view.Sequence > p.seen.LastSequenceNumber() {
 		p.watermark.Store(new(freshness.ParseWatermark(view.Watermark, view.EventTimes)))
 		p.seenOffsets = view.Offsets
-		p.meter.Saw(p.seen, view.Offsets)
+		p.meter.SetCommitted(p.seen, view.Offsets)
 	}
 }
 

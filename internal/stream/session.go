@@ -97,7 +97,7 @@ func (s *session) run(ctx, stop context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { s.meter.Left(err != nil) }()
+	defer func() { s.meter.SessionEnded(err != nil) }()
 	defer s.consumer.Close()
 
 	ctx, abort := context.WithCancel(ctx)

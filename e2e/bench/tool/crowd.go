@@ -126,7 +126,8 @@ func (c *crowd) load(ctx context.Context) group.View {
 func (c *crowd) file() iceberg.DataFile {
 	f := c.model
 	location := strings.TrimSuffix(f.FilePath(), path.Base(f.FilePath())) + uuid.NewString() + ".parquet"
-	b := must(iceberg.NewDataFileBuilder(c.meta.PartitionSpec(), iceberg.EntryContentData, location, iceberg.ParquetFile, nil, nil, nil, f.Count(), f.FileSizeBytes()))
+	b := must(iceberg.NewDataFileBuilder(c.meta.PartitionSpec(), iceberg.EntryContentData, location, iceberg.ParquetFile,
+		nil, nil, nil, f.Count(), f.FileSizeBytes()))
 	return b.ColumnSizes(f.ColumnSizes()).ValueCounts(f.ValueCounts()).NullValueCounts(f.NullValueCounts()).NaNValueCounts(f.NaNValueCounts()).
 		LowerBoundValues(f.LowerBoundValues()).UpperBoundValues(f.UpperBoundValues()).SplitOffsets(f.SplitOffsets()).Build()
 }

@@ -16,8 +16,11 @@ var (
 	cities    = []string{"New York", "Chicago", "München", "London", "Paris", "São Paulo", "Mumbai", "東京", "Toronto", "Kraków"}
 	platforms = []string{"android", "ios", "windows", "macos", "linux"}
 	browsers  = []string{"Chrome", "Chrome", "Safari", "Firefox", "Edge"}
-	words     = []string{"garden", "kitchen", "running", "wireless", "cotton", "steel", "lamp", "shoes", "jacket", "kettle", "cable", "desk", "outdoor", "kids", "classic", "travel"}
-	start     = time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
+	words     = []string{
+		"garden", "kitchen", "running", "wireless", "cotton", "steel", "lamp", "shoes",
+		"jacket", "kettle", "cable", "desk", "outdoor", "kids", "classic", "travel",
+	}
+	start = time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
 )
 
 // event builds one record as a list of `"key":value` members, so that they can be shuffled.

@@ -30,7 +30,9 @@ import (
 )
 
 func main() {
-	err := errors.New("usage: tool generate SHAPE COUNT FILE | upserts COUNT FIRST END FILE | load BROKER TOPIC N FILE AS | proxy LISTEN URL DELAY STALL | stream BROKER TOPIC N COUNT RATE BURST | brake LISTEN URL DELAY | fill FILES ROWS | checkpoints COUNT ROWS FILE | past ROWS | members COUNT")
+	err := errors.New("usage: tool generate SHAPE COUNT FILE | upserts COUNT FIRST END FILE | load BROKER TOPIC N FILE AS | " +
+		"proxy LISTEN URL DELAY STALL | stream BROKER TOPIC N COUNT RATE BURST | brake LISTEN URL DELAY | " +
+		"fill FILES ROWS | checkpoints COUNT ROWS FILE | past ROWS | members COUNT")
 	switch a := os.Args[1:]; {
 	case len(a) == 4 && a[0] == "generate":
 		err = generate(a[1], must(strconv.Atoi(a[2])), a[3])

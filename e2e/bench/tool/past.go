@@ -72,7 +72,8 @@ func past(ctx context.Context, rows int) error {
 	}
 
 	held := &deferred{Table: sink.Existing(f.table), meta: f.committer.Metadata()}
-	c := committer.New(held.meta, committer.Config{Table: held, LogEnds: func(context.Context) map[string][]int64 { return map[string][]int64{name: nil} }})
+	logEnds := func(context.Context) map[string][]int64 { return map[string][]int64{name: nil} }
+	c := committer.New(held.meta, committer.Config{Table: held, LogEnds: logEnds})
 	start := checkpoint.Offsets{}.Move(name, log.ID, positions)
 	check(c.Move(ctx, committer.Move{From: checkpoint.Offsets{}, To: start, Reason: "start"}))
 	for n := range retained {

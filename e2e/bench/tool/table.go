@@ -56,7 +56,8 @@ func openFeed(ctx context.Context, events int) *feed {
 	f := &feed{cfg: cfg, table: cat.Table(cfg.Tables[0].Name), memory: budget.Account()}
 	f.keeper = maintain.NewResources(cat, budget, cfg.StateDir, slog.Default()).Maintainer(cfg.Tables[0])
 	meta := must(f.table.Load(ctx))
-	f.decoder = must(stream.NewDecoder(cfg.Tables[0], must(stream.NewFormat(cfg.Tables[0])), meta.CurrentSchema(), nil, meta.LastColumnID(), meta.Version()))
+	format := must(stream.NewFormat(cfg.Tables[0]))
+	f.decoder = must(stream.NewDecoder(cfg.Tables[0], format, meta.CurrentSchema(), nil, meta.LastColumnID(), meta.Version()))
 	f.committer = committer.New(meta, committer.Config{Table: sink.Existing(f.table), Turns: f.keeper.Turns(), Log: slog.Default()})
 
 	// Through a pipe, gigabytes of JSON need no disk.
@@ -100,7 +101,10 @@ func (f *feed) write(ctx context.Context, events int) []iceberg.DataFile {
 
 // commit appends the files of all events written since the last commit.
 func (f *feed) commit(ctx context.Context, files []iceberg.DataFile) {
-	covered := checkpoint.Range{Topic: f.cfg.Tables[0].Topics[0], TopicID: f.topic.ID, Generation: f.topic.Generation, Base: f.committed, End: checkpoint.Position{Next: f.read}}
+	covered := checkpoint.Range{
+		Topic: f.cfg.Tables[0].Topics[0], TopicID: f.topic.ID, Generation: f.topic.Generation,
+		Base: f.committed, End: checkpoint.Position{Next: f.read},
+	}
 	check(f.committer.Append(ctx, checkpoint.Batch{Ranges: []checkpoint.Range{covered}, Files: files}))
 	f.committed = f.read
 }

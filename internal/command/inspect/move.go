@@ -156,7 +156,7 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	}
 	if target.AcceptLoss {
 		chosen := slices.DeleteFunc(slices.Clone(v.gaps), func(g source.Gap) bool { return target.Topic != "" && g.Topic != target.Topic })
-		m.to = chosen.Forgive(m.to)
+		m.to = chosen.AcceptCompacted(m.to)
 		for _, gap := range chosen {
 			if gap.TopicDeleted {
 				m.to = source.Gaps{gap}.Accept(m.to)

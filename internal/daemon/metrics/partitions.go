@@ -120,8 +120,8 @@ func (t *Table) dropPartitions(gone func(*partition) bool) {
 	})
 }
 
-// Saw records the table's metadata and offsets, as just loaded or committed.
-func (t *Table) Saw(meta table.Metadata, offsets checkpoint.Offsets) {
+// SetCommitted records the table's metadata and offsets, as just loaded or committed.
+func (t *Table) SetCommitted(meta table.Metadata, offsets checkpoint.Offsets) {
 	now := t.lock()
 	defer t.mu.Unlock()
 	t.meta = meta
@@ -221,8 +221,8 @@ func (t *Table) Buffered(ranges []checkpoint.Range, spans []Span) {
 	}
 }
 
-// Left notes that a session has ended, and dropped what it had not committed.
-func (t *Table) Left(failure bool) {
+// SessionEnded notes that a session has ended, and dropped what it had not committed.
+func (t *Table) SessionEnded(failure bool) {
 	now := t.lock()
 	defer t.mu.Unlock()
 	t.advance(now)

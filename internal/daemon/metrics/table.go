@@ -158,8 +158,8 @@ func (t *Table) add(counter int, n float64) {
 // Halted counts a halt.
 func (t *Table) Halted() { t.add(halts, 1) }
 
-// Crossed counts gaps in the log that the table went past.
-func (t *Table) Crossed(n int) { t.add(gaps, float64(n)) }
+// AddGaps counts gaps in the log that the table went past.
+func (t *Table) AddGaps(n int) { t.add(gaps, float64(n)) }
 
 // SetPace sets the checkpoint interval in use, and the freshness target or zero.
 func (t *Table) SetPace(interval, target time.Duration) {

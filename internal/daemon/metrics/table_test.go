@@ -84,7 +84,7 @@ func TestFreshnessFollowsTheOldestRecordThatIsNotCommitted(t *testing.T) {
 	r.commit(8)
 	require.Equal(t, 1.0, r.Report().Freshness)
 
-	r.Left(true)
+	r.SessionEnded(true)
 	r.pass(14)
 	got := r.Report()
 	require.Equal(t, 15.0, got.Freshness, "it goes on growing with no session")

@@ -63,11 +63,11 @@ func (g Gaps) Accept(offsets checkpoint.Offsets) checkpoint.Offsets {
 		topic.Deleted = gap.TopicDeleted
 		offsets[gap.Topic] = topic // Move has made a copy
 	}
-	return g.Forgive(offsets)
+	return g.AcceptCompacted(offsets)
 }
 
-// Forgive returns the offsets for a table that accepts the loss of whatever has been compacted away in the gaps' topics.
-func (g Gaps) Forgive(offsets checkpoint.Offsets) checkpoint.Offsets {
+// AcceptCompacted returns the offsets that go past whatever has been compacted away in the gaps' topics.
+func (g Gaps) AcceptCompacted(offsets checkpoint.Offsets) checkpoint.Offsets {
 	for _, gap := range g {
 		offsets = offsets.WithTombstones(gap.Topic, offsets[gap.Topic].Tombstones.Loading(time.Now()))
 	}
