@@ -52,6 +52,32 @@ func TestOurFramesAreZstd(t *testing.T) {
 	}
 }
 
+// FuzzFrames holds each matcher, and the frames made of its matches, to the zstd library's decoder.
+func FuzzFrames(f *testing.F) {
+	f.Add([]byte("https://shop/a/1,https://shop/a/2,,https://shop/b"), uint8(200))
+	f.Add(noise[:999], uint8(1))
+	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
+	require.NoError(f, err)
+	defer decoder.Close()
+	f.Fuzz(func(t *testing.T, data []byte, repeats uint8) {
+		numbers := append([]byte{0}, bytes.Repeat(data, int(repeats))...) // values start after one byte of levels
+		texts := []byte{0}
+		for value := range bytes.SplitSeq(numbers, []byte(",")) {
+			texts = append(binary.LittleEndian.AppendUint32(texts, uint32(len(value))), value...)
+		}
+		for _, page := range []struct {
+			find matcher
+			body []byte
+		}{{(*framer).matchIntegers, numbers}, {(*framer).matchDoubles, numbers}, {(*framer).matchPrefixes, texts}} {
+			ours := new(framer)
+			page.find(ours, page.body, 1)
+			got, err := decoder.DecodeAll(ours.appendFrame(nil, page.body, true), nil)
+			require.NoError(t, err)
+			require.True(t, bytes.Equal(page.body, got))
+		}
+	})
+}
+
 func TestMatchersFindOnlyTrueMatches(t *testing.T) {
 	f := new(framer)
 	for seed := range 60 {
