@@ -7,12 +7,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/checkpoint"
 	"ingest/freshness"
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/group/payload"
+	"ingest/internal/record"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/sink"
 	"ingest/writer"
@@ -104,14 +103,14 @@ func (b *batch) addLetter(l deadletter.Letter) {
 	b.memory.Add(l.Size())
 }
 
-func (b *batch) skip(r *kgo.Record) {
+func (b *batch) skip(r *record.Record) {
 	b.skipped++
 	b.leaveOut(r)
 }
 
 // leaveOut notes a record that gets neither a row nor a dead letter. If an earlier attempt stored a dead letter for it,
 // that one then stays pending.
-func (b *batch) leaveOut(r *kgo.Record) {
+func (b *batch) leaveOut(r *record.Record) {
 	size := b.Skips.Add(r)
 	b.held += size
 	b.memory.Add(size)

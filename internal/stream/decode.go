@@ -4,10 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/internal/config"
 	"ingest/internal/daemon/metrics"
+	"ingest/internal/record"
 )
 
 // decode decodes a job for a layout, and works out its event times. Late records get no rows, unless on_late keeps them.
@@ -39,7 +38,7 @@ func (s *session) decode(ctx context.Context, j *job, l *layout) {
 // decodeWithoutLate decodes the chunk again, leaving out its late records. Unlike removing their rows, this works for
 // every format and column type, and it costs nothing while no record is late.
 func (j *job) decodeWithoutLate(ctx context.Context) {
-	var records []*kgo.Record
+	var records []*record.Record
 	var indexes []int
 	for i, late := 0, j.late; i < len(j.chunk.Records); i++ {
 		if len(late) > 0 && late[0] == i {

@@ -6,11 +6,11 @@ import (
 	"slices"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/format"
 )
@@ -30,7 +30,7 @@ func decodeOptions(cfg config.Table, lastColumnID, formatVersion int) decode.Opt
 
 // Define returns the table to create: the declared columns, then those that the
 // sample shows, then the Kafka columns.
-func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*kgo.Record) (catalog.Definition, error) {
+func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*record.Record) (catalog.Definition, error) {
 	fields, err := declaredFields(ctx, cfg, f, sample)
 	if err != nil {
 		return catalog.Definition{}, err
@@ -57,7 +57,7 @@ func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*k
 
 // declaredFields gives the columns that cfg declares. Only the sample can show
 // whether the path a.b leads into a struct or a list, or is one field's name.
-func declaredFields(ctx context.Context, cfg config.Table, f *format.Format, sample []*kgo.Record) ([]iceberg.NestedField, error) {
+func declaredFields(ctx context.Context, cfg config.Table, f *format.Format, sample []*record.Record) ([]iceberg.NestedField, error) {
 	if !decode.HasPaths(cfg.Schema...) {
 		return cfg.Schema, nil
 	}

@@ -11,6 +11,7 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/committer"
+	"ingest/internal/record"
 )
 
 var noon = time.Date(2026, 1, 2, 12, 0, 0, 0, time.UTC)
@@ -62,7 +63,7 @@ func TestHowFarARecordMovesTheWatermark(t *testing.T) {
 		"not from the far future":        {noon.AddDate(7000, 0, 0), noon.AddDate(7000, 0, 0), true, time.Time{}},
 	} {
 		j := &job{timing: timing{read: noon, atEnd: c.atEnd, events: []int64{c.event.UnixMicro()}}}
-		j.chunk.Records, j.chunk.Ranges = []*kgo.Record{{Timestamp: c.kafka}}, []checkpoint.Range{{End: checkpoint.Position{Next: 1}}}
+		j.chunk.Records, j.chunk.Ranges = []*record.Record{{Timestamp: c.kafka}}, []checkpoint.Range{{End: checkpoint.Position{Next: 1}}}
 		s.stampRanges(j)
 		require.Equal(t, c.want, j.chunk.Ranges[0].EventTime.UTC(), name)
 	}

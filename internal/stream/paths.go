@@ -5,17 +5,17 @@ import (
 	"errors"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
 	"ingest/internal/kafka/source"
+	"ingest/internal/record"
 	"ingest/internal/record/format"
 )
 
 // CheckPaths returns a halt if the records show that a path under `where` or `drop` is a mistake.
 // A few records may just lack a rare field, so the topics' oldest and newest records are checked too before halting.
 func CheckPaths(ctx context.Context, paths *format.PathChecker, kafka *source.Cluster, topics []string,
-	schema *iceberg.Schema, records []*kgo.Record) error {
+	schema *iceberg.Schema, records []*record.Record) error {
 	err := paths.Check(ctx, schema, records)
 	if _, halts := errors.AsType[*checkpoint.Halt](err); !halts {
 		return err
@@ -46,7 +46,7 @@ func (a *assembler) checkPaths(ctx context.Context, j *job) error {
 }
 
 // checkedSample returns the records after from, for a table that does not exist yet.
-func (p *Pipeline) checkedSample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) ([]*kgo.Record, error) {
+func (p *Pipeline) checkedSample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) ([]*record.Record, error) {
 	sample, err := p.cfg.Kafka.Sample(ctx, logs, from)
 	if err == nil && p.paths.Due() {
 		err = CheckPaths(ctx, p.paths, p.cfg.Kafka, p.cfg.Topics, nil, sample)

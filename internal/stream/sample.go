@@ -5,18 +5,17 @@ import (
 	"errors"
 	"maps"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/checkpoint"
 	"ingest/internal/config"
 	"ingest/internal/kafka/source"
+	"ingest/internal/record"
 	"ingest/internal/record/format"
 )
 
 // sample returns records to infer a new table's schema from. Only records that match `where` and are not deletes will do,
 // and the first of those may be anywhere in the topics. So sample reads on until it finds some, and remembers how far it
 // found none, for the next attempt to resume there.
-func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) (kept []*kgo.Record, err error) {
+func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) (kept []*record.Record, err error) {
 	if len(p.cfg.Where) == 0 && p.cfg.Mode != config.Upsert && p.cfg.Mode != config.Debezium {
 		return p.checkedSample(ctx, logs, from)
 	}
@@ -38,7 +37,7 @@ func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoin
 			return nil, err
 		}
 		for _, r := range matching {
-			kept, size = append(kept, source.Clone(r)), size+len(r.Value)
+			kept, size = append(kept, r.Clone()), size+len(r.Value)
 		}
 		if from = offsetsAfter(from, sample); len(kept) == 0 {
 			p.unsampled = from
@@ -52,7 +51,7 @@ func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoin
 // History returns a function with which a format reads a topic's oldest and newest records.
 func History(kafka *source.Cluster) format.History {
 	const newest = 1000
-	return func(ctx context.Context, topic string) ([]*kgo.Record, error) {
+	return func(ctx context.Context, topic string) ([]*record.Record, error) {
 		logs, err := kafka.Logs(ctx, []string{topic})
 		if errors.Is(err, source.ErrNoTopic) {
 			return nil, nil // its dead letters can still be replayed
@@ -69,7 +68,7 @@ func History(kafka *source.Cluster) format.History {
 }
 
 // offsetsAfter returns offsets, advanced past records.
-func offsetsAfter(offsets checkpoint.Offsets, records []*kgo.Record) checkpoint.Offsets {
+func offsetsAfter(offsets checkpoint.Offsets, records []*record.Record) checkpoint.Offsets {
 	ends := map[string]map[int32]checkpoint.Position{}
 	for _, r := range records {
 		if ends[r.Topic] == nil {

@@ -9,7 +9,6 @@ import (
 	"os"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/catalog"
 	"ingest/checkpoint"
@@ -17,6 +16,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/maintain"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/stream"
 	"ingest/internal/table/sink"
@@ -76,12 +76,12 @@ func (f *feed) write(ctx context.Context, events int) []iceberg.DataFile {
 	meta := f.committer.Metadata()
 	w := must(sink.NewWriter(f.table, meta, writer.Config{Schema: meta.CurrentSchema(), Memory: f.memory}))
 	for events > 0 {
-		records := make([]*kgo.Record, min(events, 4096))
+		records := make([]*record.Record, min(events, 4096))
 		for i := range records {
 			if !f.events.Scan() {
 				check(fmt.Errorf("the events ended after %d", f.read))
 			}
-			records[i] = &kgo.Record{Value: bytes.Clone(f.events.Bytes()), Offset: f.read}
+			records[i] = &record.Record{Value: bytes.Clone(f.events.Bytes()), Offset: f.read}
 			f.read++
 		}
 		events -= len(records)

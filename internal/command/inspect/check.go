@@ -8,11 +8,11 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/kafka/source"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/format"
 	"ingest/internal/stream"
@@ -142,7 +142,7 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 // try decodes the sample, growing the schema as a daemon would.
 func (c *Check) try(
 	ctx context.Context, cfg config.Table, f *format.Format,
-	stored, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, version int, sample []*kgo.Record,
+	stored, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, version int, sample []*record.Record,
 ) error {
 	decoder, err := stream.NewDecoder(cfg, f, schema, past, max(lastColumnID, schema.HighestFieldID()), version)
 	if err != nil {

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/kafka/source"
+	"ingest/internal/record"
 )
 
 // With less retention than this, an overnight outage can lose records.
@@ -21,7 +21,7 @@ const (
 )
 
 // upstream warns of topic and producer settings that can lose or duplicate records before ingest reads them.
-func (c *Check) upstream(ctx context.Context, kafka *source.Cluster, logs []source.Log, sample []*kgo.Record) {
+func (c *Check) upstream(ctx context.Context, kafka *source.Cluster, logs []source.Log, sample []*record.Record) {
 	topics := make([]string, len(logs))
 	for i, log := range logs {
 		topics[i] = log.Topic
@@ -40,7 +40,7 @@ func (c *Check) upstream(ctx context.Context, kafka *source.Cluster, logs []sour
 		}
 	}
 	for _, topic := range topics {
-		if slices.ContainsFunc(sample, func(r *kgo.Record) bool { return r.Topic == topic && r.ProducerID < 0 }) {
+		if slices.ContainsFunc(sample, func(r *record.Record) bool { return r.Topic == topic && !r.Idempotent }) {
 			c.warn("topic %q has records from a producer without idempotence, "+
 				"whose retries can put a record into Kafka twice, and so into the table; set enable.idempotence=true", topic)
 		}

@@ -6,11 +6,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/checkpoint"
 	"ingest/internal/config"
 	"ingest/internal/kafka/source"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/stream"
 )
@@ -94,7 +93,7 @@ func (t *orderCheck) read(ctx context.Context, candidates []*candidate, from, to
 	for topic, at := range to {
 		for partition, end := range at.Positions {
 			start := max(from[topic].Next(partition), 0)
-			err := t.Kafka.Read(ctx, topic, at.ID, partition, start, end.Next, func(record *kgo.Record) error {
+			err := t.Kafka.Read(ctx, topic, at.ID, partition, start, end.Next, func(record *record.Record) error {
 				return r.add(ctx, record)
 			})
 			if errors.Is(err, source.ErrUnreadable) {
@@ -113,7 +112,7 @@ type recordID struct {
 	offset    int64
 }
 
-func recordIDOf(r *kgo.Record) recordID { return recordID{r.Topic, r.Partition, r.Offset} }
+func recordIDOf(r *record.Record) recordID { return recordID{r.Topic, r.Partition, r.Offset} }
 
 // historyReader decodes records from Kafka and matches them with the candidates that have the same key.
 type historyReader struct {
@@ -124,11 +123,11 @@ type historyReader struct {
 	byKafkaKey map[kafkaKey][]*candidate
 	byRecordID map[recordID][]*candidate
 
-	batch []*kgo.Record
+	batch []*record.Record
 	size  int
 }
 
-func (r *historyReader) add(ctx context.Context, record *kgo.Record) error {
+func (r *historyReader) add(ctx context.Context, record *record.Record) error {
 	if own := r.byRecordID[recordIDOf(record)]; own != nil {
 		for _, c := range own {
 			c.inKafka = true
@@ -177,7 +176,7 @@ func (r *historyReader) flush(ctx context.Context) error {
 }
 
 // notify passes a record to the candidates, unless it is a pending dead letter itself and so has not changed the table.
-func (r *historyReader) notify(ctx context.Context, candidates []*candidate, record *kgo.Record, e *effect) error {
+func (r *historyReader) notify(ctx context.Context, candidates []*candidate, record *record.Record, e *effect) error {
 	if len(candidates) == 0 {
 		return nil
 	}
@@ -191,7 +190,7 @@ func (r *historyReader) notify(ctx context.Context, candidates []*candidate, rec
 }
 
 // observe notes a record that the table has read and that may have c's key. e is nil if the record cannot be decoded.
-func (c *candidate) observe(r *kgo.Record, e *effect) {
+func (c *candidate) observe(r *record.Record, e *effect) {
 	switch own := c.record; {
 	case r.Topic != own.Topic || r.Partition != own.Partition:
 		if !r.Timestamp.Before(own.Timestamp) {

@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/keys"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/table/deadletter"
 )
@@ -47,7 +47,7 @@ type effect struct {
 // effects returns the effects of each record: none if it is rejected or filtered, two if it changes its row's key, and
 // otherwise one. result is d's decoding of the records.
 func (p *pass) effects(
-	ctx context.Context, d decode.ContextDecoder, schema *iceberg.Schema, records []*kgo.Record, result decode.Result,
+	ctx context.Context, d decode.ContextDecoder, schema *iceberg.Schema, records []*record.Record, result decode.Result,
 ) ([][]effect, error) {
 	flat, err := p.flatEffects(schema, result)
 	if err != nil || len(records) == 1 {
@@ -113,7 +113,7 @@ func (p *pass) tryKeyed(ctx context.Context, letters []deadletter.Letter) error 
 	if err := t.decide(ctx); err != nil {
 		return err
 	}
-	var records []*kgo.Record
+	var records []*record.Record
 	for _, candidates := range byLetter {
 		switch c := p.mergeVerdicts(candidates); c.verdict {
 		case apply:
@@ -164,7 +164,7 @@ func (p *pass) mergeVerdicts(candidates []*candidate) *candidate {
 func inOrder(letters []deadletter.Letter) []deadletter.Letter {
 	type entry struct {
 		deadletter.Letter
-		*kgo.Record
+		*record.Record
 		reached time.Time // the partition's latest timestamp so far
 	}
 	entries := make([]entry, len(letters))
@@ -215,7 +215,7 @@ func (p *pass) candidates(ctx context.Context, letters []deadletter.Letter) (byL
 	return byLetter, nil
 }
 
-func (p *pass) writeKeyed(ctx context.Context, log *keys.Log, records []*kgo.Record) error {
+func (p *pass) writeKeyed(ctx context.Context, log *keys.Log, records []*record.Record) error {
 	if len(records) == 0 {
 		return nil
 	}
@@ -242,28 +242,28 @@ type kafkaKey struct {
 	key       string
 }
 
-func kafkaKeyOf(r *kgo.Record) kafkaKey { return kafkaKey{r.Topic, r.Partition, string(r.Key)} }
+func kafkaKeyOf(r *record.Record) kafkaKey { return kafkaKey{r.Topic, r.Partition, string(r.Key)} }
 
 // noteStuck remembers a dead letter that is not replayed, since it may have values that later updates of its key leave
 // unchanged.
-func (p *pass) noteStuck(r *kgo.Record) {
+func (p *pass) noteStuck(r *record.Record) {
 	if p.Mode != config.Dedup && !p.isStuckBefore(r) {
 		p.stuck[kafkaKeyOf(r)] = r.Offset
 	}
 }
 
-func (p *pass) isStuckBefore(r *kgo.Record) bool {
+func (p *pass) isStuckBefore(r *record.Record) bool {
 	offset, known := p.stuck[kafkaKeyOf(r)]
 	return known && offset < r.Offset
 }
 
 // pendingLetters tells which records are dead letters without a receipt, and so have not changed the table.
 type pendingLetters struct {
-	has     func(r *kgo.Record, topicID string) bool
+	has     func(r *record.Record, topicID string) bool
 	offsets checkpoint.Offsets // has covers the dead letters before these offsets
 }
 
-func (t *orderCheck) isPendingLetter(ctx context.Context, r *kgo.Record) (bool, error) {
+func (t *orderCheck) isPendingLetter(ctx context.Context, r *record.Record) (bool, error) {
 	if t.pendingLetters.has == nil || r.Offset >= t.pendingLetters.offsets[r.Topic].Next(r.Partition) {
 		// Dead letters are committed before the offsets that cover them.
 		pending, err := t.queue.Pending(ctx, t.committer.Metadata())

@@ -8,11 +8,11 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/table/deadletter"
 )
@@ -67,7 +67,7 @@ var (
 // candidate is a change that a dead letter would make to one key, with what is known about that key.
 type candidate struct {
 	letter deadletter.Letter
-	record *kgo.Record
+	record *record.Record
 	effect
 
 	verdict    verdict

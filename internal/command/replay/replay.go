@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/apache/iceberg-go/table"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/catalog"
 	"ingest/checkpoint"
@@ -24,6 +23,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/kafka/source"
 	"ingest/internal/keys"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/format"
 	"ingest/internal/stream"
@@ -242,7 +242,7 @@ func (p *pass) openWriter() (err error) {
 
 // setAside reports whether records[i] was filtered or rejected, and if so records that outcome for its dead letter. It
 // consumes result.Rejects, so call it in order of i.
-func (p *pass) setAside(l deadletter.Letter, records []*kgo.Record, i int, result *decode.Result) bool {
+func (p *pass) setAside(l deadletter.Letter, records []*record.Record, i int, result *decode.Result) bool {
 	if _, filtered := slices.BinarySearch(result.Filtered, i); filtered {
 		p.settle(l, deadletter.Filtered, &p.step.Filtered)
 		return true
@@ -261,7 +261,7 @@ func (p *pass) fail(l deadletter.Letter) {
 }
 
 // records returns the letters that have a record to try, and those records.
-func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept []deadletter.Letter, records []*kgo.Record, err error) {
+func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept []deadletter.Letter, records []*record.Record, err error) {
 	fetcher := p.Kafka.Fetcher()
 	for _, l := range letters {
 		record, err := p.record(ctx, fetcher, l)
@@ -278,7 +278,7 @@ func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept [
 
 // record returns the record to decode for a dead letter, or source.ErrUnreadable. A receipt is permanent, so `where`
 // may filter out only a complete record: a truncated dead letter may have lost the very field that matched.
-func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter.Letter) (*kgo.Record, error) {
+func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter.Letter) (*record.Record, error) {
 	stored := l.Record()
 	if key, headers := l.Lacks(); key || headers {
 		schema, _ := decode.Extend(p.meta.CurrentSchema(), p.meta.LastColumnID(), stream.AddedColumns(p.Table))
@@ -306,7 +306,7 @@ func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter
 }
 
 // decode decodes the records, after adding any columns that they or the config need.
-func (p *pass) decode(ctx context.Context, records []*kgo.Record) (result decode.Result, err error) {
+func (p *pass) decode(ctx context.Context, records []*record.Record) (result decode.Result, err error) {
 	for {
 		if p.decoder == nil {
 			if schema, changed := decode.Extend(p.meta.CurrentSchema(), p.meta.LastColumnID(), stream.AddedColumns(p.Table)); changed {

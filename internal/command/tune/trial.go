@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"github.com/apache/iceberg-go/table"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/catalog"
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/format"
 	"ingest/internal/stream"
@@ -28,7 +28,7 @@ const (
 // rate, and discards the files. It also returns meta or, if that is nil, the metadata that the table would get.
 // records must not be empty.
 func trial(
-	ctx context.Context, cfg config.Table, meta table.Metadata, records []*kgo.Record, rate float64,
+	ctx context.Context, cfg config.Table, meta table.Metadata, records []*record.Record, rate float64,
 ) (timeline, table.Metadata, error) {
 	f, err := stream.NewFormat(cfg)
 	if err != nil {
@@ -44,7 +44,7 @@ func trial(
 	if err != nil {
 		return nil, nil, err
 	}
-	slices.SortStableFunc(records, func(a, b *kgo.Record) int { return a.Timestamp.Compare(b.Timestamp) })
+	slices.SortStableFunc(records, func(a, b *record.Record) int { return a.Timestamp.Compare(b.Timestamp) })
 	var out timeline
 	var at float64
 	for slice := range slices.Chunk(records, (len(records)+trialSlices-1)/trialSlices) {
@@ -58,7 +58,7 @@ func trial(
 }
 
 // draft creates the table in a catalog that is thrown away.
-func draft(ctx context.Context, cfg config.Table, f *format.Format, records []*kgo.Record) (table.Metadata, error) {
+func draft(ctx context.Context, cfg config.Table, f *format.Format, records []*record.Record) (table.Metadata, error) {
 	kept, err := f.Matching(ctx, records, true)
 	if err != nil {
 		return nil, err
@@ -81,7 +81,7 @@ func draft(ctx context.Context, cfg config.Table, f *format.Format, records []*k
 	return cat.Table("tune.draft").Create(ctx, def)
 }
 
-func write(ctx context.Context, decoder decode.ContextDecoder, meta table.Metadata, records []*kgo.Record) (files []file, err error) {
+func write(ctx context.Context, decoder decode.ContextDecoder, meta table.Metadata, records []*record.Record) (files []file, err error) {
 	result, err := decoder.Decode(ctx, records)
 	defer result.Release()
 	if err != nil || result.Rows == nil {

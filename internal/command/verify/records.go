@@ -9,12 +9,12 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
 	"ingest/internal/config"
 	"ingest/internal/kafka/source"
 	"ingest/internal/parquet/rows"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/retry"
 	"ingest/internal/stream"
@@ -74,7 +74,7 @@ type partitionReader struct {
 	next int64 // all records before it have their facts
 	last int64 // the offset of the last of those
 
-	chunk []*kgo.Record
+	chunk []*record.Record
 	size  int
 	facts []fact
 }
@@ -87,7 +87,7 @@ func (p *partitionReader) read(ctx context.Context) error {
 		began := p.next
 		var localErr error // not Kafka's
 		p.chunk, p.size = nil, 0
-		err := p.Kafka.Read(ctx, l.topic, l.topicID, l.partition, p.next, l.to, func(r *kgo.Record) error {
+		err := p.Kafka.Read(ctx, l.topic, l.topicID, l.partition, p.next, l.to, func(r *record.Record) error {
 			localErr = p.add(ctx, r)
 			return localErr
 		})
@@ -96,8 +96,8 @@ func (p *partitionReader) read(ctx context.Context) error {
 		} else if err == nil {
 			return p.flush(ctx, l.to)
 		}
-		if batch, ok := errors.AsType[*kgo.ErrDecompressTooLarge](err); ok {
-			if err := p.skipBatch(ctx, max(batch.Offset, p.next), min(batch.NextOffset, l.to)); err != nil {
+		if batch, ok := errors.AsType[*source.BatchTooLarge](err); ok {
+			if err := p.skipBatch(ctx, max(batch.From, p.next), min(batch.To, l.to)); err != nil {
 				return err
 			}
 			continue
@@ -142,7 +142,7 @@ func (p *partitionReader) followRetention(ctx context.Context) bool {
 	return true
 }
 
-func (p *partitionReader) add(ctx context.Context, r *kgo.Record) error {
+func (p *partitionReader) add(ctx context.Context, r *record.Record) error {
 	const chunkBytes, overhead = 512 << 10, 200
 	// Debezium's tombstone may be understood only together with the delete before it.
 	if p.size >= chunkBytes && (r.Value != nil || p.size >= 2*chunkBytes) {
@@ -278,7 +278,7 @@ func (p *partitionReader) makeFacts(result decode.Result) error {
 }
 
 // eventOf returns a record's event time. It reports false if there is none; such a record is never late.
-func (r *recordReader) eventOf(record *kgo.Record, is factType, batch arrow.RecordBatch, row int) (time.Time, bool) {
+func (r *recordReader) eventOf(record *record.Record, is factType, batch arrow.RecordBatch, row int) (time.Time, bool) {
 	if r.eventTime == nil {
 		return record.Timestamp, record.Timestamp.UnixMilli() >= 0
 	} else if is != isPut {

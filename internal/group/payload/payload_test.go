@@ -10,8 +10,8 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/table/deadletter"
 )
@@ -42,8 +42,8 @@ func packOf(t *testing.T, c Payload, mode string) []byte {
 func TestPayloadArrivesUnchanged(t *testing.T) {
 	meta, at := newTable(t, nil), time.UnixMilli(1_700_000_000_123).UTC()
 	sent := Payload{Files: []iceberg.DataFile{newFile(t, meta, location+"/data/a-00001.parquet")}, Skips: deadletter.Skipped{}, Assigned: true}
-	for _, r := range []*kgo.Record{
-		{Topic: "pumps", Partition: 2, Offset: 7, Timestamp: at, Value: []byte{}, Headers: []kgo.RecordHeader{{Key: "null"}, {Key: "empty", Value: []byte{}}}},
+	for _, r := range []*record.Record{
+		{Topic: "pumps", Partition: 2, Offset: 7, Timestamp: at, Value: []byte{}, Headers: []record.Header{{Key: "null"}, {Key: "empty", Value: []byte{}}}},
 		{Topic: "pumps", Timestamp: at, Key: []byte{}, Value: []byte{0xff}},
 	} {
 		sent.Letters = append(sent.Letters, deadletter.NewLetter(r, "id", decode.Reject{Reason: "why", Message: "because"}))

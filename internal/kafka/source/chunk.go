@@ -7,26 +7,46 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
+	"ingest/internal/pool"
+	"ingest/internal/record"
 )
 
 // recordOverhead is what a fetched record takes beside its key and value.
 const recordOverhead = int64(unsafe.Sizeof(kgo.Record{})) + 16
 
+// recordPool holds the structs that a Chunk's Records point to.
+var recordPool pool.Slices[record.Record]
+
 // Chunk is the unit of decoding: records in order, with the ranges that they
 // complete. Ranges also cover markers and aborted records, which Records lacks.
 type Chunk struct {
-	Records []*kgo.Record
+	Records []*record.Record
 	Ranges  []checkpoint.Range
 	// Bytes is the memory that Records hold.
 	Bytes int64
+
+	fetched []*kgo.Record // these own the bytes of Records
+	structs []record.Record
+}
+
+func recordOf(r *kgo.Record) record.Record {
+	// The two header types have the same fields, so the slice need not be copied.
+	var _ = record.Header(kgo.RecordHeader{})
+	headers := *(*[]record.Header)(unsafe.Pointer(&r.Headers))
+	return record.Record{
+		Key: r.Key, Value: r.Value, Headers: headers, Timestamp: r.Timestamp,
+		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Idempotent: r.ProducerID >= 0,
+	}
 }
 
 // Recycle gives the records' memory back. Nothing may point into them after it.
 func (c *Chunk) Recycle() {
-	for _, r := range c.Records {
+	for _, r := range c.fetched {
 		r.Recycle()
 	}
-	c.Records = nil
+	clear(c.structs)
+	recordPool.Put(c.structs)
+	c.Records, c.fetched, c.structs = nil, nil, nil
 }
 
 // RangeOf returns the range that holds the record at index i.
@@ -44,9 +64,9 @@ func (c *Chunk) RangesBefore(i int) []checkpoint.Range {
 }
 
 func (c *Chunk) rangeIndex(i int) int {
-	record := c.Records[i]
+	at := c.Records[i]
 	return slices.IndexFunc(c.Ranges, func(r checkpoint.Range) bool {
-		return r.Topic == record.Topic && r.Partition == record.Partition && record.Offset < r.End.Next
+		return r.Topic == at.Topic && r.Partition == at.Partition && at.Offset < r.End.Next
 	})
 }
 
@@ -64,10 +84,10 @@ func (c *chunker) add(cursor *checkpoint.Range, records []*kgo.Record) {
 		if r.Attrs.IsControl() {
 			r.Recycle()
 		} else {
-			if c.open.Records == nil {
-				c.open.Records = make([]*kgo.Record, 0, min(int64(len(records)-i), c.size/recordOverhead))
+			if c.open.fetched == nil {
+				c.open.fetched = make([]*kgo.Record, 0, min(int64(len(records)-i), c.size/recordOverhead))
 			}
-			c.open.Records = append(c.open.Records, r)
+			c.open.fetched = append(c.open.fetched, r)
 			c.open.Bytes += recordOverhead + int64(len(r.Key)+len(r.Value))
 			for _, h := range r.Headers {
 				c.open.Bytes += int64(len(h.Key) + len(h.Value))
@@ -89,10 +109,17 @@ func (c *chunker) closeRange(cursor *checkpoint.Range) {
 }
 
 func (c *chunker) cut() {
-	if len(c.open.Ranges) > 0 {
-		c.chunks = append(c.chunks, c.open)
-		c.open = Chunk{}
+	if len(c.open.Ranges) == 0 {
+		return
 	}
+	n := len(c.open.fetched)
+	c.open.Records, c.open.structs = make([]*record.Record, n), recordPool.Get(n)[:n]
+	for i, r := range c.open.fetched {
+		c.open.structs[i] = recordOf(r)
+		c.open.Records[i] = &c.open.structs[i]
+	}
+	c.chunks = append(c.chunks, c.open)
+	c.open = Chunk{}
 }
 
 // Payload returns the size of the records' keys, values and headers.

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
+	"ingest/internal/record"
 )
 
 // An offset without a record is one that compaction has removed. Once a table's
@@ -65,7 +66,7 @@ func (c *Cluster) firstHole(ctx context.Context, key partitionKey, from, to int6
 	defer cancel()
 	details, detail, err := c.describe(ctx, key.topic, "", key.partition)
 	for err == nil && from < to {
-		var records []*kgo.Record
+		var records []*record.Record
 		var next int64
 		records, next, err = c.fetchOnce(ctx, details, detail, from, fetchOptions{size: readBytes, markers: true, aborted: true})
 		if err == nil && next <= from {

@@ -5,9 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/internal/config"
+	"ingest/internal/record"
 )
 
 // Overlap is how much of a replaced topic the table already has, as after a failover to a mirror of the topic that it
@@ -51,7 +50,7 @@ func (c *Cluster) After(ctx context.Context, log Log, partition int32, last time
 	bounds, first := log.Partitions[partition], from[log.Topic].Next(partition)
 	boundary := Boundary{Next: min(first, bounds.Stable), Unknown: first > bounds.Start}
 	var matched, newer int64
-	err = c.Read(ctx, log.Topic, log.ID, partition, first, bounds.Stable, func(r *kgo.Record) error {
+	err = c.Read(ctx, log.Topic, log.ID, partition, first, bounds.Stable, func(r *record.Record) error {
 		switch {
 		case matched < ties && r.Timestamp.Equal(last):
 			boundary, matched = Boundary{Next: r.Offset + 1}, matched+1

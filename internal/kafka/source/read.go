@@ -1,20 +1,20 @@
 package source
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"ingest/internal/record"
 )
 
 const readBytes = 256 << 10 // of one fetch outside a group
@@ -22,9 +22,15 @@ const readBytes = 256 << 10 // of one fetch outside a group
 // ErrUnreadable reports offsets that Kafka no longer has, or that an open transaction holds back.
 var ErrUnreadable = errors.New("the records cannot be read")
 
+// BatchTooLarge reports a batch, at the offsets [From, To), that decompresses to more than the limit.
+type BatchTooLarge struct {
+	error
+	From, To int64
+}
+
 // Read visits the committed records of one partition in [from, to), outside any
 // group. id, unless empty, must be the topic's.
-func (c *Cluster) Read(ctx context.Context, topic, id string, partition int32, from, to int64, visit func(*kgo.Record) error) error {
+func (c *Cluster) Read(ctx context.Context, topic, id string, partition int32, from, to int64, visit func(*record.Record) error) error {
 	details, detail, err := c.describe(ctx, topic, id, partition)
 	if err != nil {
 		return err
@@ -53,18 +59,18 @@ func (c *Cluster) Read(ctx context.Context, topic, id string, partition int32, f
 // next record is likely to be in.
 type Fetcher struct {
 	cluster *Cluster
-	last    map[[2]string]map[int32][]*kgo.Record // by topic and its ID
+	last    map[[2]string]map[int32][]*record.Record // by topic and its ID
 }
 
 // Fetcher returns a Fetcher for one goroutine and a short while.
 func (c *Cluster) Fetcher() *Fetcher {
-	return &Fetcher{c, map[[2]string]map[int32][]*kgo.Record{}}
+	return &Fetcher{c, map[[2]string]map[int32][]*record.Record{}}
 }
 
 // Record returns the record at an offset, or ErrUnreadable.
-func (f *Fetcher) Record(ctx context.Context, topic, id string, partition int32, offset int64) (*kgo.Record, error) {
+func (f *Fetcher) Record(ctx context.Context, topic, id string, partition int32, offset int64) (*record.Record, error) {
 	key := [2]string{topic, id}
-	at := func(r *kgo.Record) bool { return r.Offset == offset }
+	at := func(r *record.Record) bool { return r.Offset == offset }
 	if !slices.ContainsFunc(f.last[key][partition], at) {
 		details, detail, err := f.cluster.describe(ctx, topic, id, partition)
 		if err != nil {
@@ -75,7 +81,7 @@ func (f *Fetcher) Record(ctx context.Context, topic, id string, partition int32,
 			return nil, kafkaError(fmt.Sprintf("read topic %q partition %d", topic, partition), err)
 		}
 		if f.last[key] == nil {
-			f.last[key] = map[int32][]*kgo.Record{}
+			f.last[key] = map[int32][]*record.Record{}
 		}
 		f.last[key][partition] = records
 	}
@@ -83,19 +89,7 @@ func (f *Fetcher) Record(ctx context.Context, topic, id string, partition int32,
 	if i < 0 {
 		return nil, ErrUnreadable
 	}
-	return Clone(f.last[key][partition][i]), nil
-}
-
-// Clone copies a record, so that it does not keep its whole fetch alive.
-func Clone(r *kgo.Record) *kgo.Record {
-	out := &kgo.Record{
-		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Timestamp: r.Timestamp,
-		Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value),
-	}
-	for _, h := range r.Headers {
-		out.Headers = append(out.Headers, kgo.RecordHeader{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)})
-	}
-	return out
+	return f.last[key][partition][i].Clone(), nil
 }
 
 // describe returns ErrUnreadable if the partition is gone, or is another topic's of the same name.
@@ -147,7 +141,7 @@ func (c *Cluster) Peek(
 // offset up to which it found no records.
 func (c *Cluster) firstRecords(
 	ctx context.Context, topic kadm.TopicDetail, p kadm.PartitionDetail, offset, end int64, f fetchOptions,
-) ([]*kgo.Record, int64, error) {
+) ([]*record.Record, int64, error) {
 	for offset < end {
 		records, next, err := c.fetchOnce(ctx, topic, p, offset, f)
 		if err != nil || len(records) > 0 || next <= offset {
@@ -170,7 +164,7 @@ type fetchOptions struct {
 // with the offset to ask for next.
 func (c *Cluster) fetchOnce(
 	ctx context.Context, topic kadm.TopicDetail, p kadm.PartitionDetail, offset int64, f fetchOptions,
-) ([]*kgo.Record, int64, error) {
+) ([]*record.Record, int64, error) {
 	request := kmsg.NewPtrFetchRequest()
 	request.IsolationLevel, request.MaxBytes = 1, f.size
 	request.Topics = []kmsg.FetchRequestTopic{fetchRequestTopic(topic, p.Partition, offset, f.size)}
@@ -191,7 +185,14 @@ func (c *Cluster) fetchOnce(
 	if errors.Is(fetched.Err, errFetchFull) { // the fetch held only aborted records
 		return nil, next, nil
 	}
-	return fetched.Records, next, fetched.Err
+	if batch, ok := errors.AsType[*kgo.ErrDecompressTooLarge](fetched.Err); ok {
+		fetched.Err = &BatchTooLarge{batch, batch.Offset, batch.NextOffset}
+	}
+	records := make([]*record.Record, len(fetched.Records))
+	for i, r := range fetched.Records {
+		records[i] = new(recordOf(r))
+	}
+	return records, next, fetched.Err
 }
 
 func fetchRequestTopic(topic kadm.TopicDetail, partition int32, offset int64, size int32) kmsg.FetchRequestTopic {

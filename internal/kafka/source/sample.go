@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
+	"ingest/internal/record"
 )
 
 // A sample ends at whichever of these comes first.
@@ -20,7 +21,7 @@ const (
 
 // Sample returns the first committed records after from, drawn from all
 // partitions. It joins no group and does not wait for records to be produced.
-func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offsets) ([]*kgo.Record, error) {
+func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offsets) ([]*record.Record, error) {
 	starts, unread := map[string]map[int32]kgo.Offset{}, map[partitionKey]int64{}
 	for _, log := range logs {
 		for i, b := range log.Partitions {
@@ -55,7 +56,7 @@ func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offset
 	}
 	defer client.Close()
 
-	var sample []*kgo.Record
+	var sample []*record.Record
 	began := time.Now()
 	for size := 0; len(unread) > 0 && len(sample) < sampleRecords && size < sampleBytes; {
 		quiet, cancel := context.WithTimeout(ctx, sampleQuiet)
@@ -81,7 +82,7 @@ func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offset
 				delete(unread, key)
 			}
 			if !r.Attrs.IsControl() {
-				sample, size = append(sample, r), size+len(r.Value)
+				sample, size = append(sample, new(recordOf(r))), size+len(r.Value)
 			}
 		}
 	}
@@ -101,7 +102,7 @@ func (c *Cluster) provenEmpty(ctx context.Context, starts map[string]map[int32]k
 }
 
 // Newest samples about the given number of records from the ends of the logs.
-func (c *Cluster) Newest(ctx context.Context, logs []Log, records int64) ([]*kgo.Record, error) {
+func (c *Cluster) Newest(ctx context.Context, logs []Log, records int64) ([]*record.Record, error) {
 	each := records
 	for each > 2 && Lag(logs, lastOffsets(logs, each)) > records {
 		each = each * 3 / 4

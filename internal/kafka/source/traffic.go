@@ -5,17 +5,17 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	"ingest/internal/record"
 )
 
 // OldestAfter returns the lowest timestamp among each partition's next committed
 // record after from. It is zero if there is no such record.
 func (c *Cluster) OldestAfter(ctx context.Context, logs []Log, from checkpoint.Offsets) (oldest time.Time, err error) {
-	err = c.eachNext(ctx, logs, from, func(records []*kgo.Record) {
+	err = c.eachNext(ctx, logs, from, func(records []*record.Record) {
 		if first := records[0].Timestamp; oldest.IsZero() || first.Before(oldest) {
 			oldest = first
 		}
@@ -24,7 +24,7 @@ func (c *Cluster) OldestAfter(ctx context.Context, logs []Log, from checkpoint.O
 }
 
 // eachNext calls visit, for one partition at a time, with the first few committed records after from.
-func (c *Cluster) eachNext(ctx context.Context, logs []Log, from checkpoint.Offsets, visit func([]*kgo.Record)) error {
+func (c *Cluster) eachNext(ctx context.Context, logs []Log, from checkpoint.Offsets, visit func([]*record.Record)) error {
 	const probeBytes = 32 << 10
 	var topics []string
 	for _, log := range logs {
@@ -87,7 +87,7 @@ type Traffic struct {
 func (c *Cluster) Traffic(ctx context.Context, logs []Log) (t Traffic, err error) {
 	const enough = 100
 	// The very last offset may be a transaction's marker.
-	err = c.eachNext(ctx, logs, lastOffsets(logs, 2), func(records []*kgo.Record) {
+	err = c.eachNext(ctx, logs, lastOffsets(logs, 2), func(records []*record.Record) {
 		if last := records[len(records)-1].Timestamp; last.After(t.To) {
 			t.To = last
 		}

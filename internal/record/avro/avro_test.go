@@ -34,7 +34,7 @@ func wire(parts ...any) (b []byte) {
 	return b
 }
 
-func one(typ string, parts ...any) message { return message{record("R", "v", typ), wire(parts...)} }
+func one(typ string, parts ...any) message { return message{recordType("R", "v", typ), wire(parts...)} }
 
 func fixed(size int, attributes string) string {
 	return fmt.Sprintf(`{"type":"fixed","name":"F","size":%d%s}`, size, attributes)
@@ -76,10 +76,10 @@ func TestTypes(t *testing.T) {
 		{one(logical("long", "local-timestamp-nanos"), 1), "string", `"1970-01-01T00:00:00.000000001"`},
 		{one(logical("string", "timestamp-millis"), "x"), "string", `"x"`},
 		{one(arrayOf(nullable(arrayOf(nullable(`"int"`)))), 2, 0, 1, -2, 3, 0, 1, 7, 0, 1, 1, 0, 0), "[[int]]", `[null,[null,7],[]]`},
-		{one(arrayOf(mapOf(record("P", "x", "int"))), 1, 1, "k", 4, 0, 0), "[map<string, {x int}>]", `[{"k":{"x":4}}]`},
+		{one(arrayOf(mapOf(recordType("P", "x", "int"))), 1, 1, "k", 4, 0, 0), "[map<string, {x int}>]", `[{"k":{"x":4}}]`},
 		{one(mapOf(mapOf(`"int"`)), 3, "a", 1, "x", 1, 0, "b", 0, "a", 2, "y", 2, "y", 3, 0, 0), "map<string, map<string, int>>", `{"b":{},"a":{"y":3}}`},
 		{one(`["null","int","string"]`, 2, "7"), "{int int, string string}", `{"int":null,"string":"7"}`},
-		{one(`[`+record("a.On")+`,`+record("b.On", "x", "int")+`]`, 0), "{a_On {_present boolean}, b_On {x int}}", `{"a_On":{"_present":true},"b_On":null}`},
+		{one(`[`+recordType("a.On")+`,`+recordType("b.On", "x", "int")+`]`, 0), "{a_On {_present boolean}, b_On {x int}}", `{"a_On":{"_present":true},"b_On":null}`},
 	} {
 		got := run(t, nil, evolving, c.message)
 		require.Equal(t, "{v "+c.column+"}", got.columns())
@@ -91,7 +91,7 @@ func TestTypes(t *testing.T) {
 }
 
 func TestValuesInColumnsOfOtherTypes(t *testing.T) {
-	millis, point := logical("long", "timestamp-millis"), record("P", "x", "int", "at", logical("int", "date"), "b", "bytes")
+	millis, point := logical("long", "timestamp-millis"), recordType("P", "x", "int", "at", logical("int", "date"), "b", "bytes")
 	for _, c := range []struct {
 		message
 		column, want string
@@ -145,10 +145,10 @@ func TestValuesInColumnsOfOtherTypes(t *testing.T) {
 
 func TestSchemaVersions(t *testing.T) {
 	tags := arrayOf(`"string"`)
-	v1 := record("Pump", "id", "int", "parts", arrayOf(record("Part", "sku", "string")), "tags", tags)
-	graded := arrayOf(record("Part", "sku", "string", "grade", "int"))
-	v2 := record("Pump", "id", "int", "parts", graded, "tags", tags)
-	v3 := record("Pump", "parts", graded, "ID", "long")
+	v1 := recordType("Pump", "id", "int", "parts", arrayOf(recordType("Part", "sku", "string")), "tags", tags)
+	graded := arrayOf(recordType("Part", "sku", "string", "grade", "int"))
+	v2 := recordType("Pump", "id", "int", "parts", graded, "tags", tags)
+	v3 := recordType("Pump", "parts", graded, "ID", "long")
 	messages := []message{
 		{v1, wire(1, 1, "a", 0, 1, "x", 0)}, {v2, wire(2, 1, "b", 5, 0, 0)}, {v3, wire(1, "c", 6, 0, 3)}, {v1, wire(4, 1, "d", 0, 0)},
 	}
@@ -165,7 +165,7 @@ func TestSchemaVersions(t *testing.T) {
 
 func TestGrowth(t *testing.T) {
 	table := declare(t, "a: int not null, f: float, d: 'decimal(4,2)', gone: string not null")
-	writer := record("R", "a", nullable(`"int"`), "f", "double", "d", decimal(9, 2), "_kafka_offset", "int", "none", "null", "empty", record("E"))
+	writer := recordType("R", "a", nullable(`"int"`), "f", "double", "d", decimal(9, 2), "_kafka_offset", "int", "none", "null", "empty", recordType("E"))
 	got := run(t, table, evolving, message{writer, wire(0, 0.5, "\x01", 9)})
 	require.Equal(t, "{a int, f double, d decimal(9, 2), gone string, _kafka_offset_2 int, empty {_present boolean}}", got.columns())
 	got.want(t, `{"a":null,"f":0.5,"d":0.01,"gone":null,"_kafka_offset_2":9,"empty":{"_present":true}}`)
@@ -178,7 +178,7 @@ func TestGrowth(t *testing.T) {
 	run(t, nil, evolving, one("int", 1), message{renamed, wire(2)}).want(t, `{"v":1}`, `{"v":2}`)
 
 	// A union that gains a branch goes on filling the column that it had.
-	a, b := record("A", "x", "int"), record("B", "y", "int")
+	a, b := recordType("A", "x", "int"), recordType("B", "y", "int")
 	run(t, nil, evolving, one(nullable(a), 1, 1), one(`["null",`+a+`,`+b+`]`, 1, 2), one(`["null",`+a+`,`+b+`]`, 2, 3)).
 		want(t, `{"v":{"x":1,"y":null}}`, `{"v":{"x":2,"y":null}}`, `{"v":{"x":null,"y":3}}`)
 }
@@ -187,8 +187,8 @@ func TestOneBranchOfAUnionsColumn(t *testing.T) {
 	run(t, nil, evolving, one(`["null","int","string"]`, 1, 1), one(nullable(`"int"`), 1, 2), one(nullable(`"int"`), 0), one("string", "x")).
 		want(t, `{"v":{"int":1,"string":null}}`, `{"v":{"int":2,"string":null}}`, `{"v":null}`, `{"v":{"int":null,"string":"x"}}`)
 
-	a, b, namesake := record("p.A", "x", "int"), record("p.B", "y", "int"), record("q.A", "z", "int")
-	run(t, nil, evolving, one(`["null",`+a+`,`+b+`]`, 1, 1), one(nullable(a), 1, 2), one(record("p.B", "y", "int", "more", "int"), 3, 4)).
+	a, b, namesake := recordType("p.A", "x", "int"), recordType("p.B", "y", "int"), recordType("q.A", "z", "int")
+	run(t, nil, evolving, one(`["null",`+a+`,`+b+`]`, 1, 1), one(nullable(a), 1, 2), one(recordType("p.B", "y", "int", "more", "int"), 3, 4)).
 		want(t, `{"v":{"A":{"x":1},"B":null}}`, `{"v":{"A":{"x":2},"B":null}}`, `{"v":{"A":null,"B":{"y":3,"more":4}}}`)
 	run(t, nil, evolving, one(arrayOf(`[`+a+`,`+namesake+`]`), 1, 0, 1, 0), one(arrayOf(namesake), 1, 2, 0)).
 		want(t, `{"v":[{"p_A":{"x":1},"q_A":null}]}`, `{"v":[{"p_A":null,"q_A":{"z":2}}]}`)
@@ -196,14 +196,14 @@ func TestOneBranchOfAUnionsColumn(t *testing.T) {
 		want(t, `{"A":{"x":1},"B":null}`, `{"A":null,"B":{"y":2}}`)
 
 	// These only share a name with the record.
-	run(t, nil, evolving, one(record("A", "A", record("Inner", "x", "int")), 1)).want(t, `{"v":{"A":{"x":1}}}`)
+	run(t, nil, evolving, one(recordType("A", "A", recordType("Inner", "x", "int")), 1)).want(t, `{"v":{"A":{"x":1}}}`)
 	run(t, declare(t, "R: string"), evolving, one("int", 1)).want(t, `{"R":null,"v":1}`)
 }
 
 func TestEmptyRecordGainsAField(t *testing.T) {
-	run(t, nil, evolving, one(`["int",`+record("E")+`]`, 1), one(`["int",`+record("E", "n", "int")+`]`, 1, 5)).
+	run(t, nil, evolving, one(`["int",`+recordType("E")+`]`, 1), one(`["int",`+recordType("E", "n", "int")+`]`, 1, 5)).
 		want(t, `{"v":{"int":null,"E":{"_present":true,"n":null}}}`, `{"v":{"int":null,"E":{"_present":null,"n":5}}}`)
-	run(t, nil, evolving, one(nullable(record("E")), 1), one(`[`+record("E")+`,`+record("F")+`]`, 1)).
+	run(t, nil, evolving, one(nullable(recordType("E")), 1), one(`[`+recordType("E")+`,`+recordType("F")+`]`, 1)).
 		want(t, `{"v":{"_present":true,"E":null,"F":null}}`, `{"v":{"_present":null,"E":null,"F":{"_present":true}}}`)
 }
 
@@ -213,18 +213,18 @@ func TestDroppedColumnComesBackUnderANewID(t *testing.T) {
 }
 
 func TestTopLevels(t *testing.T) {
-	events := `["null",` + record("Opened", "by", "string") + `,` + record("Closed", "code", "int") + `]`
+	events := `["null",` + recordType("Opened", "by", "string") + `,` + recordType("Closed", "code", "int") + `]`
 	run(t, nil, evolving, message{events, wire(1, "me")}, message{events, wire(2, 4)}, message{events, wire(0)}, message{`"string"`, wire("x")}).
 		want(t, `{"Opened":{"by":"me"},"Closed":null}`, `{"Opened":null,"Closed":{"code":4}}`, "!tombstone", "!not_object")
 }
 
 func TestRecursion(t *testing.T) {
-	chain := record("Link", "n", "int", "next", nullable(`"Link"`))
+	chain := recordType("Link", "n", "int", "next", nullable(`"Link"`))
 	long := append([]byte(strings.Repeat("\x02\x02", decode.MaxDepth)), 2, 0)
 	got := run(t, nil, evolving, message{chain, wire(1, 1, 2, 1, 3, 0)}, message{chain, long}, message{chain, wire(4, 0)})
 	require.Equal(t, "{n int, next string}", got.columns())
 	got.want(t, `{"n":1,"next":"{\"n\":2,\"next\":{\"n\":3,\"next\":null}}"}`, "!too_deep", `{"n":4,"next":null}`)
-	run(t, nil, evolving, message{record("Loop", "a", "Loop", "b", "Loop"), nil}).want(t, "!too_deep")
+	run(t, nil, evolving, message{recordType("Loop", "a", "Loop", "b", "Loop"), nil}).want(t, "!too_deep")
 }
 
 func TestBadPayloads(t *testing.T) {
@@ -236,7 +236,7 @@ func TestBadPayloads(t *testing.T) {
 			one(mapOf(`"null"`), 1<<40), one(arrayOf(`"int"`), 1, 1), one(logical("bytes", "big-decimal"), 9, "a", 0),
 		},
 		"!too_large": {
-			one(arrayOf(`"null"`), 1<<60, 0), one(arrayOf(arrayOf(record("E"))), 2, MaxEmpty, 0, 1, 0, 0), one(doubling(60, "null")),
+			one(arrayOf(`"null"`), 1<<60, 0), one(arrayOf(arrayOf(recordType("E"))), 2, MaxEmpty, 0, 1, 0, 0), one(doubling(60, "null")),
 			one(arrayOf(`{"type":"enum","name":"E","symbols":["`+strings.Repeat("a", 1<<20)+`"]}`), 100, make([]byte, 101)),
 		},
 	} {
@@ -249,9 +249,9 @@ func TestBadPayloads(t *testing.T) {
 
 // doubling is a small schema with 2^levels leaves.
 func doubling(levels int, leaf string) string {
-	schema := record("L0", "x", leaf)
+	schema := recordType("L0", "x", leaf)
 	for i := range levels {
-		schema = record(fmt.Sprint("L", i+1), "a", schema, "b", fmt.Sprint("L", i))
+		schema = recordType(fmt.Sprint("L", i+1), "a", schema, "b", fmt.Sprint("L", i))
 	}
 	return schema
 }
@@ -259,7 +259,7 @@ func doubling(levels int, leaf string) string {
 func TestSchemas(t *testing.T) {
 	for text, want := range map[string]string{
 		`{`: "is JSON", `"Pump"`: `"Pump" is not defined`, `{"type":"array"}`: "type is missing", `[["int"]]`: "inside another",
-		`["int","int"]`: "twice", `{"type":"record","name":"R"}`: "no list of fields", record("R", "a", "int", "a", "int"): "repeated",
+		`["int","int"]`: "twice", `{"type":"record","name":"R"}`: "no list of fields", recordType("R", "a", "int", "a", "int"): "repeated",
 		`{"type":"enum","name":"E","symbols":[1]}`: "symbols", fixed(-1, ""): "size", `{"type":"fixed","size":1}`: "no name",
 		strings.Repeat("[", 1e5): "is JSON",
 	} {
@@ -268,7 +268,7 @@ func TestSchemas(t *testing.T) {
 	}
 
 	// Names are relative to the namespace around them.
-	nested := `{"type":"record","name":"R","namespace":"a","fields":[{"name":"x","type":` + record("b.T", "t", record("U", "n", "int"), "u", "U") +
+	nested := `{"type":"record","name":"R","namespace":"a","fields":[{"name":"x","type":` + recordType("b.T", "t", recordType("U", "n", "int"), "u", "U") +
 		`},{"name":"y","type":{"type":"b.U"}}]}`
 	run(t, nil, evolving, message{nested, wire(1, 2, 3)}).want(t, `{"x":{"t":{"n":1},"u":{"n":2}},"y":{"n":3}}`)
 

@@ -12,17 +12,17 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/stretchr/testify/require"
 	reference "github.com/twmb/avro"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/config"
 	"ingest/internal/iceberg/scan"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
 var evolving = decode.Options{Evolve: true, FormatVersion: 2}
 
-// record spells a record's schema from names and types. A type may be a bare name.
-func record(name string, fields ...string) string {
+// recordType spells a record's schema from names and types. A type may be a bare name.
+func recordType(name string, fields ...string) string {
 	var parts []string
 	for i := 0; i < len(fields); i += 2 {
 		typ := fields[i+1]
@@ -80,17 +80,17 @@ type outcome struct {
 func run(t testing.TB, schema *iceberg.Schema, opts decode.Options, messages ...message) outcome {
 	t.Helper()
 	writers := map[string]*Schema{}
-	var records []*kgo.Record
+	var records []*record.Record
 	for _, m := range messages {
 		if writers[m.schema] == nil {
 			w, err := Compile(m.schema)
 			require.NoError(t, err)
 			writers[m.schema] = w
 		}
-		records = append(records, &kgo.Record{Topic: m.schema, Value: m.payload})
+		records = append(records, &record.Record{Topic: m.schema, Value: m.payload})
 	}
 	source := func(context.Context) decode.Resolver {
-		return func(r *kgo.Record) (decode.Writer, []byte, error) { return writers[r.Topic], r.Value, nil }
+		return func(r *record.Record) (decode.Writer, []byte, error) { return writers[r.Topic], r.Value, nil }
 	}
 	once := func() decode.Result {
 		d, err := decode.NewTyped(schema, opts, source)

@@ -91,7 +91,7 @@ func (g *generator) schema(kind, depth int) (string, write) {
 		schema, w := g.any(depth)
 		fields, writes = append(fields, fmt.Sprint("f", i), schema), append(writes, w)
 	}
-	return record(g.name(), fields...), func() (b []byte) {
+	return recordType(g.name(), fields...), func() (b []byte) {
 		for _, w := range writes {
 			b = append(b, w()...)
 		}
@@ -311,7 +311,7 @@ func FuzzSchema(f *testing.F) {
 		_, schema, w := seeded(seed)
 		f.Add(schema, w())
 	}
-	f.Add(record("Link", "next", nullable(`"Link"`), "d", fixed(12, `,"logicalType":"duration"`)), make([]byte, 13))
+	f.Add(recordType("Link", "next", nullable(`"Link"`), "d", fixed(12, `,"logicalType":"duration"`)), make([]byte, 13))
 	f.Fuzz(func(t *testing.T, schema string, payload []byte) {
 		if _, err := Compile(schema); err == nil {
 			run(t, declare(t, "f0: string, f1: variant, f2: 'map<string, long>'"), evolving, message{schema, payload})

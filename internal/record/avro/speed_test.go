@@ -9,18 +9,18 @@ import (
 
 	"github.com/stretchr/testify/require"
 	reference "github.com/twmb/avro"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 )
 
-var orderSchema = record("Order",
+var orderSchema = recordType("Order",
 	"order_id", "long", "session", "string", "placed_at", logical("long", "timestamp-millis"),
 	"status", `{"type":"enum","name":"Status","symbols":["placed","paid","shipped"]}`,
 	"total", "double", "gift", "boolean", "coupon", nullable(`"string"`), "page", "string", "agent", "string",
-	"customer", record("Customer", "id", "long", "city", "string", "tier", "long"),
-	"lines", arrayOf(record("Line", "sku", "string", "count", "long", "price", "double")), "tags", arrayOf(`"string"`))
+	"customer", recordType("Customer", "id", "long", "city", "string", "tier", "long"),
+	"lines", arrayOf(recordType("Line", "sku", "string", "count", "long", "price", "double")), "tags", arrayOf(`"string"`))
 
 // order has the fields of the JSON decoder's benchmark.
 func order(g *rand.Rand) map[string]any {
@@ -43,14 +43,14 @@ func order(g *rand.Rand) map[string]any {
 // BenchmarkDecode fills one table from the same events in Avro and in JSON.
 func BenchmarkDecode(b *testing.B) {
 	g, encoder := rand.New(rand.NewPCG(5, 5)), reference.MustParse(orderSchema)
-	var asAvro, asJSON []*kgo.Record
+	var asAvro, asJSON []*record.Record
 	for range 2000 {
 		event := order(g)
 		payload, err := encoder.Encode(event)
 		require.NoError(b, err)
 		text, err := stdjson.Marshal(event)
 		require.NoError(b, err)
-		asAvro, asJSON = append(asAvro, &kgo.Record{Value: payload}), append(asJSON, &kgo.Record{Value: text})
+		asAvro, asJSON = append(asAvro, &record.Record{Value: payload}), append(asJSON, &record.Record{Value: text})
 	}
 	writer, err := Compile(orderSchema)
 	require.NoError(b, err)

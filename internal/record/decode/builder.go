@@ -5,7 +5,8 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record"
 )
 
 // Builder makes one batch of rows at a time. Between batches it holds no
@@ -16,7 +17,7 @@ type Builder struct {
 	// Kafka has the columns that Fill fills.
 	Kafka []*Column
 	// Record is the record being read. Key columns that its value lacks are taken from its Supplement.
-	Record *kgo.Record
+	Record *record.Record
 
 	table      *Table
 	now        time.Time
@@ -36,7 +37,7 @@ func (t *Table) NewBuilder() *Builder {
 }
 
 // Start begins a batch, which Finish or Discard must end.
-func (b *Builder) Start(records []*kgo.Record) {
+func (b *Builder) Start(records []*record.Record) {
 	b.now, b.size = time.Now(), 1
 	for _, r := range records {
 		b.size += len(r.Value)

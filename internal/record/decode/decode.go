@@ -10,7 +10,8 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record"
 )
 
 // Limits that hold for every format.
@@ -85,5 +86,5 @@ type Result struct {
 // ContextDecoder turns records into rows, and is safe for concurrent use. An
 // error is an outage: it says nothing about the records, which are to be tried again.
 type ContextDecoder interface {
-	Decode(ctx context.Context, records []*kgo.Record) (Result, error)
+	Decode(ctx context.Context, records []*record.Record) (Result, error)
 }

@@ -11,7 +11,8 @@ import (
 	"unsafe"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record"
 )
 
 type kafkaColumn uint8
@@ -109,7 +110,7 @@ func (f *Field) checkKafka() error {
 
 // Fill appends the open row's value to c, one of b.Kafka. If that fails it
 // gives the field and the value at fault.
-func (b *Builder) Fill(c *Column, r *kgo.Record) (*Field, []byte, Reason) {
+func (b *Builder) Fill(c *Column, r *record.Record) (*Field, []byte, Reason) {
 	switch c.kafka {
 	case kafkaTopic:
 		return c.raw(bytesOf(r.Topic))
@@ -174,13 +175,13 @@ func (c *Column) time(t time.Time) (*Field, []byte, Reason) {
 	return nil, nil, OK
 }
 
-func (c *Column) headers(headers []kgo.RecordHeader) (*Field, []byte, Reason) {
+func (c *Column) headers(headers []record.Header) (*Field, []byte, Reason) {
 	pair := c
 	if c.Kind == List {
 		pair = c.Columns[0]
 	}
 	for i, h := range headers {
-		if c.Kind == Map && slices.ContainsFunc(headers[i+1:], func(later kgo.RecordHeader) bool { return later.Key == h.Key }) {
+		if c.Kind == Map && slices.ContainsFunc(headers[i+1:], func(later record.Header) bool { return later.Key == h.Key }) {
 			continue
 		}
 		for part, v := range [...][]byte{bytesOf(h.Key), h.Value} {
@@ -197,7 +198,7 @@ func (c *Column) headers(headers []kgo.RecordHeader) (*Field, []byte, Reason) {
 }
 
 // header appends the last header of that name: text as it is, and other bytes in hexadecimal.
-func (c *Column) header(headers []kgo.RecordHeader, name string) (*Field, []byte, Reason) {
+func (c *Column) header(headers []record.Header, name string) (*Field, []byte, Reason) {
 	var value []byte
 	for i := range headers {
 		if headers[i].Key == name {

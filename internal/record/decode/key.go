@@ -9,7 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record"
 )
 
 // The columns that a table has because of its mode.
@@ -202,7 +203,7 @@ func (k *Key) NewBuilder() *Builder {
 
 // AppendKey appends a key from a JSON value for each column, or appends nothing
 // and says why. Kafka columns come from r.
-func (b *Builder) AppendKey(values [][]byte, r *kgo.Record) *Refusal {
+func (b *Builder) AppendKey(values [][]byte, r *record.Record) *Refusal {
 	for i, c := range b.Root.Columns {
 		var reason Reason
 		value := values[i]

@@ -3,15 +3,15 @@ package decode
 import (
 	"unsafe"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"ingest/internal/record"
 )
 
 // Ahead prefetches the records after records[i], and the column memory that they will be written to. Neither is in the
 // CPU cache, and there are more columns than the hardware prefetcher can track.
-func (b *Builder) Ahead(records []*kgo.Record, i int) {
+func (b *Builder) Ahead(records []*record.Record, i int) {
 	const most = 2 << 10 // the hardware prefetcher handles the rest of a long record
 	if i+4 < len(records) {
-		prefetch(unsafe.Slice((*byte)(unsafe.Pointer(records[i+4])), unsafe.Sizeof(kgo.Record{})))
+		prefetch(unsafe.Slice((*byte)(unsafe.Pointer(records[i+4])), unsafe.Sizeof(record.Record{})))
 		next := records[i+2].Value
 		prefetch(next[:min(len(next), most)])
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"ingest/internal/record"
 )
 
 // Supplement is what a row takes from outside its record's value. It is the
@@ -20,7 +20,7 @@ func (s *Supplement) supplement() *Supplement { return s }
 
 var noSupplement Supplement
 
-func supplementOf(r *kgo.Record) *Supplement {
+func supplementOf(r *record.Record) *Supplement {
 	if s, ok := r.Context.(interface{ supplement() *Supplement }); ok {
 		return s.supplement()
 	}

@@ -4,7 +4,8 @@ import (
 	"context"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record"
 )
 
 // OneOf is the Kind of a [Type] whose values have exactly one of its parts. No
@@ -56,7 +57,7 @@ type Writer interface {
 }
 
 // Resolver finds a record's schema. Any error but a *Refusal is an outage.
-type Resolver func(*kgo.Record) (w Writer, payload []byte, err error)
+type Resolver func(*record.Record) (w Writer, payload []byte, err error)
 
 // Source returns the Resolver for one batch, which one goroutine uses.
 type Source func(context.Context) Resolver
@@ -64,6 +65,6 @@ type Source func(context.Context) Resolver
 // Only is the Source of values that are all payloads of w.
 func Only(w Writer) Source {
 	return func(context.Context) Resolver {
-		return func(r *kgo.Record) (Writer, []byte, error) { return w, r.Value, nil }
+		return func(r *record.Record) (Writer, []byte, error) { return w, r.Value, nil }
 	}
 }

@@ -8,7 +8,8 @@ import (
 	"sync"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record"
 )
 
 // typedDecoder decodes records that have schemas of their own.
@@ -41,7 +42,7 @@ func newTyped(schema *iceberg.Schema, opts Options, source Source) (*typedDecode
 
 // Decode grows the schema for one record at a time, so that the outcome does
 // not depend on where batches end.
-func (d *typedDecoder) Decode(ctx context.Context, records []*kgo.Record) (Result, error) {
+func (d *typedDecoder) Decode(ctx context.Context, records []*record.Record) (Result, error) {
 	resolve, now := d.source(ctx), d
 	for from := 0; ; {
 		result, growth, at, err := now.rows(resolve, records[from:])
@@ -66,7 +67,7 @@ func (d *typedDecoder) Decode(ctx context.Context, records []*kgo.Record) (Resul
 }
 
 // rows decodes records, unless the one at some index needs the schema to grow.
-func (d *typedDecoder) rows(resolve Resolver, records []*kgo.Record) (result Result, growth *Growth, at int, err error) {
+func (d *typedDecoder) rows(resolve Resolver, records []*record.Record) (result Result, growth *Growth, at int, err error) {
 	r := d.readers.Get().(*typedReader)
 	defer d.readers.Put(r)
 	defer r.shrink()
@@ -106,7 +107,7 @@ func (d *typedDecoder) rows(resolve Resolver, records []*kgo.Record) (result Res
 	return result, nil, 0, nil
 }
 
-func resolveChecked(resolve Resolver, record *kgo.Record) (Writer, []byte, error) {
+func resolveChecked(resolve Resolver, record *record.Record) (Writer, []byte, error) {
 	if len(record.Value) > MaxRecordSize {
 		return nil, nil, RefuseSize(record.Value)
 	}
@@ -144,7 +145,7 @@ func (r *typedReader) planFor(w Writer) *plan {
 }
 
 // read appends the record's row, which is incomplete if the schema must grow.
-func (r *typedReader) read(p *plan, record *kgo.Record, payload []byte) error {
+func (r *typedReader) read(p *plan, record *record.Record, payload []byte) error {
 	if p.refusal != nil {
 		return p.refusal
 	}
@@ -189,7 +190,7 @@ func (r *typedReader) needs(p *plan) *Growth {
 
 // InferTyped returns the declared columns, unchanged, and after them those that
 // the sample's schemas have besides. Unreadable records add nothing.
-func InferTyped(ctx context.Context, declared *iceberg.Schema, opts Options, source Source, sample []*kgo.Record) (*iceberg.Schema, error) {
+func InferTyped(ctx context.Context, declared *iceberg.Schema, opts Options, source Source, sample []*record.Record) (*iceberg.Schema, error) {
 	if declared == nil {
 		declared = iceberg.NewSchema(0)
 	}

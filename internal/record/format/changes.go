@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -19,11 +19,11 @@ type changes struct {
 	format   *Format
 	key      *decode.Key
 	keys     *kafkaKeys
-	keyText  func(*kgo.Record) ([]byte, error) // nil unless the key has _kafka_key as text
+	keyText  func(*record.Record) ([]byte, error) // nil unless the key has _kafka_key as text
 	renderer decode.Renderer
 	reader   *decode.KeyReader // made when it is needed
 
-	batch    []*kgo.Record
+	batch    []*record.Record
 	evidence map[string]keyEvidence // by topic; see evidenceFor
 
 	result  decode.Result
@@ -31,7 +31,7 @@ type changes struct {
 	spare   [][]byte // preallocated for newValues
 }
 
-func (f *Format) newChanges(ctx context.Context, key *decode.Key, batch []*kgo.Record) *changes {
+func (f *Format) newChanges(ctx context.Context, key *decode.Key, batch []*record.Record) *changes {
 	c := &changes{format: f, batch: batch, key: key, keys: f.newKafkaKeys(ctx), deleted: key.NewBuilder()}
 	if f.keyText != nil && slices.ContainsFunc(key.Columns, func(c *decode.Field) bool { return strings.EqualFold(c.Path, "_kafka_key") }) {
 		c.keyText = f.keyText(ctx)
@@ -70,7 +70,7 @@ func (c *changes) isIncomplete(values [][]byte) bool {
 }
 
 // fromKafkaKey fills the missing values from r's Kafka key. Any error but a *Refusal is an outage.
-func (c *changes) fromKafkaKey(r *kgo.Record, values [][]byte) error {
+func (c *changes) fromKafkaKey(r *record.Record, values [][]byte) error {
 	if !c.isIncomplete(values) {
 		return nil
 	}
@@ -140,7 +140,7 @@ func (c *changes) text(row row) []byte {
 }
 
 // delete adds a Delete of the key in values, or returns why they are not a valid key.
-func (c *changes) delete(r *kgo.Record, values [][]byte) error {
+func (c *changes) delete(r *record.Record, values [][]byte) error {
 	err := c.appendKey(c.deleted, r, values)
 	if err == nil {
 		c.result.Ops = append(c.result.Ops, decode.Delete)
@@ -148,7 +148,7 @@ func (c *changes) delete(r *kgo.Record, values [][]byte) error {
 	return err
 }
 
-func (c *changes) appendKey(b *decode.Builder, r *kgo.Record, values [][]byte) (err error) {
+func (c *changes) appendKey(b *decode.Builder, r *record.Record, values [][]byte) (err error) {
 	if c.keyText != nil {
 		withText := *r
 		if withText.Key, err = c.keyText(r); err != nil {
@@ -163,7 +163,7 @@ func (c *changes) appendKey(b *decode.Builder, r *kgo.Record, values [][]byte) (
 }
 
 // oneKey returns a key as a batch of one row, or nil if it is not valid.
-func (c *changes) oneKey(r *kgo.Record, values [][]byte) arrow.RecordBatch {
+func (c *changes) oneKey(r *record.Record, values [][]byte) arrow.RecordBatch {
 	b := c.key.NewBuilder()
 	_ = c.appendKey(b, r, values) // then there is no row
 	return b.Finish()
@@ -214,4 +214,4 @@ func (v *skippedRecords) of(i int) (reject *decode.Reject, filtered bool) {
 }
 
 // contextOf returns the parent for a Context that replaces the record's.
-func contextOf(r *kgo.Record) context.Context { return cmp.Or(r.Context, context.Background()) }
+func contextOf(r *record.Record) context.Context { return cmp.Or(r.Context, context.Background()) }

@@ -5,26 +5,27 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
+
+	"ingest/internal/record"
 )
 
 func TestEachTopicGetsTheSchemaOfItsOwnContext(t *testing.T) {
 	r := srfake.New()
 	t.Cleanup(r.Close)
-	record := func(name, field, typ string) string {
+	avro := func(name, field, typ string) string {
 		return `{"type":"record","name":"` + name + `","fields":[{"name":"` + field + `","type":"` + typ + `"}]}`
 	}
-	var records []*kgo.Record
+	var records []*record.Record
 	for topic, context := range map[string]string{"home": "", "eu": ":.eu:", "us": ":.us:"} {
-		r.SeedSchema(context+"part", 1, 3, sr.Schema{Schema: record("Part", topic, "int")})
+		r.SeedSchema(context+"part", 1, 3, sr.Schema{Schema: avro("Part", topic, "int")})
 		references := []sr.SchemaReference{{Name: "Part", Subject: "part", Version: 1}}
-		r.SeedSchema(context+topic+"-value", 1, 1, sr.Schema{Schema: record("Value", topic, "Part"), References: references})
-		r.SeedSchema(context+topic+"-key", 1, 2, sr.Schema{Schema: record("Key", topic, "int")})
+		r.SeedSchema(context+topic+"-value", 1, 1, sr.Schema{Schema: avro("Value", topic, "Part"), References: references})
+		r.SeedSchema(context+topic+"-key", 1, 2, sr.Schema{Schema: avro("Key", topic, "int")})
 	}
 	for _, topic := range []string{"eu", "us", "home", "unregistered"} {
-		records = append(records, &kgo.Record{Topic: topic, Key: []byte(prefixed(2, "\x02")), Value: []byte(prefixed(1, "\x0e"))})
+		records = append(records, &record.Record{Topic: topic, Key: []byte(prefixed(2, "\x02")), Value: []byte(prefixed(1, "\x0e"))})
 	}
 	const home = `{"eu":null,"us":null,"home":{"home":7},"_kafka_key":"{\"home\":1}"}`
 	require.Equal(t, []string{

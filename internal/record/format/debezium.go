@@ -9,10 +9,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/avro"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
@@ -32,7 +31,7 @@ func newDebezium(f *Format) *debezium {
 	d := &debezium{rows: &Format{cfg: f.cfg, filter: f.filter, keyText: f.keyText, values: &jsonValues{fromEvents: true}}}
 	d.rows.cfg.Mode = config.Append
 	if f.cfg.Format == config.Avro {
-		resolve := func(r *kgo.Record) (decode.Writer, []byte, error) {
+		resolve := func(r *record.Record) (decode.Writer, []byte, error) {
 			return r.Context.(*event).after.writer, r.Value, nil
 		}
 		d.rows.values = typed{func(context.Context) decode.Resolver { return resolve }}
@@ -48,8 +47,8 @@ func newDebezium(f *Format) *debezium {
 }
 
 // rowsOf returns a record for the `after` of each event that puts a row, and the indexes of those events.
-func rowsOf(events []event) (rows []*kgo.Record, indexes []int) {
-	rows, indexes = make([]*kgo.Record, 0, len(events)), make([]int, 0, len(events))
+func rowsOf(events []event) (rows []*record.Record, indexes []int) {
+	rows, indexes = make([]*record.Record, 0, len(events)), make([]int, 0, len(events))
 	for i := range events {
 		if events[i].puts() {
 			rows, indexes = append(rows, &events[i].record), append(indexes, i)
@@ -60,7 +59,7 @@ func rowsOf(events []event) (rows []*kgo.Record, indexes []int) {
 
 func noneRequired(string) bool { return false }
 
-func keyless(r *kgo.Record) error {
+func keyless(r *record.Record) error {
 	return &checkpoint.Halt{
 		Cause: fmt.Sprintf("the change at %s has no key, so its source table has no primary key", position(r)),
 		Remedy: "set `key` to columns that identify a row; or, to keep every change as a row of a new table, " +
@@ -68,7 +67,7 @@ func keyless(r *kgo.Record) error {
 	}
 }
 
-func position(r *kgo.Record) string {
+func position(r *record.Record) string {
 	return fmt.Sprintf("topic %q partition %d offset %d", r.Topic, r.Partition, r.Offset)
 }
 
@@ -82,7 +81,7 @@ type debeziumDecoder struct {
 // hasCustomKey reports whether the config sets `key`, which may differ from the source table's primary key.
 func (d *debeziumDecoder) hasCustomKey() bool { return len(d.format.cfg.Key) > 0 }
 
-func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+func (d *debeziumDecoder) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
 	events, err := d.format.readEvents(ctx, records, d.key.Requires)
 	if err == nil {
 		err = d.format.sampleKeyEncoding(ctx, d.key, records)
@@ -124,7 +123,7 @@ func (d *debeziumDecoder) Decode(ctx context.Context, records []*kgo.Record) (de
 }
 
 // prepare reads an event's Kafka key, and refuses what cannot be applied.
-func (d *debeziumDecoder) prepare(c *changes, e *event, r *kgo.Record) error {
+func (d *debeziumDecoder) prepare(c *changes, e *event, r *record.Record) error {
 	if e.refusal != nil || e.op == opTruncate || e.op == opMessage {
 		return nil
 	}
@@ -176,7 +175,7 @@ func (f *Format) testsUnavailable(e *event) *decode.Refusal {
 
 // checkSourceKey halts the table if a change has no Kafka key, or one whose fields are not exactly the table's key
 // columns.
-func (d *debeziumDecoder) checkSourceKey(e *event, r *kgo.Record, key kafkaKey) error {
+func (d *debeziumDecoder) checkSourceKey(e *event, r *record.Record, key kafkaKey) error {
 	if key.text == nil && key.raw == nil && e.op != opTombstone {
 		return keyless(r)
 	} else if !key.isObject() {
@@ -205,7 +204,7 @@ func (d *debeziumDecoder) checkSourceKey(e *event, r *kgo.Record, key kafkaKey) 
 }
 
 // buildOps turns each event into operations or a reject, once the rows have been decoded.
-func (d *debeziumDecoder) buildOps(c *changes, records []*kgo.Record, events []event, skipped skippedRecords) (err error) {
+func (d *debeziumDecoder) buildOps(c *changes, records []*record.Record, events []event, skipped skippedRecords) (err error) {
 	decoded, rows := 0, 0
 	for i, r := range records {
 		switch e := &events[i]; {
@@ -287,7 +286,7 @@ func (d *debeziumDecoder) previousKey(c *changes, e *event) [][]byte {
 }
 
 // unmatched deletes the key of a row that does not meet `where`.
-func (d *debeziumDecoder) unmatched(c *changes, i int, e *event, r *kgo.Record) (err error) {
+func (d *debeziumDecoder) unmatched(c *changes, i int, e *event, r *record.Record) (err error) {
 	values := d.previousKey(c, e)
 	if values == nil {
 		values, err = keyOf(c, e, e.after)
@@ -301,7 +300,7 @@ func (d *debeziumDecoder) unmatched(c *changes, i int, e *event, r *kgo.Record) 
 	return decode.Outage(err)
 }
 
-func (d *debeziumDecoder) put(c *changes, row int, e *event, r *kgo.Record) error {
+func (d *debeziumDecoder) put(c *changes, row int, e *event, r *record.Record) error {
 	old := d.previousKey(c, e)
 	if old != nil {
 		if err := c.delete(r, old); err == nil {
@@ -317,7 +316,7 @@ func (d *debeziumDecoder) put(c *changes, row int, e *event, r *kgo.Record) erro
 
 // keepUnchanged records the columns that the event left out as unchanged. They keep their values from the previous row
 // with the same key or, if the key changed, from the row with the key old.
-func (c *changes) keepUnchanged(row int, e *event, r *kgo.Record, old [][]byte) {
+func (c *changes) keepUnchanged(row int, e *event, r *record.Record, old [][]byte) {
 	unchanged := decode.Unchanged{Row: row}
 	for _, field := range e.unavailable {
 		column := c.key.Column([]byte(field))
@@ -364,8 +363,8 @@ func (c *changes) mayBeRenamed(e *event, added *decode.Field) bool {
 
 // oldKey reads the __debezium.oldkey header, which marks the create that follows the delete when a primary key
 // changes. Kafka Connect writes it as JSON, whatever the format of keys.
-func (c *changes) oldKey(e *event, r *kgo.Record) [][]byte {
-	i := slices.IndexFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == "__debezium.oldkey" })
+func (c *changes) oldKey(e *event, r *record.Record) [][]byte {
+	i := slices.IndexFunc(r.Headers, func(h record.Header) bool { return h.Key == "__debezium.oldkey" })
 	if i < 0 {
 		return nil
 	}
@@ -397,7 +396,7 @@ func controlEscapes(text []byte) (out []byte) {
 }
 
 // redactDeadLetters removes the dropped fields from the rejected records. Where it cannot, it withholds the whole value.
-func (d *debeziumDecoder) redactDeadLetters(ctx context.Context, records []*kgo.Record, rejects []decode.Reject) error {
+func (d *debeziumDecoder) redactDeadLetters(ctx context.Context, records []*record.Record, rejects []decode.Reject) error {
 	if len(rejects) == 0 || !d.format.filter.Cuts() {
 		return nil
 	}

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 )
@@ -19,7 +19,7 @@ import (
 
 // setTombstoneSchemas tells each tombstone which schema its topic's rows have, if any. It uses the last row before the
 // tombstone, or else any row of the topic that has been read.
-func (d *debezium) setTombstoneSchemas(records []*kgo.Record, events []event) {
+func (d *debezium) setTombstoneSchemas(records []*record.Record, events []event) {
 	last := map[string]*event{}
 	for i, r := range records {
 		if e := &events[i]; e.refusal == nil && (e.before.payload != nil || e.after.payload != nil) {
@@ -95,7 +95,7 @@ func isBase64(value []byte) bool {
 	return value[0] == '"' && err == nil
 }
 
-func (d *debeziumDecoder) tombstone(c *changes, i int, events []event, records []*kgo.Record) error {
+func (d *debeziumDecoder) tombstone(c *changes, i int, events []event, records []*record.Record) error {
 	e, r := &events[i], records[i]
 	if d.hasCustomKey() && c.isIncomplete(e.Key) || len(r.Key) == 0 {
 		c.result.Filtered = append(c.result.Filtered, i) // the event before it has deleted the row
@@ -116,7 +116,7 @@ func (d *debeziumDecoder) tombstone(c *changes, i int, events []event, records [
 		"give the connector's keys and values the same converter settings, or set its tombstones.on.delete=false")
 }
 
-func (d *debeziumDecoder) delete(c *changes, i int, e *event, r *kgo.Record) (err error) {
+func (d *debeziumDecoder) delete(c *changes, i int, e *event, r *record.Record) (err error) {
 	// `before` is encoded like a row, but for a column outside the source's key it may hold only a zero value.
 	values := e.Key
 	if !d.hasCustomKey() || c.isIncomplete(values) {
@@ -139,7 +139,7 @@ var errNoOldValues = decode.Refuse(decode.NoKey,
 
 // lacksOldValues reports whether `before` lacks the real value of one of the table's key columns. Under Postgres's default
 // replica identity, the columns outside the source's key hold only nulls, zeros, defaults and placeholders.
-func (c *changes) lacksOldValues(e *event, r *kgo.Record) bool {
+func (c *changes) lacksOldValues(e *event, r *record.Record) bool {
 	key, _ := c.keys.read(r)
 	if key.text == nil {
 		return false
@@ -164,7 +164,7 @@ func (c *changes) lacksOldValues(e *event, r *kgo.Record) bool {
 
 // areDefaults reports whether those fields of a row all hold the defaults given by the schema in Kafka Connect's
 // wrapper.
-func areDefaults(fields []string, old row, r *kgo.Record) bool {
+func areDefaults(fields []string, old row, r *record.Record) bool {
 	type described struct {
 		Field   string
 		Default stdjson.RawMessage
@@ -201,7 +201,7 @@ func isZero(value []byte) bool {
 // routerField is what Debezium's ByLogicalTableRouter adds to the keys of the tables that it merges.
 const routerField = "__dbz__physicalTableIdentifier"
 
-func (d *debeziumDecoder) truncate(c *changes, i int, r *kgo.Record) {
+func (d *debeziumDecoder) truncate(c *changes, i int, r *record.Record) {
 	routed := d.key.Column([]byte(routerField)) != nil || bytes.Contains(r.Key, []byte(routerField))
 	if !routed && !d.format.debezium.sources.note(nil) {
 		c.result.Ops = append(c.result.Ops, decode.Truncate)

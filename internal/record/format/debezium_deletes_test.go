@@ -6,8 +6,8 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -46,7 +46,7 @@ func TestADeleteNamesItsRowAsItWasStored(t *testing.T) {
 	} {
 		t.Run(test.keys+" "+test.values+test.settings, func(t *testing.T) {
 			c, row := keyedBy(t, test.values, test.column), fields{"id": test.id, "name": "a"}
-			records := []*kgo.Record{c.event("c", nil, row), c.event("d", row, nil), keyed(null, null)}
+			records := []*record.Record{c.event("c", nil, row), c.event("d", row, nil), keyed(null, null)}
 			c.converter = test.keys
 			for _, r := range records {
 				r.Key = []byte(c.keyOf(row))
@@ -75,7 +75,7 @@ func TestATombstoneThatCannotBeReadLeavesItToItsDelete(t *testing.T) {
 func TestADeleteWithStandInsForTheKey(t *testing.T) {
 	eachConverter(t, func(t *testing.T, c *connector) {
 		c.columns = append(c.columns, sourceColumn{"n", idColumn.connect, idColumn.avro, idColumn.jsonSchema})
-		event := func(n int, name any) *kgo.Record { return c.event("d", fields{"id": 2, "n": n, "name": name}, nil) }
+		event := func(n int, name any) *record.Record { return c.event("d", fields{"id": 2, "n": n, "name": name}, nil) }
 		k := newTable(t, c.config("mode: debezium, key: n"), c.event("c", nil, fields{"id": 1, "n": 0, "name": "a"}))
 		require.Equal(t, []string{"delete 0", "delete 5", "0 no_key", "1 no_key", "2 no_key"},
 			k.apply(event(0, nil), event(0, ""), event(0, "1970-01-01T00:00:00Z"), event(0, "a"), event(5, nil)))

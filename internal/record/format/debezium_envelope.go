@@ -8,8 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
+	"ingest/internal/record"
 	"ingest/internal/record/avro"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
@@ -36,7 +35,7 @@ type event struct {
 	refusal       *decode.Refusal // if the record cannot be used
 	schemaKnown   bool            // for a tombstone: before.schema is that of its topic's rows, or nil if they have none
 	keyErr        error           // why a tombstone's key cannot be trusted
-	record        kgo.Record      // with after as its value and the event as its Context
+	record        record.Record   // with after as its value and the event as its Context
 }
 
 func (e *event) puts() bool {
@@ -62,7 +61,7 @@ type eventReader struct {
 	required func(field string) bool
 }
 
-func (f *Format) readEvents(ctx context.Context, records []*kgo.Record, required func(string) bool) ([]event, error) {
+func (f *Format) readEvents(ctx context.Context, records []*record.Record, required func(string) bool) ([]event, error) {
 	reader := eventReader{f.debezium, f.unavailable, f.newOpener(ctx), decode.NewProbe(nil, nil), required}
 	all := make([]event, len(records))
 	for i, r := range records {
@@ -84,7 +83,7 @@ func (f *Format) readEvents(ctx context.Context, records []*kgo.Record, required
 	return all, nil
 }
 
-func (v *eventReader) read(e *event, r *kgo.Record) error {
+func (v *eventReader) read(e *event, r *record.Record) error {
 	if len(r.Value) > decode.MaxRecordSize {
 		return decode.RefuseSize(r.Value)
 	}

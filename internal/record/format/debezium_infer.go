@@ -6,21 +6,21 @@ import (
 	"slices"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
-func (f *Format) meetsDebezium(ctx context.Context, r *kgo.Record) (bool, error) {
-	events, err := f.readEvents(ctx, []*kgo.Record{r}, noneRequired)
+func (f *Format) meetsDebezium(ctx context.Context, r *record.Record) (bool, error) {
+	events, err := f.readEvents(ctx, []*record.Record{r}, noneRequired)
 	if err != nil || !events[0].puts() {
 		return true, err
 	}
 	return f.debezium.rows.Meets(ctx, &events[0].record)
 }
 
-func (f *Format) matchingDebezium(ctx context.Context, sample []*kgo.Record, first bool) (kept []*kgo.Record, err error) {
+func (f *Format) matchingDebezium(ctx context.Context, sample []*record.Record, first bool) (kept []*record.Record, err error) {
 	events, err := f.readEvents(ctx, sample, noneRequired)
 	if err != nil {
 		return nil, err
@@ -41,7 +41,7 @@ func (f *Format) matchingDebezium(ctx context.Context, sample []*kgo.Record, fir
 }
 
 func (f *Format) inferDebezium(
-	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record,
+	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record,
 ) (*iceberg.Schema, error) {
 	events, err := f.readEvents(ctx, sample, noneRequired)
 	if err != nil {
@@ -69,7 +69,7 @@ func (f *Format) inferDebezium(
 }
 
 // sourceKey returns the fields of the first Kafka key that belongs to a row.
-func (f *Format) sourceKey(ctx context.Context, events []event, sample []*kgo.Record) ([]string, error) {
+func (f *Format) sourceKey(ctx context.Context, events []event, sample []*record.Record) ([]string, error) {
 	keys := f.newKafkaKeys(ctx)
 	cause := "none of the first records has a row"
 	for i, r := range sample {

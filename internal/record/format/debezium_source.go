@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"ingest/internal/record"
 )
 
 // sourceTable is what an event says of the table that it comes from. Any part may be nil.
@@ -52,7 +52,7 @@ func (s *sourceTables) note(events []event) bool {
 
 // WithoutOldRows returns the schema and name of each Postgres table whose last update in the
 // sample has no `before`, which means that the table lacks REPLICA IDENTITY FULL.
-func (f *Format) WithoutOldRows(ctx context.Context, sample []*kgo.Record) (tables [][2]string, err error) {
+func (f *Format) WithoutOldRows(ctx context.Context, sample []*record.Record) (tables [][2]string, err error) {
 	if f.debezium == nil {
 		return nil, nil
 	}

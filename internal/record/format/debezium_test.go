@@ -14,11 +14,11 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/avro"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -114,7 +114,7 @@ func (c *connector) keyOf(row fields) string {
 	return c.encode("Key", c.key, key)
 }
 
-func (c *connector) event(op string, before, after fields, headers ...string) *kgo.Record {
+func (c *connector) event(op string, before, after fields, headers ...string) *record.Record {
 	row := c.describe(c.columns)
 	connect, jsonSchema := `"type":"struct","optional":true,"fields":[`+row+`]`, `{"oneOf":[{"type":"null"},{"type":"object","properties":{`+row+`}}]}`
 	envelope := []sourceColumn{
@@ -145,7 +145,7 @@ func TestDebeziumOperations(t *testing.T) {
 	eachConverter(t, func(t *testing.T, c *connector) {
 		noBefore := c.event("d", nil, nil)
 		noBefore.Key = []byte(c.keyOf(bike(2, nil)))
-		records := []*kgo.Record{
+		records := []*record.Record{
 			c.event("t", nil, nil), c.event("r", nil, bike(1, "a")), c.event("c", nil, bike(2, "b")), c.event("u", nil, bike(1, nil)),
 			c.event("d", bike(1, nil), nil), keyed(c.keyOf(bike(1, nil)), null), noBefore, c.event("m", nil, nil), c.event("c", nil, bike(1, "again")),
 		}
@@ -244,7 +244,7 @@ func TestAKeylessSource(t *testing.T) {
 	eachConverter(t, func(t *testing.T, c *connector) {
 		mirror := newTable(t, c.config("mode: debezium"), c.event("r", nil, bike(1, "a")))
 		c.key = nil
-		records := []*kgo.Record{
+		records := []*record.Record{
 			c.event("c", nil, bike(1, "a")), c.event("u", bike(1, "a"), bike(1, "b")), c.event("u", bike(1, "b"), bike(2, "b")),
 			c.event("d", bike(2, "b"), nil), keyed(null, null), c.event("d", nil, nil),
 		}
@@ -279,7 +279,7 @@ func TestDebeziumWithWhereAndDrop(t *testing.T) {
 		mended := keyed(string(bad.Key), string(bytes.ReplaceAll(letter, []byte("large"), []byte("12345"))))
 		require.Equal(t, []string{`1 "a" 12345`}, k.apply(mended), "a letter is still an event")
 
-		for r, want := range map[*kgo.Record]bool{bad: true, unmatched: false} {
+		for r, want := range map[*record.Record]bool{bad: true, unmatched: false} {
 			meets, err := k.format.Meets(t.Context(), r)
 			require.NoError(t, err)
 			require.Equal(t, want, meets)
@@ -312,7 +312,7 @@ func TestRecordsThatAreNoChangeEvents(t *testing.T) {
 	} {
 		require.Equal(t, []string{"0 not_debezium"}, k.apply(keyed(plainJSON, value)), value)
 		require.Contains(t, k.rejects[0].Message, want)
-		kept, err := k.format.Matching(t.Context(), []*kgo.Record{keyed(plainJSON, value)}, true)
+		kept, err := k.format.Matching(t.Context(), []*record.Record{keyed(plainJSON, value)}, true)
 		require.NoError(t, err)
 		_, err = tryTable(t, cfg, kept...)
 		requireHalt(t, err, want)
@@ -338,7 +338,9 @@ func TestDebeziumKeysThatAreNoObjects(t *testing.T) {
 }
 
 func TestNoScaleOrUnitIsGuessed(t *testing.T) {
-	event := func(members string) *kgo.Record { return keyed(plainJSON, `{"op":"c","after":{"id":7,`+members+`}}`) }
+	event := func(members string) *record.Record {
+		return keyed(plainJSON, `{"op":"c","after":{"id":7,`+members+`}}`)
+	}
 	k := newTable(t, tableWith(t, nil, "mode: debezium"), event(`"price":"/zg=","at":1700000000123456,"day":-1`))
 	require.Equal(t, "{id long, price string, at long, day long, _source_timestamp timestamptz} [id]", k.columns())
 
@@ -370,7 +372,7 @@ func TestLogicalTypesInEventsAndKeys(t *testing.T) {
 			return
 		}
 		c.key, c.columns = columns[:3], columns
-		records := []*kgo.Record{c.event("c", nil, row), c.event("d", row, nil), keyed(c.keyOf(row), null)}
+		records := []*record.Record{c.event("c", nil, row), c.event("d", row, nil), keyed(c.keyOf(row), null)}
 		k := newTable(t, c.config("mode: debezium"), records...)
 		require.Equal(t, "{price decimal(6, 2), day date, at timestamp, until timestamptz, _source_timestamp timestamptz} [price, day, at]", k.columns())
 		lines := k.apply(records...)
@@ -388,7 +390,7 @@ func TestLogicalTypesInEventsAndKeys(t *testing.T) {
 }
 
 func TestTheSourcesTime(t *testing.T) {
-	records := []*kgo.Record{
+	records := []*record.Record{
 		keyed(plainJSON, `{"schema":null, "payload":{"op": "c", "after": {"id": 7}, "source": {"ts_ms": 1000}, "ts_ms": 2000}}`),
 		keyed(plainJSON, `{"op":"r","after":{"id":7},"source":{"ts_ms":0},"ts_ms":2000}`),
 		keyed(plainJSON, `{"op":"r","after":{"id":7}}`),

@@ -6,7 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record"
 )
 
 // eachJSONColumn runs a test for both forms of a `json` column. stored gives how the row of a JSON text prints.
@@ -19,7 +20,7 @@ func TestRawJSONIsStoredAsThatJSON(t *testing.T) {
 	bad := valuesOf("hello", "", `{"a":`, "\"\xff\"", `"\ud800"`, `["\udc00\ud800"]`, strings.Repeat("[", 101)+strings.Repeat("]", 101))
 	eachJSONColumn(func(version string, stored func(string) string) {
 		k := newTable(t, tableWith(t, nil, version+"format: raw, schema: {value: json}"))
-		good := append(valuesOf("\ufeff{ \"a\": [1, \"x y\"] }\n", `"7"`, "7", `"\\ud800["`, "null"), &kgo.Record{})
+		good := append(valuesOf("\ufeff{ \"a\": [1, \"x y\"] }\n", `"7"`, "7", `"\\ud800["`, "null"), &record.Record{})
 		want := []string{stored(`{"a":[1,"x y"]}`), stored(`"7"`), stored("7"), stored(`"\\ud800["`), "null", "null"}
 		require.Equal(t, want, k.landed(good...))
 		require.NotContains(t, k.landed(valued(`"\ud83e\uddca"`)), "")

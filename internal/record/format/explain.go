@@ -7,9 +7,8 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/registry"
 )
@@ -37,7 +36,7 @@ type explaining struct {
 	*Format
 }
 
-func (e explaining) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+func (e explaining) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
 	result, err := e.ContextDecoder.Decode(ctx, records)
 	if e.cfg.Format != config.JSON && e.cfg.SchemaFile == "" {
 		return result, err // the registry has said what each value is
@@ -66,7 +65,7 @@ func (e explaining) Decode(ctx context.Context, records []*kgo.Record) (decode.R
 
 // otherFormat returns a message that names the format an unreadable value seems to be in, or "". It may modify e, so
 // each Decode calls it on its own copy.
-func (e *explaining) otherFormat(ctx context.Context, r *kgo.Record) string {
+func (e *explaining) otherFormat(ctx context.Context, r *record.Record) string {
 	p := part{format: e.cfg.Format}
 	looks := decode.Looks(r.Value)
 	frame, isFramed := registry.Unframe(r, false)

@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 )
@@ -21,12 +21,12 @@ import (
 
 // A recordFilter applies `where` and `drop` to the records of one batch. cut is the whole value without its dropped
 // fields, or nil if it has none. Any error but a *Refusal is an outage.
-type recordFilter func(*kgo.Record) (v decode.Verdict, cut []byte, err error)
+type recordFilter func(*record.Record) (v decode.Verdict, cut []byte, err error)
 
 func (f *Format) newRecordFilter(ctx context.Context) recordFilter {
 	var text json.FilterScanner
 	if j, ok := f.values.(*jsonValues); ok {
-		return func(r *kgo.Record) (decode.Verdict, []byte, error) {
+		return func(r *record.Record) (decode.Verdict, []byte, error) {
 			payload, schema, err := j.open(ctx, r)
 			if err != nil {
 				return decode.Verdict{}, nil, err
@@ -36,7 +36,7 @@ func (f *Format) newRecordFilter(ctx context.Context) recordFilter {
 		}
 	}
 	resolve, probe := f.values.(typed).source(ctx), decode.NewProbe(f.filter, text.Test)
-	return func(r *kgo.Record) (_ decode.Verdict, cut []byte, _ error) {
+	return func(r *record.Record) (_ decode.Verdict, cut []byte, _ error) {
 		text.Verdict = decode.Verdict{}
 		if len(r.Value) > decode.MaxRecordSize {
 			return text.Verdict, nil, decode.RefuseSize(r.Value)
@@ -95,21 +95,21 @@ func (f *Format) keyErrorText(err error) string {
 type storedKey struct{}
 
 // MarkStored says that a record comes from a dead letter, which may have lost the fields that `where` looks at.
-func MarkStored(r *kgo.Record) {
+func MarkStored(r *record.Record) {
 	r.Context = context.WithValue(context.Background(), storedKey{}, true)
 }
 
 // filteredBatch is a batch after `where` and `drop`.
 type filteredBatch struct {
-	kept     []*kgo.Record
+	kept     []*record.Record
 	indexes  []int // of those, in the batch
 	filtered []int
 	rejects  []decode.Reject // of records that cannot be read, and so cannot be tested
 }
 
-func (f *Format) applyFilter(ctx context.Context, records []*kgo.Record) (out filteredBatch, err error) {
+func (f *Format) applyFilter(ctx context.Context, records []*record.Record) (out filteredBatch, err error) {
 	read := f.newRecordFilter(ctx)
-	var copies []kgo.Record
+	var copies []record.Record
 	for i, r := range records {
 		verdict, cut, err := read(r)
 		refusal, refused := errors.AsType[*decode.Refusal](err)
@@ -129,7 +129,7 @@ func (f *Format) applyFilter(ctx context.Context, records []*kgo.Record) (out fi
 		}
 		if cut != nil {
 			if copies == nil {
-				copies = make([]kgo.Record, len(records))
+				copies = make([]record.Record, len(records))
 			}
 			copies[i] = *r
 			copies[i].Value, r = cut, &copies[i]
@@ -155,26 +155,26 @@ func (f *Format) unreadable(i int, refusal *decode.Refusal) decode.Reject {
 }
 
 // Meets reports that `where` does not leave the record out.
-func (f *Format) Meets(ctx context.Context, r *kgo.Record) (bool, error) {
+func (f *Format) Meets(ctx context.Context, r *record.Record) (bool, error) {
 	if !f.filter.Tests() {
 		return true, nil
 	}
 	if f.debezium != nil {
 		return f.meetsDebezium(ctx, r)
 	}
-	s, err := f.applyFilter(ctx, []*kgo.Record{r})
+	s, err := f.applyFilter(ctx, []*record.Record{r})
 	return len(s.filtered) == 0, err
 }
 
 // Matching returns the records of a sample that a table can be created from: those that meet `where` and are not just
 // deletes. If this is the table's first sample and no record can be read, it returns them all, so that they become
 // dead letters and are noticed.
-func (f *Format) Matching(ctx context.Context, sample []*kgo.Record, first bool) ([]*kgo.Record, error) {
+func (f *Format) Matching(ctx context.Context, sample []*record.Record, first bool) ([]*record.Record, error) {
 	switch f.cfg.Mode {
 	case config.Debezium:
 		return f.matchingDebezium(ctx, sample, first)
 	case config.Upsert:
-		sample = slices.DeleteFunc(slices.Clone(sample), func(r *kgo.Record) bool { return r.Value == nil || f.isConnectTombstone(r) })
+		sample = slices.DeleteFunc(slices.Clone(sample), func(r *record.Record) bool { return r.Value == nil || f.isConnectTombstone(r) })
 	}
 	if !f.filter.Tests() {
 		return sample, nil
@@ -190,7 +190,7 @@ func (f *Format) Matching(ctx context.Context, sample []*kgo.Record, first bool)
 }
 
 // inferable returns a sample as its decoder would see it.
-func (f *Format) inferable(ctx context.Context, sample []*kgo.Record) ([]*kgo.Record, error) {
+func (f *Format) inferable(ctx context.Context, sample []*record.Record) ([]*record.Record, error) {
 	if f.filter == nil {
 		return sample, nil
 	}
@@ -207,7 +207,7 @@ type filteringDecoder struct {
 	format *Format
 }
 
-func (d filteringDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+func (d filteringDecoder) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
 	s, err := d.format.applyFilter(ctx, records)
 	if err != nil {
 		return decode.Result{}, err

@@ -10,13 +10,13 @@ import (
 	"github.com/bufbuild/protocompile"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/avro"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"ingest/internal/iceberg/scan"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -88,7 +88,7 @@ func filteredFormat(t *testing.T, name, rules string) *Format {
 }
 
 // decodeAs decodes into a new table whose column level has the given type.
-func decodeAs(t *testing.T, f *Format, level iceberg.Type, records ...*kgo.Record) (rows string, result decode.Result) {
+func decodeAs(t *testing.T, f *Format, level iceberg.Type, records ...*record.Record) (rows string, result decode.Result) {
 	opts := decode.Options{Evolve: true, FormatVersion: 2}
 	schema, err := f.Infer(t.Context(), iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "level", Type: level}), opts, records)
 	require.NoError(t, err)
@@ -113,13 +113,13 @@ func TestWhereAndDropInEachFormat(t *testing.T) {
 			f := filteredFormat(t, name, orderRules)
 			good := encode(order{"7", "PAID", "SECRET1", 2})
 			rows, result := decodeAs(t, f, iceberg.Int64Type{},
-				&kgo.Record{Value: encode(order{"bad, but left out", "LOST", "SECRET1", 2})},
-				&kgo.Record{Value: good},
-				&kgo.Record{Value: encode(order{"7", "PAID", "SECRET9", 2})},
-				&kgo.Record{Value: encode(order{"high", "PAID", "SECRET2", 2})},
-				&kgo.Record{Value: encode(order{"7", "PAID", "SECRET1", 0})},
-				&kgo.Record{Value: good[:len(good)-3]},
-				&kgo.Record{},
+				&record.Record{Value: encode(order{"bad, but left out", "LOST", "SECRET1", 2})},
+				&record.Record{Value: good},
+				&record.Record{Value: encode(order{"7", "PAID", "SECRET9", 2})},
+				&record.Record{Value: encode(order{"high", "PAID", "SECRET2", 2})},
+				&record.Record{Value: encode(order{"7", "PAID", "SECRET1", 0})},
+				&record.Record{Value: good[:len(good)-3]},
+				&record.Record{},
 			)
 			require.JSONEq(t, fmt.Sprintf(row, "7"), rows)
 			require.Equal(t, []int{0, 2, 4, 6}, result.Filtered)
@@ -130,7 +130,7 @@ func TestWhereAndDropInEachFormat(t *testing.T) {
 			require.NotContains(t, string(mismatch.Value)+mismatch.Message+broken.Message, "SECRET")
 
 			// The letter has lost a field that `where` tests, and nothing that the row needs.
-			letter := &kgo.Record{Value: mismatch.Value}
+			letter := &record.Record{Value: mismatch.Value}
 			MarkStored(letter)
 			rows, _ = decodeAs(t, f, iceberg.StringType{}, letter)
 			require.JSONEq(t, fmt.Sprintf(row, `"high"`), rows)
@@ -159,7 +159,7 @@ func TestRulesSeeConnectsTypesAsTheyLand(t *testing.T) {
 	require.True(t, broken.Withheld)
 	require.NotContains(t, rows+string(mismatch.Value)+broken.Message, "SECRET")
 
-	rows, _ = decodeAs(t, f, iceberg.StringType{}, &kgo.Record{Value: mismatch.Value})
+	rows, _ = decodeAs(t, f, iceberg.StringType{}, &record.Record{Value: mismatch.Value})
 	require.Regexp(t, `"level":"high","n":"?30`, rows)
 }
 
@@ -176,7 +176,7 @@ func TestDropReachesIntoText(t *testing.T) {
 			f := filteredFormat(t, name, orderRules)
 			d, err := f.NewDecoder(iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "who", Type: typ}), decode.Options{})
 			require.NoError(t, err)
-			result, err := d.Decode(t.Context(), []*kgo.Record{{Value: encode(order{"7", "PAID", "SECRET1", 2})}})
+			result, err := d.Decode(t.Context(), []*record.Record{{Value: encode(order{"7", "PAID", "SECRET1", 2})}})
 			require.NoError(t, err)
 			if typ == (iceberg.StringType{}) {
 				require.Equal(t, `{"tier":2}`, result.Rows.Column(0).ValueStr(0), name)
@@ -192,7 +192,7 @@ func TestDropReachesIntoText(t *testing.T) {
 func TestProtobufFieldsWithoutANameGoIfADroppedOneMayBeAmongThem(t *testing.T) {
 	value := append(orderEncoders(t)["protobuf"](order{"high", "PAID", "x", 2}), "\x4a\x07unnamed"...)
 	for rules, stays := range map[string]bool{"drop: [who, others]": true, "drop: [who, others, phone]": false} {
-		_, result := decodeAs(t, filteredFormat(t, "protobuf", rules), iceberg.Int64Type{}, &kgo.Record{Value: value})
+		_, result := decodeAs(t, filteredFormat(t, "protobuf", rules), iceberg.Int64Type{}, &record.Record{Value: value})
 		require.Equal(t, stays, strings.Contains(string(result.Rejects[0].Value), "unnamed"), rules)
 	}
 }
@@ -209,7 +209,7 @@ func FuzzCut(f *testing.F) {
 		}
 		applyFilter := filteredFormat(t, name, orderRules).newRecordFilter(t.Context())
 		if _, cut, err := applyFilter(valued(prefix + string(payload))); err == nil && cut != nil {
-			_, again, err := applyFilter(&kgo.Record{Value: cut})
+			_, again, err := applyFilter(&record.Record{Value: cut})
 			require.NoError(t, err)
 			require.Nil(t, again)
 		}

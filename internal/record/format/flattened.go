@@ -5,9 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/avro"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
@@ -35,11 +34,11 @@ func eventSubstrings(format string, u *decode.Unavailable) [][]byte {
 // flattened is a batch in upsert mode, after its delete markers and placeholders have been read.
 type flattened struct {
 	// rows are the records to decode: placeholders are blank, and a record that gives no row is a tombstone.
-	rows   []*kgo.Record
+	rows   []*record.Record
 	events map[int]*event // of the records that are more than a plain row, by index
 }
 
-func (f *Format) readFlattened(ctx context.Context, records []*kgo.Record, required func(field string) bool) (flattened, error) {
+func (f *Format) readFlattened(ctx context.Context, records []*record.Record, required func(field string) bool) (flattened, error) {
 	out := flattened{rows: records}
 	if f.cfg.Mode != config.Upsert {
 		return out, nil
@@ -71,7 +70,7 @@ type flatReader struct {
 }
 
 // read returns nil for a plain row, and for a value that cannot be read: its decoder says why.
-func (v *flatReader) read(r *kgo.Record) (*event, error) {
+func (v *flatReader) read(r *record.Record) (*event, error) {
 	var op byte
 	for _, h := range r.Headers {
 		op = markedOp(op, h.Key, h.Value)
@@ -138,7 +137,7 @@ func markedOp(op byte, name string, value []byte) byte {
 	return op
 }
 
-func (v *flatReader) mayBeEvent(r *kgo.Record) bool {
+func (v *flatReader) mayBeEvent(r *record.Record) bool {
 	if v.cfg.Format != config.Raw && v.eventSigns.mayBeIn(r.Value) {
 		return true
 	}
@@ -175,12 +174,12 @@ func (v *flatReader) blank(value row, fields []string) []byte {
 }
 
 // flatSample returns the records that a new table of mode upsert takes its columns from.
-func (f *Format) flatSample(ctx context.Context, sample []*kgo.Record) ([]*kgo.Record, error) {
+func (f *Format) flatSample(ctx context.Context, sample []*record.Record) ([]*record.Record, error) {
 	flat, err := f.readFlattened(ctx, sample, noneRequired)
 	if err != nil || flat.events == nil {
 		return sample, err
 	}
-	if slices.ContainsFunc(flat.rows, func(r *kgo.Record) bool { return r.Value != nil }) {
+	if slices.ContainsFunc(flat.rows, func(r *record.Record) bool { return r.Value != nil }) {
 		return flat.rows, nil
 	}
 	for i, r := range sample {
@@ -192,7 +191,7 @@ func (f *Format) flatSample(ctx context.Context, sample []*kgo.Record) ([]*kgo.R
 }
 
 // buildEventOps is buildOps for one event that produced no row. reject is the row decoder's reject of e.record.
-func (d *keyedDecoder) buildEventOps(ctx context.Context, c *changes, i int, e *event, r *kgo.Record, reject *decode.Reject) error {
+func (d *keyedDecoder) buildEventOps(ctx context.Context, c *changes, i int, e *event, r *record.Record, reject *decode.Reject) error {
 	rejected := len(c.result.Rejects)
 	switch {
 	case e.refusal != nil:
@@ -220,7 +219,7 @@ func (d *keyedDecoder) buildEventOps(ctx context.Context, c *changes, i int, e *
 	return decode.Outage(err)
 }
 
-func (d *keyedDecoder) markedDelete(c *changes, i int, e *event, r *kgo.Record) error {
+func (d *keyedDecoder) markedDelete(c *changes, i int, e *event, r *record.Record) error {
 	values := c.newValues()
 	err := c.fromRow(e.before, values)
 	if err == nil {

@@ -9,12 +9,12 @@ import (
 
 	"github.com/bufbuild/protocompile"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/dynamicpb"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -32,14 +32,14 @@ func eachFlatTopic(t *testing.T, message string, columns []sourceColumn, test fu
 	}
 }
 
-func (f flatTopic) table(settings string, sample ...*kgo.Record) *keyedTable {
+func (f flatTopic) table(settings string, sample ...*record.Record) *keyedTable {
 	if f.converter == "protobuf" {
 		settings += ", format: protobuf"
 	}
 	return newTable(f.t, f.config("mode: upsert, key: id"+settings), sample...)
 }
 
-func (f flatTopic) record(row fields, headers ...string) *kgo.Record {
+func (f flatTopic) record(row fields, headers ...string) *record.Record {
 	if f.converter != "protobuf" {
 		return keyed(null, f.encode("Value", f.columns, row), headers...)
 	}
@@ -146,7 +146,7 @@ func TestUpsertKeepsAnUnchangedValue(t *testing.T) {
 func TestUpsertWithUnchangedValuesInOtherSettings(t *testing.T) {
 	columns := []sourceColumn{idColumn, nameColumn, textColumn("size"), textColumn("secret")}
 	eachFlatTopic(t, "int32 id = 1; string name = 2; string size = 3; string secret = 4;", columns, func(t *testing.T, f flatTopic) {
-		row := func(name, size string) *kgo.Record {
+		row := func(name, size string) *record.Record {
 			return f.record(fields{"id": 1, "name": name, "size": size, "secret": "SECRET"})
 		}
 		k := f.table(", unavailable_value: same, drop: secret, schema: {id: int, name: string not null, size: int}", row("a", "7"))
@@ -181,7 +181,7 @@ func TestUpsertRefusesAnAvroEnvelope(t *testing.T) {
 }
 
 func TestARowMayLookALittleLikeAnEnvelope(t *testing.T) {
-	rows := []*kgo.Record{
+	rows := []*record.Record{
 		valued(`{"id":1,"op":"d","before":{"a":1},"after":null}`), valued(`{"id":2,"database":"a","table":"b","type":"delete"}`),
 		valued(`{"id":3,"inner":{"__deleted":true}}`),
 	}

@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/registry"
 )
@@ -39,7 +39,7 @@ type Format struct {
 
 // values is the encoding of records' values.
 type values interface {
-	infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error)
+	infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record) (*iceberg.Schema, error)
 	decoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error)
 }
 
@@ -111,7 +111,7 @@ func (f *Format) newRowDecoder(schema *iceberg.Schema, opts decode.Options) (dec
 // typed implements values for the formats in which each record has a writer's schema.
 type typed struct{ source decode.Source }
 
-func (t typed) infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
+func (t typed) infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record) (*iceberg.Schema, error) {
 	return decode.InferTyped(ctx, declared, opts, t.source, sample)
 }
 

@@ -11,12 +11,12 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"ingest/internal/config"
 	"ingest/internal/iceberg/scan"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -57,10 +57,10 @@ func fileWith(t *testing.T, name, text string) string {
 	return path
 }
 
-func valued(value string) *kgo.Record { return &kgo.Record{Value: []byte(value)} }
+func valued(value string) *record.Record { return &record.Record{Value: []byte(value)} }
 
 // outcomes gives each record's row in a new table as JSON, or its reason and message.
-func outcomes(t *testing.T, cfg config.Table, records ...*kgo.Record) (out []string) {
+func outcomes(t *testing.T, cfg config.Table, records ...*record.Record) (out []string) {
 	t.Helper()
 	f, err := New(cfg)
 	require.NoError(t, err)
@@ -120,7 +120,7 @@ func TestEachFormatNamesTheOthers(t *testing.T) {
 		for i, value := range values {
 			require.Regexp(t, c.want[i], outcomes(t, c.cfg, valued(value))[0], "%s %s: %q", c.cfg.Format, c.cfg.SchemaFile, value)
 		}
-		require.Regexp(t, "^tombstone: ", outcomes(t, c.cfg, &kgo.Record{})[0])
+		require.Regexp(t, "^tombstone: ", outcomes(t, c.cfg, &record.Record{})[0])
 	}
 }
 
@@ -164,7 +164,7 @@ func TestReferencesAndGUIDs(t *testing.T) {
 		registered := register(format, c.schema)
 		guid := uuid.MustParse(registered.GUID)
 		inHeader := valued(c.payload)
-		inHeader.Headers = []kgo.RecordHeader{{Key: "__value_schema_id", Value: fmt.Appendf(nil, "\x01%s%s", guid[:], c.indexes)}}
+		inHeader.Headers = []record.Header{{Key: "__value_schema_id", Value: fmt.Appendf(nil, "\x01%s%s", guid[:], c.indexes)}}
 		const row = `{"a":{"unit":{"n":1}},"b":{"unit":{"n":2}}}`
 		require.Equal(t, []string{row, row},
 			outcomes(t, tableWith(t, r, "format: "+format), valued(fmt.Sprintf("\x00\x00\x00\x00%c%s%s", registered.ID, c.indexes, c.payload)), inHeader))
@@ -184,7 +184,7 @@ func TestBadSchemas(t *testing.T) {
 
 	f, err := New(cfg)
 	require.NoError(t, err)
-	_, err = f.Infer(t.Context(), nil, decode.Options{}, []*kgo.Record{unknown, {}})
+	_, err = f.Infer(t.Context(), nil, decode.Options{}, []*record.Record{unknown, {}})
 	require.ErrorContains(t, err, "schema_registry.url")
 
 	_, err = New(tableWith(t, nil, "key_format: avro, key_schema_file: "+fileWith(t, "k.avsc", "{")))
@@ -194,10 +194,10 @@ func TestBadSchemas(t *testing.T) {
 func TestKeys(t *testing.T) {
 	r := seeded(t)
 	r.SeedSchema("text", 1, 4, sr.Schema{Schema: `"string"`})
-	keyed := func(key, value string) *kgo.Record { return &kgo.Record{Key: []byte(key), Value: []byte(value)} }
+	keyed := func(key, value string) *record.Record { return &record.Record{Key: []byte(key), Value: []byte(value)} }
 	const row = `{"id":7,"_kafka_key":"{\"id\":7}"}`
 	for format, key := range map[string]string{"avro": framedAvro, "protobuf": framedProto, "json": framedJSON} {
-		records := []*kgo.Record{keyed("pump-1", plainJSON), keyed(key, "["), keyed(key, plainJSON), valued(plainJSON)}
+		records := []*record.Record{keyed("pump-1", plainJSON), keyed(key, "["), keyed(key, plainJSON), valued(plainJSON)}
 		got := outcomes(t, tableWith(t, r, "key_format: "+format), records...)
 		require.Regexp(t, "^wrong_format: the key .*`key_format", got[0])
 		require.Regexp(t, "^invalid_json: ", got[1])

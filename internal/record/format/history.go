@@ -4,12 +4,12 @@ import (
 	"context"
 	"sync"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"ingest/internal/record"
 )
 
 // History returns some of a topic's oldest records, followed by some of its newest. A tombstone or an ambiguous key
 // can be read only with what other records show, and those may have been consumed before a restart.
-type History func(ctx context.Context, topic string) ([]*kgo.Record, error)
+type History func(ctx context.Context, topic string) ([]*record.Record, error)
 
 // historyLoaded is the set of topics whose History has been read.
 type historyLoaded struct {
@@ -42,7 +42,7 @@ func (c *changes) loadHistory(topic string) error {
 	return nil
 }
 
-func (f *Format) learnFromEvents(ctx context.Context, records []*kgo.Record) error {
+func (f *Format) learnFromEvents(ctx context.Context, records []*record.Record) error {
 	events, err := f.readEvents(ctx, records, noneRequired)
 	if err == nil {
 		f.debezium.setTombstoneSchemas(records, events)

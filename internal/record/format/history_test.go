@@ -4,7 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record"
 )
 
 func TestHistoryShowsThatATopicIsShared(t *testing.T) {
@@ -29,7 +30,7 @@ func TestAColumnsDefaultInADeleteIsNoKey(t *testing.T) {
 	require.Equal(t, []string{`delete "a"`, "0 no_key"}, k.apply(c.event("d", bike(2, "none"), nil), c.event("d", bike(3, "a"), nil)))
 	require.True(t, k.rejects[0].Halts)
 
-	flat := func(id int, name string) *kgo.Record {
+	flat := func(id int, name string) *record.Record {
 		return keyed(c.keyOf(bike(id, nil)), c.encode("Value", c.columns, bike(id, name)), "__op", "d")
 	}
 	k = newTable(t, c.config("mode: upsert, key: name"), valued(`{"id":1,"name":"none"}`))
@@ -37,13 +38,13 @@ func TestAColumnsDefaultInADeleteIsNoKey(t *testing.T) {
 }
 
 func TestASourceWithoutFullReplicaIdentityShows(t *testing.T) {
-	event := func(connector, table, before string) *kgo.Record {
+	event := func(connector, table, before string) *record.Record {
 		source := `{"connector":"` + connector + `","schema":"public","table":"` + table + `"}`
 		return keyed(plainJSON, `{"op":"u","before":`+before+`,"after":{"id":7},"source":`+source+`}`)
 	}
 	f, err := New(tableWith(t, nil, "mode: debezium"))
 	require.NoError(t, err)
-	tables, err := f.WithoutOldRows(t.Context(), []*kgo.Record{
+	tables, err := f.WithoutOldRows(t.Context(), []*record.Record{
 		event("postgresql", "a", "null"), event("postgresql", "b", plainJSON), event("mysql", "c", "null"),
 		event("postgresql", "D", "null"),
 		event("postgresql", "D", "null"), event("postgresql", "mended", "null"), event("postgresql", "mended", plainJSON),

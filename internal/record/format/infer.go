@@ -9,17 +9,17 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 )
 
 // Infer returns a new table's schema: the declared columns, then those found in the sample. The key's columns become
 // required identifier fields. Any error but a *checkpoint.Halt is an outage.
-func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record) (*iceberg.Schema, error) {
+func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record) (*iceberg.Schema, error) {
 	if f.debezium != nil {
 		return f.inferDebezium(ctx, declared, opts, sample)
 	}
@@ -42,7 +42,7 @@ func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decod
 }
 
 func (f *Format) inferRows(
-	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record,
+	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record,
 ) (*iceberg.Schema, error) {
 	opts.Filter = f.filter
 	sample, err := f.inferable(ctx, sample)
@@ -59,7 +59,7 @@ func (f *Format) inferRows(
 
 // checkSchemasKnown fails if the registry knows none of the sample's schemas. A wrong registry is then more likely than a
 // sample of only bad records.
-func (t typed) checkSchemasKnown(ctx context.Context, sample []*kgo.Record) (unknown error) {
+func (t typed) checkSchemasKnown(ctx context.Context, sample []*record.Record) (unknown error) {
 	resolve := t.source(ctx)
 	for _, record := range sample {
 		_, _, err := resolve(record)
@@ -78,7 +78,7 @@ func (t typed) checkSchemasKnown(ctx context.Context, sample []*kgo.Record) (unk
 // addIdentifierFields makes the named columns the key of an inferred schema. A column that no value had is added from the
 // sample's Kafka keys, but only from keys that name their fields: a scalar key would match any mistyped name.
 func (f *Format) addIdentifierFields(
-	ctx context.Context, schema *iceberg.Schema, names []string, sample []*kgo.Record,
+	ctx context.Context, schema *iceberg.Schema, names []string, sample []*record.Record,
 ) (*iceberg.Schema, error) {
 	if len(names) == 0 {
 		return nil, &checkpoint.Halt{
@@ -119,7 +119,7 @@ func (f *Format) addIdentifierFields(
 }
 
 // noneReadable returns a halt if the sample has values and none is in the table's format.
-func (f *Format) noneReadable(ctx context.Context, sample []*kgo.Record) (halt error) {
+func (f *Format) noneReadable(ctx context.Context, sample []*record.Record) (halt error) {
 	if f.cfg.Format == config.Raw {
 		return nil
 	}
@@ -140,7 +140,7 @@ func (f *Format) noneReadable(ctx context.Context, sample []*kgo.Record) (halt e
 }
 
 // unusableSample returns the halt for a new table whose first records are all refused, with r as the example.
-func (f *Format) unusableSample(ctx context.Context, r *kgo.Record, refusal *decode.Refusal) error {
+func (f *Format) unusableSample(ctx context.Context, r *record.Record, refusal *decode.Refusal) error {
 	if refusal.Reason == decode.NotDebezium {
 		return cannotCreate(r, refusal.Message)
 	}
@@ -148,7 +148,7 @@ func (f *Format) unusableSample(ctx context.Context, r *kgo.Record, refusal *dec
 }
 
 // cannotCreate makes a halt of a message about r, which has its remedy after the first "; ".
-func cannotCreate(r *kgo.Record, message string) error {
+func cannotCreate(r *record.Record, message string) error {
 	cause, remedy, _ := strings.Cut(message, "; ")
 	return &checkpoint.Halt{
 		Cause:  fmt.Sprintf("cannot create the table from the first records of %q: %s", r.Topic, cause),

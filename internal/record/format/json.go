@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 	"ingest/internal/record/registry"
@@ -51,9 +51,9 @@ func compileJSONSchema(s *registry.Schema) (*json.Schema, error) {
 
 // describe strips the registry's framing or Connect's wrapper from each value. It returns copies of those records with
 // bare JSON, and each record's schema or refusal. If all were bare already, it returns the same records and nil.
-func (j *jsonValues) describe(ctx context.Context, records []*kgo.Record) ([]*kgo.Record, []json.Description, error) {
+func (j *jsonValues) describe(ctx context.Context, records []*record.Record) ([]*record.Record, []json.Description, error) {
 	var descriptions []json.Description
-	var copies []kgo.Record
+	var copies []record.Record
 	for i, r := range records {
 		if v := r.Value; !j.fromEvents && len(r.Headers) == 0 && len(v) >= 8 && v[0] == '{' && v[1] == '"' &&
 			string(v[2:8]) != "schema" && string(v[2:8]) != "payloa" {
@@ -70,7 +70,7 @@ func (j *jsonValues) describe(ctx context.Context, records []*kgo.Record) ([]*kg
 			value, refusal = schema.Plain(value)
 		}
 		if descriptions == nil {
-			records, descriptions, copies = slices.Clone(records), make([]json.Description, len(records)), make([]kgo.Record, len(records))
+			records, descriptions, copies = slices.Clone(records), make([]json.Description, len(records)), make([]record.Record, len(records))
 		}
 		copies[i] = *r
 		copies[i].Value = value
@@ -80,7 +80,7 @@ func (j *jsonValues) describe(ctx context.Context, records []*kgo.Record) ([]*kg
 }
 
 // open returns the part of a value that is the record's JSON, and its schema if it has one.
-func (j *jsonValues) open(ctx context.Context, r *kgo.Record) (value []byte, schema *json.Schema, err error) {
+func (j *jsonValues) open(ctx context.Context, r *record.Record) (value []byte, schema *json.Schema, err error) {
 	if j.fromEvents {
 		return r.Value, r.Context.(*event).after.schema, nil
 	}
@@ -105,7 +105,7 @@ func startsLikeJSON(b []byte) bool {
 }
 
 func (j *jsonValues) infer(
-	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record,
+	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record,
 ) (*iceberg.Schema, error) {
 	sample, descriptions, err := j.describe(ctx, sample)
 	if err != nil {
@@ -124,7 +124,7 @@ type jsonDecoder struct {
 	decoder *json.DescribedDecoder
 }
 
-func (d jsonDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+func (d jsonDecoder) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
 	records, descriptions, err := d.values.describe(ctx, records)
 	switch {
 	case err != nil:

@@ -11,24 +11,24 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
-func valuesOf(values ...string) (records []*kgo.Record) {
+func valuesOf(values ...string) (records []*record.Record) {
 	for _, v := range values {
-		records = append(records, &kgo.Record{Value: []byte(v)})
+		records = append(records, &record.Record{Value: []byte(v)})
 	}
 	return records
 }
 
 // tableOf gives a table's columns, then each record's row or its reject. It
 // checks that inferring the table and growing it from nothing come to the same.
-func tableOf(t *testing.T, cfg config.Table, records []*kgo.Record) []string {
+func tableOf(t *testing.T, cfg config.Table, records []*record.Record) []string {
 	t.Helper()
 	f, err := New(cfg)
 	require.NoError(t, err)
@@ -174,7 +174,7 @@ func TestJSONSchema(t *testing.T) {
 
 	records := valuesOf(prefixed(2, `{"id":1,"to":{"lat":3},"fine":"2031-03-04T12:00:00.123456789Z","stock":{"a":1},"parent":{"id":0},"ms":1000,"any":true}`),
 		`{"ms":2000}`, prefixed(3, `{"id":1}`), prefixed(99, `{"id":1}`), prefixed(2, `{"id":`), prefixed(2, "null"))
-	records[1].Headers = []kgo.RecordHeader{{Key: "__value_schema_id", Value: append([]byte{1}, guid[:]...)}}
+	records[1].Headers = []record.Header{{Key: "__value_schema_id", Value: append([]byte{1}, guid[:]...)}}
 	cfg := config.Table{Format: config.JSON, Registry: config.Registry{URLs: []string{fake.URL()}}}
 	require.Equal(t, []string{
 		"{id long, day date, at timestamptz, fine string, to {lat double}, stock map<string, long>, parent string, ms timestamptz, any boolean}",
@@ -197,7 +197,7 @@ func TestARefusedRecordAddsNoColumns(t *testing.T) {
 }
 
 func TestRaw(t *testing.T) {
-	records := append(valuesOf("a", "\xff", ""), &kgo.Record{})
+	records := append(valuesOf("a", "\xff", ""), &record.Record{})
 	require.Equal(t, []string{"{value binary}", `"YQ=="`, `"/w=="`, `""`, "null"}, tableOf(t, config.Table{Format: config.Raw}, records))
 	text := config.Table{Format: config.Raw, Schema: []iceberg.NestedField{{Name: "value", Type: iceberg.StringType{}}}}
 	require.Equal(t, []string{"{value string}", `"a"`, "!invalid_utf8", `""`, "null"}, tableOf(t, text, records))

@@ -8,9 +8,8 @@ import (
 	"errors"
 	"strconv"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 	"ingest/internal/record/registry"
@@ -61,7 +60,7 @@ func newKeySources(cfg config.Table, client *registry.Client) (map[string]decode
 
 // read parses r's Kafka key according to key_format or, without one, by what the key looks like. Any error but a
 // *Refusal is an outage.
-func (k *kafkaKeys) read(r *kgo.Record) (key kafkaKey, err error) {
+func (k *kafkaKeys) read(r *record.Record) (key kafkaKey, err error) {
 	format, data := k.format.cfg.KeyFormat, r.Key
 	switch {
 	case format == config.Avro || format == config.Protobuf:
@@ -139,7 +138,7 @@ func (k *kafkaKeys) json(data []byte, known bool) (key kafkaKey, ok bool, err er
 	return key, true, nil
 }
 
-func (k *kafkaKeys) typed(format string, r *kgo.Record) (key kafkaKey, err error) {
+func (k *kafkaKeys) typed(format string, r *record.Record) (key kafkaKey, err error) {
 	w, payload, err := k.resolve[format](r)
 	if errors.Is(err, errTombstone) {
 		return key, nil
@@ -157,7 +156,7 @@ func (k *kafkaKeys) typed(format string, r *kgo.Record) (key kafkaKey, err error
 }
 
 // integerKey returns the digits of what Java's Short-, Integer- or LongSerializer wrote.
-func integerKey(r *kgo.Record) ([]byte, error) {
+func integerKey(r *record.Record) ([]byte, error) {
 	var n int64
 	switch len(r.Key) {
 	case 0:

@@ -8,9 +8,9 @@ import (
 	"sync"
 
 	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -87,9 +87,9 @@ func (f *Format) soleColumn(key *decode.Key) (sole *decode.Field) {
 }
 
 // sampleKeyEncoding learns from a few records of each batch, so that it notices if a topic's keys change.
-func (f *Format) sampleKeyEncoding(ctx context.Context, key *decode.Key, records []*kgo.Record) error {
+func (f *Format) sampleKeyEncoding(ctx context.Context, key *decode.Key, records []*record.Record) error {
 	const enough = 8
-	var few []*kgo.Record
+	var few []*record.Record
 	for i := 0; i < len(records); i += 1 + len(records)/enough {
 		if mayBeMisread(records[i].Key) {
 			few = append(few, records[i])
@@ -105,7 +105,7 @@ func (f *Format) sampleKeyEncoding(ctx context.Context, key *decode.Key, records
 
 // learnKeyEncoding gathers evidence from the records' keys. It looks up the schemas of keys in the registry only if
 // thorough is set.
-func (c *changes) learnKeyEncoding(records []*kgo.Record, thorough bool) error {
+func (c *changes) learnKeyEncoding(records []*record.Record, thorough bool) error {
 	if c.format.soleColumn(c.key) == nil {
 		return nil
 	}
@@ -130,7 +130,7 @@ func (c *changes) learnKeyEncoding(records []*kgo.Record, thorough bool) error {
 }
 
 // compareKeys says how a record's Kafka key compares with the key in its value, if it has both.
-func (c *changes) compareKeys(r *kgo.Record, open opener, thorough bool) (keyEvidence, error) {
+func (c *changes) compareKeys(r *record.Record, open opener, thorough bool) (keyEvidence, error) {
 	own, err := c.keyInValue(r, open)
 	if own == nil || err != nil {
 		return 0, err
@@ -155,11 +155,11 @@ func (c *changes) compareKeys(r *kgo.Record, open opener, thorough bool) (keyEvi
 }
 
 // keyInValue returns the key columns from a record's value, or nil if any is missing.
-func (c *changes) keyInValue(r *kgo.Record, open opener) (values [][]byte, err error) {
+func (c *changes) keyInValue(r *record.Record, open opener) (values [][]byte, err error) {
 	var value row
 	if c.format.debezium == nil {
 		value, err = open(r)
-	} else if events, outage := c.format.readEvents(c.keys.ctx, []*kgo.Record{r}, noneRequired); outage != nil {
+	} else if events, outage := c.format.readEvents(c.keys.ctx, []*record.Record{r}, noneRequired); outage != nil {
 		return nil, outage
 	} else if value = events[0].after; value.payload == nil {
 		value = events[0].before
@@ -173,7 +173,7 @@ func (c *changes) keyInValue(r *kgo.Record, open opener) (values [][]byte, err e
 	return values, err
 }
 
-func (c *changes) sameKey(r *kgo.Record, own [][]byte, key kafkaKey) bool {
+func (c *changes) sameKey(r *record.Record, own [][]byte, key kafkaKey) bool {
 	other := c.newValues()
 	if c.pick(key, other) != nil {
 		return false
@@ -216,7 +216,7 @@ func (c *changes) evidenceFor(topic string) (_ keyEvidence, err error) {
 
 // readKey parses a Kafka key in the encoding that the topic's evidence points to. Any error but a *Refusal is an
 // outage.
-func (c *changes) readKey(r *kgo.Record) (kafkaKey, error) {
+func (c *changes) readKey(r *record.Record) (kafkaKey, error) {
 	column := c.format.soleColumn(c.key)
 	if column == nil || !mayBeMisread(r.Key) {
 		return c.keys.read(r)

@@ -9,8 +9,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
+
+	"ingest/internal/record"
 )
 
 func javaKey(id int64, size int) string {
@@ -19,13 +20,13 @@ func javaKey(id int64, size int) string {
 
 // fromJava gives the number that Java's serializers write as these bytes.
 func fromJava(key string) int64 {
-	digits, _ := integerKey(&kgo.Record{Key: []byte(key)})
+	digits, _ := integerKey(&record.Record{Key: []byte(key)})
 	id, _ := strconv.ParseInt(string(digits), 10, 64)
 	return id
 }
 
-func historyOf(records ...*kgo.Record) History {
-	return func(context.Context, string) ([]*kgo.Record, error) { return records, nil }
+func historyOf(records ...*record.Record) History {
+	return func(context.Context, string) ([]*record.Record, error) { return records, nil }
 }
 
 func TestRowsShowHowKeysAreWritten(t *testing.T) {
@@ -104,7 +105,7 @@ func TestAnyKeyDeletesItsRowOrHalts(t *testing.T) {
 			settings, value = "mode: debezium, schema: {id: long}", `{"op":"c","after":{"id":%d}}`
 		}
 		k := newTable(t, tableWith(t, registry, settings), keyed(plainJSON, fmt.Sprintf(value, 7)))
-		row, batch := keyed(s.spell(other), fmt.Sprintf(value, other)), []*kgo.Record{keyed(s.spell(id), null)}
+		row, batch := keyed(s.spell(other), fmt.Sprintf(value, other)), []*record.Record{keyed(s.spell(id), null)}
 		switch shown {
 		case 1: // before a restart
 			k.format.History = historyOf(row)

@@ -11,33 +11,33 @@ import (
 	"unicode/utf8"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 	"ingest/internal/record/registry"
 )
 
 // keyTexter returns the function that turns one batch's keys into text.
-type keyTexter func(context.Context) func(*kgo.Record) ([]byte, error)
+type keyTexter func(context.Context) func(*record.Record) ([]byte, error)
 
 func newKeyTexter(cfg config.Table, client *registry.Client) (keyTexter, error) {
 	switch cfg.KeyFormat {
 	case config.JSON:
 		keys := &jsonKeys{}
-		return func(context.Context) func(*kgo.Record) ([]byte, error) { return keys.text }, nil
+		return func(context.Context) func(*record.Record) ([]byte, error) { return keys.text }, nil
 	case config.Integer:
-		return func(context.Context) func(*kgo.Record) ([]byte, error) { return integerKey }, nil
+		return func(context.Context) func(*record.Record) ([]byte, error) { return integerKey }, nil
 	case config.Avro, config.Protobuf:
 	default:
 		return nil, nil
 	}
 	source, err := newSource(keyPart(cfg, cfg.KeyFormat), client)
-	return func(ctx context.Context) func(*kgo.Record) ([]byte, error) {
+	return func(ctx context.Context) func(*record.Record) ([]byte, error) {
 		resolve := source(ctx)
 		var renderer decode.Renderer
-		return func(r *kgo.Record) ([]byte, error) {
+		return func(r *record.Record) ([]byte, error) {
 			w, payload, err := resolve(r)
 			if errors.Is(err, errTombstone) {
 				return nil, nil
@@ -52,7 +52,7 @@ func newKeyTexter(cfg config.Table, client *registry.Client) (keyTexter, error) 
 type jsonKeys struct{ connect json.Unwrapper }
 
 // text returns a string's content, and any other JSON value compactly.
-func (k *jsonKeys) text(r *kgo.Record) ([]byte, error) {
+func (k *jsonKeys) text(r *record.Record) ([]byte, error) {
 	text := r.Key
 	if frame, ok := registry.Unframe(r, true); ok {
 		text = frame.Payload
@@ -124,10 +124,10 @@ type withKeyText struct {
 	keys   keyTexter
 }
 
-func (d withKeyText) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+func (d withKeyText) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
 	read := d.keys(ctx)
-	copies := make([]kgo.Record, len(records))
-	good, indexes := make([]*kgo.Record, 0, len(records)), make([]int, 0, len(records))
+	copies := make([]record.Record, len(records))
+	good, indexes := make([]*record.Record, 0, len(records)), make([]int, 0, len(records))
 	var rejects []decode.Reject
 	for i, r := range records {
 		text, err := read(r)

@@ -5,15 +5,15 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"ingest/internal/config"
+	"ingest/internal/record"
 )
 
 func requireKey(t *testing.T, cfg config.Table, key, want string) {
 	t.Helper()
-	got := outcomes(t, cfg, &kgo.Record{Key: []byte(key), Value: []byte(plainJSON)})
+	got := outcomes(t, cfg, &record.Record{Key: []byte(key), Value: []byte(plainJSON)})
 	require.Equal(t, []string{`{"id":7,"_kafka_key":` + want + `}`}, got, key)
 }
 

@@ -12,9 +12,9 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/avro"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
@@ -95,7 +95,7 @@ func scaledBy(scale int, digits string) string {
 
 // inBoth gives a table's schema in Avro, and its records in JSON and in Avro:
 // each has a value in an optional field v, or with list, in an array there.
-func (c connectType) inBoth(list bool, values ...string) (schema string, asJSON, asAvro []*kgo.Record) {
+func (c connectType) inBoth(list bool, values ...string) (schema string, asJSON, asAvro []*record.Record) {
 	field, typ := "{"+c.json+`,"field":"v"}`, `["null",{`+c.avro+"}]"
 	if list {
 		field, typ = `{"type":"array","items":{`+c.json+`},"field":"v"}`, `{"type":"array","items":`+typ+"}"
@@ -105,7 +105,7 @@ func (c connectType) inBoth(list bool, values ...string) (schema string, asJSON,
 		if list {
 			value, payload = "["+value+",null]", append(append([]byte{4}, payload...), 0, 0)
 		}
-		asJSON, asAvro = append(asJSON, valued(wrapped(field, `{"v":`+value+"}"))), append(asAvro, &kgo.Record{Value: payload})
+		asJSON, asAvro = append(asJSON, valued(wrapped(field, `{"v":`+value+"}"))), append(asAvro, &record.Record{Value: payload})
 	}
 	return `{"type":"record","name":"Value","fields":[{"name":"v","type":` + typ + "}]}", asJSON, asAvro
 }
@@ -186,7 +186,7 @@ func TestLogicalTypesLandAlike(t *testing.T) {
 }
 
 // sameText compares what keys and conditions see of records, and checks that it is final.
-func sameText(t *testing.T, schema string, asJSON, asAvro []*kgo.Record) {
+func sameText(t *testing.T, schema string, asJSON, asAvro []*record.Record) {
 	writer, err := avro.Compile(schema)
 	require.NoError(t, err)
 	for i, r := range asJSON {
@@ -259,6 +259,6 @@ func TestLogicalTypesCanBeDropped(t *testing.T) {
 	}{{variableScale, scaledBy(1, "77")}, {named("string", "time.ZonedTimestamp"), `"infinity"`}, {named("int32", "time.Time"), "5"}} {
 		file := fileWith(t, "v.avsc", `{"type":"record","name":"Value","fields":[{"name":"v","type":{`+c.avro+`}},{"name":"id","type":"int"}]}`)
 		require.Equal(t, []string{"{id int}", "7"},
-			tableOf(t, config.Table{Format: config.Avro, SchemaFile: file, Drop: []string{"v"}}, []*kgo.Record{{Value: append(c.encode(nil, c.value), 14)}}))
+			tableOf(t, config.Table{Format: config.Avro, SchemaFile: file, Drop: []string{"v"}}, []*record.Record{{Value: append(c.encode(nil, c.value), 14)}}))
 	}
 }

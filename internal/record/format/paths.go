@@ -12,10 +12,10 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 )
@@ -49,7 +49,7 @@ func (p *PathChecker) Due() bool { return p.format.filter != nil && p.read < che
 
 // Check adds the records' fields to those seen so far, and returns a *checkpoint.Halt if they show a path to be wrong.
 // The schema is the table's, or nil before there is one. Any other error is an outage.
-func (p *PathChecker) Check(ctx context.Context, schema *iceberg.Schema, records []*kgo.Record) error {
+func (p *PathChecker) Check(ctx context.Context, schema *iceberg.Schema, records []*record.Record) error {
 	if p.format.filter == nil {
 		return nil
 	}
@@ -82,7 +82,7 @@ func pathHalt(setting, path, cause string) error {
 }
 
 // note adds the fields of the records' rows. Records that cannot be read add none.
-func (p *PathChecker) note(ctx context.Context, records []*kgo.Record) error {
+func (p *PathChecker) note(ctx context.Context, records []*record.Record) error {
 	f := p.format
 	if f.debezium != nil {
 		events, err := f.readEvents(ctx, records, noneRequired)

@@ -8,16 +8,16 @@ import (
 	"github.com/bufbuild/protocompile"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/avro"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/dynamicpb"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
-func requirePaths(t *testing.T, f *Format, schema *iceberg.Schema, halt string, records ...*kgo.Record) {
+func requirePaths(t *testing.T, f *Format, schema *iceberg.Schema, halt string, records ...*record.Record) {
 	t.Helper()
 	if err := f.NewPathChecker().Check(t.Context(), schema, records); halt == "" {
 		require.NoError(t, err)
@@ -60,7 +60,7 @@ func TestMistakenPathsHaltInEachFormat(t *testing.T) {
 			"where: {knid: PAID}, unchecked_paths: knid":                                "",
 		} {
 			t.Run(name+" "+rules, func(t *testing.T) {
-				requirePaths(t, filteredFormat(t, name, rules), nil, halt, &kgo.Record{Value: encode(order{"7", "PAID", "SECRET1", 2})})
+				requirePaths(t, filteredFormat(t, name, rules), nil, halt, &record.Record{Value: encode(order{"7", "PAID", "SECRET1", 2})})
 			})
 		}
 	}
@@ -76,14 +76,14 @@ func TestASchemaShowsWhatItsRecordsDoNot(t *testing.T) {
 	} {
 		requirePaths(t, filteredFormat(t, "avro", rules), nil, halt, nobody)
 	}
-	record := &kgo.Record{Value: orderEncoders(t)["protobuf"](order{"7", "PAID", "x", 2})}
+	record := &record.Record{Value: orderEncoders(t)["protobuf"](order{"7", "PAID", "x", 2})}
 	requirePaths(t, filteredFormat(t, "protobuf", "where: {kind: paid}"), nil, "an enum of", record)
 }
 
 func TestPathsAgainstAnExistingTable(t *testing.T) {
 	row := `{"id":1,"region":"us","address1":"a","ip":"b","detail":"{\"a\":1}"}`
 	schema := newTable(t, tableWith(t, nil, "evolve: true"), valued(row), valued(`{"rare":1,"secret":1}`)).schema
-	for mode, record := range map[string]*kgo.Record{"upsert": valued(row), "debezium": keyed(`{"id":1}`, `{"op":"c","after":`+row+`}`)} {
+	for mode, record := range map[string]*record.Record{"upsert": valued(row), "debezium": keyed(`{"id":1}`, `{"op":"c","after":`+row+`}`)} {
 		for rules, halt := range map[string]string{
 			"where: {rare: 1}":                       "",
 			"where: {detail.b: 1}":                   "",
@@ -158,13 +158,13 @@ func TestRulesReachIntoTextThatHoldsJSON(t *testing.T) {
 				`{"n": 1.0}`:                             `{"n": 1.0}`,
 				`please email me`:                        `please email me`,
 			} {
-				rows, result := decodeAs(t, f, iceberg.Int64Type{}, &kgo.Record{Value: encode("7", text)}, &kgo.Record{Value: encode("bad", text)})
+				rows, result := decodeAs(t, f, iceberg.Int64Type{}, &record.Record{Value: encode("7", text)}, &record.Record{Value: encode("bad", text)})
 				require.JSONEq(t, fmt.Sprintf(`{"level":7,"body":%q,"more":[%[1]q],"named":{"k":%[1]q}}`, stored), rows)
 				require.NotContains(t, string(result.Rejects[0].Value), "SECRET")
 				require.Equal(t, text != stored, result.Rejects[0].Value != nil)
 			}
 			for _, text := range []string{`{"email":"SECRET`, `{'email': 'SECRET'}`, `a=1&email=SECRET`, `<email>SECRET</email>`} {
-				rows, result := decodeAs(t, f, iceberg.Int64Type{}, &kgo.Record{Value: encode("7", text)}, &kgo.Record{Value: encode("7", `{"kind":"b"}`)})
+				rows, result := decodeAs(t, f, iceberg.Int64Type{}, &record.Record{Value: encode("7", text)}, &record.Record{Value: encode("7", `{"kind":"b"}`)})
 				require.Empty(t, rows)
 				require.Equal(t, []int{1}, result.Filtered)
 				require.Equal(t, []decode.Reject{{Reason: "cannot_drop", Message: decode.ErrUncut.Error(), Withheld: true}}, result.Rejects)

@@ -3,8 +3,7 @@ package format
 import (
 	"context"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 )
@@ -17,11 +16,11 @@ type row struct {
 }
 
 // An opener unwraps the values of one batch into rows. Any error but a *Refusal is an outage.
-type opener func(*kgo.Record) (row, error)
+type opener func(*record.Record) (row, error)
 
 func (f *Format) newOpener(ctx context.Context) opener {
 	if j, ok := f.values.(*jsonValues); ok {
-		return func(r *kgo.Record) (out row, err error) {
+		return func(r *record.Record) (out row, err error) {
 			if string(r.Value) != connectTombstone {
 				out.payload, out.schema, err = j.open(ctx, r)
 			}
@@ -29,7 +28,7 @@ func (f *Format) newOpener(ctx context.Context) opener {
 		}
 	}
 	resolve := f.values.(typed).source(ctx)
-	return func(r *kgo.Record) (out row, err error) {
+	return func(r *record.Record) (out row, err error) {
 		out.writer, out.payload, err = resolve(r)
 		return out, err
 	}

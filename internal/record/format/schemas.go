@@ -6,9 +6,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/avro"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/protobuf"
@@ -40,7 +39,7 @@ func (p part) setting(name string) string {
 	return name
 }
 
-func (p part) of(r *kgo.Record) []byte {
+func (p part) of(r *record.Record) []byte {
 	if p.key {
 		return r.Key
 	}
@@ -68,7 +67,7 @@ func newSource(p part, client *registry.Client) (decode.Source, error) {
 
 // only returns a source that reads the part with the schema w, and refuses null as a tombstone.
 func (p part) only(w decode.Writer) decode.Source {
-	resolve := func(r *kgo.Record) (decode.Writer, []byte, error) {
+	resolve := func(r *record.Record) (decode.Writer, []byte, error) {
 		if p.of(r) == nil {
 			return nil, nil, errTombstone
 		}
@@ -131,7 +130,7 @@ type framed struct {
 	writer decode.Writer // of the message at path
 }
 
-func (f *framed) resolve(r *kgo.Record) (_ decode.Writer, payload []byte, err error) {
+func (f *framed) resolve(r *record.Record) (_ decode.Writer, payload []byte, err error) {
 	frame, ok := registry.Unframe(r, f.key)
 	switch data := f.of(r); {
 	case data == nil, len(data) == 0 && !ok:

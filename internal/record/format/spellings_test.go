@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
 // inField gives a JSON record for each value, with that value in the field v.
-func inField(values ...string) (records []*kgo.Record) {
+func inField(values ...string) (records []*record.Record) {
 	for _, value := range values {
 		records = append(records, valued(`{"v":`+value+`}`))
 	}
@@ -25,7 +25,7 @@ func inField(values ...string) (records []*kgo.Record) {
 }
 
 // landed gives each record's row, or "" if it is rejected.
-func (k *keyedTable) landed(records ...*kgo.Record) []string {
+func (k *keyedTable) landed(records ...*record.Record) []string {
 	k.t.Helper()
 	lines, rows := k.apply(records...), make([]string, len(records))
 	for i, rejects := 0, k.rejects; i < len(rows); i++ {
@@ -58,10 +58,10 @@ func TestANumberIsATimeOnlyIfItsUnitIsPlain(t *testing.T) {
 	require.Equal(t, []string{`"1970-01-01T00:00:00Z"`, "", `"2001-01-01T00:00:00Z"`, `"2128-12-31T23:59:59.999Z"`, "", ""},
 		k.landed(inField("0", "978307199", "978307200", "5017593599999", "5017593600000", "1")...))
 
-	asAvro := &kgo.Record{Value: binary.AppendVarint(nil, 94694400000)}
+	asAvro := &record.Record{Value: binary.AppendVarint(nil, 94694400000)}
 	require.Equal(t, []string{""}, newTable(t, tableWith(t, nil, avroField(t, `"long"`)+declared)).landed(asAvro))
 	proto := fileWith(t, "v.proto", `syntax = "proto3"; message M { int64 v = 1; }`)
-	asProto := &kgo.Record{Value: binary.AppendUvarint([]byte{1 << 3}, 94694400000)}
+	asProto := &record.Record{Value: binary.AppendUvarint([]byte{1 << 3}, 94694400000)}
 	require.Equal(t, []string{""}, newTable(t, tableWith(t, nil, "format: protobuf, schema_file: "+proto+declared)).landed(asProto))
 	upsert := newTable(t, tableWith(t, nil, "mode: upsert, key: [v]"+declared))
 	require.Equal(t, []string{""}, upsert.landed(keyed(`{"v":94694400000}`, null)), "a tombstone's key")

@@ -3,14 +3,13 @@ package format
 import (
 	"context"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
 // markStale marks the rejects that may leave a row out of date, and makes every stale reject halt the table. It does
 // nothing if `on_error` says to go on.
-func (c *changes) markStale(ctx context.Context, records []*kgo.Record) (err error) {
+func (c *changes) markStale(ctx context.Context, records []*record.Record) (err error) {
 	if !c.format.cfg.HaltOnStaleRow || len(c.result.Rejects) == 0 {
 		return nil
 	}
@@ -31,7 +30,7 @@ func (c *changes) markStale(ctx context.Context, records []*kgo.Record) (err err
 }
 
 // namesRow reports whether a record has a Kafka key, or the table's key in its value.
-func (c *changes) namesRow(r *kgo.Record, open opener) (bool, error) {
+func (c *changes) namesRow(r *record.Record, open opener) (bool, error) {
 	if len(r.Key) > 0 {
 		return true, nil
 	}

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 )
@@ -24,7 +23,7 @@ type keyedDecoder struct {
 	keyOutsideValue atomic.Bool
 }
 
-func (d *keyedDecoder) Decode(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+func (d *keyedDecoder) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
 	if slices.ContainsFunc(records, d.format.isConnectTombstone) {
 		records = slices.Clone(records)
 		for i, r := range records {
@@ -53,7 +52,7 @@ func (d *keyedDecoder) Decode(ctx context.Context, records []*kgo.Record) (decod
 }
 
 // decodeRows decodes the values alone, and again with the Kafka keys if a value lacks its key columns.
-func (d *keyedDecoder) decodeRows(ctx context.Context, records []*kgo.Record) (decode.Result, error) {
+func (d *keyedDecoder) decodeRows(ctx context.Context, records []*record.Record) (decode.Result, error) {
 	if !d.keyOutsideValue.Load() {
 		result, err := d.rows.Decode(ctx, records)
 		if err != nil || d.format.cfg.KeyHeader != "" {
@@ -82,15 +81,15 @@ func (d *keyedDecoder) decodeRows(ctx context.Context, records []*kgo.Record) (d
 // connectTombstone is how early versions of Kafka Connect wrap a null value.
 const connectTombstone = `{"schema":null,"payload":null}`
 
-func (f *Format) isConnectTombstone(r *kgo.Record) bool {
+func (f *Format) isConnectTombstone(r *record.Record) bool {
 	return string(r.Value) == connectTombstone && f.cfg.Format == config.JSON
 }
 
 // withKafkaKeys returns copies of the records that carry, in a decode.Supplement, the key columns from their Kafka keys.
-func (d *keyedDecoder) withKafkaKeys(ctx context.Context, records []*kgo.Record) ([]*kgo.Record, error) {
+func (d *keyedDecoder) withKafkaKeys(ctx context.Context, records []*record.Record) ([]*record.Record, error) {
 	c := d.format.newChanges(ctx, d.key, records)
 	defer c.deleted.Discard()
-	copies, supplements := make([]kgo.Record, len(records)), make([]decode.Supplement, len(records))
+	copies, supplements := make([]record.Record, len(records)), make([]decode.Supplement, len(records))
 	records = slices.Clone(records)
 	for i, r := range records {
 		if r.Value == nil {
@@ -108,7 +107,7 @@ func (d *keyedDecoder) withKafkaKeys(ctx context.Context, records []*kgo.Record)
 
 // buildOps turns tombstones, marked rows and the records that `where` leaves out into deletes.
 func (d *keyedDecoder) buildOps(
-	ctx context.Context, c *changes, records []*kgo.Record, events map[int]*event, skipped skippedRecords,
+	ctx context.Context, c *changes, records []*record.Record, events map[int]*event, skipped skippedRecords,
 ) error {
 	upsert, open := d.format.cfg.Mode == config.Upsert, d.format.newOpener(ctx)
 	rows := 0
@@ -143,7 +142,7 @@ func (d *keyedDecoder) buildOps(
 	return nil
 }
 
-func (d *keyedDecoder) tombstone(c *changes, i int, r *kgo.Record) error {
+func (d *keyedDecoder) tombstone(c *changes, i int, r *record.Record) error {
 	values := c.newValues()
 	err := c.fromKafkaKey(r, values)
 	if err == nil {
@@ -158,7 +157,7 @@ func (d *keyedDecoder) tombstone(c *changes, i int, r *kgo.Record) error {
 
 // unmatched deletes the key of a record that does not meet `where`. One without
 // a key can have no row, and is just left out.
-func (d *keyedDecoder) unmatched(c *changes, i int, r *kgo.Record, open opener) error {
+func (d *keyedDecoder) unmatched(c *changes, i int, r *record.Record, open opener) error {
 	row, err := open(r)
 	if decode.Outage(err) != nil {
 		return err
@@ -180,7 +179,7 @@ func (d *keyedDecoder) unmatched(c *changes, i int, r *kgo.Record, open opener) 
 }
 
 // explainNoKey adds to a reject why the Kafka key was of no help.
-func (d *keyedDecoder) explainNoKey(c *changes, r *kgo.Record, reject *decode.Reject) error {
+func (d *keyedDecoder) explainNoKey(c *changes, r *record.Record, reject *decode.Reject) error {
 	if header := d.format.cfg.KeyHeader; header != "" {
 		reject.Message = fmt.Sprintf("the header %q, which is the key, is absent or empty; "+
 			"have the producer send it, or correct `key`", header)

@@ -10,19 +10,19 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/iceberg-go"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
 // null stands for a key or a value that a record does not have.
 const null = "<null>"
 
-func keyed(key, value string, headers ...string) *kgo.Record {
-	r := &kgo.Record{Topic: "t"}
+func keyed(key, value string, headers ...string) *record.Record {
+	r := &record.Record{Topic: "t"}
 	if key != null {
 		r.Key = []byte(key)
 	}
@@ -30,7 +30,7 @@ func keyed(key, value string, headers ...string) *kgo.Record {
 		r.Value = []byte(value)
 	}
 	for pair := range slices.Chunk(headers, 2) {
-		r.Headers = append(r.Headers, kgo.RecordHeader{Key: pair[0], Value: []byte(pair[1])})
+		r.Headers = append(r.Headers, record.Header{Key: pair[0], Value: []byte(pair[1])})
 	}
 	return r
 }
@@ -44,7 +44,7 @@ type keyedTable struct {
 	rejects []decode.Reject // of the last batch
 }
 
-func tryTable(t *testing.T, cfg config.Table, sample ...*kgo.Record) (*keyedTable, error) {
+func tryTable(t *testing.T, cfg config.Table, sample ...*record.Record) (*keyedTable, error) {
 	t.Helper()
 	f, err := New(cfg)
 	require.NoError(t, err)
@@ -54,7 +54,7 @@ func tryTable(t *testing.T, cfg config.Table, sample ...*kgo.Record) (*keyedTabl
 	return k, err
 }
 
-func newTable(t *testing.T, cfg config.Table, sample ...*kgo.Record) *keyedTable {
+func newTable(t *testing.T, cfg config.Table, sample ...*record.Record) *keyedTable {
 	t.Helper()
 	k, err := tryTable(t, cfg, sample...)
 	require.NoError(t, err)
@@ -71,7 +71,7 @@ func (k *keyedTable) columns() string {
 	return columnsOf(&record) + " " + strings.ReplaceAll(columnNames(k.schema, k.schema.IdentifierFieldIDs), `"`, "")
 }
 
-func (k *keyedTable) decode(records ...*kgo.Record) (decode.Result, error) {
+func (k *keyedTable) decode(records ...*record.Record) (decode.Result, error) {
 	k.t.Helper()
 	d, err := k.format.NewDecoder(k.schema, k.opts)
 	require.NoError(k.t, err)
@@ -79,7 +79,7 @@ func (k *keyedTable) decode(records ...*kgo.Record) (decode.Result, error) {
 }
 
 // apply gives the batch's operations, then its rejects and the records left out.
-func (k *keyedTable) apply(records ...*kgo.Record) (lines []string) {
+func (k *keyedTable) apply(records ...*record.Record) (lines []string) {
 	k.t.Helper()
 	result, err := k.decode(records...)
 	if result.Needs != nil {
@@ -155,7 +155,7 @@ func requireHalt(t *testing.T, err error, parts ...string) {
 }
 
 func TestUpsertKeepsTheOrderOfOneKey(t *testing.T) {
-	records := []*kgo.Record{keyed("7", null), keyed("7", `{"id":7,"v":"a"}`), keyed(null, `{"id":7,"v":"b"}`), keyed("7", null), keyed("7", "{"), keyed("7", `{"v":"c","id":7}`)}
+	records := []*record.Record{keyed("7", null), keyed("7", `{"id":7,"v":"a"}`), keyed(null, `{"id":7,"v":"b"}`), keyed("7", null), keyed("7", "{"), keyed("7", `{"v":"c","id":7}`)}
 	k := newTable(t, tableWith(t, nil, "mode: upsert, key: ID"), records...)
 	require.Equal(t, "{id long, v string} [id]", k.columns())
 	require.Equal(t, []string{"delete 7", `7 "a"`, `7 "b"`, "delete 7", `7 "c"`, "4 invalid_json"}, k.apply(records...))
@@ -220,7 +220,7 @@ func TestTheKafkaKeyGivesWhatTheValueLacks(t *testing.T) {
 	r.SeedSchema("a", 1, 4, sr.Schema{Schema: `{"type":"record","name":"V","fields":[{"name":"v","type":"long"}]}`})
 	r.SeedSchema("p", 1, 5, sr.Schema{Schema: `syntax = "proto3"; message V { int64 v = 1; }`, Type: sr.TypeProtobuf})
 	for format, value := range map[string]string{"json": `{"v":1}`, "avro": "\x00\x00\x00\x00\x04\x02", "protobuf": "\x00\x00\x00\x00\x05\x00\x08\x01"} {
-		records := []*kgo.Record{keyed(framedAvro, value), keyed("8", value), keyed("8", null), keyed(null, value), keyed("x", value)}
+		records := []*record.Record{keyed(framedAvro, value), keyed("8", value), keyed("8", null), keyed(null, value), keyed("x", value)}
 		k := newTable(t, tableWith(t, r, "mode: upsert, key: id, format: "+format), records...)
 		require.Equal(t, "{v long, id long} [id]", k.columns())
 		require.Equal(t, []string{"1 7", "1 8", "delete 8", "3 no_key", "4 no_key"}, k.apply(records...), format)
@@ -239,7 +239,7 @@ func TestTheKafkaKeyGivesWhatTheValueLacks(t *testing.T) {
 }
 
 func TestTheKafkaKeyAsTheKey(t *testing.T) {
-	records := []*kgo.Record{keyed(`{ "a": 1 }`, "x"), keyed(`{"a":1}`, null), keyed(null, "x")}
+	records := []*record.Record{keyed(`{ "a": 1 }`, "x"), keyed(`{"a":1}`, null), keyed(null, "x")}
 	k := newTable(t, tableWith(t, nil, "mode: upsert, key: [_kafka_topic, _kafka_key], key_format: json, format: raw"), records...)
 	require.Equal(t, []string{`"eA==" "t" "{\"a\":1}"`, `delete "t" "{\"a\":1}"`, "2 no_key"}, k.apply(records...))
 }
@@ -260,7 +260,7 @@ func TestDedup(t *testing.T) {
 func TestARecordThatNoLongerMatchesDeletesItsKey(t *testing.T) {
 	for name, encode := range orderEncoders(t) {
 		f := filteredFormat(t, name, "mode: upsert, key: level, where: {kind: PAID}, drop: [who, others, tags]")
-		paid, lost := &kgo.Record{Value: encode(order{level: "a", kind: "PAID"})}, &kgo.Record{Key: []byte("x"), Value: encode(order{level: "b", kind: "LOST"})}
+		paid, lost := &record.Record{Value: encode(order{level: "a", kind: "PAID"})}, &record.Record{Key: []byte("x"), Value: encode(order{level: "b", kind: "LOST"})}
 		k := newTable(t, f.cfg, lost, paid)
 		require.Equal(t, []string{`"a" "PAID"`, `delete "b"`, `delete "c"`, "3 no_key"}, k.apply(paid, lost, keyed("c", null), keyed(null, null)), name)
 	}
@@ -283,7 +283,7 @@ func TestANewTableNeedsAUsableKey(t *testing.T) {
 	tombstone := keyed(plainJSON, null)
 	k := newTable(t, tableWith(t, nil, "mode: upsert, key: id"), tombstone)
 	require.Equal(t, "{id long} [id]", k.columns())
-	kept, err := k.format.Matching(t.Context(), []*kgo.Record{tombstone}, true)
+	kept, err := k.format.Matching(t.Context(), []*record.Record{tombstone}, true)
 	require.NoError(t, err)
 	require.Empty(t, kept, "a table waits for a record with columns")
 }
@@ -321,7 +321,7 @@ func BenchmarkModes(b *testing.B) {
 			if mode == config.Upsert {
 				cfg.Key = []string{"id"}
 			}
-			records := make([]*kgo.Record, 2000)
+			records := make([]*record.Record, 2000)
 			for i := range records {
 				value := fmt.Sprintf(row, i, i, i)
 				if mode == config.Debezium {

@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -34,7 +34,7 @@ func NewDescribed(schema *iceberg.Schema, opts decode.Options) (*DescribedDecode
 
 // DecodeDescribed is Decode for records whose values have been through Schema.Plain. It may modify the records that
 // have a description, and those descriptions.
-func (d *DescribedDecoder) DecodeDescribed(records []*kgo.Record, descriptions []Description) decode.Result {
+func (d *DescribedDecoder) DecodeDescribed(records []*record.Record, descriptions []Description) decode.Result {
 	grown := d.Decoder
 	if d.opts.Evolve {
 		for _, s := range distinct(descriptions) {
@@ -45,7 +45,7 @@ func (d *DescribedDecoder) DecodeDescribed(records []*kgo.Record, descriptions [
 	}
 	for i, description := range descriptions {
 		if description.Refusal != nil {
-			records[i] = &kgo.Record{} // an empty record is rejected, and gets the real reason below
+			records[i] = &record.Record{} // an empty record is rejected, and gets the real reason below
 		} else if s := description.Schema; s != nil {
 			records[i].Value = grown.adapt(s, records[i].Value)
 		}
@@ -92,7 +92,7 @@ func (d *DescribedDecoder) covers(s *Schema) bool {
 
 // adopt returns a decoder for the table extended with the columns of s, if a record of s fits it, and otherwise d. It
 // refuses the records of s that come before the first that fits.
-func (d *Decoder) adopt(s *Schema, records []*kgo.Record, descriptions []Description) *Decoder {
+func (d *Decoder) adopt(s *Schema, records []*record.Record, descriptions []Description) *Decoder {
 	schema := decode.Describe(d.schema, d.opts, s.root.typ, s.finerTimes(records, descriptions))
 	next, err := New(schema, d.opts)
 	if err != nil || schema == d.schema {
@@ -115,7 +115,7 @@ func (d *Decoder) adopt(s *Schema, records []*kgo.Record, descriptions []Descrip
 }
 
 // InferDescribed is Infer with the columns of the records' schemas first.
-func InferDescribed(declared *iceberg.Schema, opts decode.Options, sample []*kgo.Record, descriptions []Description) *iceberg.Schema {
+func InferDescribed(declared *iceberg.Schema, opts decode.Options, sample []*record.Record, descriptions []Description) *iceberg.Schema {
 	if declared == nil {
 		declared = iceberg.NewSchema(0)
 	}
@@ -123,7 +123,7 @@ func InferDescribed(declared *iceberg.Schema, opts decode.Options, sample []*kgo
 	for _, s := range distinct(descriptions) {
 		declared = decode.Describe(declared, opts, s.root.typ, s.finerTimes(sample, descriptions))
 	}
-	var readable []*kgo.Record
+	var readable []*record.Record
 	for i, record := range sample {
 		if descriptions == nil || descriptions[i].Refusal == nil {
 			readable = append(readable, record)
@@ -135,7 +135,7 @@ func InferDescribed(declared *iceberg.Schema, opts decode.Options, sample []*kgo
 var belowMicroseconds = regexp.MustCompile(`\.\d{7}`)
 
 // finerTimes finds the timestamps that records of s write with more than six decimal places.
-func (s *Schema) finerTimes(records []*kgo.Record, descriptions []Description) map[*decode.Type]bool {
+func (s *Schema) finerTimes(records []*record.Record, descriptions []Description) map[*decode.Type]bool {
 	finer := map[*decode.Type]bool{}
 	r := rewriter{visit: func(f *form, value []byte) {
 		if f.typ.Primitive == (iceberg.TimestampTzType{}) && belowMicroseconds.Match(value) {

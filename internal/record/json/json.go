@@ -14,8 +14,8 @@ import (
 	"sync"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -45,7 +45,7 @@ func New(schema *iceberg.Schema, opts decode.Options) (*Decoder, error) {
 }
 
 // Decode turns records into rows and rejects, or gives the schema that they need.
-func (d *Decoder) Decode(records []*kgo.Record) decode.Result {
+func (d *Decoder) Decode(records []*record.Record) decode.Result {
 	if result, fits := d.rows(records); fits {
 		return result
 	}
@@ -68,7 +68,7 @@ func (d *Decoder) Decode(records []*kgo.Record) decode.Result {
 }
 
 // rows decodes records, unless one of them needs the schema to grow.
-func (d *Decoder) rows(records []*kgo.Record) (result decode.Result, fits bool) {
+func (d *Decoder) rows(records []*record.Record) (result decode.Result, fits bool) {
 	r := d.readers.Get().(*reader)
 	defer d.release(r)
 	r.rows.Start(records)
@@ -99,7 +99,7 @@ func (d *Decoder) rows(records []*kgo.Record) (result decode.Result, fits bool) 
 }
 
 // grow returns the schema with the changes that all valid records need.
-func (d *Decoder) grow(records []*kgo.Record) *iceberg.Schema {
+func (d *Decoder) grow(records []*record.Record) *iceberg.Schema {
 	r := d.readers.Get().(*reader)
 	defer d.release(r)
 	r.rows.Start(records)
@@ -121,7 +121,7 @@ func (d *Decoder) release(r *reader) {
 
 // Infer returns the declared columns, unchanged, followed by the sample's other fields in first-seen order. Unreadable
 // records add nothing.
-func Infer(declared *iceberg.Schema, sample []*kgo.Record) *iceberg.Schema {
+func Infer(declared *iceberg.Schema, sample []*record.Record) *iceberg.Schema {
 	if declared == nil {
 		declared = iceberg.NewSchema(0)
 	}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -29,7 +29,7 @@ func TestUnreadableRecords(t *testing.T) {
 		"\x00\x00\x00\x00\x07\x02a", "\x1f\x8b\x08\x00", `{"n":1,}`, `{"n":1}{"n":2}`, `{"new":1,"n":`, "[1]", " ", "null",
 		"\xef\xbb\xbf \n{\"n\":1}\r\n", nested(decode.MaxDepth-1), nested(decode.MaxDepth), nested(1e6),
 		"{"+strings.Repeat(" ", decode.MaxRecordSize)+"}", `{"`+strings.Repeat("k", decode.MaxNameSize+1)+`":1}`, `{"new":1,"n":"x"}`,
-	), &kgo.Record{}))
+	), &record.Record{}))
 	got.want(t, "!wrong_format", "!wrong_format", "!invalid_json", "!invalid_json", "!invalid_json", "!not_object", "!tombstone", "!tombstone",
 		"1", "null", "!too_deep", "!too_deep", "!too_large", "!too_large", "!type_mismatch", "!tombstone")
 	mentions(t, got.Rejects[0].Message, "registry", "format")
@@ -137,22 +137,22 @@ func TestWriteDefaults(t *testing.T) {
 }
 
 func TestKafkaColumns(t *testing.T) {
-	record := &kgo.Record{
+	full := &record.Record{
 		Topic: "t", Partition: 2, Offset: 3, Timestamp: time.UnixMilli(1930392000250), Key: []byte("k"), Value: []byte(`{"_kafka_offset":"mine"}`),
-		Headers: []kgo.RecordHeader{{Key: "h", Value: []byte("1")}, {Key: "h"}},
+		Headers: []record.Header{{Key: "h", Value: []byte("1")}, {Key: "h"}},
 	}
 	before := time.Now().UnixMicro()
-	got := run(t, withKafka(nil), evolving, []*kgo.Record{record, {Value: []byte("{}"), Timestamp: time.UnixMilli(-1)}})
+	got := run(t, withKafka(nil), evolving, []*record.Record{full, {Value: []byte("{}"), Timestamp: time.UnixMilli(-1)}})
 	mentions(t, got.rows[0], `"t" 2 3 "2031-03-04T12:00:00.25Z" "aw==" [{"key":"h","value":"MQ=="},{"key":"h","value":null}] `, `"mine"`)
 	mentions(t, got.rows[1], `"" 0 0 null null [] `)
 	if at := int64(got.Rows.Column(6).(*array.Timestamp).Value(0)); at < before {
 		t.Errorf("ingested at %d, before %d", at, before)
 	}
-	same(t, fmt.Sprint(run(t, withKafka(nil), fixed, []*kgo.Record{record}).Ignored), "[_kafka_offset]")
-	same(t, spellSchema(Infer(nil, []*kgo.Record{record})), "{_kafka_offset_2 string}")
+	same(t, fmt.Sprint(run(t, withKafka(nil), fixed, []*record.Record{full}).Ignored), "[_kafka_offset]")
+	same(t, spellSchema(Infer(nil, []*record.Record{full})), "{_kafka_offset_2 string}")
 
 	other := schemaOf(field("_KAFKA_PARTITION!", "long"), field("_kafka_key", "string"), field("_kafka_timestamp", "long"), field("_kafka_headers", mapOf("string", "string")))
-	run(t, other, fixed, []*kgo.Record{{Value: []byte("{}"), Key: []byte{0xff}}, record}).
+	run(t, other, fixed, []*record.Record{{Value: []byte("{}"), Key: []byte{0xff}}, full}).
 		want(t, "!invalid_utf8", `2 "k" 1930392000250 [{"key":"h","value":null}]`)
 	_, err := New(schemaOf(field("_kafka_offset", "int")), fixed)
 	mentions(t, fmt.Sprint(err), "_kafka_offset", "long")

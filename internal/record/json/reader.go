@@ -6,8 +6,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -55,7 +54,7 @@ func (r *reader) reset() {
 }
 
 // quickly appends the record's row if nothing about it is unusual.
-func (r *reader) quickly(record *kgo.Record) bool {
+func (r *reader) quickly(record *record.Record) bool {
 	r.begin(false)
 	const mostCopied = 4 << 20 // the memory budget does not count the padded copy
 	return len(record.Value) <= mostCopied && r.record(record, r.padded.load(bytes.TrimPrefix(record.Value, byteOrderMark)))
@@ -63,7 +62,7 @@ func (r *reader) quickly(record *kgo.Record) bool {
 
 // carefully appends the record's row, or sets r.reason and r.message and reports false. The row is incomplete if
 // r.growth then needs a schema change.
-func (r *reader) carefully(record *kgo.Record) bool {
+func (r *reader) carefully(record *record.Record) bool {
 	r.begin(true)
 	b, ok := r.check(record.Value)
 	if ok && r.evolve {
@@ -77,7 +76,7 @@ func (r *reader) begin(careful bool) {
 	r.unknownsBefore = r.unknowns
 }
 
-func (r *reader) record(record *kgo.Record, b []byte) bool {
+func (r *reader) record(record *record.Record, b []byte) bool {
 	i := skipSpace(b, 0)
 	if at(b, i) != '{' {
 		return false

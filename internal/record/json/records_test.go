@@ -10,15 +10,15 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
-func recordsOf(values ...string) []*kgo.Record {
-	records := make([]*kgo.Record, len(values))
+func recordsOf(values ...string) []*record.Record {
+	records := make([]*record.Record, len(values))
 	for i, v := range values {
-		records[i] = &kgo.Record{Value: []byte(v)}
+		records[i] = &record.Record{Value: []byte(v)}
 	}
 	return records
 }
@@ -89,7 +89,7 @@ type outcome struct {
 }
 
 // run decodes records as the pipeline does, and checks what every Result promises.
-func run(t testing.TB, schema *iceberg.Schema, opts decode.Options, records []*kgo.Record) outcome {
+func run(t testing.TB, schema *iceberg.Schema, opts decode.Options, records []*record.Record) outcome {
 	t.Helper()
 	if schema == nil {
 		schema = schemaOf()

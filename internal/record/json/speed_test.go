@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record"
 )
 
 func orderMembers(g generator) []string {
@@ -40,7 +41,7 @@ func wideMembers(g generator) (members []string) {
 type workload struct {
 	name    string
 	schema  *iceberg.Schema
-	records []*kgo.Record
+	records []*record.Record
 	size    int64
 }
 

@@ -9,12 +9,12 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/iceberg-go"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -43,9 +43,9 @@ func (s subject) encode(t testing.TB, text string) []byte {
 	return b
 }
 
-func recordsOf(payloads [][]byte) (records []*kgo.Record) {
+func recordsOf(payloads [][]byte) (records []*record.Record) {
 	for _, p := range payloads {
-		records = append(records, &kgo.Record{Value: p})
+		records = append(records, &record.Record{Value: p})
 	}
 	return records
 }

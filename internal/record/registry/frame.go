@@ -6,7 +6,8 @@ import (
 	"strconv"
 
 	"github.com/google/uuid"
-	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/record"
 )
 
 // ID names a schema by its number or by its GUID.
@@ -45,7 +46,7 @@ type Frame struct {
 
 // Unframe finds the schema of a record's value or key: in a header if there is
 // one, and otherwise in a prefix.
-func Unframe(r *kgo.Record, key bool) (Frame, bool) {
+func Unframe(r *record.Record, key bool) (Frame, bool) {
 	data, name := r.Value, "__value_schema_id"
 	if key {
 		data, name = r.Key, "__key_schema_id"

@@ -9,8 +9,9 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
+
+	"ingest/internal/record"
 )
 
 var reference sr.ConfluentHeader
@@ -40,9 +41,9 @@ func agree(t *testing.T, data, header []byte) bool {
 	}
 	whole := framed && err == nil && !slices.ContainsFunc(path, func(i int) bool { return i < 0 || i > math.MaxInt32 })
 
-	for key, r := range map[bool]*kgo.Record{
-		false: {Value: data, Headers: []kgo.RecordHeader{{Key: "__value_schema_id", Value: header}}},
-		true:  {Key: data, Headers: []kgo.RecordHeader{{Key: "__key_schema_id", Value: header}}},
+	for key, r := range map[bool]*record.Record{
+		false: {Value: data, Headers: []record.Header{{Key: "__value_schema_id", Value: header}}},
+		true:  {Key: data, Headers: []record.Header{{Key: "__key_schema_id", Value: header}}},
 	} {
 		frame, ok := Unframe(r, key)
 		if require.Equal(t, framed, ok, "%x %x", data, header); !ok {

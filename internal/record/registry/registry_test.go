@@ -17,11 +17,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -63,10 +63,10 @@ func countRequests(r *srfake.Registry) *atomic.Int32 {
 
 func TestFrames(t *testing.T) {
 	guid := "\x01" + strings.Repeat("\xab", 16)
-	header := func(name, value string) []kgo.RecordHeader {
-		return []kgo.RecordHeader{{Key: name, Value: []byte(value)}}
+	header := func(name, value string) []record.Header {
+		return []record.Header{{Key: name, Value: []byte(value)}}
 	}
-	for want, r := range map[string]*kgo.Record{
+	for want, r := range map[string]*record.Record{
 		"258 [0] body":   {Value: []byte("\x00\x00\x00\x01\x02\x00body")},
 		"1 [1 0] body":   {Value: []byte("\x00\x00\x00\x00\x01\x04\x02\x00body")},
 		"1 [70] ":        {Value: []byte("\x00\x00\x00\x00\x01\x02\x8c\x01")},
@@ -82,7 +82,7 @@ func TestFrames(t *testing.T) {
 		require.Equal(t, want, fmt.Sprintf("%s %v %s", frame.ID, path, payload))
 	}
 	for _, value := range []string{"", "\x00\x00\x00\x01", "{}", "\x00\xff\x00\x00\x00"} {
-		_, ok := Unframe(&kgo.Record{Value: []byte(value)}, false)
+		_, ok := Unframe(&record.Record{Value: []byte(value)}, false)
 		require.False(t, ok, value)
 	}
 	for _, indexes := range []string{"", "\x01", "\x04\x02", "\x02\x01", "\xfe\xff\xff\x7f"} {

@@ -7,9 +7,9 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
+	"ingest/internal/record"
 )
 
 // Ahead reports whether a table at offsets has yet to read the letter's record,
@@ -104,7 +104,7 @@ func (q *Queue) Ahead(ctx context.Context, offsets checkpoint.Offsets, track boo
 type Skipped map[log][]int64
 
 // Add notes a record, and returns about how much memory that takes.
-func (s Skipped) Add(r *kgo.Record) int64 {
+func (s Skipped) Add(r *record.Record) int64 {
 	at := log{topic: r.Topic, partition: r.Partition}
 	s[at] = append(s[at], r.Offset)
 	return 8

@@ -11,9 +11,9 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -138,7 +138,7 @@ func appendBytes(b array.Builder, value []byte) {
 	b.(*array.BinaryBuilder).Append(value)
 }
 
-func appendHeaders(b array.Builder, headers []kgo.RecordHeader) {
+func appendHeaders(b array.Builder, headers []record.Header) {
 	list := b.(*array.ListBuilder)
 	list.Append(true)
 	header := list.ValueBuilder().(*array.StructBuilder)

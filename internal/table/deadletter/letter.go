@@ -8,8 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -21,7 +20,7 @@ type Letter struct {
 	id
 	timestamp     time.Time
 	key, value    []byte
-	headers       []kgo.RecordHeader
+	headers       []record.Header
 	reason, cause string
 }
 
@@ -52,7 +51,7 @@ func (s idSet) has(letter id) bool {
 }
 
 // NewLetter copies a record, whose own memory is about to be reused.
-func NewLetter(r *kgo.Record, topicID string, reject decode.Reject) Letter {
+func NewLetter(r *record.Record, topicID string, reject decode.Reject) Letter {
 	l := Letter{
 		id:        id{log{r.Topic, topicID, r.Partition}, r.Offset},
 		timestamp: r.Timestamp, key: bytes.Clone(r.Key), value: bytes.Clone(r.Value),
@@ -64,7 +63,7 @@ func NewLetter(r *kgo.Record, topicID string, reject decode.Reject) Letter {
 		l.value, l.cause = reject.Value, l.cause+noteFieldsCut
 	}
 	for _, h := range r.Headers {
-		l.headers = append(l.headers, kgo.RecordHeader{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)})
+		l.headers = append(l.headers, record.Header{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)})
 	}
 	return l
 }
@@ -85,7 +84,7 @@ func (l Letter) Keeping(key bool, header func(name string) bool) Letter {
 	if !key && l.key != nil {
 		l.key, message = nil, message+noteKeyWithheld
 	}
-	kept := slices.DeleteFunc(slices.Clone(l.headers), func(h kgo.RecordHeader) bool { return !header(h.Key) })
+	kept := slices.DeleteFunc(slices.Clone(l.headers), func(h record.Header) bool { return !header(h.Key) })
 	if len(kept) < len(l.headers) {
 		l.headers, message = kept, message+noteHeadersWithheld
 	}
@@ -125,8 +124,8 @@ func (l Letter) Withheld() bool {
 func (l Letter) TopicID() string { return l.topicID }
 
 // Record returns the record as it was stored. It shares the letter's memory.
-func (l Letter) Record() *kgo.Record {
-	return &kgo.Record{
+func (l Letter) Record() *record.Record {
+	return &record.Record{
 		Topic: l.topic, Partition: l.partition, Offset: l.offset, Timestamp: l.timestamp,
 		Key: l.key, Value: l.value, Headers: l.headers,
 	}

@@ -7,9 +7,9 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
+	"ingest/internal/record"
 	"ingest/internal/table/sink"
 )
 
@@ -64,9 +64,9 @@ func (p *Pending) Count(ctx context.Context) (n int64, err error) {
 }
 
 // Has returns a test for the records that are among the letters.
-func (p *Pending) Has(ctx context.Context) (func(r *kgo.Record, topicID string) bool, error) {
+func (p *Pending) Has(ctx context.Context) (func(r *record.Record, topicID string) bool, error) {
 	set := idSet{}
-	has := func(r *kgo.Record, topicID string) bool {
+	has := func(r *record.Record, topicID string) bool {
 		return set.has(id{log{r.Topic, topicID, r.Partition}, r.Offset})
 	}
 	return has, p.each(ctx, nil, func(l Letter) error { set.add(l.id); return nil })

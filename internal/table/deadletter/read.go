@@ -11,10 +11,10 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/catalog"
 	"ingest/internal/iceberg/scan"
+	"ingest/internal/record"
 	"ingest/internal/table/sink"
 )
 
@@ -101,7 +101,7 @@ func (r row) letter() Letter {
 		pairs := list.ListValues().(*array.Struct)
 		for from, to := list.ValueOffsets(r.i); from < to; from++ {
 			key, value := textAt(pairs.Field(0), int(from)), bytesAt(pairs.Field(1), int(from))
-			l.headers = append(l.headers, kgo.RecordHeader{Key: key, Value: value})
+			l.headers = append(l.headers, record.Header{Key: key, Value: value})
 		}
 	}
 	return l

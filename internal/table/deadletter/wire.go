@@ -3,7 +3,7 @@ package deadletter
 import (
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"ingest/internal/record"
 )
 
 // Packed is a batch's bad records as they travel to the member that commits.
@@ -74,7 +74,7 @@ func (p Packed) Unpack() (letters []Letter, skipped Skipped) {
 			one.Key.unpack(), one.Value.unpack(), nil, one.Reason, one.Cause,
 		}
 		for _, h := range one.Headers {
-			l.headers = append(l.headers, kgo.RecordHeader{Key: h.Key, Value: h.Value.unpack()})
+			l.headers = append(l.headers, record.Header{Key: h.Key, Value: h.Value.unpack()})
 		}
 		letters = append(letters, l)
 	}

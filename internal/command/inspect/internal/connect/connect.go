@@ -18,10 +18,10 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/iceberg/lineage"
 	"ingest/internal/kafka/source"
+	"ingest/internal/record"
 )
 
 const (
@@ -148,7 +148,7 @@ func (h Handover) scan(ctx context.Context, log source.Log, inTable, coordinated
 			return fmt.Errorf("the sink's control topic %q no longer has partition %d from offset %d on, so %s",
 				log.Topic, p, through, unproven)
 		}
-		err := h.Kafka.Read(ctx, log.Topic, log.ID, p, max(from, b.Start), b.End, func(r *kgo.Record) error {
+		err := h.Kafka.Read(ctx, log.Topic, log.ID, p, max(from, b.Start), b.End, func(r *record.Record) error {
 			e, err := known.decode(r.Value)
 			if err != nil {
 				return fmt.Errorf("control topic %q partition %d offset %d cannot be read: %w; so %s",
