@@ -9,7 +9,7 @@ import (
 	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/storage"
 )
 
@@ -101,9 +101,9 @@ func (t *Table) KeepsFiles(meta table.Metadata) string {
 func (t *Table) OwnsMetadata(name string) bool {
 	switch remote := t.remote.(type) {
 	case *metastoreTable:
-		return stamp.Of(name) == remote.stamp
+		return ice.StampOf(name) == remote.stamp
 	case *restTable:
-		return stamp.Of(name) == remote.stamp
+		return ice.StampOf(name) == remote.stamp
 	}
 	return false
 }

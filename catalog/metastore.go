@@ -13,8 +13,8 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/escape"
-	"ingest/internal/iceberg/stamp"
 	"ingest/internal/storage"
 )
 
@@ -71,7 +71,7 @@ func (m *metastore) close() error {
 }
 
 func (m *metastore) table(id identifier) remoteTable {
-	return &metastoreTable{metastore: m, id: id, stamp: stamp.For(m.registry.address() + " " + id.namespace() + " " + id.name)}
+	return &metastoreTable{metastore: m, id: id, stamp: ice.StampFor(m.registry.address() + " " + id.namespace() + " " + id.name)}
 }
 
 type metastoreTable struct {
@@ -79,7 +79,7 @@ type metastoreTable struct {
 	id   identifier
 	last atomic.Pointer[version]
 	// stamp is in the names of the metadata files that are written for this entry of this catalog.
-	stamp stamp.Stamp
+	stamp ice.Stamp
 }
 
 func (t *metastoreTable) store(context.Context) (*storage.Store, error) { return t.files, nil }

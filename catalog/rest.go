@@ -17,7 +17,7 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/tableprop"
 	"ingest/internal/storage"
 )
@@ -122,7 +122,7 @@ func (c *restCatalog) close() error {
 
 func (c *restCatalog) table(id identifier) remoteTable {
 	entry := strings.Join([]string{c.address, c.cfg.Warehouse, c.cfg.Properties["prefix"], id.namespace(), id.name}, " ")
-	return &restTable{catalog: c, id: id, stamp: stamp.For(entry)}
+	return &restTable{catalog: c, id: id, stamp: ice.StampFor(entry)}
 }
 
 type restTable struct {
@@ -130,7 +130,7 @@ type restTable struct {
 	id      identifier
 	files   atomic.Pointer[storage.Store] // nil before the first load or create
 	last    atomic.Pointer[parsedMetadata]
-	stamp   stamp.Stamp // stands for this entry of this catalog
+	stamp   ice.Stamp // stands for this entry of this catalog
 }
 
 // parsedMetadata caches the last response's metadata, so that it is not parsed again if unchanged.

@@ -14,8 +14,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/klauspost/compress/gzip"
 
-	"ingest/internal/iceberg/metafile"
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/tableprop"
 	"ingest/internal/storage"
 )
@@ -31,7 +30,7 @@ func readVersion(ctx context.Context, files *storage.Store, location string) (*v
 	if err != nil {
 		return nil, err
 	}
-	meta, err := metafile.Parse(data)
+	meta, err := ice.ParseMetadata(data)
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", location, err)
 	}
@@ -57,7 +56,7 @@ func encode(meta table.Metadata) ([]byte, error) {
 }
 
 // writeVersion stores meta as the successor of the file at previous, if any.
-func writeVersion(ctx context.Context, files *storage.Store, meta table.Metadata, previous string, entry stamp.Stamp) (*version, error) {
+func writeVersion(ctx context.Context, files *storage.Store, meta table.Metadata, previous string, entry ice.Stamp) (*version, error) {
 	data, err := encode(meta)
 	if err != nil {
 		return nil, refused(err)

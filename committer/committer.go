@@ -29,6 +29,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/freshness"
+	ice "ingest/internal/iceberg"
 )
 
 // Table is one table's catalog entry and storage. *catalog.Table implements it.
@@ -90,7 +91,7 @@ func (c *Committer) Metadata() table.Metadata { return c.meta }
 // Files returns the data and delete files of Metadata's current snapshot,
 // without their column statistics. It reads only manifests that are new to it.
 func (c *Committer) Files(ctx context.Context) ([]iceberg.ManifestEntry, error) {
-	manifests, err := c.manifests.list(ctx, c.meta.CurrentSnapshot())
+	manifests, err := c.manifests.list(ctx, ice.HeadOf(c.meta).Snapshot)
 	if err != nil {
 		return nil, err
 	}

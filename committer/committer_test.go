@@ -16,7 +16,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/checkpoint"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
 )
 
@@ -168,7 +168,7 @@ func TestMoveFencesBatchesAndOtherMoves(t *testing.T) {
 		r.append(0, 10)
 		from, batch := r.offsets(), r.batch(10, 20)
 		require.NoError(r, r.move(topic, 10))
-		require.Equal(r, "by hand", lineage.Summary(r.meta().CurrentSnapshot())[stored.KeyMove])
+		require.Equal(r, "by hand", ice.Summary(r.meta().CurrentSnapshot())[stored.KeyMove])
 		require.ErrorIs(r, r.committer().Append(r.Context(), batch), checkpoint.ErrStale)
 		require.ErrorIs(r, r.committer().Move(r.Context(), Move{From: from, To: from.Move(topic, "ID", nil)}), checkpoint.ErrStale)
 		r.exact(10)
@@ -187,7 +187,7 @@ func TestOtherTopicsAndTheWatermarkAreCarried(t *testing.T) {
 		r.expire()
 		require.NoError(r, r.move(topic, 10))
 		r.append(10, 20)
-		got := must(parseState(lineage.Summary(r.meta().CurrentSnapshot())))
+		got := must(parseState(ice.Summary(r.meta().CurrentSnapshot())))
 		require.Equal(r, watermark, got.watermark)
 		require.EqualValues(r, 77, got.offsets["clicks"].Next(0))
 	})
@@ -229,7 +229,7 @@ func TestSummary(t *testing.T) {
 		require.NoError(r, r.committer().Append(r.Context(), first))
 		require.NoError(r, r.committer().Append(r.Context(), second))
 		a, b := first.Files[0].FileSizeBytes(), second.Files[0].FileSizeBytes()
-		require.Subset(r, lineage.Summary(r.meta().CurrentSnapshot()), iceberg.Properties{
+		require.Subset(r, ice.Summary(r.meta().CurrentSnapshot()), iceberg.Properties{
 			"added-data-files": "1", "added-records": "5", "added-files-size": fmt.Sprint(b),
 			"total-data-files": "2", "total-records": "15", "total-files-size": fmt.Sprint(a + b),
 			"total-delete-files": "0", "total-position-deletes": "0", "total-equality-deletes": "0",
@@ -237,7 +237,7 @@ func TestSummary(t *testing.T) {
 
 		r.foreign(change{operation: table.OpAppend}, func(s *table.Snapshot) { delete(s.Summary.Properties, "total-records") })
 		r.append(15, 16)
-		summary := lineage.Summary(r.meta().CurrentSnapshot())
+		summary := ice.Summary(r.meta().CurrentSnapshot())
 		require.NotContains(r, summary, "total-records", "an unknown total must not start again from zero")
 		require.Equal(r, "3", summary["total-data-files"])
 	})

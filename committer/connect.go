@@ -7,7 +7,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 )
 
 // keyConnect is the prefix of a summary key that the Iceberg Kafka Connect sink sets on each
@@ -16,7 +16,7 @@ const keyConnect = "kafka.connect.offsets."
 
 // connectSink returns the control topic and group of the sink that made a snapshot, or "".
 func connectSink(snapshot *table.Snapshot) string {
-	for key := range lineage.Summary(snapshot) {
+	for key := range ice.Summary(snapshot) {
 		if sink, ok := strings.CutPrefix(key, keyConnect); ok {
 			return sink
 		}
@@ -26,7 +26,7 @@ func connectSink(snapshot *table.Snapshot) string {
 
 // lastByConnect returns the ID of the sink's newest snapshot, or -1.
 func lastByConnect(meta table.Metadata) int64 {
-	for snapshot := range lineage.Of(meta) {
+	for snapshot := range ice.HeadOf(meta).Ancestry() {
 		if connectSink(snapshot) != "" {
 			return snapshot.SnapshotID
 		}

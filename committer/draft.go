@@ -9,7 +9,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"golang.org/x/sync/errgroup"
 
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/tableprop"
 )
 
@@ -39,7 +39,7 @@ type metadataFile struct {
 }
 
 func newDraft(meta table.Metadata) *draft {
-	d := &draft{commitID: stamp.For(meta.Location()).UUID(), after: meta.LastSequenceNumber(), began: time.Now(), retriesLeft: -1}
+	d := &draft{commitID: ice.StampFor(meta.Location()).UUID(), after: meta.LastSequenceNumber(), began: time.Now(), retriesLeft: -1}
 	return d.rebase(meta)
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/iceberg/metafile"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/retry"
 )
 
@@ -123,7 +123,7 @@ func (c *Committer) beforeExpiry(ctx context.Context, planned table.Metadata, pl
 		data, err := c.cfg.Table.Get(ctx, entry.MetadataFile)
 		var meta table.Metadata
 		if err == nil {
-			meta, err = metafile.Parse(data)
+			meta, err = ice.ParseMetadata(data)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("look for tags that were made during expiry: %w", err)

@@ -15,7 +15,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/checkpoint"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
 )
 
@@ -133,7 +133,7 @@ func TestExpiryNeverChangesRecovery(t *testing.T) {
 			want, wantErr := Recover(p.meta)
 			if wantErr != nil {
 				unsettled++
-			} else if !slices.ContainsFunc(slices.Collect(lineage.Of(p.meta)), func(s *table.Snapshot) bool { return lineage.Summary(s)[stored.KeyOffsets] != "" }) {
+			} else if !slices.ContainsFunc(slices.Collect(ice.HeadOf(p.meta).Ancestry()), func(s *table.Snapshot) bool { return ice.Summary(s)[stored.KeyOffsets] != "" }) {
 				fromCopy++
 			}
 			after := *p

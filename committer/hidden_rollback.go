@@ -16,8 +16,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
-	"ingest/internal/iceberg/lineage"
-	"ingest/internal/iceberg/metafile"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/scan"
 	"ingest/internal/iceberg/stored"
 )
@@ -41,8 +40,8 @@ func (c *Committer) loadState(ctx context.Context, meta table.Metadata) (streamS
 		return at, err
 	}
 	var oldest *table.Snapshot
-	for oldest = range lineage.Of(meta) {
-		if lineage.Summary(oldest)[stored.KeyOffsets] != "" {
+	for oldest = range ice.HeadOf(meta).Ancestry() {
+		if ice.Summary(oldest)[stored.KeyOffsets] != "" {
 			return at, err
 		}
 	}
@@ -57,8 +56,8 @@ func (c *Committer) loadState(ctx context.Context, meta table.Metadata) (streamS
 	switch {
 	case earliest != nil && earliest.SnapshotID == id, parent == id:
 		err = cmp.Or(err, connectConflict(byConnect))
-	case lineage.Summary(earliest)[stored.KeyOffsets] != "":
-		was, err := parseState(lineage.Summary(earliest))
+	case ice.Summary(earliest)[stored.KeyOffsets] != "":
+		was, err := parseState(ice.Summary(earliest))
 		return was.afterRollback(properties), cmp.Or(err, rolledBackTo(was.offsets))
 	case earliest == nil || !descendsFromCopy(meta, earliest):
 		at.replayed = stored.DoubtMark(at.replayed)
@@ -110,7 +109,7 @@ func (c *Committer) traceBack(ctx context.Context, meta table.Metadata, from *ta
 			if s = byID[*s.ParentSnapshotID]; s == nil {
 				break
 			}
-			if earliest = s; lineage.Summary(s)[stored.KeyOffsets] != "" {
+			if earliest = s; ice.Summary(s)[stored.KeyOffsets] != "" {
 				return earliest, byConnect, nil
 			}
 			if connectSink(s) != "" {
@@ -123,7 +122,7 @@ func (c *Committer) traceBack(ctx context.Context, meta table.Metadata, from *ta
 
 // historyIn returns a metadata file's snapshots by ID and its log, or nothing if it cannot be decoded.
 func historyIn(data []byte) (map[int64]*table.Snapshot, []table.MetadataLogEntry) {
-	data, err := metafile.Decompress(data)
+	data, err := ice.MetadataJSON(data)
 	var file struct {
 		Snapshots []table.Snapshot         `json:"snapshots"`
 		Log       []table.MetadataLogEntry `json:"metadata-log"`
@@ -148,7 +147,7 @@ func (c *Committer) filesMatchCopy(ctx context.Context, meta table.Metadata, at 
 	if sameRows && (len(meta.CurrentSchema().IdentifierFieldIDs) == 0 || earliest.SequenceNumber == sequence+1) {
 		return true, nil
 	}
-	manifests, err := c.manifests.list(ctx, meta.CurrentSnapshot())
+	manifests, err := c.manifests.list(ctx, ice.HeadOf(meta).Snapshot)
 	if err != nil {
 		return false, err
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
 	"ingest/internal/iceberg/tableprop"
 )
@@ -70,8 +70,8 @@ func recoverState(meta table.Metadata) (streamState, error) {
 		}
 	}
 	var oldest, byConnect *table.Snapshot
-	for oldest = range lineage.Of(meta) {
-		if summary := lineage.Summary(oldest); summary[stored.KeyOffsets] != "" {
+	for oldest = range ice.HeadOf(meta).Ancestry() {
+		if summary := ice.Summary(oldest); summary[stored.KeyOffsets] != "" {
 			at, err := parseState(summary)
 			if err == nil && properties[stored.KeyOffsets] != summary[stored.KeyOffsets] {
 				at = at.afterRollback(properties)
@@ -139,7 +139,7 @@ func descendsFromCopy(meta table.Metadata, oldest *table.Snapshot) bool {
 
 // recordsBefore returns the total-records of a snapshot's parent, computed from the snapshot's own summary.
 func recordsBefore(snapshot *table.Snapshot) (records int64, known bool) {
-	counter := func(key string) (int64, error) { return strconv.ParseInt(lineage.Summary(snapshot)[key], 10, 64) }
+	counter := func(key string) (int64, error) { return strconv.ParseInt(ice.Summary(snapshot)[key], 10, 64) }
 	total, err := counter("total-records")
 	added, _ := counter("added-records") // a counter that is zero is left out
 	deleted, _ := counter("deleted-records")
@@ -148,7 +148,7 @@ func recordsBefore(snapshot *table.Snapshot) (records int64, known bool) {
 
 // propertyCopy returns the table properties that mirror snapshot's offsets.
 func propertyCopy(snapshot *table.Snapshot) iceberg.Properties {
-	summary := lineage.Summary(snapshot)
+	summary := ice.Summary(snapshot)
 	if summary[stored.KeyOffsets] == "" {
 		return nil
 	}

@@ -10,7 +10,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/checkpoint"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 )
 
 func (r *rig) positionDelete(target iceberg.DataFile, position int64) []iceberg.DataFile {
@@ -31,12 +31,12 @@ func TestPositionDeletes(t *testing.T) {
 	}
 	require.Equal(t, []int64{10, 11}, r.ids())
 	require.Len(t, r.manifests(), 4, "delete manifests merge too")
-	require.Subset(t, lineage.Summary(r.meta().CurrentSnapshot()), iceberg.Properties{"total-delete-files": "10", "total-position-deletes": "10"})
+	require.Subset(t, ice.Summary(r.meta().CurrentSnapshot()), iceberg.Properties{"total-delete-files": "10", "total-position-deletes": "10"})
 
 	require.NoError(t, r.apply(change{operation: table.OpReplace, add: r.files(10, 12), remove: append(deletes, batch.Files...)}))
 	require.Equal(t, []int64{10, 11}, r.ids())
 	require.Len(t, r.entries(), 1)
-	require.Subset(t, lineage.Summary(r.meta().CurrentSnapshot()), iceberg.Properties{
+	require.Subset(t, ice.Summary(r.meta().CurrentSnapshot()), iceberg.Properties{
 		"total-delete-files": "0", "total-position-deletes": "0", "total-records": "2", "removed-delete-files": "10", "deleted-records": "12",
 	})
 }
@@ -76,5 +76,5 @@ func TestVectorsThatShareAFileAreRemovedSingly(t *testing.T) {
 	require.NoError(t, r.apply(change{operation: table.OpDelete, add: []iceberg.DataFile{vector(4), vector(44)}}))
 	require.NoError(t, r.apply(change{operation: table.OpDelete, remove: []iceberg.DataFile{vector(4)}}))
 	require.EqualValues(t, 44, *r.entries()["/v.puffin"].DataFile().ContentOffset())
-	require.Equal(t, "40", lineage.Summary(r.meta().CurrentSnapshot())["total-files-size"])
+	require.Equal(t, "40", ice.Summary(r.meta().CurrentSnapshot())["total-files-size"])
 }

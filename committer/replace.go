@@ -8,6 +8,8 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
+
+	ice "ingest/internal/iceberg"
 )
 
 // Replacement exchanges files for others that hold the same rows.
@@ -51,7 +53,7 @@ func (c *Committer) Replace(
 			return change{}, err
 		}
 		if len(r.Add)+len(r.Remove) == 0 {
-			manifests, err := c.manifests.list(ctx, meta.CurrentSnapshot())
+			manifests, err := c.manifests.list(ctx, ice.HeadOf(meta).Snapshot)
 			if err != nil {
 				return change{}, err
 			}

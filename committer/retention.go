@@ -7,7 +7,7 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
 	"ingest/internal/iceberg/tableprop"
 )
@@ -81,7 +81,7 @@ func (r Retention) plan(meta table.Metadata, now time.Time) (out expiry) {
 		}
 		minKept, maxAge = valueOr(ref.MinSnapshotsToKeep, minKept), valueOr(ref.MaxSnapshotAgeMs, maxAge)
 		// Keep the newest snapshot with offsets on every branch, because any branch may become main.
-		hasOffsets := func(s *table.Snapshot) bool { return lineage.Summary(s)[stored.KeyOffsets] != "" }
+		hasOffsets := func(s *table.Snapshot) bool { return ice.Summary(s)[stored.KeyOffsets] != "" }
 		minKept = max(minKept, 1+slices.IndexFunc(ancestors, hasOffsets))
 		within := true
 		for i, s := range ancestors {

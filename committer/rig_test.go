@@ -18,7 +18,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/checkpoint"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
 	"ingest/writer"
 )
@@ -234,7 +234,7 @@ func (r *rig) exact(next int64) {
 	}
 	require.Equal(r, want, r.ids())
 	require.Equal(r, next, r.offsets()[topic].Next(0))
-	require.Equal(r, fmt.Sprint(next), lineage.Summary(r.meta().CurrentSnapshot())["total-records"])
+	require.Equal(r, fmt.Sprint(next), ice.Summary(r.meta().CurrentSnapshot())["total-records"])
 }
 
 func (r *rig) halts(err error, cause string) {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
+
+	ice "ingest/internal/iceberg"
 )
 
 // parallelCalls bounds the store requests that one snapshot makes at once.
@@ -30,7 +32,7 @@ type change struct {
 
 // inheritManifests returns the parent's manifests, with next's removals applied and small manifests merged.
 func inheritManifests(ctx context.Context, store *manifestStore, d *draft, next change) ([]iceberg.ManifestFile, error) {
-	kept, err := store.list(ctx, d.meta.CurrentSnapshot())
+	kept, err := store.list(ctx, ice.HeadOf(d.meta).Snapshot)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +45,7 @@ func inheritManifests(ctx context.Context, store *manifestStore, d *draft, next 
 // writeSnapshot writes the manifests and the manifest list of a snapshot that applies
 // next to the draft's parent. All are durable when it returns.
 func writeSnapshot(ctx context.Context, store *manifestStore, d *draft, next change) (*table.Snapshot, error) {
-	meta, parent := d.meta, d.meta.CurrentSnapshot()
+	meta, parent := d.meta, ice.HeadOf(d.meta).Snapshot
 	kept, err := inheritManifests(ctx, store, d, next)
 	if err != nil {
 		return nil, err
@@ -109,7 +111,7 @@ func (d *draft) writeList(snapshot *table.Snapshot, manifests []iceberg.Manifest
 // requirements pin everything that a snapshot was computed from.
 func requirements(meta table.Metadata) []table.Requirement {
 	var parentID *int64
-	if parent := meta.CurrentSnapshot(); parent != nil {
+	if parent := ice.HeadOf(meta).Snapshot; parent != nil {
 		parentID = &parent.SnapshotID
 	}
 	return []table.Requirement{

@@ -7,7 +7,7 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/iceberg/stored"
 )
@@ -38,7 +38,7 @@ func summarize(parent *table.Snapshot, commitID string, next change) *table.Summ
 			out[counter.removed] = strconv.FormatInt(removed, 10)
 		}
 		// A total that the parent lacks is unknown, and stays so.
-		if before, err := strconv.ParseInt(lineage.Summary(parent)[counter.total], 10, 64); err == nil || parent == nil {
+		if before, err := strconv.ParseInt(ice.Summary(parent)[counter.total], 10, 64); err == nil || parent == nil {
 			out[counter.total] = strconv.FormatInt(before+added-removed, 10)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/freshness"
+	ice "ingest/internal/iceberg"
 )
 
 // Watermark returns the table's progress in event time. Its error is Recover's.
@@ -60,7 +61,7 @@ func (c *Committer) advancer(ctx context.Context, ranges []checkpoint.Range) fun
 			// The parent may come from a writer that does not track Letters, such as an older
 			// ingest. Count the dead letters that were stored before that snapshot as accounted for.
 			if before[name].Letters == 0 && topic.Letters > 0 {
-				topic.Letters = max(topic.Letters, 1000*(orZero(c.meta.CurrentSnapshot()).TimestampMs+1))
+				topic.Letters = max(topic.Letters, 1000*(orZero(ice.HeadOf(c.meta).Snapshot).TimestampMs+1))
 				at.offsets[name] = topic // Advance has made a copy
 			}
 		}

@@ -10,7 +10,7 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/freshness"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
 )
 
@@ -34,10 +34,10 @@ func (r *rig) watermark() freshness.Watermark { return must(Watermark(r.meta()))
 func TestWatermarkCoversOtherMembersPartitions(t *testing.T) {
 	r := newRig(t, catalog.Definition{})
 	r.appendTimed(0, 50, 90, 90)
-	require.NotContains(t, lineage.Summary(r.meta().CurrentSnapshot()), stored.KeyWatermark)
+	require.NotContains(t, ice.Summary(r.meta().CurrentSnapshot()), stored.KeyWatermark)
 	r.appendTimed(1, 20, 90, 90)
 	r.appendTimed(0, 90, 90, 90)
-	require.Equal(t, "2023-11-14T22:13:39Z", lineage.Summary(r.meta().CurrentSnapshot())[stored.KeyWatermark])
+	require.Equal(t, "2023-11-14T22:13:39Z", ice.Summary(r.meta().CurrentSnapshot())[stored.KeyWatermark])
 
 	r.foreign(change{operation: "append"}, nil)
 	r.expire()
@@ -70,7 +70,7 @@ func TestRecordsReadAgainAreNotLate(t *testing.T) {
 			}
 			r.appendTimed(0, 60, 60)
 			require.Equal(t, eventAt(59), r.watermark().Time)
-			require.NotContains(t, lineage.Summary(r.meta().CurrentSnapshot())[stored.KeyEventTimes], "again")
+			require.NotContains(t, ice.Summary(r.meta().CurrentSnapshot())[stored.KeyEventTimes], "again")
 		})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/compaction/internal/rewrite"
+	ice "ingest/internal/iceberg"
 )
 
 // maxTasks bounds the finished rewrites that wait for one commit, each with its open spill files.
@@ -124,7 +125,7 @@ func (p *pass) replacement(
 	if err != nil {
 		return r, nil, err
 	}
-	if head := p.meta.CurrentSnapshot(); head != nil {
+	if head := ice.HeadOf(p.meta).Snapshot; head != nil {
 		r.Sequence = head.SequenceNumber
 	}
 	data, replaced := byPath(x.Data), map[iceberg.ManifestEntry]bool{}

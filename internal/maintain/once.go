@@ -9,6 +9,7 @@ import (
 	"ingest/catalog"
 	"ingest/committer"
 	"ingest/compaction"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/iceberg/tableprop"
 	"ingest/internal/maintain/sweep"
@@ -153,7 +154,7 @@ func (m *Maintainer) shape(ctx context.Context, c *committer.Committer) (*Shape,
 			out.DeleteFiles++
 		}
 	}
-	if head := c.Metadata().CurrentSnapshot(); head != nil {
+	if head := ice.HeadOf(c.Metadata()).Snapshot; head != nil {
 		fs, err := m.table.FS(ctx)
 		if err != nil {
 			return nil, err

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/catalog"
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/tableprop"
 )
 
@@ -54,11 +54,11 @@ func TestWhatMayBeAnotherCatalogsCommitStays(t *testing.T) {
 // restTable stands for a REST catalog, where only a property says whose commit a metadata file is.
 type restTable struct{ *catalog.Table }
 
-func (restTable) OwnsMetadata(name string) bool { return stamp.Of(name) == stamp.For("here") }
+func (restTable) OwnsMetadata(name string) bool { return ice.StampOf(name) == ice.StampFor("here") }
 
 func TestOwnLostRacesGoOnARESTCatalog(t *testing.T) {
 	r := newRig(t)
-	commitFor := func(entry string) { r.set(tableprop.LastCommitKey, stamp.For(entry).UUID()) }
+	commitFor := func(entry string) { r.set(tableprop.LastCommitKey, ice.StampFor(entry).UUID()) }
 	commitFor("here")
 	parent := r.current()
 	lose := func(commit func()) string {

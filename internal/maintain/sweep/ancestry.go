@@ -8,7 +8,7 @@ import (
 	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 )
 
 // ancestry is the metadata files that have been current in this catalog, as far
@@ -17,12 +17,12 @@ type ancestry struct {
 	// replacedAt maps the hash of a file's base name to the time of the file that replaced it, or to 0 for the current file.
 	replacedAt map[uint64]int64
 	// lastCommit maps each writer's stamp to the time of the newest file that has the stamp in its name.
-	lastCommit     map[stamp.Stamp]int64
+	lastCommit     map[ice.Stamp]int64
 	oldest, newest int64
 }
 
 func newAncestry() *ancestry {
-	return &ancestry{replacedAt: map[uint64]int64{}, lastCommit: map[stamp.Stamp]int64{}}
+	return &ancestry{replacedAt: map[uint64]int64{}, lastCommit: map[ice.Stamp]int64{}}
 }
 
 func nameHash(location string) uint64 { return maphash.String(seed, path.Base(location)) }
@@ -44,7 +44,7 @@ func (a *ancestry) extend(files icebergio.IO, meta table.Metadata, current strin
 				return nil
 			}
 			next = entry.TimestampMs
-			writer := stamp.Of(entry.MetadataFile)
+			writer := ice.StampOf(entry.MetadataFile)
 			a.lastCommit[writer] = max(a.lastCommit[writer], next)
 		}
 		if log, err = logBefore(files, log); err != nil {

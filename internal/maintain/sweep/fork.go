@@ -13,7 +13,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/catalog"
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/tableprop"
 	"ingest/internal/retry"
 )
@@ -197,7 +197,7 @@ func (r *run) failedCommit(o strayMetadata) bool {
 	replacedAt, branchesOff := r.ancestry.replacedAt[nameHash(o.parent)]
 	// A process that reaches this catalog by another address has another stamp. Its later commits in the ancestry give
 	// it away.
-	writer := stamp.Of(o.location)
+	writer := ice.StampOf(o.location)
 	return branchesOff && o.own || replacedAt != 0 && writer != "" && r.ancestry.lastCommit[writer] >= replacedAt
 }
 
@@ -208,7 +208,7 @@ func (r *run) mayHaveLostRace(o strayMetadata) bool {
 	if !branchesOff && o.parentMs <= r.ancestry.oldest {
 		replacedAt = r.ancestry.oldest // the parent has just dropped out of the ancestry
 	}
-	return stamp.Of(o.location) == "" && max(replacedAt-o.updatedMs, o.updatedMs-replacedAt) <= raceWindow.Milliseconds()
+	return ice.StampOf(o.location) == "" && max(replacedAt-o.updatedMs, o.updatedMs-replacedAt) <= raceWindow.Milliseconds()
 }
 
 // keepAmbiguous makes the ambiguous metadata files reachable, with all that they reference, and returns them.

@@ -9,7 +9,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/google/uuid"
 
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/storage"
 )
 
@@ -19,7 +19,7 @@ type layout struct {
 	dir  string // the location as recorded, with no slash at its end
 	root string // its canonical form
 	// stamp is in the names of the files that ingest writes for the table.
-	stamp stamp.Stamp
+	stamp ice.Stamp
 	// metadataDirs are the canonical directories of the table's own metadata files.
 	metadataDirs []string
 	// partitions start the names of partition directories, such as "_day=".
@@ -34,7 +34,7 @@ func layoutOf(meta table.Metadata, current string) (layout, error) {
 	if current == "" {
 		return l, refuse("the catalog does not say which metadata file is current; leave deleting files to the catalog")
 	}
-	l.stamp = stamp.For(meta.Location())
+	l.stamp = ice.StampFor(meta.Location())
 	l.metadataDirs = []string{l.root + "/metadata", path.Dir(canonical(current))}
 	for _, spec := range meta.PartitionSpecs() {
 		for _, field := range spec.Fields() {

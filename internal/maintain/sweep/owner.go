@@ -14,7 +14,7 @@ import (
 	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/storage"
 )
 
@@ -24,7 +24,7 @@ func (r *run) ownsByName(name string) bool {
 		_, leftover := r.leftovers[nameHash(name)]
 		return leftover || r.ancestry.has(name)
 	}
-	return stamp.Of(name) == r.layout.stamp || storage.Unfinished(path.Base(name))
+	return ice.StampOf(name) == r.layout.stamp || storage.Unfinished(path.Base(name))
 }
 
 // formerFiles returns the files that the table has stopped referencing since the last run. It finds them through older

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/catalog"
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 )
 
 const grace = 6 * time.Hour
@@ -74,7 +74,9 @@ func (r *rig) put(name, content string) string {
 }
 
 // own returns a name for a file such as ingest writes for the table.
-func (r *rig) own(dir string) string { return dir + stamp.For(r.meta().Location()).UUID() + ".parquet" }
+func (r *rig) own(dir string) string {
+	return dir + ice.StampFor(r.meta().Location()).UUID() + ".parquet"
+}
 
 // files returns all that lies in and beside the table, but for marks.
 func (r *rig) files() map[string]bool {

@@ -10,7 +10,7 @@ import (
 	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/iceberg/metafile"
+	ice "ingest/internal/iceberg"
 )
 
 // version is the part of a metadata file that a sweep needs.
@@ -43,7 +43,7 @@ func readVersion(files icebergio.IO, location string) (version, error) {
 		return version{}, fmt.Errorf("read %q: %w", location, err)
 	}
 	var v version
-	if data, err = metafile.Decompress(data); err != nil || json.Unmarshal(data, &v) != nil {
+	if data, err = ice.MetadataJSON(data); err != nil || json.Unmarshal(data, &v) != nil {
 		v = version{}
 	}
 	return v, nil

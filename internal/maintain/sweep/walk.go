@@ -11,7 +11,7 @@ import (
 	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
 
-	"ingest/internal/iceberg/figures"
+	ice "ingest/internal/iceberg"
 )
 
 // parallelReads bounds the manifests that are open at once.
@@ -65,7 +65,7 @@ func (h *fileWalker) walkSnapshots(ctx context.Context, snapshots []table.Snapsh
 			return nil
 		}
 		listed, err := s.Manifests(h.fs)
-		if err == nil && len(listed) == 0 && figures.DataFiles.Of(s) > 0 {
+		if err == nil && len(listed) == 0 && ice.DataFiles.Of(s) > 0 {
 			err = errCutShort
 		}
 		if err != nil && !h.lenient {
