@@ -12,7 +12,7 @@ import (
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/kafka/source"
 	"ingest/internal/keys"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/sink"
 	"ingest/writer"
@@ -164,7 +164,7 @@ func (a *assembler) spillFailed(err error) {
 	})
 }
 
-func (a *assembler) reject(j *job, reject decode.Reject) {
+func (a *assembler) reject(j *job, reject record.Reject) {
 	record := j.chunk.Records[reject.Index]
 	if a.cfg.OnError == config.Skip {
 		a.open.skip(record)
@@ -179,7 +179,7 @@ func (a *assembler) reject(j *job, reject decode.Reject) {
 }
 
 // letter makes the dead letter of one of the job's records.
-func (a *assembler) letter(j *job, reject decode.Reject) deadletter.Letter {
+func (a *assembler) letter(j *job, reject record.Reject) deadletter.Letter {
 	letter := deadletter.NewLetter(j.chunk.Records[reject.Index], j.chunk.RangeOf(reject.Index).TopicID, reject)
 	if len(a.cfg.Drop) == 0 {
 		return letter

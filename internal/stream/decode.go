@@ -2,11 +2,11 @@ package stream
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"ingest/internal/config"
 	"ingest/internal/daemon/metrics"
-	"ingest/internal/record"
 )
 
 // decode decodes a job for a layout, and works out its event times. Late records get no rows, unless on_late keeps them.
@@ -24,35 +24,13 @@ func (s *session) decode(ctx context.Context, j *job, l *layout) {
 		return
 	}
 	j.watermark = w.Time
-	for i := range j.taken {
-		r := j.chunk.Records[i]
+	for _, change := range j.result.All() {
+		i, r := change.Source, j.chunk.Records[change.Source]
 		if _, event := j.times(i); event != metrics.NoTime && w.Late(r.Topic, r.Partition, r.Offset, time.UnixMicro(event)) {
 			j.late = append(j.late, i)
 		}
 	}
-	if len(j.late) > 0 && s.cfg.Watermark.OnLate != config.Keep {
-		j.decodeWithoutLate(ctx)
-	}
-}
-
-// decodeWithoutLate decodes the chunk again, leaving out its late records. Unlike removing their rows, this works for
-// every format and column type, and it costs nothing while no record is late.
-func (j *job) decodeWithoutLate(ctx context.Context) {
-	var records []*record.Record
-	var indexes []int
-	for i, late := 0, j.late; i < len(j.chunk.Records); i++ {
-		if len(late) > 0 && late[0] == i {
-			late = late[1:]
-		} else {
-			records, indexes = append(records, j.chunk.Records[i]), append(indexes, i)
-		}
-	}
-	j.result.Release()
-	j.result, j.decodeErr = j.layout.decoder.Decode(ctx, records)
-	for n, reject := range j.result.Rejects {
-		j.result.Rejects[n].Index = indexes[reject.Index]
-	}
-	for n, i := range j.result.Filtered {
-		j.result.Filtered[n] = indexes[i]
+	if j.late = slices.Compact(j.late); len(j.late) > 0 && s.cfg.Watermark.OnLate != config.Keep {
+		j.decodeErr = j.result.Select(func(i int) bool { _, late := slices.BinarySearch(j.late, i); return !late })
 	}
 }

@@ -100,7 +100,7 @@ func kafkaFields(cfg config.Table) (fields []iceberg.NestedField) {
 // NewDecoder returns a decoder of cfg's records into schema. past lists the schemas that the table has had.
 func NewDecoder(
 	cfg config.Table, f *format.Format, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, formatVersion int,
-) (decode.ContextDecoder, error) {
+) (record.Decoder, error) {
 	opts := decodeOptions(cfg, lastColumnID, formatVersion)
 	opts.Past = past
 	decoder, err := f.NewDecoder(schema, opts)

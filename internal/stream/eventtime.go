@@ -14,7 +14,7 @@ import (
 	"ingest/freshness"
 	"ingest/internal/config"
 	"ingest/internal/daemon/metrics"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 )
 
 // reasonLate is stored in dead letters, and never changes.
@@ -119,21 +119,6 @@ func columnTimes(rows arrow.RecordBatch, path []int) []int64 {
 	return times
 }
 
-// taken yields the indexes of the records that are neither rejected nor filtered.
-func (j *job) taken(yield func(int) bool) {
-	rejects, filtered := j.result.Rejects, j.result.Filtered
-	for i := range j.chunk.Records {
-		switch {
-		case len(rejects) > 0 && rejects[0].Index == i:
-			rejects = rejects[1:]
-		case len(filtered) > 0 && filtered[0] == i:
-			filtered = filtered[1:]
-		case !yield(i):
-			return
-		}
-	}
-}
-
 // eventTimes returns the value of the event-time column for each record, or metrics.NoTime for a record without a row.
 func (j *job) eventTimes() []int64 {
 	var byRow []int64
@@ -143,15 +128,11 @@ func (j *job) eventTimes() []int64 {
 	if len(byRow) == len(j.chunk.Records) {
 		return byRow
 	}
-	times, op, moves := slices.Repeat([]int64{metrics.NoTime}, len(j.chunk.Records)), 0, j.result.Moves
-	for i := range j.taken {
-		if len(moves) > 0 && moves[0] == op {
-			op, moves = op+1, moves[1:]
+	times := slices.Repeat([]int64{metrics.NoTime}, len(j.chunk.Records))
+	for _, change := range j.result.All() {
+		if change.Op == record.Put {
+			times[change.Source] = byRow[change.Row]
 		}
-		if j.result.Ops == nil || j.result.Ops[op] == decode.Put {
-			times[i], byRow = byRow[0], byRow[1:]
-		}
-		op++
 	}
 	return times
 }
@@ -202,13 +183,12 @@ func (a *assembler) handleLate(j *job) {
 		return
 	}
 	for _, i := range j.late {
-		record := j.chunk.Records[i]
 		if a.cfg.Watermark.OnLate != config.DeadLetter {
-			a.open.leaveOut(record)
+			a.open.leaveOut(j.chunk.Records[i])
 			continue
 		}
 		_, event := j.times(i)
-		a.open.addLetter(a.letter(j, decode.Reject{
+		a.open.addLetter(a.letter(j, record.Reject{
 			Index: i, Reason: reasonLate, Withheld: len(a.cfg.Drop) > 0,
 			Message: fmt.Sprintf("event time %s is before the watermark %s",
 				time.UnixMicro(event).UTC().Format(time.RFC3339Nano), j.watermark.Format(time.RFC3339Nano)),

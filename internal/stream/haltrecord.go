@@ -4,11 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"ingest/checkpoint"
 	"ingest/internal/config"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 	"ingest/internal/shell"
 )
 
@@ -22,16 +21,12 @@ func (a *assembler) firstHaltingRecord(ctx context.Context, j *job) (index int, 
 	remedy := "give the topic one partition and mirror it anew; " +
 		"or, to delete the older rows yourself by _source_timestamp once the table has caught up,"
 	bad := j.result.Rejects
-	halts := func(r decode.Reject) bool { return r.Halts || a.cfg.OnError == config.Halt }
+	halts := func(r record.Reject) bool { return r.Halts || a.cfg.OnError == config.Halt }
 	if i := slices.IndexFunc(bad, halts); i >= 0 && (index < 0 || bad[i].Index < index) {
 		index, what = bad[i].Index, fmt.Sprintf("is a bad record (%s): %s", bad[i].Reason, bad[i].Message)
 		remedy = "set `on_error: dead_letter`, or"
-		if bad[i].Halts && bad[i].Stale {
-			remedy = "going on would leave its row out of date, so correct the config or the table and restart ingest; " +
-				"or accept that: set `on_error: dead_letter` and replay it later, or"
-		} else if bad[i].Halts {
-			cause, todo, _ := strings.Cut(bad[i].Message, "; ")
-			what, remedy = "cannot be applied: "+cause, todo+", then"
+		if bad[i].Halts {
+			what, remedy = bad[i].Cause, bad[i].Remedy
 		}
 	} else if index < 0 {
 		return 0, nil, nil
@@ -65,7 +60,8 @@ func (a *assembler) takeBefore(ctx context.Context, j *job, index int) error {
 // otherwise -1. Kafka does not order the other partitions' records relative to the truncate, so it cannot be applied
 // correctly.
 func (a *assembler) unorderedTruncate(ctx context.Context, j *job) (int, error) {
-	if !slices.Contains(j.result.Ops, decode.Truncate) {
+	first := slices.Index(j.result.Ops, record.Truncate)
+	if first < 0 {
 		return -1, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
@@ -74,13 +70,5 @@ func (a *assembler) unorderedTruncate(ctx context.Context, j *job) (int, error) 
 	if err != nil || len(logs) == 1 && len(logs[0].Partitions) == 1 {
 		return -1, err
 	}
-	for i := range j.chunk.Records {
-		alone, err := j.layout.decoder.Decode(ctx, j.chunk.Records[i:i+1])
-		truncates := slices.Contains(alone.Ops, decode.Truncate)
-		alone.Release()
-		if err != nil || truncates {
-			return i, err
-		}
-	}
-	return -1, fmt.Errorf("%w: a truncate was read, but not found again", checkpoint.ErrStale)
+	return j.result.Sources[first], nil
 }

@@ -10,7 +10,7 @@ import (
 
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/kafka/source"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 )
 
 // job is a chunk on its way from intake to assemble, or else a barrier.
@@ -18,7 +18,7 @@ type job struct {
 	chunk     source.Chunk
 	decoded   chan struct{} // closed once layout and result are set
 	layout    *layout
-	result    decode.Result
+	result    record.Changes
 	decodeErr error // why decoding gave no result, such as an unreachable schema registry
 	timing
 

@@ -15,6 +15,7 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/format"
 	"ingest/internal/retry"
@@ -24,7 +25,7 @@ import (
 // layout is the schema and partitioning that rows are decoded and written for.
 type layout struct {
 	meta      table.Metadata
-	decoder   decode.ContextDecoder
+	decoder   record.Decoder
 	eventTime []int // the path to that column; nil for the Kafka timestamp
 }
 

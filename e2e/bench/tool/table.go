@@ -17,7 +17,6 @@ import (
 	"ingest/internal/daemon"
 	"ingest/internal/maintain"
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 	"ingest/internal/stream"
 	"ingest/internal/table/sink"
 	"ingest/writer"
@@ -30,7 +29,7 @@ type feed struct {
 	table     *catalog.Table
 	keeper    *maintain.Maintainer
 	memory    *writer.Account
-	decoder   decode.ContextDecoder
+	decoder   record.Decoder
 	committer *committer.Committer
 	events    *bufio.Scanner
 	topic     checkpoint.Topic

@@ -10,7 +10,6 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/kafka/source"
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 	"ingest/internal/stream"
 )
 
@@ -117,7 +116,7 @@ func recordIDOf(r *record.Record) recordID { return recordID{r.Topic, r.Partitio
 // historyReader decodes records from Kafka and matches them with the candidates that have the same key.
 type historyReader struct {
 	*orderCheck
-	decoder    decode.ContextDecoder
+	decoder    record.Decoder
 	all        []*candidate
 	byKey      map[string][]*candidate
 	byKafkaKey map[kafkaKey][]*candidate
@@ -151,7 +150,7 @@ func (r *historyReader) flush(ctx context.Context) error {
 		return err
 	}
 	defer result.Release()
-	effects, err := r.effects(ctx, r.decoder, r.committer.Metadata().CurrentSchema(), records, result)
+	effects, err := r.effects(r.committer.Metadata().CurrentSchema(), len(records), result)
 	if err != nil {
 		return err
 	}
@@ -161,13 +160,13 @@ func (r *historyReader) flush(ctx context.Context) error {
 			return err
 		}
 	}
-	for i, record := range records {
+	for i, later := range records {
 		for _, e := range effects[i] {
 			candidates := r.byKey[e.key]
-			if e.op == decode.Truncate {
+			if e.op == record.Truncate {
 				candidates = r.all
 			}
-			if err := r.notify(ctx, candidates, record, &e); err != nil {
+			if err := r.notify(ctx, candidates, later, &e); err != nil {
 				return err
 			}
 		}

@@ -14,7 +14,6 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/keys"
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 	"ingest/internal/table/deadletter"
 )
 
@@ -39,65 +38,30 @@ func newIndex(cfg Config, key keys.Columns) *keys.Index {
 
 // effect is what a record does to its key.
 type effect struct {
-	op        decode.Op
+	op        record.Op
 	key       string
 	unchanged []int // IDs of the columns that keep their values
 }
 
-// effects returns the effects of each record: none if it is rejected or filtered, two if it changes its row's key, and
-// otherwise one. result is d's decoding of the records.
-func (p *pass) effects(
-	ctx context.Context, d decode.ContextDecoder, schema *iceberg.Schema, records []*record.Record, result decode.Result,
-) ([][]effect, error) {
-	flat, err := p.flatEffects(schema, result)
-	if err != nil || len(records) == 1 {
-		return [][]effect{flat}, err
-	}
-	var all [][]effect
-	if len(flat)+len(result.Rejects)+len(result.Filtered) == len(records) {
-		for i, rejects := 0, result.Rejects; i < len(records); i++ {
-			if _, filtered := slices.BinarySearch(result.Filtered, i); filtered {
-				all = append(all, nil)
-			} else if len(rejects) > 0 && rejects[0].Index == i {
-				all, rejects = append(all, nil), rejects[1:]
-			} else {
-				all, flat = append(all, flat[:1]), flat[1:]
-			}
-		}
-		return all, nil
-	}
-	// The result does not say which records have two effects, so decode each half on its own.
-	for half := range slices.Chunk(records, (len(records)+1)/2) {
-		result, err := d.Decode(ctx, half)
-		if err != nil {
-			return nil, err
-		}
-		some, err := p.effects(ctx, d, schema, half, result)
-		if result.Release(); err != nil {
-			return nil, err
-		}
-		all = append(all, some...)
-	}
-	return all, nil
-}
-
-func (p *pass) flatEffects(schema *iceberg.Schema, result decode.Result) ([]effect, error) {
+// effects returns the effects of each of count records: none if it is rejected or filtered, two if it changes its row's
+// key, and otherwise one.
+func (p *pass) effects(schema *iceberg.Schema, count int, result record.Changes) ([][]effect, error) {
 	if result.Needs != nil {
 		return nil, errChanged
 	}
 	names, err := keys.Of(p.format.Key, schema, result)
-	effects, unchanged, row := make([]effect, len(names)), result.Unchanged, 0
-	for i, name := range names {
-		if effects[i].key = name; result.Ops != nil && result.Ops[i] != decode.Put {
-			effects[i].op = result.Ops[i]
-			continue
-		}
-		if len(unchanged) > 0 && unchanged[0].Row == row {
-			effects[i].unchanged, unchanged = unchanged[0].Fields, unchanged[1:]
-		}
-		row++
+	if err != nil {
+		return nil, err
 	}
-	return effects, err
+	effects := make([][]effect, count)
+	for i, change := range result.All() {
+		e := effect{op: change.Op, key: names[i]}
+		if change.Unchanged != nil {
+			e.unchanged = change.Unchanged.Fields
+		}
+		effects[change.Source] = append(effects[change.Source], e)
+	}
+	return effects, nil
 }
 
 var errChanged = errors.New("the same letters were decoded in two ways: replay again")
@@ -198,7 +162,7 @@ func (p *pass) candidates(ctx context.Context, letters []deadletter.Letter) (byL
 		return nil, err
 	}
 	defer result.Release()
-	effects, err := p.effects(ctx, p.decoder, p.meta.CurrentSchema(), records, result)
+	effects, err := p.effects(p.meta.CurrentSchema(), len(records), result)
 	if err != nil {
 		return nil, err
 	}

@@ -119,7 +119,7 @@ func (t *orderCheck) decide(ctx context.Context) (err error) {
 			c.verdict, taken[c.key] = apply, true
 		}
 		// A superseded put needs its history too: the updates after it may have left values unchanged that only it has.
-		if c.verdict == undecided || c.verdict == superseded && c.op == decode.Put {
+		if c.verdict == undecided || c.verdict == superseded && c.op == record.Put {
 			unsure = append(unsure, c)
 		}
 	}
@@ -140,11 +140,11 @@ func (t *orderCheck) decideByRow(c *candidate) {
 	// A row has no topic ID. If its time is at odds with its offset, it may be an earlier topic's.
 	sameLog := row.known && row.topic == r.Topic && row.partition == r.Partition
 	switch {
-	case c.op == decode.Truncate:
+	case c.op == record.Truncate:
 		c.hold(isTruncate)
 	case id != c.letter.TopicID() && id != "" && c.letter.TopicID() != "":
 		c.hold(otherTopic)
-	case c.op == decode.Delete && !row.exists:
+	case c.op == record.Delete && !row.exists:
 		c.verdict = apply // it can only delete a row that an earlier dead letter adds
 	case sameLog && row.offset < r.Offset && row.millis <= millis:
 		c.verdict = apply
@@ -159,7 +159,7 @@ func (t *orderCheck) decideByRow(c *candidate) {
 
 func (c *candidate) decideByHistory() {
 	switch {
-	case c.op == decode.Put && slices.ContainsFunc(c.neverSet, func(id int) bool { return !slices.Contains(c.unchanged, id) }):
+	case c.op == record.Put && slices.ContainsFunc(c.neverSet, func(id int) bool { return !slices.Contains(c.unchanged, id) }):
 		c.hold(valuesNeeded)
 	case c.touched || c.verdict == superseded:
 		c.verdict = superseded
@@ -219,7 +219,7 @@ func (t *orderCheck) origins(ctx context.Context) ([]origin, error) {
 	}
 	var names []string
 	for _, c := range t.candidates {
-		if c.op != decode.Truncate {
+		if c.op != record.Truncate {
 			names = append(names, c.key)
 		}
 	}

@@ -123,7 +123,7 @@ type pass struct {
 	offsets   checkpoint.Offsets
 	mark      string
 	meta      table.Metadata // whose schema the decoder has
-	decoder   decode.ContextDecoder
+	decoder   record.Decoder
 
 	// The step that has yet to be committed.
 	writer   *writer.Writer
@@ -242,7 +242,7 @@ func (p *pass) openWriter() (err error) {
 
 // setAside reports whether records[i] was filtered or rejected, and if so records that outcome for its dead letter. It
 // consumes result.Rejects, so call it in order of i.
-func (p *pass) setAside(l deadletter.Letter, records []*record.Record, i int, result *decode.Result) bool {
+func (p *pass) setAside(l deadletter.Letter, records []*record.Record, i int, result *record.Changes) bool {
 	if _, filtered := slices.BinarySearch(result.Filtered, i); filtered {
 		p.settle(l, deadletter.Filtered, &p.step.Filtered)
 		return true
@@ -306,7 +306,7 @@ func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter
 }
 
 // decode decodes the records, after adding any columns that they or the config need.
-func (p *pass) decode(ctx context.Context, records []*record.Record) (result decode.Result, err error) {
+func (p *pass) decode(ctx context.Context, records []*record.Record) (result record.Changes, err error) {
 	for {
 		if p.decoder == nil {
 			if schema, changed := decode.Extend(p.meta.CurrentSchema(), p.meta.LastColumnID(), stream.AddedColumns(p.Table)); changed {

@@ -11,7 +11,6 @@ import (
 	"ingest/catalog"
 	"ingest/internal/config"
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 	"ingest/internal/record/format"
 	"ingest/internal/stream"
 	"ingest/writer"
@@ -81,7 +80,7 @@ func draft(ctx context.Context, cfg config.Table, f *format.Format, records []*r
 	return cat.Table("tune.draft").Create(ctx, def)
 }
 
-func write(ctx context.Context, decoder decode.ContextDecoder, meta table.Metadata, records []*record.Record) (files []file, err error) {
+func write(ctx context.Context, decoder record.Decoder, meta table.Metadata, records []*record.Record) (files []file, err error) {
 	result, err := decoder.Decode(ctx, records)
 	defer result.Release()
 	if err != nil || result.Rows == nil {

@@ -25,7 +25,7 @@ type recordReader struct {
 	*audit
 	// fixed decodes without schema evolution. It takes the records that have a field for which the table has no
 	// column, because the column was dropped or never added.
-	decoder, fixed decode.ContextDecoder
+	decoder, fixed record.Decoder
 	eventTime      []int // the path to that column; nil for the Kafka timestamp
 }
 
@@ -50,7 +50,7 @@ func (a *audit) readRecords(ctx context.Context) error {
 func (a *audit) newRecordReader() (r *recordReader, err error) {
 	r = &recordReader{audit: a}
 	schema, cfg := a.meta.CurrentSchema(), a.Table
-	for _, d := range []*decode.ContextDecoder{&r.decoder, &r.fixed} {
+	for _, d := range []*record.Decoder{&r.decoder, &r.fixed} {
 		if *d, err = stream.NewDecoder(cfg, a.format, schema, a.meta.Schemas(), a.meta.LastColumnID(), a.meta.Version()); err != nil {
 			return nil, err
 		}
@@ -189,14 +189,10 @@ func (p *partitionReader) flush(ctx context.Context, end int64) error {
 // flagWider flags the records that have a field for which the table has no column. Digests cannot show that, as they
 // cover only the table's columns.
 func (p *partitionReader) flagWider(ctx context.Context) error {
-	i := 0
-	for n := range p.facts {
-		f := &p.facts[n]
+	for i := range p.chunk {
+		f := &p.facts[i]
 		if f.what != isPut {
 			continue
-		}
-		for p.chunk[i].Offset < f.offset {
-			i++
 		}
 		result, err := p.decoder.Decode(ctx, p.chunk[i:i+1])
 		if err != nil {
@@ -222,60 +218,55 @@ func (p *partitionReader) noteLacking(fields []iceberg.NestedField, prefix strin
 	}
 }
 
-func (p *partitionReader) makeFacts(result decode.Result) error {
+// makeFacts sets p.facts to a fact for each record of the chunk, followed by one for each key that an update has left.
+func (p *partitionReader) makeFacts(result record.Changes) error {
 	names, err := p.keysOf(p.meta.CurrentSchema(), result)
 	if err != nil {
 		return err
 	}
 	values := p.digest.of(result.Rows)
-	rejects, filtered, moves, unchanged := result.Rejects, result.Filtered, result.Moves, result.Unchanged
-	op, row := 0, 0
 	p.facts = p.facts[:0]
-	for i, r := range p.chunk {
-		f := fact{log: p.log.id, offset: r.Offset, gap: r.Offset - p.last - 1, millis: r.Timestamp.UnixMilli()}
-		p.last, p.log.earliest = r.Offset, min(p.log.earliest, f.millis)
-		switch {
-		case len(rejects) > 0 && rejects[0].Index == i:
-			if f.what = isRejected; rejects[0].Reason == decode.UnknownSchema.String() {
-				f.what = isUnknownSchema
-			}
-			if rejects[0].Halts || p.OnError == config.Halt {
-				f.flags |= halts
-			}
-			rejects = rejects[1:]
-		case len(filtered) > 0 && filtered[0] == i:
-			f.what, filtered = isFiltered, filtered[1:]
-		default:
-			if len(moves) > 0 && moves[0] == op {
-				old := f
-				old.what, old.key = isOldKey, keyOf(names[op])
-				p.facts, moves, op = append(p.facts, old), moves[1:], op+1
-			}
-			if names != nil {
-				f.key = keyOf(names[op])
-			}
-			if f.what = isPut; result.Ops != nil {
-				f.what = [...]factType{decode.Put: isPut, decode.Delete: isDelete, decode.Truncate: isTruncate}[result.Ops[op]]
-			}
-			if p.Watermark.OnLate == config.Drop {
-				if event, ok := p.eventOf(r, f.what, result.Rows, row); ok && p.log.mayBeLate(r.Offset, event) {
-					f.flags |= late
-				}
-			}
-			if op++; f.what == isPut {
-				if f.values = values(row); len(unchanged) > 0 && unchanged[0].Row == row {
-					p.digest.markUnchanged(f.values, unchanged[0].Fields)
-					unchanged = unchanged[1:]
-				}
-				row++
-			} else if len(p.Where) > 0 && len(r.Value) > 0 {
-				f.flags |= unmatched
+	for _, r := range p.chunk {
+		f := fact{what: isFiltered, log: p.log.id, offset: r.Offset, gap: r.Offset - p.last - 1, millis: r.Timestamp.UnixMilli()}
+		p.facts, p.last, p.log.earliest = append(p.facts, f), r.Offset, min(p.log.earliest, f.millis)
+	}
+	for _, reject := range result.Rejects {
+		f := &p.facts[reject.Index]
+		if f.what = isRejected; reject.Reason == decode.UnknownSchema.String() {
+			f.what = isUnknownSchema
+		}
+		if reject.Halts || p.OnError == config.Halt {
+			f.flags |= halts
+		}
+	}
+	for i, change := range result.All() {
+		r, f := p.chunk[change.Source], &p.facts[change.Source]
+		if f.what == isDelete { // the record changes its row's key
+			old := *f
+			old.what, old.flags, f.flags = isOldKey, 0, 0
+			p.facts = append(p.facts, old)
+			f = &p.facts[change.Source]
+		}
+		if f.what = factTypes[change.Op]; names != nil {
+			f.key = keyOf(names[i])
+		}
+		if p.Watermark.OnLate == config.Drop {
+			if event, ok := p.eventOf(r, f.what, result.Rows, change.Row); ok && p.log.mayBeLate(r.Offset, event) {
+				f.flags |= late
 			}
 		}
-		p.facts = append(p.facts, f)
+		if f.what == isPut {
+			if f.values = values(change.Row); change.Unchanged != nil {
+				p.digest.markUnchanged(f.values, change.Unchanged.Fields)
+			}
+		} else if len(p.Where) > 0 && len(r.Value) > 0 {
+			f.flags |= unmatched
+		}
 	}
 	return nil
 }
+
+var factTypes = [...]factType{record.Put: isPut, record.Delete: isDelete, record.Truncate: isTruncate}
 
 // eventOf returns a record's event time. It reports false if there is none; such a record is never late.
 func (r *recordReader) eventOf(record *record.Record, is factType, batch arrow.RecordBatch, row int) (time.Time, bool) {

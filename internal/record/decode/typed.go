@@ -21,7 +21,7 @@ type typedDecoder struct {
 }
 
 // NewTyped returns a decoder, or an error if records cannot fill the table.
-func NewTyped(schema *iceberg.Schema, opts Options, source Source) (ContextDecoder, error) {
+func NewTyped(schema *iceberg.Schema, opts Options, source Source) (record.Decoder, error) {
 	return newTyped(schema, opts, source)
 }
 
@@ -42,7 +42,7 @@ func newTyped(schema *iceberg.Schema, opts Options, source Source) (*typedDecode
 
 // Decode grows the schema for one record at a time, so that the outcome does
 // not depend on where batches end.
-func (d *typedDecoder) Decode(ctx context.Context, records []*record.Record) (Result, error) {
+func (d *typedDecoder) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
 	resolve, now := d.source(ctx), d
 	for from := 0; ; {
 		result, growth, at, err := now.rows(resolve, records[from:])
@@ -52,7 +52,7 @@ func (d *typedDecoder) Decode(ctx context.Context, records []*record.Record) (Re
 		case growth != nil:
 			schema := growth.Apply(now.schema, d.opts.LastColumnID)
 			if now, _ = newTyped(schema, d.opts, d.source); now == nil {
-				return Result{Needs: schema}, nil // the caller's NewTyped reports it
+				return record.Changes{Needs: schema}, nil // the caller's NewTyped reports it
 			}
 			from += at
 			continue
@@ -60,32 +60,32 @@ func (d *typedDecoder) Decode(ctx context.Context, records []*record.Record) (Re
 			result.Rows.Release()
 		}
 		if from == 0 {
-			return Result{Needs: now.schema}, nil
+			return record.Changes{Needs: now.schema}, nil
 		}
 		from = 0 // a new column can change where an earlier field of another case lands
 	}
 }
 
 // rows decodes records, unless the one at some index needs the schema to grow.
-func (d *typedDecoder) rows(resolve Resolver, records []*record.Record) (result Result, growth *Growth, at int, err error) {
+func (d *typedDecoder) rows(resolve Resolver, records []*record.Record) (result record.Changes, growth *Growth, at int, err error) {
 	r := d.readers.Get().(*typedReader)
 	defer d.readers.Put(r)
 	defer r.shrink()
 	r.rows.Start(records)
 	var last *plan
 	var listed []unnamed
-	for i, record := range records {
+	for i, in := range records {
 		r.rows.Ahead(records, i)
-		w, payload, err := resolveChecked(resolve, record)
+		w, payload, err := resolveChecked(resolve, in)
 		if err == nil {
 			p := last
 			if p == nil || p.writer != w {
 				p = r.planFor(w)
 			}
-			if err = r.read(p, record, payload); err == nil {
+			if err = r.read(p, in, payload); err == nil {
 				if p.growth != nil || r.growth != nil {
 					r.rows.Discard()
-					return Result{}, r.needs(p), i, nil
+					return record.Changes{}, r.needs(p), i, nil
 				}
 				if len(r.unnamed) > 0 {
 					listed = r.reportUnnamed(&result, listed)
@@ -99,9 +99,9 @@ func (d *typedDecoder) rows(resolve Resolver, records []*record.Record) (result 
 		refusal, ok := errors.AsType[*Refusal](err)
 		if !ok {
 			r.rows.Discard()
-			return Result{}, nil, 0, err
+			return record.Changes{}, nil, 0, err
 		}
-		result.Rejects = append(result.Rejects, Reject{Index: i, Reason: refusal.Reason.String(), Message: refusal.Message})
+		result.Rejects = append(result.Rejects, record.Reject{Index: i, Reason: refusal.Reason.String(), Message: refusal.Message})
 	}
 	result.Rows = r.rows.Finish()
 	return result, nil, 0, nil

@@ -26,13 +26,15 @@ type changes struct {
 	batch    []*record.Record
 	evidence map[string]keyEvidence // by topic; see evidenceFor
 
-	result  decode.Result
+	result  record.Changes
+	moves   []int
+	stale   map[int]bool
 	deleted *decode.Builder
 	spare   [][]byte // preallocated for newValues
 }
 
 func (f *Format) newChanges(ctx context.Context, key *decode.Key, batch []*record.Record) *changes {
-	c := &changes{format: f, batch: batch, key: key, keys: f.newKafkaKeys(ctx), deleted: key.NewBuilder()}
+	c := &changes{format: f, batch: batch, key: key, keys: f.newKafkaKeys(ctx), deleted: key.NewBuilder(), stale: map[int]bool{}}
 	if f.keyText != nil && slices.ContainsFunc(key.Columns, func(c *decode.Field) bool { return strings.EqualFold(c.Path, "_kafka_key") }) {
 		c.keyText = f.keyText(ctx)
 	}
@@ -40,13 +42,14 @@ func (f *Format) newChanges(ctx context.Context, key *decode.Key, batch []*recor
 }
 
 // finish returns the result. If err is set, it releases the result and returns err.
-func (c *changes) finish(err error) (decode.Result, error) {
+func (c *changes) finish(err error) (record.Changes, error) {
 	c.result.Deleted = c.deleted.Finish()
 	if err != nil {
 		c.result.Release()
-		return decode.Result{}, err
+		return record.Changes{}, err
 	}
-	if !slices.ContainsFunc(c.result.Ops, func(op decode.Op) bool { return op != decode.Put }) {
+	c.result.Sources = sourcesOf(c.result, len(c.batch), c.moves)
+	if !slices.ContainsFunc(c.result.Ops, func(op record.Op) bool { return op != record.Put }) {
 		c.result.Ops = nil
 	}
 	return c.result, nil
@@ -143,7 +146,7 @@ func (c *changes) text(row row) []byte {
 func (c *changes) delete(r *record.Record, values [][]byte) error {
 	err := c.appendKey(c.deleted, r, values)
 	if err == nil {
-		c.result.Ops = append(c.result.Ops, decode.Delete)
+		c.result.Ops = append(c.result.Ops, record.Delete)
 	}
 	return err
 }
@@ -179,7 +182,7 @@ func (c *changes) noKey(i int, err error, what, remedy string) error {
 	if !strings.Contains(message, "; ") {
 		message += "; " + remedy
 	}
-	c.result.Rejects = append(c.result.Rejects, decode.Reject{Index: i, Reason: decode.NoKey.String(), Message: message})
+	c.result.Rejects = append(c.result.Rejects, record.Reject{Index: i, Reason: decode.NoKey.String(), Message: message})
 	return nil
 }
 
@@ -192,19 +195,19 @@ func (c *changes) noteIgnored(what string) {
 
 // skippedRecords iterates, in order, over the records that a row decoder rejected or filtered out.
 type skippedRecords struct {
-	rejects  []decode.Reject
+	rejects  []record.Reject
 	filtered []int
 }
 
 // takeRows starts c's result from the row decoder's, and returns the records that the decoder skipped.
-func (c *changes) takeRows(result decode.Result, records int) skippedRecords {
-	c.result = decode.Result{Rows: result.Rows, Ignored: result.Ignored, Unknown: result.Unknown}
-	c.result.Ops = make([]decode.Op, 0, records)
+func (c *changes) takeRows(result record.Changes, records int) skippedRecords {
+	c.result = record.Changes{Rows: result.Rows, Ignored: result.Ignored, Unknown: result.Unknown}
+	c.result.Ops = make([]record.Op, 0, records)
 	return skippedRecords{result.Rejects, result.Filtered}
 }
 
 // of reports whether record i was rejected or filtered out. Call it for each of the decoder's records, in order.
-func (v *skippedRecords) of(i int) (reject *decode.Reject, filtered bool) {
+func (v *skippedRecords) of(i int) (reject *record.Reject, filtered bool) {
 	if len(v.rejects) > 0 && v.rejects[0].Index == i {
 		reject, v.rejects = &v.rejects[0], v.rejects[1:]
 	} else if filtered = len(v.filtered) > 0 && v.filtered[0] == i; filtered {
@@ -215,3 +218,29 @@ func (v *skippedRecords) of(i int) (reject *decode.Reject, filtered bool) {
 
 // contextOf returns the parent for a Context that replaces the record's.
 func contextOf(r *record.Record) context.Context { return cmp.Or(r.Context, context.Background()) }
+
+// sourcesOf returns the record of each operation. moves has the index of each Delete that its record follows with a Put.
+func sourcesOf(result record.Changes, records int, moves []int) []int {
+	sources, skipped := make([]int, 0, records), skippedRecords{result.Rejects, result.Filtered}
+	for i := range records {
+		if reject, filtered := skipped.of(i); reject != nil || filtered {
+			continue
+		}
+		if len(moves) > 0 && moves[0] == len(sources) {
+			sources, moves = append(sources, i), moves[1:]
+		}
+		sources = append(sources, i)
+	}
+	return sources
+}
+
+// appendDecoder serves a table without a key.
+type appendDecoder struct{ rows record.Decoder }
+
+func (d appendDecoder) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
+	result, err := d.rows.Decode(ctx, records)
+	if len(result.Rejects)+len(result.Filtered) > 0 {
+		result.Sources = sourcesOf(result, len(records), nil)
+	}
+	return result, err
+}

@@ -75,19 +75,19 @@ func position(r *record.Record) string {
 type debeziumDecoder struct {
 	format *Format
 	key    *decode.Key
-	rows   decode.ContextDecoder
+	rows   record.Decoder
 }
 
 // hasCustomKey reports whether the config sets `key`, which may differ from the source table's primary key.
 func (d *debeziumDecoder) hasCustomKey() bool { return len(d.format.cfg.Key) > 0 }
 
-func (d *debeziumDecoder) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
+func (d *debeziumDecoder) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
 	events, err := d.format.readEvents(ctx, records, d.key.Requires)
 	if err == nil {
 		err = d.format.sampleKeyEncoding(ctx, d.key, records)
 	}
 	if err != nil {
-		return decode.Result{}, err
+		return record.Changes{}, err
 	}
 	d.format.debezium.setTombstoneSchemas(records, events)
 	d.format.debezium.sources.note(events)
@@ -113,8 +113,8 @@ func (d *debeziumDecoder) Decode(ctx context.Context, records []*record.Record) 
 	if err = d.buildOps(c, records, events, c.takeRows(result, len(records))); err == nil {
 		err = d.redactDeadLetters(ctx, records, c.result.Rejects)
 	}
-	for i, reject := range c.result.Rejects {
-		c.result.Rejects[i].Stale = events[reject.Index].op != 0 && !reject.Halts // the source has made a change that the mirror lacks
+	for _, reject := range c.result.Rejects {
+		c.stale[reject.Index] = events[reject.Index].op != 0 && !reject.Halts // the source has made a change that the mirror lacks
 	}
 	if err == nil {
 		err = c.markStale(ctx, records)
@@ -209,7 +209,7 @@ func (d *debeziumDecoder) buildOps(c *changes, records []*record.Record, events 
 	for i, r := range records {
 		switch e := &events[i]; {
 		case e.refusal != nil:
-			reject := decode.Reject{Index: i, Reason: e.refusal.Reason.String(), Message: e.refusal.Message}
+			reject := record.Reject{Index: i, Reason: e.refusal.Reason.String(), Message: e.refusal.Message}
 			if e.op == 0 && e.refusal.Reason != decode.NotDebezium {
 				reject = d.format.unreadable(i, e.refusal)
 			}
@@ -226,7 +226,7 @@ func (d *debeziumDecoder) buildOps(c *changes, records []*record.Record, events 
 			reject, filtered := skipped.of(decoded)
 			if decoded++; reject != nil {
 				message := reject.Message + remedyFor(e, reject)
-				c.result.Rejects = append(c.result.Rejects, decode.Reject{Index: i, Reason: reject.Reason, Message: message})
+				c.result.Rejects = append(c.result.Rejects, record.Reject{Index: i, Reason: reject.Reason, Message: message})
 			} else if filtered {
 				err = d.unmatched(c, i, e, r)
 			} else {
@@ -242,7 +242,7 @@ func (d *debeziumDecoder) buildOps(c *changes, records []*record.Record, events 
 }
 
 // remedyFor returns a remedy to append to a rejected row's message, if there is one specific to Debezium.
-func remedyFor(e *event, reject *decode.Reject) string {
+func remedyFor(e *event, reject *record.Reject) string {
 	switch {
 	case reject.Reason == decode.NoKey.String():
 		return "; correct `key`, or have the connector include that column"
@@ -304,12 +304,12 @@ func (d *debeziumDecoder) put(c *changes, row int, e *event, r *record.Record) e
 	old := d.previousKey(c, e)
 	if old != nil {
 		if err := c.delete(r, old); err == nil {
-			c.result.Moves = append(c.result.Moves, len(c.result.Ops)-1)
+			c.moves = append(c.moves, len(c.result.Ops)-1)
 		} else if err := decode.Outage(err); err != nil { // a key that does not fit has no row
 			return err
 		}
 	}
-	c.result.Ops = append(c.result.Ops, decode.Put)
+	c.result.Ops = append(c.result.Ops, record.Put)
 	c.keepUnchanged(row, e, r, old)
 	return nil
 }
@@ -317,7 +317,7 @@ func (d *debeziumDecoder) put(c *changes, row int, e *event, r *record.Record) e
 // keepUnchanged records the columns that the event left out as unchanged. They keep their values from the previous row
 // with the same key or, if the key changed, from the row with the key old.
 func (c *changes) keepUnchanged(row int, e *event, r *record.Record, old [][]byte) {
-	unchanged := decode.Unchanged{Row: row}
+	unchanged := record.Unchanged{Row: row}
 	for _, field := range e.unavailable {
 		column := c.key.Column([]byte(field))
 		if c.format.filter.Field(field).Drops() || column != nil && column.Keyed() {
@@ -396,7 +396,7 @@ func controlEscapes(text []byte) (out []byte) {
 }
 
 // redactDeadLetters removes the dropped fields from the rejected records. Where it cannot, it withholds the whole value.
-func (d *debeziumDecoder) redactDeadLetters(ctx context.Context, records []*record.Record, rejects []decode.Reject) error {
+func (d *debeziumDecoder) redactDeadLetters(ctx context.Context, records []*record.Record, rejects []record.Reject) error {
 	if len(rejects) == 0 || !d.format.filter.Cuts() {
 		return nil
 	}

@@ -204,11 +204,12 @@ const routerField = "__dbz__physicalTableIdentifier"
 func (d *debeziumDecoder) truncate(c *changes, i int, r *record.Record) {
 	routed := d.key.Column([]byte(routerField)) != nil || bytes.Contains(r.Key, []byte(routerField))
 	if !routed && !d.format.debezium.sources.note(nil) {
-		c.result.Ops = append(c.result.Ops, decode.Truncate)
+		c.result.Ops = append(c.result.Ops, record.Truncate)
 		return
 	}
-	c.result.Rejects = append(c.result.Rejects, decode.Reject{
-		Index: i, Reason: decode.NoKey.String(), Halts: true,
-		Message: "it truncates just one of the source tables that share this table; delete that table's rows yourself",
+	const cause, remedy = "it truncates just one of the source tables that share this table", "delete that table's rows yourself"
+	c.result.Rejects = append(c.result.Rejects, record.Reject{
+		Index: i, Reason: decode.NoKey.String(), Message: cause + "; " + remedy,
+		Halts: true, Cause: "cannot be applied: " + cause, Remedy: remedy + ", then",
 	})
 }

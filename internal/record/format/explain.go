@@ -32,12 +32,12 @@ func isText(data []byte) bool {
 // explaining wraps a decoder, and rewords the rejects of values that seem to be in another format, such as Avro in a
 // table of JSON.
 type explaining struct {
-	decode.ContextDecoder
+	record.Decoder
 	*Format
 }
 
-func (e explaining) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
-	result, err := e.ContextDecoder.Decode(ctx, records)
+func (e explaining) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
+	result, err := e.Decoder.Decode(ctx, records)
 	if e.cfg.Format != config.JSON && e.cfg.SchemaFile == "" {
 		return result, err // the registry has said what each value is
 	}

@@ -69,7 +69,7 @@ func replacePayload(value, payload, cut []byte) []byte {
 
 // RowsHold reports whether the table's rows store the Kafka key of a record such as the rejected one, and which of its
 // headers they store. Headers that only say how to read a record, such as schema IDs, count as stored.
-func (f *Format) RowsHold(schema *iceberg.Schema, reject decode.Reject) (key bool, header func(name string) bool) {
+func (f *Format) RowsHold(schema *iceberg.Schema, reject record.Reject) (key bool, header func(name string) bool) {
 	has := func(column string) bool { _, ok := schema.FindFieldByNameCaseInsensitive(column); return ok }
 	mirrorsKey := f.debezium != nil && len(f.cfg.Key) == 0 && !reject.Withheld
 	return has("_kafka_key") || mirrorsKey, func(name string) bool {
@@ -104,7 +104,7 @@ type filteredBatch struct {
 	kept     []*record.Record
 	indexes  []int // of those, in the batch
 	filtered []int
-	rejects  []decode.Reject // of records that cannot be read, and so cannot be tested
+	rejects  []record.Reject // of records that cannot be read, and so cannot be tested
 }
 
 func (f *Format) applyFilter(ctx context.Context, records []*record.Record) (out filteredBatch, err error) {
@@ -140,8 +140,8 @@ func (f *Format) applyFilter(ctx context.Context, records []*record.Record) (out
 }
 
 // unreadable rejects a record that cannot be parsed into fields. Under `drop`, its value is withheld.
-func (f *Format) unreadable(i int, refusal *decode.Refusal) decode.Reject {
-	reject := decode.Reject{Index: i, Reason: refusal.Reason.String(), Message: refusal.Message, Withheld: f.filter.Cuts()}
+func (f *Format) unreadable(i int, refusal *decode.Refusal) record.Reject {
+	reject := record.Reject{Index: i, Reason: refusal.Reason.String(), Message: refusal.Message, Withheld: f.filter.Cuts()}
 	switch refusal.Reason {
 	case decode.WrongFormat, decode.UnknownSchema, decode.InvalidSchema, decode.Malformed, decode.Missing,
 		decode.TooLarge, decode.TooDeep, decode.CannotDrop:
@@ -203,14 +203,14 @@ func (f *Format) inferable(ctx context.Context, sample []*record.Record) ([]*rec
 
 // filteringDecoder decodes what `where` and `drop` leave of the records.
 type filteringDecoder struct {
-	values decode.ContextDecoder
+	values record.Decoder
 	format *Format
 }
 
-func (d filteringDecoder) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
+func (d filteringDecoder) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
 	s, err := d.format.applyFilter(ctx, records)
 	if err != nil {
-		return decode.Result{}, err
+		return record.Changes{}, err
 	}
 	result, err := d.values.Decode(ctx, s.kept)
 	if err != nil || result.Needs != nil {
@@ -223,7 +223,7 @@ func (d filteringDecoder) Decode(ctx context.Context, records []*record.Record) 
 		}
 		s.rejects = append(s.rejects, reject)
 	}
-	slices.SortFunc(s.rejects, func(a, b decode.Reject) int { return a.Index - b.Index })
+	slices.SortFunc(s.rejects, func(a, b record.Reject) int { return a.Index - b.Index })
 	result.Rejects, result.Filtered = s.rejects, s.filtered
 	return result, nil
 }

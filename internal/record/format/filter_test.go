@@ -88,7 +88,7 @@ func filteredFormat(t *testing.T, name, rules string) *Format {
 }
 
 // decodeAs decodes into a new table whose column level has the given type.
-func decodeAs(t *testing.T, f *Format, level iceberg.Type, records ...*record.Record) (rows string, result decode.Result) {
+func decodeAs(t *testing.T, f *Format, level iceberg.Type, records ...*record.Record) (rows string, result record.Changes) {
 	opts := decode.Options{Evolve: true, FormatVersion: 2}
 	schema, err := f.Infer(t.Context(), iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "level", Type: level}), opts, records)
 	require.NoError(t, err)

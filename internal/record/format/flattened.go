@@ -191,11 +191,11 @@ func (f *Format) flatSample(ctx context.Context, sample []*record.Record) ([]*re
 }
 
 // buildEventOps is buildOps for one event that produced no row. reject is the row decoder's reject of e.record.
-func (d *keyedDecoder) buildEventOps(ctx context.Context, c *changes, i int, e *event, r *record.Record, reject *decode.Reject) error {
+func (d *keyedDecoder) buildEventOps(ctx context.Context, c *changes, i int, e *event, r *record.Record, reject *record.Reject) error {
 	rejected := len(c.result.Rejects)
 	switch {
 	case e.refusal != nil:
-		c.result.Rejects = append(c.result.Rejects, decode.Reject{Index: i, Reason: e.refusal.Reason.String(), Message: e.refusal.Message})
+		c.result.Rejects = append(c.result.Rejects, record.Reject{Index: i, Reason: e.refusal.Reason.String(), Message: e.refusal.Message})
 	case e.op == opDelete:
 		if err := d.markedDelete(c, i, e, r); err != nil {
 			return err
@@ -207,7 +207,7 @@ func (d *keyedDecoder) buildEventOps(ctx context.Context, c *changes, i int, e *
 		return nil
 	}
 	reject = &c.result.Rejects[rejected]
-	if reject.Stale = true; !d.format.filter.Cuts() {
+	if c.stale[i] = true; !d.format.filter.Cuts() {
 		return nil
 	}
 	// Redact the original record. Replaying the blanked copy would store blanks in place of the unchanged values.

@@ -15,7 +15,6 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 )
 
 // flatTopic writes rows as ExtractNewRecordState leaves them.
@@ -188,5 +187,5 @@ func TestARowMayLookALittleLikeAnEnvelope(t *testing.T) {
 	result, err := newTable(t, tableWith(t, nil, "mode: upsert, key: id"), rows...).decode(rows...)
 	require.NoError(t, err)
 	require.Equal(t, len(rows), rowCount(result.Rows))
-	require.Equal(t, decode.Changes{}, result.Changes)
+	require.Equal(t, record.Changes{Rows: result.Rows}, result)
 }

@@ -40,7 +40,7 @@ type Format struct {
 // values is the encoding of records' values.
 type values interface {
 	infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record) (*iceberg.Schema, error)
-	decoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error)
+	decoder(schema *iceberg.Schema, opts decode.Options) (record.Decoder, error)
 }
 
 // New reads the files that cfg names. It does not contact the registry.
@@ -82,16 +82,17 @@ func (f *Format) hasTypedValues() bool {
 }
 
 // NewDecoder returns a decoder, or an error if records cannot fill the table.
-func (f *Format) NewDecoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error) {
+func (f *Format) NewDecoder(schema *iceberg.Schema, opts decode.Options) (record.Decoder, error) {
 	opts.Filter = f.filter
 	if f.cfg.Keyed() {
 		return f.newKeyedDecoder(schema, opts)
 	}
-	return f.newRowDecoder(schema, opts)
+	rows, err := f.newRowDecoder(schema, opts)
+	return appendDecoder{rows}, err
 }
 
 // newRowDecoder returns the decoder that makes a row of each record's value.
-func (f *Format) newRowDecoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error) {
+func (f *Format) newRowDecoder(schema *iceberg.Schema, opts decode.Options) (record.Decoder, error) {
 	d, err := f.values.decoder(schema, opts)
 	if err != nil {
 		return nil, err
@@ -115,12 +116,12 @@ func (t typed) infer(ctx context.Context, declared *iceberg.Schema, opts decode.
 	return decode.InferTyped(ctx, declared, opts, t.source, sample)
 }
 
-func (t typed) decoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error) {
+func (t typed) decoder(schema *iceberg.Schema, opts decode.Options) (record.Decoder, error) {
 	return decode.NewTyped(schema, opts, t.source)
 }
 
 // newKeyedDecoder is NewDecoder for a table with a key.
-func (f *Format) newKeyedDecoder(schema *iceberg.Schema, opts decode.Options) (_ decode.ContextDecoder, err error) {
+func (f *Format) newKeyedDecoder(schema *iceberg.Schema, opts decode.Options) (_ record.Decoder, err error) {
 	if opts.Key, err = f.Key(schema); err != nil {
 		return nil, err
 	}

@@ -114,7 +114,7 @@ func (j *jsonValues) infer(
 	return json.InferDescribed(declared, opts, sample, descriptions), nil
 }
 
-func (j *jsonValues) decoder(schema *iceberg.Schema, opts decode.Options) (decode.ContextDecoder, error) {
+func (j *jsonValues) decoder(schema *iceberg.Schema, opts decode.Options) (record.Decoder, error) {
 	d, err := json.NewDescribed(schema, opts)
 	return jsonDecoder{j, d}, err
 }
@@ -124,11 +124,11 @@ type jsonDecoder struct {
 	decoder *json.DescribedDecoder
 }
 
-func (d jsonDecoder) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
+func (d jsonDecoder) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
 	records, descriptions, err := d.values.describe(ctx, records)
 	switch {
 	case err != nil:
-		return decode.Result{}, err
+		return record.Changes{}, err
 	case descriptions == nil:
 		return d.decoder.Decode(records), nil
 	}

@@ -38,7 +38,7 @@ func tableOf(t *testing.T, cfg config.Table, records []*record.Record) []string 
 	require.NoError(t, err)
 	var outcomes [2][]string
 	for i, schema := range []*iceberg.Schema{inferred, declared} {
-		once := func() decode.Result {
+		once := func() record.Changes {
 			d, err := f.NewDecoder(schema, opts)
 			require.NoError(t, err)
 			result, err := d.Decode(t.Context(), records)
@@ -58,7 +58,7 @@ func tableOf(t *testing.T, cfg config.Table, records []*record.Record) []string 
 	return outcomes[0]
 }
 
-func linesOf(t *testing.T, result decode.Result, count int) (lines []string) {
+func linesOf(t *testing.T, result record.Changes, count int) (lines []string) {
 	for row, rejects := 0, result.Rejects; len(lines) < count; {
 		if len(rejects) > 0 && rejects[0].Index == len(lines) {
 			lines, rejects = append(lines, "!"+rejects[0].Reason), rejects[1:]

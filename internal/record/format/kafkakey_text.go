@@ -120,15 +120,15 @@ func KafkaField(cfg config.Table, name string) (iceberg.NestedField, bool) {
 
 // withKeyText decodes copies of the records in which the keys are text.
 type withKeyText struct {
-	values decode.ContextDecoder
+	values record.Decoder
 	keys   keyTexter
 }
 
-func (d withKeyText) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
+func (d withKeyText) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
 	read := d.keys(ctx)
 	copies := make([]record.Record, len(records))
 	good, indexes := make([]*record.Record, 0, len(records)), make([]int, 0, len(records))
-	var rejects []decode.Reject
+	var rejects []record.Reject
 	for i, r := range records {
 		text, err := read(r)
 		if refusal, ok := errors.AsType[*decode.Refusal](err); ok {
@@ -136,10 +136,10 @@ func (d withKeyText) Decode(ctx context.Context, records []*record.Record) (deco
 			if !strings.HasPrefix(message, "the key ") {
 				message = "in the key: " + message
 			}
-			rejects = append(rejects, decode.Reject{Index: i, Reason: refusal.Reason.String(), Message: message})
+			rejects = append(rejects, record.Reject{Index: i, Reason: refusal.Reason.String(), Message: message})
 			continue
 		} else if err != nil {
-			return decode.Result{}, err
+			return record.Changes{}, err
 		}
 		copies[i] = *r
 		copies[i].Key = text
@@ -153,7 +153,7 @@ func (d withKeyText) Decode(ctx context.Context, records []*record.Record) (deco
 		reject.Index = indexes[reject.Index]
 		rejects = append(rejects, reject)
 	}
-	slices.SortFunc(rejects, func(a, b decode.Reject) int { return a.Index - b.Index })
+	slices.SortFunc(rejects, func(a, b record.Reject) int { return a.Index - b.Index })
 	result.Rejects = rejects
 	return result, nil
 }

@@ -167,7 +167,7 @@ func TestRulesReachIntoTextThatHoldsJSON(t *testing.T) {
 				rows, result := decodeAs(t, f, iceberg.Int64Type{}, &record.Record{Value: encode("7", text)}, &record.Record{Value: encode("7", `{"kind":"b"}`)})
 				require.Empty(t, rows)
 				require.Equal(t, []int{1}, result.Filtered)
-				require.Equal(t, []decode.Reject{{Reason: "cannot_drop", Message: decode.ErrUncut.Error(), Withheld: true}}, result.Rejects)
+				require.Equal(t, []record.Reject{{Reason: "cannot_drop", Message: decode.ErrUncut.Error(), Withheld: true}}, result.Rejects)
 			}
 		})
 	}

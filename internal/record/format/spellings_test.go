@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 )
 
 // inField gives a JSON record for each value, with that value in the field v.
@@ -199,7 +198,7 @@ func TestANumberThatLandsIsTheNumberSent(t *testing.T) {
 }
 
 // inBothConverters gives the rows of Connect's values in a field v, which must be alike from JSON and from Avro.
-func inBothConverters(t *testing.T, settings string, c connectType, values ...string) (rows []string, rejects []decode.Reject) {
+func inBothConverters(t *testing.T, settings string, c connectType, values ...string) (rows []string, rejects []record.Reject) {
 	schema, asJSON, asAvro := c.inBoth(false, values...)
 	k := newTable(t, tableWith(t, nil, settings), asJSON...)
 	rows = k.landed(asJSON...)

@@ -19,12 +19,16 @@ func (c *changes) markStale(ctx context.Context, records []*record.Record) (err 
 		if reject.Halts {
 			continue
 		}
-		if !reject.Stale {
-			if reject.Stale, err = c.namesRow(records[reject.Index], open); err != nil {
+		if reject.Halts = c.stale[reject.Index]; !reject.Halts {
+			if reject.Halts, err = c.namesRow(records[reject.Index], open); err != nil {
 				return err
 			}
 		}
-		reject.Halts = reject.Stale
+		if reject.Halts {
+			reject.Cause = "is a bad record (" + reject.Reason + "): " + reject.Message
+			reject.Remedy = "going on would leave its row out of date, so correct the config or the table and restart ingest; " +
+				"or accept that: set `on_error: dead_letter` and replay it later, or"
+		}
 	}
 	return nil
 }

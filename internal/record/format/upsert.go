@@ -17,13 +17,13 @@ import (
 type keyedDecoder struct {
 	format *Format
 	key    *decode.Key
-	rows   decode.ContextDecoder
+	rows   record.Decoder
 	// keyOutsideValue is set once most values in a batch lacked their key. Later batches then skip the attempt without Kafka
 	// keys.
 	keyOutsideValue atomic.Bool
 }
 
-func (d *keyedDecoder) Decode(ctx context.Context, records []*record.Record) (decode.Result, error) {
+func (d *keyedDecoder) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
 	if slices.ContainsFunc(records, d.format.isConnectTombstone) {
 		records = slices.Clone(records)
 		for i, r := range records {
@@ -38,7 +38,7 @@ func (d *keyedDecoder) Decode(ctx context.Context, records []*record.Record) (de
 		err = d.format.sampleKeyEncoding(ctx, d.key, records)
 	}
 	if err != nil {
-		return decode.Result{}, err
+		return record.Changes{}, err
 	}
 	result, err := d.decodeRows(ctx, flat.rows)
 	if err != nil || result.Needs != nil || len(result.Rejects)+len(result.Filtered)+len(flat.events) == 0 {
@@ -52,7 +52,7 @@ func (d *keyedDecoder) Decode(ctx context.Context, records []*record.Record) (de
 }
 
 // decodeRows decodes the values alone, and again with the Kafka keys if a value lacks its key columns.
-func (d *keyedDecoder) decodeRows(ctx context.Context, records []*record.Record) (decode.Result, error) {
+func (d *keyedDecoder) decodeRows(ctx context.Context, records []*record.Record) (record.Changes, error) {
 	if !d.keyOutsideValue.Load() {
 		result, err := d.rows.Decode(ctx, records)
 		if err != nil || d.format.cfg.KeyHeader != "" {
@@ -73,7 +73,7 @@ func (d *keyedDecoder) decodeRows(ctx context.Context, records []*record.Record)
 	}
 	supplied, err := d.withKafkaKeys(ctx, records)
 	if err != nil {
-		return decode.Result{}, err
+		return record.Changes{}, err
 	}
 	return d.rows.Decode(ctx, supplied)
 }
@@ -118,7 +118,7 @@ func (d *keyedDecoder) buildOps(
 		case e != nil && (!e.puts() || reject != nil):
 			err = d.buildEventOps(ctx, c, i, e, r, reject)
 		case reject == nil && !filtered:
-			if c.result.Ops = append(c.result.Ops, decode.Put); e != nil {
+			if c.result.Ops = append(c.result.Ops, record.Put); e != nil {
 				e.Key = c.newValues()
 				c.keepUnchanged(rows, e, r, nil)
 			}
@@ -179,7 +179,7 @@ func (d *keyedDecoder) unmatched(c *changes, i int, r *record.Record, open opene
 }
 
 // explainNoKey adds to a reject why the Kafka key was of no help.
-func (d *keyedDecoder) explainNoKey(c *changes, r *record.Record, reject *decode.Reject) error {
+func (d *keyedDecoder) explainNoKey(c *changes, r *record.Record, reject *record.Reject) error {
 	if header := d.format.cfg.KeyHeader; header != "" {
 		reject.Message = fmt.Sprintf("the header %q, which is the key, is absent or empty; "+
 			"have the producer send it, or correct `key`", header)
@@ -195,7 +195,7 @@ func (d *keyedDecoder) explainNoKey(c *changes, r *record.Record, reject *decode
 	if err != nil {
 		reject.Message += ", and the Kafka key does not give it: " + c.keyErrorText(err)
 	}
-	if reject.Stale = isDoubtfulKey(err); !reject.Stale {
+	if c.stale[reject.Index] = isDoubtfulKey(err); !c.stale[reject.Index] {
 		reject.Message += "; have the producer send it in the value or the Kafka key, or correct `key`"
 	}
 	return decode.Outage(err)

@@ -41,7 +41,7 @@ type keyedTable struct {
 	format  *Format
 	opts    decode.Options
 	schema  *iceberg.Schema
-	rejects []decode.Reject // of the last batch
+	rejects []record.Reject // of the last batch
 }
 
 func tryTable(t *testing.T, cfg config.Table, sample ...*record.Record) (*keyedTable, error) {
@@ -71,7 +71,7 @@ func (k *keyedTable) columns() string {
 	return columnsOf(&record) + " " + strings.ReplaceAll(columnNames(k.schema, k.schema.IdentifierFieldIDs), `"`, "")
 }
 
-func (k *keyedTable) decode(records ...*record.Record) (decode.Result, error) {
+func (k *keyedTable) decode(records ...*record.Record) (record.Changes, error) {
 	k.t.Helper()
 	d, err := k.format.NewDecoder(k.schema, k.opts)
 	require.NoError(k.t, err)
@@ -91,13 +91,13 @@ func (k *keyedTable) apply(records ...*record.Record) (lines []string) {
 	defer result.Release()
 	ops, rows, deletes := result.Ops, 0, 0
 	if ops == nil {
-		ops = make([]decode.Op, rowCount(result.Rows))
+		ops = make([]record.Op, rowCount(result.Rows))
 	}
 	for _, op := range ops {
 		switch op {
-		case decode.Truncate:
+		case record.Truncate:
 			lines = append(lines, "truncate")
-		case decode.Delete:
+		case record.Delete:
 			lines, deletes = append(lines, "delete "+k.cells(result.Deleted, deletes)), deletes+1
 		default:
 			lines, rows = append(lines, k.cells(result.Rows, rows)+k.unchanged(result, rows)), rows+1
@@ -133,7 +133,7 @@ func (k *keyedTable) cells(rows arrow.RecordBatch, row int) string {
 	return strings.Join(cells, " ")
 }
 
-func (k *keyedTable) unchanged(result decode.Result, row int) (text string) {
+func (k *keyedTable) unchanged(result record.Changes, row int) (text string) {
 	for _, u := range result.Unchanged {
 		if u.Row != row {
 			continue

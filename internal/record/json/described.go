@@ -34,7 +34,7 @@ func NewDescribed(schema *iceberg.Schema, opts decode.Options) (*DescribedDecode
 
 // DecodeDescribed is Decode for records whose values have been through Schema.Plain. It may modify the records that
 // have a description, and those descriptions.
-func (d *DescribedDecoder) DecodeDescribed(records []*record.Record, descriptions []Description) decode.Result {
+func (d *DescribedDecoder) DecodeDescribed(records []*record.Record, descriptions []Description) record.Changes {
 	grown := d.Decoder
 	if d.opts.Evolve {
 		for _, s := range distinct(descriptions) {
@@ -55,7 +55,7 @@ func (d *DescribedDecoder) DecodeDescribed(records []*record.Record, description
 		if result.Rows != nil {
 			result.Rows.Release()
 		}
-		return decode.Result{Needs: grown.schema}
+		return record.Changes{Needs: grown.schema}
 	}
 	for i := range result.Rejects {
 		if reject := &result.Rejects[i]; descriptions[reject.Index].Refusal != nil {

@@ -45,7 +45,7 @@ func New(schema *iceberg.Schema, opts decode.Options) (*Decoder, error) {
 }
 
 // Decode turns records into rows and rejects, or gives the schema that they need.
-func (d *Decoder) Decode(records []*record.Record) decode.Result {
+func (d *Decoder) Decode(records []*record.Record) record.Changes {
 	if result, fits := d.rows(records); fits {
 		return result
 	}
@@ -55,41 +55,41 @@ func (d *Decoder) Decode(records []*record.Record) decode.Result {
 		schema := d.grow(records)
 		next, err := New(schema, d.opts)
 		if err != nil {
-			return decode.Result{Needs: schema} // the caller's New reports it
+			return record.Changes{Needs: schema} // the caller's New reports it
 		}
 		if result, fits := next.rows(records); fits {
 			if result.Rows != nil {
 				result.Rows.Release()
 			}
-			return decode.Result{Needs: schema}
+			return record.Changes{Needs: schema}
 		}
 		d = next
 	}
 }
 
 // rows decodes records, unless one of them needs the schema to grow.
-func (d *Decoder) rows(records []*record.Record) (result decode.Result, fits bool) {
+func (d *Decoder) rows(records []*record.Record) (result record.Changes, fits bool) {
 	r := d.readers.Get().(*reader)
 	defer d.release(r)
 	r.rows.Start(records)
-	for i, record := range records {
+	for i, in := range records {
 		r.rows.Ahead(records, i)
-		if r.quickly(record) {
+		if r.quickly(in) {
 			continue
 		}
-		if r.carefully(record) {
+		if r.carefully(in) {
 			if r.growth == nil || !r.growth.Needed() {
 				continue
 			}
 			err := decode.NewGrowth(d.table.Root).MergeSampled(r.growth)
 			if err == nil {
 				r.rows.Discard()
-				return decode.Result{}, false
+				return record.Changes{}, false
 			}
 			r.reject(decode.TooManyColumns, err.Error())
 			r.undo()
 		}
-		result.Rejects = append(result.Rejects, decode.Reject{Index: i, Reason: r.reason.String(), Message: r.message})
+		result.Rejects = append(result.Rejects, record.Reject{Index: i, Reason: r.reason.String(), Message: r.message})
 	}
 	result.Rows = r.rows.Finish()
 	if len(r.ignored) > 0 {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 )
 
 // TableName names the dead-letter table of a table.
@@ -51,7 +50,7 @@ func (s idSet) has(letter id) bool {
 }
 
 // NewLetter copies a record, whose own memory is about to be reused.
-func NewLetter(r *record.Record, topicID string, reject decode.Reject) Letter {
+func NewLetter(r *record.Record, topicID string, reject record.Reject) Letter {
 	l := Letter{
 		id:        id{log{r.Topic, topicID, r.Partition}, r.Offset},
 		timestamp: r.Timestamp, key: bytes.Clone(r.Key), value: bytes.Clone(r.Value),
