@@ -14,6 +14,7 @@ import (
 	"ingest/internal/daemon"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/sink"
+	"ingest/internal/table/tablewriter"
 )
 
 func (a *app) dlqCommand() *cobra.Command {
@@ -100,8 +101,8 @@ func (a *app) replayLetters(ctx context.Context, cfg *config.Config, s *daemon.S
 	memory, indexMemory := budget.Account(), budget.Account()
 	all := []replay.Outcome{}
 	for _, table := range cfg.Tables {
-		t, failed := replay.Run(ctx, replay.Config{
-			Table: table, Kafka: s.Kafka, Memory: memory, Log: a.logger(a.stderr), StateDir: cfg.StateDir, IndexMemory: indexMemory,
+		t, failed := replay.Run(ctx, s.Kafka, tablewriter.Config{
+			Table: table, Memory: memory, Log: a.logger(a.stderr), StateDir: cfg.StateDir, IndexMemory: indexMemory,
 			Open: func(name string) sink.Table { return s.Catalog.Table(name) },
 		})
 		if failed != nil {

@@ -9,6 +9,7 @@ import (
 	"ingest/internal/maintain"
 	"ingest/internal/stream"
 	"ingest/internal/table/sink"
+	"ingest/internal/table/tablewriter"
 	"ingest/writer"
 )
 
@@ -43,18 +44,20 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 		indexMemory = d.indexMemory()
 	}
 	r.Pipeline = stream.New(stream.Config{
-		Table:         table,
+		Config: tablewriter.Config{
+			Table:       table,
+			Open:        func(name string) sink.Table { return d.services.Catalog.Table(name) },
+			Memory:      r.memory,
+			Turns:       maintainer.Turns(),
+			LetterTurns: letters.Turns(),
+			StateDir:    d.cfg.StateDir,
+			IndexMemory: indexMemory,
+			Log:         d.log,
+		},
 		Kafka:         d.services.Kafka,
-		Open:          func(name string) sink.Table { return d.services.Catalog.Table(name) },
-		Memory:        r.memory,
-		Turns:         maintainer.Turns(),
-		LetterTurns:   letters.Turns(),
-		StateDir:      d.cfg.StateDir,
-		IndexMemory:   indexMemory,
 		UntilCaughtUp: d.untilCaughtUp,
 		Maintain:      r.setMaintainsTable,
 		SetHalt:       r.halts.set,
-		Log:           d.log,
 	})
 	return r
 }

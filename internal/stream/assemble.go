@@ -11,16 +11,20 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/kafka/source"
-	"ingest/internal/keys"
 	"ingest/internal/record"
+	"ingest/internal/record/format"
 	"ingest/internal/table/deadletter"
-	"ingest/internal/table/sink"
-	"ingest/writer"
+	"ingest/internal/table/mapping"
 )
 
-// assembler is the state of the assemble stage.
+// assembler is the stage that adds decoded chunks to the open batch, and seals it at each checkpoint.
 type assembler struct {
-	*session
+	*parts
+	batchQueue
+	paths *format.PathChecker
+	goal  []source.Log // as in Pipeline
+	began time.Time
+
 	open *batch
 	// timer fires at the next checkpoint. It is stopped while open is empty, so an
 	// idle table does not wake.
@@ -30,21 +34,20 @@ type assembler struct {
 	begun   bool            // the session has had a record
 	warned  map[string]bool // warnings that have been logged, and are not repeated
 
-	spillWarning sync.Once
+	closingFiles sync.WaitGroup // the goroutines that close sealed batches
 }
 
-// assemble adds jobs to the open batch and seals it at each checkpoint, until
-// the last barrier.
-func (s *session) assemble(ctx context.Context) error {
-	a := &assembler{session: s, open: newBatch(s.cfg.Memory), timer: time.NewTimer(time.Hour), warned: map[string]bool{}}
+// run takes jobs until the last barrier. pressure asks it to free memory.
+func (a *assembler) run(ctx context.Context, jobs <-chan *job, pressure <-chan struct{}) error {
+	a.open, a.timer, a.warned = newBatch(a.writer), time.NewTimer(time.Hour), map[string]bool{}
 	a.timer.Stop()
 	defer a.clearDue()
-	defer func() { a.open.release() }()
+	defer func() { a.open.Release() }()
 	for {
 		// While max_in_flight batches are under way, the open one keeps growing.
 		var slot chan<- struct{}
 		if a.due {
-			slot = s.slots
+			slot = a.slots
 		}
 		var err error
 		select {
@@ -52,14 +55,14 @@ func (s *session) assemble(ctx context.Context) error {
 			return ctx.Err()
 		case <-a.timer.C:
 			a.markDue()
-		case <-s.pace.changed:
+		case <-a.pace.changed:
 			a.schedule(true)
 		case slot <- struct{}{}:
 			a.lastDue = a.open.due
 			a.sealInSlot(ctx)
-		case <-s.pressure:
+		case <-pressure:
 			err = a.freeMemory(ctx)
-		case j := <-s.jobs:
+		case j := <-jobs:
 			if j.barrier == nil {
 				err = a.take(ctx, j)
 				break
@@ -95,6 +98,43 @@ func (a *assembler) take(ctx context.Context, j *job) error {
 	return a.accept(ctx, j)
 }
 
+// checkPaths runs mapping.CheckPaths on the first records that a process reads, and on any that bring new fields.
+func (a *assembler) checkPaths(ctx context.Context, j *job) error {
+	if !a.paths.Due() && j.result.Needs == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
+	defer cancel()
+	return mapping.CheckPaths(ctx, a.paths, a.cfg.Kafka, a.cfg.Topics, j.layout.Meta.CurrentSchema(), j.chunk.Records)
+}
+
+// ensureSchema makes sure that the job is decoded for the table's current schema, evolving the schema first if the records
+// need new columns. A file has one schema, so a change seals the open batch.
+func (a *assembler) ensureSchema(ctx context.Context, j *job) error {
+	for {
+		now := a.writer.Layout()
+		if j.layout != now {
+			j.result.Release()
+			a.decode(ctx, j, now)
+		}
+		if j.decodeErr != nil {
+			// Commit the records before this job. The next session reads the job's records again, after a pause.
+			return cmp.Or(a.seal(ctx), j.decodeErr)
+		}
+		if open := a.open.Layout(); open != nil && (open != now || j.result.Needs != nil) {
+			if err := a.seal(ctx); err != nil {
+				return err
+			}
+		}
+		if j.result.Needs == nil {
+			return nil
+		}
+		if err := a.writer.Evolve(ctx, now, j.result.Needs); err != nil {
+			return cmp.Or(a.seal(ctx), err)
+		}
+	}
+}
+
 // accept adds the job's rows, dead letters and counts to the open batch, and seals the batch if it is full.
 func (a *assembler) accept(ctx context.Context, j *job) error {
 	if err := a.add(ctx, j); err != nil {
@@ -108,68 +148,34 @@ func (a *assembler) accept(ctx context.Context, j *job) error {
 	a.open.unknown += int64(j.result.Unknown)
 	for _, field := range j.result.Ignored {
 		if a.progress.noteUnknown(field) {
-			a.cfg.Log.Warn("records have a field that the table lacks; it is left out", "field", field, "why", WhyLeftOut(a.cfg.Table))
+			a.cfg.Log.Warn("records have a field that the table lacks; it is left out", "field", field, "why", mapping.WhyLeftOut(a.cfg.Table))
 		}
 	}
-	if a.open.full() {
+	if a.open.Full() {
 		return a.seal(ctx)
 	}
 	return nil
 }
 
-// WhyLeftOut says why a table gets no column for a field of its records.
-func WhyLeftOut(cfg config.Table) string {
-	if cfg.Evolve {
-		return "another engine dropped its column (declare it under `schema` to have it back), or the source has not described it"
-	}
-	return "evolve is false"
-}
-
 // add puts the job's rows into the open batch.
-func (a *assembler) add(ctx context.Context, j *job) (err error) {
+func (a *assembler) add(ctx context.Context, j *job) error {
 	ranges := j.chunk.Ranges
-	if err := a.open.extend(ranges); err != nil {
+	if err := a.open.Extend(ranges); err != nil {
 		return err
 	}
 	a.measure(j)
 	a.schedule(false)
 	a.progress.update(func(now *Progress) { now.Unread = max(0, now.Unread-source.Covered(a.goal, ranges)) })
-	hasRows := j.result.Rows != nil && j.result.Rows.NumRows() > 0
-	if hasRows && a.open.writer == nil {
-		a.open.layout, a.open.store.Table = j.layout, a.table
-		a.open.writer, err = sink.NewWriter(&a.open.store, j.layout.meta, writer.Config{
-			Schema: j.layout.meta.CurrentSchema(), Memory: a.cfg.Memory, Workers: a.cfg.Writers,
-			TargetFileSize: a.cfg.Compaction.TargetFileSize, SpillDir: a.cfg.StateDir, OnSpillError: a.spillFailed,
-		})
-		if err != nil {
-			return err
-		}
-	}
-	switch {
-	case a.index != nil:
-		if a.open.Keys == nil {
-			a.open.Keys = keys.NewLog(a.key, a.cfg.Memory)
-		}
-		return a.open.Keys.Add(ctx, j.layout.meta.CurrentSchema(), a.open.writer, j.result)
-	case hasRows:
-		return a.open.writer.Write(ctx, j.result.Rows)
-	}
-	return nil
-}
-
-// spillFailed runs on a writer's goroutine.
-func (a *assembler) spillFailed(err error) {
-	a.spillWarning.Do(func() {
-		a.cfg.Log.Warn("cannot write to state_dir, so this table's many partitions get more and smaller files", "error", err)
-	})
+	return a.open.Add(ctx, j.layout, j.result)
 }
 
 func (a *assembler) reject(j *job, reject record.Reject) {
 	record := j.chunk.Records[reject.Index]
 	if a.cfg.OnError == config.Skip {
-		a.open.skip(record)
+		a.open.skipped++
+		a.open.LeaveOut(record)
 	} else {
-		a.open.addLetter(a.letter(j, reject))
+		a.open.AddLetter(a.letter(j, reject))
 	}
 	// The message holds part of the record, so it goes to the dead letter and not to the log.
 	if a.firstTime("reason " + reject.Reason) {
@@ -185,7 +191,7 @@ func (a *assembler) letter(j *job, reject record.Reject) deadletter.Letter {
 		return letter
 	}
 	// The key and the headers may repeat a dropped field, so the dead letter keeps only those that a row would hold.
-	key, header := a.format.RowsHold(j.layout.meta.CurrentSchema(), reject)
+	key, header := a.writer.Format.RowsHold(j.layout.Meta.CurrentSchema(), reject)
 	return letter.Keeping(key, header)
 }
 
@@ -200,12 +206,10 @@ func (a *assembler) firstTime(what string) bool {
 
 // freeMemory frees memory while intake is paused: it seals the open batch if that is full, and otherwise spills its rows.
 func (a *assembler) freeMemory(ctx context.Context) error {
-	if a.open.full() {
+	if a.open.Full() {
 		return a.seal(ctx)
 	}
-	if a.open.writer != nil {
-		a.open.writer.Spill(ctx)
-	}
+	a.open.Spill(ctx)
 	return nil
 }
 
@@ -229,25 +233,22 @@ func (a *assembler) seal(ctx context.Context) error {
 // an in-flight slot.
 func (a *assembler) sealInSlot(ctx context.Context) {
 	b := a.open
-	a.open = newBatch(a.cfg.Memory)
+	a.open = newBatch(a.writer)
 	a.clearDue()
-	if len(b.ranges) > 0 {
+	if len(b.Ranges) > 0 {
 		a.meter.Sealed(&b.measured, time.Since(b.due))
 	}
 	a.sealed <- b // never blocks: the channel has room for one batch per slot
-	a.background.Go(func() {
+	a.closingFiles.Go(func() {
 		defer close(b.closed)
-		if b.writer == nil {
+		if b.Layout() == nil {
 			return
 		}
 		defer a.meter.End(a.meter.Begin(metrics.Closing))
 		closing, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
 		defer cancel()
-		if b.Files, b.err = b.writer.Close(closing); b.err != nil && errors.Is(closing.Err(), context.DeadlineExceeded) {
+		if b.err = b.Close(closing); b.err != nil && errors.Is(closing.Err(), context.DeadlineExceeded) {
 			b.err = fmt.Errorf("not stored within checkpoint.timeout (%s): %w", a.cfg.Checkpoint.Timeout, b.err)
-		}
-		if b.err == nil && b.Keys != nil {
-			b.err = b.Keys.Close(b.writer, b.Files)
 		}
 		a.meter.Flushed(&b.measured, b.Files)
 	})

@@ -7,19 +7,32 @@ import (
 	"maps"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"ingest/checkpoint"
+	"ingest/internal/daemon/health"
 	"ingest/internal/group"
+	"ingest/internal/kafka/source"
 )
 
-// commitStage is the state of the commit stage, which gets sealed batches committed. Its group.Member decides how: this
+// commitStage is the stage that gets sealed batches committed. Its group.Member decides how: this
 // process commits them itself, or sends them to the member that commits for the group.
 //
 // The stage never blocks on the table, so that it can answer other members during a slow commit. Loads and commits run on
 // another goroutine, one task at a time.
 type commitStage struct {
-	*session
-	member *group.Member[*batch]
+	*parts
+	*carried
+	batchQueue
+	rosters  <-chan group.Roster
+	assigned *atomic.Bool // as in session
+	publish  func(checkpoint.Offsets)
+	goal     []source.Log // as in Pipeline
+
+	member  *group.Member[*batch]
+	offsets checkpoint.Offsets // the table's, as last seen
+	moved   time.Time          // when they last changed
 
 	storing  *batch   // taken from sealed; its files are not stored yet
 	inFlight []*batch // uncommitted batches, in order; all but the empty ones were handed to member
@@ -34,21 +47,28 @@ type commitStage struct {
 	// lettersStoredAt is when the last commit's dead letters were stored. It is zero if another member made that commit.
 	lettersStoredAt time.Time
 	held            int64 // bytes of other members' batches that are counted in the memory account
-	publish         func()
 	groupState
 }
 
-// commit runs the commit stage until no sealed batch is left. It calls done once the table has reached the goal, or is idle.
-func (s *session) commit(ctx, stop context.Context, view group.View, done func()) error {
-	publish, finish := s.publisher(ctx)
-	defer finish()
-	c := &commitStage{session: s, sequence: view.Sequence, publish: func() { publish(s.offsets) }}
+// carried is what one session's commit stage leaves to the next.
+type carried struct {
+	// indexed says that the key index has been used since it was last closed; synced, that it has been synced since the last failure.
+	indexed, synced bool
+
+	checkpoints int64              // how many of this member's batches have been committed
+	announced   health.GroupReport // as last logged
+	denied      error              // why the control topic could not be used
+}
+
+// run goes on until no sealed batch is left. It calls done once the table has reached the goal, or is idle.
+func (c *commitStage) run(ctx, stop context.Context, view group.View, done func()) error {
+	c.sequence, c.offsets, c.moved = view.Sequence, view.Offsets, time.Now()
 	c.member = group.NewMember[*batch](group.Config{
-		Topics: s.cfg.Topics, Schedule: wallClockSchedule(time.Now(), s.cfg.Name, s.ownInterval()),
+		Topics: c.cfg.Topics, Schedule: wallClockSchedule(time.Now(), c.cfg.Name, c.ownInterval()),
 		// With this heartbeat, a member gives up on its committer only well after the group would have replaced a dead one.
-		Heartbeat: max(s.cfg.Kafka.SessionTimeout()/5, 200*time.Millisecond),
-		Recheck:   s.cfg.Recheck, Timeout: s.cfg.Checkpoint.Timeout, MaxAge: s.cfg.Retention.FileGrace / 2,
-		Room: func() int64 { return s.cfg.Memory.Share() / 2 }, NewID: rand.Uint64,
+		Heartbeat: max(c.cfg.Kafka.SessionTimeout()/5, 200*time.Millisecond),
+		Recheck:   c.cfg.Recheck, Timeout: c.cfg.Checkpoint.Timeout, MaxAge: c.cfg.Retention.FileGrace / 2,
+		Room: func() int64 { return c.cfg.Memory.Share() / 2 }, NewID: rand.Uint64,
 	}, view, time.Now())
 
 	working, cancel := context.WithCancel(ctx)
@@ -69,7 +89,7 @@ func (s *session) commit(ctx, stop context.Context, view group.View, done func()
 				return c.failure
 			}
 		}
-		if s.caughtUp(s.offsets) || s.idle() {
+		if reached(c.goal, c.offsets) || c.idle() {
 			done()
 		}
 		c.applyRole(working, &helpers)
@@ -81,7 +101,7 @@ func (s *session) commit(ctx, stop context.Context, view group.View, done func()
 			alarm.Reset(time.Until(wake))
 		}
 		if err := c.await(ctx, alarm.C); errors.Is(err, errStoppedIndexing) {
-			s.cfg.Log.Info("stopped while building the key index; what was buffered is read again at the next start")
+			c.cfg.Log.Info("stopped while building the key index; what was buffered is read again at the next start")
 			return nil
 		} else if ctx.Err() != nil && !lingering.IsZero() {
 			return c.failure // its own records are all committed
@@ -94,7 +114,7 @@ func (s *session) commit(ctx, stop context.Context, view group.View, done func()
 // linger returns the time until which a stopping committer should stay, or zero if it may leave now. When a whole group is
 // stopped, a sender whose committer has left would have to build the key index just for its last batch.
 func (c *commitStage) linger(stop context.Context) time.Time {
-	if c.index == nil || c.role != group.Committer || stop.Err() == nil {
+	if c.writer.Index == nil || c.role != group.Committer || stop.Err() == nil {
 		return time.Time{}
 	}
 	stay := min(c.pace.interval()/3, 2*time.Second)
@@ -172,14 +192,14 @@ func (c *commitStage) take(b *batch, open bool) {
 func (c *commitStage) handOver() {
 	b := c.storing
 	if c.storing = nil; b.err != nil {
-		b.release()
+		b.Release()
 		c.failure = fmt.Errorf("write data files: %w", b.err)
 		c.take(nil, false)
 		return
 	}
-	if c.inFlight = append(c.inFlight, b); len(b.ranges) > 0 {
+	if c.inFlight = append(c.inFlight, b); len(b.Ranges) > 0 {
 		b.Assigned = c.assigned.Swap(false)
-		c.member.Add(group.Batch{Ranges: b.ranges, Written: b.store.first, Urgent: b.early}, b, time.Now())
+		c.member.Add(group.Batch{Ranges: b.Ranges, Written: b.Written, Urgent: b.early}, b, time.Now())
 	}
 	if b.early {
 		c.member.Hurry(b.barrier != nil && b.barrier.last)
@@ -189,20 +209,20 @@ func (c *commitStage) handOver() {
 // releaseCommitted adopts the member's latest view of the table, and frees the memory and slots of committed batches.
 func (c *commitStage) releaseCommitted() {
 	if view := c.member.View(); view.Sequence != c.sequence {
-		c.noteNews(view)
+		c.latest.noteNews(view)
 		c.observe(view)
 	}
 	committed := c.member.TakeCommitted()
 	if len(committed) > 0 {
 		c.measureCommit(committed)
 	}
-	for n := len(committed); len(c.inFlight) > 0 && (n > 0 || len(c.inFlight[0].ranges) == 0); c.inFlight = c.inFlight[1:] {
+	for n := len(committed); len(c.inFlight) > 0 && (n > 0 || len(c.inFlight[0].Ranges) == 0); c.inFlight = c.inFlight[1:] {
 		b := c.inFlight[0]
-		if len(b.ranges) > 0 {
+		if len(b.Ranges) > 0 {
 			n--
-			c.countOwn(b, c.role == group.Sender)
+			c.countOwn(b)
 		}
-		if b.release(); b.barrier != nil {
+		if b.Release(); b.barrier != nil {
 			close(b.barrier.committed)
 		}
 		<-c.slots
@@ -217,7 +237,7 @@ func (c *commitStage) observe(view group.View) {
 		}
 	}
 	c.sequence, c.offsets = view.Sequence, view.Offsets
-	c.publish()
+	c.publish(c.offsets)
 }
 
 func (c *commitStage) hold(bytes int64) {
@@ -227,13 +247,12 @@ func (c *commitStage) hold(bytes int64) {
 	}
 }
 
-// free releases the uncommitted batches. No task may be running.
+// free releases the uncommitted batches, but for c.storing, whose files are still being closed. No task may be running.
 func (c *commitStage) free() {
-	c.abandoned = c.storing // its files are still being closed
 	for _, b := range c.inFlight {
-		b.release()
+		b.Release()
 	}
 	c.hold(0)
 	c.leaveRole()
-	c.noteNews(group.View{})
+	c.latest.noteNews(group.View{})
 }

@@ -11,6 +11,7 @@ import (
 	"ingest/internal/group/payload"
 	"ingest/internal/keys"
 	"ingest/internal/retry"
+	"ingest/internal/table/tablewriter"
 )
 
 // listener is a goroutine that keeps a link to the control topic.
@@ -48,14 +49,14 @@ func (c *commitStage) updateListener(ctx context.Context, helpers *sync.WaitGrou
 	}
 }
 
-func (s *session) listen(ctx context.Context, batches bool, linkEvents chan<- linkEvent) {
+func (s *parts) listen(ctx context.Context, batches bool, linkEvents chan<- linkEvent) {
 	emit := func(one linkEvent) {
 		select {
 		case linkEvents <- one:
 		case <-ctx.Done():
 		}
 	}
-	address := controlAddress(s.uuid, s.cfg.Kafka.Group(s.cfg.Name))
+	address := controlAddress(s.latest.metadata().TableUUID().String(), s.cfg.Kafka.Group(s.cfg.Name))
 	for delay := retry.NewBackOff(); ctx.Err() == nil; {
 		up, err := s.openLink(ctx, address, batches)
 		if err == nil {
@@ -77,13 +78,13 @@ func (s *session) listen(ctx context.Context, batches bool, linkEvents chan<- li
 
 // openLink opens a link to the control topic. A member that does not receive batches sends them, so for it openLink also
 // loads the key that encrypts their payload.
-func (s *session) openLink(ctx context.Context, address string, batches bool) (up linkEvent, err error) {
+func (s *parts) openLink(ctx context.Context, address string, batches bool) (up linkEvent, err error) {
 	if up.link, err = s.cfg.Kafka.Control().Open(ctx, address, batches); err != nil || batches {
 		return up, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Checkpoint.Timeout)
 	defer cancel()
-	if up.payloadKey, err = payload.CurrentKey(ctx, s.table, s.lastSeen()); err != nil {
+	if up.payloadKey, err = payload.CurrentKey(ctx, s.writer.Table, s.latest.metadata()); err != nil {
 		up.link.Close()
 	}
 	return up, err
@@ -94,14 +95,14 @@ func (s *session) openLink(ctx context.Context, address string, batches bool) (u
 func controlAddress(uuid, group string) string { return fmt.Sprintf("%s %.100s", uuid, group) }
 
 // relay passes messages on until the link fails.
-func (s *session) relay(ctx context.Context, link *group.Link, emit func(linkEvent)) error {
+func (s *parts) relay(ctx context.Context, link *group.Link, emit func(linkEvent)) error {
 	keyring := payload.Keyring{}
 	for {
 		msg, err := link.Receive(ctx)
 		if _, refused := errors.AsType[*group.Refusal](err); err != nil && !refused {
 			return err
 		}
-		body := new(batch)
+		body := &batch{Batch: new(tablewriter.Batch)}
 		if err == nil && msg.Batch != nil && len(msg.Batch.Ranges) > 0 {
 			if body.Payload, err = s.unpack(ctx, keyring, msg.Batch.Payload); err != nil {
 				err = fmt.Errorf("a batch of member %.100q: %w", msg.From, err)
@@ -111,18 +112,18 @@ func (s *session) relay(ctx context.Context, link *group.Link, emit func(linkEve
 	}
 }
 
-func (s *session) unpack(ctx context.Context, keyring payload.Keyring, encrypted []byte) (payload.Payload, error) {
+func (s *parts) unpack(ctx context.Context, keyring payload.Keyring, encrypted []byte) (payload.Payload, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Checkpoint.Timeout)
 	defer cancel()
-	packed, err := keyring.Decrypt(ctx, s.table, s.lastSeen(), encrypted)
+	packed, err := keyring.Decrypt(ctx, s.writer.Table, s.latest.metadata(), encrypted)
 	if err != nil {
 		return payload.Payload{}, err
 	}
 	var key keys.Columns
 	if s.cfg.Keyed() {
-		key = s.key
+		key = s.writer.Format.Key
 	}
-	return payload.Unpack(packed, s.lastSeen(), s.cfg.Mode, key)
+	return payload.Unpack(packed, s.latest.metadata(), s.cfg.Mode, key)
 }
 
 func (c *commitStage) handleLinkEvent(s linkEvent) {

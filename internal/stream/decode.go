@@ -7,19 +7,20 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/daemon/metrics"
+	"ingest/internal/table/tablewriter"
 )
 
 // decode decodes a job for a layout, and works out its event times. Late records get no rows, unless on_late keeps them.
-func (s *session) decode(ctx context.Context, j *job, l *layout) {
+func (s *parts) decode(ctx context.Context, j *job, l *tablewriter.Layout) {
 	defer s.meter.End(s.meter.Begin(metrics.Decoding))
 	j.layout, j.events, j.late = l, nil, nil
-	if j.result, j.decodeErr = l.decoder.Decode(ctx, j.chunk.Records); j.decodeErr != nil || j.result.Needs != nil {
+	if j.result, j.decodeErr = l.Decoder.Decode(ctx, j.chunk.Records); j.decodeErr != nil || j.result.Needs != nil {
 		return
 	}
-	if l.eventTime != nil {
+	if l.EventTime != nil {
 		j.events = j.eventTimes()
 	}
-	earliest, w := s.stampRanges(j), s.watermark.Load()
+	earliest, w := s.stampRanges(j), s.latest.watermark.Load()
 	if w.Time.IsZero() || earliest >= w.Time.UnixMicro() {
 		return
 	}

@@ -8,10 +8,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/iceberg-go"
 
-	"ingest/checkpoint"
-	"ingest/freshness"
 	"ingest/internal/config"
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/record"
@@ -40,50 +37,6 @@ func (j *job) times(i int) (kafka, event int64) {
 		return kafka, kafka
 	}
 	return kafka, j.events[i]
-}
-
-// CheckEventTime returns a halt if column is set, and is not a timestamp or date column of schema.
-func CheckEventTime(schema *iceberg.Schema, column string) error {
-	_, err := eventTimePath(schema, column)
-	return err
-}
-
-// eventTimePath returns the field indexes that lead to column. For "a.b" they are a's index in the schema and b's in a.
-func eventTimePath(schema *iceberg.Schema, column string) ([]int, error) {
-	if column == "" {
-		return nil, nil
-	}
-	field, found := schema.FindFieldByName(column)
-	path := pathTo(schema.Fields(), field.ID)
-	if !found || path == nil {
-		return nil, &checkpoint.Halt{
-			Cause:  fmt.Sprintf("event_time is %q, and the table has no such column outside lists and maps", column),
-			Remedy: "correct it, or declare that column as timestamptz under `schema`, then send SIGHUP or restart ingest",
-		}
-	}
-	switch field.Type.(type) {
-	case iceberg.TimestampType, iceberg.TimestampTzType, iceberg.TimestampNsType, iceberg.TimestampTzNsType, iceberg.DateType:
-		return path, nil
-	}
-	return nil, &checkpoint.Halt{
-		Cause: fmt.Sprintf("event_time is %q, whose type is %s and not a timestamp or a date", column, field.Type),
-		Remedy: "name another column; or, if the table does not exist yet, declare this one as timestamptz under `schema`; " +
-			"then send SIGHUP or restart ingest",
-	}
-}
-
-func pathTo(fields []iceberg.NestedField, id int) []int {
-	for i, field := range fields {
-		if field.ID == id {
-			return []int{i}
-		}
-		if inner, ok := field.Type.(*iceberg.StructType); ok {
-			if path := pathTo(inner.FieldList, id); path != nil {
-				return append([]int{i}, path...)
-			}
-		}
-	}
-	return nil
 }
 
 // columnTimes returns the times in the column at path, by row.
@@ -123,7 +76,7 @@ func columnTimes(rows arrow.RecordBatch, path []int) []int64 {
 func (j *job) eventTimes() []int64 {
 	var byRow []int64
 	if j.result.Rows != nil {
-		byRow = columnTimes(j.result.Rows, j.layout.eventTime)
+		byRow = columnTimes(j.result.Rows, j.layout.EventTime)
 	}
 	if len(byRow) == len(j.chunk.Records) {
 		return byRow
@@ -137,16 +90,12 @@ func (j *job) eventTimes() []int64 {
 	return times
 }
 
-func watermarkRule(cfg config.Watermark) freshness.WatermarkRule {
-	return freshness.WatermarkRule{Lateness: cfg.Lateness, IdleAfter: cfg.IdleAfter}
-}
-
 // stampRanges sets the read time, the event time and the span of each of the job's ranges. It returns the earliest event time.
 //
 // A record must not advance the watermark past the moment when it was produced, so its event time is capped at its Kafka
 // timestamp. If the producer's clock is ahead of ours, that moment is unknown. The record then counts as produced now if
 // it is its partition's newest, and is otherwise ignored.
-func (s *session) stampRanges(j *job) (earliest int64) {
+func (s *parts) stampRanges(j *job) (earliest int64) {
 	ranges, now, latestPlausible := j.chunk.Ranges, j.read.UnixMicro(), j.read.Add(s.cfg.Watermark.MaxFuture).UnixMicro()
 	j.spans, earliest = make([]metrics.Span, len(ranges)), math.MaxInt64
 	records, i := j.chunk.Records, 0
@@ -184,11 +133,11 @@ func (a *assembler) handleLate(j *job) {
 	}
 	for _, i := range j.late {
 		if a.cfg.Watermark.OnLate != config.DeadLetter {
-			a.open.leaveOut(j.chunk.Records[i])
+			a.open.LeaveOut(j.chunk.Records[i])
 			continue
 		}
 		_, event := j.times(i)
-		a.open.addLetter(a.letter(j, record.Reject{
+		a.open.AddLetter(a.letter(j, record.Reject{
 			Index: i, Reason: reasonLate, Withheld: len(a.cfg.Drop) > 0,
 			Message: fmt.Sprintf("event time %s is before the watermark %s",
 				time.UnixMicro(event).UTC().Format(time.RFC3339Nano), j.watermark.Format(time.RFC3339Nano)),

@@ -46,7 +46,7 @@ func TestWatermarkFollowsTheSlowestPartitionThatIsNotIdle(t *testing.T) {
 }
 
 func TestHowFarARecordMovesTheWatermark(t *testing.T) {
-	s := &session{Pipeline: &Pipeline{}}
+	s := new(parts)
 	s.cfg.Watermark.MaxFuture = time.Hour
 	noTimestamp := time.UnixMilli(-1)
 	for name, c := range map[string]struct {

@@ -14,6 +14,8 @@ import (
 	"ingest/committer"
 	"ingest/internal/group"
 	"ingest/internal/retry"
+	"ingest/internal/table/position"
+	"ingest/internal/table/tablewriter"
 )
 
 // awaitRemedy waits until an operator may have fixed the cause of a halt, and returns false if stop ends first. The next
@@ -22,8 +24,8 @@ import (
 // It does not simply retry, because a truncated log would grow past the table's position again and hide the loss.
 func (p *Pipeline) awaitRemedy(stop context.Context, halt error) bool {
 	var before table.Metadata
-	if p.committer != nil {
-		before = p.committer.Metadata()
+	if p.writer != nil {
+		before = p.writer.Committer.Metadata()
 	}
 	since := time.Now()
 	for retry.Sleep(stop, min(p.cfg.Recheck, 3*time.Second)) {
@@ -38,14 +40,17 @@ func (p *Pipeline) awaitRemedy(stop context.Context, halt error) bool {
 			continue
 		}
 		offsets, _ := committer.Recover(meta)
-		lost, _ := errors.AsType[lossError](halt)
-		if before != nil && onlyCommits(before, meta) && !lost.gaps.ClosedBy(offsets) && !errors.Is(halt, catalog.ErrNoTable) {
+		lost, _ := errors.AsType[position.Loss](halt)
+		if before != nil && onlyCommits(before, meta) && !lost.Gaps.ClosedBy(offsets) && !errors.Is(halt, catalog.ErrNoTable) {
 			before = meta
 			continue
 		}
+		if p.writer == nil {
+			return true
+		}
 		// A new table under the same name is adopted only once it has been given offsets.
-		if p.committer == nil || meta.TableUUID() == p.committer.Metadata().TableUUID() || len(offsets) > 0 {
-			p.adopt(meta)
+		if meta.TableUUID() == p.writer.Committer.Metadata().TableUUID() || len(offsets) > 0 {
+			p.writer.Reset(meta)
 			return true
 		}
 	}
@@ -57,7 +62,7 @@ func (p *Pipeline) awaitRemedy(stop context.Context, halt error) bool {
 func onlyCommits(before, now table.Metadata) bool {
 	was, wasErr := committer.Recover(before)
 	is, isErr := committer.Recover(now)
-	if before.TableUUID() != now.TableUUID() || layoutKey(before) != layoutKey(now) ||
+	if before.TableUUID() != now.TableUUID() || tablewriter.LayoutKey(before) != tablewriter.LayoutKey(now) ||
 		fmt.Sprint(wasErr) != fmt.Sprint(isErr) || len(was) != len(is) {
 		return false
 	}

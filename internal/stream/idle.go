@@ -17,7 +17,7 @@ const restingInterval = 5 * time.Second
 // errResting ends a session that has no work. The next one starts at once.
 var errResting = errors.New("the table is idle")
 
-func (p *Pipeline) mayRest() bool {
+func (p *parts) mayRest() bool {
 	return !p.cfg.UntilCaughtUp && p.pace.interval() >= restingInterval
 }
 
@@ -38,6 +38,6 @@ func (p *Pipeline) rest(stop context.Context, logs []source.Log, offsets checkpo
 }
 
 // idle reports that no member has advanced the table's offsets for more than an interval, and that nothing is buffered.
-func (s *session) idle() bool {
-	return s.mayRest() && time.Since(s.moved) > s.pace.interval()+s.cfg.Recheck/2 && s.cfg.Memory.Used() == 0
+func (c *commitStage) idle() bool {
+	return c.mayRest() && time.Since(c.moved) > c.pace.interval()+c.cfg.Recheck/2 && c.cfg.Memory.Used() == 0
 }

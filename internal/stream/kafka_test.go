@@ -17,6 +17,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/kafka/source"
+	"ingest/internal/table/position"
 )
 
 func (w *world) transact(n int, end kgo.TransactionEndTry) (finish func()) {
@@ -504,11 +505,11 @@ func TestLogRestoredFromAnOlderCopyHalts(t *testing.T) {
 // The revoke comes while the last commit is under way, so its own checkpoint never will.
 func TestRevokeDuringShutdownHoldsNothingUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &session{Pipeline: &Pipeline{}, jobs: make(chan *job, 1), over: make(chan struct{})}
+		s := &session{parts: new(parts), jobs: make(chan *job, 1), over: make(chan struct{})}
 		s.cfg.Checkpoint.Timeout = time.Hour
 		close(s.over)
 		began := time.Now()
-		s.flush(t.Context())
+		s.Flush(t.Context())
 		if waited := time.Since(began); waited > 0 {
 			t.Errorf("the revoke waited %s of simulated time", waited)
 		}
@@ -516,7 +517,7 @@ func TestRevokeDuringShutdownHoldsNothingUp(t *testing.T) {
 }
 
 func TestRemedyQuotesATablesName(t *testing.T) {
-	if got, want := LossHalt("a.b'; c", nil).Error(), `--table 'a.b'\''; c' --accept-loss`; !strings.Contains(got, want) {
+	if got, want := position.LossHalt("a.b'; c", nil).Error(), `--table 'a.b'\''; c' --accept-loss`; !strings.Contains(got, want) {
 		t.Errorf("%q lacks %q", got, want)
 	}
 }

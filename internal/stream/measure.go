@@ -3,15 +3,9 @@ package stream
 import (
 	"time"
 
-	"github.com/apache/iceberg-go/table"
-
-	"ingest/checkpoint"
-	"ingest/committer"
-	"ingest/freshness"
 	"ingest/internal/config"
 	"ingest/internal/daemon/health"
 	"ingest/internal/daemon/metrics"
-	"ingest/internal/group"
 	"ingest/internal/table/sink"
 )
 
@@ -42,7 +36,7 @@ func (p *Pipeline) describe(r *health.Report) {
 	r.Duplicates, r.Replaced, r.Deleted, r.Unfilled, r.Unindexed = is.Duplicates, is.Replaced, is.Deleted, is.Unfilled, is.Unindexed
 	r.Keyed, r.MemoryUsed, r.MemoryShare = p.cfg.Keyed(), p.cfg.Memory.Used(), p.cfg.Memory.Share()
 
-	now, w, rule := time.Now(), p.watermark.Load(), watermarkRule(p.cfg.Watermark)
+	now, w, rule := time.Now(), p.latest.watermark.Load(), p.cfg.WatermarkRule()
 	if !w.Time.IsZero() {
 		r.Watermark.At, r.Watermark.Delay = w.Time, now.Sub(w.Time).Seconds()
 	}
@@ -56,42 +50,6 @@ func (p *Pipeline) describe(r *health.Report) {
 			r.Watermark.IdlePartitions++
 		}
 	}
-}
-
-// noteLoaded records metadata that was just loaded or committed, and its offsets, unless something newer is known.
-func (p *Pipeline) noteLoaded(meta table.Metadata, offsets checkpoint.Offsets) {
-	p.seenMu.Lock()
-	defer p.seenMu.Unlock()
-	// Two stages look at the table, and the slower may have the older view.
-	if p.seen != nil && p.seen.TableUUID() == meta.TableUUID() && meta.LastSequenceNumber() < p.seen.LastSequenceNumber() {
-		return
-	}
-	if p.seen = meta; meta.LastSequenceNumber() < p.newsSequence {
-		return
-	}
-	if w, err := committer.Watermark(meta); err == nil {
-		p.watermark.Store(&w)
-	}
-	p.seenOffsets = offsets
-	p.meter.SetCommitted(meta, offsets)
-}
-
-// noteNews records the state of the table that another member has announced. The zero View resets that.
-func (p *Pipeline) noteNews(view group.View) {
-	p.seenMu.Lock()
-	defer p.seenMu.Unlock()
-	if p.newsSequence = view.Sequence; view.Sequence > p.seen.LastSequenceNumber() {
-		p.watermark.Store(new(freshness.ParseWatermark(view.Watermark, view.EventTimes)))
-		p.seenOffsets = view.Offsets
-		p.meter.SetCommitted(p.seen, view.Offsets)
-	}
-}
-
-// lastSeen returns the newest metadata that any stage has had.
-func (p *Pipeline) lastSeen() table.Metadata {
-	p.seenMu.Lock()
-	defer p.seenMu.Unlock()
-	return p.seen
 }
 
 // measure notes that a job's records have joined the open batch.
@@ -131,5 +89,5 @@ func (c *commitStage) measureCommit(batches []*batch) {
 	for _, b := range batches {
 		c.meter.Committed(&b.measured, began, c.lettersStoredAt, c.cfg.EventTime != "")
 	}
-	c.pace.observeCommit(c.meter, batches[0], began)
+	c.pace.observeCommit(batches[0], began)
 }

@@ -14,7 +14,8 @@ import (
 
 // pace decides when checkpoints are due: at a fixed interval, in time for a freshness target, or on the group's schedule.
 type pace struct {
-	// changed tells assemble to reschedule its next checkpoint. retuned tells the commit stage that SetPace was called.
+	meter *metrics.Table // is told of each change
+	// changed tells the assembler to reschedule its next checkpoint. retuned tells the commit stage that SetPace was called.
 	changed, retuned chan struct{}
 
 	mu            sync.Mutex // guards the rest
@@ -44,7 +45,7 @@ func (p *Pipeline) SetPace(interval, target time.Duration) {
 	if p.pace.wakeUp != nil {
 		p.pace.wakeUp()
 	}
-	p.pace.announce(p.meter)
+	p.pace.announce()
 	notify(p.pace.retuned)
 }
 
@@ -56,7 +57,7 @@ func notify(signal chan<- struct{}) {
 }
 
 // share puts checkpoints on the group's schedule, or takes them off it if shared is false.
-func (p *pace) share(meter *metrics.Table, schedule group.Schedule, shared bool) {
+func (p *pace) share(schedule group.Schedule, shared bool) {
 	if !shared {
 		schedule = group.Schedule{}
 	}
@@ -64,7 +65,7 @@ func (p *pace) share(meter *metrics.Table, schedule group.Schedule, shared bool)
 	defer p.mu.Unlock()
 	if schedule != p.shared {
 		p.shared = schedule
-		p.announce(meter)
+		p.announce()
 	}
 }
 
@@ -74,9 +75,9 @@ func (p *pace) groupSchedule() (group.Schedule, bool) {
 	return p.shared, p.shared.Every > 0
 }
 
-// announce tells the meter and assemble that the pace has changed. The caller holds mu, as it does for own.
-func (p *pace) announce(meter *metrics.Table) {
-	meter.SetPace(cmp.Or(p.shared.Every, p.own()), p.target)
+// announce tells the meter and the assembler that the pace has changed. The caller holds mu, as it does for own.
+func (p *pace) announce() {
+	p.meter.SetPace(cmp.Or(p.shared.Every, p.own()), p.target)
 	notify(p.changed)
 }
 
@@ -112,22 +113,22 @@ func (p *pace) due(pending freshness.Pending) (time.Time, bool) {
 }
 
 // observeCommit tells the pacer how long a commit took that has just ended. b is its oldest batch.
-func (p *pace) observeCommit(meter *metrics.Table, b *batch, began time.Time) {
+func (p *pace) observeCommit(b *batch, began time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.pacer != nil && p.shared.Every == 0 {
 		p.pacer.Observe(b.pending, time.Since(b.due), time.Since(began))
-		p.announce(meter)
+		p.announce()
 	}
 }
 
 // observeGroupCommit is observeCommit for a commit of all members' batches, which ended delay after their checkpoint was due.
-func (p *pace) observeGroupCommit(meter *metrics.Table, delay, took time.Duration) {
+func (p *pace) observeGroupCommit(delay, took time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.pacer != nil {
 		p.pacer.Observe(freshness.Pending{}, delay, took)
-		p.announce(meter)
+		p.announce()
 	}
 }
 

@@ -1,18 +1,10 @@
-// Package stream runs one table, and owns its goroutines from Kafka to the
-// committer.
-//
-// A table runs in sessions. Each starts from the offsets in the table and ends at its first error, dropping whatever it
-// could not commit, which Kafka still has. So recovery is always the same as after a crash, and one function (prepare)
-// decides whether it is safe to continue.
 package stream
 
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,33 +13,21 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/freshness"
-	"ingest/internal/config"
 	"ingest/internal/daemon/health"
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/kafka/source"
-	"ingest/internal/keys"
 	"ingest/internal/record/format"
 	"ingest/internal/retry"
-	"ingest/internal/table/deadletter"
 	"ingest/internal/table/sink"
-	"ingest/writer"
+	"ingest/internal/table/tablewriter"
 )
 
 const defaultRecheck = 30 * time.Second
 
 // Config is one table's settings and the parts that it runs on.
 type Config struct {
-	config.Table
+	tablewriter.Config
 	Kafka *source.Cluster
-	// Open returns a handle on a table of the catalog.
-	Open   func(name string) sink.Table
-	Memory *writer.Account
-	// Turns and LetterTurns, if set, are shared with the maintenance of the table and of its dead letters.
-	Turns, LetterTurns *committer.Turns
-	// StateDir holds the key index, and the rows of many partitions while they wait for their checkpoint.
-	StateDir string
-	// IndexMemory counts the key index of a table that has keys. Intake does not wait for it.
-	IndexMemory *writer.Account
 	// UntilCaughtUp ends Run once the table holds all that was readable at the
 	// start. A halt or a missing topic then ends it too.
 	UntilCaughtUp bool
@@ -59,7 +39,6 @@ type Config struct {
 	// SetHalt, if set, is called with each halt before Progress shows it. When a session may start, it is called with a
 	// nil halt and the table's metadata.
 	SetHalt func(context.Context, *checkpoint.Halt, table.Metadata)
-	Log     *slog.Logger
 }
 
 // Member is this process's identity in a table's consumer group.
@@ -70,41 +49,31 @@ type Member struct {
 	Leave bool
 }
 
+// parts are what a table's stages share. Each is safe for concurrent use, in the way that its type describes.
+type parts struct {
+	cfg      Config
+	writer   *tablewriter.Writer // nil until the table has been seen
+	latest   latest
+	pace     pace
+	meter    *metrics.Table
+	progress tracker
+	// lastBackpressure is when the Stream last had to wait for memory or for the later stages, in Unix nanoseconds.
+	lastBackpressure atomic.Int64
+}
+
 // Pipeline streams one table's topics into it.
 type Pipeline struct {
-	cfg      Config
-	table    sink.Table
-	letters  *deadletter.Queue
-	progress tracker
-	meter    *metrics.Table
-	pace     pace
-	// watermark is the table's, as last seen. The value is replaced, never modified.
-	watermark atomic.Pointer[freshness.Watermark]
-	// seenMu serializes stores to watermark, and guards the three fields below.
-	seenMu       sync.Mutex
-	seen         table.Metadata     // as last loaded or committed
-	newsSequence int64              // sequence number in the committer's latest news
-	seenOffsets  checkpoint.Offsets // from the newer of those two
-	// lastBackpressure is when intake last had to wait for memory or for the later stages, in Unix nanoseconds.
-	lastBackpressure atomic.Int64
+	parts
+	table sink.Table
 
-	// These belong to Run's goroutine, and during a session to its commit stage.
-	member    Member
-	format    *format.Format       // nil until its files have been read
-	paths     *format.PathChecker  // likewise; during a session, it belongs to assemble
-	committer *committer.Committer // nil until the table has been seen
-	index     *keys.Index          // nil in append mode
-	// indexed says that the index has been used since it was last closed; synced, that it has been synced since the last failure.
-	indexed, synced bool
-	unsampled       checkpoint.Offsets // until the table exists: no record before these offsets can be sampled
-	goal            []source.Log       // with UntilCaughtUp: the logs at the start
-
-	// drained marks the topics that were fully committed when last seen. Deleting such a topic loses nothing.
-	drained map[string]bool
-
-	checkpoints int64              // how many of this member's batches have been committed
-	announced   health.GroupReport // as last logged
-	denied      error              // why the control topic could not be used
+	// These belong to Run's goroutine, which lends paths and carried to a session's stages.
+	member      Member
+	format      *format.Format      // nil until its files have been read
+	paths       *format.PathChecker // likewise
+	carried     carried
+	unsampled   checkpoint.Offsets // until the table exists: no record before these offsets can be sampled
+	goal        []source.Log       // with UntilCaughtUp: the logs at the start
+	drained     map[string]bool    // the topics that were fully committed when last seen; deleting one loses nothing
 	created     bool               // this pipeline created the table
 	differences []string           // between the config and the table, as last logged
 }
@@ -127,18 +96,13 @@ func New(cfg Config) *Pipeline {
 		cfg.SetHalt = func(context.Context, *checkpoint.Halt, table.Metadata) {}
 	}
 	cfg.Log = cfg.Log.With("table", cfg.Name)
-	p := &Pipeline{
-		progress: tracker{now: Progress{Table: cfg.Name, State: Starting}},
-		pace:     pace{changed: make(chan struct{}, 1), retuned: make(chan struct{}, 1)},
-	}
+	p := new(Pipeline)
 	p.meter = newMeter(&cfg, p.describe)
-	p.watermark.Store(&freshness.Watermark{})
+	p.cfg, p.table, p.progress.now = cfg, cfg.Open(cfg.Name), Progress{Table: cfg.Name, State: Starting}
+	p.pace.meter, p.pace.changed, p.pace.retuned = p.meter, make(chan struct{}, 1), make(chan struct{}, 1)
 	p.SetPace(cfg.Checkpoint.Interval, cfg.Checkpoint.Freshness)
-	letters := deadletter.NewQueue(cfg.Name, cfg.Open)
-	letters.Memory, letters.Timeout, letters.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Log
-	letters.FileGrace, letters.Turns = cfg.Retention.FileGrace, cfg.LetterTurns
-	p.cfg, p.table, p.letters = cfg, cfg.Open(cfg.Name), letters
-	p.index = p.newIndex()
+	p.latest.meter = p.meter
+	p.latest.watermark.Store(&freshness.Watermark{})
 	return p
 }
 
@@ -171,17 +135,21 @@ func (p *Pipeline) Strained() bool {
 func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 	p.member = member
 	defer p.leave(ctx)
-	defer p.closeIndex()
+	defer func() {
+		if p.writer != nil {
+			p.writer.Close()
+		}
+	}()
 	stop, cancel := context.WithCancel(stop)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 
 	delay := retry.NewBackOff()
 	for stop.Err() == nil {
-		before := p.checkpoints
+		before := p.carried.checkpoints
 		err := p.runSession(ctx, stop)
 		p.progress.update(func(now *Progress) { now.Unindexed = 0 }) // a read that failed does not report its end
-		if p.checkpoints != before {
+		if p.carried.checkpoints != before {
 			delay.Reset()
 		}
 		p.meter.SetWaiting(errors.Is(err, errNothingToSample))
@@ -230,7 +198,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 // leave leaves the consumer group if configured to, and publishes the table's offsets to it. Correctness depends on
 // neither, so the timeout is short.
 func (p *Pipeline) leave(ctx context.Context) {
-	if p.committer == nil {
+	if p.writer == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
@@ -240,11 +208,8 @@ func (p *Pipeline) leave(ctx context.Context) {
 		err = p.cfg.Kafka.Leave(ctx, p.cfg.Name, p.member.InstanceID)
 	}
 	// If a run was killed just after its last commit, the group's offsets lag behind the table's.
-	p.seenMu.Lock()
-	offsets := p.seenOffsets
-	p.seenMu.Unlock()
-	if _, unread := committer.Recover(p.committer.Metadata()); err == nil && unread == nil {
-		err = p.cfg.Kafka.Publish(ctx, p.cfg.Name, p.cfg.Topics, offsets)
+	if _, unread := committer.Recover(p.writer.Committer.Metadata()); err == nil && unread == nil {
+		err = p.cfg.Kafka.Publish(ctx, p.cfg.Name, p.cfg.Topics, p.latest.offsets())
 	}
 	if err != nil {
 		p.cfg.Log.Debug("cannot leave the consumer group", "error", err)
@@ -261,8 +226,8 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 		}
 		return err
 	}
-	p.noteLoaded(p.committer.Metadata(), offsets) // prepare may have moved the offsets
-	p.cfg.SetHalt(stop, nil, p.committer.Metadata())
+	p.latest.noteLoaded(p.writer.Committer.Metadata(), offsets) // prepare may have moved the offsets
+	p.cfg.SetHalt(stop, nil, p.writer.Committer.Metadata())
 	if p.cfg.UntilCaughtUp {
 		if p.goal == nil {
 			p.goal = logs
@@ -270,42 +235,26 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 		p.progress.update(func(now *Progress) {
 			now.Backlog, now.Unread = max(now.Backlog, source.Lag(p.goal, offsets)), source.Lag(p.goal, offsets)
 		})
-		if p.caughtUp(offsets) {
+		if reached(p.goal, offsets) {
 			return nil
 		}
 	}
 	if p.rest(stop, logs, offsets) {
 		return errResting
 	}
-	s, err := p.newSession(offsets)
-	if err != nil {
+	if err := p.writer.SetLayout(p.writer.Committer.Metadata()); err != nil {
 		return err
 	}
 	p.progress.enter(Running, nil)
-	if err = s.run(ctx, stop); err == nil && stop.Err() == nil && !p.cfg.UntilCaughtUp {
+	if err = p.stream(ctx, stop); err == nil && stop.Err() == nil && !p.cfg.UntilCaughtUp {
 		p.leave(ctx)
 		return errResting
 	}
-	p.synced = false // after a failure the index may have much to read
+	p.carried.synced = false // after a failure the index may have much to read
 	return err
 }
 
-func (p *Pipeline) caughtUp(offsets checkpoint.Offsets) bool {
-	return p.goal != nil && source.Lag(p.goal, offsets) == 0
-}
-
-// adopt binds the pipeline to the table that meta describes.
-func (p *Pipeline) adopt(meta table.Metadata) {
-	p.meter.SetWaiting(false)
-	p.committer = committer.New(meta, committer.Config{
-		Table: sink.Existing(p.table), Timeout: p.cfg.Checkpoint.Timeout, FileGrace: p.cfg.Retention.FileGrace,
-		Turns: p.cfg.Turns, Log: p.cfg.Log,
-		Watermark: watermarkRule(p.cfg.Watermark),
-		LogEnds: func(ctx context.Context) map[string][]int64 {
-			// If Kafka does not answer in time, no partition counts as idle. That is better than missing the freshness target.
-			ctx, cancel := context.WithTimeout(ctx, max(p.pace.interval()/4, 100*time.Millisecond))
-			defer cancel()
-			return p.cfg.Kafka.Ends(ctx, p.cfg.Topics)
-		},
-	})
+// reached reports whether there is a goal, and offsets have reached it.
+func reached(goal []source.Log, offsets checkpoint.Offsets) bool {
+	return goal != nil && source.Lag(goal, offsets) == 0
 }

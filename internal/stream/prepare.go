@@ -3,8 +3,6 @@ package stream
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -13,11 +11,12 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/config"
 	"ingest/internal/iceberg/stored"
 	"ingest/internal/kafka/source"
-	"ingest/internal/record/decode"
+	"ingest/internal/table/mapping"
+	"ingest/internal/table/position"
 	"ingest/internal/table/sink"
+	"ingest/internal/table/tablewriter"
 )
 
 var errNothingToSample = errors.New("no record to create the table from")
@@ -26,11 +25,10 @@ var errNothingToSample = errors.New("no record to create the table from")
 // returns the table's offsets, and the logs that it checked them against.
 func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Log, error) {
 	if p.format == nil {
-		f, err := NewFormat(p.cfg.Table)
+		f, err := mapping.NewFormat(p.cfg.Table, p.cfg.Kafka)
 		if err != nil {
 			return nil, nil, err
 		}
-		f.History = History(p.cfg.Kafka)
 		p.format, p.paths = f, f.NewPathChecker()
 	}
 	if err := p.open(ctx); err != nil {
@@ -39,11 +37,11 @@ func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Lo
 	if err := p.reportDifferences(); err != nil {
 		return nil, nil, err
 	}
-	offsets, err := p.committer.Recover(ctx)
+	offsets, err := p.writer.Committer.Recover(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	p.noteLoaded(p.committer.Metadata(), offsets)
+	p.latest.noteLoaded(p.writer.Committer.Metadata(), offsets)
 	asked := time.Now()
 	logs, err := p.cfg.Kafka.Logs(ctx, p.cfg.Topics)
 	if err != nil {
@@ -58,13 +56,13 @@ func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Lo
 	if offsets, err = p.handleGaps(ctx, offsets, logs); err != nil {
 		return nil, nil, err
 	}
-	return offsets, logs, p.addConfiguredColumns(ctx)
+	return offsets, logs, p.writer.AddConfiguredColumns(ctx)
 }
 
 // open loads the table, creating it if this process has never seen it.
 func (p *Pipeline) open(ctx context.Context) error {
-	if p.committer != nil {
-		return p.committer.Refresh(ctx)
+	if p.writer != nil {
+		return p.writer.Committer.Refresh(ctx)
 	}
 	meta, err := p.table.Load(ctx)
 	if errors.Is(err, catalog.ErrNoTable) {
@@ -73,8 +71,17 @@ func (p *Pipeline) open(ctx context.Context) error {
 	if err != nil {
 		return sink.Classify(err)
 	}
-	p.adopt(meta)
+	p.meter.SetWaiting(false)
+	p.writer = tablewriter.New(p.cfg.Config, p.format, meta, tablewriter.Hooks{LogEnds: p.logEnds, Indexing: p.indexReporter()})
 	return nil
+}
+
+// logEnds gives up soon if Kafka does not answer. No partition then counts as idle, which is better than missing the
+// freshness target.
+func (p *Pipeline) logEnds(ctx context.Context) map[string][]int64 {
+	ctx, cancel := context.WithTimeout(ctx, max(p.pace.interval()/4, 100*time.Millisecond))
+	defer cancel()
+	return p.cfg.Kafka.Ends(ctx, p.cfg.Topics)
 }
 
 func (p *Pipeline) create(ctx context.Context) (table.Metadata, error) {
@@ -90,7 +97,7 @@ func (p *Pipeline) create(ctx context.Context) (table.Metadata, error) {
 	if err != nil {
 		return nil, err
 	}
-	def, err := Define(ctx, p.cfg.Table, p.format, sample)
+	def, err := mapping.Define(ctx, p.cfg.Table, p.format, sample)
 	// Without a sample, create the table only if it has a declared schema and evolve can add to it later.
 	if len(sample) == 0 && (err != nil || len(p.cfg.Schema) == 0 || !p.cfg.Evolve) {
 		return nil, errNothingToSample
@@ -112,7 +119,7 @@ func (p *Pipeline) start(ctx context.Context, offsets checkpoint.Offsets, logs [
 	if len(fresh) == 0 {
 		return offsets, nil
 	}
-	start, err := StartFor(p.cfg.Table, p.committer.Metadata(), offsets)
+	start, err := position.StartFor(p.cfg.Table, p.writer.Committer.Metadata(), offsets)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +135,7 @@ func (p *Pipeline) start(ctx context.Context, offsets checkpoint.Offsets, logs [
 	for name, topic := range from {
 		move.To = move.To.Move(name, topic.ID, topic.Positions)
 	}
-	if err := p.committer.Move(ctx, move); err != nil {
+	if err := p.writer.Committer.Move(ctx, move); err != nil {
 		return nil, err
 	}
 	// Publishing also overwrites the start that HoldStart saved, which a later table of this name must not reuse.
@@ -138,41 +145,40 @@ func (p *Pipeline) start(ctx context.Context, offsets checkpoint.Offsets, logs [
 	return move.To, nil
 }
 
-// StartFor returns where to start reading the topics in which the table has no position yet.
-func StartFor(cfg config.Table, meta table.Metadata, offsets checkpoint.Offsets) (config.Start, error) {
-	if recorded := slices.Sorted(maps.Keys(offsets)); len(recorded) > 0 && cfg.Templated() && !slices.ContainsFunc(recorded, cfg.Claims) {
-		return config.Start{}, &checkpoint.Halt{
-			Cause:  fmt.Sprintf("topic %q gets the name of a table that was filled from another topic, %q", cfg.Topics[0], recorded[0]),
-			Remedy: "give the topic an entry of its own; or, to add it to this table, run `ingest offsets set`",
-		}
+// handleGaps halts if Kafka has lost records that the table lacks. If the config accepts the loss, it instead commits
+// offsets past the gaps and returns them.
+func (p *Pipeline) handleGaps(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
+	gaps, err := position.FindGaps(ctx, p.cfg.Kafka, p.cfg.Table, p.writer.Committer.Metadata(), p.table.FS, logs, offsets)
+	if err != nil || len(gaps) == 0 {
+		return offsets, err
 	}
-	if len(offsets) > 0 {
-		return config.Start{}, nil // a topic added later, like a partition, is read whole
+	lost := slices.DeleteFunc(slices.Clone(gaps), func(g source.Gap) bool { return g.TopicDeleted && p.drained[g.Topic] })
+	if !position.Accepts(p.cfg.Table, lost) {
+		return nil, position.LossHalt(p.cfg.Name, lost)
 	}
-	head := meta.CurrentSnapshot()
-	if !cfg.Start.Explicit && head != nil && (head.Summary == nil || head.Summary.Properties["total-records"] != "0") {
-		halt := &checkpoint.Halt{
-			Cause:  "the table has rows but no Kafka position, so reading from the earliest record might double them",
-			Remedy: "set `start` to earliest, latest or a time, or run `ingest offsets set`",
-		}
-		if cfg.Template != "" {
-			halt.Remedy = "run `ingest offsets set`; a pattern's `start` of latest or a time holds only for its first topics"
-		}
-		return config.Start{}, halt
+	move := committer.Move{From: offsets, To: gaps.Accept(offsets), Reason: stored.MoveGap + gaps.String()}
+	if move.To, err = p.writer.Letters.BeforeMove(ctx, p.table, p.writer.Committer.Metadata(), move); err != nil {
+		return nil, err
 	}
-	return cfg.Start, nil
+	if err := p.writer.Committer.Move(ctx, move); err != nil {
+		return nil, err
+	}
+	if len(lost) > 0 {
+		p.cfg.Log.Error("records were lost; going on, as on_data_loss says", "gap", lost.String())
+		p.meter.AddGaps(len(lost))
+	}
+	p.goal = nil // the goal may refer to a log that no longer exists
+	return move.To, nil
 }
 
-// addConfiguredColumns gives an existing table the columns that only the config has.
-func (p *Pipeline) addConfiguredColumns(ctx context.Context) error {
-	meta := p.committer.Metadata()
-	schema, changed := decode.Extend(meta.CurrentSchema(), meta.LastColumnID(), AddedColumns(p.cfg.Table))
-	if !changed {
-		return nil
+// reportDifferences logs each warning of mapping.Differences once, and returns its halt.
+func (p *Pipeline) reportDifferences() error {
+	warnings, err := mapping.Differences(p.cfg.Table, p.writer.Committer.Metadata(), p.created)
+	for _, warning := range warnings {
+		if !slices.Contains(p.differences, warning) {
+			p.cfg.Log.Warn(warning)
+		}
 	}
-	if _, err := p.table.Evolve(ctx, meta, schema); err != nil {
-		return sink.Classify(err)
-	}
-	LogColumns(p.cfg.Log, meta.CurrentSchema(), schema)
-	return p.committer.Refresh(ctx)
+	p.differences = warnings
+	return err
 }

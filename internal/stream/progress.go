@@ -4,7 +4,10 @@ import (
 	"slices"
 	"sync"
 
+	"ingest/internal/group"
+	"ingest/internal/keys"
 	"ingest/internal/record/decode"
+	"ingest/internal/table/tablewriter"
 )
 
 // State is what a table is doing.
@@ -91,4 +94,35 @@ func (t *tracker) enter(state State, err error) (changed bool) {
 		}
 	})
 	return changed
+}
+
+// countCommit adds a commit to Progress. Only the member that commits counts it, so the members' counts add up to the table's.
+func (p *parts) countCommit(batches []tablewriter.Sealed, byKey keys.Counts) {
+	if byKey.Unfilled > 0 && p.progress.get().Unfilled == 0 {
+		p.cfg.Log.Warn("an update left out an unchanged value, and the table has no earlier row that is sure to have it, " +
+			"so it may be null or out of date; snapshot the source table again, or give it REPLICA IDENTITY FULL")
+	}
+	rows, files, bytes, letters := -byKey.Duplicates, int64(0), int64(0), 0
+	for _, b := range batches {
+		letters += len(b.Letters)
+		for _, file := range b.Files {
+			rows, files, bytes = rows+file.Count(), files+1, bytes+file.FileSizeBytes()
+		}
+	}
+	p.progress.update(func(now *Progress) {
+		now.Rows, now.Files, now.Bytes = now.Rows+rows, now.Files+files, now.Bytes+bytes
+		now.DeadLetters, now.Snapshots = now.DeadLetters+int64(letters), now.Snapshots+1
+		now.Duplicates, now.Unindexed = now.Duplicates+byKey.Duplicates, 0 // clear what a failed attempt left in Unindexed
+		now.Replaced, now.Deleted, now.Unfilled = now.Replaced+byKey.Replaced, now.Deleted+byKey.Deleted, now.Unfilled+byKey.Unfilled
+	})
+	p.cfg.Log.Debug("committed", "batches", len(batches), "rows", rows, "files", files, "dead_letters", letters)
+}
+
+// countOwn adds to Progress what one of this member's batches skipped, filtered or ignored, once it is committed.
+func (c *commitStage) countOwn(b *batch) {
+	c.checkpoints++
+	c.progress.update(func(now *Progress) {
+		now.Skipped, now.Filtered, now.Unknown = now.Skipped+b.skipped, now.Filtered+b.filtered, now.Unknown+b.unknown
+		now.Sent = now.Sent || c.role == group.Sender
+	})
 }

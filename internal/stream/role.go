@@ -32,7 +32,7 @@ type groupState struct {
 func (c *commitStage) applyRole(ctx context.Context, helpers *sync.WaitGroup) {
 	c.member.SetInterval(c.ownInterval(), time.Now())
 	schedule, shared := c.member.Schedule()
-	c.pace.share(c.meter, schedule, shared)
+	c.pace.share(schedule, shared)
 	if !c.joined {
 		return
 	}
@@ -61,21 +61,12 @@ func (c *commitStage) applyRole(ctx context.Context, helpers *sync.WaitGroup) {
 }
 
 func (c *commitStage) leaveRole() {
-	c.pace.share(c.meter, group.Schedule{}, false)
+	c.pace.share(group.Schedule{}, false)
 	c.meter.SetGroup(health.GroupReport{})
 }
 
-// setRoster runs on the consumer's goroutine. Only the newest roster counts.
-func (s *session) setRoster(r group.Roster) {
-	select {
-	case <-s.rosters:
-	default:
-	}
-	s.rosters <- r
-}
-
 // ownInterval is the interval that this member would choose.
-func (s *session) ownInterval() time.Duration {
+func (s *parts) ownInterval() time.Duration {
 	if grace := s.cfg.Retention.FileGrace; grace > 0 {
 		return min(s.pace.wanted(), grace/4) // or a batch's first files would be too old to commit
 	}

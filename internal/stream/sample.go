@@ -2,21 +2,19 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"maps"
 
 	"ingest/checkpoint"
-	"ingest/internal/config"
 	"ingest/internal/kafka/source"
 	"ingest/internal/record"
-	"ingest/internal/record/format"
+	"ingest/internal/table/mapping"
 )
 
 // sample returns records to infer a new table's schema from. Only records that match `where` and are not deletes will do,
 // and the first of those may be anywhere in the topics. So sample reads on until it finds some, and remembers how far it
 // found none, for the next attempt to resume there.
 func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) (kept []*record.Record, err error) {
-	if len(p.cfg.Where) == 0 && p.cfg.Mode != config.Upsert && p.cfg.Mode != config.Debezium {
+	if len(p.cfg.Where) == 0 && !p.cfg.Updates() {
 		return p.checkedSample(ctx, logs, from)
 	}
 	// After the first match, at most moreSamples samples are read in all.
@@ -48,23 +46,13 @@ func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoin
 	return kept, nil
 }
 
-// History returns a function with which a format reads a topic's oldest and newest records.
-func History(kafka *source.Cluster) format.History {
-	const newest = 1000
-	return func(ctx context.Context, topic string) ([]*record.Record, error) {
-		logs, err := kafka.Logs(ctx, []string{topic})
-		if errors.Is(err, source.ErrNoTopic) {
-			return nil, nil // its dead letters can still be replayed
-		} else if err != nil {
-			return nil, err
-		}
-		first, err := kafka.Sample(ctx, logs, nil)
-		if err != nil {
-			return nil, err
-		}
-		last, err := kafka.Newest(ctx, logs, newest)
-		return append(first, last...), err
+// checkedSample returns the records after from, for a table that does not exist yet.
+func (p *Pipeline) checkedSample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) ([]*record.Record, error) {
+	sample, err := p.cfg.Kafka.Sample(ctx, logs, from)
+	if err == nil && p.paths.Due() {
+		err = mapping.CheckPaths(ctx, p.paths, p.cfg.Kafka, p.cfg.Topics, nil, sample)
 	}
+	return sample, err
 }
 
 // offsetsAfter returns offsets, advanced past records.

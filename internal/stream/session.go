@@ -3,102 +3,64 @@ package stream
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/apache/iceberg-go/table"
+	"github.com/google/uuid"
 
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/group"
 	"ingest/internal/kafka/source"
-	"ingest/internal/table/deadletter"
-	"ingest/internal/table/sink"
 )
 
-// session runs three stages, each on one goroutine:
+// session is one attempt to stream into a table. It runs three stages, each on one goroutine:
 //
-//	intake ──jobs──► assemble ──sealed──► commit
+//	Stream ──jobs──► assembler ──batches──► commitStage
 //
-// intake polls Kafka and decodes chunks in parallel. assemble adds them, in order, to the open batch, and seals it at each
-// checkpoint. commit gets sealed batches into the table. When a stage fails, the stages before it stop, and those after it
-// finish their work, because Kafka may no longer have the buffered records.
+// The Stream polls Kafka, and delivers chunks to the session, which has them decoded in parallel. The assembler adds them,
+// in order, to the open batch, and seals it at each checkpoint. The commitStage gets sealed batches into the table. When a
+// stage fails, the stages before it stop, and those after it finish their work, because Kafka may no longer have the
+// buffered records.
 type session struct {
-	*Pipeline
-	consumer *source.Consumer
-	uuid     string
+	*parts
+	id uuid.UUID // the table's
 
 	jobs     chan *job
-	sealed   chan *batch
-	slots    chan struct{} // one per sealed batch that is not yet committed
-	pressure chan struct{} // intake is waiting for memory
-	rosters  chan group.Roster
-	closing  chan struct{} // closed when assemble takes no more jobs
+	decoders chan struct{} // one per chunk that is being decoded
+	decoding sync.WaitGroup
+	pressure chan struct{} // tells the assembler that the Stream is waiting for memory
+	closing  chan struct{} // closed when the assembler takes no more jobs
 	over     chan struct{} // closed when nothing more will be committed
-	// background counts the goroutines that decode chunks and close files.
-	background sync.WaitGroup
 
-	layoutMu sync.Mutex // orders the stores to layout
-	layout   atomic.Pointer[layout]
-
+	rosters  chan group.Roster
 	assigned atomic.Bool // partitions have been assigned since the last batch
-
-	began time.Time
-	// These belong to the commit stage.
-	ahead   deadletter.Ahead
-	offsets checkpoint.Offsets // the table's, as last seen
-	moved   time.Time          // when they last changed
-	// abandoned is the batch whose files were still being closed when the commit stage ended.
-	abandoned *batch
 }
 
-func (p *Pipeline) newSession(offsets checkpoint.Offsets) (*session, error) {
-	meta := p.committer.Metadata()
-	first, err := newLayout(p.cfg.Table, p.format, meta)
+// stream runs a session from the table's offsets, until stop ends or a stage fails.
+func (p *Pipeline) stream(ctx, stop context.Context) (err error) {
+	meta := p.writer.Committer.Metadata()
+	view, err := viewOf(meta)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	s := &session{
-		Pipeline: p,
-		uuid:     meta.TableUUID().String(),
-		jobs:     make(chan *job, 2*p.cfg.Writers),
-		sealed:   make(chan *batch, p.cfg.Checkpoint.MaxInFlight),
-		slots:    make(chan struct{}, p.cfg.Checkpoint.MaxInFlight),
-		pressure: make(chan struct{}, 1),
-		rosters:  make(chan group.Roster, 1),
-		closing:  make(chan struct{}),
-		over:     make(chan struct{}),
-		began:    time.Now(),
-		offsets:  offsets,
-		moved:    time.Now(),
+		parts: &p.parts, id: meta.TableUUID(), jobs: make(chan *job, 2*p.cfg.Writers), decoders: make(chan struct{}, p.cfg.Writers),
+		pressure: make(chan struct{}, 1), closing: make(chan struct{}), over: make(chan struct{}), rosters: make(chan group.Roster, 1),
 	}
-	s.layout.Store(first)
-	return s, nil
-}
-
-func (s *session) run(ctx, stop context.Context) (err error) {
-	view, err := viewOf(s.committer.Metadata())
+	queue := batchQueue{make(chan *batch, p.cfg.Checkpoint.MaxInFlight), make(chan struct{}, p.cfg.Checkpoint.MaxInFlight)}
+	assembler := &assembler{parts: s.parts, batchQueue: queue, paths: p.paths, goal: p.goal, began: time.Now()}
+	consumer, err := p.cfg.Kafka.Join(source.ConsumerConfig{
+		Table: p.cfg.Name, TableUUID: s.id.String(), Topics: p.cfg.Topics, InstanceID: p.member.InstanceID,
+		Interval: p.pace.wanted(), Memory: p.cfg.Memory.Share, Observer: p.meter, Log: p.cfg.Log,
+	}, s)
 	if err != nil {
 		return err
 	}
-	s.consumer, err = s.cfg.Kafka.Join(source.ConsumerConfig{
-		Table: s.cfg.Name, TableUUID: s.uuid, Topics: s.cfg.Topics, InstanceID: s.member.InstanceID, Log: s.cfg.Log,
-		Memory:   func() int64 { return min(s.cfg.Memory.Share()/8, 16<<20) },
-		Interval: s.pace.wanted(),
-		Roster:   s.setRoster,
-		Offsets:  s.loadOffsets,
-		Flush:    s.flush,
-		Observer: s.meter,
-
-		TombstonesExpired: s.tombstonesExpired,
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { s.meter.SessionEnded(err != nil) }()
-	defer s.consumer.Close()
+	defer func() { p.meter.SessionEnded(err != nil) }()
+	defer consumer.Close()
+	stream := &Stream{consumer: consumer, subscriber: s, meter: p.meter, rateLimit: p.cfg.RateLimit, quiet: p.cfg.Recheck, goal: p.goal}
 
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
@@ -106,57 +68,65 @@ func (s *session) run(ctx, stop context.Context) (err error) {
 	defer stopReading()
 	defer context.AfterFunc(ctx, stopReading)()
 
-	var intakeErr, assembleErr error
+	var streamErr, assembleErr error
 	var stages sync.WaitGroup
-	stages.Go(func() { intakeErr = s.intake(ctx, reading) })
 	stages.Go(func() {
-		assembleErr = s.assemble(ctx)
-		close(s.sealed)
+		streamErr = stream.run(ctx, reading)
+		s.sendBarrier(ctx, true)
+	})
+	stages.Go(func() {
+		assembleErr = assembler.run(ctx, s.jobs, s.pressure)
+		close(queue.sealed)
 		close(s.closing)
 		stopReading()
 	})
-	commitErr := s.commit(ctx, stop, view, stopReading)
+	publish, finishPublishing := stream.publisher(ctx, p.cfg.Log)
+	commits := &commitStage{
+		parts: s.parts, batchQueue: queue, carried: &p.carried, rosters: s.rosters, assigned: &s.assigned, publish: publish, goal: p.goal,
+	}
+	commitErr := commits.run(ctx, stop, view, stopReading)
+	finishPublishing()
 	close(s.over)
 	abort()
 	stages.Wait()
-	s.background.Wait()
-	s.discard()
-	return cmp.Or(commitErr, assembleErr, intakeErr)
-}
+	s.decoding.Wait()
+	assembler.closingFiles.Wait()
 
-// discard frees the jobs and batches that were left in the channels between the stages.
-func (s *session) discard() {
-	if s.abandoned != nil {
-		s.abandoned.release()
+	// Free what was left between the stages.
+	if commits.storing != nil {
+		commits.storing.Release()
 	}
-	for b := range s.sealed {
-		b.release()
+	for b := range queue.sealed {
+		b.Release()
 	}
 	for len(s.jobs) > 0 {
 		s.release(<-s.jobs)
 	}
+	return cmp.Or(commitErr, assembleErr, streamErr)
 }
 
-// load reads the table without using the committer, which belongs to the commit stage.
-func (s *session) load(ctx context.Context) (table.Metadata, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.cfg.Checkpoint.Timeout)
-	defer cancel()
-	meta, err := sink.Existing(s.table).Load(ctx)
-	if err == nil && meta.TableUUID().String() != s.uuid {
-		return nil, fmt.Errorf("%w: it has another UUID", checkpoint.ErrStale)
-	}
-	return meta, err
-}
-
-func (s *session) loadOffsets(ctx context.Context) (checkpoint.Offsets, error) {
-	meta, err := s.load(ctx)
+// Offsets implements Subscriber.
+func (s *session) Offsets(ctx context.Context) (checkpoint.Offsets, error) {
+	meta, err := s.writer.Load(ctx, s.id)
 	if err != nil {
 		return nil, err
 	}
 	s.assigned.Store(true)
 	offsets, err := committer.Recover(meta)
 	if err == nil {
-		s.noteLoaded(meta, offsets)
+		s.latest.noteLoaded(meta, offsets)
 	}
 	return offsets, err
+}
+
+// SetRoster implements Subscriber. Only the newest roster counts.
+func (s *session) SetRoster(r group.Roster) { replace(s.rosters, r) }
+
+// replace puts value in a channel that has room for one, in place of any that is waiting. The channel must have no other sender.
+func replace[T any](newest chan T, value T) {
+	select {
+	case <-newest:
+	default:
+	}
+	newest <- value
 }

@@ -10,7 +10,9 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
+	"ingest/internal/daemon/metrics"
 	"ingest/internal/group"
+	"ingest/internal/table/tablewriter"
 )
 
 // taskResult is the result of a background task. Its task is nil for work on the key index.
@@ -30,7 +32,7 @@ func (c *commitStage) startTask(ctx, stop context.Context, helpers *sync.WaitGro
 		if task, wake = c.member.Task(time.Now()); task == nil {
 			return wake
 		}
-		do = c.committer.Refresh
+		do = c.writer.Committer.Refresh
 	}
 	var lettersStoredAt time.Time
 	if c.commits = task != nil && len(task.Items) > 0; c.commits {
@@ -45,9 +47,25 @@ func (c *commitStage) startTask(ctx, stop context.Context, helpers *sync.WaitGro
 	c.taskResult = done
 	helpers.Go(func() {
 		err := do(ctx)
-		done <- taskResult{task, c.committer.Metadata(), lettersStoredAt, err}
+		done <- taskResult{task, c.writer.Committer.Metadata(), lettersStoredAt, err}
 	})
 	return time.Time{}
+}
+
+// commitItems commits batches from any members as one snapshot, and returns when their dead letters were stored.
+func (s *parts) commitItems(
+	ctx context.Context, items []*group.Item[*batch], offsets checkpoint.Offsets, recheckLetters bool,
+) (time.Time, error) {
+	defer s.meter.End(s.meter.Begin(metrics.Committing))
+	batches := make([]tablewriter.Sealed, len(items))
+	for i, item := range items {
+		batches[i] = tablewriter.Sealed{Payload: item.Body.Payload, Ranges: item.Ranges, Written: item.Written}
+	}
+	done, err := s.writer.Commit(ctx, batches, offsets, recheckLetters)
+	if err == nil {
+		s.countCommit(batches, done.Counts)
+	}
+	return done.LettersStored, err
 }
 
 // committing reports that a commit is under way. A stopping stage waits for it, as it may hold other members' batches.
@@ -75,19 +93,19 @@ func (c *commitStage) finishTask(o taskResult) error {
 	if err != nil {
 		return err
 	}
-	c.noteLoaded(o.meta, view.Offsets)
+	c.latest.noteLoaded(o.meta, view.Offsets)
 	stale := c.member.Done(view, o.err, time.Now())
 	if c.commits && o.err == nil {
 		c.lettersStoredAt = o.lettersStoredAt
 		if due := o.task.Due(); !due.IsZero() {
-			c.pace.observeGroupCommit(c.meter, time.Since(due), c.member.Took())
+			c.pace.observeGroupCommit(time.Since(due), c.member.Took())
 		}
 	}
 	if stale != nil {
 		return stale
 	}
 	c.observe(c.member.View())
-	return c.switchLayout(o.meta)
+	return c.writer.Follow(o.meta)
 }
 
 // viewOf returns the summary of a table that the members of its group exchange.
@@ -97,7 +115,7 @@ func viewOf(meta table.Metadata) (group.View, error) {
 		return group.View{}, err
 	}
 	w, err := committer.Watermark(meta)
-	view := group.View{Sequence: meta.LastSequenceNumber(), Offsets: offsets, Layout: layoutKey(meta)}
+	view := group.View{Sequence: meta.LastSequenceNumber(), Offsets: offsets, Layout: tablewriter.LayoutKey(meta)}
 	view.Watermark, view.EventTimes = w.Stored()
 	return view, err
 }

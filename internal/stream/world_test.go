@@ -27,6 +27,7 @@ import (
 	"ingest/internal/iceberg/scan"
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/sink"
+	"ingest/internal/table/tablewriter"
 	"ingest/writer"
 )
 
@@ -142,12 +143,12 @@ func (w *world) config(settings ...string) Config {
 		text += "  " + line + "\n"
 	}
 	cfg := must(config.Parse("test.yaml", []byte(text), func(string) (string, bool) { return "", false }))
-	return Config{
-		Table: cfg.Tables[0], Kafka: w.kafka, Memory: writer.NewBudget(64 << 20).Account(), Recheck: 100 * time.Millisecond,
+	return Config{Kafka: w.kafka, Recheck: 100 * time.Millisecond, Config: tablewriter.Config{
+		Table: cfg.Tables[0], Memory: writer.NewBudget(64 << 20).Account(),
 		StateDir: filepath.Join(w.dir, "state"), IndexMemory: writer.NewBudget(16 << 20).Account(),
 		Open: func(name string) sink.Table { return w.catalog.Table(name) },
 		Log:  slog.New(slog.NewTextHandler(w.t.Output(), nil)),
-	}
+	}}
 }
 
 // running is a pipeline on its own goroutine.

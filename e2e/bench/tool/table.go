@@ -17,7 +17,7 @@ import (
 	"ingest/internal/daemon"
 	"ingest/internal/maintain"
 	"ingest/internal/record"
-	"ingest/internal/stream"
+	"ingest/internal/table/mapping"
 	"ingest/internal/table/sink"
 	"ingest/writer"
 )
@@ -55,8 +55,8 @@ func openFeed(ctx context.Context, events int) *feed {
 	f := &feed{cfg: cfg, table: cat.Table(cfg.Tables[0].Name), memory: budget.Account()}
 	f.keeper = maintain.NewResources(cat, budget, cfg.StateDir, slog.Default()).Maintainer(cfg.Tables[0])
 	meta := must(f.table.Load(ctx))
-	format := must(stream.NewFormat(cfg.Tables[0]))
-	f.decoder = must(stream.NewDecoder(cfg.Tables[0], format, meta.CurrentSchema(), nil, meta.LastColumnID(), meta.Version()))
+	format := must(mapping.NewFormat(cfg.Tables[0], nil))
+	f.decoder = must(mapping.DecoderFor(cfg.Tables[0], format, meta))
 	f.committer = committer.New(meta, committer.Config{Table: sink.Existing(f.table), Turns: f.keeper.Turns(), Log: slog.Default()})
 
 	// Through a pipe, gigabytes of JSON need no disk.

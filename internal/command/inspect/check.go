@@ -15,7 +15,7 @@ import (
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/format"
-	"ingest/internal/stream"
+	"ingest/internal/table/mapping"
 )
 
 // Check is what a daemon would do with one table.
@@ -84,17 +84,16 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 	}
 	c.Sampled = len(sample)
 	c.upstream(ctx, s.Kafka, v.logs, sample)
-	f, err := stream.NewFormat(cfg)
+	f, err := mapping.NewFormat(cfg, s.Kafka)
 	if err != nil {
 		return err
 	}
-	f.History = stream.History(s.Kafka)
 	c.replicaIdentity(ctx, cfg, f)
 	var current *iceberg.Schema
 	if c.Exists {
 		current = v.meta.CurrentSchema()
 	}
-	if err := stream.CheckPaths(ctx, f.NewPathChecker(), s.Kafka, cfg.Topics, current, sample); err != nil {
+	if err := mapping.CheckPaths(ctx, f.NewPathChecker(), s.Kafka, cfg.Topics, current, sample); err != nil {
 		return err
 	}
 	if cfg.Mode == config.Debezium && (len(v.logs) > 1 || len(v.logs[0].Partitions) > 1) {
@@ -106,7 +105,7 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 
 	if c.Exists {
 		stored := v.meta.CurrentSchema()
-		differences, err := stream.Differences(cfg, v.meta, false)
+		differences, err := mapping.Differences(cfg, v.meta, false)
 		if err != nil {
 			return err
 		}
@@ -116,7 +115,7 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 			source, _ := stored.FindColumnName(field.SourceID())
 			c.PartitionBy = append(c.PartitionBy, fmt.Sprintf("%s(%s)", field.Transform, source))
 		}
-		schema, _ := decode.Extend(stored, v.meta.LastColumnID(), stream.AddedColumns(cfg))
+		schema, _ := mapping.WithConfiguredColumns(cfg, v.meta)
 		return c.try(ctx, cfg, f, stored, schema, v.meta.Schemas(), v.meta.LastColumnID(), v.meta.Version(), sample)
 	}
 	kept, err := f.Matching(ctx, sample, true)
@@ -124,7 +123,7 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 		return err
 	}
 	c.Filtered = len(sample) - len(kept)
-	def, err := stream.Define(ctx, cfg, f, kept)
+	def, err := mapping.Define(ctx, cfg, f, kept)
 	if len(kept) == 0 {
 		c.warn("there is no record to infer columns from yet")
 		if err != nil {
@@ -144,7 +143,7 @@ func (c *Check) try(
 	ctx context.Context, cfg config.Table, f *format.Format,
 	stored, schema *iceberg.Schema, past []*iceberg.Schema, lastColumnID, version int, sample []*record.Record,
 ) error {
-	decoder, err := stream.NewDecoder(cfg, f, schema, past, max(lastColumnID, schema.HighestFieldID()), version)
+	decoder, err := mapping.NewDecoder(cfg, f, schema, past, max(lastColumnID, schema.HighestFieldID()), version)
 	if err != nil {
 		return err
 	}
@@ -179,7 +178,7 @@ func (c *Check) try(
 		c.Rejected[i].Count++
 	}
 	for _, field := range result.Ignored {
-		c.warn("field %q would be left out, as the table lacks it and %s", field, stream.WhyLeftOut(cfg))
+		c.warn("field %q would be left out, as the table lacks it and %s", field, mapping.WhyLeftOut(cfg))
 	}
 	if i := slices.IndexFunc(result.Rejects, func(r decode.Reject) bool { return r.Halts }); i >= 0 {
 		r := sample[result.Rejects[i].Index]
@@ -218,7 +217,7 @@ func (c *Check) eventTime(cfg config.Table, schema *iceberg.Schema, sampled bool
 	if cfg.EventTime == "" {
 		return nil
 	}
-	err := stream.CheckEventTime(schema, cfg.EventTime)
+	_, err := mapping.EventTimePath(schema, cfg.EventTime)
 	if err != nil && !c.Exists && !sampled {
 		c.warn("unless the first records bring the column: %v", err)
 		return nil

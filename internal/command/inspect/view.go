@@ -15,7 +15,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/kafka/source"
-	"ingest/internal/stream"
+	"ingest/internal/table/position"
 )
 
 // Problems is what is wrong with one table.
@@ -53,15 +53,15 @@ func loadView(ctx context.Context, s *daemon.Services, cfg config.Table) (v view
 		} else if err != nil {
 			return v, err
 		} else {
-			_, v.halt = stream.StartFor(cfg, v.meta, v.offsets)
+			_, v.halt = position.StartFor(cfg, v.meta, v.offsets)
 		}
 	}
 	if v.logs, err = s.Kafka.Logs(ctx, cfg.Topics); err != nil {
 		return v, err
 	}
-	v.gaps, err = stream.FindGaps(ctx, s.Kafka, cfg, v.meta, s.Catalog.Table(cfg.Name).FS, v.logs, v.offsets)
-	if v.halt == nil && !stream.Accepts(cfg, v.gaps) {
-		v.halt = stream.LossHalt(cfg.Name, v.gaps)
+	v.gaps, err = position.FindGaps(ctx, s.Kafka, cfg, v.meta, s.Catalog.Table(cfg.Name).FS, v.logs, v.offsets)
+	if v.halt == nil && !position.Accepts(cfg, v.gaps) {
+		v.halt = position.LossHalt(cfg.Name, v.gaps)
 	}
 	return v, err
 }

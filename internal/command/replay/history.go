@@ -10,7 +10,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/kafka/source"
 	"ingest/internal/record"
-	"ingest/internal/stream"
+	"ingest/internal/table/mapping"
 )
 
 // keyHistory is what Kafka shows of a dead letter's key after the dead letter's own record.
@@ -38,7 +38,7 @@ func (t *orderCheck) readSince(ctx context.Context, candidates []*candidate) err
 	first := slices.MinFunc(candidates, func(a, b *candidate) int { return a.record.Timestamp.Compare(b.record.Timestamp) })
 	from := checkpoint.Offsets{}
 	for topic := range t.offsets {
-		logs, err := t.Kafka.Logs(ctx, []string{topic})
+		logs, err := t.kafka.Logs(ctx, []string{topic})
 		if errors.Is(err, source.ErrNoTopic) {
 			continue
 		} else if err != nil {
@@ -47,7 +47,7 @@ func (t *orderCheck) readSince(ctx context.Context, candidates []*candidate) err
 		if id := t.offsets[topic].ID; id != "" && logs[0].ID != "" && id != logs[0].ID {
 			continue
 		}
-		byTime, err := t.Kafka.Resolve(ctx, logs, config.Start{Time: first.record.Timestamp})
+		byTime, err := t.kafka.Resolve(ctx, logs, config.Start{Time: first.record.Timestamp})
 		if err != nil {
 			return err
 		}
@@ -73,9 +73,9 @@ func (t *orderCheck) read(ctx context.Context, candidates []*candidate, from, to
 	if len(candidates) == 0 {
 		return true, nil
 	}
-	meta, cfg := t.committer.Metadata(), t.Table
+	meta, cfg := t.writer.Committer.Metadata(), t.Table
 	cfg.Evolve = false // the table has what its records needed
-	decoder, err := stream.NewDecoder(cfg, t.format, meta.CurrentSchema(), meta.Schemas(), meta.LastColumnID(), meta.Version())
+	decoder, err := mapping.DecoderFor(cfg, t.writer.Format, meta)
 	if err != nil {
 		return false, err
 	}
@@ -92,7 +92,7 @@ func (t *orderCheck) read(ctx context.Context, candidates []*candidate, from, to
 	for topic, at := range to {
 		for partition, end := range at.Positions {
 			start := max(from[topic].Next(partition), 0)
-			err := t.Kafka.Read(ctx, topic, at.ID, partition, start, end.Next, func(record *record.Record) error {
+			err := t.kafka.Read(ctx, topic, at.ID, partition, start, end.Next, func(record *record.Record) error {
 				return r.add(ctx, record)
 			})
 			if errors.Is(err, source.ErrUnreadable) {
@@ -150,7 +150,7 @@ func (r *historyReader) flush(ctx context.Context) error {
 		return err
 	}
 	defer result.Release()
-	effects, err := r.effects(r.committer.Metadata().CurrentSchema(), len(records), result)
+	effects, err := r.effects(r.writer.Committer.Metadata().CurrentSchema(), len(records), result)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,6 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/config"
 	"ingest/internal/keys"
 	"ingest/internal/record"
 	"ingest/internal/table/deadletter"
@@ -19,22 +18,6 @@ import (
 
 // keyedChunkBytes is large, since each such chunk may read much of the topic.
 const keyedChunkBytes = 16 << 20
-
-func newIndex(cfg Config, key keys.Columns) *keys.Index {
-	rule := keys.LastWins
-	if cfg.Mode == config.Dedup {
-		rule = keys.FirstWins
-	}
-	return keys.New(keys.Config{
-		Dir: keys.Dir(cfg.StateDir, cfg.Name), Table: cfg.Open(cfg.Name), Key: key, Rule: rule,
-		Memory: cfg.IndexMemory, Timeout: cfg.Checkpoint.Timeout, Log: cfg.Log,
-		Progress: func(p keys.Progress) {
-			if p.Rebuild != "" {
-				cfg.Log.Info("building the key index", "table", cfg.Name, "rows", p.Done, "of", p.Rows)
-			}
-		},
-	})
-}
 
 // effect is what a record does to its key.
 type effect struct {
@@ -49,7 +32,7 @@ func (p *pass) effects(schema *iceberg.Schema, count int, result record.Changes)
 	if result.Needs != nil {
 		return nil, errChanged
 	}
-	names, err := keys.Of(p.format.Key, schema, result)
+	names, err := keys.Of(p.writer.Format.Key, schema, result)
 	if err != nil {
 		return nil, err
 	}
@@ -91,20 +74,10 @@ func (p *pass) tryKeyed(ctx context.Context, letters []deadletter.Letter) error 
 			p.fail(c.letter.Held(c.holdReason.reason, c.holdReason.text))
 		}
 	}
-	log := keys.NewLog(p.format.Key, p.Memory)
-	defer log.Release()
-	if err := p.writeKeyed(ctx, log, records); err != nil {
+	if err := p.writeKeyed(ctx, records); err != nil {
 		return err
 	}
-	return p.commitWith(ctx, func(ctx context.Context, replay committer.Replay) error {
-		if err := log.Close(p.writer, replay.Files); err != nil {
-			return err
-		}
-		replay.Behind = t.offsets
-		counts, err := p.index.Replay(ctx, p.committer, replay, []*keys.Log{log}, t.confirm)
-		p.step.Unfilled = counts.Unfilled
-		return err
-	})
+	return p.commitIf(ctx, t.offsets, t.confirm)
 }
 
 // mergeVerdicts gives the candidates of one dead letter (two, if it changes a row's key) the same verdict, and returns
@@ -162,7 +135,7 @@ func (p *pass) candidates(ctx context.Context, letters []deadletter.Letter) (byL
 		return nil, err
 	}
 	defer result.Release()
-	effects, err := p.effects(p.meta.CurrentSchema(), len(records), result)
+	effects, err := p.effects(p.writer.Layout().Meta.CurrentSchema(), len(records), result)
 	if err != nil {
 		return nil, err
 	}
@@ -179,11 +152,11 @@ func (p *pass) candidates(ctx context.Context, letters []deadletter.Letter) (byL
 	return byLetter, nil
 }
 
-func (p *pass) writeKeyed(ctx context.Context, log *keys.Log, records []*record.Record) error {
+func (p *pass) writeKeyed(ctx context.Context, records []*record.Record) error {
 	if len(records) == 0 {
 		return nil
 	}
-	result, err := p.decoder.Decode(ctx, records)
+	result, err := p.writer.Layout().Decoder.Decode(ctx, records)
 	if err != nil {
 		return err
 	}
@@ -191,12 +164,7 @@ func (p *pass) writeKeyed(ctx context.Context, log *keys.Log, records []*record.
 	if result.Needs != nil || len(result.Rejects)+len(result.Filtered) > 0 {
 		return errChanged
 	}
-	if result.Rows != nil {
-		if err := p.openWriter(); err != nil {
-			return err
-		}
-	}
-	return log.Add(ctx, p.meta.CurrentSchema(), p.writer, result)
+	return p.batch.Add(ctx, p.writer.Layout(), result)
 }
 
 // kafkaKey stands in for the key of a record that cannot be decoded.
@@ -211,7 +179,7 @@ func kafkaKeyOf(r *record.Record) kafkaKey { return kafkaKey{r.Topic, r.Partitio
 // noteStuck remembers a dead letter that is not replayed, since it may have values that later updates of its key leave
 // unchanged.
 func (p *pass) noteStuck(r *record.Record) {
-	if p.Mode != config.Dedup && !p.isStuckBefore(r) {
+	if p.Updates() && !p.isStuckBefore(r) {
 		p.stuck[kafkaKeyOf(r)] = r.Offset
 	}
 }
@@ -230,14 +198,14 @@ type pendingLetters struct {
 func (t *orderCheck) isPendingLetter(ctx context.Context, r *record.Record) (bool, error) {
 	if t.pendingLetters.has == nil || r.Offset >= t.pendingLetters.offsets[r.Topic].Next(r.Partition) {
 		// Dead letters are committed before the offsets that cover them.
-		pending, err := t.queue.Pending(ctx, t.committer.Metadata())
+		pending, err := t.writer.Letters.Pending(ctx, t.writer.Committer.Metadata())
 		if err != nil {
 			return false, err
 		}
 		if t.pendingLetters.has, err = pending.Has(ctx); err != nil {
 			return false, err
 		}
-		if t.pendingLetters.offsets, err = committer.Recover(t.committer.Metadata()); err != nil {
+		if t.pendingLetters.offsets, err = committer.Recover(t.writer.Committer.Metadata()); err != nil {
 			return false, err
 		}
 	}

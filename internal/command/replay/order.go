@@ -11,7 +11,6 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/config"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/table/deadletter"
@@ -97,7 +96,7 @@ type orderCheck struct {
 }
 
 func (t *orderCheck) decide(ctx context.Context) (err error) {
-	if t.offsets, err = committer.Recover(t.committer.Metadata()); err != nil {
+	if t.offsets, err = committer.Recover(t.writer.Committer.Metadata()); err != nil {
 		return err
 	}
 	rows, err := t.origins(ctx)
@@ -111,7 +110,7 @@ func (t *orderCheck) decide(ctx context.Context) (err error) {
 		switch {
 		case c.letter.Ahead(t.offsets):
 			return fmt.Errorf("%w: it has gone back", checkpoint.ErrStale)
-		case t.Mode != config.Dedup:
+		case t.Updates():
 			t.decideByRow(c)
 		case c.row.exists || taken[c.key]:
 			c.verdict = duplicate
@@ -184,7 +183,7 @@ func (t *orderCheck) confirm(ctx context.Context) error {
 			return stale
 		}
 	}
-	now, err := committer.Recover(t.committer.Metadata())
+	now, err := committer.Recover(t.writer.Committer.Metadata())
 	if err != nil {
 		return err
 	}
@@ -202,7 +201,7 @@ func (t *orderCheck) confirm(ctx context.Context) error {
 
 // origins looks up the row of each candidate's key.
 func (t *orderCheck) origins(ctx context.Context) ([]origin, error) {
-	schema := t.committer.Metadata().CurrentSchema()
+	schema := t.writer.Committer.Metadata().CurrentSchema()
 	var ids []int
 	for _, name := range []string{"topic", "partition", "offset", "timestamp"} {
 		want, _ := decode.KafkaField(name)
@@ -213,7 +212,7 @@ func (t *orderCheck) origins(ctx context.Context) ([]origin, error) {
 	known := len(ids) == 4
 	if !known {
 		var err error
-		if ids, err = t.format.Key(schema); err != nil {
+		if ids, err = t.writer.Format.Key(schema); err != nil {
 			return nil, err
 		}
 	}
@@ -226,7 +225,7 @@ func (t *orderCheck) origins(ctx context.Context) ([]origin, error) {
 	slices.Sort(names)
 	names = slices.Compact(names)
 	found := make(map[string]origin, len(names))
-	err := t.index.Read(ctx, t.committer, names, ids, func(i int, rows arrow.RecordBatch, row int) error {
+	err := t.writer.Index.Read(ctx, t.writer.Committer, names, ids, func(i int, rows arrow.RecordBatch, row int) error {
 		o := origin{exists: true}
 		if known {
 			o = originOf(rows, row)

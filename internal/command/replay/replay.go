@@ -11,25 +11,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
-
-	"github.com/apache/iceberg-go/table"
 
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/config"
 	"ingest/internal/kafka/source"
 	"ingest/internal/keys"
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 	"ingest/internal/record/format"
-	"ingest/internal/stream"
 	"ingest/internal/table/deadletter"
-	"ingest/internal/table/sink"
-	"ingest/writer"
+	"ingest/internal/table/mapping"
+	"ingest/internal/table/tablewriter"
 )
 
 const (
@@ -39,20 +33,6 @@ const (
 
 const mayBeInTable = "it was replayed before a rollback, and without Kafka columns the table does not show whether its row is left; " +
 	"if it is not, send the record again, and either way delete the letter from the dead-letter table"
-
-// Config is one table's settings and the parts that a replay runs on.
-type Config struct {
-	config.Table
-	// Kafka is read only for records that a dead letter does not store in full, and for the records after a dead
-	// letter when its key's row does not show which of the two is newer.
-	Kafka  *source.Cluster
-	Open   func(name string) sink.Table
-	Memory *writer.Account
-	Log    *slog.Logger
-	// StateDir and IndexMemory serve the index of a table with keys.
-	StateDir    string
-	IndexMemory *writer.Account
-}
 
 // Outcome is what a replay did with a table's letters.
 type Outcome struct {
@@ -84,78 +64,79 @@ func (o *Outcome) add(step Outcome) {
 }
 
 // Run replays all letters. After an error, the outcome counts what was committed.
-func Run(ctx context.Context, cfg Config) (Outcome, error) {
+//
+// It reads Kafka only for records that a dead letter does not store in full, and for the records after a dead letter
+// when its key's row does not show which of the two is newer.
+func Run(ctx context.Context, kafka *source.Cluster, cfg tablewriter.Config) (Outcome, error) {
 	out := Outcome{Table: cfg.Name, Failing: deadletter.Causes{}}
-	f, err := stream.NewFormat(cfg.Table)
+	f, err := mapping.NewFormat(cfg.Table, kafka)
 	if err != nil {
 		return out, err
 	}
-	f.History = stream.History(cfg.Kafka)
-	queue := deadletter.NewQueue(cfg.Name, cfg.Open)
-	queue.Memory, queue.Timeout, queue.FileGrace, queue.Log = cfg.Memory, cfg.Checkpoint.Timeout, cfg.Retention.FileGrace, cfg.Log
-	var index *keys.Index
-	if cfg.Keyed() {
-		index = newIndex(cfg, f.Key)
-		defer func() { _ = index.Close() }() // it is a cache
+	meta, err := cfg.Open(cfg.Name).Load(ctx)
+	if errors.Is(err, catalog.ErrNoTable) {
+		return out, nil
+	} else if err != nil {
+		return out, err
 	}
+	// A replay moves no watermark, and counts the values that it cannot fill rather than halting at them.
+	cfg.EventTime, cfg.HaltOnStaleRow, cfg.Writers = "", false, 1
+	w := tablewriter.New(cfg, f, meta, tablewriter.Hooks{Indexing: func(p keys.Progress) {
+		if p.Rebuild != "" {
+			cfg.Log.Info("building the key index", "table", cfg.Name, "rows", p.Done, "of", p.Rows)
+		}
+	}})
+	defer w.Close()
 	for {
 		out.Ahead, out.Failing = 0, deadletter.Causes{}
-		p := &pass{Config: cfg, format: f, queue: queue, table: cfg.Open(cfg.Name), out: &out, index: index, stuck: map[kafkaKey]int64{}}
-		if err := p.run(ctx); !errors.Is(err, checkpoint.ErrStale) {
+		p := &pass{Config: cfg, kafka: kafka, writer: w, out: &out, stuck: map[kafkaKey]int64{}, batch: w.NewBatch()}
+		err := p.run(ctx)
+		if p.batch.Release(); !errors.Is(err, checkpoint.ErrStale) {
 			return out, err
 		}
 		cfg.Log.Debug("the table changed under the replay; choosing its letters again", "table", cfg.Name)
+		if err := w.Committer.Refresh(ctx); err != nil {
+			return out, err
+		}
 	}
 }
 
 // pass is one attempt to replay the pending dead letters. Run starts another if the table changes in a way that
 // conflicts with it.
 type pass struct {
-	Config
-	format *format.Format
-	queue  *deadletter.Queue
-	table  sink.Table
+	tablewriter.Config
+	kafka  *source.Cluster
+	writer *tablewriter.Writer
 	out    *Outcome
-	index  *keys.Index        // nil without keys
 	stuck  map[kafkaKey]int64 // by key, the lowest offset of a dead letter that is not replayed
 
-	committer *committer.Committer
-	offsets   checkpoint.Offsets
-	mark      string
-	meta      table.Metadata // whose schema the decoder has
-	decoder   record.Decoder
+	offsets  checkpoint.Offsets
+	mark     string
+	prepared bool // the table has the configured columns, and the writer has its layout
 
 	// The step that has yet to be committed.
-	writer   *writer.Writer
-	opened   time.Time // when the writer was opened
+	batch    *tablewriter.Batch
+	opened   time.Time // when the batch got its first row
 	receipts []deadletter.Receipt
 	step     Outcome
 }
 
-func (p *pass) run(ctx context.Context) error {
-	defer p.abort()
-	meta, err := p.table.Load(ctx)
-	if errors.Is(err, catalog.ErrNoTable) {
-		return nil
-	} else if err != nil {
+func (p *pass) run(ctx context.Context) (err error) {
+	if p.offsets, err = p.writer.Committer.Recover(ctx); err != nil {
 		return err
 	}
-	p.use(meta)
-	if p.offsets, err = p.committer.Recover(ctx); err != nil {
-		return err
-	}
-	p.mark, _ = committer.Replayed(meta) // its error is Recover's
-	pending, err := p.queue.Pending(ctx, meta)
+	p.mark, _ = committer.Replayed(p.writer.Committer.Metadata()) // its error is Recover's
+	pending, err := p.writer.Letters.Pending(ctx, p.writer.Committer.Metadata())
 	if err != nil {
 		return err
 	}
-	inTable, err := pending.InTable(ctx, p.table, p.offsets)
+	inTable, err := pending.InTable(ctx, p.writer.Table, p.offsets)
 	if err != nil {
 		return err
 	}
 	var chunk []deadletter.Letter
 	size, most, try := int64(0), int64(chunkBytes), p.try
-	if p.index != nil {
+	if p.Keyed() {
 		most, try = keyedChunkBytes, p.tryKeyed
 	}
 	err = pending.Each(ctx, func(l deadletter.Letter) (err error) {
@@ -164,7 +145,7 @@ func (p *pass) run(ctx context.Context) error {
 			p.out.Ahead++
 		case inTable(l):
 			p.settle(l, deadletter.ReadAgain, &p.step.InTable)
-		case p.index == nil && pending.MayBeInTable(l): // with keys, the key's row tells
+		case !p.Keyed() && pending.MayBeInTable(l): // with keys, the key's row tells
 			p.fail(l.Held("may_be_in_table", mayBeInTable))
 		default:
 			chunk, size = append(chunk, l), size+l.Size()
@@ -186,18 +167,10 @@ func (p *pass) run(ctx context.Context) error {
 	return p.commit(ctx)
 }
 
-// use continues the pass from a new version of the table's metadata.
-func (p *pass) use(meta table.Metadata) {
-	p.meta, p.decoder = meta, nil
-	p.committer = committer.New(meta, committer.Config{
-		Table: sink.Existing(p.table), Timeout: p.Checkpoint.Timeout, FileGrace: p.Retention.FileGrace, Log: p.Log,
-	})
-}
-
 // due reports whether to commit the step now: it is large, or its uncommitted files have used up an eighth of file_grace.
 func (p *pass) due() bool {
 	return len(p.receipts) >= receiptsPerStep ||
-		p.writer != nil && (p.writer.Full() || p.Memory.Full() || time.Since(p.opened) > p.Retention.FileGrace/8)
+		p.batch.Layout() != nil && (p.batch.Full() || p.Memory.Full() || time.Since(p.opened) > p.Retention.FileGrace/8)
 }
 
 func (p *pass) settle(l deadletter.Letter, outcome string, count *int64) {
@@ -215,14 +188,12 @@ func (p *pass) try(ctx context.Context, letters []deadletter.Letter) error {
 	if err != nil {
 		return err
 	}
-	if result.Rows != nil {
-		defer result.Rows.Release()
-		if err := p.openWriter(); err != nil {
-			return err
-		}
-		if err := p.writer.Write(ctx, result.Rows); err != nil {
-			return err
-		}
+	defer result.Release()
+	if p.batch.Layout() == nil {
+		p.opened = time.Now()
+	}
+	if err := p.batch.Add(ctx, p.writer.Layout(), result); err != nil {
+		return err
 	}
 	for i, l := range letters {
 		if !p.setAside(l, records, i, &result) {
@@ -230,14 +201,6 @@ func (p *pass) try(ctx context.Context, letters []deadletter.Letter) error {
 		}
 	}
 	return nil
-}
-
-func (p *pass) openWriter() (err error) {
-	if p.writer == nil {
-		p.opened = time.Now()
-		p.writer, err = sink.NewWriter(p.table, p.meta, writer.Config{Schema: p.meta.CurrentSchema(), Memory: p.Memory, Workers: 1})
-	}
-	return err
 }
 
 // setAside reports whether records[i] was filtered or rejected, and if so records that outcome for its dead letter. It
@@ -262,7 +225,7 @@ func (p *pass) fail(l deadletter.Letter) {
 
 // records returns the letters that have a record to try, and those records.
 func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept []deadletter.Letter, records []*record.Record, err error) {
-	fetcher := p.Kafka.Fetcher()
+	fetcher := p.kafka.Fetcher()
 	for _, l := range letters {
 		record, err := p.record(ctx, fetcher, l)
 		if errors.Is(err, source.ErrUnreadable) {
@@ -281,7 +244,7 @@ func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept [
 func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter.Letter) (*record.Record, error) {
 	stored := l.Record()
 	if key, headers := l.Lacks(); key || headers {
-		schema, _ := decode.Extend(p.meta.CurrentSchema(), p.meta.LastColumnID(), stream.AddedColumns(p.Table))
+		schema, _ := mapping.WithConfiguredColumns(p.Table, p.writer.Committer.Metadata())
 		_, keyColumn := schema.FindFieldByNameCaseInsensitive("_kafka_key")
 		_, headersColumn := schema.FindFieldByNameCaseInsensitive("_kafka_headers")
 		if key && (keyColumn || p.Keyed()) || headers && headersColumn {
@@ -289,7 +252,7 @@ func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter
 		}
 	}
 	if l.Cut() {
-		if meets, err := p.format.Meets(ctx, stored); meets || err != nil {
+		if meets, err := p.writer.Format.Meets(ctx, stored); meets || err != nil {
 			return stored, err
 		}
 	} else if !l.Withheld() {
@@ -298,7 +261,7 @@ func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter
 	whole, unread := fetcher.Record(ctx, stored.Topic, l.TopicID(), stored.Partition, stored.Offset)
 	if l.Cut() && errors.Is(unread, source.ErrUnreadable) {
 		format.MarkStored(stored)
-		if meets, err := p.format.Meets(ctx, stored); meets || err != nil {
+		if meets, err := p.writer.Format.Meets(ctx, stored); meets || err != nil {
 			return stored, err
 		}
 	}
@@ -307,65 +270,48 @@ func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter
 
 // decode decodes the records, after adding any columns that they or the config need.
 func (p *pass) decode(ctx context.Context, records []*record.Record) (result record.Changes, err error) {
-	for {
-		if p.decoder == nil {
-			if schema, changed := decode.Extend(p.meta.CurrentSchema(), p.meta.LastColumnID(), stream.AddedColumns(p.Table)); changed {
-				result.Needs = schema
-			} else if p.decoder, err = stream.NewDecoder(p.Table, p.format, schema,
-				p.meta.Schemas(), p.meta.LastColumnID(), p.meta.Version()); err != nil {
-				return result, err
-			}
+	if !p.prepared {
+		if err := p.writer.AddConfiguredColumns(ctx); err != nil {
+			return result, err
 		}
-		if p.decoder != nil {
-			if result, err = p.decoder.Decode(ctx, records); err != nil || result.Needs == nil {
-				return result, err
-			}
+		if err := p.writer.SetLayout(p.writer.Committer.Metadata()); err != nil {
+			return result, err
+		}
+		p.prepared = true
+	}
+	for {
+		layout := p.writer.Layout()
+		if result, err = layout.Decoder.Decode(ctx, records); err != nil || result.Needs == nil {
+			return result, err
 		}
 		if err := p.commit(ctx); err != nil { // a file has one schema
 			return result, err
 		}
-		next, err := p.table.Evolve(ctx, p.meta, result.Needs)
-		if errors.Is(err, table.ErrCommitFailed) {
-			return result, fmt.Errorf("%w: %w", checkpoint.ErrStale, err)
-		} else if err != nil {
-			return result, fmt.Errorf("change the schema: %w", err)
-		} else if next.CurrentSchema().ID == p.meta.CurrentSchema().ID {
-			return result, errors.New("change the schema: the catalog did not apply it")
+		if err := p.writer.Evolve(ctx, layout, result.Needs); err != nil {
+			return result, err
 		}
-		stream.LogColumns(p.Log, p.meta.CurrentSchema(), next.CurrentSchema())
-		p.use(next)
+		p.writer.Reset(p.writer.Layout().Meta)
 	}
 }
 
-func (p *pass) commit(ctx context.Context) error { return p.commitWith(ctx, p.committer.Replay) }
+func (p *pass) commit(ctx context.Context) error { return p.commitIf(ctx, p.offsets, nil) }
 
-// commitWith writes the step's data files and then its receipts. Neither counts until send commits both in one snapshot.
-func (p *pass) commitWith(ctx context.Context, send func(context.Context, committer.Replay) error) (err error) {
+// commitIf commits the step's rows and receipts as one snapshot, if the table is still at or past offsets and check passes.
+func (p *pass) commitIf(ctx context.Context, offsets checkpoint.Offsets, check func(context.Context) error) error {
 	if len(p.receipts) == 0 {
 		return nil
 	}
-	defer p.abort()
-	replay := committer.Replay{From: p.mark, Behind: p.offsets}
-	if p.writer != nil {
-		replay.Written = p.opened
-		if replay.Files, err = p.writer.Close(ctx); err != nil {
-			return fmt.Errorf("write data files: %w", err)
-		}
+	if err := p.batch.Close(ctx); err != nil {
+		return fmt.Errorf("write data files: %w", err)
 	}
-	if replay.To, err = p.queue.Settle(ctx, p.mark, p.receipts); err != nil {
+	mark, counts, err := p.writer.Replay(ctx, p.batch.Sealed,
+		tablewriter.Replay{Receipts: p.receipts, Mark: p.mark, Behind: offsets, Check: check})
+	if err != nil {
 		return err
 	}
-	if err := send(ctx, replay); err != nil {
-		return err
-	}
+	p.step.Unfilled = counts.Unfilled
 	p.out.add(p.step)
-	p.mark, p.receipts, p.step = replay.To, nil, Outcome{}
+	p.batch.Release()
+	p.mark, p.batch, p.receipts, p.step = mark, p.writer.NewBatch(), nil, Outcome{}
 	return nil
-}
-
-func (p *pass) abort() {
-	if p.writer != nil {
-		p.writer.Abort()
-		p.writer = nil
-	}
 }

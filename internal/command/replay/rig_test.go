@@ -28,6 +28,7 @@ import (
 	"ingest/internal/stream"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/sink"
+	"ingest/internal/table/tablewriter"
 	"ingest/writer"
 )
 
@@ -133,18 +134,18 @@ func (r *rig) once(table string, do func() error) {
 func (r *rig) log() *slog.Logger { return slog.New(slog.NewTextHandler(r.Output(), nil)) }
 
 func (r *rig) tryIngest(settings string) error {
-	return stream.New(stream.Config{
-		Table: r.settings(settings), Kafka: r.kafka, Open: r.open, Memory: writer.NewBudget(64 << 20).Account(), UntilCaughtUp: true, Log: r.log(),
+	return stream.New(stream.Config{Kafka: r.kafka, UntilCaughtUp: true, Config: tablewriter.Config{
+		Table: r.settings(settings), Open: r.open, Memory: writer.NewBudget(64 << 20).Account(), Log: r.log(),
 		StateDir: filepath.Join(r.dir, "state"), IndexMemory: writer.NewBudget(64 << 20).Account(),
-	}).Run(r.Context(), r.Context(), stream.Member{InstanceID: "a", Leave: true})
+	}}).Run(r.Context(), r.Context(), stream.Member{InstanceID: "a", Leave: true})
 }
 
 func (r *rig) ingest(settings string) { r.Helper(); require.NoError(r, r.tryIngest(settings)) }
 
 func (r *rig) tryReplay(settings string) (Outcome, error) {
 	budget := writer.NewBudget(64 << 20)
-	return Run(r.Context(), Config{
-		Table: r.settings(settings), Kafka: r.kafka, Open: r.open, Memory: budget.Account(), Log: r.log(),
+	return Run(r.Context(), r.kafka, tablewriter.Config{
+		Table: r.settings(settings), Open: r.open, Memory: budget.Account(), Log: r.log(),
 		StateDir: filepath.Join(r.dir, "state"), IndexMemory: budget.Account(),
 	})
 }

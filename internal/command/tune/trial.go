@@ -12,7 +12,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/record"
 	"ingest/internal/record/format"
-	"ingest/internal/stream"
+	"ingest/internal/table/mapping"
 	"ingest/writer"
 )
 
@@ -29,7 +29,7 @@ const (
 func trial(
 	ctx context.Context, cfg config.Table, meta table.Metadata, records []*record.Record, rate float64,
 ) (timeline, table.Metadata, error) {
-	f, err := stream.NewFormat(cfg)
+	f, err := mapping.NewFormat(cfg, nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -39,7 +39,7 @@ func trial(
 		}
 	}
 	cfg.Evolve = false
-	decoder, err := stream.NewDecoder(cfg, f, meta.CurrentSchema(), meta.Schemas(), meta.LastColumnID(), meta.Version())
+	decoder, err := mapping.DecoderFor(cfg, f, meta)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -63,7 +63,7 @@ func draft(ctx context.Context, cfg config.Table, f *format.Format, records []*r
 		return nil, err
 	}
 	cfg.Properties = nil // they may name places to write to
-	def, err := stream.Define(ctx, cfg, f, kept)
+	def, err := mapping.Define(ctx, cfg, f, kept)
 	if err != nil {
 		return nil, err
 	}

@@ -28,8 +28,8 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/kafka/source"
 	"ingest/internal/record/format"
-	"ingest/internal/stream"
 	"ingest/internal/table/deadletter"
+	"ingest/internal/table/mapping"
 	"ingest/internal/table/sink"
 	"ingest/writer"
 )
@@ -142,10 +142,9 @@ func (a *audit) run(ctx context.Context) (err error) {
 	if len(a.offsets) == 0 {
 		return errors.New("the table has no Kafka position: ingest has not written to it")
 	}
-	if a.format, err = stream.NewFormat(a.Table); err != nil {
+	if a.format, err = mapping.NewFormat(a.Table, a.Kafka); err != nil {
 		return err
 	}
-	a.format.History = stream.History(a.Kafka)
 	if a.keyIDs, err = a.format.Key(a.meta.CurrentSchema()); err != nil {
 		return err
 	}

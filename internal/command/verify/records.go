@@ -17,7 +17,7 @@ import (
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/retry"
-	"ingest/internal/stream"
+	"ingest/internal/table/mapping"
 )
 
 // recordReader makes a fact of each record in Kafka, decoded with the current config.
@@ -51,13 +51,13 @@ func (a *audit) newRecordReader() (r *recordReader, err error) {
 	r = &recordReader{audit: a}
 	schema, cfg := a.meta.CurrentSchema(), a.Table
 	for _, d := range []*record.Decoder{&r.decoder, &r.fixed} {
-		if *d, err = stream.NewDecoder(cfg, a.format, schema, a.meta.Schemas(), a.meta.LastColumnID(), a.meta.Version()); err != nil {
+		if *d, err = mapping.DecoderFor(cfg, a.format, a.meta); err != nil {
 			return nil, err
 		}
 		cfg.Evolve = false
 	}
 	if a.Watermark.OnLate == config.Drop && a.EventTime != "" {
-		if err := stream.CheckEventTime(schema, a.EventTime); err != nil {
+		if _, err := mapping.EventTimePath(schema, a.EventTime); err != nil {
 			return nil, err
 		}
 		column, _ := schema.FindFieldByName(a.EventTime)

@@ -25,7 +25,19 @@ const maxBatchBytes = 128 << 20
 var ErrGroupTaken = errors.New("kafka: the table's consumer group is in use for another table of the same name: " +
 	"if this lasts, give this deployment its own kafka.group")
 
-// ConsumerConfig says what a Consumer reads, and for whom.
+// Owner is whom a Consumer reads for. It decides where reading starts.
+type Owner interface {
+	// Offsets returns where to read from, fresh, when partitions are assigned.
+	Offsets(context.Context) (checkpoint.Offsets, error)
+	// TombstonesExpired reports whether a record that compaction has removed from a topic may be a loss.
+	TombstonesExpired(topic string) bool
+	// SetRoster is called in each rebalance, before Flush. It must not block.
+	SetRoster(group.Roster)
+	// Flush commits all that was delivered, before partitions are given up.
+	Flush(context.Context)
+}
+
+// ConsumerConfig says what a Consumer reads, and in which group.
 type ConsumerConfig struct {
 	Table      string
 	TableUUID  string
@@ -33,19 +45,14 @@ type ConsumerConfig struct {
 	InstanceID string
 	// Interval is the checkpoint interval. Heartbeats and fetch waits are tuned to handle a rebalance within a fraction of it.
 	Interval time.Duration
-	// Roster is called in each rebalance, before Flush. It must not block.
-	Roster func(group.Roster)
-	// Memory returns how much one poll may bring in.
-	Memory func() int64
-	// Offsets returns the table's offsets, fresh, when partitions are assigned.
-	Offsets func(context.Context) (checkpoint.Offsets, error)
-	// TombstonesExpired reports whether a record that compaction has removed from a topic may be a loss.
-	TombstonesExpired func(topic string) bool
-	// Flush commits all that was delivered, before partitions are given up.
-	Flush    func(context.Context)
+	// Memory returns the bytes that the owner may hold. Polls and chunks are sized to a fraction of it.
+	Memory   func() int64
 	Observer Observer
 	Log      *slog.Logger
 }
+
+func (cfg ConsumerConfig) pollBytes() int64  { return min(cfg.Memory()/8, 16<<20) }
+func (cfg ConsumerConfig) chunkBytes() int64 { return min(max(cfg.Memory()/64, 32<<10), 1<<20) }
 
 // Consumer reads a table's topics as a member of its consumer group. The group
 // only shares out partitions: reading always starts at the table's offsets.
@@ -54,6 +61,7 @@ type ConsumerConfig struct {
 // instead, and Cluster.Gaps decides whether anything was lost.
 type Consumer struct {
 	cfg     ConsumerConfig
+	owner   Owner
 	cluster *Cluster
 	client  *kgo.Client
 	memory  *fetchMemory
@@ -85,9 +93,9 @@ func put[V any](m map[string]map[int32]V, key partitionKey, value V) {
 }
 
 // Join joins the table's group. The caller must Close the Consumer.
-func (c *Cluster) Join(cfg ConsumerConfig) (*Consumer, error) {
+func (c *Cluster) Join(cfg ConsumerConfig, owner Owner) (*Consumer, error) {
 	s := &Consumer{
-		cfg: cfg, cluster: c, memory: newFetchMemory(&c.pools),
+		cfg: cfg, owner: owner, cluster: c, memory: newFetchMemory(&c.pools),
 		cursors:    map[partitionKey]*checkpoint.Range{},
 		lastSeen:   map[partitionKey]checkpoint.Range{},
 		unfinished: map[partitionKey]lastRead{},
@@ -97,7 +105,7 @@ func (c *Cluster) Join(cfg ConsumerConfig) (*Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	limit := s.memory.fetchLimit(cfg.Memory() / 4) // the number of brokers is not known yet
+	limit := s.memory.fetchLimit(cfg.pollBytes() / 4) // the number of brokers is not known yet
 	options := append(slices.Clip(c.options),
 		kgo.ConsumerGroup(c.Group(cfg.Table)),
 		kgo.ConsumeTopics(cfg.Topics...),
@@ -140,9 +148,9 @@ func (s *Consumer) Close() {
 }
 
 // Poll waits for records, at most limit of them unless that is 0, and hands
-// them to deliver in chunks of about chunkBytes. No partition is revoked
+// them to deliver in chunks. No partition is revoked
 // meanwhile. Records that precede an error are delivered before it is returned.
-func (s *Consumer) Poll(ctx context.Context, limit int, chunkBytes int64, deliver func([]Chunk) error) error {
+func (s *Consumer) Poll(ctx context.Context, limit int, deliver func([]Chunk) error) error {
 	if s.failed.Err() != nil {
 		return context.Cause(s.failed)
 	}
@@ -152,10 +160,10 @@ func (s *Consumer) Poll(ctx context.Context, limit int, chunkBytes int64, delive
 	fetches := s.client.PollRecords(polling, limit)
 	defer s.client.AllowRebalance()
 
-	size := s.memory.fetchLimit(s.cfg.Memory() / int64(max(1, len(s.client.DiscoveredBrokers()))))
+	size := s.memory.fetchLimit(s.cfg.pollBytes() / int64(max(1, len(s.client.DiscoveredBrokers()))))
 	s.client.UpdateFetchMaxBytes(size, size)
 
-	if err := deliver(s.cut(fetches, chunkBytes)); err != nil {
+	if err := deliver(s.cut(fetches)); err != nil {
 		return err
 	}
 	if s.failed.Err() != nil {
@@ -164,10 +172,10 @@ func (s *Consumer) Poll(ctx context.Context, limit int, chunkBytes int64, delive
 	return ctx.Err()
 }
 
-func (s *Consumer) cut(fetches kgo.Fetches, chunkBytes int64) []Chunk {
+func (s *Consumer) cut(fetches kgo.Fetches) []Chunk {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := chunker{size: chunkBytes}
+	c := chunker{size: s.cfg.chunkBytes()}
 	// After an error franz-go may have moved the partition's position, so
 	// whatever else this poll holds for it does not continue its range.
 	broken := map[partitionKey]bool{}
@@ -193,7 +201,7 @@ func (s *Consumer) cut(fetches kgo.Fetches, chunkBytes int64) []Chunk {
 				case p.Records[0].Offset < cursor.Base:
 					s.fail(fmt.Errorf("kafka: topic %q partition %d went back from offset %d to %d",
 						key.topic, key.partition, cursor.Base, p.Records[0].Offset))
-				case s.cfg.TombstonesExpired(key.topic):
+				case s.owner.TombstonesExpired(key.topic):
 					s.noteBacklog(key, p)
 					if err := s.addUntilHole(&c, cursor, p.Records); err != nil {
 						broken[key] = true

@@ -35,7 +35,7 @@ func (s *Consumer) SkipEmpty(ctx context.Context, deliver func([]Chunk) error) e
 	for _, r := range behind {
 		key := partitionKey{r.Topic, r.Partition}
 		next := s.cluster.afterEmpty(ctx, key, max(r.Base, 0), true)
-		if next > max(r.Base, 0) && s.cfg.TombstonesExpired(r.Topic) {
+		if next > max(r.Base, 0) && s.owner.TombstonesExpired(r.Topic) {
 			hole, err := s.cluster.firstHole(ctx, key, max(r.Base, 0), next)
 			if err == nil && hole < next {
 				s.fail(errHole)

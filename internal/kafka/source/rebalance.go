@@ -15,7 +15,7 @@ import (
 
 func (s *Consumer) setRoster(r group.Roster) {
 	s.assignee.Store(r.MemberID)
-	s.cfg.Roster(r)
+	s.owner.SetRoster(r)
 }
 
 // assigned forces a rebalance if this static member has inherited its assignment from before a restart. Kafka does not
@@ -30,7 +30,7 @@ func (s *Consumer) assigned(_ context.Context, client *kgo.Client, added map[str
 
 // seek replaces the group's offsets with the table's.
 func (s *Consumer) seek(ctx context.Context, assigned map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
-	offsets, err := s.cfg.Offsets(ctx)
+	offsets, err := s.owner.Offsets(ctx)
 	if err != nil {
 		// An interrupted call is made again for the same partitions. Any other
 		// error would leave them unread, so it ends the Consumer.
@@ -61,7 +61,7 @@ func (s *Consumer) revoked(ctx context.Context, _ *kgo.Client, revoked map[strin
 	if len(revoked) == 0 || s.failed.Err() != nil {
 		return
 	}
-	s.cfg.Flush(ctx)
+	s.owner.Flush(ctx)
 	s.cfg.Observer.Revoked(revoked)
 	s.mu.Lock()
 	defer s.mu.Unlock()

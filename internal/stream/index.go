@@ -6,35 +6,13 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/apache/iceberg-go"
-
-	"ingest/internal/config"
 	"ingest/internal/group"
 	"ingest/internal/keys"
 	"ingest/internal/retry"
 )
 
-// newIndex returns the key index of a table that has keys, and otherwise nil.
-func (p *Pipeline) newIndex() *keys.Index {
-	if !p.cfg.Keyed() {
-		return nil
-	}
-	rule := keys.LastWins
-	if p.cfg.Mode == config.Dedup {
-		rule = keys.FirstWins
-	}
-	return keys.New(keys.Config{
-		Dir: keys.Dir(p.cfg.StateDir, p.cfg.Name), Table: p.table, Key: p.key, Rule: rule, FixedKeys: p.cfg.Mode == config.Dedup,
-		HaltOnUnfilled: p.cfg.HaltOnStaleRow,
-		Memory:         p.cfg.IndexMemory, Timeout: p.cfg.Checkpoint.Timeout, Progress: p.indexReporter(), Log: p.cfg.Log,
-	})
-}
-
-// key returns the key's field IDs. It is a wrapper because p.format is still nil when the index is created.
-func (p *Pipeline) key(schema *iceberg.Schema) ([]int, error) { return p.format.Key(schema) }
-
 // indexReporter returns a callback that shows the index's progress in Progress, and logs it for a rebuild or a long read.
-func (p *Pipeline) indexReporter() func(keys.Progress) {
+func (p *parts) indexReporter() func(keys.Progress) {
 	const every = 5 * time.Second
 	var next time.Time // when to log next; zero while no read is under way
 	return func(at keys.Progress) {
@@ -65,10 +43,10 @@ var errStoppedIndexing = errors.New("stopped while indexing")
 // an index. It syncs the index as soon as it gets the role, so that a long read does not delay a checkpoint.
 func (c *commitStage) indexTask(stop context.Context) func(context.Context) error {
 	switch {
-	case c.index == nil:
+	case c.writer.Index == nil:
 	case c.role == group.Sender && c.indexed:
 		c.indexed, c.synced = false, false
-		return func(context.Context) error { c.closeIndex(); return nil }
+		return func(context.Context) error { c.writer.Close(); return nil }
 	// An idle table is not synced: its members leave the group one by one, and each would hold the role only briefly.
 	case (c.role == group.Alone || c.role == group.Committer) && !c.synced && !c.idle():
 		c.indexed, c.synced = true, true
@@ -77,7 +55,7 @@ func (c *commitStage) indexTask(stop context.Context) func(context.Context) erro
 	return nil
 }
 
-func (p *Pipeline) syncIndex(ctx, stop context.Context) error {
+func (p *parts) syncIndex(ctx, stop context.Context) error {
 	const patience = 2 * time.Second // enough for an index that only catches up
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -88,9 +66,9 @@ func (p *Pipeline) syncIndex(ctx, stop context.Context) error {
 		})()
 	}
 	p.progress.enter(Indexing, nil)
-	err := p.committer.Refresh(ctx)
+	err := p.writer.Committer.Refresh(ctx)
 	if err == nil {
-		err = p.index.Sync(ctx, p.committer)
+		err = p.writer.Index.Sync(ctx, p.writer.Committer)
 	}
 	switch {
 	case err == nil:
@@ -100,13 +78,4 @@ func (p *Pipeline) syncIndex(ctx, stop context.Context) error {
 		return errStoppedIndexing
 	}
 	return fmt.Errorf("key index: %w", err)
-}
-
-func (p *Pipeline) closeIndex() {
-	if p.index == nil {
-		return
-	}
-	if err := p.index.Close(); err != nil {
-		p.cfg.Log.Warn("cannot save the key index, so the next start takes longer", "error", err)
-	}
 }

@@ -1,4 +1,4 @@
-package stream
+package mapping
 
 import (
 	"fmt"
@@ -77,14 +77,10 @@ func columnDifferences(cfg config.Table, stored *iceberg.Schema) (out []string) 
 	return out
 }
 
-// reportDifferences logs each warning of Differences once, and returns its halt.
-func (p *Pipeline) reportDifferences() error {
-	warnings, err := Differences(p.cfg.Table, p.committer.Metadata(), p.created)
-	for _, warning := range warnings {
-		if !slices.Contains(p.differences, warning) {
-			p.cfg.Log.Warn(warning)
-		}
+// WhyLeftOut says why a table gets no column for a field of its records.
+func WhyLeftOut(cfg config.Table) string {
+	if cfg.Evolve {
+		return "another engine dropped its column (declare it under `schema` to have it back), or the source has not described it"
 	}
-	p.differences = warnings
-	return err
+	return "evolve is false"
 }

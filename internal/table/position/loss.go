@@ -1,4 +1,4 @@
-package stream
+package position
 
 import (
 	"cmp"
@@ -12,7 +12,6 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
-	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/iceberg/lineage"
 	"ingest/internal/iceberg/scan"
@@ -20,32 +19,6 @@ import (
 	"ingest/internal/kafka/source"
 	"ingest/internal/shell"
 )
-
-// handleGaps halts if Kafka has lost records that the table lacks. If the config accepts the loss, it instead commits
-// offsets past the gaps and returns them.
-func (p *Pipeline) handleGaps(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
-	gaps, err := FindGaps(ctx, p.cfg.Kafka, p.cfg.Table, p.committer.Metadata(), p.table.FS, logs, offsets)
-	if err != nil || len(gaps) == 0 {
-		return offsets, err
-	}
-	lost := slices.DeleteFunc(slices.Clone(gaps), func(g source.Gap) bool { return g.TopicDeleted && p.drained[g.Topic] })
-	if !Accepts(p.cfg.Table, lost) {
-		return nil, LossHalt(p.cfg.Name, lost)
-	}
-	move := committer.Move{From: offsets, To: gaps.Accept(offsets), Reason: stored.MoveGap + gaps.String()}
-	if move.To, err = p.letters.BeforeMove(ctx, p.table, p.committer.Metadata(), move); err != nil {
-		return nil, err
-	}
-	if err := p.committer.Move(ctx, move); err != nil {
-		return nil, err
-	}
-	if len(lost) > 0 {
-		p.cfg.Log.Error("records were lost; going on, as on_data_loss says", "gap", lost.String())
-		p.meter.AddGaps(len(lost))
-	}
-	p.goal = nil // the goal may refer to a log that no longer exists
-	return move.To, nil
-}
 
 // FindGaps extends source.Cluster.Gaps with checks that need the table or its config: which topics of a pattern were
 // deleted, whether a topic without an ID was replaced, and the Overlap of each replaced topic.
@@ -155,20 +128,20 @@ func overlap(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs
 	return o, nil
 }
 
-// lossError is a halt that carries the gaps which caused it.
-type lossError struct {
+// Loss is a halt that carries the gaps which caused it.
+type Loss struct {
 	error
-	gaps source.Gaps
+	Gaps source.Gaps
 }
 
-func (l lossError) Unwrap() error { return l.error }
+func (l Loss) Unwrap() error { return l.error }
 
 func overlaps(g source.Gap) bool { return g.Overlap.Records > 0 || g.Overlap.Unknown }
 
 // Accepts reports whether the config lets a table continue past gaps. `on_data_loss: continue` accepts missing records but
 // not duplicate rows, so an overlap is accepted only in dedup mode.
 func Accepts(cfg config.Table, gaps source.Gaps) bool {
-	return len(gaps) == 0 || cfg.OnDataLoss == config.Continue && (cfg.Mode == config.Dedup || !slices.ContainsFunc(gaps, overlaps))
+	return len(gaps) == 0 || cfg.OnDataLoss == config.Continue && (cfg.KeepsFirst() || !slices.ContainsFunc(gaps, overlaps))
 }
 
 // LossHalt is the halt for gaps that are not accepted.
@@ -210,5 +183,5 @@ func LossHalt(table string, gaps source.Gaps) error {
 	default:
 		halt.Remedy = "to go on without them, " + accept
 	}
-	return lossError{halt, gaps}
+	return Loss{halt, gaps}
 }

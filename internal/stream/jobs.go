@@ -1,23 +1,21 @@
 package stream
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/kafka/source"
 	"ingest/internal/record"
+	"ingest/internal/table/tablewriter"
 )
 
-// job is a chunk on its way from intake to assemble, or else a barrier.
+// job is a chunk on its way from the Stream to the assembler, or else a barrier.
 type job struct {
 	chunk     source.Chunk
 	decoded   chan struct{} // closed once layout and result are set
-	layout    *layout
+	layout    *tablewriter.Layout
 	result    record.Changes
 	decodeErr error // why decoding gave no result, such as an unreachable schema registry
 	timing
@@ -34,75 +32,16 @@ type barrier struct {
 // held is the memory counted for a job: the size of its records, and the same again for its decoded rows.
 func (j *job) held() int64 { return 2 * j.chunk.Bytes }
 
-func (s *session) release(j *job) {
+func (s *parts) release(j *job) {
 	j.result.Release()
 	j.chunk.Recycle()
 	s.cfg.Memory.Add(-j.held())
 }
 
-// intake polls Kafka until the reading context ends or Kafka fails, and then asks for a final checkpoint.
-func (s *session) intake(ctx, reading context.Context) error {
-	defer s.sendBarrier(ctx, true)
-
-	limiter, pollLimit := rate.NewLimiter(rate.Inf, 0), 0
-	if s.cfg.RateLimit > 0 {
-		pollLimit = max(1, s.cfg.RateLimit/20)
-		limiter = rate.NewLimiter(rate.Limit(s.cfg.RateLimit), pollLimit)
-	}
-	decoders := make(chan struct{}, s.cfg.Writers)
-	polled := 0
-	deliver := func(chunks []source.Chunk) error {
-		for _, chunk := range chunks {
-			polled += len(chunk.Records)
-		}
-		s.meter.Polled(chunks)
-		return s.dispatch(ctx, decoders, chunks)
-	}
-
-	behind, probed := true, time.Now()
-	for reading.Err() == nil {
-		s.awaitMemory(reading)
-		polled = 0
-		polling, cancel := context.WithTimeout(reading, s.cfg.Recheck)
-		err := s.poll(polling, pollLimit, deliver)
-		quiet := polling.Err() != nil && errors.Is(err, polling.Err())
-		if quiet {
-			err = nil
-		}
-		cancel()
-		if err == nil && reading.Err() == nil && (quiet && polled == 0 || time.Since(probed) >= defaultRecheck) {
-			err, probed = cmp.Or(s.consumer.SkipEmpty(reading, deliver), s.tombstonesDue(reading)), time.Now()
-		}
-		if err != nil {
-			return err
-		}
-		// The goal is committed as soon as it is read, not at the next interval.
-		if s.goal != nil {
-			was := behind
-			if behind = s.consumer.Behind(s.goal); was && !behind {
-				s.sendBarrier(ctx, false)
-			}
-		}
-		if pollLimit > 0 {
-			s.meter.Begin(metrics.Limited)
-			_ = limiter.WaitN(reading, min(polled, pollLimit)) // fails only when reading ends
-			s.meter.End(metrics.Limited)
-		}
-	}
-	return nil
-}
-
-func (s *session) poll(ctx context.Context, limit int, deliver func([]source.Chunk) error) error {
-	if s.consumer.Backlog() > 0 {
-		defer s.meter.End(s.meter.Begin(metrics.Fetching))
-	}
-	return s.consumer.Poll(ctx, limit, min(max(s.cfg.Memory.Share()/64, 32<<10), 1<<20), deliver)
-}
-
-// dispatch queues chunks in order and decodes them in parallel.
-func (s *session) dispatch(ctx context.Context, decoders chan struct{}, chunks []source.Chunk) (err error) {
+// Deliver implements Subscriber. It queues chunks in order and decodes them in parallel.
+func (s *session) Deliver(ctx context.Context, chunks []source.Chunk, backlog time.Duration) (err error) {
 	jobs := make([]*job, len(chunks))
-	when := timing{read: time.Now(), backlog: s.consumer.Backlog()}
+	when := timing{read: time.Now(), backlog: backlog}
 	for i, chunk := range chunks {
 		jobs[i] = &job{chunk: chunk, decoded: make(chan struct{}), timing: when}
 		jobs[i].atEnd = when.backlog == 0 && i == len(chunks)-1
@@ -117,16 +56,16 @@ func (s *session) dispatch(ctx context.Context, decoders chan struct{}, chunks [
 			continue
 		}
 		select {
-		case decoders <- struct{}{}:
+		case s.decoders <- struct{}{}:
 		default:
 			s.meter.Begin(metrics.AwaitingDecoder)
-			decoders <- struct{}{}
+			s.decoders <- struct{}{}
 			s.meter.End(metrics.AwaitingDecoder)
 		}
-		s.background.Go(func() {
-			s.decode(ctx, j, s.layout.Load())
+		s.decoding.Go(func() {
+			s.decode(ctx, j, s.writer.Layout())
 			close(j.decoded)
-			<-decoders
+			<-s.decoders
 		})
 	}
 	return err
@@ -155,9 +94,12 @@ func (s *session) sendBarrier(ctx context.Context, last bool) <-chan struct{} {
 	return b.committed
 }
 
-// flush commits what has been read before a rebalance, so that a partition's next owner need not read it again. Timing out
+// GoalRead implements Subscriber. The goal is committed as soon as it is read, not at the next interval.
+func (s *session) GoalRead(ctx context.Context) { s.sendBarrier(ctx, false) }
+
+// Flush implements Subscriber, so that a partition's next owner need not read again what this member has read. Timing out
 // is safe: the commit then either lands before the next owner's, or is refused as stale.
-func (s *session) flush(ctx context.Context) {
+func (s *session) Flush(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, min(s.cfg.Checkpoint.Timeout, 30*time.Second))
 	defer cancel()
 	select {
@@ -167,8 +109,8 @@ func (s *session) flush(ctx context.Context) {
 	}
 }
 
-// awaitMemory applies backpressure: it blocks while the memory budget is full, and keeps asking assemble to free some.
-func (s *session) awaitMemory(ctx context.Context) {
+// AwaitRoom implements Subscriber. It blocks while the memory budget is full, and keeps asking the assembler to free some.
+func (s *session) AwaitRoom(ctx context.Context) {
 	const patience = 30 * time.Second
 	if !s.cfg.Memory.Full() {
 		return
@@ -181,10 +123,7 @@ func (s *session) awaitMemory(ctx context.Context) {
 				"held_bytes", s.cfg.Memory.Used())
 			since = time.Now()
 		}
-		select {
-		case s.pressure <- struct{}{}:
-		default:
-		}
+		notify(s.pressure)
 		waiting, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 		_ = s.cfg.Memory.Wait(waiting) // the loop looks again
 		cancel()

@@ -1,4 +1,6 @@
-package stream
+// Package mapping says how a table's config maps its records to columns: which table to create for them, which decoder
+// fills it, and where the config and the table disagree. It writes nothing.
+package mapping
 
 import (
 	"context"
@@ -6,20 +8,32 @@ import (
 	"slices"
 
 	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
 
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	"ingest/internal/kafka/source"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/format"
 )
 
-// NewFormat returns the format of cfg's records.
-func NewFormat(cfg config.Table) (*format.Format, error) {
+// NewFormat returns the format of cfg's records. If kafka is not nil, the format may look at a topic's other records to
+// learn how keys are encoded.
+func NewFormat(cfg config.Table, kafka *source.Cluster) (*format.Format, error) {
 	f, err := format.New(cfg)
 	if err != nil {
 		return nil, &checkpoint.Halt{Cause: err.Error(), Remedy: "correct that file or the config, then restart ingest"}
+	}
+	if kafka != nil {
+		f.History = func(ctx context.Context, topic string) ([]*record.Record, error) {
+			records, err := bothEnds(ctx, kafka, []string{topic}, 1000)
+			if errors.Is(err, source.ErrNoTopic) {
+				return nil, nil // its dead letters can still be replayed
+			}
+			return records, err
+		}
 	}
 	return f, nil
 }
@@ -52,7 +66,8 @@ func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*r
 				"then send SIGHUP or restart ingest",
 		}
 	}
-	return def, CheckEventTime(schema, cfg.EventTime)
+	_, err = EventTimePath(schema, cfg.EventTime)
+	return def, err
 }
 
 // declaredFields gives the columns that cfg declares. Only the sample can show
@@ -74,8 +89,9 @@ func declaredFields(ctx context.Context, cfg config.Table, f *format.Format, sam
 	return decode.FitPaths(cfg.Schema, sampled.Fields()), nil
 }
 
-// AddedColumns returns the columns that an existing table gets if it lacks them.
-func AddedColumns(cfg config.Table) (fields []iceberg.NestedField) {
+// WithConfiguredColumns returns an existing table's schema with the columns that only the config has, and whether there are any.
+func WithConfiguredColumns(cfg config.Table, meta table.Metadata) (*iceberg.Schema, bool) {
+	var fields []iceberg.NestedField
 	if cfg.Evolve {
 		for _, field := range cfg.Schema {
 			field.Required = false // older rows have no value for it
@@ -85,7 +101,7 @@ func AddedColumns(cfg config.Table) (fields []iceberg.NestedField) {
 	if cfg.KafkaColumnsListed {
 		fields = append(fields, kafkaFields(cfg)...)
 	}
-	return append(fields, format.ModeColumns(cfg)...)
+	return decode.Extend(meta.CurrentSchema(), meta.LastColumnID(), append(fields, format.ModeColumns(cfg)...))
 }
 
 func kafkaFields(cfg config.Table) (fields []iceberg.NestedField) {
@@ -95,6 +111,11 @@ func kafkaFields(cfg config.Table) (fields []iceberg.NestedField) {
 		}
 	}
 	return fields
+}
+
+// DecoderFor returns a decoder of cfg's records into a table's current schema.
+func DecoderFor(cfg config.Table, f *format.Format, meta table.Metadata) (record.Decoder, error) {
+	return NewDecoder(cfg, f, meta.CurrentSchema(), meta.Schemas(), meta.LastColumnID(), meta.Version())
 }
 
 // NewDecoder returns a decoder of cfg's records into schema. past lists the schemas that the table has had.

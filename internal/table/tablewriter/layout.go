@@ -1,0 +1,138 @@
+package tablewriter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+	"github.com/google/uuid"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/internal/record"
+	"ingest/internal/record/decode"
+	"ingest/internal/retry"
+	"ingest/internal/table/mapping"
+	"ingest/internal/table/sink"
+)
+
+// Layout is the schema and partitioning that rows are decoded and written for.
+type Layout struct {
+	Meta      table.Metadata
+	Decoder   record.Decoder
+	EventTime []int // the path to that column; nil for the Kafka timestamp
+}
+
+// LayoutKey returns a string that changes whenever the table's files must be written differently.
+func LayoutKey(meta table.Metadata) string {
+	return fmt.Sprint(meta.CurrentSchema().ID, meta.LastColumnID(), meta.DefaultPartitionSpec(), meta.Version(), " ", meta.Location())
+}
+
+// Layout returns the layout to decode for. It is nil until SetLayout is called.
+func (w *Writer) Layout() *Layout { return w.layout.Load() }
+
+// SetLayout switches to meta's schema and partitioning.
+func (w *Writer) SetLayout(meta table.Metadata) error {
+	eventTime, err := mapping.EventTimePath(meta.CurrentSchema(), w.cfg.EventTime)
+	if err != nil {
+		return err
+	}
+	decoder, err := mapping.DecoderFor(w.cfg.Table, w.Format, meta)
+	if err == nil {
+		w.layout.Store(&Layout{meta, decoder, eventTime})
+	}
+	return err
+}
+
+// Follow is SetLayout, unless meta has the same layout or an older one. Both halves of the Writer may call it.
+func (w *Writer) Follow(meta table.Metadata) error {
+	w.layoutMu.Lock()
+	defer w.layoutMu.Unlock()
+	// Timestamps cannot tell which is older, as other engines have their own clocks. Column IDs and sequence numbers only grow.
+	now := w.Layout().Meta
+	if LayoutKey(now) == LayoutKey(meta) || meta.LastColumnID() < now.LastColumnID() ||
+		meta.LastSequenceNumber() < now.LastSequenceNumber() {
+		return nil
+	}
+	err := w.SetLayout(meta)
+	if err == nil {
+		logColumns(w.cfg.Log, now.CurrentSchema(), meta.CurrentSchema())
+	}
+	return err
+}
+
+// Evolve commits the schema that records need which were decoded for the layout from, and switches to it. If another
+// writer has changed the schema first, it switches to that one. Either way, the records must be decoded again.
+func (w *Writer) Evolve(ctx context.Context, from *Layout, needs *iceberg.Schema) error {
+	if path := decode.MistakenForPath(w.cfg.Schema, needs, from.Meta.LastColumnID()); path != "" {
+		return &checkpoint.Halt{
+			Cause: fmt.Sprintf("`schema` declares the nested field %s, and a record has one field of that name, dot included", path),
+			Remedy: fmt.Sprintf("declare it as '%q' for a new table; "+
+				"or remove the declaration, and the field gets an inferred column; "+
+				"then send SIGHUP or restart ingest", path),
+		}
+	}
+	meta, ours, err := w.changeSchema(ctx, from.Meta, needs)
+	if err != nil {
+		return fmt.Errorf("change the schema: %w", err)
+	} else if ours {
+		w.cfg.Log.Info("changed the schema to fit the records", "schema_id", meta.CurrentSchema().ID)
+	}
+	if err = w.Follow(meta); err == nil && w.Layout() == from {
+		err = errors.New("change the schema: the catalog did not apply it")
+	}
+	return err
+}
+
+// AddConfiguredColumns gives the table the columns that only the config has. It uses both halves of the Writer.
+func (w *Writer) AddConfiguredColumns(ctx context.Context) error {
+	for {
+		before := w.Committer.Metadata()
+		schema, changed := mapping.WithConfiguredColumns(w.cfg.Table, before)
+		if !changed {
+			return nil
+		}
+		meta, ours, err := w.changeSchema(ctx, before, schema)
+		if err != nil {
+			return err
+		}
+		logColumns(w.cfg.Log, before.CurrentSchema(), meta.CurrentSchema())
+		if err := w.Committer.Refresh(ctx); err != nil || ours {
+			return err
+		}
+	}
+}
+
+// changeSchema commits a schema that was derived from base's. If another writer changes the layout first, it returns that
+// writer's version of the table, and ours is false.
+func (w *Writer) changeSchema(ctx context.Context, base table.Metadata, schema *iceberg.Schema) (_ table.Metadata, ours bool, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, w.cfg.Checkpoint.Timeout)
+	defer cancel()
+	for delay := retry.NewBackOff(); ; {
+		meta, err := w.Table.Evolve(ctx, base, schema)
+		if err == nil {
+			return meta, true, nil
+		}
+		loaded, loadErr := w.Load(ctx, base.TableUUID())
+		if loadErr == nil && LayoutKey(loaded) != LayoutKey(base) {
+			return loaded, false, nil
+		}
+		// Any concurrent snapshot, even ours, can win the catalog's compare-and-swap, so try again.
+		if loadErr != nil || errors.Is(err, catalog.ErrRefused) || !retry.Sleep(ctx, delay.NextBackOff()) {
+			return nil, false, sink.Classify(err)
+		}
+	}
+}
+
+// Load reads the table, which must still have the given UUID. Any goroutine may call it.
+func (w *Writer) Load(ctx context.Context, id uuid.UUID) (table.Metadata, error) {
+	ctx, cancel := context.WithTimeout(ctx, w.cfg.Checkpoint.Timeout)
+	defer cancel()
+	meta, err := sink.Existing(w.Table).Load(ctx)
+	if err == nil && meta.TableUUID() != id {
+		return nil, fmt.Errorf("%w: it has another UUID", checkpoint.ErrStale)
+	}
+	return meta, err
+}
