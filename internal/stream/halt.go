@@ -13,6 +13,7 @@ import (
 	"ingest/catalog"
 	"ingest/committer"
 	"ingest/internal/group"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/retry"
 	"ingest/internal/table/position"
 	"ingest/internal/table/tablewriter"
@@ -66,7 +67,7 @@ func onlyCommits(before, now table.Metadata) bool {
 		fmt.Sprint(wasErr) != fmt.Sprint(isErr) || len(was) != len(is) {
 		return false
 	}
-	if head := now.CurrentSnapshot(); head == nil || head.SequenceNumber <= before.LastSequenceNumber() {
+	if head := ice.HeadOf(now).Snapshot; head == nil || head.SequenceNumber <= before.LastSequenceNumber() {
 		return was.String() == is.String()
 	}
 	return group.CheckForward(was, is, slices.Collect(maps.Keys(was))) == nil

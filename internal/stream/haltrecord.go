@@ -42,12 +42,10 @@ func (a *assembler) firstHaltingRecord(ctx context.Context, j *job) (index int, 
 
 // takeBefore seals a batch with the job's records before index, so that the table's offset stops exactly at that record.
 func (a *assembler) takeBefore(ctx context.Context, j *job, index int) error {
-	whole := j.chunk
-	defer func() { j.chunk = whole }() // the whole chunk must still be recycled
-	j.chunk.Records, j.chunk.Ranges = whole.Records[:index], whole.RangesBefore(index)
-	j.result.Release()
-	a.decode(ctx, j, j.layout)
-	if err := a.ensureSchema(ctx, j); err != nil {
+	j.chunk.Records, j.chunk.Ranges = j.chunk.Records[:index], j.chunk.RangesBefore(index)
+	j.late = slices.DeleteFunc(j.late, func(i int) bool { return i >= index })
+	a.stampRanges(j)
+	if err := j.result.Select(func(i int) bool { return i < index }); err != nil {
 		return err
 	}
 	if err := a.accept(ctx, j); err != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
+	ice "ingest/internal/iceberg"
 	"ingest/internal/table/sink"
 )
 
@@ -22,7 +23,7 @@ type index struct {
 
 // absent returns the letters that meta's current snapshot lacks.
 func (x *index) absent(ctx context.Context, t sink.Table, meta table.Metadata, letters []Letter) ([]Letter, error) {
-	head := meta.CurrentSnapshot()
+	head := ice.HeadOf(meta).Snapshot
 	if head == nil {
 		*x = index{highest: map[log]int64{}}
 		return letters, nil
@@ -51,7 +52,7 @@ func (x *index) absent(ctx context.Context, t sink.Table, meta table.Metadata, l
 
 // added updates the index after this Queue has committed letters.
 func (x *index) added(meta table.Metadata, letters []Letter) {
-	head := meta.CurrentSnapshot()
+	head := ice.HeadOf(meta).Snapshot
 	var parent int64
 	if head.ParentSnapshotID != nil {
 		parent = *head.ParentSnapshotID

@@ -15,6 +15,7 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/committer"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/record/decode"
 	"ingest/internal/table/sink"
 	"ingest/writer"
@@ -77,7 +78,7 @@ func (q *Queue) try(ctx context.Context, letters []Letter) error {
 	})
 	// Make the letters' timestamp later than the last snapshot's, even if this machine's clock is behind.
 	now := time.Now()
-	if head := meta.CurrentSnapshot(); head != nil && now.UnixMilli() <= head.TimestampMs {
+	if head := ice.HeadOf(meta).Snapshot; head != nil && now.UnixMilli() <= head.TimestampMs {
 		now = time.UnixMilli(head.TimestampMs + 1)
 	}
 	cfg := writer.Config{Schema: schema, Memory: q.Memory}

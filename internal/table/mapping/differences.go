@@ -12,6 +12,7 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/tableprop"
 	"ingest/internal/record/decode"
 )
@@ -27,7 +28,7 @@ func Differences(cfg config.Table, meta table.Metadata, created bool) (warnings 
 	if cfg.FormatVersionSet {
 		def.FormatVersion = cfg.FormatVersion
 	}
-	if (created || catalog.Created(meta)) && meta.CurrentSnapshot() == nil {
+	if (created || catalog.Created(meta)) && ice.HeadOf(meta).Snapshot == nil {
 		def.SortBy = cfg.SortBy // later, compaction keeps the order in step
 		if missing := def.Differences(meta); len(missing) > 0 {
 			return nil, &checkpoint.Halt{

@@ -13,7 +13,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/internal/config"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/scan"
 	"ingest/internal/iceberg/stored"
 	"ingest/internal/kafka/source"
@@ -68,7 +68,7 @@ func deletedTopics(ctx context.Context, kafka *source.Cluster, cfg config.Table,
 // row in each partition, and reports true if it found some and none has its row's timestamp.
 func hasOtherRecords(ctx context.Context, kafka *source.Cluster, meta table.Metadata, fs table.FSysF, log source.Log, at checkpoint.Topic,
 ) (other bool, _ error) {
-	if len(at.Positions) == 0 || lineage.Summary(lastCheckpoint(meta))[stored.KeyMove] != "" {
+	if len(at.Positions) == 0 || ice.Summary(lastCheckpoint(meta))[stored.KeyMove] != "" {
 		return false, nil // the rows are from before the position was set
 	}
 	rows, err := scan.LastRows(ctx, meta, fs, log.Topic, at)

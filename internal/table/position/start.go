@@ -11,6 +11,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/internal/config"
+	ice "ingest/internal/iceberg"
 )
 
 // StartFor returns where to start reading the topics in which the table has no position yet.
@@ -24,7 +25,7 @@ func StartFor(cfg config.Table, meta table.Metadata, offsets checkpoint.Offsets)
 	if len(offsets) > 0 {
 		return config.Start{}, nil // a topic added later, like a partition, is read whole
 	}
-	head := meta.CurrentSnapshot()
+	head := ice.HeadOf(meta).Snapshot
 	if !cfg.Start.Explicit && head != nil && (head.Summary == nil || head.Summary.Properties["total-records"] != "0") {
 		halt := &checkpoint.Halt{
 			Cause:  "the table has rows but no Kafka position, so reading from the earliest record might double them",

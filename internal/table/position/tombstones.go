@@ -9,8 +9,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/internal/config"
-	"ingest/internal/iceberg/figures"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
 	"ingest/internal/kafka/source"
 )
@@ -35,7 +34,7 @@ func RenewTombstones(ctx context.Context, kafka *source.Cluster, cfg config.Tabl
 			retention = cmp.Or(was.Retention, usualTombstoneRetention)
 		}
 		is := checkpoint.Tombstones{CaughtUp: was.CaughtUp, Retention: retention}
-		switch rows := figures.Records.Now(meta); {
+		switch rows := ice.HeadOf(meta).Total(ice.Records); {
 		case !cfg.Updates():
 			is = checkpoint.Tombstones{}
 		case retention == was.Retention && !was.Expired(now.Add(retention/2)), log.Replaces(offsets[log.Topic]):
@@ -57,7 +56,7 @@ func RenewTombstones(ctx context.Context, kafka *source.Cluster, cfg config.Tabl
 // firstTombstones initializes t for a table that has never recorded when it was caught up. It uses the time of the table's
 // last checkpoint or offset move.
 func firstTombstones(meta table.Metadata, t checkpoint.Tombstones) checkpoint.Tombstones {
-	if last := lastCheckpoint(meta); lineage.Summary(last)[stored.KeyMove] != "" {
+	if last := lastCheckpoint(meta); ice.Summary(last)[stored.KeyMove] != "" {
 		return t.Loading(time.UnixMilli(last.TimestampMs))
 	} else if last != nil {
 		t.CaughtUp = time.UnixMilli(last.TimestampMs)
@@ -67,8 +66,8 @@ func firstTombstones(meta table.Metadata, t checkpoint.Tombstones) checkpoint.To
 
 // lastCheckpoint returns the newest snapshot that read records or moved offsets, or else the oldest remaining snapshot.
 func lastCheckpoint(meta table.Metadata) (s *table.Snapshot) {
-	for s = range lineage.Of(meta) {
-		if lineage.Summary(s)[stored.KeyOffsets] != "" && s.Summary.Operation != table.OpReplace {
+	for s = range ice.HeadOf(meta).Ancestry() {
+		if ice.Summary(s)[stored.KeyOffsets] != "" && s.Summary.Operation != table.OpReplace {
 			break
 		}
 	}
