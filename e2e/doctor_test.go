@@ -16,7 +16,7 @@ import (
 func (r *rig) halts(tables int, reason string) *service {
 	var list []map[string]any
 	for i := range tables {
-		findings := health.Diagnose(health.Report{State: "halted", Error: reason})
+		findings := health.Diagnose(health.Report{Progress: health.Progress{State: "halted", Error: reason}})
 		list = append(list, map[string]any{"table": fmt.Sprint("shop.t", i), "state": "halted", "findings": findings})
 	}
 	return r.serve(func(w http.ResponseWriter, _ *http.Request) {

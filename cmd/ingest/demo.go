@@ -12,8 +12,8 @@ import (
 
 	"ingest/internal/command/demo"
 	"ingest/internal/daemon"
+	"ingest/internal/daemon/health"
 	"ingest/internal/shell"
-	"ingest/internal/stream"
 	"ingest/internal/table/deadletter"
 )
 
@@ -104,7 +104,7 @@ func (a *app) watchDemo(ctx context.Context, d *daemon.Daemon, produced <-chan i
 			shown = p.Snapshots
 			a.printf("  commit %d: %s rows so far", shown, count(p.Rows))
 		}
-		if sent > 0 && p.Rows+p.DeadLetters >= sent || p.State == stream.Halted {
+		if sent > 0 && p.Rows+p.DeadLetters >= sent || p.State == health.Halted {
 			return sent
 		}
 	}

@@ -13,8 +13,8 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/daemon"
+	"ingest/internal/daemon/health"
 	"ingest/internal/daemon/server"
-	"ingest/internal/stream"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -98,7 +98,7 @@ func serve(address string, untilCaughtUp bool, handler http.Handler, log *slog.L
 	return stop, err
 }
 
-func (a *app) printSummary(tables []stream.Progress, took time.Duration) error {
+func (a *app) printSummary(tables []health.Progress, took time.Duration) error {
 	if a.json {
 		return a.printJSON(map[string]any{"tables": tables, "seconds": took.Seconds()})
 	}
@@ -107,7 +107,7 @@ func (a *app) printSummary(tables []stream.Progress, took time.Duration) error {
 	for _, t := range tables {
 		rows = append(rows, []string{
 			t.Table, count(t.Rows), count(t.DeadLetters), count(t.Skipped),
-			count(t.Files), size(t.Bytes), count(t.Snapshots), string(t.State),
+			count(t.Files), size(t.Bytes), count(t.Snapshots), t.State,
 		})
 		total, filtered = total+t.Rows, filtered+t.Filtered
 		duplicates, replaced, deleted = duplicates+t.Duplicates, replaced+t.Replaced, deleted+t.Deleted
@@ -122,7 +122,7 @@ func (a *app) printSummary(tables []stream.Progress, took time.Duration) error {
 	if replaced+deleted > 0 {
 		a.printf("Replaced %s rows by key, and deleted %s.", count(replaced), count(deleted))
 	}
-	if slices.ContainsFunc(tables, func(t stream.Progress) bool { return t.Sent }) {
+	if slices.ContainsFunc(tables, func(t health.Progress) bool { return t.Sent }) {
 		a.printf("Rows that this member wrote and another committed are counted by that one.")
 	}
 	a.printf("Committed %s rows in %s (%s a second).",

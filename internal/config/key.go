@@ -10,13 +10,13 @@ import (
 )
 
 // Keyed reports whether the table has at most one row for each key.
-func (t Table) Keyed() bool { return t.KeepsFirst() || t.Updates() }
+func (t Table) Keyed() bool { return t.KeepsFirst() || t.KeepsLast() }
 
 // KeepsFirst reports that a key's first row stays, and later records with that key are left out.
 func (t Table) KeepsFirst() bool { return t.Mode == Dedup }
 
-// Updates reports that a record replaces or deletes the row with its key.
-func (t Table) Updates() bool { return t.Mode == Upsert || t.Mode == Debezium }
+// KeepsLast reports that a record replaces or deletes the row with its key.
+func (t Table) KeepsLast() bool { return t.Mode == Upsert || t.Mode == Debezium }
 
 // key reads the `key` setting: a list of columns, or header:NAME.
 func (d *decoder) key(t *Table) setter {

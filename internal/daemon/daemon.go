@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"ingest/internal/config"
+	"ingest/internal/daemon/health"
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/kafka/source"
 	"ingest/internal/maintain"
@@ -59,8 +60,8 @@ func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.L
 }
 
 // Progress returns the progress of each table: the named ones in the config's order, then those of topic patterns.
-func (d *Daemon) Progress() []stream.Progress {
-	out := []stream.Progress{}
+func (d *Daemon) Progress() []health.Progress {
+	out := []health.Progress{}
 	for _, r := range d.namedNow() {
 		out = append(out, r.Progress())
 	}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"fmt"
 
+	"ingest/internal/daemon/health"
 	"ingest/internal/daemon/metrics"
 )
 
@@ -28,7 +29,7 @@ func (d *Daemon) Meters() []*metrics.Table {
 		if seen[line.Table]++; seen[line.Table] > 1 {
 			line.Table = fmt.Sprintf("%s (%d)", line.Table, seen[line.Table])
 		}
-		out = append(out, line.Meter())
+		out = append(out, metrics.NewTable(metrics.Config{Name: line.Table, Describe: func(r *health.Report) { r.Progress = line }}))
 	}
 	return out
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"ingest/internal/config"
+	"ingest/internal/daemon/health"
 	"ingest/internal/stream"
 )
 
@@ -41,7 +42,7 @@ type patternTable struct {
 }
 
 // progress returns the tables' progress, then a line for each refused topic and each pattern with no table.
-func (f *patternWatcher) progress() (out []stream.Progress) {
+func (f *patternWatcher) progress() (out []health.Progress) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, t := range f.tables {
@@ -51,21 +52,21 @@ func (f *patternWatcher) progress() (out []stream.Progress) {
 }
 
 // tableless returns the lines of progress that have no pipeline. It needs f.mu.
-func (f *patternWatcher) tableless() (out []stream.Progress) {
+func (f *patternWatcher) tableless() (out []health.Progress) {
 	busy := map[string]bool{}
 	for _, t := range f.tables {
 		busy[t.cfg.Entry()] = true
 	}
 	for _, r := range f.refused {
-		out = append(out, stream.Progress{Table: r.Table, State: stream.Halted, Error: r.Error()})
+		out = append(out, health.Progress{Table: r.Table, State: health.Halted, Error: r.Error()})
 	}
 	for _, pattern := range f.cfg.Patterns {
-		switch line := (stream.Progress{Table: pattern.Name, State: stream.Waiting}); {
+		switch line := (health.Progress{Table: pattern.Name, State: health.Waiting}); {
 		case f.err != nil:
-			line.State, line.Error = stream.Retrying, f.err.Error()
+			line.State, line.Error = health.Retrying, f.err.Error()
 			out = append(out, line)
 		case !f.refreshed:
-			line.State = stream.Starting
+			line.State = health.Starting
 			out = append(out, line)
 		case !busy[pattern.Entry()] && f.cfg.Selects(pattern.Name):
 			out = append(out, line)

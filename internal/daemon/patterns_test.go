@@ -21,8 +21,8 @@ import (
 
 	"ingest/catalog"
 	"ingest/internal/config"
+	"ingest/internal/daemon/health"
 	"ingest/internal/iceberg/scan"
-	"ingest/internal/stream"
 )
 
 // site is a broker and a catalog. Each record is {"v":"TOPIC/N"}.
@@ -124,10 +124,10 @@ func (s *site) awaitRows(table, want string) {
 	s.await(table+" to hold "+want, func() bool { return s.rows(table) == want })
 }
 
-func (s *site) awaitState(d *Daemon, table string, state stream.State) {
+func (s *site) awaitState(d *Daemon, table string, state string) {
 	s.Helper()
 	s.await(table+" to be "+string(state), func() bool {
-		return slices.ContainsFunc(d.Progress(), func(p stream.Progress) bool { return p.Table == table && p.State == state })
+		return slices.ContainsFunc(d.Progress(), func(p health.Progress) bool { return p.Table == table && p.State == state })
 	})
 }
 
@@ -140,7 +140,7 @@ func TestTopicsComeAndGo(t *testing.T) {
 	s := newSite(t)
 	s.send("_schemas")
 	d, stop := s.start(each, gather)
-	s.awaitState(d, "cdc.{1}", stream.Waiting)
+	s.awaitState(d, "cdc.{1}", health.Waiting)
 	s.send("pg.a")
 	s.awaitRows("cdc.a", "pg.a/1")
 	s.send("pg.B-2", "pg.a", "other")
@@ -163,7 +163,7 @@ func TestTopicsComeAndGo(t *testing.T) {
 
 	// A topic of the same name is another log, which the table's position does not fit.
 	s.send("pg.B-2")
-	s.awaitState(d, "cdc.b_2", stream.Halted)
+	s.awaitState(d, "cdc.b_2", health.Halted)
 	require.ErrorContains(t, stop(), "deleted and created again")
 }
 
@@ -177,7 +177,7 @@ func TestOnlyTopicsAtTheStartSkipToLatest(t *testing.T) {
 	require.Equal(t, []string{"pg.old/2", "pg.meanwhile/1", ""}, []string{s.rows("cdc.old"), s.rows("cdc.meanwhile"), s.rows("cdc.quiet")})
 
 	d, _ := s.start(entries...)
-	s.awaitState(d, "cdc.quiet", stream.Waiting)
+	s.awaitState(d, "cdc.quiet", health.Waiting)
 	s.send("pg.later", "pg.quiet")
 	s.awaitRows("cdc.later", "pg.later/1")
 	s.awaitRows("cdc.quiet", "pg.quiet/2")

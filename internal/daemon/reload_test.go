@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"ingest/internal/stream"
+	"ingest/internal/daemon/health"
 )
 
 func TestReloadAddsChangesAndRemovesPatterns(t *testing.T) {
@@ -18,7 +18,7 @@ func TestReloadAddsChangesAndRemovesPatterns(t *testing.T) {
 	untouched := d.Meters()[0]
 
 	require.NoError(t, d.Reload(s.config(other, eachLatest)))
-	s.awaitState(d, "cdc.a", stream.Waiting)
+	s.awaitState(d, "cdc.a", health.Waiting)
 	s.send("pg.a", "pg.b")
 	s.awaitRows("cdc.a", "pg.a/2")
 	s.awaitRows("cdc.b", "pg.b/1")
@@ -30,14 +30,14 @@ func TestReloadAddsChangesAndRemovesPatterns(t *testing.T) {
 
 	require.NoError(t, d.Reload(s.config(other, eachLatest+", where: {v: [pg.a/4, pg.b/2]}")))
 	s.await("a restart", func() bool { now := d.Meters(); return len(now) == 3 && now[1] != first })
-	s.awaitState(d, "cdc.a", stream.Running)
+	s.awaitState(d, "cdc.a", health.Running)
 	s.send("pg.a", "pg.a")
 	s.awaitRows("cdc.a", "pg.a/2 pg.a/4")
 
 	// The table passes from the pattern to an entry of its own.
 	require.NoError(t, d.Reload(s.config(other, "name: cdc.a, topics: pg.a")))
 	s.await("the pattern to end", func() bool { return len(d.Progress()) == 2 })
-	s.awaitState(d, "cdc.a", stream.Running)
+	s.awaitState(d, "cdc.a", health.Running)
 	s.send("pg.a")
 	s.awaitRows("cdc.a", "pg.a/2 pg.a/4 pg.a/5")
 	require.Same(t, untouched, d.Meters()[0])
@@ -48,7 +48,7 @@ func TestReloadLiftsAHaltWithItsCause(t *testing.T) {
 	s := newSite(t)
 	s.send("t")
 	d, stop := s.start("name: a.b, topics: t, schema: {v: long}, on_error: halt")
-	s.awaitState(d, "a.b", stream.Halted)
+	s.awaitState(d, "a.b", health.Halted)
 	require.NoError(t, d.Reload(s.config("name: a.b, topics: t, schema: {v: long}, on_error: skip")))
 	s.await("the record to be skipped", func() bool { return d.Progress()[0].Skipped == 1 })
 	require.NoError(t, stop())

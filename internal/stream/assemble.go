@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"ingest/internal/config"
+	"ingest/internal/daemon/health"
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/kafka/source"
 	"ingest/internal/record"
@@ -165,7 +166,7 @@ func (a *assembler) add(ctx context.Context, j *job) error {
 	}
 	a.measure(j)
 	a.schedule(false)
-	a.progress.update(func(now *Progress) { now.Unread = max(0, now.Unread-source.Covered(a.goal, ranges)) })
+	a.progress.update(func(now *health.Progress) { now.Unread = max(0, now.Unread-source.Covered(a.goal, ranges)) })
 	return a.open.Add(ctx, j.layout, j.result)
 }
 

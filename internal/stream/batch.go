@@ -18,7 +18,7 @@ type batch struct {
 	barrier *barrier // the barrier that sealed the batch, if any
 	early   bool     // sealed ahead of schedule, so its commit is urgent
 
-	skipped, filtered, unknown int64 // as in Progress
+	skipped, filtered, unknown int64 // as in health.Progress
 
 	pending  freshness.Pending
 	due      time.Time // when its checkpoint is due; zero until it has a range

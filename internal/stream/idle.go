@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"ingest/checkpoint"
+	"ingest/internal/daemon/health"
 	"ingest/internal/kafka/source"
 )
 
@@ -29,7 +30,7 @@ func (p *Pipeline) rest(stop context.Context, logs []source.Log, offsets checkpo
 	if !p.mayRest() || source.Lag(logs, offsets) > 0 {
 		return false
 	}
-	p.progress.enter(Running, nil)
+	p.progress.enter(health.Running, nil)
 	p.cfg.Maintain(true) // outside the group, there is no committer to do the maintenance
 	p.meter.SetResting(true)
 	defer p.meter.SetResting(false)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"ingest/internal/daemon/health"
 	"ingest/internal/group"
 	"ingest/internal/keys"
 	"ingest/internal/retry"
@@ -17,7 +18,7 @@ func (p *parts) indexReporter() func(keys.Progress) {
 	var next time.Time // when to log next; zero while no read is under way
 	return func(at keys.Progress) {
 		done, first := at.Done >= at.Rows, next.IsZero()
-		p.progress.update(func(now *Progress) { now.Unindexed = at.Rows - at.Done })
+		p.progress.update(func(now *health.Progress) { now.Unindexed = at.Rows - at.Done })
 		switch {
 		case at.Rebuild != "" && done && at.Rows > 0:
 			p.cfg.Log.Info("built the key index", "why", at.Rebuild, "rows", at.Rows)
@@ -65,14 +66,14 @@ func (p *parts) syncIndex(ctx, stop context.Context) error {
 			cancel(errStoppedIndexing)
 		})()
 	}
-	p.progress.enter(Indexing, nil)
+	p.progress.enter(health.Indexing, nil)
 	err := p.writer.Committer.Refresh(ctx)
 	if err == nil {
 		err = p.writer.Index.Sync(ctx, p.writer.Committer)
 	}
 	switch {
 	case err == nil:
-		p.progress.enter(Running, nil)
+		p.progress.enter(health.Running, nil)
 		return nil
 	case errors.Is(context.Cause(ctx), errStoppedIndexing):
 		return errStoppedIndexing

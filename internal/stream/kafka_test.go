@@ -16,6 +16,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
+	"ingest/internal/daemon/health"
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/position"
 )
@@ -120,7 +121,7 @@ func TestRetentionPastThePositionHaltsUntilAccepted(t *testing.T) {
 	w.assertHalt(err, `topic "pumps" partition 0`, "50-79", "--accept-loss")
 
 	r := w.start(w.config(), "a")
-	r.await(Halted)
+	r.await(health.Halted)
 	w.acceptLoss()
 	w.awaitNoLag()
 	r.finish()
@@ -164,7 +165,7 @@ func TestRetentionOvertakesARunningTable(t *testing.T) {
 	w.check(w.broker.DeleteRecords(topic, 0, 80))
 	close(resume)
 
-	if got := r.await(Halted).Error; !strings.Contains(got, "50-79") {
+	if got := r.await(health.Halted).Error; !strings.Contains(got, "50-79") {
 		t.Errorf("the halt says %q", got)
 	}
 	w.assertExact()
@@ -178,7 +179,7 @@ func TestALossThatAnotherMemberHadBufferedLiftsItsHalt(t *testing.T) {
 	a.awaitBuffered()
 	w.check(w.broker.DeleteRecords(topic, 0, 30))
 	b := w.start(w.config(), "b")
-	b.await(Halted)
+	b.await(health.Halted)
 	a.finish()
 	w.produce(10)
 	w.awaitNoLag()
@@ -210,7 +211,7 @@ func TestRecreatedTopicHalts(t *testing.T) {
 			if !live {
 				r = w.start(w.config(), "a")
 			}
-			if got := r.await(Halted).Error; !strings.Contains(got, "created again") {
+			if got := r.await(health.Halted).Error; !strings.Contains(got, "created again") {
 				t.Errorf("the halt says %q", got)
 			}
 			w.assertExact()
@@ -280,7 +281,7 @@ func TestLatestIsResolvedOnce(t *testing.T) {
 	w := newWorld(t, 2)
 	w.produceUnwanted(6)
 	r := w.start(w.config("start: latest"), "a")
-	r.await(Waiting)
+	r.await(health.Waiting)
 	r.abort()
 	_ = r.wait()
 
@@ -322,7 +323,7 @@ func TestMissingTopicIsAwaited(t *testing.T) {
 		t.Fatalf("catching up gave %v", err)
 	}
 	r := w.start(w.config(), "a")
-	r.await(Retrying)
+	r.await(health.Retrying)
 	w.check(w.broker.CreateTopic(topic, 1, nil))
 	w.produce(5)
 	w.awaitNoLag()
@@ -424,7 +425,7 @@ func TestIdleTableRestsOutsideItsGroupAndWakes(t *testing.T) {
 	cfg := w.config("checkpoint: {interval: 5s}")
 	cfg.Recheck = 2 * time.Second // longer than a round of watching
 	r := w.start(cfg, "a")
-	r.await(Running)
+	r.await(health.Running)
 	if n := joins.Load(); n != 0 {
 		t.Fatalf("a table with nothing to read joined its group %d times", n)
 	}

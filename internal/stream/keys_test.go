@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/daemon/health"
 )
 
 type pump struct {
@@ -110,14 +112,14 @@ func TestIndexingShowsAfterAFailedRead(t *testing.T) {
 		}
 		return read.intercept(ctx, op, do)
 	}), "a")
-	require.Zero(t, r.await(Retrying).Unindexed)
+	require.Zero(t, r.await(health.Retrying).Unindexed)
 	mended.Store(true)
 	w.eventually("the index is read again", func() bool {
 		now := r.Meter().Report()
 		return now.Keyed && now.State == "indexing" && now.Error == "" && now.Unindexed == 2
 	})
 	read.open()
-	require.Zero(t, r.await(Running).Unindexed)
+	require.Zero(t, r.await(health.Running).Unindexed)
 }
 
 func TestDedupByHeader(t *testing.T) {

@@ -12,11 +12,6 @@ import (
 // Meter returns the table's meter. It may be called at any time.
 func (p *Pipeline) Meter() *metrics.Table { return p.meter }
 
-// Meter returns a meter that shows only p's name, state and error, for a line of status that has no pipeline.
-func (p Progress) Meter() *metrics.Table {
-	return metrics.NewTable(metrics.Config{Name: p.Table, Describe: func(r *health.Report) { r.State, r.Error = string(p.State), p.Error }})
-}
-
 // newMeter returns the table's meter, and wraps cfg.Open so that calls to the tables it opens are timed.
 func newMeter(cfg *Config, describe func(*health.Report)) *metrics.Table {
 	meter, open := metrics.NewTable(metrics.Config{
@@ -29,11 +24,7 @@ func newMeter(cfg *Config, describe func(*health.Report)) *metrics.Table {
 
 // describe completes the meter's report.
 func (p *Pipeline) describe(r *health.Report) {
-	is := p.Progress()
-	r.State, r.Error, r.Unknown, r.UnknownFields = string(is.State), is.Error, is.Unknown, is.UnknownFields
-	r.Rows, r.DeadLetters, r.Skipped, r.Filtered = is.Rows, is.DeadLetters, is.Skipped, is.Filtered
-	r.Files, r.Bytes, r.Snapshots = is.Files, is.Bytes, is.Snapshots
-	r.Duplicates, r.Replaced, r.Deleted, r.Unfilled, r.Unindexed = is.Duplicates, is.Replaced, is.Deleted, is.Unfilled, is.Unindexed
+	r.Progress = p.Progress()
 	r.Keyed, r.MemoryUsed, r.MemoryShare = p.cfg.Keyed(), p.cfg.Memory.Used(), p.cfg.Memory.Share()
 
 	now, w, rule := time.Now(), p.latest.watermark.Load(), p.cfg.WatermarkRule()

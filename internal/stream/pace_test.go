@@ -40,7 +40,7 @@ func TestTightTargetEndsARest(t *testing.T) {
 	cfg := w.config("checkpoint: {freshness: 1m}")
 	cfg.Recheck = time.Hour
 	r := w.start(cfg, "a")
-	r.await(Running)
+	r.await(health.Running)
 	members := func() int { return len(w.broker.GroupInfo("ingest." + tableName).Members) }
 	require.Zero(t, members())
 	r.SetPace(cfg.Checkpoint.Interval, time.Second)
@@ -110,7 +110,7 @@ func TestStuckBusyTableLeavesAQuietOneAlone(t *testing.T) {
 	})
 
 	r := w.start(quiet, "b")
-	r.await(Running)
+	r.await(health.Running)
 	w.produce(4)
 	r.awaitReport("the quiet table has committed", func(r health.Report) bool { return r.Rows == 4 })
 	require.Zero(t, stuck.Progress().Rows)

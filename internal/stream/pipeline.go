@@ -98,7 +98,7 @@ func New(cfg Config) *Pipeline {
 	cfg.Log = cfg.Log.With("table", cfg.Name)
 	p := new(Pipeline)
 	p.meter = newMeter(&cfg, p.describe)
-	p.cfg, p.table, p.progress.now = cfg, cfg.Open(cfg.Name), Progress{Table: cfg.Name, State: Starting}
+	p.cfg, p.table, p.progress.now = cfg, cfg.Open(cfg.Name), health.Progress{Table: cfg.Name, State: health.Starting}
 	p.pace.meter, p.pace.changed, p.pace.retuned = p.meter, make(chan struct{}, 1), make(chan struct{}, 1)
 	p.SetPace(cfg.Checkpoint.Interval, cfg.Checkpoint.Freshness)
 	p.latest.meter = p.meter
@@ -107,7 +107,7 @@ func New(cfg Config) *Pipeline {
 }
 
 // Progress says how the table is doing. It may be called at any time.
-func (p *Pipeline) Progress() Progress { return p.progress.get() }
+func (p *Pipeline) Progress() health.Progress { return p.progress.get() }
 
 // SetTopics changes the topics for the next Run. It must not be called during a Run.
 func (p *Pipeline) SetTopics(topics []string) {
@@ -148,7 +148,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 	for stop.Err() == nil {
 		before := p.carried.checkpoints
 		err := p.runSession(ctx, stop)
-		p.progress.update(func(now *Progress) { now.Unindexed = 0 }) // a read that failed does not report its end
+		p.progress.update(func(now *health.Progress) { now.Unindexed = 0 }) // a read that failed does not report its end
 		if p.carried.checkpoints != before {
 			delay.Reset()
 		}
@@ -156,7 +156,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 		halt, halted := errors.AsType[*checkpoint.Halt](err)
 		switch {
 		case err == nil, errors.Is(err, errNothingToSample) && p.cfg.UntilCaughtUp:
-			p.progress.enter(Stopped, nil)
+			p.progress.enter(health.Stopped, nil)
 			return nil
 		case errors.Is(err, errResting):
 			delay.Reset()
@@ -164,7 +164,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 		case halted:
 			p.cfg.SetHalt(ctx, halt, nil)
 			p.meter.Halted()
-			p.progress.enter(Halted, err)
+			p.progress.enter(health.Halted, err)
 			p.cfg.Log.Error("table halted", "cause", halt.Cause, "remedy", halt.Remedy)
 			if p.cfg.UntilCaughtUp || !p.awaitRemedy(stop, err) {
 				return err
@@ -172,10 +172,10 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 			p.cfg.Log.Info("trying the table again")
 			continue
 		case stop.Err() != nil, errors.Is(err, source.ErrNoTopic) && p.cfg.UntilCaughtUp:
-			p.progress.enter(Stopped, err)
+			p.progress.enter(health.Stopped, err)
 			return err
 		case errors.Is(err, errNothingToSample):
-			if p.progress.enter(Waiting, nil) {
+			if p.progress.enter(health.Waiting, nil) {
 				p.cfg.Log.Info("waiting for a first record to create the table from")
 			}
 			retry.Sleep(stop, min(delay.NextBackOff(), p.cfg.Recheck, max(p.pace.interval(), time.Second)))
@@ -186,12 +186,12 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 			if errors.Is(err, source.ErrGroupTaken) {
 				p.leave(ctx) // the group may be held by this member's own session from before the table was dropped
 			}
-			p.progress.enter(Retrying, err)
+			p.progress.enter(health.Retrying, err)
 			p.cfg.Log.Warn("retrying from the table's offsets", "error", err)
 		}
 		retry.Sleep(stop, delay.NextBackOff())
 	}
-	p.progress.enter(Stopped, nil)
+	p.progress.enter(health.Stopped, nil)
 	return nil
 }
 
@@ -232,7 +232,7 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 		if p.goal == nil {
 			p.goal = logs
 		}
-		p.progress.update(func(now *Progress) {
+		p.progress.update(func(now *health.Progress) {
 			now.Backlog, now.Unread = max(now.Backlog, source.Lag(p.goal, offsets)), source.Lag(p.goal, offsets)
 		})
 		if reached(p.goal, offsets) {
@@ -245,7 +245,7 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 	if err := p.writer.SetLayout(p.writer.Committer.Metadata()); err != nil {
 		return err
 	}
-	p.progress.enter(Running, nil)
+	p.progress.enter(health.Running, nil)
 	if err = p.stream(ctx, stop); err == nil && stop.Err() == nil && !p.cfg.UntilCaughtUp {
 		p.leave(ctx)
 		return errResting

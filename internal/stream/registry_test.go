@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"ingest/internal/config"
+	"ingest/internal/daemon/health"
 )
 
 func TestRegistryOutagePausesAndLosesNothing(t *testing.T) {
@@ -37,7 +38,7 @@ func TestRegistryOutagePausesAndLosesNothing(t *testing.T) {
 	w.eventually("a known schema needs no registry", func() bool { return r.Progress().Rows == 2 })
 	produce(2, 1)
 	produce(1)
-	r.await(Retrying)
+	r.await(health.Retrying)
 	require.EqualValues(t, 2, r.Progress().Rows)
 
 	registry.ClearInterceptors()

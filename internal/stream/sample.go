@@ -14,7 +14,7 @@ import (
 // and the first of those may be anywhere in the topics. So sample reads on until it finds some, and remembers how far it
 // found none, for the next attempt to resume there.
 func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) (kept []*record.Record, err error) {
-	if len(p.cfg.Where) == 0 && !p.cfg.Updates() {
+	if len(p.cfg.Where) == 0 && !p.cfg.KeepsLast() {
 		return p.checkedSample(ctx, logs, from)
 	}
 	// After the first match, at most moreSamples samples are read in all.

@@ -19,6 +19,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/committer"
+	"ingest/internal/daemon/health"
 	"ingest/internal/table/sink"
 	"ingest/writer"
 )
@@ -143,7 +144,7 @@ func TestDroppedTableHalts(t *testing.T) {
 	r := w.start(w.config(), "a")
 	w.awaitNoLag()
 	w.dropTable(tableName)
-	if got := r.await(Halted).Error; !strings.Contains(got, "dropped") {
+	if got := r.await(health.Halted).Error; !strings.Contains(got, "dropped") {
 		t.Errorf("the halt says %q", got)
 	}
 }
@@ -423,7 +424,7 @@ func TestHaltedTableResumesWhenItIsRestored(t *testing.T) {
 	}), "a")
 	w.awaitNoLag()
 	away.Store(true)
-	r.await(Halted)
+	r.await(health.Halted)
 	away.Store(false)
 	w.produce(3)
 	w.awaitNoLag()

@@ -39,7 +39,7 @@ func (s *session) TombstonesExpired(topic string) bool {
 
 // Probe implements Subscriber. It ends the session if trackTombstones has something to commit.
 func (s *session) Probe(ctx context.Context) error {
-	if !s.cfg.Updates() {
+	if !s.cfg.KeepsLast() {
 		return nil
 	}
 	offsets, asked := s.latest.offsets(), time.Now()

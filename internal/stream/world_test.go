@@ -24,6 +24,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
+	"ingest/internal/daemon/health"
 	"ingest/internal/iceberg/scan"
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/sink"
@@ -185,9 +186,9 @@ func (r *running) finish() {
 	r.w.check(r.wait())
 }
 
-func (r *running) await(state State) Progress {
+func (r *running) await(state string) health.Progress {
 	r.w.t.Helper()
-	r.w.eventually("the table is "+string(state), func() bool { return r.Progress().State == state })
+	r.w.eventually("the table is "+state, func() bool { return r.Progress().State == state })
 	return r.Progress()
 }
 
@@ -196,14 +197,14 @@ func (r *running) awaitBuffered() {
 	r.w.eventually("rows are buffered", func() bool { return r.cfg.Memory.Used() > 0 })
 }
 
-func (w *world) catchUp(cfg Config) (Progress, error) {
+func (w *world) catchUp(cfg Config) (health.Progress, error) {
 	cfg.UntilCaughtUp = true
 	r := w.start(cfg, "a")
 	err := r.wait()
 	return r.Progress(), err
 }
 
-func (w *world) mustCatchUp(settings ...string) Progress {
+func (w *world) mustCatchUp(settings ...string) health.Progress {
 	w.t.Helper()
 	progress, err := w.catchUp(w.config(settings...))
 	w.check(err)

@@ -9,7 +9,7 @@ import (
 )
 
 func member(name, role string, change func(*health.Report)) Daemon {
-	r := health.Report{Table: "t", State: "running", Interval: 3, Tolerance: 11, Group: health.GroupReport{Role: role, Member: name, Committer: "a", Members: 3}}
+	r := health.Report{Progress: health.Progress{Table: "t", State: "running"}, Interval: 3, Tolerance: 11, Group: health.GroupReport{Role: role, Member: name, Committer: "a", Members: 3}}
 	change(&r)
 	return Daemon{URL: "http://" + name, Tables: []Table{{Table: "t", Findings: health.Diagnose(r), report: &r}}}
 }

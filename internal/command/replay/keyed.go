@@ -179,7 +179,7 @@ func kafkaKeyOf(r *record.Record) kafkaKey { return kafkaKey{r.Topic, r.Partitio
 // noteStuck remembers a dead letter that is not replayed, since it may have values that later updates of its key leave
 // unchanged.
 func (p *pass) noteStuck(r *record.Record) {
-	if p.Updates() && !p.isStuckBefore(r) {
+	if p.KeepsLast() && !p.isStuckBefore(r) {
 		p.stuck[kafkaKeyOf(r)] = r.Offset
 	}
 }

@@ -110,7 +110,7 @@ func (t *orderCheck) decide(ctx context.Context) (err error) {
 		switch {
 		case c.letter.Ahead(t.offsets):
 			return fmt.Errorf("%w: it has gone back", checkpoint.ErrStale)
-		case t.Updates():
+		case t.KeepsLast():
 			t.decideByRow(c)
 		case c.row.exists || taken[c.key]:
 			c.verdict = duplicate

@@ -70,7 +70,7 @@ func stillBehind(r *Report) *Finding {
 		return nil
 	}
 	evidence := r.describeBacklog()
-	if r.State == "starting" { // its lag is not known yet
+	if r.State == Starting { // its lag is not known yet
 		evidence = r.describeFreshness() + " The table is still starting."
 	}
 	return &Finding{

@@ -17,7 +17,7 @@ const (
 const storeCallsInTurn = 3
 
 func tableHalted(r *Report) *Finding {
-	if r.State != "halted" {
+	if r.State != Halted {
 		return nil
 	}
 	return &Finding{
@@ -71,7 +71,7 @@ func catalogDown(r *Report) *Finding {
 // tableRetrying covers the failures that have no metrics of their own, such as of a schema registry or a missing topic.
 func tableRetrying(r *Report) *Finding {
 	lasting := r.Checkpoints.Recovery >= outageAfter || r.behindNow()
-	if r.State != "retrying" || !lasting || r.Source.Error != "" || r.Store.Error != "" || r.Catalog.Error != "" {
+	if r.State != Retrying || !lasting || r.Source.Error != "" || r.Store.Error != "" || r.Catalog.Error != "" {
 		return nil
 	}
 	return &Finding{
@@ -84,7 +84,7 @@ func tableRetrying(r *Report) *Finding {
 
 // indexing reports nothing for a table that keeps up while its key index catches up with a compaction.
 func indexing(r *Report) *Finding {
-	if r.State != "indexing" && (r.Unindexed == 0 || !r.behindNow()) {
+	if r.State != Indexing && (r.Unindexed == 0 || !r.behindNow()) {
 		return nil
 	}
 	f := &Finding{

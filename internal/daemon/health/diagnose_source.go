@@ -21,7 +21,7 @@ const (
 func kafkaDown(r *Report) *Finding {
 	// A table can notice an outage before a probe has given up.
 	silence := r.Source.Silence
-	if down := r.Source.Error != "" && silence >= kafkaDownAfter || r.State == "retrying" && silence >= outageAfter; !down {
+	if down := r.Source.Error != "" && silence >= kafkaDownAfter || r.State == Retrying && silence >= outageAfter; !down {
 		return nil
 	}
 	return &Finding{

@@ -23,7 +23,7 @@ func took(seconds float64) health.Quantiles {
 // healthy takes 4,000 records a second from four partitions, with a target of 10 s.
 func healthy() *patient {
 	p := &patient{Report: health.Report{
-		State: "running", Window: 30, Freshness: 8, Target: 10, Tolerance: 10, Interval: 9, Writers: 2, Cores: 2,
+		Progress: health.Progress{State: "running"}, Window: 30, Freshness: 8, Target: 10, Tolerance: 10, Interval: 9, Writers: 2, Cores: 2,
 		Source: health.SourceReport{
 			Partitions: 4, Lag: 32_000, Unread: 40, ProduceRate: 4000, ConsumeRate: 4000,
 			RetentionLeft: 600_000, RetentionBy: "retention.ms", Fetch: took(0.01),
@@ -94,9 +94,9 @@ func TestDiagnose(t *testing.T) {
 	}{
 		{"healthy", func(*patient) {}, "", ""},
 		{"idle", func(p *patient) {
-			*p = patient{Report: health.Report{State: "running", Tolerance: 25, Source: health.SourceReport{RetentionLeft: health.Never}}}
+			*p = patient{Report: health.Report{Progress: health.Progress{State: "running"}, Tolerance: 25, Source: health.SourceReport{RetentionLeft: health.Never}}}
 		}, "", ""},
-		{"just started", func(p *patient) { *p = patient{Report: health.Report{State: "starting"}} }, "", ""},
+		{"just started", func(p *patient) { *p = patient{Report: health.Report{Progress: health.Progress{State: "starting"}}} }, "", ""},
 		{"busy and keeping up", func(p *patient) { p.decode.Busy, p.read.Blocked = 0.9, 0.6 }, "", ""},
 		{"skewed and keeping up", func(p *patient) { p.skewed(); p.read.Busy = 0.9 }, "", ""},
 		{"slow calls within the target", func(p *patient) { p.Catalog.Latency, p.Checkpoints.Total = took(6), took(6) }, "", ""},

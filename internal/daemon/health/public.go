@@ -15,7 +15,7 @@ const (
 // texts whose field is tagged `public:"true"`, so a message or a field that is added later is withheld too.
 func (r Report) Public() Report {
 	out := publicCopy(reflect.ValueOf(r)).Interface().(Report)
-	if out.State == "halted" {
+	if out.State == Halted {
 		out.Error = withheldHalt
 	}
 	return out

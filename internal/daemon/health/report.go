@@ -13,28 +13,10 @@ import "time"
 //
 // The tag `public` marks a text that no record can supply: a name from the config or from Kafka, or a fixed code. See Public.
 type Report struct {
-	Table string `json:"table" public:"true"`
-	// State is starting, waiting, indexing, running, retrying, halted or stopped.
-	State string `json:"state" public:"true"`
-	Error string `json:"error,omitempty"`
+	Progress
 	// Keyed is set in every mode but append.
-	Keyed bool `json:"keyed"`
-
-	Rows          int64    `json:"rows"`
-	DeadLetters   int64    `json:"dead_letters"`
-	Skipped       int64    `json:"skipped"`
-	Filtered      int64    `json:"filtered"`
-	Files         int64    `json:"files"`
-	Bytes         int64    `json:"bytes"`
-	Snapshots     int64    `json:"snapshots"`
-	Unknown       int64    `json:"unknown_values"`
-	UnknownFields []string `json:"unknown_fields,omitempty"`
-	Duplicates    int64    `json:"duplicates"`
-	Replaced      int64    `json:"replaced"`
-	Deleted       int64    `json:"deleted"`
-	Unfilled      int64    `json:"unfilled_values"`
-	Unindexed     int64    `json:"unindexed_rows"`
-	Halts         int64    `json:"halts"`
+	Keyed bool  `json:"keyed"`
+	Halts int64 `json:"halts"`
 
 	// Window is about 30 s, or three intervals if that is longer. It is shorter just after the start.
 	Window float64 `json:"window_seconds"`
@@ -80,6 +62,51 @@ type Report struct {
 	// MemoryUsed is what the table holds of the budget. At MemoryShare, reading pauses.
 	MemoryUsed  int64 `json:"memory_used_bytes"`
 	MemoryShare int64 `json:"memory_share_bytes"`
+}
+
+// The values of Progress.State.
+const (
+	Starting = "starting"
+	Waiting  = "waiting"  // for a first record to create the table from
+	Indexing = "indexing" // reading the table's keys
+	Running  = "running"
+	Retrying = "retrying"
+	Halted   = "halted"
+	Stopped  = "stopped"
+)
+
+// Progress is a table's state, and what this process has committed to it. It starts a Report, and is all of a run's summary.
+type Progress struct {
+	Table string `json:"table" public:"true"`
+	State string `json:"state" public:"true"`
+	Error string `json:"error,omitempty"`
+
+	Rows        int64 `json:"rows"`
+	DeadLetters int64 `json:"dead_letters"`
+	Skipped     int64 `json:"skipped"`
+	Filtered    int64 `json:"filtered"` // records that `where` left out
+	Files       int64 `json:"files"`
+	Bytes       int64 `json:"bytes"`
+	Snapshots   int64 `json:"snapshots"`
+
+	// For tables with keys, in order: records that dedup left out, rows replaced by a newer one, rows removed by a delete,
+	// unchanged values that no earlier row could supply, and rows that the index has yet to read.
+	Duplicates int64 `json:"duplicates"`
+	Replaced   int64 `json:"replaced"`
+	Deleted    int64 `json:"deleted"`
+	Unfilled   int64 `json:"unfilled_values"`
+	Unindexed  int64 `json:"unindexed_rows"`
+
+	// Without evolve: how often rows had a field that the table lacks, and the first such fields.
+	Unknown       int64    `json:"unknown_values"`
+	UnknownFields []string `json:"unknown_fields,omitempty"`
+
+	// Sent says that another member has committed some of this one's batches.
+	Sent bool `json:"-"`
+
+	// With --until-caught-up: the offsets to read in all, and those still to be read.
+	Backlog int64 `json:"-"`
+	Unread  int64 `json:"-"`
 }
 
 // Never stands for a duration that is infinite at the current rates, or is not known.

@@ -16,7 +16,7 @@ import (
 // maxExposed bounds the partitions of a table that have series of their own.
 const maxExposed = 128
 
-var states = [...]string{"starting", "waiting", "indexing", "running", "retrying", "halted", "stopped"}
+var states = [...]string{health.Starting, health.Waiting, health.Indexing, health.Running, health.Retrying, health.Halted, health.Stopped}
 
 // NewCollector returns the metrics of whichever tables there are at each scrape.
 func NewCollector(tables func() []*Table) prometheus.Collector {

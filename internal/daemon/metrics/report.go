@@ -50,7 +50,7 @@ func (t *Table) report(sums *totals) health.Report {
 	t.countMissed(now)
 	w := window{&t.totals, &t.past[0], max(now.Sub(t.past[0].at).Seconds(), 1e-9)}
 	r := health.Report{
-		Table: t.cfg.Name, Halts: int64(t.totals.counts[halts]), Window: w.seconds,
+		Progress: health.Progress{Table: t.cfg.Name}, Halts: int64(t.totals.counts[halts]), Window: w.seconds,
 		Freshness: t.freshness(now).Seconds(), Target: t.target.Seconds(),
 		Interval: t.interval.Seconds(), Tolerance: t.tolerance().Seconds(),
 		Missed: min(1, w.count(missedSeconds)/w.seconds), Planned: t.planned, Group: t.group, Members: t.members,

@@ -15,9 +15,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"ingest/internal/daemon/health"
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/daemon/server/internal/page"
-	"ingest/internal/stream"
 )
 
 // Handler serves the routes for whichever tables exist at each request. It adds their metrics and the process's to
@@ -33,7 +33,7 @@ func Handler(tables func() []*metrics.Table, registry *prometheus.Registry) http
 	// halt, and would disturb the other tables.
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if slices.ContainsFunc(tables(), func(t *metrics.Table) bool { return t.State() == string(stream.Starting) }) {
+		if slices.ContainsFunc(tables(), func(t *metrics.Table) bool { return t.State() == health.Starting }) {
 			http.Error(w, "starting", http.StatusServiceUnavailable)
 			return
 		}

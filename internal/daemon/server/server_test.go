@@ -11,13 +11,12 @@ import (
 
 	"ingest/internal/daemon/health"
 	"ingest/internal/daemon/metrics"
-	"ingest/internal/stream"
 )
 
-func serving(tables *[]stream.Progress) func(method, path string) *httptest.ResponseRecorder {
+func serving(tables *[]health.Progress) func(method, path string) *httptest.ResponseRecorder {
 	handler := Handler(func() (meters []*metrics.Table) {
 		for _, p := range *tables {
-			meters = append(meters, p.Meter())
+			meters = append(meters, metrics.NewTable(metrics.Config{Name: p.Table, Describe: func(r *health.Report) { r.Progress = p }}))
 		}
 		return meters
 	}, prometheus.NewRegistry())
@@ -30,28 +29,28 @@ func serving(tables *[]stream.Progress) func(method, path string) *httptest.Resp
 
 func TestRoutes(t *testing.T) {
 	for _, c := range []struct {
-		state        stream.State
+		state        string
 		method, path string
 		want         int
 	}{
-		{stream.Starting, http.MethodGet, "/healthz", http.StatusOK},
-		{stream.Halted, http.MethodGet, "/healthz", http.StatusOK},
-		{stream.Starting, http.MethodGet, "/readyz", http.StatusServiceUnavailable},
-		{stream.Halted, http.MethodGet, "/readyz", http.StatusOK},
-		{stream.Running, http.MethodPost, "/api/status", http.StatusMethodNotAllowed},
-		{stream.Running, http.MethodGet, "/other", http.StatusNotFound},
-		{stream.Running, http.MethodGet, "/", http.StatusOK},
-		{stream.Running, http.MethodGet, "/metrics", http.StatusOK},
+		{health.Starting, http.MethodGet, "/healthz", http.StatusOK},
+		{health.Halted, http.MethodGet, "/healthz", http.StatusOK},
+		{health.Starting, http.MethodGet, "/readyz", http.StatusServiceUnavailable},
+		{health.Halted, http.MethodGet, "/readyz", http.StatusOK},
+		{health.Running, http.MethodPost, "/api/status", http.StatusMethodNotAllowed},
+		{health.Running, http.MethodGet, "/other", http.StatusNotFound},
+		{health.Running, http.MethodGet, "/", http.StatusOK},
+		{health.Running, http.MethodGet, "/metrics", http.StatusOK},
 	} {
-		ask := serving(&[]stream.Progress{{State: stream.Running}, {State: c.state}})
+		ask := serving(&[]health.Progress{{State: health.Running}, {State: c.state}})
 		require.Equal(t, c.want, ask(c.method, c.path).Code, c)
 	}
 }
 
 func TestStatusHasFindingsAndNoSecrets(t *testing.T) {
-	ask := serving(&[]stream.Progress{
-		{Table: "a.fine", State: stream.Running},
-		{Table: "a.b", State: stream.Halted, Error: `Get "https://me:hunter2@store.example/x?sig=hunter2": refused`},
+	ask := serving(&[]health.Progress{
+		{Table: "a.fine", State: health.Running},
+		{Table: "a.b", State: health.Halted, Error: `Get "https://me:hunter2@store.example/x?sig=hunter2": refused`},
 	})
 	for path, want := range map[string]int{"/api/status": 2, "/api/status?brief": 2, "/api/status?table=a.b": 1, "/api/status?table=gone": 0} {
 		body := ask(http.MethodGet, path).Body
@@ -67,7 +66,7 @@ func TestStatusHasFindingsAndNoSecrets(t *testing.T) {
 }
 
 func TestSeriesGoWithTheirTable(t *testing.T) {
-	tables := []stream.Progress{{Table: "a.stays", State: stream.Running}, {Table: "a.\"goes\n\xff", State: stream.Halted}}
+	tables := []health.Progress{{Table: "a.stays", State: health.Running}, {Table: "a.\"goes\n\xff", State: health.Halted}}
 	ask := serving(&tables)
 	require.Contains(t, ask(http.MethodGet, "/metrics").Body.String(), `ingest_state{state="halted",table="a.\"goes\n`+"\uFFFD"+`"} 1`)
 	tables = tables[:1]

@@ -22,7 +22,7 @@ func RenewTombstones(ctx context.Context, kafka *source.Cluster, cfg config.Tabl
 	logs []source.Log, offsets checkpoint.Offsets, now time.Time,
 ) (_ checkpoint.Offsets, err error) {
 	var retentions map[string]time.Duration
-	if cfg.Updates() {
+	if cfg.KeepsLast() {
 		if retentions, err = kafka.TombstoneRetentions(ctx, cfg.Topics); err != nil {
 			return nil, err
 		}
@@ -35,7 +35,7 @@ func RenewTombstones(ctx context.Context, kafka *source.Cluster, cfg config.Tabl
 		}
 		is := checkpoint.Tombstones{CaughtUp: was.CaughtUp, Retention: retention}
 		switch rows := ice.HeadOf(meta).Total(ice.Records); {
-		case !cfg.Updates():
+		case !cfg.KeepsLast():
 			is = checkpoint.Tombstones{}
 		case retention == was.Retention && !was.Expired(now.Add(retention/2)), log.Replaces(offsets[log.Topic]):
 			continue
