@@ -3,7 +3,6 @@ package daemon
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -15,20 +14,20 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kfake"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/catalog"
 	"ingest/internal/config"
 	"ingest/internal/daemon/health"
-	"ingest/internal/iceberg/scan"
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/kafkatest"
+	"ingest/internal/testkit/tabletest"
 )
 
 // site is a broker and a catalog. Each record is {"v":"TOPIC/N"}.
 type site struct {
 	*testing.T
-	client   *kgo.Client
+	broker   *kafkatest.Broker
+	catalog  *tabletest.Catalog
 	head     string // of the config
 	services *Services
 	sent     map[string]int
@@ -36,17 +35,10 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	t.Parallel()
-	broker, err := kfake.NewCluster(kfake.NumBrokers(1))
-	require.NoError(t, err)
-	t.Cleanup(broker.Close)
-	s := &site{T: t, sent: map[string]int{}}
-	s.client, err = kgo.NewClient(kgo.SeedBrokers(broker.ListenAddrs()...), kgo.MetadataMinAge(10*time.Millisecond))
-	require.NoError(t, err)
-	t.Cleanup(s.client.Close)
+	s := &site{T: t, broker: kafkatest.New(t), catalog: tabletest.New(t), sent: map[string]int{}}
 	s.head = fmt.Sprintf("kafka: {brokers: [%q]}\ncatalog: {warehouse: %q}\nstate_dir: %q\ndefaults: {kafka_columns: [], checkpoint: {interval: 100ms}}\n",
-		broker.ListenAddrs()[0], t.TempDir(), t.TempDir())
-	s.services, err = Connect(t.Context(), s.config("name: a.b, topics: c"), false)
-	require.NoError(t, err)
+		s.broker.Addr, s.catalog.Dir, t.TempDir())
+	s.services = testkit.Must(Connect(t.Context(), s.config("name: a.b, topics: c"), false))
 	t.Cleanup(s.services.Close)
 	return s
 }
@@ -61,22 +53,22 @@ func (s *site) config(entries ...string) *config.Config {
 func (s *site) send(topics ...string) {
 	for _, topic := range topics {
 		if s.sent[topic]++; s.sent[topic] == 1 {
-			_, err := kadm.NewClient(s.client).CreateTopic(s.Context(), 1, 1, nil, topic)
+			_, err := s.broker.Admin.CreateTopic(s.Context(), 1, 1, nil, topic)
 			require.NoError(s, err)
 		}
-		require.NoError(s, s.client.ProduceSync(s.Context(), &kgo.Record{Topic: topic, Value: fmt.Appendf(nil, `{"v":"%s/%d"}`, topic, s.sent[topic])}).FirstErr())
+		s.broker.Send(topic, fmt.Sprintf(`{"v":"%s/%d"}`, topic, s.sent[topic]))
 	}
 }
 
 func (s *site) remove(topic string) {
-	_, err := kadm.NewClient(s.client).DeleteTopic(s.Context(), topic)
+	_, err := s.broker.Admin.DeleteTopic(s.Context(), topic)
 	require.NoError(s, err)
-	s.client.PurgeTopicsFromClient(topic)
+	s.broker.Client.PurgeTopicsFromClient(topic)
 	delete(s.sent, topic)
 }
 
 func (s *site) daemon(untilCaughtUp bool, entries ...string) *Daemon {
-	d := New(s.config(entries...), s.services, untilCaughtUp, slog.New(slog.NewTextHandler(s.Output(), nil)))
+	d := New(s.config(entries...), s.services, untilCaughtUp, testkit.Logger(s))
 	d.patterns.period = 50 * time.Millisecond
 	return d
 }
@@ -97,36 +89,22 @@ func (s *site) start(entries ...string) (d *Daemon, stop func() error) {
 
 // rows returns a table's values, sorted and joined.
 func (s *site) rows(name string) string {
-	t := s.services.Catalog.Table(name)
-	meta, err := t.Load(s.Context())
-	if errors.Is(err, catalog.ErrNoTable) {
-		return ""
+	var values []string
+	for _, row := range tabletest.Rows[struct{ V string }](s.catalog.Table(name)) {
+		values = append(values, row.V)
 	}
-	require.NoError(s, err)
-	files, err := t.FS(s.Context())
-	require.NoError(s, err)
-	var text bytes.Buffer
-	require.NoError(s, scan.WriteJSON(&text, meta.CurrentSchema(), scan.Rows(s.Context(), meta, files, 0)))
-	values := strings.Fields(strings.NewReplacer(`{"v":"`, "", `"}`, "").Replace(text.String()))
 	slices.Sort(values)
 	return strings.Join(values, " ")
 }
 
-func (s *site) await(what string, holds func() bool) {
-	s.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
-		require.False(s, time.Now().After(deadline), "waited in vain for %s", what)
-	}
-}
-
 func (s *site) awaitRows(table, want string) {
 	s.Helper()
-	s.await(table+" to hold "+want, func() bool { return s.rows(table) == want })
+	testkit.Eventually(s, table+" to hold "+want, func() bool { return s.rows(table) == want })
 }
 
 func (s *site) awaitState(d *Daemon, table string, state string) {
 	s.Helper()
-	s.await(table+" to be "+string(state), func() bool {
+	testkit.Eventually(s, table+" to be "+state, func() bool {
 		return slices.ContainsFunc(d.Progress(), func(p health.Progress) bool { return p.Table == table && p.State == state })
 	})
 }
@@ -148,7 +126,7 @@ func TestTopicsComeAndGo(t *testing.T) {
 	s.awaitRows("all.events", "other/1 pg.B-2/1 pg.a/1 pg.a/2")
 
 	s.remove("pg.B-2")
-	s.await("its table to stop", func() bool { return len(d.Progress()) == 2 })
+	testkit.Eventually(s, "its table to stop", func() bool { return len(d.Progress()) == 2 })
 	s.send("pg.a")
 	s.awaitRows("cdc.a", "pg.a/1 pg.a/2 pg.a/3")
 	s.awaitRows("all.events", "other/1 pg.B-2/1 pg.a/1 pg.a/2 pg.a/3")
@@ -264,7 +242,7 @@ func TestOwnerKeepsItsTableWhileTheCatalogRefuses(t *testing.T) {
 	require.NoError(t, s.catchUp(each))
 	s.send("pg.x-y")
 	d := s.daemon(false, each)
-	s.await("the rival", func() bool { s.refresh(d); return len(d.patterns.refused) == 1 })
+	testkit.Eventually(s, "the rival", func() bool { s.refresh(d); return len(d.patterns.refused) == 1 })
 
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasSuffix(r.URL.Path, "/config") {

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/internal/daemon/health"
+	"ingest/internal/testkit"
 )
 
 func TestReloadAddsChangesAndRemovesPatterns(t *testing.T) {
@@ -25,18 +26,18 @@ func TestReloadAddsChangesAndRemovesPatterns(t *testing.T) {
 
 	first := d.Meters()[1]
 	require.NoError(t, d.Reload(s.config(other, eachLatest+", checkpoint: {freshness: 500ms}")))
-	s.await("the target", func() bool { return first.Report().Target > 0 })
+	testkit.Eventually(s, "the target", func() bool { return first.Report().Target > 0 })
 	require.Same(t, first, d.Meters()[1])
 
 	require.NoError(t, d.Reload(s.config(other, eachLatest+", where: {v: [pg.a/4, pg.b/2]}")))
-	s.await("a restart", func() bool { now := d.Meters(); return len(now) == 3 && now[1] != first })
+	testkit.Eventually(s, "a restart", func() bool { now := d.Meters(); return len(now) == 3 && now[1] != first })
 	s.awaitState(d, "cdc.a", health.Running)
 	s.send("pg.a", "pg.a")
 	s.awaitRows("cdc.a", "pg.a/2 pg.a/4")
 
 	// The table passes from the pattern to an entry of its own.
 	require.NoError(t, d.Reload(s.config(other, "name: cdc.a, topics: pg.a")))
-	s.await("the pattern to end", func() bool { return len(d.Progress()) == 2 })
+	testkit.Eventually(s, "the pattern to end", func() bool { return len(d.Progress()) == 2 })
 	s.awaitState(d, "cdc.a", health.Running)
 	s.send("pg.a")
 	s.awaitRows("cdc.a", "pg.a/2 pg.a/4 pg.a/5")
@@ -50,7 +51,7 @@ func TestReloadLiftsAHaltWithItsCause(t *testing.T) {
 	d, stop := s.start("name: a.b, topics: t, schema: {v: long}, on_error: halt")
 	s.awaitState(d, "a.b", health.Halted)
 	require.NoError(t, d.Reload(s.config("name: a.b, topics: t, schema: {v: long}, on_error: skip")))
-	s.await("the record to be skipped", func() bool { return d.Progress()[0].Skipped == 1 })
+	testkit.Eventually(s, "the record to be skipped", func() bool { return d.Progress()[0].Skipped == 1 })
 	require.NoError(t, stop())
 }
 

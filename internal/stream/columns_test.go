@@ -9,13 +9,16 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/stretchr/testify/require"
+
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/tabletest"
 )
 
 // dropColumns drops columns, by their full names, as another engine would.
 func (w *world) dropColumns(names ...string) {
 	meta := w.meta()
 	schema, kept := meta.CurrentSchema(), map[int]iceberg.Void{}
-	for _, id := range must(iceberg.IndexByName(schema)) {
+	for _, id := range testkit.Must(iceberg.IndexByName(schema)) {
 		name, _ := schema.FindColumnName(id)
 		if field, _ := schema.FindFieldByID(id); !slices.Contains(names, name) {
 			if _, primitive := field.Type.(iceberg.PrimitiveType); primitive {
@@ -23,7 +26,7 @@ func (w *world) dropColumns(names ...string) {
 			}
 		}
 	}
-	must(w.catalog.Table(tableName).Evolve(w.t.Context(), meta, must(iceberg.PruneColumns(schema, kept, false))))
+	testkit.Must(w.catalog.Table(tableName).Evolve(w.t.Context(), meta, testkit.Must(iceberg.PruneColumns(schema, kept, false))))
 }
 
 // typeOf gives the type of the column of that full name, or "".
@@ -36,11 +39,11 @@ func (w *world) typeOf(name string) string {
 
 // newest gives the row with the highest ID, less the fields that every record has.
 func (w *world) newest() string {
-	all := rows[map[string]any](w, tableName)
+	all := tabletest.Rows[map[string]any](w.catalog.Table(tableName))
 	row := all[slices.IndexFunc(all, func(row map[string]any) bool { return row["id"] == float64(w.nextID-1) })]
 	delete(row, "id")
 	delete(row, "zone")
-	return string(must(json.Marshal(row)))
+	return string(testkit.Must(json.Marshal(row)))
 }
 
 func TestADroppedColumnStaysDroppedUntilItIsDeclared(t *testing.T) {
@@ -56,7 +59,7 @@ func TestADroppedColumnStaysDroppedUntilItIsDeclared(t *testing.T) {
 	var log bytes.Buffer
 	cfg := w.config()
 	cfg.Log = slog.New(slog.NewTextHandler(&log, nil))
-	progress := must(w.catchUp(cfg))
+	progress := testkit.Must(w.catchUp(cfg))
 	require.JSONEq(t, `{"user":{"name":"a"},"cards":[{"kind":"b"}],"size":null}`, w.newest())
 	require.EqualValues(t, 7, progress.Unknown)
 	require.ElementsMatch(t, []string{"ssn", "SSN", "user.pin", "cards[].cvv"}, progress.UnknownFields)
@@ -73,10 +76,10 @@ func TestADeclaredColumnThatIsDroppedReturnsAsDeclared(t *testing.T) {
 	w := newWorld(t, 1)
 	w.produceWith(1, `,"price":1.5`)
 	r := w.start(w.config("schema: {price: 'decimal(9,2)'}"), "a")
-	w.eventually("the first row", func() bool { return len(rows[struct{}](w, tableName)) == 1 })
+	w.eventually("the first row", func() bool { return len(tabletest.Rows[struct{}](w.catalog.Table(tableName))) == 1 })
 	w.dropColumns("price")
 	w.produceWith(1, `,"price":1.5,"size":1`)
-	w.eventually("the second row", func() bool { return len(rows[struct{}](w, tableName)) == 2 })
+	w.eventually("the second row", func() bool { return len(tabletest.Rows[struct{}](w.catalog.Table(tableName))) == 2 })
 	r.finish()
 	require.Equal(t, "decimal(9, 2)", w.typeOf("price"))
 }

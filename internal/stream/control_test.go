@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/testkit"
 )
 
 func TestControlTopicHoldsNoTextOfRecords(t *testing.T) {
@@ -25,10 +27,10 @@ func TestControlTopicHoldsNoTextOfRecords(t *testing.T) {
 	require.Zero(t, peers[1].Progress().Snapshots+peers[2].Progress().Snapshots, "the senders' batches went through the topic")
 
 	var unread int64
-	for _, end := range must(w.admin.ListEndOffsets(t.Context(), "control"))["control"] {
+	for _, end := range testkit.Must(w.broker.Admin.ListEndOffsets(t.Context(), "control"))["control"] {
 		unread += end.Offset
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 	defer cancel()
 	for reader := w.client(kgo.ConsumeTopics("control")); unread > 0; {
 		fetches := reader.PollFetches(ctx)

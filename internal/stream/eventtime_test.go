@@ -12,6 +12,8 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/record"
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/tabletest"
 )
 
 var noon = time.Date(2026, 1, 2, 12, 0, 0, 0, time.UTC)
@@ -27,7 +29,7 @@ func byColumn(watermark string, more ...string) []string {
 	return append(more, "event_time: at", "schema: {at: timestamptz}", "watermark: {"+watermark+"}")
 }
 
-func (w *world) watermark() time.Time { return must(committer.Watermark(w.meta())).Time }
+func (w *world) watermark() time.Time { return testkit.Must(committer.Watermark(w.meta())).Time }
 
 func TestWatermarkFollowsTheSlowestPartitionThatIsNotIdle(t *testing.T) {
 	t.Parallel()
@@ -137,7 +139,7 @@ func TestLateRecords(t *testing.T) {
 					for _, r := range late {
 						w.bad = append(w.bad, string(r.Value))
 					}
-					require.Contains(t, rows[struct{ Reason string }](w, dlqName), struct{ Reason string }{"late"})
+					require.Contains(t, tabletest.Rows[struct{ Reason string }](w.catalog.Table(dlqName)), struct{ Reason string }{"late"})
 				}
 				w.assertExact()
 				require.Equal(t, reached, w.watermark())
@@ -166,7 +168,7 @@ func TestRecordsThatARollbackBringsBackAreNotLate(t *testing.T) {
 	first := w.meta().CurrentSnapshot().SnapshotID
 	w.send(event(2, 0, 5))
 	w.mustCatchUp(byColumn("")...)
-	w.rollBack(first)
+	w.catalog.Table(tableName).RollBack(first)
 	w.mustCatchUp(byColumn("on_late: drop")...)
 	w.good = []int{1, 2}
 	w.assertExact()

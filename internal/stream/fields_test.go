@@ -9,6 +9,8 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/testkit/tabletest"
 )
 
 func TestWhereFindsARareRecordToCreateTheTableFrom(t *testing.T) {
@@ -62,7 +64,7 @@ func TestKeysAndHeadersOfSeveralTopics(t *testing.T) {
 	w.send(records...)
 	w.mustCatchUp("topics: [pumps, valves]", "kafka_columns: [topic, key, headers]")
 	var got []string
-	for _, row := range rows[map[string]any](w, tableName) {
+	for _, row := range tabletest.Rows[map[string]any](w.catalog.Table(tableName)) {
 		got = append(got, fmt.Sprintf("%v %v %v", row["_kafka_topic"], row["_kafka_key"], row["_kafka_headers"]))
 	}
 	require.ElementsMatch(t, []string{"pumps <nil> []", "valves /w== [map[key:a value:AQ==] map[key:a value:<nil>]]"}, got)
@@ -81,7 +83,7 @@ func TestAnotherEnginesRenamesAndDropsAreFollowed(t *testing.T) {
 			old := w.meta().CurrentSchema()
 			fields := slices.Clone(old.Fields()[:2])
 			fields[1].Name = "area"
-			w.alter(table.NewAddSchemaUpdate(iceberg.NewSchema(old.ID+1, fields...)), table.NewSetCurrentSchemaUpdate(-1))
+			w.catalog.Table(tableName).Update(table.NewAddSchemaUpdate(iceberg.NewSchema(old.ID+1, fields...)), table.NewSetCurrentSchemaUpdate(-1))
 			// The commit of a record with neither field is what meets the change.
 			w.send(&kgo.Record{Value: []byte(`{"id":2}`)})
 			w.eventually("that commit is over", func() bool { return r.Progress().Rows == 3 })
@@ -96,7 +98,7 @@ func TestAnotherEnginesRenamesAndDropsAreFollowed(t *testing.T) {
 				Area, Level string
 			}
 			want := []row{{0, "z0", ""}, {1, "z1", ""}, {2, "", ""}, {3, "", ""}, {4, "new", ""}, {5, "old", ""}}
-			require.ElementsMatch(t, want, rows[row](w, tableName))
+			require.ElementsMatch(t, want, tabletest.Rows[row](w.catalog.Table(tableName)))
 		})
 	}
 }

@@ -24,6 +24,8 @@ import (
 	"ingest/internal/group"
 	"ingest/internal/group/payload"
 	"ingest/internal/kafka/source"
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/tabletest"
 )
 
 // peer is a member with connections, a state directory and a log of its own, as on another machine.
@@ -52,7 +54,7 @@ func (p *peer) role() group.Role { return group.Role(p.Meter().Report().Group.Ro
 
 func (w *world) join(name, control string, cfg Config) *peer {
 	p := &peer{running: &running{w: w}}
-	cfg.Kafka = must(source.Connect(config.Kafka{Brokers: w.broker.ListenAddrs(), Group: "ingest", ControlTopic: control, SessionTimeout: 5 * time.Second}))
+	cfg.Kafka = testkit.Must(source.Connect(config.Kafka{Brokers: w.broker.ListenAddrs(), Group: "ingest", ControlTopic: control, SessionTimeout: 5 * time.Second}))
 	w.t.Cleanup(cfg.Kafka.Close)
 	cfg.StateDir, cfg.Maintain, cfg.Recheck = w.t.TempDir(), p.maintains.Store, 5*time.Second
 	cfg.Log = slog.New(slog.NewTextHandler(p, nil)).With("member", name)
@@ -104,7 +106,7 @@ func TestOneMemberCommitsForAll(t *testing.T) {
 		w.awaitNoLag()
 	}
 	w.assertExact()
-	require.Len(t, slices.DeleteFunc(rows[map[string]any](w, tableName), func(row map[string]any) bool { return row["added_2"] != "" }), 60)
+	require.Len(t, slices.DeleteFunc(tabletest.Rows[map[string]any](w.catalog.Table(tableName)), func(row map[string]any) bool { return row["added_2"] != "" }), 60)
 	require.False(t, w.watermark().IsZero())
 
 	w.eventually("the committer has counted all", func() bool { return peers[0].Progress().Rows == 180 })
@@ -212,23 +214,18 @@ func TestSlowMemberHoldsNobodyUp(t *testing.T) {
 	w := newWorld(t, 2)
 	w.produce(2)
 	w.mustCatchUp()
-	var stuck atomic.Pointer[peer]
-	pause := newGate("put data")
+	faults := map[*peer]*testkit.Faults{}
 	member := func(name string) *peer {
-		var self atomic.Pointer[peer]
-		self.Store(w.join(name, "control", intercepted(w.config(), func(ctx context.Context, op string, do func() error) error {
-			if p := self.Load(); p != nil && p == stuck.Load() {
-				return pause.intercept(ctx, op, do)
-			}
-			return do()
-		})))
-		return self.Load()
+		cfg, own := w.withFaults(w.config())
+		p := w.join(name, "control", cfg)
+		faults[p] = own
+		return p
 	}
 	peers := w.settled(member("a"), member("b"))
-	stuck.Store(peers[1])
+	pause := faults[peers[1]].Hold("put data")
 	w.produce(20)
-	w.eventually("the other's records are committed", func() bool { return pause.waiting.Load() > 0 && peers[0].Progress().Rows == 10 })
-	pause.open()
+	w.eventually("the other's records are committed", func() bool { return pause.Held() > 0 && peers[0].Progress().Rows == 10 })
+	pause.Open()
 	w.awaitNoLag()
 	w.assertExact()
 }
@@ -240,7 +237,7 @@ func TestSingleMemberMakesNoControlTopic(t *testing.T) {
 	a := w.join("a", "control", w.config())
 	w.awaitNoLag()
 	require.Equal(t, group.Alone, a.role())
-	require.Equal(t, []string{topic}, must(w.admin.ListTopics(t.Context())).Names())
+	require.Equal(t, []string{topic}, testkit.Must(w.broker.Admin.ListTopics(t.Context())).Names())
 }
 
 func TestMembersCommitTheirOwnWithoutAControlTopic(t *testing.T) {
@@ -276,7 +273,7 @@ func TestMembersCommitTheirOwnWithoutAControlTopic(t *testing.T) {
 func TestBatchesAreSplitToFitTheTopic(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 3)
-	must(w.admin.CreateTopic(t.Context(), 1, 1, map[string]*string{"max.message.bytes": new("100000")}, "control"))
+	testkit.Must(w.broker.Admin.CreateTopic(t.Context(), 1, 1, map[string]*string{"max.message.bytes": new("100000")}, "control"))
 	w.produce(3)
 	peers := w.group()
 	random := rand.New(rand.NewPCG(3, 4))
@@ -302,12 +299,12 @@ func TestBatchWithAFileOutsideTheTableIsRefused(t *testing.T) {
 	w.awaitNoLag() // so the committer listens
 
 	meta, at := w.meta(), w.offsets()[topic]
-	file := must(iceberg.NewDataFileBuilder(meta.PartitionSpec(), iceberg.EntryContentData, meta.Location()+"/data/../../other.parquet", iceberg.ParquetFile, nil, nil, nil, 1, 1))
-	link := must(w.kafka.Control().Open(t.Context(), controlAddress(meta.TableUUID().String(), w.kafka.Group(tableName)), false))
+	file := testkit.Must(iceberg.NewDataFileBuilder(meta.PartitionSpec(), iceberg.EntryContentData, meta.Location()+"/data/../../other.parquet", iceberg.ParquetFile, nil, nil, nil, 1, 1))
+	link := testkit.Must(w.kafka.Control().Open(t.Context(), controlAddress(meta.TableUUID().String(), w.kafka.Group(tableName)), false))
 	defer link.Close()
-	key := must(payload.CurrentKey(t.Context(), w.catalog.Table(tableName), meta))
-	must(link.Send(group.Message{From: "stranger", Batch: &group.Batch{
-		ID: 1, Urgent: true, Payload: key.Encrypt(must(payload.Payload{Files: []iceberg.DataFile{file.Build()}}.Pack("append"))),
+	key := testkit.Must(payload.CurrentKey(t.Context(), w.catalog.Table(tableName), meta))
+	testkit.Must(link.Send(group.Message{From: "stranger", Batch: &group.Batch{
+		ID: 1, Urgent: true, Payload: key.Encrypt(testkit.Must(payload.Payload{Files: []iceberg.DataFile{file.Build()}}.Pack("append"))),
 		Ranges: []checkpoint.Range{{Topic: topic, TopicID: at.ID, Generation: at.Generation, Base: at.Next(0), End: checkpoint.Position{Next: at.Next(0) + 1}}},
 	}}))
 	w.eventually("it is refused", func() bool { return peers[0].logged("not in the table's data directory") })
@@ -324,7 +321,7 @@ func TestSendersReadARollbackAgain(t *testing.T) {
 	before := w.meta().CurrentSnapshot().SnapshotID
 	w.produce(30)
 	w.awaitNoLag()
-	w.rollBack(before)
+	w.catalog.Table(tableName).RollBack(before)
 	w.produce(30)
 	w.awaitNoLag()
 	w.assertExact()
@@ -345,7 +342,7 @@ func TestSendersFollowTheCommittersPace(t *testing.T) {
 func TestRestartedMemberReadsATopicThatWasAdded(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 2)
-	must(w.admin.CreateTopic(t.Context(), 1, 1, nil, "valves"))
+	testkit.Must(w.broker.Admin.CreateTopic(t.Context(), 1, 1, nil, "valves"))
 	// It keeps its place in the group, and with that its assignment.
 	stay := func(cfg Config) (end func()) {
 		ctx, cancel := context.WithCancel(t.Context())
@@ -376,10 +373,10 @@ func TestOthersCommitsLiftNoHalt(t *testing.T) {
 	require.True(t, onlyCommits(first, first))
 	require.True(t, onlyCommits(first, second))
 
-	w.rollBack(first.CurrentSnapshot().SnapshotID)
+	w.catalog.Table(tableName).RollBack(first.CurrentSnapshot().SnapshotID)
 	rolledBack := w.meta()
 	require.False(t, onlyCommits(second, rolledBack))
-	w.rollBack(second.CurrentSnapshot().SnapshotID)
+	w.catalog.Table(tableName).RollBack(second.CurrentSnapshot().SnapshotID)
 	require.False(t, onlyCommits(rolledBack, w.meta()))
 
 	from := w.offsets()

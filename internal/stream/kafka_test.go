@@ -19,6 +19,7 @@ import (
 	"ingest/internal/daemon/health"
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/position"
+	"ingest/internal/testkit"
 )
 
 func (w *world) transact(n int, end kgo.TransactionEndTry) (finish func()) {
@@ -48,7 +49,7 @@ func TestOnlyCommittedRecordsLandAndLagReachesZero(t *testing.T) {
 	w.transact(6, kgo.TryAbort)()
 	w.mustCatchUp()
 	w.assertExact()
-	for p, b := range must(w.kafka.Logs(t.Context(), []string{topic}))[0].Partitions {
+	for p, b := range testkit.Must(w.kafka.Logs(t.Context(), []string{topic}))[0].Partitions {
 		if next := w.offsets()[topic].Next(int32(p)); next != b.End {
 			t.Errorf("partition %d stands at %d, short of its end %d", p, next, b.End)
 		}
@@ -261,13 +262,13 @@ func TestAddedPartitionsStartAtTheirBeginning(t *testing.T) {
 	w.produceUnwanted(5)
 	settings := []string{"start: latest", "schema: {id: long}"}
 	w.mustCatchUp(settings...)
-	must(w.admin.CreatePartitions(t.Context(), 2, topic))
+	testkit.Must(w.broker.Admin.CreatePartitions(t.Context(), 2, topic))
 	w.partitions, w.producer = 3, w.client()
 	w.produce(9)
 	w.mustCatchUp(settings...)
 	w.assertExact()
 
-	must(w.admin.CreatePartitions(t.Context(), 1, topic))
+	testkit.Must(w.broker.Admin.CreatePartitions(t.Context(), 1, topic))
 	w.producer = w.client()
 	w.send(&kgo.Record{Partition: 3, Value: []byte("{}")}, &kgo.Record{Partition: 3, Value: []byte("{}")})
 	w.check(w.broker.DeleteRecords(topic, 3, 2))
@@ -366,7 +367,7 @@ func TestGroupOffsetsFollowTheTable(t *testing.T) {
 	w.produce(10)
 	r := w.start(w.config(), "a")
 	w.eventually("the group stands at the end", func() bool {
-		group, _ := w.admin.FetchOffsets(t.Context(), "ingest."+tableName)
+		group, _ := w.broker.Admin.FetchOffsets(t.Context(), "ingest."+tableName)
 		return group[topic][0].At == 5 && group[topic][1].At == 5
 	})
 	w.assertExact()

@@ -2,12 +2,10 @@ package stream
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/daemon/health"
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/tabletest"
 )
 
 type pump struct {
@@ -25,7 +25,7 @@ type pump struct {
 
 func (w *world) assertPumps(want ...pump) {
 	w.t.Helper()
-	got := rows[pump](w, tableName)
+	got := tabletest.Rows[pump](w.catalog.Table(tableName))
 	slices.SortFunc(got, func(a, b pump) int { return cmp.Compare(a.ID, b.ID) })
 	require.Equal(w.t, want, got)
 	require.Contains(w.t, []string{"", "0"}, w.meta().CurrentSnapshot().Summary.Properties["total-equality-deletes"])
@@ -81,16 +81,16 @@ func TestUpsert(t *testing.T) {
 		progress := w.mustCatchUp(settings...)
 		require.EqualValues(w.t, []int64{1, 1}, []int64{progress.Replaced, progress.DeadLetters})
 		w.assertPumps(pump{1, "s", "moved"}, pump{2, "n", "d"}, pump{3, "n", "e"})
-		require.Equal(w.t, "no_key", rows[struct{ Reason string }](w, dlqName)[0].Reason)
+		require.Equal(w.t, "no_key", tabletest.Rows[struct{ Reason string }](w.catalog.Table(dlqName))[0].Reason)
 		before := w.meta().CurrentSnapshot().SnapshotID
 
 		w.send(tombstone(1), tombstone(2), tombstone(7))
-		w.check(os.RemoveAll(filepath.Join(w.dir, "state")))
+		w.check(os.RemoveAll(filepath.Join(w.catalog.Dir, "state")))
 		require.EqualValues(w.t, 2, w.mustCatchUp(settings...).Deleted)
 		w.assertPumps(pump{3, "n", "e"})
 		require.EqualValues(w.t, 12, w.offsets()[topic].Next(0))
 
-		w.rollBack(before)
+		w.catalog.Table(tableName).RollBack(before)
 		require.EqualValues(w.t, 2, w.mustCatchUp(settings...).Deleted)
 		w.assertPumps(pump{3, "n", "e"})
 	})
@@ -102,23 +102,19 @@ func TestIndexingShowsAfterAFailedRead(t *testing.T) {
 	settings := []string{"mode: upsert", "key: [id]"}
 	w.send(put(pump{1, "n", "a"}), put(pump{2, "n", "b"}))
 	w.mustCatchUp(settings...)
-	w.check(os.RemoveAll(filepath.Join(w.dir, "state")))
+	w.check(os.RemoveAll(filepath.Join(w.catalog.Dir, "state")))
 
-	var mended atomic.Bool
-	read := newGate("scan")
-	r := w.start(intercepted(w.config(settings...), func(ctx context.Context, op string, do func() error) error {
-		if op == tableName+" scan" && !mended.Load() {
-			return errInjected
-		}
-		return read.intercept(ctx, op, do)
-	}), "a")
+	cfg, faults := w.withFaults(w.config(settings...))
+	mend := faults.Always(tableName+" fs", testkit.FailBefore)
+	read := faults.Hold("fs")
+	r := w.start(cfg, "a")
 	require.Zero(t, r.await(health.Retrying).Unindexed)
-	mended.Store(true)
+	mend()
 	w.eventually("the index is read again", func() bool {
 		now := r.Meter().Report()
 		return now.Keyed && now.State == "indexing" && now.Error == "" && now.Unindexed == 2
 	})
-	read.open()
+	read.Open()
 	require.Zero(t, r.await(health.Running).Unindexed)
 }
 
@@ -165,7 +161,7 @@ func TestTruncateHaltsATableOfSeveralPartitions(t *testing.T) {
 	w.assertHalt(err, "offset 2 is a truncate", "--to 3")
 	w.assertPumps(pump{1, "n", "a"})
 	require.EqualValues(t, 2, w.offsets()[topic].Next(0))
-	require.Len(t, rows[struct{}](w, dlqName), 1)
+	require.Len(t, tabletest.Rows[struct{}](w.catalog.Table(dlqName)), 1)
 }
 
 func TestTruncateHaltsATableOfSeveralSources(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 
 	"ingest/internal/daemon/health"
 	"ingest/internal/daemon/metrics"
+	"ingest/internal/testkit"
 )
 
 // watched starts a pipeline whose meter is kept up to date, as a daemon's is.
@@ -69,8 +69,8 @@ func TestMetricsAreThoseOfTheManual(t *testing.T) {
 
 	registry := prometheus.NewPedanticRegistry()
 	registry.MustRegister(metrics.NewCollector(r.meters))
-	families := must(registry.Gather())
-	require.Empty(t, must(promlint.NewWithMetricFamilies(families).Lint()))
+	families := testkit.Must(registry.Gather())
+	require.Empty(t, testkit.Must(promlint.NewWithMetricFamilies(families).Lint()))
 	var served, described []string
 	for _, family := range families {
 		line := []string{family.GetName(), strings.ToLower(family.GetType().String())}
@@ -82,7 +82,7 @@ func TestMetricsAreThoseOfTheManual(t *testing.T) {
 		served = append(served, strings.Join(line, " "))
 	}
 	row := regexp.MustCompile("(?m)^\\| `(ingest_\\w+)` \\| (\\w+) \\|([^|]*)\\|")
-	for _, cells := range row.FindAllStringSubmatch(string(must(os.ReadFile("../../docs/metrics.md"))), -1) {
+	for _, cells := range row.FindAllStringSubmatch(string(testkit.Must(os.ReadFile("../../docs/metrics.md"))), -1) {
 		if strings.HasPrefix(cells[1], "ingest_config_") {
 			continue // the daemon's, not a table's
 		}
@@ -104,23 +104,19 @@ func TestFreshnessGrowsThroughAnOutage(t *testing.T) {
 			w := newWorld(t, 2)
 			w.produce(2)
 			w.mustCatchUp()
-			var mended atomic.Bool
-			r := w.watched(intercepted(w.config(), func(_ context.Context, doing string, do func() error) error {
-				if doing == tableName+" "+op && !mended.Load() {
-					return errInjected
-				}
-				return do()
-			}))
+			cfg, faults := w.withFaults(w.config())
+			mend := faults.Always(tableName+" "+op, testkit.FailBefore)
+			r := w.watched(cfg)
 			w.produce(4)
 			last := r.awaitReport("a call fails", func(r health.Report) bool { return service(r).Failing > 0 })
-			require.Contains(t, service(last).Error, errInjected.Error())
+			require.Contains(t, service(last).Error, testkit.ErrInjected.Error())
 			r.awaitReport("the work has been tried again", func(now health.Report) bool {
 				require.GreaterOrEqual(t, now.Freshness, last.Freshness)
 				last = now
 				return now.Checkpoints.Retries >= 2 || now.Checkpoints.Failed > 0
 			})
 			require.Positive(t, last.Freshness)
-			mended.Store(true)
+			mend()
 			last = r.awaitReport("the table has caught up", func(r health.Report) bool { return r.Rows == 4 && r.Freshness == 0 })
 			require.Zero(t, service(last).Failing)
 			require.Positive(t, service(last).Failed)
@@ -137,7 +133,7 @@ func TestHaltedTableReportsItsBacklog(t *testing.T) {
 	w := newWorld(t, 2)
 	w.produce(2)
 	w.mustCatchUp()
-	must(w.admin.AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: "retention.ms", Value: new("7200000")}}, topic))
+	testkit.Must(w.broker.Admin.AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: "retention.ms", Value: new("7200000")}}, topic))
 	w.produceOld(4, time.Hour)
 	defer w.transact(2, kgo.TryAbort)()
 	r := w.watched(w.config("event_time: nowhere"))
@@ -153,11 +149,12 @@ func TestFirstCatchUpIsPlanned(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1)
 	w.produceOld(4, time.Hour)
-	upload := newGate("put data")
-	r := w.watched(intercepted(w.config(), upload.intercept))
+	cfg, faults := w.withFaults(w.config())
+	upload := faults.Hold("put data")
+	r := w.watched(cfg)
 	got := r.awaitReport("an upload hangs", func(r health.Report) bool { return r.Store.Waiting > 0 && r.Stages[3].Busy > 0 })
 	require.Equal(t, "first_catch_up", got.Planned)
 	require.Equal(t, 1, got.Checkpoints.InFlight)
-	upload.open()
+	upload.Open()
 	r.awaitReport("the table has caught up", func(r health.Report) bool { return r.Rows == 4 && r.Planned == "" })
 }

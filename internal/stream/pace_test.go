@@ -1,16 +1,15 @@
 package stream
 
 import (
-	"context"
 	"encoding/base64"
 	"math/rand/v2"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"ingest/internal/daemon/health"
+	"ingest/internal/testkit"
 	"ingest/writer"
 )
 
@@ -53,12 +52,9 @@ func TestSlowCommitsShortenTheInterval(t *testing.T) {
 	w := newWorld(t, 1)
 	w.produce(1)
 	w.mustCatchUp()
-	r := w.start(intercepted(w.config("checkpoint: {freshness: 1s}"), func(_ context.Context, op string, do func() error) error {
-		if strings.HasSuffix(op, "commit") {
-			time.Sleep(slowness)
-		}
-		return do()
-	}), "a")
+	cfg, faults := w.withFaults(w.config("checkpoint: {freshness: 1s}"))
+	faults.Always("commit", testkit.Delay(slowness))
+	r := w.start(cfg, "a")
 	w.produce(1)
 	r.awaitReport("a checkpoint is in", func(r health.Report) bool { return r.Rows == 1 })
 	r.finish() // rows are counted a moment before the meter and the pacer hear of their commit
@@ -101,7 +97,8 @@ func TestStuckBusyTableLeavesAQuietOneAlone(t *testing.T) {
 		w.produceWith(1, `,"noise":"`+base64.StdEncoding.EncodeToString(noise)+`"`)
 	}
 	budget := writer.NewBudget(4 << 20)
-	busy := intercepted(intercepted(w.config(), newGate("put data").intercept), newGate("upload").intercept)
+	busy, faults := w.withFaults(w.config())
+	faults.Hold("put|upload|write|close data")
 	quiet := w.config("checkpoint: {freshness: 500ms}", "start: latest", "schema: {id: long}")
 	busy.Memory, quiet.Memory, quiet.Name = budget.Account(), budget.Account(), "plant.quiet"
 	stuck := w.start(busy, "a")

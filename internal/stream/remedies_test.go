@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/testkit/tabletest"
 )
 
 func keyAndValue(key, value string) *kgo.Record {
@@ -72,7 +74,7 @@ func TestTheModeThatAHaltNamesLosesNoDelete(t *testing.T) {
 				w.send(keyAndValue(string(r.Key), string(r.Value)))
 			}
 			require.Zero(t, w.mustCatchUp(settings...).DeadLetters)
-			require.Len(t, rows[struct{}](w, tableName), c.rows, settings)
+			require.Len(t, tabletest.Rows[struct{}](w.catalog.Table(tableName)), c.rows, settings)
 		})
 	}
 }

@@ -5,6 +5,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/testkit/tabletest"
 )
 
 func TestARecordThatWouldLeaveAStaleRowHalts(t *testing.T) {
@@ -44,7 +46,7 @@ func TestCorrectingTheConfigLiftsTheHaltForAStaleRow(t *testing.T) {
 	w.send(append(noRow, put(pump{1, "n", "a"}), keyedRecord(1, `{"id":1,"zone":"s","level":10.5}`))...)
 	_, err := w.catchUp(w.config(settings...))
 	w.assertHalt(err, "offset 4", "correct the config")
-	require.Len(t, rows[struct{}](w, dlqName), len(noRow), "a record that names no row is a dead letter")
+	require.Len(t, tabletest.Rows[struct{}](w.catalog.Table(dlqName)), len(noRow), "a record that names no row is a dead letter")
 
 	w.mustCatchUp("mode: upsert", "key: id", "drop: level")
 	w.assertPumps(pump{1, "s", ""})

@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,6 +20,8 @@ import (
 	"ingest/committer"
 	"ingest/internal/daemon/health"
 	"ingest/internal/table/sink"
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/tabletest"
 	"ingest/writer"
 )
 
@@ -41,14 +42,9 @@ func TestIdleTableGetsNoSnapshots(t *testing.T) {
 	w.produce(3)
 	w.mustCatchUp()
 	before := len(w.meta().Snapshots())
-	var loads atomic.Int32
-	r := w.start(intercepted(w.config(), func(_ context.Context, op string, do func() error) error {
-		if strings.HasSuffix(op, "load") {
-			loads.Add(1)
-		}
-		return do()
-	}), "a")
-	w.eventually("several intervals have passed", func() bool { return loads.Load() > 6 })
+	cfg, faults := w.withFaults(w.config())
+	r := w.start(cfg, "a")
+	w.eventually("several intervals have passed", func() bool { return len(faults.Seen("load")) > 6 })
 	r.finish()
 	if after := len(w.meta().Snapshots()); after != before {
 		t.Errorf("snapshots went from %d to %d", before, after)
@@ -91,7 +87,7 @@ func TestRollbackIsReadAgain(t *testing.T) {
 			if !live {
 				r.finish()
 			}
-			w.rollBack(at100)
+			w.catalog.Table(tableName).RollBack(at100)
 			if !live {
 				r = w.start(w.config(), "a")
 			}
@@ -103,16 +99,16 @@ func TestRollbackIsReadAgain(t *testing.T) {
 }
 
 func (w *world) dropTable(name string) {
-	db := must(sql.Open("sqlite", filepath.Join(w.dir, "catalog.db")+"?_pragma=busy_timeout(60000)"))
+	db := testkit.Must(sql.Open("sqlite", filepath.Join(w.catalog.Dir, "catalog.db")+"?_pragma=busy_timeout(60000)"))
 	defer db.Close()
-	must(db.Exec("DELETE FROM iceberg_tables WHERE table_namespace || '.' || table_name = ?", name))
+	testkit.Must(db.Exec("DELETE FROM iceberg_tables WHERE table_namespace || '.' || table_name = ?", name))
 }
 
 func (w *world) createTable(name string, version int, fields ...iceberg.NestedField) {
 	for i := range fields {
 		fields[i].ID = i + 1
 	}
-	must(w.catalog.Table(name).Create(w.t.Context(), catalog.Definition{Schema: iceberg.NewSchema(0, fields...), FormatVersion: version}))
+	testkit.Must(w.catalog.Table(name).Create(w.t.Context(), catalog.Definition{Schema: iceberg.NewSchema(0, fields...), FormatVersion: version}))
 }
 
 var (
@@ -125,7 +121,7 @@ func TestTableReplacedWhileRowsAreBuffered(t *testing.T) {
 	w := newWorld(t, 1)
 	w.produce(10)
 	cfg := w.config(oneCheckpoint)
-	cfg.Recheck = patience // so that the commit is what meets the new table
+	cfg.Recheck = testkit.Patience // so that the commit is what meets the new table
 	r := w.start(cfg, "a")
 	r.awaitBuffered()
 	w.dropTable(tableName)
@@ -154,7 +150,7 @@ func TestTableWithRowsAndNoPositionNeedsAStart(t *testing.T) {
 	w := newWorld(t, 1)
 	w.createTable(tableName, 3, idColumn, zoneColumn)
 	meta := w.meta()
-	old := must(iceberg.NewDataFileBuilder(meta.PartitionSpec(), iceberg.EntryContentData, meta.Location()+"/old.parquet", iceberg.ParquetFile, nil, nil, nil, 7, 100)).Build()
+	old := testkit.Must(iceberg.NewDataFileBuilder(meta.PartitionSpec(), iceberg.EntryContentData, meta.Location()+"/old.parquet", iceberg.ParquetFile, nil, nil, nil, 7, 100)).Build()
 	w.check(committer.New(meta, committer.Config{Table: w.catalog.Table(tableName)}).AppendUnpositioned(t.Context(), []iceberg.DataFile{old}))
 	w.produce(3)
 	_, err := w.catchUp(w.config())
@@ -204,10 +200,10 @@ func TestNewFieldsBecomeColumnsUnlessEvolveIsOff(t *testing.T) {
 	if got := w.columns(); !slices.Equal(got, []string{"id", "zone", "motor"}) {
 		t.Errorf("the columns are %q", got)
 	}
-	for _, row := range rows[struct {
+	for _, row := range tabletest.Rows[struct {
 		ID    int
 		Motor struct{ RPM int }
-	}](w, tableName) {
+	}](w.catalog.Table(tableName)) {
 		if (row.Motor.RPM == 900) != (row.ID >= 4) {
 			t.Errorf("row %+v", row)
 		}
@@ -222,7 +218,7 @@ func TestAnotherEnginesPartitioningIsFollowed(t *testing.T) {
 	w.awaitNoLag()
 	zone, _ := w.meta().CurrentSchema().FindFieldByName("zone")
 	spec := iceberg.NewPartitionSpecID(1, iceberg.PartitionField{SourceIDs: []int{zone.ID}, FieldID: 1000, Name: "the-zone", Transform: iceberg.IdentityTransform{}})
-	w.alter(table.NewAddPartitionSpecUpdate(&spec, false), table.NewSetDefaultSpecUpdate(-1))
+	w.catalog.Table(tableName).Update(table.NewAddPartitionSpecUpdate(&spec, false), table.NewSetDefaultSpecUpdate(-1))
 	w.eventually("a snapshot has a file for each zone", func() bool {
 		w.produce(4)
 		w.awaitNoLag()
@@ -295,7 +291,7 @@ func TestDeadLetterHoldsTheWholeRecord(t *testing.T) {
 		Value         []byte
 		Reason, Error string
 	}
-	letters := rows[letter](w, dlqName)
+	letters := tabletest.Rows[letter](w.catalog.Table(dlqName))
 	if len(letters) != 1 {
 		t.Fatalf("%d dead letters", len(letters))
 	}
@@ -322,9 +318,10 @@ func TestRecordThatTurnsBadAfterACrashIsNotLost(t *testing.T) {
 	w.send(&kgo.Record{Value: []byte(turnsBad)})
 	w.produceBad(1)
 
-	hold := newGate(tableName + " commit")
-	r := w.start(intercepted(w.config("evolve: false"), hold.intercept), "a")
-	w.eventually("the batch is about to commit", func() bool { return hold.waiting.Load() > 0 })
+	cfg, faults := w.withFaults(w.config("evolve: false"))
+	hold := faults.Hold(tableName + " commit")
+	r := w.start(cfg, "a")
+	w.eventually("the batch is about to commit", func() bool { return hold.Held() > 0 })
 	r.abort()
 	_ = r.wait()
 	w.assertExact()
@@ -415,17 +412,12 @@ func TestHaltedTableResumesWhenItIsRestored(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1)
 	w.produce(3)
-	var away atomic.Bool
-	r := w.start(intercepted(w.config(), func(_ context.Context, _ string, do func() error) error {
-		if away.Load() {
-			return catalog.ErrNoTable
-		}
-		return do()
-	}), "a")
+	cfg, faults := w.withFaults(w.config())
+	r := w.start(cfg, "a")
 	w.awaitNoLag()
-	away.Store(true)
+	restore := faults.Always("", testkit.Fail(catalog.ErrNoTable))
 	r.await(health.Halted)
-	away.Store(false)
+	restore()
 	w.produce(3)
 	w.awaitNoLag()
 	r.finish()
@@ -450,8 +442,8 @@ func TestFilesCarryTheCatalogsFieldIDs(t *testing.T) {
 	_, err := w.catchUp(cfg)
 	w.check(err)
 
-	paths := must(filepath.Glob(strings.TrimPrefix(w.meta().Location(), "file://") + "/data/*.parquet"))
-	reader := must(file.OpenParquetFile(paths[0], false))
+	paths := testkit.Must(filepath.Glob(strings.TrimPrefix(w.meta().Location(), "file://") + "/data/*.parquet"))
+	reader := testkit.Must(file.OpenParquetFile(paths[0], false))
 	defer reader.Close()
 	if n := reader.MetaData().Schema.NumColumns(); n != 5 {
 		t.Fatalf("the file has %d columns", n)

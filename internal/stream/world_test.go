@@ -1,12 +1,9 @@
 package stream
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,7 +12,6 @@ import (
 	"time"
 
 	"github.com/apache/iceberg-go/table"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/goleak"
@@ -25,10 +21,12 @@ import (
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/daemon/health"
-	"ingest/internal/iceberg/scan"
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/sink"
 	"ingest/internal/table/tablewriter"
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/kafkatest"
+	"ingest/internal/testkit/tabletest"
 	"ingest/writer"
 )
 
@@ -38,18 +36,15 @@ const (
 	topic     = "pumps"
 	tableName = "plant.pumps"
 	dlqName   = "plant.pumps_dlq"
-	patience  = time.Minute // only a failing test waits this long
 )
 
 // world is a broker and a catalog, with what was produced.
 type world struct {
 	t        *testing.T
-	broker   *kfake.Cluster
+	broker   *kafkatest.Broker
 	producer *kgo.Client
-	admin    *kadm.Client
-	catalog  *catalog.Catalog
+	catalog  *tabletest.Catalog
 	kafka    *source.Cluster
-	dir      string
 
 	partitions int32
 	nextID     int
@@ -57,33 +52,17 @@ type world struct {
 	bad        []string // values that belong in the dead-letter table
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func newWorld(t *testing.T, partitions int32) *world {
 	t.Helper()
-	w := &world{t: t, partitions: partitions}
-	w.broker = must(kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(partitions, topic), kfake.GroupMinSessionTimeout(100*time.Millisecond)))
-	t.Cleanup(w.broker.Close)
+	w := &world{t: t, partitions: partitions, broker: kafkatest.New(t, kfake.SeedTopics(partitions, topic)), catalog: tabletest.New(t)}
 	w.producer = w.client()
-	w.admin = kadm.NewClient(w.producer)
-	w.dir = t.TempDir()
-	w.catalog = must(catalog.Open(t.Context(), catalog.Config{Type: "sql", Name: "default", URI: "sqlite:///" + filepath.Join(w.dir, "catalog.db"), Warehouse: w.dir}))
-	t.Cleanup(func() { _ = w.catalog.Close() })
-	w.kafka = must(source.Connect(config.Kafka{Brokers: w.broker.ListenAddrs(), Group: "ingest", ControlTopic: "control", SessionTimeout: 3 * time.Second}))
+	w.kafka = testkit.Must(source.Connect(config.Kafka{Brokers: w.broker.ListenAddrs(), Group: "ingest", ControlTopic: "control", SessionTimeout: 3 * time.Second}))
 	t.Cleanup(w.kafka.Close)
 	return w
 }
 
 func (w *world) client(options ...kgo.Opt) *kgo.Client {
-	client := must(kgo.NewClient(append(options, kgo.SeedBrokers(w.broker.ListenAddrs()...), kgo.DefaultProduceTopic(topic),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(10*time.Millisecond))...))
-	w.t.Cleanup(client.Close)
-	return client
+	return w.broker.NewClient(append(options, kgo.DefaultProduceTopic(topic))...)
 }
 
 func (w *world) check(err error) {
@@ -143,13 +122,20 @@ func (w *world) config(settings ...string) Config {
 	for _, line := range settings {
 		text += "  " + line + "\n"
 	}
-	cfg := must(config.Parse("test.yaml", []byte(text), func(string) (string, bool) { return "", false }))
+	cfg := testkit.Must(config.Parse("test.yaml", []byte(text), func(string) (string, bool) { return "", false }))
 	return Config{Kafka: w.kafka, Recheck: 100 * time.Millisecond, Config: tablewriter.Config{
 		Table: cfg.Tables[0], Memory: writer.NewBudget(64 << 20).Account(),
-		StateDir: filepath.Join(w.dir, "state"), IndexMemory: writer.NewBudget(16 << 20).Account(),
+		StateDir: filepath.Join(w.catalog.Dir, "state"), IndexMemory: writer.NewBudget(16 << 20).Account(),
 		Open: func(name string) sink.Table { return w.catalog.Table(name) },
-		Log:  slog.New(slog.NewTextHandler(w.t.Output(), nil)),
+		Log:  testkit.Logger(w.t),
 	}}
+}
+
+// withFaults gives a config an injector of its own.
+func (w *world) withFaults(cfg Config) (Config, *testkit.Faults) {
+	own := tabletest.Open(w.t, w.catalog.Dir)
+	cfg.Open = func(name string) sink.Table { return own.Table(name) }
+	return cfg, own.Faults
 }
 
 // running is a pipeline on its own goroutine.
@@ -161,7 +147,7 @@ type running struct {
 }
 
 func (w *world) start(cfg Config, member string) *running {
-	ctx, abort := context.WithTimeout(context.Background(), patience)
+	ctx, abort := context.WithTimeout(context.Background(), testkit.Patience)
 	stop, finish := context.WithCancel(ctx)
 	r := &running{Pipeline: New(cfg), w: w, abort: abort, stop: finish}
 	done := make(chan error, 1)
@@ -213,53 +199,30 @@ func (w *world) mustCatchUp(settings ...string) health.Progress {
 
 func (w *world) eventually(what string, holds func() bool) {
 	w.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			w.t.Fatalf("waited in vain until %s", what)
-		}
-	}
+	testkit.Eventually(w.t, what, holds)
 }
 
-func (w *world) meta() table.Metadata { return must(w.catalog.Table(tableName).Load(w.t.Context())) }
+func (w *world) meta() table.Metadata { return w.catalog.Table(tableName).Meta() }
 
 func (w *world) offsets() checkpoint.Offsets {
 	meta, err := w.catalog.Table(tableName).Load(w.t.Context())
 	if errors.Is(err, catalog.ErrNoTable) {
 		return nil
 	}
-	return must(committer.Recover(must(meta, err)))
+	return testkit.Must(committer.Recover(testkit.Must(meta, err)))
 }
 
 func (w *world) awaitNoLag() {
 	w.t.Helper()
-	logs := must(w.kafka.Logs(w.t.Context(), []string{topic}))
+	logs := testkit.Must(w.kafka.Logs(w.t.Context(), []string{topic}))
 	w.eventually("the table has no lag", func() bool { at := w.offsets(); return at != nil && source.Lag(logs, at) == 0 })
-}
-
-// rows reads a table with iceberg-go's scanner. A missing table has none.
-func rows[T any](w *world, name string) (out []T) {
-	w.t.Helper()
-	t := w.catalog.Table(name)
-	meta, err := t.Load(w.t.Context())
-	if errors.Is(err, catalog.ErrNoTable) {
-		return nil
-	}
-	w.check(err)
-	var lines bytes.Buffer
-	w.check(scan.WriteJSON(&lines, meta.CurrentSchema(), scan.Rows(w.t.Context(), meta, must(t.FS(w.t.Context())), 0)))
-	for line := range bytes.Lines(lines.Bytes()) {
-		var row T
-		w.check(json.Unmarshal(line, &row))
-		out = append(out, row)
-	}
-	return out
 }
 
 // assertExact demands each good record once in the table, and each bad one once in its dead letters.
 func (w *world) assertExact() {
 	w.t.Helper()
 	var ids []int
-	for _, row := range rows[struct{ ID int }](w, tableName) {
+	for _, row := range tabletest.Rows[struct{ ID int }](w.catalog.Table(tableName)) {
 		ids = append(ids, row.ID)
 	}
 	slices.Sort(ids)
@@ -267,7 +230,7 @@ func (w *world) assertExact() {
 		w.t.Fatalf("the table has %d rows, want %d:\n%.300v\n%.300v", len(ids), len(want), fmt.Sprint(ids), fmt.Sprint(want))
 	}
 	var values []string
-	for _, row := range rows[struct{ Value []byte }](w, dlqName) {
+	for _, row := range tabletest.Rows[struct{ Value []byte }](w.catalog.Table(dlqName)) {
 		values = append(values, string(row.Value))
 	}
 	slices.Sort(values)
@@ -288,23 +251,11 @@ func (w *world) assertHalt(err error, mentions ...string) {
 	}
 }
 
-// alter commits as another engine would.
-func (w *world) alter(updates ...table.Update) {
-	w.t.Helper()
-	t := w.catalog.Table(tableName)
-	must(t.Load(w.t.Context()))
-	must(t.Commit(w.t.Context(), nil, updates))
-}
-
-func (w *world) rollBack(snapshotID int64) {
-	w.alter(table.NewSetSnapshotRefUpdate(table.MainBranch, snapshotID, table.BranchRef, 0, 0, 0))
-}
-
 // acceptLoss does what `ingest offsets set --accept-loss` does.
 func (w *world) acceptLoss() {
 	w.t.Helper()
 	from := w.offsets()
-	gaps := must(w.kafka.Gaps(w.t.Context(), must(w.kafka.Logs(w.t.Context(), []string{topic})), from))
+	gaps := testkit.Must(w.kafka.Gaps(w.t.Context(), testkit.Must(w.kafka.Logs(w.t.Context(), []string{topic})), from))
 	c := committer.New(w.meta(), committer.Config{Table: w.catalog.Table(tableName)})
 	w.check(c.Move(w.t.Context(), committer.Move{From: from, To: gaps.Accept(from), Reason: "test"}))
 }

@@ -14,7 +14,7 @@ func TestAnUpsertLetterWithAValueThatALaterRecordLeavesUnchanged(t *testing.T) {
 		r.Value = fmt.Appendf(nil, `%s,"blob":%q}`, r.Value[:len(r.Value)-1], blob)
 		return r
 	}
-	r := newRig(t)
+	r := newFixture(t)
 	r.columns = allColumns
 	r.produce(flat("old", "x"), flat("a!", "y"), flat("later", unavailable))
 	r.ingest(upsert + strict)

@@ -8,8 +8,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/testkit"
 )
 
 const (
@@ -40,15 +41,15 @@ func update(id int, note, blob string) *kgo.Record {
 
 const unavailable = "__debezium_unavailable_value"
 
-func (r *rig) produce(records ...*kgo.Record) {
-	require.NoError(r, r.producer.ProduceSync(r.Context(), records...).FirstErr())
+func (r *fixture) produce(records ...*kgo.Record) {
+	r.broker.Produce(records...)
 }
 
 // has demands exactly these rows, each as its ID, note and blob.
-func (r *rig) has(want ...string) {
+func (r *fixture) has(want ...string) {
 	r.Helper()
 	var got []string
-	for line := range strings.Lines(r.scan(name)) {
+	for line := range slices.Values(r.catalog.Table(name).JSON()) {
 		var row struct {
 			ID         int
 			Note, Blob string
@@ -87,7 +88,7 @@ func TestUpsertLettersYieldToLaterRecords(t *testing.T) {
 		{"[]", true, "order_unknown=6", []string{"1 old", "2 later"}},
 	} {
 		t.Run(fmt.Sprint(c.columns, c.expired), func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			r.columns = c.columns
 			r.produce(put(1, "old"), put(3, "old"), put(1, "a!"), put(2, "a!"), put(3, "a!"), put(4, "b!"), put(1, "b!"), put(2, "later"), tombstone(3), put(4, "b!"))
 			r.ingest(upsert + strict)
@@ -104,7 +105,7 @@ func TestUpsertLettersYieldToLaterRecords(t *testing.T) {
 }
 
 func TestALetterThatIsReplayedLateYieldsToOneReplayedBefore(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	worse := &kgo.Record{Key: keyOf(1), Value: []byte(`{"id":1,"size":"big","note":"a"}`)}
 	r.produce(put(0, "old"), worse, put(1, "b!"))
 	r.ingest(upsert + "schema: {id: long, level: long, size: long}")
@@ -114,7 +115,7 @@ func TestALetterThatIsReplayedLateYieldsToOneReplayedBefore(t *testing.T) {
 }
 
 func TestALaterRecordThatThisConfigRejects(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.produce(put(0, "old"), put(1, "a!"), &kgo.Record{Key: keyOf(1), Value: []byte(`{"id":1,"note":"later","size":"big"}`)})
 	r.ingest(upsert + strict + ", drop: [size]")
 	require.Equal(t, "later_unreadable=1", summary(r.replay(upsert+lenient+", schema: {size: long}")))
@@ -138,7 +139,7 @@ func TestADaemonCommitsWhileTheReplayJudges(t *testing.T) {
 				continue
 			}
 			t.Run(what+columns, func(t *testing.T) {
-				r := newRig(t)
+				r := newFixture(t)
 				r.columns = columns
 				r.produce(put(1, "old"), put(1, "a!"), put(2, "a!"))
 				r.ingest(upsert + strict)
@@ -151,12 +152,10 @@ func TestADaemonCommitsWhileTheReplayJudges(t *testing.T) {
 }
 
 func TestAKeyThatHasMovedToAnotherPartition(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.produce(put(0, "old"), put(1, "a!"), put(2, "a!"))
-	must(kadm.NewClient(r.producer).CreatePartitions(t.Context(), 1, "pumps"))
-	r.producer = must(kgo.NewClient(kgo.SeedBrokers(r.producer.OptValue(kgo.SeedBrokers).([]string)...),
-		kgo.DefaultProduceTopic("pumps"), kgo.RecordPartitioner(kgo.ManualPartitioner())))
-	t.Cleanup(r.producer.Close)
+	testkit.Must(r.broker.Admin.CreatePartitions(t.Context(), 1, "pumps"))
+	r.broker.Client = r.broker.NewClient(kgo.DefaultProduceTopic("pumps"))
 	gone := tombstone(1)
 	gone.Partition = 1
 	r.produce(gone)
@@ -166,7 +165,7 @@ func TestAKeyThatHasMovedToAnotherPartition(t *testing.T) {
 }
 
 func TestDedupLetters(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.produce(put(1, "a!"), put(1, "kept"), put(2, "a!"), put(2, "b!"), put(3, "a!"))
 	r.ingest(dedup + strict)
 	r.once(name, func() error { r.produce(put(3, "beside")); return r.tryIngest(dedup + strict) })
@@ -175,7 +174,7 @@ func TestDedupLetters(t *testing.T) {
 }
 
 func TestMirrorLetters(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.columns = allColumns
 	truncate := &kgo.Record{Value: []byte(`{"op":"t","source":{"ts_ms":1900000000000}}`)}
 	r.produce(update(9, "old", "x"), update(9, "a!", "y"), truncate,
@@ -192,7 +191,7 @@ func TestMirrorLetters(t *testing.T) {
 }
 
 func TestUnchangedValuesWaitForAnEarlierLetter(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	worse := update(1, "a", "y")
 	worse.Value = []byte(strings.Replace(string(worse.Value), `"level":1`, `"size":"big"`, 1))
 	r.produce(update(1, "old", "x"), worse, update(1, "b!", unavailable))
@@ -209,7 +208,7 @@ func TestLettersThatChangeARowsKey(t *testing.T) {
 		r.Value = []byte(strings.Replace(string(r.Value), `"before":null`, fmt.Sprintf(`"before":{"id":%d}`, from), 1))
 		return r
 	}
-	r := newRig(t)
+	r := newFixture(t)
 	const settings = mirror + "key: [id], "
 	r.produce(moved(1, 1, "old"), moved(2, 2, "old"), moved(1, 11, "a!"), moved(2, 12, "a!"), moved(3, 3, "a!"), moved(5, 2, "later"))
 	r.ingest(settings + strict)

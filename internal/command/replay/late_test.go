@@ -12,14 +12,14 @@ import (
 // A paused process stores a letter after another, with a newer config, has made the record a row.
 func TestLateLetterIsNotReplayedWithoutKafkaColumns(t *testing.T) {
 	for _, earlier := range []int64{0, 1} {
-		for title, then := range map[string]func(*rig){
-			"at once":            func(*rig) {},
-			"after more records": func(r *rig) { r.send(good(2)); r.ingest(strict) },
-			"after more letters": func(r *rig) { r.send(fixable(2)); r.ingest(strict) },
-			"after a move":       func(r *rig) { r.rewind(2 + earlier); r.send(good(2)); r.ingest(strict) },
+		for title, then := range map[string]func(*fixture){
+			"at once":            func(*fixture) {},
+			"after more records": func(r *fixture) { r.send(good(2)); r.ingest(strict) },
+			"after more letters": func(r *fixture) { r.send(fixable(2)); r.ingest(strict) },
+			"after a move":       func(r *fixture) { r.rewind(2 + earlier); r.send(good(2)); r.ingest(strict) },
 		} {
 			t.Run(fmt.Sprint(title, ", earlier letters ", earlier), func(t *testing.T) {
-				r := newRig(t)
+				r := newFixture(t)
 				if r.send(good(0)); earlier > 0 {
 					r.send(hopeless)
 				}
@@ -41,7 +41,7 @@ func TestLateLetterIsNotReplayedWithoutKafkaColumns(t *testing.T) {
 
 // Both processes reject the record, and the paused one stores its letter first.
 func TestLetterOfAProcessThatLostItsCommitIsReplayed(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.send(good(0))
 	r.ingest(strict)
 	r.send(fixable(1))

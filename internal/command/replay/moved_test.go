@@ -9,19 +9,20 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/table/deadletter"
+	"ingest/internal/testkit"
 )
 
 // forwardMoves pass over the records before offset 3.
-func forwardMoves() map[string]func(*rig) {
-	set := func(r *rig, target inspect.Target) {
-		_, err := inspect.MoveTable(r.Context(), &daemon.Services{Kafka: r.kafka, Catalog: r.catalog}, r.settings(strict), target, true, r.log())
+func forwardMoves() map[string]func(*fixture) {
+	set := func(r *fixture, target inspect.Target) {
+		_, err := inspect.MoveTable(r.Context(), &daemon.Services{Kafka: r.kafka, Catalog: r.catalog.Catalog}, r.settings(strict), target, true, testkit.Logger(r))
 		require.NoError(r, err)
 	}
-	return map[string]func(*rig){
-		"to latest":    func(r *rig) { set(r, inspect.Target{Start: &config.Start{Latest: true}}) },
-		"replay first": func(r *rig) { r.replay(lenient); set(r, inspect.Target{Offset: new(int64(3))}) },
-		"accept loss":  func(r *rig) { r.expire(3); set(r, inspect.Target{AcceptLoss: true}) },
-		"continue":     func(r *rig) { r.expire(3); r.ingest(strict + ", on_data_loss: continue") },
+	return map[string]func(*fixture){
+		"to latest":    func(r *fixture) { set(r, inspect.Target{Start: &config.Start{Latest: true}}) },
+		"replay first": func(r *fixture) { r.replay(lenient); set(r, inspect.Target{Offset: new(int64(3))}) },
+		"accept loss":  func(r *fixture) { r.expire(3); set(r, inspect.Target{AcceptLoss: true}) },
+		"continue":     func(r *fixture) { r.expire(3); r.ingest(strict + ", on_data_loss: continue") },
 	}
 }
 
@@ -30,16 +31,16 @@ func TestForwardMoveTellsLateLettersFromThoseOfSkippedRecords(t *testing.T) {
 	for title, move := range forwardMoves() {
 		for _, more := range []bool{false, true} {
 			t.Run(title, func(t *testing.T) {
-				r := newRig(t)
+				r := newFixture(t)
 				r.send(good(0))
 				r.ingest(strict)
 				r.send(fixable(1))
 				r.once(deadletter.TableName(name), func() error { return r.tryIngest(lenient) })
 				r.ingest(strict)
 				r.send(fixable(2))
-				r.beforeCommit = func(table string) error { return map[string]error{name: errKilled}[table] }
+				revive := r.killAt(name)
 				require.Error(t, r.tryIngest(strict))
-				r.beforeCommit = nil
+				revive()
 				move(r)
 				want := []int{0, 1, 2}
 				if more {
@@ -55,7 +56,7 @@ func TestForwardMoveTellsLateLettersFromThoseOfSkippedRecords(t *testing.T) {
 }
 
 func TestLetterThatIsStoredAfterAForwardMoveIsLate(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.send(good(0))
 	r.ingest(strict)
 	r.send(fixable(1))

@@ -16,7 +16,7 @@ func TestReplayIntoATableWithNestedColumns(t *testing.T) {
 	} {
 		for _, mode := range []string{"", "mode: upsert, key: [id], ", "mode: dedup, key: [id], "} {
 			t.Run(title+" "+mode, func(t *testing.T) {
-				r := newRig(t)
+				r := newFixture(t)
 				r.columns = allColumns
 				r.send(fmt.Sprintf(`{"id":0,"level":1,"s":%s}`, c.value), fixable(1), good(2))
 				r.ingest(mode + "on_error: dead_letter, schema: {id: long, level: long" + c.schema + "}")

@@ -8,6 +8,7 @@ import (
 
 	"ingest/committer"
 	"ingest/internal/table/deadletter"
+	"ingest/internal/testkit"
 )
 
 func TestReplayAddsEachLetterOnce(t *testing.T) {
@@ -30,12 +31,12 @@ func TestReplayAddsEachLetterOnce(t *testing.T) {
 }
 
 func TestReplayKeepsTheWholeRecordAndGrowsTheTable(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.columns = "[key, headers, offset]"
 	record := &kgo.Record{Key: []byte{}, Value: []byte(`{"id":1,"level":"high","colour":"red"}`), Headers: []kgo.RecordHeader{{Key: "a", Value: []byte("x")}, {Key: "b"}}}
 	r.send(good(0))
 	r.ingest(strict)
-	require.NoError(t, r.producer.ProduceSync(t.Context(), record).FirstErr())
+	r.broker.Produce(record)
 	r.ingest(strict)
 	r.replay(lenient)
 	require.Contains(t, r.scan(name), `"_kafka_key":"","_kafka_headers":[{"key":"a","value":"eA=="},{"key":"b","value":null}],"_kafka_offset":1,"colour":"red"`)
@@ -45,11 +46,11 @@ func TestKilledReplay(t *testing.T) {
 	for _, before := range []string{deadletter.ReceiptsName(name), name} {
 		t.Run(before, func(t *testing.T) {
 			r := withLetters(t)
-			r.beforeCommit = func(table string) error { return map[string]error{before: errKilled}[table] }
+			revive := r.killAt(before)
 			_, err := r.tryReplay(lenient)
 			require.ErrorIs(t, err, errKilled)
 			r.holds(3, 0)
-			r.beforeCommit = nil
+			revive()
 			r.replay(lenient)
 			r.holds(1, 0, 1, 2)
 		})
@@ -59,13 +60,13 @@ func TestKilledReplay(t *testing.T) {
 func TestRivalsDuringAReplay(t *testing.T) {
 	for _, before := range []string{deadletter.ReceiptsName(name), name} {
 		for title, c := range map[string]struct {
-			rival    func(*rig)
+			rival    func(*fixture)
 			replayed int64
 			ids      []int
 		}{
-			"another replay": {func(r *rig) { r.replay(lenient) }, 0, []int{0, 1, 2}},
-			"a daemon":       {func(r *rig) { r.send(good(3)); r.ingest(strict) }, 2, []int{0, 1, 2, 3}},
-			"a rewind":       {func(r *rig) { r.rewind(2) }, 1, []int{0, 1, 2}},
+			"another replay": {func(r *fixture) { r.replay(lenient) }, 0, []int{0, 1, 2}},
+			"a daemon":       {func(r *fixture) { r.send(good(3)); r.ingest(strict) }, 2, []int{0, 1, 2, 3}},
+			"a rewind":       {func(r *fixture) { r.rewind(2) }, 1, []int{0, 1, 2}},
 		} {
 			t.Run(title+" before "+before, func(t *testing.T) {
 				r := withLetters(t)
@@ -92,7 +93,7 @@ func TestRollbackTakesTheReceiptsBack(t *testing.T) {
 	r := withLetters(t)
 	before := r.head()
 	r.replay(lenient)
-	r.rollBack(before)
+	r.catalog.Table(name).RollBack(before)
 	r.holds(3, 0)
 	// The copy must not bring the old mark back.
 	r.send(good(3))
@@ -104,17 +105,17 @@ func TestRollbackTakesTheReceiptsBack(t *testing.T) {
 }
 
 func TestLetterWhoseRecordIsReadAgainIsNotReplayed(t *testing.T) {
-	for title, setBack := range map[string]func(r *rig){
-		"crash": func(r *rig) {
-			r.beforeCommit = func(table string) error { return map[string]error{name: errKilled}[table] }
+	for title, setBack := range map[string]func(r *fixture){
+		"crash": func(r *fixture) {
+			revive := r.killAt(name)
 			require.Error(r, r.tryIngest(strict))
-			r.beforeCommit = nil
+			revive()
 		},
-		"rollback": func(r *rig) { before := r.head(); r.ingest(strict); r.rollBack(before) },
-		"rewind":   func(r *rig) { r.ingest(strict); r.rewind(1) },
+		"rollback": func(r *fixture) { before := r.head(); r.ingest(strict); r.catalog.Table(name).RollBack(before) },
+		"rewind":   func(r *fixture) { r.ingest(strict); r.rewind(1) },
 	} {
 		t.Run(title, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			r.send(good(0))
 			r.ingest(strict)
 			r.send(fixable(1), hopeless)
@@ -130,7 +131,7 @@ func TestLetterWhoseRecordIsReadAgainIsNotReplayed(t *testing.T) {
 
 // A paused process stores a letter after another, with a newer config, has made the record a row.
 func TestLateLetterIsFoundInTheTable(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.columns = "[topic, partition, offset, timestamp]"
 	r.send(good(0), hopeless)
 	r.ingest(strict)
@@ -143,7 +144,7 @@ func TestLateLetterIsFoundInTheTable(t *testing.T) {
 }
 
 func TestMarkStaysSmall(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	var values []string
 	for id := range 2000 {
 		values = append(values, fixable(id), hopeless)
@@ -151,7 +152,7 @@ func TestMarkStaysSmall(t *testing.T) {
 	r.send(values...)
 	r.ingest(strict)
 	require.EqualValues(t, 2000, r.replay(lenient).Replayed)
-	require.Less(t, len(must(committer.Replayed(r.meta(name)))), 200)
+	require.Less(t, len(testkit.Must(committer.Replayed(r.meta(name)))), 200)
 }
 
 func TestLostReceiptsStopTheReplay(t *testing.T) {
@@ -176,7 +177,7 @@ func TestWhereAppliesToAReplay(t *testing.T) {
 }
 
 func TestWithheldValuesComeFromKafka(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.send(good(0))
 	r.ingest(strict)
 	r.send(`{"id":1,"pin":"SECRET"}`, `{"id":2,"pin":"SECRET"}`)
@@ -205,7 +206,7 @@ func TestCutLetterIsNotLeftOutForWhatItLost(t *testing.T) {
 		"the whole record fails":   {"where: {tier: silver}, drop: [tier, level]", false, 1, 0, []int{0}},
 	} {
 		t.Run(title, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			r.send(`{"id":0,"tier":"gold","level":1}`, `{"id":1,"tier":"gold","phone":"5","level":"high"}`)
 			r.ingest(strict + ", where: {tier: gold}, drop: [tier]")
 			if c.expired {

@@ -26,7 +26,7 @@ func TestLettersWaitAgainAfterARollbackThatHalts(t *testing.T) {
 		{"[]", false, 2, "may_be_in_table=2", []int{0, 1}},
 	} {
 		t.Run(fmt.Sprint(c.columns, c.log), func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			r.columns = c.columns
 			r.send(good(0), fixable(1))
 			r.ingest(strict)
@@ -36,7 +36,7 @@ func TestLettersWaitAgainAfterARollbackThatHalts(t *testing.T) {
 			r.buryOurSnapshots()
 			theirs := r.head()
 			r.replay(lenient)
-			r.rollBack(theirs)
+			r.catalog.Table(name).RollBack(theirs)
 			for entry := range r.meta(name).PreviousFiles() {
 				if !c.log {
 					require.NoError(t, os.Remove(strings.TrimPrefix(entry.MetadataFile, "file://")))
