@@ -54,7 +54,7 @@ func (a *app) daemonAddresses(cmd *cobra.Command, urls []string) (addresses []do
 	if !cmd.Flags().Changed("url") {
 		cfg := config.Default() // the config that `ingest run --brokers` uses
 		if a.hasConfig(cmd) {
-			if cfg, err = config.LoadWithoutKafka(a.configPath); err != nil {
+			if cfg, err = a.loadWithoutKafka(cmd, true); err != nil {
 				return nil, err
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"ingest/internal/command/inspect"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
 )
@@ -77,7 +78,7 @@ func (a *app) load(cmd *cobra.Command, s selection) (*config.Config, error) {
 		}
 		return config.FromFlags(s.brokers, s.topic, cmp.Or(names...))
 	}
-	cfg, err := config.Load(a.configPath)
+	cfg, err := config.Load(a.configPath, inspect.CheckKeyColumn)
 	if err != nil || len(names) == 0 {
 		return cfg, err
 	}
@@ -93,7 +94,7 @@ func (a *app) hasConfig(cmd *cobra.Command) bool {
 // loadWithoutKafka falls back on the default catalog, which `ingest run --brokers` writes to.
 func (a *app) loadWithoutKafka(cmd *cobra.Command, tableNamed bool) (*config.Config, error) {
 	if a.hasConfig(cmd) {
-		return config.LoadWithoutKafka(a.configPath)
+		return config.LoadWithoutKafka(a.configPath, inspect.CheckKeyColumn)
 	}
 	if !tableNamed {
 		return nil, fmt.Errorf("there is no %s in this directory: "+

@@ -14,6 +14,7 @@ type decoder struct {
 	getenv func(string) (string, bool)
 	// catalogOnly skips the settings that only reading from Kafka needs.
 	catalogOnly bool
+	keyChecks   []KeyCheck
 	problems    []problem
 
 	hasRegistry bool

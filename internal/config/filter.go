@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -56,7 +57,7 @@ func (d *decoder) where(dst *[]decode.Condition) setter {
 
 // excludes reports whether inner asks for a field inside one that outer wants to be null.
 func excludes(outer, inner decode.Condition) bool {
-	return len(outer.Values) == 0 && !inner.Null && strings.HasPrefix(strings.ToLower(inner.Path), strings.ToLower(outer.Path)+".")
+	return len(outer.Values) == 0 && !inner.Null && isInside(inner.Path, outer.Path)
 }
 
 // strayKey is strayText for a mapping in which null is a value.
@@ -143,22 +144,27 @@ func (d *decoder) checkFilter(t Table, entry, own *node) {
 			d.fail(entry.get("drop"), "%q is no field of a record's value; leave it out of kafka_columns instead", path)
 		}
 	}
-	var check func(filter *decode.Filter, typ iceberg.Type)
-	check = func(filter *decode.Filter, typ iceberg.Type) {
-		switch typ := typ.(type) {
-		case *iceberg.ListType:
-			check(filter, typ.Element)
-		case *iceberg.StructType:
-			for _, field := range typ.FieldList {
-				if filter.Field(field.Name).Drops() {
-					d.fail(entry.get("drop"), "drops %q, which schema declares; remove it from one of them", field.Name)
-				} else {
-					check(filter.Field(field.Name), field.Type)
-				}
+	var check func(prefix string, typ iceberg.Type)
+	check = func(prefix string, typ iceberg.Type) {
+		object, _ := structIn(typ)
+		for _, field := range cmp.Or(object, &iceberg.StructType{}).FieldList {
+			if t.drops(prefix + field.Name) {
+				d.fail(entry.get("drop"), "drops %q, which schema declares; remove it from one of them", field.Name)
+			} else {
+				check(prefix+field.Name+".", field.Type)
 			}
 		}
 	}
-	check(decode.NewFilter(nil, t.Drop), &iceberg.StructType{FieldList: t.Schema})
+	check("", &iceberg.StructType{FieldList: t.Schema})
+}
+
+// drops reports whether `drop` names the field at path, or one that holds it.
+func (t Table) drops(path string) bool {
+	return slices.ContainsFunc(t.Drop, func(dropped string) bool { return isInside(path+".", dropped) })
+}
+
+func isInside(path, outer string) bool {
+	return strings.HasPrefix(strings.ToLower(path), strings.ToLower(outer)+".")
 }
 
 func isKafkaColumn(path string) bool {

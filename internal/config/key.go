@@ -18,6 +18,13 @@ func (t Table) KeepsFirst() bool { return t.Mode == Dedup }
 // KeepsLast reports that a record replaces or deletes the row with its key.
 func (t Table) KeepsLast() bool { return t.Mode == Upsert || t.Mode == Debezium }
 
+// Mirrors reports whether the records are the change events of a table in a database.
+func (t Table) Mirrors() bool { return t.Mode == Debezium }
+
+// A KeyCheck says why a table's decoder would refuse one of the columns under `key`, or returns nil. This package knows no
+// decoder, so the caller that reads a config supplies the check, and gets the problem back with its line.
+type KeyCheck func(t Table, column string) error
+
 // key reads the `key` setting: a list of columns, or header:NAME.
 func (d *decoder) key(t *Table) setter {
 	return func(n *node) {
@@ -80,8 +87,8 @@ func (d *decoder) checkKey(t *Table, entry, own *node) {
 	case t.Mode == Debezium && t.Format != JSON && t.Format != Avro:
 		d.fail(entry.get("format"), "mode debezium reads json or avro")
 	}
-	t.HaltOnStaleRow = (t.Mode == Upsert || t.Mode == Debezium) && (entry.get("on_error").absent() || t.OnError == Halt)
-	if n := own.get("unavailable_value"); t.Mode != Debezium && t.Mode != Upsert && !n.absent() {
+	t.HaltOnStaleRow = t.KeepsLast() && (entry.get("on_error").absent() || t.OnError == Halt)
+	if n := own.get("unavailable_value"); !t.KeepsLast() && !n.absent() {
 		d.fail(n, "has no effect with mode %s; set mode to upsert or debezium, or remove it", t.Mode)
 	}
 	if t.Mode == Debezium && t.Format == Avro && t.KeySchemaFile != "" && entry.get("key_format").absent() {
@@ -93,13 +100,11 @@ func (d *decoder) checkKey(t *Table, entry, own *node) {
 			d.fail(entry.get("watermark").get("on_late"), "would leave a mirror's rows out of date; with mode debezium, set it to keep")
 		}
 	}
-	declared, _ := decode.Extend(nil, 0, t.Schema)
-	root, filter := decode.Fields(declared), decode.NewFilter(nil, t.Drop)
-	for _, name := range t.Key {
-		if err := decode.CheckKeyName(name, filter); err != nil {
-			d.fail(key, "%v", err)
-		} else if _, err := root.FindKey(name); err != nil {
-			d.fail(key, "%v", err)
+	for _, check := range d.keyChecks {
+		for _, column := range t.Key {
+			if err := check(*t, column); err != nil {
+				d.fail(key, "%v", err)
+			}
 		}
 	}
 }

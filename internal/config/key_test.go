@@ -34,21 +34,17 @@ func TestDebeziumSettings(t *testing.T) {
 
 func TestKeyMistakes(t *testing.T) {
 	for settings, want := range map[string]string{
-		"key: id":                                                    "has no effect with mode append",
-		"mode: append, key: id":                                      "has no effect with mode append",
-		"mode: upsert, key: 'header:id'":                             "only with mode dedup",
-		"mode: dedup, key: ['header:id', a]":                         "must be the whole key",
-		"mode: dedup, key: 'header:'":                                "needs the header's name",
-		"mode: dedup, key: 'lines[].sku'":                            "cannot be inside a list",
-		"mode: upsert, key: a.b, schema: {a: 'list<struct<b int>>'}": `cannot be inside "a", which is a list`,
-		"mode: upsert, key: a, schema: {A: double}":                  `"A" cannot be a double`,
-		"mode: upsert, key: a.b, drop: a":                            `"a.b" is dropped`,
-		"mode: upsert, key: _kafka_offset":                           "cannot be part of a key",
-		"mode: debezium, format: raw":                                "reads json or avro",
-		"mode: debezium, unavailable_value: 'hex:f'":                 "pairs of hexadecimal digits",
-		"mode: dedup, key: id, unavailable_value: x":                 "has no effect with mode dedup",
-		"mode: dedupe, key: id":                                      "is not one of",
-		"format: integer":                                            "is not one of",
+		"key: id":                                    "has no effect with mode append",
+		"mode: append, key: id":                      "has no effect with mode append",
+		"mode: upsert, key: 'header:id'":             "only with mode dedup",
+		"mode: dedup, key: ['header:id', a]":         "must be the whole key",
+		"mode: dedup, key: 'header:'":                "needs the header's name",
+		"mode: dedup, key: 'lines[].sku'":            "cannot be inside a list",
+		"mode: debezium, format: raw":                "reads json or avro",
+		"mode: debezium, unavailable_value: 'hex:f'": "pairs of hexadecimal digits",
+		"mode: dedup, key: id, unavailable_value: x": "has no effect with mode dedup",
+		"mode: dedupe, key: id":                      "is not one of",
+		"format: integer":                            "is not one of",
 	} {
 		got := problems(t, "kafka: {brokers: b}\ntables: [{name: a.b, topics: t, "+settings+"}]")
 		require.Contains(t, got, want, settings)

@@ -18,12 +18,14 @@ const example = `  kafka:
       topics: [orders]`
 
 // Load reads the file at path, with variables from the process's environment.
-func Load(path string) (*Config, error) { return load(&decoder{file: path, getenv: os.LookupEnv}) }
+func Load(path string, checks ...KeyCheck) (*Config, error) {
+	return load(&decoder{file: path, getenv: os.LookupEnv, keyChecks: checks})
+}
 
 // LoadWithoutKafka is Load for a command that uses only the catalog. The file
 // may then lack kafka, tables and topics, and nothing under kafka is read.
-func LoadWithoutKafka(path string) (*Config, error) {
-	return load(&decoder{file: path, getenv: os.LookupEnv, catalogOnly: true})
+func LoadWithoutKafka(path string, checks ...KeyCheck) (*Config, error) {
+	return load(&decoder{file: path, getenv: os.LookupEnv, keyChecks: checks, catalogOnly: true})
 }
 
 // Default returns the config of a command that has no file and needs no Kafka.

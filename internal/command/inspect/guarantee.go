@@ -1,8 +1,6 @@
 package inspect
 
 import (
-	"cmp"
-
 	"ingest/internal/config"
 	"ingest/internal/table/deadletter"
 )
@@ -13,11 +11,15 @@ func guarantee(cfg config.Table) string {
 	if len(cfg.Where) > 0 {
 		which = "that meets `where` "
 	}
-	effect := cmp.Or(map[string]string{
-		config.Dedup:    "is read exactly once, and the first of each key stays",
-		config.Upsert:   "is applied exactly once, and the last of each key in its Kafka partition stays",
-		config.Debezium: "is applied exactly once, in the order of its Kafka partition",
-	}[cfg.Mode], "lands exactly once")
+	effect := "lands exactly once"
+	switch {
+	case cfg.Mirrors():
+		effect = "is applied exactly once, in the order of its Kafka partition"
+	case cfg.KeepsLast():
+		effect = "is applied exactly once, and the last of each key in its Kafka partition stays"
+	case cfg.KeepsFirst():
+		effect = "is read exactly once, and the first of each key stays"
+	}
 	out := "each committed Kafka record " + which + effect + "; a bad record " + map[string]string{
 		config.DeadLetter: "goes to " + deadletter.TableName(cfg.Name),
 		config.Halt:       "halts the table",

@@ -12,7 +12,7 @@ import (
 
 // replicaIdentity warns of each Postgres table whose updates come without the old row.
 func (c *Check) replicaIdentity(ctx context.Context, cfg config.Table, f *format.Format) {
-	if cfg.Mode != config.Debezium {
+	if !cfg.Mirrors() {
 		return
 	}
 	for _, topic := range cfg.Topics {
