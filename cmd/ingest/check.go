@@ -2,72 +2,53 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"ingest/internal/command/inspect"
-	"ingest/internal/config"
 	"ingest/internal/kafka/source"
 )
 
 func (a *app) checkCommand() *cobra.Command {
-	var tables selection
-	cmd := &cobra.Command{
+	return a.onTables(&cobra.Command{
 		Use:   "check",
 		Short: "Try the config against Kafka, the registry and the catalog, changing nothing",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return a.check(cmd, tables) },
-	}
-	tables.flags(cmd, "only this `TABLE`")
-	a.jsonFlag(cmd)
-	return cmd
+	}, readOnly, a.check)
 }
 
-func (a *app) check(cmd *cobra.Command, tables selection) error {
-	cfg, services, err := a.connect(cmd, tables, true)
-	if err != nil {
-		return err
-	}
-	defer services.Close()
-	reached := inspect.Reach(cmd.Context(), services, cfg, inspectTimeout)
+func (a *app) check(ctx context.Context, s *scope) error {
+	reached := inspect.Reach(ctx, s.Services, s.cfg, inspectTimeout)
 	checks := []inspect.Check{}
-	var refused []config.Refusal
 	ok := reached.All()
 	if ok {
-		if refused, err = expandPatterns(cmd.Context(), cfg, services); err != nil {
+		if err := findTables(ctx, s); err != nil {
 			return err
 		}
-		checks = eachTable(cmd.Context(), cfg, services, inspect.CheckTable)
-		ok = len(refused) == 0 && !slices.ContainsFunc(checks, func(c inspect.Check) bool { return c.Error != "" })
+		checks = eachTable(ctx, s, inspect.CheckTable)
+		ok = len(s.refused) == 0 && !slices.ContainsFunc(checks, func(c inspect.Check) bool { return c.Error != "" })
 	}
 
-	if a.json {
-		out := map[string]any{"ok": ok, "services": reached.Services, "control_topic": reached.Control, "tables": checks}
-		err = a.printJSON(withRefused(out, refused))
-	} else {
-		a.printf("config: ok")
-		for _, r := range reached.Services {
-			a.printf("%s: %s", strings.ReplaceAll(r.Service, "_", " "), cmp.Or(r.Error, "ok"))
-		}
-		if reached.Control != nil {
-			a.printControl(*reached.Control)
-		}
-		for _, refusal := range refused {
-			a.printf("error: %s", refusal)
-		}
-		if ok && len(checks) == 0 {
-			a.printf("warning: no topic matches a topic_pattern yet")
-		}
-		for _, c := range checks {
-			a.printCheck(c)
-		}
+	a.printf("config: ok")
+	for _, r := range reached.Services {
+		a.printf("%s: %s", strings.ReplaceAll(r.Service, "_", " "), cmp.Or(r.Error, "ok"))
 	}
-	if err == nil && !ok {
-		return errReported
+	if reached.Control != nil {
+		a.printControl(*reached.Control)
 	}
-	return err
+	for _, refusal := range s.refused {
+		a.printf("error: %s", refusal)
+	}
+	if ok && len(checks) == 0 {
+		a.printf("warning: no topic matches a topic_pattern yet")
+	}
+	for _, c := range checks {
+		a.printCheck(c)
+	}
+	result := map[string]any{"ok": ok, "services": reached.Services, "control_topic": reached.Control, "tables": checks}
+	return a.finish(s.withRefused(result), ok)
 }
 
 // printControl reports on the control topic. A problem with it does not fail the check: a single member needs none,
@@ -105,7 +86,7 @@ func (a *app) printCheck(c inspect.Check) {
 		a.printf("  partitioned by: %s", strings.Join(c.PartitionBy, ", "))
 	}
 	for _, r := range c.Rejected {
-		a.printf("  bad records: %s with reason %s, such as %s", count(int64(r.Count)), r.Reason, r.Example)
+		a.printf("  bad records: %s with reason %s, such as %s", count(r.Count), r.Reason, r.Example)
 	}
 	for _, warning := range c.Warnings {
 		a.printf("  warning: %s", warning)
@@ -117,9 +98,9 @@ func (a *app) printCheck(c inspect.Check) {
 		a.printf("  error: %s", c.Error)
 		return
 	}
-	a.printf("  to read: %s offsets, of which %s records were sampled", count(c.Lag), count(int64(c.Sampled)))
+	a.printf("  to read: %s offsets, of which %s records were sampled", count(c.Lag), count(c.Sampled))
 	if c.Filtered > 0 {
-		a.printf("  `where` leaves out %s of those", count(int64(c.Filtered)))
+		a.printf("  `where` leaves out %s of those", count(c.Filtered))
 	}
 	a.printf("  guarantee:")
 	for promise := range strings.SplitSeq(c.Guarantee, "; ") {

@@ -2,16 +2,14 @@ package main
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/maintain"
 )
@@ -25,52 +23,40 @@ func (a *app) compactCommand() *cobra.Command {
 		Long: "Make one maintenance pass over the config's tables and their dead letters. It is safe beside a running daemon,\n" +
 			"beside another pass, and if it is killed. With no config file, the catalog is the one in ./warehouse.",
 		Example: "  ingest compact --dry-run\n  ingest compact --table shop.orders --full",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.loadWithoutKafka(cmd, len(names) > 0)
-			if err != nil {
-				return usageError{err}
-			}
-			return a.compact(cmd, cfg, names, opts)
-		},
+		RunE:    func(cmd *cobra.Command, _ []string) error { return a.compact(cmd.Context(), names, opts) },
 	}
 	cmd.Flags().StringArrayVar(&names, "table", nil, "only this `TABLE`, which the config need not list; may be repeated")
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "print the plan, and change nothing")
 	cmd.Flags().BoolVar(&opts.Full, "full", false,
 		"merge all small files, apply all deletes and sort all unsorted files, whatever that costs")
-	a.jsonFlag(cmd)
-	return cmd
+	return a.withJSONFlag(cmd)
 }
 
-func (a *app) compact(cmd *cobra.Command, cfg *config.Config, names []string, opts maintain.Options) error {
-	if len(names) == 0 && len(cfg.Tables)+len(cfg.Patterns) == 0 {
-		return usageError{errors.New("the config lists no tables; name one with --table")}
+func (a *app) compact(ctx context.Context, names []string, opts maintain.Options) error {
+	cfg, err := a.loadWithoutKafka(len(names) == 0)
+	if err != nil {
+		return usageError{err}
 	}
-	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	if len(names) == 0 && len(cfg.Tables)+len(cfg.Patterns) == 0 {
+		return usagef("the config lists no tables; name one with --table")
+	}
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	defer daemon.LimitMemory(cfg.Memory)()
-	meter := &progressMeter{out: a.stderr}
-	log := a.logger(meter)
 	var progress gauge
 	opts.Progress = progress.set
-	stopMeter := meter.start("compacting", progress.get, log)
-	reports, err := daemon.MaintainOnce(ctx, cfg, names, opts, log)
+	stopMeter := a.meter.start("compacting", progress.get, a.log)
+	reports, err := daemon.MaintainOnce(ctx, cfg, names, opts, a.log)
 	stopMeter()
 	if err != nil {
 		return err
 	}
-
-	if a.json {
-		err = a.printJSON(map[string]any{"tables": reports, "dry_run": opts.DryRun})
-	} else {
-		for _, r := range reports {
-			a.printMaintenance(r, opts.DryRun)
-		}
+	ok := true
+	for _, r := range reports {
+		a.printMaintenance(r, opts.DryRun)
+		ok = ok && r.Error == ""
 	}
-	if err == nil && slices.ContainsFunc(reports, func(r maintain.Report) bool { return r.Error != "" }) {
-		err = errReported
-	}
-	return err
+	return a.finish(map[string]any{"tables": reports, "dry_run": opts.DryRun}, ok)
 }
 
 func (a *app) printMaintenance(r maintain.Report, dryRun bool) {
@@ -80,7 +66,7 @@ func (a *app) printMaintenance(r maintain.Report, dryRun bool) {
 			rows := [][]string{{"  PARTITION", "FILES", "SIZE", "ROWS", "REASON"}}
 			for _, w := range r.Rewrites {
 				rows = append(rows, []string{
-					"  " + cmp.Or(w.Partition, "(all)"), count(int64(w.Files)), size(w.Bytes), count(w.Rows), w.Reason,
+					"  " + cmp.Or(w.Partition, "(all)"), count(w.Files), size(w.Bytes), count(w.Rows), w.Reason,
 				})
 			}
 			a.printColumns(rows)
@@ -99,15 +85,15 @@ func (a *app) printMaintenance(r maintain.Report, dryRun bool) {
 		if dryRun {
 			text = "  Would rewrite %s files (%s), expire %s snapshots and delete %s files (%s); %s more wait out retention.file_grace."
 		}
-		a.printf(text, count(files), size(bytes), count(int64(r.ExpiredSnapshots)),
-			count(int64(r.DeletedFiles)), size(r.DeletedBytes), count(int64(r.MarkedFiles)))
+		a.printf(text, count(files), size(bytes), count(r.ExpiredSnapshots),
+			count(r.DeletedFiles), size(r.DeletedBytes), count(r.MarkedFiles))
 	} else if r.Error == "" {
 		a.printf("  not created yet")
 	}
 	for _, note := range r.Notes {
 		a.printf("  Note: %s", note)
 	}
-	if r.Error != "" {
+	if r.Error != "" && !a.json {
 		fmt.Fprintf(a.stderr, "ingest: %s: %s\n", printable(r.Table), printableLines(r.Error))
 	}
 }

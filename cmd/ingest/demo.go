@@ -23,35 +23,30 @@ func (a *app) demoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Stream sample orders from an embedded broker into a local table",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return a.demo(cmd, dir, duration) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			broker, err := demo.Start(dir)
+			if err != nil {
+				return err
+			}
+			defer broker.Close()
+			a.configPath = broker.ConfigPath
+			if !cmd.Flags().Changed("log-level") {
+				a.logLevel = slog.LevelError
+			}
+			return a.connect(readWrite, func(ctx context.Context, s *scope) error { return a.demo(ctx, s, broker, dir, duration) })
+		},
 	}
 	cmd.Flags().StringVar(&dir, "dir", "ingest-demo", "`DIRECTORY` for the demo's config and warehouse")
 	cmd.Flags().DurationVar(&duration, "duration", 5*time.Second, "how long to send orders")
 	return cmd
 }
 
-func (a *app) demo(cmd *cobra.Command, dir string, duration time.Duration) error {
-	broker, err := demo.Start(dir)
-	if err != nil {
-		return err
-	}
-	defer broker.Close()
-	a.configPath = broker.ConfigPath
-	cfg, services, err := a.connect(cmd, selection{}, false)
-	if err != nil {
-		return err
-	}
-	defer services.Close()
-	if !cmd.Flags().Changed("log-level") {
-		a.logLevel = slog.LevelError
-	}
-	log := a.logger(a.stderr)
-	abort, interrupted, release := onSignals(cmd.Context(), log)
+func (a *app) demo(ctx context.Context, s *scope, broker *demo.Demo, dir string, duration time.Duration) error {
+	abort, interrupted, release := onSignals(ctx, a.log)
 	defer release()
 
 	a.printf("Streaming orders from an embedded Kafka broker into table %s.", demo.Table)
-	d := daemon.New(cfg, services, false, log)
+	d := daemon.New(s.cfg, s.Services, false, a.log)
 	group, failed := errgroup.WithContext(interrupted)
 	stop, finish := context.WithCancel(failed)
 	defer finish()
@@ -73,7 +68,7 @@ func (a *app) demo(cmd *cobra.Command, dir string, duration time.Duration) error
 	a.printf("Sent %s records: %s are rows, and %s bad ones are in %s.",
 		count(sent), count(p.Rows), count(p.DeadLetters), deadletter.TableName(demo.Table))
 	a.printf("")
-	if err := a.scan(abort, services.Catalog, demo.Table, 5); err != nil {
+	if err := a.scan(abort, s.Catalog, demo.Table, 5); err != nil {
 		return err
 	}
 	fmt.Fprintf(a.stdout, `

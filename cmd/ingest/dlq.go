@@ -1,16 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"ingest/internal/command/inspect"
 	"ingest/internal/command/replay"
-	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/sink"
@@ -18,66 +14,27 @@ import (
 )
 
 func (a *app) dlqCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "dlq",
-		Short: "List or replay dead letters",
-		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			return usageError{errors.New("use `ingest dlq list` or `ingest dlq replay`")}
-		},
-	}
-	cmd.AddCommand(
-		a.lettersCommand("list", "Show the dead letters by cause, with an example of each", true, a.listLetters),
-		a.lettersCommand("replay", "Try the dead letters again under the present config, adding each exactly once", false, a.replayLetters),
+	return parentOf("dlq", "List or replay dead letters",
+		a.onTables(&cobra.Command{Use: "list", Short: "Show the dead letters by cause, with an example of each"},
+			readOnly, findStoredTables, a.listLetters),
+		a.onTables(&cobra.Command{Use: "replay", Short: "Try the dead letters again under the present config, adding each exactly once"},
+			readWrite, findStoredTables, a.replayLetters),
 	)
-	return cmd
 }
 
-func (a *app) lettersCommand(
-	use, short string, readOnly bool, run func(context.Context, *config.Config, *daemon.Services) error,
-) *cobra.Command {
-	var tables selection
-	cmd := &cobra.Command{
-		Use:   use,
-		Short: short,
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, services, err := a.connect(cmd, tables, readOnly)
-			if err != nil {
-				return err
-			}
-			defer services.Close()
-			if err := expandStoredPatterns(cmd.Context(), cfg, services.Catalog); err != nil {
-				return err
-			}
-			return run(cmd.Context(), cfg, services)
-		},
-	}
-	tables.flags(cmd, "only this `TABLE`")
-	a.jsonFlag(cmd)
-	return cmd
-}
-
-func (a *app) listLetters(ctx context.Context, cfg *config.Config, s *daemon.Services) (err error) {
-	all := []inspect.Letters{}
-	for _, table := range cfg.Tables {
+func (a *app) listLetters(ctx context.Context, s *scope) error {
+	all, ok := []inspect.Letters{}, true
+	for _, table := range s.cfg.Tables {
 		t := inspect.LettersOf(ctx, s.Catalog, table.Name)
 		if all = append(all, t); t.Error != "" {
-			err = errReported
-		}
-		switch {
-		case a.json:
-		case t.Error != "":
+			ok = false
 			a.printf("%s: %s", t.Table, t.Error)
-		default:
-			a.printf("%s: %s dead letters", t.Table, count(t.Count))
-			a.printCauses(t.Causes)
+			continue
 		}
+		a.printf("%s: %s dead letters", t.Table, count(t.Count))
+		a.printCauses(t.Causes)
 	}
-	if a.json {
-		return cmp.Or(a.printJSON(map[string]any{"tables": all}), err)
-	}
-	return err
+	return a.finish(map[string]any{"tables": all}, ok)
 }
 
 func (a *app) printCauses(causes deadletter.Causes) {
@@ -86,7 +43,7 @@ func (a *app) printCauses(causes deadletter.Causes) {
 		if c.Field != "" {
 			cause += " in " + c.Field
 		}
-		a.printf("  %s %s, from %s to %s", count(c.Count), cause, c.First.UTC().Format(time.RFC3339), c.Last.UTC().Format(time.RFC3339))
+		a.printf("  %s %s, from %s to %s", count(c.Count), cause, timestamp(c.First.UTC()), timestamp(c.Last.UTC()))
 		a.printf("    such as topic %s partition %d offset %d: %s", c.Example.Topic, c.Example.Partition, c.Example.Offset, c.Example.Error)
 		if c.Example.Value != "" {
 			a.printf("    value: %s", c.Example.Value)
@@ -95,27 +52,24 @@ func (a *app) printCauses(causes deadletter.Causes) {
 }
 
 // replayLetters reports the dead letters that are still bad, but does not fail because of them.
-func (a *app) replayLetters(ctx context.Context, cfg *config.Config, s *daemon.Services) (err error) {
+func (a *app) replayLetters(ctx context.Context, s *scope) error {
+	cfg := s.cfg
 	defer daemon.LimitMemory(cfg.Memory)()
 	budget := daemon.NewBudget(cfg.Memory)
 	memory, indexMemory := budget.Account(), budget.Account()
-	all := []replay.Outcome{}
+	all, ok := []replay.Outcome{}, true
 	for _, table := range cfg.Tables {
 		t, failed := replay.Run(ctx, s.Kafka, tablewriter.Config{
-			Table: table, Memory: memory, Log: a.logger(a.stderr), StateDir: cfg.StateDir, IndexMemory: indexMemory,
+			Table: table, Memory: memory, Log: a.log, StateDir: cfg.StateDir, IndexMemory: indexMemory,
 			Open: func(name string) sink.Table { return s.Catalog.Table(name) },
 		})
 		if failed != nil {
-			t.Error, err = failed.Error(), errReported
+			t.Error, ok = failed.Error(), false
 		}
-		if all = append(all, t); !a.json {
-			a.printReplay(t)
-		}
+		all = append(all, t)
+		a.printReplay(t)
 	}
-	if a.json {
-		return cmp.Or(a.printJSON(map[string]any{"tables": all}), err)
-	}
-	return err
+	return a.finish(map[string]any{"tables": all}, ok)
 }
 
 func (a *app) printReplay(t replay.Outcome) {

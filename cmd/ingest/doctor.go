@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"ingest/internal/command/doctor"
-	"ingest/internal/config"
 )
 
 // casesShown is how many tables' evidence is printed for one cause.
@@ -24,9 +23,8 @@ func (a *app) doctorCommand() *cobra.Command {
 		Short: "Name what holds a running daemon back, the evidence and the remedy",
 		Example: `  ingest doctor
   ingest doctor --url ingest-0:9464 --url ingest-1:9464`,
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			addresses, err := a.daemonAddresses(cmd, urls)
+			addresses, err := a.daemonAddresses(urls)
 			if err != nil {
 				return usageError{err}
 			}
@@ -37,31 +35,26 @@ func (a *app) doctorCommand() *cobra.Command {
 					errs = append(errs, fmt.Errorf("cannot ask %s: %s", d.URL, d.Error))
 				}
 			}
-			if a.json {
-				errs = append(errs, a.printJSON(map[string]any{"daemons": daemons, "groups": doctor.Groups(daemons)}))
-			} else if len(errs) < len(daemons) {
+			if len(errs) < len(daemons) {
 				a.printDiagnosis(daemons, len(errs) == 0)
 			}
-			return errors.Join(errs...)
+			return errors.Join(append(errs, a.finish(map[string]any{"daemons": daemons, "groups": doctor.Groups(daemons)}, true))...)
 		},
 	}
 	cmd.Flags().StringSliceVar(&urls, "url", nil, "the daemon's `URL`; repeat it for replicas (default: the config's http.listen)")
-	a.jsonFlag(cmd)
-	return cmd
+	return a.withJSONFlag(cmd)
 }
 
-func (a *app) daemonAddresses(cmd *cobra.Command, urls []string) (addresses []doctor.Address, err error) {
-	if !cmd.Flags().Changed("url") {
-		cfg := config.Default() // the config that `ingest run --brokers` uses
-		if a.hasConfig(cmd) {
-			if cfg, err = a.loadWithoutKafka(cmd, true); err != nil {
-				return nil, err
-			}
+func (a *app) daemonAddresses(urls []string) (addresses []doctor.Address, err error) {
+	if !a.cmd.Flags().Changed("url") {
+		cfg, err := a.loadWithoutKafka(false)
+		if err != nil {
+			return nil, err
 		}
 		address, err := doctor.Listening(cfg.HTTP.Listen)
 		return []doctor.Address{address}, err
 	}
-	if cmd.Flags().Changed("config") {
+	if a.cmd.Flags().Changed("config") {
 		return nil, errors.New("give either a config file or --url, not both")
 	}
 	for _, url := range urls {

@@ -2,11 +2,13 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
+	"sync"
 
 	"github.com/spf13/cobra"
 )
@@ -20,22 +22,29 @@ const (
 // usageError is a wrong command line or config.
 type usageError struct{ error }
 
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
 // errReported is a failure that the command's own output has explained.
 var errReported = errors.New("reported")
 
-// app is what every command shares.
+// app is what every command shares. Only one command runs, so the flags that several have are stored here.
 type app struct {
+	cmd            *cobra.Command // the one that runs; nil while the command line is wrong or not yet parsed
 	stdout, stderr io.Writer
-	configPath     string
-	logLevel       slog.Level
-	json           bool
+	meter          progressMeter
+	log            *slog.Logger // writes through meter
+
+	configPath string
+	logLevel   slog.Level
+	json       bool
+	selection
 }
 
 func main() { os.Exit(execute(os.Args[1:], os.Stdout, os.Stderr)) }
 
 func execute(args []string, stdout, stderr io.Writer) int {
-	a := &app{stdout: stdout, stderr: stderr}
-	started := false // an error before this is set comes from parsing the command line
+	a := &app{stdout: stdout, stderr: stderr, meter: progressMeter{out: stderr}}
+	a.log = slog.New(slog.NewTextHandler(&a.meter, &slog.HandlerOptions{Level: &a.logLevel}))
 	root := &cobra.Command{
 		Use:           "ingest",
 		Short:         "Stream Kafka into Apache Iceberg, exactly once",
@@ -43,7 +52,9 @@ func execute(args []string, stdout, stderr io.Writer) int {
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			err := errors.Join(checkFlags(cmd, args), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-			started = err == nil
+			if err == nil {
+				a.cmd = cmd
+			}
 			return err
 		},
 	}
@@ -54,7 +65,9 @@ func execute(args []string, stdout, stderr io.Writer) int {
 		a.waitCommand(), a.verifyCommand(), a.doctorCommand(), a.compactCommand(), a.offsetsCommand(), a.dlqCommand(),
 	)
 	a.addVersion(root)
-	a.addCompletions(root)
+	levels := []string{"debug", "info", "warn", "error"}
+	_ = root.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions(levels, cobra.ShellCompDirectiveNoFileComp))
+	a.finishCommands(root)
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -66,19 +79,40 @@ func execute(args []string, stdout, stderr io.Writer) int {
 	if !errors.Is(err, errReported) {
 		fmt.Fprintln(stderr, "ingest:", printableLines(err.Error()))
 	}
-	if !started {
+	if a.cmd == nil {
 		fmt.Fprintf(stderr, "See `%s --help`.\n", cmd.CommandPath())
 	}
-	if _, usage := errors.AsType[usageError](err); usage || !started {
+	if _, usage := errors.AsType[usageError](err); usage || a.cmd == nil {
 		return exitUsage
 	}
 	return exitFailed
 }
 
-func (a *app) logger(to io.Writer) *slog.Logger {
-	return slog.New(slog.NewTextHandler(to, &slog.HandlerOptions{Level: a.logLevel}))
+// finishCommands gives the commands below parent what they all have: no arguments, and completion for --table.
+func (a *app) finishCommands(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		cmd.Args = cobra.NoArgs
+		_ = cmd.RegisterFlagCompletionFunc("table", a.completeTable) // fails only for a command without the flag
+		a.finishCommands(cmd)
+	}
 }
 
-func (a *app) jsonFlag(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON")
+// parentOf returns a command that only holds two others.
+func parentOf(use, short string, first, second *cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, RunE: func(*cobra.Command, []string) error {
+		return usagef("use `%s` or `%s`", first.CommandPath(), second.CommandPath())
+	}}
+	cmd.AddCommand(first, second)
+	return cmd
+}
+
+// background runs work until stop is called, which ends work's context and waits for it.
+func background(work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }

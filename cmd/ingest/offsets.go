@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 
@@ -13,45 +12,34 @@ import (
 )
 
 func (a *app) offsetsCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "offsets",
-		Short: "Show or move a table's position in Kafka",
-		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			return usageError{errors.New("use `ingest offsets show` or `ingest offsets set`")}
-		},
-	}
-	cmd.AddCommand(a.offsetsShowCommand(), a.offsetsSetCommand())
-	return cmd
-}
-
-func (a *app) offsetsShowCommand() *cobra.Command {
-	return report[inspect.Offsets]{
-		use:   "show",
-		short: "Show where each table stands in each partition",
-		long: `Show where each table stands in each partition.
+	show := a.onTables(&cobra.Command{
+		Use:   "show",
+		Short: "Show where each table stands in each partition",
+		Long: `Show where each table stands in each partition.
 
 NEXT is the first offset that the table lacks. Kafka holds the offsets from START
 to END, and an open transaction keeps those from STABLE on unreadable. LAG counts
 the readable offsets that the table lacks.`,
-		inspectTable: inspect.OffsetsOf,
-		header:       []string{"TABLE", "TOPIC", "PARTITION", "NEXT", "START", "STABLE", "END", "LAG"},
-		rows:         offsetsRows,
-	}.command(a)
+	}, readOnly, findTables, a.showOffsets)
+	return parentOf("offsets", "Show or move a table's position in Kafka", show, a.offsetsSetCommand())
 }
 
-func offsetsRows(t inspect.Offsets) (rows [][]string) {
-	for _, p := range t.Partitions {
-		rows = append(rows, []string{
-			t.Table, p.Topic, fmt.Sprint(p.Partition),
-			orDash(p.Next, offset), offset(p.Start), offset(p.Stable), offset(p.End), count(p.Lag),
-		})
+func (a *app) showOffsets(ctx context.Context, s *scope) error {
+	tables := eachTable(ctx, s, inspect.OffsetsOf)
+	rows := [][]string{{"TABLE", "TOPIC", "PARTITION", "NEXT", "START", "STABLE", "END", "LAG"}}
+	for _, t := range tables {
+		for _, p := range t.Partitions {
+			rows = append(rows, []string{
+				t.Table, p.Topic, fmt.Sprint(p.Partition),
+				orDash(p.Next, offset), offset(p.Start), offset(p.Stable), offset(p.End), count(p.Lag),
+			})
+		}
 	}
-	return rows
+	a.printColumns(rows)
+	return finishWithProblems(a, s, tables)
 }
 
 func (a *app) offsetsSetCommand() *cobra.Command {
-	var tables selection
 	var target inspect.Target
 	var to string
 	var partition int32
@@ -64,10 +52,9 @@ func (a *app) offsetsSetCommand() *cobra.Command {
   ingest offsets set --table shop.orders --group connect-orders-sink --yes
   ingest offsets set --table shop.orders --accept-loss --yes
   ingest offsets set --table shop.stock --rebuild --yes`,
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if target.ControlTopic != "" && target.Group == "" {
-				return usageError{errors.New("--connect-control-topic is used only with --group")}
+				return usagef("--connect-control-topic is used only with --group")
 			}
 			if n, err := strconv.ParseInt(to, 10, 64); err == nil {
 				target.Offset = &n
@@ -76,65 +63,55 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 			} else if target.Group == "" && !target.AcceptLoss && !target.Rebuild {
 				start, err := config.ParseStart(to)
 				if err != nil {
-					return usageError{fmt.Errorf("--to: %w", err)}
+					return usagef("--to: %w", err)
 				}
 				target.Start = &start
 			}
 			if cmd.Flags().Changed("partition") {
 				target.Partition = &partition
 			}
-			target.Topic = tables.topic
-			return a.setOffsets(cmd, tables, target, yes)
+			target.Topic = a.topic
+			return a.connect(!yes, findTables, requireOneTable, func(ctx context.Context, s *scope) error {
+				return a.setOffsets(ctx, s, target, yes)
+			})
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&tables.table, "table", "", "the `TABLE` to move (default: the config's only one)")
+	flags.StringVar(&a.table, "table", "", "the `TABLE` to move (default: the config's only one)")
 	flags.StringVar(&to, "to", "", "`WHERE`: earliest, latest, a time, one partition's offset, or on a mirror unread")
 	flags.StringVar(&target.Group, "group", "", "move to the committed offsets of this consumer `GROUP`")
 	flags.StringVar(&target.ControlTopic, "connect-control-topic", "",
 		"with --group: the Kafka Connect sink's control `TOPIC`, if it has never committed")
 	flags.BoolVar(&target.AcceptLoss, "accept-loss", false, "move just past the records that Kafka has lost")
 	flags.BoolVar(&target.Rebuild, "rebuild", false, "remove all rows, and move to the beginning of every topic")
-	flags.StringVar(&tables.topic, "topic", "", "move only in this `TOPIC`")
+	flags.StringVar(&a.topic, "topic", "", "move only in this `TOPIC`")
 	flags.Int32Var(&partition, "partition", 0, "move only in this `PARTITION`")
-	flags.StringVar(&tables.brokers, "brokers", "", "with --topic, in place of a config file: `HOST:PORT`[,...]")
+	flags.StringVar(&a.brokers, "brokers", "", "with --topic, in place of a config file: `HOST:PORT`[,...]")
 	flags.BoolVar(&yes, "yes", false, "make the move")
-	a.jsonFlag(cmd)
 	cmd.MarkFlagsOneRequired("to", "group", "accept-loss", "rebuild")
 	cmd.MarkFlagsMutuallyExclusive("to", "group", "accept-loss", "rebuild")
 	cmd.MarkFlagsMutuallyExclusive("partition", "rebuild")
-	return cmd
+	return a.withJSONFlag(cmd)
 }
 
-func (a *app) setOffsets(cmd *cobra.Command, tables selection, target inspect.Target, yes bool) error {
-	cfg, services, err := a.connect(cmd, tables, !yes)
-	if err != nil {
-		return err
-	}
-	defer services.Close()
-	table, err := onlyTable(cmd.Context(), cfg, services)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), inspectTimeout)
+func (a *app) setOffsets(ctx context.Context, s *scope, target inspect.Target, yes bool) error {
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	move, err := inspect.MoveTable(ctx, services, table, target, yes, a.logger(a.stderr))
+	move, err := inspect.MoveTable(ctx, s.Services, s.cfg.Tables[0], target, yes, a.log)
 	if err != nil {
 		return err
 	}
-	if err := a.printMove(move); err != nil || move.Applied || len(move.Steps) == 0 {
+	a.printMove(move)
+	if err := a.finish(move, true); err != nil || move.Applied || len(move.Steps) == 0 {
 		return err
 	}
-	return usageError{errors.New("nothing was changed: add --yes to make this move")}
+	return usagef("nothing was changed: add --yes to make this move")
 }
 
-func (a *app) printMove(move *inspect.Move) error {
-	if a.json {
-		return a.printJSON(move)
-	}
+func (a *app) printMove(move *inspect.Move) {
 	if len(move.Steps) == 0 {
 		a.printf("%s has lost no records, so there is nothing to accept.", move.Table)
-		return nil
+		return
 	}
 	rows := [][]string{{"TOPIC", "PARTITION", "FROM", "TO", "SKIPPED", "READ TWICE"}}
 	for _, s := range move.Steps {
@@ -152,5 +129,4 @@ func (a *app) printMove(move *inspect.Move) error {
 	if move.Applied {
 		a.printf("Moved %s. A running daemon follows by itself.", move.Table)
 	}
-	return nil
 }

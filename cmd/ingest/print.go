@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -36,9 +37,28 @@ func printableLines(s string) string {
 	return strings.Join(lines, "\n")
 }
 
+// text is where a command prints for people. With --json that goes nowhere, and finish prints the result.
+func (a *app) text() io.Writer {
+	if a.json {
+		return io.Discard
+	}
+	return a.stdout
+}
+
 // printf prints one line. It escapes control characters, since the arguments may come from records.
 func (a *app) printf(format string, args ...any) {
-	fmt.Fprintln(a.stdout, printable(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(a.text(), printable(fmt.Sprintf(format, args...)))
+}
+
+// finish prints a command's result if --json asks for it. Unless ok, the command fails, and its output has said why.
+func (a *app) finish(result any, ok bool) (err error) {
+	if !ok {
+		err = errReported
+	}
+	if a.json {
+		err = cmp.Or(a.printJSON(result), err)
+	}
+	return err
 }
 
 func (a *app) printJSON(value any) error {
@@ -66,7 +86,7 @@ func (a *app) printJSON(value any) error {
 
 // printColumns prints rows of cells, aligned.
 func (a *app) printColumns(rows [][]string) {
-	w := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
+	w := tabwriter.NewWriter(a.text(), 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
 			row[i] = printable(cell)
@@ -76,17 +96,18 @@ func (a *app) printColumns(rows [][]string) {
 	_ = w.Flush() // as with every print, a closed pipe ends the process
 }
 
-// orDash formats a number, or returns a dash if it is nil.
-func orDash(n *int64, format func(int64) string) string {
+// orDash formats a value, or returns a dash if it is nil.
+func orDash[T any](n *T, format func(T) string) string {
 	if n == nil {
 		return "-"
 	}
 	return format(*n)
 }
 
-func count(n int64) string  { return humanize.Comma(n) }
-func size(n int64) string   { return humanize.IBytes(uint64(n)) }
-func offset(n int64) string { return strconv.FormatInt(n, 10) }
+func count[N int | int64 | float64](n N) string { return humanize.Comma(int64(n)) }
+func size(n int64) string                       { return humanize.IBytes(uint64(n)) }
+func offset(n int64) string                     { return strconv.FormatInt(n, 10) }
+func timestamp(t time.Time) string              { return t.Format(time.RFC3339) }
 
 // seconds formats a duration to about three digits.
 func seconds(s float64) string {

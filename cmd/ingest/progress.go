@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/schollz/progressbar/v3"
+
+	"ingest/internal/retry"
 )
 
 // progressMeter shows the progress of a long command: a bar on a terminal, log lines elsewhere. Logs are written
@@ -47,25 +50,17 @@ func (m *progressMeter) start(doing string, progress func() (read, total int64),
 	if terminalWidth(m.out) > 0 {
 		every, show = 100*time.Millisecond, m.draw
 	}
-	done := make(chan struct{})
-	var running sync.WaitGroup
-	running.Go(func() {
-		for {
-			select {
-			case <-done:
-				return
-			case <-time.After(every):
-			}
+	return background(func(ctx context.Context) {
+		for retry.Sleep(ctx, every) {
 			if read, total := progress(); total > 0 {
 				show(read, total)
 			}
 		}
-	})
-	return func() {
-		close(done)
-		running.Wait()
 		_, _ = m.Write(nil) // clears the bar
-	}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.bar = nil
+	})
 }
 
 func (m *progressMeter) draw(read, backlog int64) {

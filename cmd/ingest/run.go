@@ -1,11 +1,15 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
+	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,7 +22,6 @@ import (
 )
 
 func (a *app) runCommand() *cobra.Command {
-	var tables selection
 	var untilCaughtUp bool
 	var profile string
 	cmd := &cobra.Command{
@@ -26,40 +29,34 @@ func (a *app) runCommand() *cobra.Command {
 		Short: "Stream the configured topics into their tables",
 		Example: `  ingest run -c ingest.yaml
   ingest run --brokers localhost:9092 --topic orders --table shop.orders --until-caught-up`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(*cobra.Command, []string) error {
 			stopProfile, err := startProfile(profile)
 			if err != nil {
 				return usageError{err}
 			}
-			return errors.Join(a.run(cmd, tables, untilCaughtUp), stopProfile())
+			// SIGHUP must not end the process. One that arrives before the daemon is ready waits in the channel.
+			began, hangups := time.Now(), make(chan os.Signal, 1)
+			signal.Notify(hangups, syscall.SIGHUP)
+			defer signal.Stop(hangups)
+			err = a.connect(readWrite, func(ctx context.Context, s *scope) error { return a.run(ctx, s, untilCaughtUp, began, hangups) })
+			return errors.Join(err, stopProfile())
 		},
 	}
-	tables.flags(cmd, "run only this `TABLE` (with --brokers, the table to write, by default default.TOPIC)")
+	a.tablesFlags(cmd, "run only this `TABLE` (with --brokers, the table to write, by default default.TOPIC)")
 	cmd.Flags().BoolVar(&untilCaughtUp, "until-caught-up", false, "commit all that is readable now, then exit")
 	cmd.Flags().BoolVar(&a.json, "json", false, "print the closing summary as JSON")
 	cmd.Flags().StringVar(&profile, "cpu-profile", "", "write a Go CPU profile of the run to `FILE`")
 	return cmd
 }
 
-func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) error {
-	began := time.Now()
-	hangups, ignoreHangups := catchHangups()
-	defer ignoreHangups()
-	cfg, services, err := a.connect(cmd, tables, false)
-	if err != nil {
-		return err
-	}
-	defer services.Close()
+func (a *app) run(ctx context.Context, s *scope, untilCaughtUp bool, began time.Time, hangups <-chan os.Signal) error {
+	cfg, log := s.cfg, a.log
 	defer daemon.LimitMemory(cfg.Memory)()
-
-	meter := &progressMeter{out: a.stderr}
-	log := a.logger(meter)
-	abort, stop, release := onSignals(cmd.Context(), log)
+	abort, stop, release := onSignals(ctx, log)
 	defer release()
-	d := daemon.New(cfg, services, untilCaughtUp, log)
+	d := daemon.New(cfg, s.Services, untilCaughtUp, log)
 	registry := prometheus.NewRegistry()
-	defer onHangups(hangups, registry, log, func() error { return a.reload(cmd, tables, d) })()
+	defer a.reloadOn(hangups, d, registry)()
 	if cfg.HTTP.Listen != "" {
 		stopServer, err := serve(cfg.HTTP.Listen, untilCaughtUp, server.Handler(d.Meters, registry), log)
 		if err != nil {
@@ -71,14 +68,14 @@ func (a *app) run(cmd *cobra.Command, tables selection, untilCaughtUp bool) erro
 	log.Info("started", "tables", len(cfg.Tables), "patterns", len(cfg.Patterns))
 	stopMeter := func() {}
 	if untilCaughtUp {
-		stopMeter = meter.start("catching up", func() (read, total int64) {
+		stopMeter = a.meter.start("catching up", func() (read, total int64) {
 			for _, p := range d.Progress() {
 				read, total = read+p.Backlog-p.Unread, total+p.Backlog
 			}
 			return read, total
 		}, log)
 	}
-	err = d.Run(abort, stop)
+	err := d.Run(abort, stop)
 	stopMeter()
 	if err == nil && untilCaughtUp && stop.Err() != nil {
 		err = errors.New("stopped before it caught up; run it again to go on")
@@ -99,9 +96,6 @@ func serve(address string, untilCaughtUp bool, handler http.Handler, log *slog.L
 }
 
 func (a *app) printSummary(tables []health.Progress, took time.Duration) error {
-	if a.json {
-		return a.printJSON(map[string]any{"tables": tables, "seconds": took.Seconds()})
-	}
 	rows := [][]string{{"TABLE", "ROWS", "DEAD LETTERS", "SKIPPED", "FILES", "SIZE", "SNAPSHOTS", "STATE"}}
 	var total, filtered, duplicates, replaced, deleted int64
 	for _, t := range tables {
@@ -125,7 +119,6 @@ func (a *app) printSummary(tables []health.Progress, took time.Duration) error {
 	if slices.ContainsFunc(tables, func(t health.Progress) bool { return t.Sent }) {
 		a.printf("Rows that this member wrote and another committed are counted by that one.")
 	}
-	a.printf("Committed %s rows in %s (%s a second).",
-		count(total), took.Round(10*time.Millisecond), count(int64(float64(total)/took.Seconds())))
-	return nil
+	a.printf("Committed %s rows in %s (%s a second).", count(total), took.Round(10*time.Millisecond), count(float64(total)/took.Seconds()))
+	return a.finish(map[string]any{"tables": tables, "seconds": took.Seconds()}, true)
 }

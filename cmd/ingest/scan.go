@@ -20,16 +20,20 @@ func (a *app) scanCommand() *cobra.Command {
 		Use:   "scan",
 		Short: "Print a table's rows",
 		Long:  "Print the rows of any table in the catalog. With no config file, the catalog is the one in ./warehouse.",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if limit == 0 && cmd.Flags().Changed("limit") {
-				return usageError{errors.New("--limit must be at least 1; leave it out to print all rows")}
+				return usagef("--limit must be at least 1; leave it out to print all rows")
 			}
-			where, name, err := a.locate(cmd, name)
+			cfg, err := a.loadWithoutKafka(name == "")
+			if err == nil && name == "" {
+				var only config.Table
+				only, err = cfg.Table("")
+				name = only.Name
+			}
 			if err != nil {
 				return usageError{err}
 			}
-			cat, err := daemon.OpenCatalog(cmd.Context(), where, true)
+			cat, err := daemon.OpenCatalog(cmd.Context(), cfg.Catalog, readOnly)
 			if err != nil {
 				return usageError{err}
 			}
@@ -41,19 +45,6 @@ func (a *app) scanCommand() *cobra.Command {
 	cmd.Flags().Uint32Var(&limit, "limit", 0, "print at most `N` rows (default: all)")
 	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON Lines")
 	return cmd
-}
-
-// locate returns the catalog and the name of the table to scan.
-func (a *app) locate(cmd *cobra.Command, name string) (config.Catalog, string, error) {
-	cfg, err := a.loadWithoutKafka(cmd, name != "")
-	if err != nil {
-		return config.Catalog{}, "", err
-	}
-	if name != "" {
-		return cfg.Catalog, name, nil
-	}
-	only, err := cfg.Table("")
-	return cfg.Catalog, only.Name, err
 }
 
 func (a *app) scan(ctx context.Context, cat *catalog.Catalog, name string, limit int64) error {

@@ -19,19 +19,14 @@ func onSignals(parent context.Context, log *slog.Logger) (abort, stop context.Co
 	stop, cancelStop := context.WithCancel(abort)
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	return abort, stop, background(func(ctx context.Context) {
+		defer cancelAbort()
 		defer signal.Stop(signals)
-		watchSignals(abort, signals, cancelStop, cancelAbort, log)
-	}()
-	return abort, stop, func() {
-		cancelStop()
-		cancelAbort()
-		<-done
-	}
+		watchSignals(ctx, signals, cancelStop, cancelAbort, log)
+	})
 }
 
+// watchSignals returns after the second signal, or when ctx ends.
 func watchSignals(ctx context.Context, signals <-chan os.Signal, stop, abort func(), log *slog.Logger) {
 	var first os.Signal
 	var at time.Time

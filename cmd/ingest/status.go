@@ -1,7 +1,7 @@
 package main
 
 import (
-	"time"
+	"context"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -10,38 +10,50 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	return report[inspect.Status]{
-		use:          "status",
-		short:        "Show each table's lag, freshness, watermark, figures, group and halt; needs no running daemon",
-		inspectTable: inspect.StatusOf,
-		header: []string{
-			"TABLE", "LAG", "FRESHNESS", "WATERMARK", "ROWS", "FILES", "SIZE", "SNAPSHOTS", "DEAD LETTERS", "MEMBERS", "LAST COMMIT",
-		},
-		rows: statusRows,
-		more: a.printMembers,
-	}.command(a)
+	return a.onTables(&cobra.Command{
+		Use:   "status",
+		Short: "Show each table's lag, freshness, watermark, figures, group and halt; needs no running daemon",
+	}, readOnly, findTables, a.status)
 }
 
-func statusRows(t inspect.Status) [][]string {
-	last := "-"
-	if t.LastCommit != nil {
-		last = humanize.Time(*t.LastCommit)
-	} else if !t.Exists && t.Error == "" {
-		last = "not created yet"
+func (a *app) status(ctx context.Context, s *scope) error {
+	tables := eachTable(ctx, s, inspect.StatusOf)
+	rows := [][]string{
+		{"TABLE", "LAG", "FRESHNESS", "WATERMARK", "ROWS", "FILES", "SIZE", "SNAPSHOTS", "DEAD LETTERS", "MEMBERS", "LAST COMMIT"},
 	}
-	freshness, watermark := "-", "-"
-	if t.Freshness != nil {
-		freshness = seconds(*t.Freshness)
+	for _, t := range tables {
+		last, members := orDash(t.LastCommit, humanize.Time), "-"
+		if !t.Exists && t.Error == "" {
+			last = "not created yet"
+		}
+		if t.Group != nil && t.Group.Members != nil {
+			members = count(len(t.Group.Members))
+		}
+		rows = append(rows, []string{
+			t.Table, orDash(t.Lag, count), orDash(t.Freshness, seconds), orDash(t.Watermark, timestamp), orDash(t.Rows, count),
+			orDash(t.Files, count), orDash(t.Bytes, size), count(t.Snapshots), orDash(t.DeadLetters, count), members, last,
+		})
 	}
-	if t.Watermark != nil {
-		watermark = t.Watermark.Format(time.RFC3339)
+	a.printColumns(rows)
+	a.printMembers(tables)
+	return finishWithProblems(a, s, tables)
+}
+
+// finishWithProblems fails the command if a table could not be inspected. A halted table is reported, but is no failure.
+func finishWithProblems[T interface{ TableProblems() inspect.Problems }](a *app, s *scope, tables []T) error {
+	ok := true
+	for i, t := range tables {
+		name, problems := s.cfg.Tables[i].Name, t.TableProblems()
+		if problems.Halt != "" {
+			a.printf("%s is halted: %s", name, problems.Halt)
+		}
+		if problems.Error != "" {
+			ok = false
+			a.printf("%s: %s", name, problems.Error)
+		}
 	}
-	members := "-"
-	if t.Group != nil && t.Group.Members != nil {
-		members = count(int64(len(t.Group.Members)))
+	for _, refusal := range s.refused {
+		a.printf("%s", refusal)
 	}
-	return [][]string{{
-		t.Table, orDash(t.Lag, count), freshness, watermark, orDash(t.Rows, count), orDash(t.Files, count), orDash(t.Bytes, size),
-		count(int64(t.Snapshots)), orDash(t.DeadLetters, count), members, last,
-	}}
+	return a.finish(s.withRefused(map[string]any{"tables": tables}), ok)
 }

@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"math"
 	"strings"
 	"time"
@@ -15,52 +13,35 @@ import (
 )
 
 func (a *app) tuneCommand() *cobra.Command {
-	var tables selection
 	var question tune.Question
 	cmd := &cobra.Command{
 		Use:   "tune",
 		Short: "Show what each checkpoint interval would give and cost a table",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if rate := question.Rate; cmd.Flags().Changed("rate") && (math.IsNaN(rate) || rate < 1e-6 || rate > 1e9) {
-				return usageError{errors.New("--rate must be between 0.000001 and 1000000000 records a second")}
+				return usagef("--rate must be between 0.000001 and 1000000000 records a second")
 			}
 			for _, interval := range question.Intervals {
 				if interval < 100*time.Millisecond || interval > 24*time.Hour {
-					return usageError{fmt.Errorf("--interval: %s is not between 100ms and 24h", interval)}
+					return usagef("--interval: %s is not between 100ms and 24h", interval)
 				}
 			}
-			return a.tune(cmd, tables, question)
+			return a.connect(readOnly, findTables, requireOneTable, func(ctx context.Context, s *scope) error {
+				ctx, cancel := context.WithTimeout(ctx, 5*inspectTimeout)
+				defer cancel()
+				advice, err := tune.Table(ctx, s.Services, s.cfg.Tables[0], question)
+				if err != nil {
+					return err
+				}
+				a.printAdvice(advice)
+				return a.finish(advice, true)
+			})
 		},
 	}
-	tables.flagsForOne(cmd, "the `TABLE` to tune")
+	a.tableFlags(cmd, "the `TABLE` to tune")
 	cmd.Flags().DurationSliceVar(&question.Intervals, "interval", nil, "also show this `INTERVAL`; may be repeated")
 	cmd.Flags().Float64Var(&question.Rate, "rate", 0, "assume so many `RECORDS` a second, in place of the topics' own rate")
-	a.jsonFlag(cmd)
-	return cmd
-}
-
-func (a *app) tune(cmd *cobra.Command, tables selection, question tune.Question) error {
-	cfg, services, err := a.connect(cmd, tables, true)
-	if err != nil {
-		return err
-	}
-	defer services.Close()
-	table, err := onlyTable(cmd.Context(), cfg, services)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), 5*inspectTimeout)
-	defer cancel()
-	advice, err := tune.Table(ctx, services, table, question)
-	if err != nil {
-		return err
-	}
-	if a.json {
-		return a.printJSON(advice)
-	}
-	a.printAdvice(advice)
-	return nil
+	return a.withJSONFlag(cmd)
 }
 
 func (a *app) printAdvice(advice tune.Advice) {
@@ -82,7 +63,7 @@ func (a *app) printAdvice(advice tune.Advice) {
 		}
 		rows = append(rows, []string{
 			interval, seconds(o.Freshness), size(int64(o.FileBytes)),
-			count(int64(o.Files)), count(int64(o.Snapshots)), count(int64(o.Requests)), size(int64(o.Compaction)),
+			count(o.Files), count(o.Snapshots), count(o.Requests), size(int64(o.Compaction)),
 		})
 	}
 	a.printColumns(rows)

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,13 +9,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"ingest/internal/command/verify"
-	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/table/sink"
 )
 
 func (a *app) verifyCommand() *cobra.Command {
-	var tables selection
 	var from string
 	var options verify.Config
 	cmd := &cobra.Command{
@@ -28,68 +26,44 @@ table's current snapshot, and says what it could not audit. It changes nothing, 
 may run beside a daemon. The exit status is 0 if every verdict is sound or partial,
 and 1 if one is unsound or inconclusive, or a pattern's topic was refused a table.`,
 		Example: "  ingest verify --table shop.orders\n  ingest verify --deep --from 2026-03-01 --json",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("from") {
-				at, err := config.ParseStart(from)
-				if err != nil || at.Time.IsZero() {
-					return usageError{
-						fmt.Errorf("--from: %q is not a time such as 2026-03-01 or 2026-03-01T08:00:00Z, in 1970 or later", from),
-					}
+		RunE: func(*cobra.Command, []string) (err error) {
+			if from != "" {
+				if options.From, err = parseTime("--from", from); err != nil {
+					return err
 				}
-				options.From = at.Time
 			}
-			return a.verify(cmd, tables, options)
+			return a.connect(readOnly, findTables, func(ctx context.Context, s *scope) error { return a.verify(ctx, s, options) })
 		},
 	}
-	tables.flags(cmd, "only this `TABLE`")
+	a.tablesFlags(cmd, "only this `TABLE`")
 	cmd.Flags().BoolVar(&options.Deep, "deep", false, "compare each row's values with its record's too")
 	cmd.Flags().StringVar(&from, "from", "", "only records from this Kafka `TIME` on; UTC unless it has a zone")
-	a.jsonFlag(cmd)
-	return cmd
+	return a.withJSONFlag(cmd)
 }
 
-func (a *app) verify(cmd *cobra.Command, tables selection, options verify.Config) error {
-	cfg, services, err := a.connect(cmd, tables, true)
-	if err != nil {
-		return err
-	}
-	defer services.Close()
-	refused, err := expandPatterns(cmd.Context(), cfg, services)
-	if err != nil {
-		return err
-	}
-	if len(refused) > 0 {
-		err = errReported // their records are in no table
-	} else if len(cfg.Tables) == 0 {
+func (a *app) verify(ctx context.Context, s *scope, options verify.Config) error {
+	ok := len(s.refused) == 0 // their records are in no table
+	if ok && len(s.cfg.Tables) == 0 {
 		return errors.New("there is no table to audit: no topic in Kafka leads to one")
 	}
-	defer daemon.LimitMemory(cfg.Memory)()
-	options.Kafka, options.Memory, options.SpillDir = services.Kafka, daemon.NewBudget(cfg.Memory).Account(), cfg.StateDir
-	options.Open = func(name string) sink.Table { return services.Catalog.Table(name) }
+	defer daemon.LimitMemory(s.cfg.Memory)()
+	options.Kafka, options.Memory, options.SpillDir = s.Kafka, daemon.NewBudget(s.cfg.Memory).Account(), s.cfg.StateDir
+	options.Open = func(name string) sink.Table { return s.Catalog.Table(name) }
 
 	reports := []verify.Report{}
-	for _, options.Table = range cfg.Tables {
+	for _, options.Table = range s.cfg.Tables {
 		var progress gauge
 		options.Progress = progress.set
-		meter := &progressMeter{out: a.stderr}
-		stopMeter := meter.start("verifying", progress.get, a.logger(meter).With("table", options.Name))
-		report := verify.Run(cmd.Context(), options)
+		stopMeter := a.meter.start("verifying", progress.get, a.log.With("table", options.Name))
+		report := verify.Run(ctx, options)
 		stopMeter()
-		if reports = append(reports, report); !report.Passed() {
-			err = errReported
-		}
-		if !a.json {
-			a.printAudit(report)
-		}
+		reports, ok = append(reports, report), ok && report.Passed()
+		a.printAudit(report)
 	}
-	if a.json {
-		return cmp.Or(a.printJSON(withRefused(map[string]any{"tables": reports}, refused)), err)
-	}
-	for _, r := range refused {
+	for _, r := range s.refused {
 		a.printf("Not audited: %s", r)
 	}
-	return err
+	return a.finish(s.withRefused(map[string]any{"tables": reports}), ok)
 }
 
 func (a *app) printAudit(r verify.Report) {

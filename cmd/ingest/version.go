@@ -54,17 +54,12 @@ func (a *app) addVersion(root *cobra.Command) {
 	cmd := &cobra.Command{
 		Use:   "version",
 		Short: "Print the version, and the versions of the stored forms that it reads",
-		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			if a.json {
-				return a.printJSON(b)
-			}
-			_, err := fmt.Fprint(a.stdout, b)
-			return err
+			_, err := fmt.Fprint(a.text(), b)
+			return cmp.Or(err, a.finish(b, true))
 		},
 	}
-	a.jsonFlag(cmd)
-	root.AddCommand(cmd)
+	root.AddCommand(a.withJSONFlag(cmd))
 	root.Version = b.String()
 	root.SetVersionTemplate("{{.Version}}")
 }
