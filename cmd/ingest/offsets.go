@@ -63,7 +63,7 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 			} else if target.Group == "" && !target.AcceptLoss && !target.Rebuild {
 				start, err := config.ParseStart(to)
 				if err != nil {
-					return usagef("--to: %w", err)
+					return usagef("--to: %q %w", to, err)
 				}
 				target.Start = &start
 			}

@@ -29,7 +29,7 @@ func (d *decoder) block(n *node, known keys) {
 			if set != nil && !c.absent() {
 				set(c)
 			}
-		case d.strayText(n, c):
+		case d.strayText(c):
 		default:
 			if best, near := Nearest(c.key, names); near {
 				d.fail(at, "unknown key; did you mean %q?", best)
@@ -50,13 +50,13 @@ func (d *decoder) requireTogether(n *node, a, b string) {
 	}
 }
 
-// strayText fails an entry of parent that YAML made from a piece of a value, as in {password: a,b} or {password:a},
+// strayText fails an entry that YAML made from a piece of a value, as in {password: a,b} or {password:a},
 // and reports whether it did. The entry may be a secret, so the message does not quote it.
-func (d *decoder) strayText(parent, entry *node) bool {
-	if !entry.inline || entry.kind != null {
+func (d *decoder) strayText(entry *node) bool {
+	if entry.inline == nil || entry.kind != null {
 		return false
 	}
-	d.fail(&node{line: entry.line, path: parent.path},
+	d.fail(&node{line: entry.line, path: entry.inline.path},
 		"an entry in {...} has no value; put a space after each colon, and quotes around values with commas")
 	return true
 }

@@ -16,14 +16,16 @@ type catalogProperty struct {
 	part     string
 	needs    []string // one of these
 	excludes []string
-	// values are the allowed values, in any letter case. Without them, valid (if set) must accept the value.
-	values []string
-	valid  *valueRule
+	valid    *valueRule // nil if any value will do
 }
 
 type valueRule struct {
 	accepts func(string) bool
 	remedy  string
+}
+
+func oneOf(values ...string) *valueRule {
+	return &valueRule{func(s string) bool { return containsFold(values, s) }, "use " + strings.Join(values, " or ")}
 }
 
 var (
@@ -66,8 +68,8 @@ var catalogProperties = func() map[string]catalogProperty {
 		"header.":                       {part: "rest"},
 		"prefix":                        {part: "rest"},
 		"namespace-separator":           {part: "rest"},
-		"nessie.is-nessie-catalog":      {part: "rest", values: list{"true"}},
-		"rest.auth.type":                {part: "rest", values: list{"none", "oauth2", "sigv4"}},
+		"nessie.is-nessie-catalog":      {part: "rest", valid: oneOf("true")},
+		"rest.auth.type":                {part: "rest", valid: oneOf("none", "oauth2", "sigv4")},
 		"rest.sigv4-enabled":            {part: "rest", valid: flagValue},
 		"rest.signing-region":           {part: "sigv4"},
 		"rest.signing-name":             {part: "sigv4"},
@@ -85,7 +87,7 @@ var catalogProperties = func() map[string]catalogProperty {
 		"s3.delete-enabled":           {part: "s3", valid: flagValue},
 		"s3.path-style-access":        {part: "s3", valid: flagValue},
 		"s3.force-virtual-addressing": {part: "s3", valid: flagValue},
-		"s3.sse.type":                 {part: "s3", values: list{"none", "s3", "kms", "dsse-kms"}},
+		"s3.sse.type":                 {part: "s3", valid: oneOf("none", "s3", "kms", "dsse-kms")},
 		"s3.sse.key":                  {part: "s3", needs: list{"s3.sse.type=kms", "s3.sse.type=dsse-kms"}},
 
 		"gcs.service.host": {part: "gcs", valid: httpValue},
@@ -147,16 +149,15 @@ func (d *decoder) checkCatalog(c *Config, n *node) {
 	}
 	used := c.usedParts()
 	used["sigv4"] = used["rest"] && (holds("rest.sigv4-enabled=true") || holds("rest.auth.type=sigv4"))
-	for key, at := range propertyNodes(n.get("properties")) {
-		rule, known := catalogPropertyOf(key)
-		switch value := props[key]; {
+	for _, at := range n.get("properties").leaves() {
+		rule, known := catalogPropertyOf(at.key)
+		switch key, value := at.key, props[at.key]; {
+		case at.kind != scalar:
 		case !known:
 			d.fail(at, "%s", unknownProperty(key))
 		case value == "": // as from a variable that only some environments set
 		case !used[rule.part] && c.Catalog.Type != "":
 			d.fail(at, "%s", unusedParts[rule.part])
-		case rule.values != nil && !slices.Contains(rule.values, strings.ToLower(value)):
-			d.fail(at, "the value cannot be used; use %s", strings.Join(rule.values, " or "))
 		case rule.valid != nil && !rule.valid.accepts(value):
 			d.fail(at, "the value cannot be used; %s", rule.valid.remedy)
 		default:

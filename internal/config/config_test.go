@@ -358,7 +358,10 @@ func TestParseStart(t *testing.T) {
 	}
 	for _, text := range []string{"", "01/03/2026", "2026-02-30", "1772352000", "2026-03-01-08", "2026-03-01 08:30 EST", "1969-12-31T23:59:59.999Z"} {
 		_, err := ParseStart(text)
-		require.ErrorContains(t, err, fmt.Sprintf("%q", text))
+		require.Error(t, err, text)
+		if text != "" {
+			require.Contains(t, problems(t, inTable+"start: "+text), fmt.Sprintf("%q %v", text, err))
+		}
 	}
 	require.Equal(t, "earliest", Start{}.String())
 }

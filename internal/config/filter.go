@@ -39,7 +39,7 @@ func (d *decoder) where(dst *[]decode.Condition) setter {
 					"For a field of that name, write its path with dots")
 			} else if c.kind == mapping && len(c.children) > 0 {
 				read(c, prefix+c.key+".")
-			} else if !d.strayKey(n, c) {
+			} else if c.raw != "" || !d.strayText(c) { // here a null that is written out is a value
 				add(c, d.condition(c, prefix+c.key))
 			}
 		}
@@ -58,11 +58,6 @@ func (d *decoder) where(dst *[]decode.Condition) setter {
 // excludes reports whether inner asks for a field inside one that outer wants to be null.
 func excludes(outer, inner decode.Condition) bool {
 	return len(outer.Values) == 0 && !inner.Null && isInside(inner.Path, outer.Path)
-}
-
-// strayKey is strayText for a mapping in which null is a value.
-func (d *decoder) strayKey(parent, entry *node) bool {
-	return entry.raw == "" && d.strayText(parent, entry)
 }
 
 // condition reads the value or list of values for a path. Unlike a list of names, values are not split at commas.

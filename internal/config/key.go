@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"encoding/hex"
-	"slices"
 	"strings"
 
 	"ingest/internal/record/decode"
@@ -50,7 +49,7 @@ func (d *decoder) key(t *Table) setter {
 				t.KeyHeader = name
 			case strings.ContainsAny(item.text, "[*"):
 				d.fail(item, "%q is not a column such as id or customer.id; a key cannot be inside a list", item.raw)
-			case !slices.ContainsFunc(t.Key, func(have string) bool { return strings.EqualFold(have, item.text) }):
+			case !containsFold(t.Key, item.text):
 				t.Key = append(t.Key, strings.TrimPrefix(item.text, "$."))
 			}
 		}

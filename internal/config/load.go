@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"slices"
 	"strings"
 )
 
@@ -63,11 +62,11 @@ func readFile(path string) ([]byte, error) {
 		return nil, fmt.Errorf("there is no %s in this directory. Name another file with -c FILE, or load one topic with no file:\n\n"+
 			"  ingest run --brokers localhost:9092 --topic orders\n\nor save this as %[1]s:\n\n%s", path, example)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("read the config: %w", err)
+	var data []byte
+	if err == nil {
+		defer f.Close()
+		data, err = io.ReadAll(io.LimitReader(f, maxFileSize+1))
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
 	if err != nil {
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
@@ -80,12 +79,10 @@ func Parse(name string, data []byte, getenv func(string) (string, bool)) (*Confi
 	return (&decoder{file: name, getenv: getenv}).decode(data)
 }
 
-func (d *decoder) decode(data []byte) (*Config, error) {
-	root := d.parse(data)
-	if root == nil {
-		return nil, d.err()
+func (d *decoder) decode(data []byte) (c *Config, _ error) {
+	if root := d.parse(data); root != nil {
+		c = d.config(root)
 	}
-	c := d.config(root)
 	if err := d.err(); err != nil {
 		return nil, err
 	}
@@ -140,14 +137,13 @@ func (d *decoder) config(root *node) *Config {
 	}
 	d.catalog(&c.Catalog, root.get("catalog"))
 	c.Defaults = d.table(root.get("defaults")) // so a mistake shows even where every table overrides it
-	c.Tables = d.tables(root.get("tables"), root.get("defaults"))
-	for i := range c.Tables {
-		c.Tables[i].Registry = c.Registry
-		if c.Tables[i].TopicPattern != nil {
-			c.Patterns = append(c.Patterns, c.Tables[i])
+	for _, t := range d.tables(root.get("tables"), root.get("defaults")) {
+		if t.Registry = c.Registry; t.TopicPattern != nil {
+			c.Patterns = append(c.Patterns, t)
+		} else {
+			c.Tables = append(c.Tables, t)
 		}
 	}
-	c.Tables = slices.DeleteFunc(c.Tables, func(t Table) bool { return t.TopicPattern != nil })
 	d.checkCatalog(c, root.get("catalog"))
 	return c
 }

@@ -12,7 +12,7 @@ import (
 
 // fields reads a mapping of column names to types. A nested mapping declares a struct, and so does a dotted name such
 // as order.total.
-func (d *decoder) fields(n *node) []iceberg.NestedField {
+func (d *decoder) fields(n *node, hasVariant bool) []iceberg.NestedField {
 	if n.kind != mapping {
 		d.fail(n, `expected "column: type" lines`)
 		return nil
@@ -26,22 +26,18 @@ func (d *decoder) fields(n *node) []iceberg.NestedField {
 		}
 		seen[strings.ToLower(c.key)] = c
 
-		field := iceberg.NestedField{Name: c.key}
-		switch {
+		switch field, err := parseType(c.text, hasVariant); {
 		case c.key == "":
 			d.fail(c, "a column needs a name")
 		case c.kind == mapping && len(c.children) > 0:
-			field.Type = &iceberg.StructType{FieldList: d.fields(c)}
+			field = iceberg.NestedField{Type: &iceberg.StructType{FieldList: d.fields(c, hasVariant)}}
+			fields = d.declare(c, fields, d.atPath(c, c.key, field))
 		case c.kind != scalar || c.absent():
 			d.fail(c, "expected a type such as long, decimal(12,2) or list<string>, or the fields of a struct")
+		case err != nil:
+			d.fail(c, "%q: %v", c.raw, err)
 		default:
-			var err error
-			if field.Type, field.Required, err = parseType(c.text); err != nil {
-				d.fail(c, "%q: %v", c.raw, err)
-			}
-		}
-		if field.Type != nil {
-			fields = d.declare(c, fields, d.atPath(c, field))
+			fields = d.declare(c, fields, d.atPath(c, c.key, field))
 		}
 	}
 	return fields
@@ -51,10 +47,10 @@ func (d *decoder) fields(n *node) []iceberg.NestedField {
 // dot after it.
 var pathStep = regexp.MustCompile("^(?:\"([^\"]+)\"|`([^`]+)`|([^.\\[]+))((?:\\[\\])*)(\\.|$)")
 
-// atPath expands a field whose name is a path into nested columns: order.total becomes a struct order with a field
-// total.
-func (d *decoder) atPath(n *node, field iceberg.NestedField) iceberg.NestedField {
-	step := pathStep.FindStringSubmatch(field.Name)
+// atPath names a field. A path makes nested columns: order.total becomes a struct order with a field total.
+func (d *decoder) atPath(n *node, path string, field iceberg.NestedField) iceberg.NestedField {
+	field.Name = path
+	step := pathStep.FindStringSubmatch(path)
 	if step == nil {
 		if strings.Contains(n.key, ".") {
 			d.fail(n, "is not a field's path, such as order.total or items[].price; "+quoteDots, n.key)
@@ -62,8 +58,7 @@ func (d *decoder) atPath(n *node, field iceberg.NestedField) iceberg.NestedField
 		return field
 	}
 	if step[5] == "." {
-		field.Name = field.Name[len(step[0]):]
-		inner := d.atPath(n, field)
+		inner := d.atPath(n, path[len(step[0]):], field)
 		inner.ID = decode.AfterDot
 		field = iceberg.NestedField{Type: &iceberg.StructType{FieldList: []iceberg.NestedField{inner}}}
 	} else if step[4] != "" {
@@ -113,7 +108,6 @@ func structIn(t iceberg.Type) (_ *iceberg.StructType, lists int) {
 }
 
 func (d *decoder) checkFormatVersion(t Table, schema *node) {
-	resolveJSON(t.Schema, t.FormatVersion)
 	for _, f := range t.Schema {
 		if t.FormatVersion < 3 && needsV3(f.Type) {
 			d.fail(schema.get(f.Name), "this type needs format_version: 3")
@@ -127,11 +121,7 @@ func needsV3(t iceberg.Type) bool {
 		iceberg.VariantType, iceberg.GeometryType, iceberg.GeographyType:
 		return true
 	case iceberg.NestedType:
-		for _, f := range t.Fields() {
-			if needsV3(f.Type) {
-				return true
-			}
-		}
+		return slices.ContainsFunc(t.Fields(), func(f iceberg.NestedField) bool { return needsV3(f.Type) })
 	}
 	return false
 }

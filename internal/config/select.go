@@ -73,6 +73,4 @@ func (c *Config) Unmatched(tables []Table, refused []Refusal) []string {
 func (c *Config) Selects(name string) bool { return c.only == nil || slices.Contains(c.only, name) }
 
 // selectsFold is Selects without regard to case, as names that differ only in case compete for one table.
-func (c *Config) selectsFold(name string) bool {
-	return c.only == nil || slices.ContainsFunc(c.only, func(chosen string) bool { return strings.EqualFold(chosen, name) })
-}
+func (c *Config) selectsFold(name string) bool { return c.only == nil || containsFold(c.only, name) }

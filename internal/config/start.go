@@ -2,7 +2,6 @@ package config
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 )
@@ -25,17 +24,9 @@ func (s Start) String() string {
 	return "earliest"
 }
 
-// ParseStart reads "earliest", "latest" or a time: RFC 3339, or a date or
-// date-time, which is taken as UTC.
+// ParseStart reads "earliest", "latest" or a time: RFC 3339, or a date or date-time, which is taken as UTC.
+// Its error is worded to follow the text, which the caller quotes.
 func ParseStart(s string) (Start, error) {
-	start, err := parseStart(s)
-	if err != nil {
-		return Start{}, fmt.Errorf("%q %w", s, err)
-	}
-	return start, nil
-}
-
-func parseStart(s string) (Start, error) {
 	s = strings.ToUpper(strings.TrimSpace(s))
 	if s == "EARLIEST" || s == "LATEST" {
 		return Start{Explicit: true, Latest: s == "LATEST"}, nil

@@ -107,7 +107,7 @@ func (d *decoder) table(n *node) Table {
 		"key_message":     d.text(&t.KeyMessage),
 		"mode":            d.enum(&t.Mode, []string{Append, Dedup, Upsert, Debezium}),
 		"key":             d.key(&t),
-		"schema":          func(n *node) { t.Schema = d.fields(n) },
+		"schema":          nil,
 		"evolve":          d.boolean(&t.Evolve),
 		"partition_by":    d.expressions(&t.PartitionBy),
 		"sort_by":         d.expressions(&t.SortBy),
@@ -155,6 +155,9 @@ func (d *decoder) table(n *node) Table {
 			})
 		},
 	})
+	if schema := n.get("schema"); !schema.absent() {
+		t.Schema = d.fields(schema, t.FormatVersion >= 3)
+	}
 	t.FormatVersionSet = !n.get("format_version").absent()
 	return t
 }
@@ -206,7 +209,7 @@ func (d *decoder) isTopic(n *node) bool {
 func (d *decoder) start(dst *Start) setter {
 	return d.scalar(func(n *node, s string) {
 		var err error
-		if *dst, err = parseStart(s); err != nil {
+		if *dst, err = ParseStart(s); err != nil {
 			d.fail(n, "%q %v", n.raw, err)
 		}
 	})

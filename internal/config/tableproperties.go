@@ -1,7 +1,6 @@
 package config
 
 import (
-	"iter"
 	"strconv"
 	"strings"
 
@@ -14,7 +13,11 @@ import (
 // effect. One that ingest does not know is stored for other engines. No message
 // quotes a value, which may be a secret.
 func (d *decoder) checkProperties(t Table, n *node) {
-	for key, at := range propertyNodes(n) {
+	for _, at := range n.leaves() {
+		key := at.key
+		if at.kind != scalar {
+			continue
+		}
 		if err := tableprop.Check(t.Properties, key); err != nil {
 			d.fail(at, "the value cannot be used; %v", err)
 		} else if known, near := misspelt(key, tableprop.Known()); near {
@@ -48,23 +51,4 @@ func misspelt(key string, known []string) (best string, near bool) {
 		}
 	}
 	return best, near
-}
-
-// propertyNodes yields the values under a `properties` block, each with its whole key.
-func propertyNodes(n *node) iter.Seq2[string, *node] {
-	return func(yield func(string, *node) bool) {
-		if n.kind != mapping {
-			return
-		}
-		for _, c := range n.children {
-			if c.kind == scalar && !yield(c.key, c) {
-				return
-			}
-			for key, nested := range propertyNodes(c) {
-				if !yield(c.key+"."+key, nested) {
-					return
-				}
-			}
-		}
-	}
 }

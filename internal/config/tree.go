@@ -34,7 +34,7 @@ type node struct {
 	path     string // for messages: tables[0].checkpoint.interval
 	text     string
 	raw      string // text before variables were expanded; messages quote only this
-	inline   bool   // written inside {...}
+	inline   *node  // the {...} that it is written in, if any
 	children []*node
 }
 
@@ -57,6 +57,22 @@ func (n *node) get(key string) *node {
 		missing.kind = invalid
 	}
 	return missing
+}
+
+// leaves returns the values in the mapping n and in those nested in it. Each has its whole key, with dots.
+func (n *node) leaves() (leaves []*node) {
+	if n.kind != mapping {
+		return nil
+	}
+	for _, c := range n.children {
+		if c.kind != mapping {
+			leaves = append(leaves, new(*c))
+		}
+		for _, leaf := range c.leaves() {
+			leaf.key, leaves = c.key+"."+leaf.key, append(leaves, leaf)
+		}
+	}
+	return leaves
 }
 
 func (n *node) child(key string, line int) *node {
@@ -161,7 +177,9 @@ func (b *builder) entries(y *yaml.Node, n *node, depth int) {
 			i += used
 		}
 		c := n.child(unmask(k.Value, b.references), k.Line)
-		c.inline = inline
+		if inline {
+			c.inline = n
+		}
 		if line, ok := firstLine[c.key]; ok {
 			b.fail(c, "is set twice; it is also on line %d", line)
 			continue

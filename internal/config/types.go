@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
+
+	"ingest/internal/record/decode"
 )
 
 // plainTypes has the types that take no arguments, by spec name and SQL alias.
@@ -27,14 +29,13 @@ var plainTypes = func() map[string]iceberg.Type {
 		iceberg.TimestampTzType{}:   {"timestamp_tz", "timestamp_ltz", "timestamp with time zone"},
 		iceberg.TimestampNsType{}:   nil,
 		iceberg.TimestampTzNsType{}: nil,
-		iceberg.StringType{}:        {"text", "varchar", "char"},
+		iceberg.StringType{}:        {"text", "varchar", "char", "json", "jsonb"},
 		iceberg.UUIDType{}:          nil,
 		iceberg.BinaryType{}:        {"bytes", "bytea", "blob", "varbinary"},
 		iceberg.UnknownType{}:       nil,
 		iceberg.VariantType{}:       nil,
 		iceberg.GeometryType{}:      nil,
 		iceberg.GeographyType{}:     nil,
-		jsonType{}:                  {"jsonb"},
 	} {
 		for _, name := range append(aliases, t.String()) {
 			byName[name] = t
@@ -43,21 +44,20 @@ var plainTypes = func() map[string]iceberg.Type {
 	return byName
 }()
 
-// parseType reads a type with an optional "not null" after it:
+// parseType reads a type with an optional "not null" after it, and returns a field without a name:
 //
 //	type  = name [ "(" arguments ")" ] | list<typed> | map<typed, typed> | struct<field, ...>
 //	typed = type [ "not null" ]
 //	field = name [ ":" ] typed
-func parseType(s string) (t iceberg.Type, required bool, err error) {
+//
+// The type json becomes a variant or, where there is none, a string whose column's doc says that it holds JSON.
+func parseType(s string, hasVariant bool) (iceberg.NestedField, error) {
 	p := typeParser{rest: s}
-	t, required = p.typed(0)
-	if p.err == nil && strings.TrimSpace(p.rest) != "" {
-		p.err = errors.New("there is text after the type")
+	field := p.typed(0, hasVariant)
+	if strings.TrimSpace(p.rest) != "" {
+		p.fail("there is text after the type")
 	}
-	if p.err != nil {
-		return nil, false, p.err
-	}
-	return t, required, nil
+	return field, p.err
 }
 
 // A typeParser keeps its first error, and matches nothing after it.
@@ -102,43 +102,45 @@ func (p *typeParser) expect(punctuation, form string) {
 	}
 }
 
-func (p *typeParser) typed(depth int) (t iceberg.Type, required bool) {
+func (p *typeParser) typed(depth int, hasVariant bool) (f iceberg.NestedField) {
 	if depth > maxDepth {
 		p.fail("the type nests deeper than %d levels", maxDepth)
 	}
 	name, ok := p.match(typeName)
 	if !ok {
 		p.fail("a type's name is missing")
-		return nil, false
+		return f
 	}
 	switch name = strings.ToLower(strings.Join(strings.Fields(name), " ")); name {
 	case "list", "array":
-		l := &iceberg.ListType{}
 		p.expect("<", "list<T>")
-		l.Element, l.ElementRequired = p.typed(depth + 1)
+		f = p.typed(depth+1, hasVariant)
 		p.expect(">", "list<T>")
-		t = l
+		f.Type = &iceberg.ListType{Element: f.Type, ElementRequired: f.Required}
 	case "map":
-		m := &iceberg.MapType{}
 		p.expect("<", "map<K,V>")
-		m.KeyType, _ = p.typed(depth + 1)
+		key := p.typed(depth+1, false) // a key cannot be a variant
 		p.expect(",", "map<K,V>")
-		m.ValueType, m.ValueRequired = p.typed(depth + 1)
+		f = p.typed(depth+1, hasVariant)
 		p.expect(">", "map<K,V>")
-		t = m
+		f.Type = &iceberg.MapType{KeyType: key.Type, ValueType: f.Type, ValueRequired: f.Required}
 	case "struct":
-		t = p.structType(depth)
+		f.Type = p.structType(depth, hasVariant)
+	case "json", "jsonb":
+		if f.Type, f.Doc = p.primitive(name), decode.FreeFormDoc; hasVariant {
+			f.Type, f.Doc = iceberg.VariantType{}, ""
+		}
 	default:
-		t = p.primitive(name)
+		f.Type = p.primitive(name)
 	}
-	_, required = p.match(notNull)
-	if _, unknown := t.(iceberg.UnknownType); unknown && required {
+	_, f.Required = p.match(notNull)
+	if _, unknown := f.Type.(iceberg.UnknownType); unknown && f.Required {
 		p.fail("unknown holds only nulls, so it cannot be not null")
 	}
-	return t, required
+	return f
 }
 
-func (p *typeParser) structType(depth int) iceberg.Type {
+func (p *typeParser) structType(depth int, hasVariant bool) iceberg.Type {
 	const form = "struct<a: T, b: T>"
 	s := &iceberg.StructType{}
 	seen := map[string]bool{}
@@ -152,8 +154,9 @@ func (p *typeParser) structType(depth int) iceberg.Type {
 			p.fail("two fields have the same name, letter case aside")
 		}
 		seen[strings.ToLower(name)] = true
-		t, required := p.typed(depth + 1)
-		s.FieldList = append(s.FieldList, iceberg.NestedField{Name: name, Type: t, Required: required})
+		field := p.typed(depth+1, hasVariant)
+		field.Name = name
+		s.FieldList = append(s.FieldList, field)
 	}
 	p.expect(">", form)
 	return s

@@ -186,14 +186,15 @@ func (d *decoder) items(n *node) (items []*node, ok bool) {
 
 // properties reads text values by key. A nested mapping adds its keys after a dot.
 func (d *decoder) properties(dst *map[string]string) setter {
-	var read func(n *node, prefix string)
-	read = func(n *node, prefix string) {
-		for _, c := range n.children {
-			key := prefix + c.key
-			switch _, taken := (*dst)[key]; {
-			case c.kind == mapping:
-				read(c, key+".")
-			case d.strayText(n, c):
+	return func(n *node) {
+		if n.kind != mapping {
+			d.fail(n, `expected "key: value" lines`)
+			return
+		}
+		*dst = map[string]string{}
+		for _, c := range n.leaves() {
+			switch _, taken := (*dst)[c.key]; {
+			case d.strayText(c):
 			case c.kind == null:
 				d.fail(c, `has no value; write "" for an empty one`)
 			case taken:
@@ -201,17 +202,9 @@ func (d *decoder) properties(dst *map[string]string) setter {
 			default:
 				var value string
 				d.secret(&value)(c)
-				(*dst)[key] = value
+				(*dst)[c.key] = value
 			}
 		}
-	}
-	return func(n *node) {
-		if n.kind != mapping {
-			d.fail(n, `expected "key: value" lines`)
-			return
-		}
-		*dst = map[string]string{}
-		read(n, "")
 	}
 }
 

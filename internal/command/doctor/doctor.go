@@ -77,12 +77,7 @@ func ask(ctx context.Context, client *http.Client, address Address) ([]Table, er
 	} else if status != http.StatusOK {
 		return nil, fmt.Errorf("it answers %d %s; check that this is the daemon's http.listen", status, http.StatusText(status))
 	}
-	var answer struct {
-		Tables *[]struct {
-			health.Report
-			Findings []health.Finding
-		}
-	}
+	var answer health.Status
 	err = json.NewDecoder(http.MaxBytesReader(nil, response.Body, maxAnswer)).Decode(&answer)
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		return nil, fmt.Errorf("its answer is over %d MiB; check that this is the daemon's http.listen", maxAnswer>>20)
@@ -92,7 +87,7 @@ func ask(ctx context.Context, client *http.Client, address Address) ([]Table, er
 		return nil, errors.New("its answer is not ingest's status; check that this is the daemon's http.listen")
 	}
 	var tables []Table
-	for _, t := range *answer.Tables {
+	for _, t := range answer.Tables {
 		if t.Findings == nil {
 			return nil, errors.New("its status has no diagnosis; upgrade the daemon")
 		}

@@ -22,6 +22,18 @@ type Finding struct {
 	Remedy   string `json:"remedy"`
 }
 
+// Status is a daemon's answer at /api/status.
+type Status struct {
+	Time   time.Time   `json:"time"`
+	Tables []Diagnosed `json:"tables"`
+}
+
+// Diagnosed is a report with its findings.
+type Diagnosed struct {
+	Report
+	Findings []Finding `json:"findings"`
+}
+
 const (
 	severityCritical = "critical"
 	severityWarning  = "warning"

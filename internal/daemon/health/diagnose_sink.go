@@ -28,44 +28,35 @@ func tableHalted(r *Report) *Finding {
 	}
 }
 
-// outage describes a service that is down, and is empty for one that is not.
-func (c CallReport) outage() string {
+// outage completes the finding for a service that is down, and returns nil for one that is not.
+func (c CallReport) outage(f Finding) *Finding {
 	switch {
 	case c.Failing >= outageAfter:
-		return fmt.Sprintf("Every call has failed for %s, the last with: %s", formatTime(c.Failing), c.Error)
+		f.Evidence = fmt.Sprintf("Every call has failed for %s, the last with: %s", formatTime(c.Failing), c.Error)
 	case c.Waiting >= hungAfter:
-		return fmt.Sprintf("A call has had no answer for %s.", formatTime(c.Waiting))
+		f.Evidence = fmt.Sprintf("A call has had no answer for %s.", formatTime(c.Waiting))
+	default:
+		return nil
 	}
-	return ""
+	f.Severity, f.Remedy = severityCritical, f.Remedy+" ingest keeps trying, and loses nothing while Kafka retains the records."
+	return &f
 }
 
 // storeDown comes before catalogDown: SQL and Glue catalogs keep their metadata in the store, and fail with it.
 func storeDown(r *Report) *Finding {
-	evidence := r.Store.outage()
-	if evidence == "" {
-		return nil
-	}
-	return &Finding{
-		Cause: "store_down", Severity: severityCritical, Stage: "upload",
-		Summary:  "The object store is down, or refuses ingest.",
-		Evidence: evidence,
-		Remedy: "Check the store, its credentials and its free space. " +
-			"ingest keeps trying, and loses nothing while Kafka retains the records.",
-	}
+	return r.Store.outage(Finding{
+		Cause: "store_down", Stage: "upload",
+		Summary: "The object store is down, or refuses ingest.",
+		Remedy:  "Check the store, its credentials and its free space.",
+	})
 }
 
 func catalogDown(r *Report) *Finding {
-	evidence := r.Catalog.outage()
-	if evidence == "" {
-		return nil
-	}
-	return &Finding{
-		Cause: "catalog_down", Severity: severityCritical, Stage: "commit",
-		Summary:  "The catalog is down, or refuses ingest.",
-		Evidence: evidence,
-		Remedy: "Check the catalog and its credentials with `ingest check`. " +
-			"ingest keeps trying, and loses nothing while Kafka retains the records.",
-	}
+	return r.Catalog.outage(Finding{
+		Cause: "catalog_down", Stage: "commit",
+		Summary: "The catalog is down, or refuses ingest.",
+		Remedy:  "Check the catalog and its credentials with `ingest check`.",
+	})
 }
 
 // tableRetrying covers the failures that have no metrics of their own, such as of a schema registry or a missing topic.

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -19,31 +18,24 @@ const maxExposed = 128
 var states = [...]string{health.Starting, health.Waiting, health.Indexing, health.Running, health.Retrying, health.Halted, health.Stopped}
 
 // NewCollector returns the metrics of whichever tables there are at each scrape.
-func NewCollector(tables func() []*Table) prometheus.Collector {
-	return &collector{tables: tables, descs: map[string]*prometheus.Desc{}}
-}
+func NewCollector(tables func() []*Table) prometheus.Collector { return collector(tables) }
 
-type collector struct {
-	tables func() []*Table
-	mu     sync.Mutex
-	descs  map[string]*prometheus.Desc // guarded by mu
-}
+type collector func() []*Table
 
 // Describe sends nothing, which makes this an unchecked collector. So each metric's name and help are written once,
 // beside its value.
-func (c *collector) Describe(chan<- *prometheus.Desc) {}
+func (collector) Describe(chan<- *prometheus.Desc) {}
 
-func (c *collector) Collect(out chan<- prometheus.Metric) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (tables collector) Collect(out chan<- prometheus.Metric) {
+	descs := map[string]*prometheus.Desc{}
 	// While a table is replaced it may be listed twice, and a repeated series would fail the scrape.
 	seen := map[string]bool{}
-	for _, t := range c.tables() {
+	for _, t := range tables() {
 		if seen[t.Name()] {
 			continue
 		}
 		seen[t.Name()] = true
-		s := &scrape{collector: c, out: out}
+		s := &scrape{descs: descs, out: out}
 		s.Report = t.report(&s.totals).Public()
 		s.freshness()
 		s.source()
@@ -57,9 +49,9 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 
 // scrape is one table at one moment. Its methods take labels as name, value, name, value.
 type scrape struct {
-	*collector
 	health.Report
 	totals totals
+	descs  map[string]*prometheus.Desc // by name, shared by the tables
 	out    chan<- prometheus.Metric
 }
 

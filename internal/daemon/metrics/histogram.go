@@ -3,6 +3,7 @@ package metrics
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
@@ -84,43 +85,32 @@ func (h *histogram) since(old *histogram) health.Quantiles {
 	return health.Quantiles{Count: count, Mean: (h.sum - old.sum) / float64(count), P50: quantile(0.5), P99: quantile(0.99)}
 }
 
-// exposed is a histogram as Prometheus collects it.
-type exposed struct {
-	prometheus.Metric // the classic form
-	of                *histogram
-}
-
-// expose needs a histogram that has an observation, and that no longer changes.
+// expose needs a histogram that has an observation.
 func (h *histogram) expose(desc *prometheus.Desc, bounds []float64, labels ...string) prometheus.Metric {
-	buckets, below := make(map[float64]uint64, len(bounds)), int64(0)
-	for i, bound := range bounds {
-		below += h.classic[i]
-		buckets[bound] = uint64(below)
+	native, classic, below := map[int]int64{}, make([]*dto.Bucket, len(bounds)), int64(0)
+	for i, n := range h.native {
+		if n > 0 {
+			native[h.first+i] = n
+		}
 	}
-	return exposed{prometheus.MustNewConstHistogram(desc, uint64(h.count), h.sum, buckets, labels...), h}
+	for i := range bounds {
+		below += h.classic[i]
+		classic[i] = &dto.Bucket{UpperBound: &bounds[i], CumulativeCount: new(uint64(below))}
+	}
+	return withClassic{prometheus.MustNewConstNativeHistogram(
+		desc, uint64(h.count), h.sum, native, nil, uint64(h.zeros), nativeSchema, tiny, time.Time{}, labels...), classic}
 }
 
-func (e exposed) Write(out *dto.Metric) error {
-	if err := e.Metric.Write(out); err != nil {
-		return err
-	}
-	h := out.Histogram
-	h.Schema, h.ZeroThreshold, h.ZeroCount = new(int32(nativeSchema)), new(tiny), new(uint64(e.of.zeros))
-	// Each run of buckets that are not empty is a span, placed relative to the one before.
-	next, previous := 0, int64(0)
-	for i, n := range e.of.native {
-		if n == 0 {
-			continue
-		}
-		index := e.of.first + i
-		if len(h.PositiveSpan) == 0 || index != next {
-			h.PositiveSpan = append(h.PositiveSpan, &dto.BucketSpan{Offset: new(int32(index - next)), Length: new(uint32)})
-		}
-		*h.PositiveSpan[len(h.PositiveSpan)-1].Length++
-		h.PositiveDelta = append(h.PositiveDelta, n-previous)
-		next, previous = index+1, n
-	}
-	return nil
+// withClassic adds classic buckets to a native histogram, and leaves out its time of creation.
+type withClassic struct {
+	prometheus.Metric
+	buckets []*dto.Bucket
+}
+
+func (m withClassic) Write(out *dto.Metric) error {
+	err := m.Metric.Write(out)
+	out.Histogram.Bucket, out.Histogram.CreatedTimestamp = m.buckets, nil
+	return err
 }
 
 // The histograms of a table.

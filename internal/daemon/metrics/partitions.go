@@ -52,23 +52,24 @@ type Span struct {
 	Oldest, Newest int64
 }
 
-// partition returns the state of a partition, and creates it if needed.
-func (t *Table) partition(topic string, number int32) *partition {
-	key := partitionKey{topic, number}
-	p := t.byKey[key]
-	if p != nil {
-		return p
-	}
-	p = &partition{
-		partitionKey: key, index: len(t.totals.partitions), Bounds: source.Bounds{Start: -1, Stable: -1, End: -1},
-		committed: -1, reached: -1, furthest: -1, empty: -1,
-	}
-	at, _ := slices.BinarySearchFunc(t.partitions, key, func(p *partition, key partitionKey) int {
+// find returns where a partition is in t.partitions, or would be.
+func (t *Table) find(key partitionKey) (at int, found bool) {
+	return slices.BinarySearchFunc(t.partitions, key, func(p *partition, key partitionKey) int {
 		return cmp.Or(cmp.Compare(p.topic, key.topic), cmp.Compare(p.number, key.number))
 	})
-	t.byKey[key], t.partitions = p, slices.Insert(t.partitions, at, p)
-	t.totals.partitions = append(t.totals.partitions, partitionTotals{})
-	return p
+}
+
+// partition returns the state of a partition, and creates it if needed.
+func (t *Table) partition(topic string, number int32) *partition {
+	at, found := t.find(partitionKey{topic, number})
+	if !found {
+		t.partitions = slices.Insert(t.partitions, at, &partition{
+			partitionKey: partitionKey{topic, number}, index: len(t.totals.partitions),
+			Bounds: source.Bounds{Start: -1, Stable: -1, End: -1}, committed: -1, reached: -1, furthest: -1, empty: -1,
+		})
+		t.totals.partitions = append(t.totals.partitions, partitionTotals{})
+	}
+	return t.partitions[at]
 }
 
 // responsibleFor reports whether the partition's lag is this process's to report.
@@ -108,16 +109,7 @@ func (t *Table) SetTopics(topics []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.cfg.Topics = topics
-	t.dropPartitions(func(p *partition) bool { return !slices.Contains(topics, p.topic) })
-}
-
-func (t *Table) dropPartitions(gone func(*partition) bool) {
-	t.partitions = slices.DeleteFunc(t.partitions, func(p *partition) bool {
-		if gone(p) {
-			delete(t.byKey, p.partitionKey)
-		}
-		return gone(p)
-	})
+	t.partitions = slices.DeleteFunc(t.partitions, func(p *partition) bool { return !slices.Contains(topics, p.topic) })
 }
 
 // SetCommitted records the table's metadata and offsets, as just loaded or committed.

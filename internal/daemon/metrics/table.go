@@ -62,8 +62,7 @@ type Table struct {
 	members   []health.MemberReport // replaced, never changed in place
 	regrouped bool                  // the group has changed since members was listed
 
-	partitions []*partition // in order
-	byKey      map[partitionKey]*partition
+	partitions []*partition    // in order
 	positioned map[string]bool // the topics in which the table's position is known
 	joined     bool            // the group has said which partitions are ours
 	retention  map[string]source.Retention
@@ -129,7 +128,7 @@ func NewTable(cfg Config) *Table { return newTable(cfg, time.Now) }
 func newTable(cfg Config, clock func() time.Time) *Table {
 	now := clock()
 	return &Table{
-		now: clock, cfg: cfg, byKey: map[partitionKey]*partition{}, step: time.Second,
+		now: clock, cfg: cfg, step: time.Second,
 		totals:       totals{at: now, bad: map[string]int64{}, badCommitted: map[string]int64{}},
 		past:         []totals{{at: now}},
 		stalledSince: now, surveyed: now, missedUntil: now, committed: now,

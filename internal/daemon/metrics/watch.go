@@ -23,37 +23,33 @@ const (
 // Watch keeps the meters that tables returns up to date until ctx ends. It asks
 // Kafka about all of them at once, whatever state their pipelines are in.
 func Watch(ctx context.Context, kafka *source.Cluster, tables func() []*Table) {
-	// The ticks must not wait for Kafka: the history matters most during an outage.
-	var clock sync.WaitGroup
-	defer clock.Wait()
-	clock.Go(func() {
-		everySecond(ctx, func(int) {
-			for _, t := range tables() {
-				t.tick()
+	var running sync.WaitGroup
+	defer running.Wait()
+	everySecond := func(do func(round int)) {
+		running.Go(func() {
+			ticks := time.Tick(time.Second)
+			for round := 0; ctx.Err() == nil; round++ {
+				do(round)
+				select {
+				case <-ctx.Done():
+				case <-ticks:
+				}
 			}
 		})
-	})
-	// Nor must the survey wait for a group's coordinator.
-	clock.Go(func() {
-		everySecond(ctx, func(round int) {
-			if round%memberRounds == 0 {
-				listMembers(ctx, kafka.Memberships, tables())
-			}
-		})
-	})
-	everySecond(ctx, func(round int) { survey(ctx, kafka, tables(), round) })
-}
-
-func everySecond(ctx context.Context, do func(round int)) {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	for round := 0; ctx.Err() == nil; round++ {
-		do(round)
-		select {
-		case <-ctx.Done():
-		case <-ticker.C:
-		}
 	}
+	// The ticks must not wait for Kafka: the history matters most during an outage. Nor must the survey wait for a
+	// group's coordinator.
+	everySecond(func(int) {
+		for _, t := range tables() {
+			t.tick()
+		}
+	})
+	everySecond(func(round int) {
+		if round%memberRounds == 0 {
+			listMembers(ctx, kafka.Memberships, tables())
+		}
+	})
+	everySecond(func(round int) { survey(ctx, kafka, tables(), round) })
 }
 
 func survey(ctx context.Context, kafka *source.Cluster, all []*Table, round int) {
@@ -113,8 +109,9 @@ func (t *Table) survey(asked time.Time, found map[string]*source.Surveyed) {
 		}
 		if s.Err != nil {
 			t.kafkaError = s.Err.Error()
-		} else if t.byKey[partitionKey{topic, int32(len(s.Partitions))}] != nil && !t.joined {
-			t.dropPartitions(func(p *partition) bool { return p.topic == topic && int(p.number) >= len(s.Partitions) })
+		} else if _, shrunk := t.find(partitionKey{topic, int32(len(s.Partitions))}); shrunk && !t.joined {
+			gone := func(p *partition) bool { return p.topic == topic && int(p.number) >= len(s.Partitions) }
+			t.partitions = slices.DeleteFunc(t.partitions, gone)
 		}
 		for number, b := range s.Partitions {
 			if b.Stable >= 0 {
@@ -160,7 +157,7 @@ func (t *Table) setRetention(found map[string]source.Retention) {
 }
 
 type peekTarget struct {
-	partitionKey
+	*partition
 	offset int64
 }
 
@@ -175,7 +172,7 @@ func (t *Table) toPeek(limit int) (targets []peekTarget) {
 		}
 		if len(targets) < limit && t.kafkaError == "" && t.positioned[p.topic] &&
 			len(p.buffered) == 0 && !p.peeked && age(now, p.behind) >= patience {
-			targets = append(targets, peekTarget{p.partitionKey, p.next()})
+			targets = append(targets, peekTarget{p, p.next()})
 		}
 	}
 	return targets
@@ -186,8 +183,8 @@ func (t *Table) toPeek(limit int) (targets []peekTarget) {
 func (t *Table) peeked(from peekTarget, oldest time.Time, offset int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p := t.byKey[from.partitionKey]
-	if p == nil || p.next() != from.offset || p.behind.IsZero() {
+	p := from.partition
+	if p.next() != from.offset || p.behind.IsZero() {
 		return
 	}
 	if p.empty = offset; oldest.IsZero() {

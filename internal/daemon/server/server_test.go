@@ -55,7 +55,7 @@ func TestStatusHasFindingsAndNoSecrets(t *testing.T) {
 	for path, want := range map[string]int{"/api/status": 2, "/api/status?brief": 2, "/api/status?table=a.b": 1, "/api/status?table=gone": 0} {
 		body := ask(http.MethodGet, path).Body
 		require.NotContains(t, body.String(), "hunter2")
-		var got status
+		var got health.Status
 		require.NoError(t, json.Unmarshal(body.Bytes(), &got))
 		require.Len(t, got.Tables, want, path)
 		require.False(t, got.Time.IsZero())

@@ -12,18 +12,8 @@ import (
 // briefHistory is how many points a list of all tables shows of each.
 const briefHistory = 30
 
-type status struct {
-	Time   time.Time     `json:"time"`
-	Tables []tableStatus `json:"tables"`
-}
-
-type tableStatus struct {
-	health.Report
-	Findings []health.Finding `json:"findings"`
-}
-
 func serveStatus(w http.ResponseWriter, r *http.Request, tables []*metrics.Table) {
-	query, out := r.URL.Query(), status{Time: time.Now().UTC(), Tables: []tableStatus{}}
+	query, out := r.URL.Query(), health.Status{Time: time.Now().UTC(), Tables: []health.Diagnosed{}}
 	for _, t := range tables {
 		if query.Has("table") && query.Get("table") != t.Name() {
 			continue
@@ -39,7 +29,7 @@ func serveStatus(w http.ResponseWriter, r *http.Request, tables []*metrics.Table
 				report.Members = nil
 			}
 		}
-		out.Tables = append(out.Tables, tableStatus{report, findings})
+		out.Tables = append(out.Tables, health.Diagnosed{Report: report, Findings: findings})
 	}
 	body, err := json.Marshal(out)
 	if err != nil {
