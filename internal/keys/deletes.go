@@ -12,6 +12,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/internal/iceberg/deletes"
 	"ingest/internal/iceberg/live"
+	"ingest/writer"
 )
 
 // writeDeletes writes delete files for the rows in p.toDelete, and lists the files that the snapshot adds and removes.
@@ -22,14 +23,12 @@ func (p *plan) writeDeletes(ctx context.Context) error {
 		}
 	}
 	var targets []deletes.Target
-	var unread []iceberg.DataFile
-	positions, kept := map[string]*deletes.Bitmap{}, map[uint32][]iceberg.DataFile{}
+	var unread []deletes.Input   // delete files that are merged into a new one,
+	var merges []*deletes.Bitmap // and the positions of that one
+	kept := map[uint32][]iceberg.DataFile{}
 	for _, id := range slices.Sorted(maps.Keys(p.toDelete)) {
 		f := p.file(id)
-		next := deletion{Dead: f.Dead.sized(f.Rows), Deleted: f.Deleted + int64(len(p.toDelete[id]))}
-		for _, pos := range p.toDelete[id] {
-			next.Dead.set(pos)
-		}
+		next := deletion{Dead: f.Dead.with(f.Rows, p.toDelete[id]), Deleted: f.Deleted + int64(len(p.toDelete[id]))}
 		p.after[id] = next
 		own, others := ownDeletes(f, p.x.listedTwice)
 		if i := slices.IndexFunc(others, deletes.IsVector); i >= 0 {
@@ -45,29 +44,29 @@ func (p *plan) writeDeletes(ctx context.Context) error {
 		if p.meta.Version() < 3 {
 			merged = toMerge(own, int64(len(p.toDelete[id])))
 		} else { // the vector supersedes the position deletes that are shared with other files too
-			others = slices.DeleteFunc(others, func(d iceberg.DataFile) bool { return !isEquality(d) })
+			others = slices.DeleteFunc(others, func(d iceberg.DataFile) bool { return d.ContentType() == iceberg.EntryContentPosDeletes })
 		}
-		words := next.Dead
-		if merged < len(own) || merged == 0 && p.meta.Version() < 3 {
-			words, unread = bitset(nil).sized(f.Rows), append(unread, own[:merged]...)
-			for _, pos := range p.toDelete[id] {
-				words.set(pos)
-			}
+		// A file that replaces all the others takes its positions from the index, so they need not be read.
+		words, replacesAll := next.Dead, merged == len(own) && (merged > 0 || p.meta.Version() >= 3)
+		if !replacesAll {
+			words = bitset(nil).with(f.Rows, p.toDelete[id])
 		}
-		var err error
-		if positions[f.Path], err = deletes.FromWords(words); err != nil {
+		positions, err := deletes.FromWords(words)
+		if err != nil {
 			return err
 		}
-		targets = append(targets, deletes.Target{File: f.data, Positions: positions[f.Path]})
+		if !replacesAll && merged > 0 {
+			stays := func(e iceberg.ManifestEntry) bool { return !slices.Contains(own[:merged], e.DataFile()) }
+			unread = append(unread, deletes.Input{Data: f.entry, Deletes: slices.DeleteFunc(slices.Clone(f.deletes), stays)})
+			merges = append(merges, positions)
+		}
+		targets = append(targets, deletes.Target{File: f.data, Positions: positions})
 		p.edit.Remove, kept[id] = append(p.edit.Remove, own[:merged]...), append(others, own[merged:]...)
 	}
-	err := p.x.eachPositions(ctx, unread, func(d iceberg.DataFile, byPath map[string]*deletes.Bitmap) {
-		positions[*d.ReferencedDataFile()].Or(byPath[*d.ReferencedDataFile()])
-	})
-	if err != nil {
+	if err := p.x.eachDeleted(ctx, p.meta, unread, func(i int, positions *deletes.Bitmap) { merges[i].Or(positions) }); err != nil {
 		return err
 	}
-	written, err := deletes.Write(ctx, p.x.storage(), p.meta, targets)
+	written, err := deletes.Write(ctx, storage{p.x.cfg.Table, p.x.resetWatchdog}, p.meta, targets)
 	if err != nil {
 		return err
 	}
@@ -120,7 +119,7 @@ func listedTwice(f iceberg.DataFile) error {
 // file that the table lists twice cannot be removed, and so goes in others.
 func ownDeletes(f *file, twice map[digest]bool) (own, others []iceberg.DataFile) {
 	for _, d := range dataFiles(f.deletes) {
-		if isEquality(d) || live.Shared(d) || twice[digestOf(d)] {
+		if d.ContentType() == iceberg.EntryContentEqDeletes || live.Shared(d) || twice[digestOf(d)] {
 			others = append(others, d)
 		} else {
 			own = append(own, d)
@@ -151,18 +150,16 @@ func toMerge(own []iceberg.DataFile, added int64) (n int) {
 
 // storage lets a writer store files in the table. Each file resets the watchdog.
 type storage struct {
-	x             *Index
+	table         writer.Store
 	resetWatchdog func()
 }
 
-func (x *Index) storage() storage { return storage{x, x.resetWatchdog} }
-
 func (s storage) Put(ctx context.Context, location string, data []byte) error {
 	defer s.resetWatchdog()
-	return s.x.cfg.Table.Put(ctx, location, data)
+	return s.table.Put(ctx, location, data)
 }
 
 func (s storage) Upload(ctx context.Context, location string) (io.WriteCloser, error) {
 	defer s.resetWatchdog()
-	return s.x.cfg.Table.Upload(ctx, location)
+	return s.table.Upload(ctx, location)
 }

@@ -21,10 +21,10 @@ type file struct {
 	partial bool // some of its rows have no entries yet
 
 	// As of the last comparison with the table.
-	data     iceberg.DataFile
-	sequence int64
-	deletes  []iceberg.ManifestEntry // that apply to it
-	twice    bool                    // the table lists it more than once, so it cannot be removed
+	data    iceberg.DataFile
+	entry   iceberg.ManifestEntry   // nil until the table has it
+	deletes []iceberg.ManifestEntry // that apply to it
+	twice   bool                    // the table lists it more than once, so it cannot be removed
 }
 
 // deletion is the set of a data file's rows that its delete files remove.
@@ -79,10 +79,13 @@ func dataFiles(entries []iceberg.ManifestEntry) []iceberg.DataFile {
 // bitset has a bit for each row of a file. Nil has none set.
 type bitset []uint64
 
-// sized returns a copy with room for the given number of rows.
-func (b bitset) sized(rows int64) bitset {
+// with returns a copy that has room for the given number of rows, and has positions set too.
+func (b bitset) with(rows int64, positions []uint32) bitset {
 	out := make(bitset, (rows+63)/64)
 	copy(out, b)
+	for _, pos := range positions {
+		out.set(pos)
+	}
 	return out
 }
 

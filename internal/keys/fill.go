@@ -2,7 +2,6 @@ package keys
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,10 +13,8 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/internal/parquet/rows"
-	"ingest/internal/record/decode"
+	"ingest/internal/storage/spill"
 	"ingest/internal/storage/tempfile"
-	"ingest/internal/table/sink"
-	"ingest/writer"
 )
 
 type stepField struct {
@@ -94,11 +91,7 @@ func (p *plan) fill(ctx context.Context) error {
 			p.Unfilled += int64(len(fields))
 		}
 	}
-	schema := p.meta.CurrentSchema()
-	columns := map[int]int{}
-	for i, f := range schema.Fields() {
-		columns[f.ID] = i
-	}
+	columns := columnsOf(p.meta.CurrentSchema())
 	var values []*value
 	for _, step := range p.unmerged {
 		for _, field := range p.log.unchanged[step] {
@@ -115,9 +108,9 @@ func (p *plan) fill(ctx context.Context) error {
 		return nil
 	}
 	const perValue = 256 // bytes, including the structures that locate it
-	working := gauge{account: p.x.cfg.Memory}
-	working.set(int64(len(values)) * perValue)
-	defer working.set(0)
+	working := spill.Gauge{Account: p.x.cfg.Memory}
+	working.Set(int64(len(values)) * perValue)
+	defer working.Set(0)
 	spool, err := tempfile.Unlinked(p.x.dir)
 	if err != nil {
 		return onDisk(err)
@@ -132,6 +125,15 @@ func (p *plan) fill(ctx context.Context) error {
 	found := slices.DeleteFunc(slices.Clone(values), func(v *value) bool { return v.size == 0 })
 	p.Unfilled += int64(len(values) - len(found))
 	return p.merge(ctx, found, columns, spool)
+}
+
+// columnsOf returns the index of each top-level column by its field ID.
+func columnsOf(schema *iceberg.Schema) map[int]int {
+	columns := map[int]int{}
+	for i, f := range schema.Fields() {
+		columns[f.ID] = i
+	}
+	return columns
 }
 
 // fetch copies the values to spool.
@@ -149,10 +151,7 @@ func (p *plan) fetch(ctx context.Context, values []*value, spool *os.File) error
 		groups[group] = append(groups[group], v)
 	}
 	schema := project(p.meta.CurrentSchema(), fields)
-	columns := map[int]int{}
-	for i, f := range schema.Fields() {
-		columns[f.ID] = i
-	}
+	columns := columnsOf(schema)
 	out := bufio.NewWriterSize(spool, ioBytes)
 	var offset int64
 	var packed []byte
@@ -183,7 +182,7 @@ func (p *plan) merge(ctx context.Context, values []*value, columns map[int]int, 
 	if err != nil {
 		return err
 	}
-	out := &output{plan: p, schema: schema, held: gauge{account: p.x.cfg.Memory}}
+	out := p.newOutput()
 	defer out.abort()
 	var packed []byte
 	size := 0
@@ -208,6 +207,7 @@ func (p *plan) merge(ctx context.Context, values []*value, columns map[int]int, 
 			return nil
 		}
 		size = 0
+		defer merged.Reset()
 		return out.write(ctx, merged)
 	})
 	if err == nil {
@@ -217,110 +217,4 @@ func (p *plan) merge(ctx context.Context, values []*value, columns map[int]int, 
 		return err
 	}
 	return out.close(ctx)
-}
-
-// dropDuplicates rewrites the batches' files without their duplicate rows, under FirstWins. That needs no delete files, so
-// the snapshots remain appends, which engines can read as a stream.
-func (p *plan) dropDuplicates(ctx context.Context) error {
-	var files []iceberg.DataFile
-	var losers []bitset
-	for id := p.first; p.x.cfg.Rule == FirstWins && p.added[id] != nil; id++ {
-		f := p.added[id]
-		if n := int64(len(p.toDelete[id])); n == 0 || n == f.Rows {
-			continue
-		}
-		lost := bitset(nil).sized(f.Rows)
-		for _, pos := range p.toDelete[id] {
-			lost.set(pos)
-		}
-		files, losers = append(files, f.data), append(losers, lost)
-		delete(p.added, id)
-		delete(p.toDelete, id)
-	}
-	if len(files) == 0 {
-		return nil
-	}
-	schema := p.meta.CurrentSchema()
-	kept, err := rows.NewBatch(schema, p.meta.Properties())
-	if err != nil {
-		return err
-	}
-	out := &output{plan: p, schema: schema, held: gauge{account: p.x.cfg.Memory}}
-	defer out.abort()
-	err = p.x.scan(ctx, p.meta, schema, files, nil, func(i int, b *rows.Batch) error {
-		from := 0
-		for row := range b.Len() + 1 {
-			if row == b.Len() || losers[i].has(uint32(b.First)+uint32(row)) {
-				kept.Append(b, from, row)
-				from = row + 1
-			}
-		}
-		return out.write(ctx, kept)
-	})
-	if err != nil {
-		return err
-	}
-	return out.close(ctx)
-}
-
-// output writes the rows that replace some of the batches' rows. Its Writer has a budget of its own, whose use is mirrored
-// in the index's account, so it never waits for memory that nothing will free.
-type output struct {
-	plan   *plan
-	schema *iceberg.Schema
-	held   gauge
-
-	writer  *writer.Writer // nil between files
-	account *writer.Account
-	log     *Log
-}
-
-// write writes b's rows, and resets b.
-func (o *output) write(ctx context.Context, b *rows.Batch) (err error) {
-	if b.Len() == 0 {
-		return nil
-	}
-	x := o.plan.x
-	if o.writer == nil {
-		o.account = writer.NewBudget(max(x.cfg.Memory.Share()/4, 16<<20)).Account()
-		o.log = NewLog(x.cfg.Key, o.account)
-		cfg := writer.Config{Schema: o.schema, Memory: o.account, Workers: 1, SpillDir: x.dir}
-		if o.writer, err = sink.NewWriter(x.cfg.Table, o.plan.meta, cfg); err != nil {
-			return err
-		}
-	}
-	if err := o.log.Add(ctx, o.schema, o.writer, decode.Result{Rows: b.Record()}); err != nil {
-		return err
-	}
-	b.Reset()
-	o.held.set(o.account.Used())
-	if o.writer.Full() || o.log.Full() {
-		return o.close(ctx)
-	}
-	if o.account.Full() {
-		o.writer.Spill(ctx)
-	}
-	return o.account.Wait(ctx)
-}
-
-func (o *output) close(ctx context.Context) error {
-	if o.writer == nil {
-		return nil
-	}
-	defer o.abort()
-	files, err := o.writer.Close(ctx)
-	if err := cmp.Or(err, o.log.Close(o.writer, files)); err != nil {
-		return err
-	}
-	p := o.plan
-	p.runs, err = p.x.writeRun(p.runs, &o.log.steps, p.addFiles(files))
-	return err
-}
-
-func (o *output) abort() {
-	if o.writer != nil {
-		o.writer.Abort()
-		o.writer = nil
-	}
-	o.held.set(0)
 }

@@ -29,6 +29,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/committer"
+	"ingest/internal/storage/spill"
 	"ingest/internal/table/sink"
 	"ingest/writer"
 )
@@ -102,7 +103,7 @@ type Index struct {
 	listedTwice map[digest]bool         // among deleteFiles
 
 	resetWatchdog func() // resets the watchdog that enforces cfg.Timeout
-	held          gauge
+	held          spill.Gauge
 	shared        *sharedLimits
 	runBytes      int64 // this index's part of shared.runBytes
 }
@@ -115,7 +116,7 @@ func New(cfg Config) *Index {
 	if cfg.Progress == nil {
 		cfg.Progress = func(Progress) {}
 	}
-	return &Index{cfg: cfg, resetWatchdog: func() {}, held: gauge{account: cfg.Memory}}
+	return &Index{cfg: cfg, resetWatchdog: func() {}, held: spill.Gauge{Account: cfg.Memory}}
 }
 
 // Close saves the index, and frees its directory and memory. A later use opens it again.
@@ -136,7 +137,7 @@ func (x *Index) abandon() {
 	x.store, x.synced, x.deleteFiles, x.recent = nil, "", nil, recentDeletes{}
 	x.pending.outdate()
 	x.count()
-	x.shared.leave(x.cfg.Memory)
+	x.shared.open.Add(-1)
 }
 
 // Sync brings the index up to date with c's Metadata. It does not retry. Commits sync by themselves, but calling Sync
@@ -179,7 +180,7 @@ func (x *Index) commit(ctx context.Context, c *committer.Committer, files []iceb
 	if err != nil {
 		return Counts{}, err
 	}
-	defer all.held.set(0)
+	defer all.held.Set(0)
 	var counts Counts
 	defer x.dropPlan()
 	err = send(func(ctx context.Context) (committer.Edit, error) {
@@ -267,18 +268,5 @@ func haltIfUnreadable(err error) error {
 		Cause: "a table with keys must be readable by ingest, and this one is not: " + err.Error(),
 		Remedy: "rewrite that file as plain Parquet (in Spark: set write.format.default to parquet, " +
 			"and call rewrite_data_files with rewrite-all), then restart ingest",
-	}
-}
-
-// gauge counts a changing number of bytes in a memory account.
-type gauge struct {
-	account *writer.Account
-	bytes   int64
-}
-
-func (g *gauge) set(bytes int64) {
-	if bytes != g.bytes {
-		g.account.Add(bytes - g.bytes)
-		g.bytes = bytes
 	}
 }

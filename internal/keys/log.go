@@ -13,6 +13,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/internal/record/decode"
+	"ingest/internal/storage/spill"
 	"ingest/writer"
 )
 
@@ -66,12 +67,12 @@ type Log struct {
 
 	columns    Columns
 	partitions []int32
-	held       gauge
+	held       spill.Gauge
 }
 
 // NewLog returns an empty Log that counts itself in memory until Release.
 func NewLog(key Columns, memory *writer.Account) *Log {
-	return &Log{columns: key, unchanged: map[uint32][]int{}, held: gauge{account: memory}}
+	return &Log{columns: key, unchanged: map[uint32][]int{}, held: spill.Gauge{Account: memory}}
 }
 
 // Add notes a result that was decoded for schema, and writes its rows to w, which
@@ -139,11 +140,11 @@ func (l *Log) noteUnchanged(f *keyCodec, u decode.Unchanged, key []byte) error {
 
 func (l *Log) count() {
 	const perUnchanged = 96
-	l.held.set(l.size() + int64(len(l.unchanged))*perUnchanged)
+	l.held.Set(l.size() + int64(len(l.unchanged))*perUnchanged)
 }
 
 // Full reports that it is time to end the batch.
-func (l *Log) Full() bool { return l.held.bytes > min(l.held.account.Share()/6, maxKeyBytes/8) }
+func (l *Log) Full() bool { return l.held.Bytes > min(l.held.Share()/6, maxKeyBytes/8) }
 
 // Close works out each row's file and position, from the files that w's Close returned. A batch without a writer needs no Close.
 func (l *Log) Close(w *writer.Writer, files []iceberg.DataFile) error {
@@ -187,7 +188,7 @@ func (l *Log) Close(w *writer.Writer, files []iceberg.DataFile) error {
 func (l *Log) Release() {
 	if l != nil {
 		l.steps, l.unchanged = steps{}, nil
-		l.held.set(0)
+		l.held.Set(0)
 	}
 }
 

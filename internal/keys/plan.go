@@ -248,7 +248,7 @@ func (p *plan) newest(live []rowAddress) rowAddress {
 	}
 	return slices.MaxFunc(live, func(a, b rowAddress) int {
 		fa, fb := p.x.Files[a.File], p.x.Files[b.File]
-		return cmp.Or(cmp.Compare(fa.sequence, fb.sequence), cmp.Compare(fa.Path, fb.Path), cmp.Compare(a.Pos, b.Pos))
+		return cmp.Or(cmp.Compare(fa.entry.SequenceNum(), fb.entry.SequenceNum()), cmp.Compare(fa.Path, fb.Path), cmp.Compare(a.Pos, b.Pos))
 	})
 }
 

@@ -16,28 +16,13 @@ type sharedLimits struct {
 	reading  chan struct{} // semaphore for the indexes that are reading many keys
 }
 
-var limitsByAccount = struct {
-	sync.Mutex
-	of map[*writer.Account]*sharedLimits
-}{of: map[*writer.Account]*sharedLimits{}}
+// limitsByAccount never drops an entry, as a process has one account for all its indexes.
+var limitsByAccount sync.Map
 
-func joinSharedLimits(memory *writer.Account) *sharedLimits {
+func sharedLimitsOf(memory *writer.Account) *sharedLimits {
 	const readers = 2
-	limitsByAccount.Lock()
-	defer limitsByAccount.Unlock()
-	if limitsByAccount.of[memory] == nil {
-		limitsByAccount.of[memory] = &sharedLimits{reading: make(chan struct{}, readers)}
-	}
-	limitsByAccount.of[memory].open.Add(1)
-	return limitsByAccount.of[memory]
-}
-
-func (c *sharedLimits) leave(memory *writer.Account) {
-	limitsByAccount.Lock()
-	defer limitsByAccount.Unlock()
-	if c.open.Add(-1) == 0 {
-		delete(limitsByAccount.of, memory)
-	}
+	limits, _ := limitsByAccount.LoadOrStore(memory, &sharedLimits{reading: make(chan struct{}, readers)})
+	return limits.(*sharedLimits)
 }
 
 // admit waits for the index's turn to read the keys of that many rows. The wait does not count as a stall of the storage.
@@ -69,7 +54,7 @@ func (x *Index) count() {
 			memory, disk = memory+r.Blocks*fenceBytes, disk+r.Bytes
 		}
 	}
-	x.held.set(memory)
+	x.held.Set(memory)
 	x.shared.runBytes.Add(disk - x.runBytes)
 	x.runBytes = disk
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/zeebo/xxh3"
+
+	"ingest/internal/storage/spill"
 )
 
 // item packs a key's hash into its upper 32 bits, and the index of its step into the lower ones.
@@ -58,9 +60,9 @@ func (s *steps) sorted(seed uint64) []item {
 // eachKey calls visit, in the order of hashes, with the steps of each key and
 // the rows that the table has for it. Neither list outlasts the call.
 func (x *Index) eachKey(ctx context.Context, s *steps, visit func(key []byte, same []item, live []rowAddress)) error {
-	working := gauge{account: x.cfg.Memory}
-	working.set(int64(len(s.list)*sortBytes + len(x.runs)*ioBytes))
-	defer working.set(0)
+	working := spill.Gauge{Account: x.cfg.Memory}
+	working.Set(int64(len(s.list)*sortBytes + len(x.runs)*ioBytes))
+	defer working.Set(0)
 	cursors := make([]cursor, len(x.runs))
 	for i, r := range x.runs {
 		cursors[i] = newCursor(r)
@@ -200,9 +202,9 @@ func (x *Index) merge(ctx context.Context, from int) error {
 	for _, r := range inputs {
 		size += r.Bytes
 	}
-	working := gauge{account: x.cfg.Memory}
-	working.set(min(size, int64(len(inputs))*ioBytes) + ioBytes)
-	defer working.set(0)
+	working := spill.Gauge{Account: x.cfg.Memory}
+	working.Set(min(size, int64(len(inputs))*ioBytes) + ioBytes)
+	defer working.Set(0)
 	w := x.newRun(size)
 	merged, err := w.finish(nil, x.copyLive(ctx, w, inputs))
 	if err != nil {

@@ -128,7 +128,8 @@ func (x *Index) open(uuid, codecName string) (err error) {
 	if x.store, err = lockStore(x.cfg.Dir); err != nil {
 		return err
 	}
-	x.shared = joinSharedLimits(x.cfg.Memory)
+	x.shared = sharedLimitsOf(x.cfg.Memory)
+	x.shared.open.Add(1)
 	cause := x.rebuildReason
 	if cause == "" {
 		err = x.load(uuid, codecName)

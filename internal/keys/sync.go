@@ -7,17 +7,16 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
-	"golang.org/x/sync/errgroup"
 
 	"ingest/committer"
 	"ingest/internal/iceberg/deletes"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/parquet/rows"
+	"ingest/internal/storage/spill"
 )
 
 // sync brings the index up to date with c's Metadata. After an error the index is still consistent: each file that it
@@ -106,8 +105,8 @@ func (x *Index) compare(index *live.Index) (files []*file, _ error) {
 			files = append(files, f)
 		}
 		// If a file is listed twice, use the newer entry: it has every live row that the older has.
-		if !f.twice || entry.SequenceNum() > f.sequence {
-			f.data, f.sequence, f.deletes = data, entry.SequenceNum(), index.For(entry)
+		if !f.twice || entry.SequenceNum() > f.entry.SequenceNum() {
+			f.data, f.entry, f.deletes = data, entry, index.For(entry)
 		}
 	}
 	for id, f := range x.Files {
@@ -121,148 +120,58 @@ func (x *Index) compare(index *live.Index) (files []*file, _ error) {
 	return files, nil
 }
 
-// update is a file whose deletes have changed.
-type update struct {
-	*file
-	next   deletion
-	unread []iceberg.ManifestEntry
-}
-
-func (u *update) add(positions *deletes.Bitmap) {
-	if positions == nil {
-		return
-	}
-	if u.next.Dead == nil {
-		u.next.Dead = bitset(nil).sized(u.Rows)
-	}
-	for pos := range positions.Positions() {
-		if pos < uint64(u.Rows) {
-			u.next.Dead.set(uint32(pos))
-		}
-	}
-}
-
 // applyDeletes brings each file's deleted rows up to date. If deleted rows have come back, as after a rollback, the file
 // becomes partial, since their entries may have been dropped.
 func (x *Index) applyDeletes(ctx context.Context, meta table.Metadata, files []*file) error {
-	var updates []*update
+	var changed []*file
+	var next []deletion
+	var unread []deletes.Input
 	for _, f := range files {
-		now := digestsOf(dataFiles(f.deletes))
-		if slices.Equal(now, f.Applied) {
+		d, in := deletion{Applied: digestsOf(dataFiles(f.deletes))}, deletes.Input{Data: f.entry, Deletes: f.deletes}
+		if slices.Equal(d.Applied, f.Applied) {
 			continue
 		}
-		u := &update{file: f, next: deletion{Applied: now}, unread: f.deletes}
-		if !slices.ContainsFunc(f.Applied, func(d digest) bool { return !includes(now, d) }) {
-			u.next.Dead = slices.Clone(f.Dead)
-			u.unread = slices.DeleteFunc(slices.Clone(f.deletes), func(e iceberg.ManifestEntry) bool {
+		if !slices.ContainsFunc(f.Applied, func(old digest) bool { return !includes(d.Applied, old) }) {
+			d.Dead = slices.Clone(f.Dead)
+			in.Deletes = slices.DeleteFunc(slices.Clone(f.deletes), func(e iceberg.ManifestEntry) bool {
 				return includes(f.Applied, digestOf(e.DataFile()))
 			})
 		}
-		updates = append(updates, u)
+		changed, next, unread = append(changed, f), append(next, d), append(unread, in)
 	}
-	if len(updates) == 0 {
-		return nil
-	}
-	if err := x.readPositions(ctx, updates); err != nil {
+	err := x.eachDeleted(ctx, meta, unread, func(i int, positions *deletes.Bitmap) {
+		if next[i].Dead == nil {
+			next[i].Dead = bitset(nil).with(changed[i].Rows, nil)
+		}
+		for pos := range positions.Positions() {
+			if pos < uint64(changed[i].Rows) {
+				next[i].Dead.set(uint32(pos))
+			}
+		}
+	})
+	if err != nil {
 		return err
 	}
-	if err := x.matchEquality(ctx, meta, updates); err != nil {
-		return err
-	}
-	for _, u := range updates {
-		u.partial = u.partial || !u.Dead.within(u.next.Dead)
-		u.next.Deleted = u.next.Dead.count()
-		u.set(u.next)
+	for i, f := range changed {
+		f.partial, next[i].Deleted = f.partial || !f.Dead.within(next[i].Dead), next[i].Dead.count()
+		f.set(next[i])
 	}
 	maps.DeleteFunc(x.Files, func(_ uint32, f *file) bool { return f.partial })
 	return nil
 }
 
-// parallelReads bounds the delete files that are read at once.
-const parallelReads = 8
-
-func (x *Index) readPositions(ctx context.Context, updates []*update) error {
-	files, targets := map[digest]iceberg.DataFile{}, map[digest][]*update{}
-	for _, u := range updates {
-		for _, f := range dataFiles(u.unread) {
-			if f.ContentType() == iceberg.EntryContentPosDeletes {
-				d := digestOf(f)
-				files[d], targets[d] = f, append(targets[d], u)
-			}
-		}
-	}
-	return x.eachPositions(ctx, slices.Collect(maps.Values(files)), func(f iceberg.DataFile, byPath map[string]*deletes.Bitmap) {
-		for _, u := range targets[digestOf(f)] {
-			u.add(byPath[u.Path])
-		}
-	})
-}
-
-// eachPositions reads position deletes, and calls visit for one file at a time.
-func (x *Index) eachPositions(
-	ctx context.Context, files []iceberg.DataFile, visit func(iceberg.DataFile, map[string]*deletes.Bitmap),
-) error {
-	if len(files) == 0 {
+// eachDeleted is EachDeleted of a deletes.Matcher that resets the watchdog.
+func (x *Index) eachDeleted(ctx context.Context, meta table.Metadata, inputs []deletes.Input, visit func(int, *deletes.Bitmap)) error {
+	if len(inputs) == 0 {
 		return nil
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelReads)
 	fs, err := x.cfg.Table.FS(ctx)
 	if err != nil {
 		return err
 	}
-	var mu sync.Mutex
-	for _, f := range files {
-		group.Go(func() error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			byPath, err := deletes.Positions(ctx, fs, f)
-			if err != nil {
-				return err
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			x.resetWatchdog()
-			visit(f, byPath)
-			return nil
-		})
-	}
-	return group.Wait()
+	pace := func(ctx context.Context) error { return x.keepAlive(ctx, 0) }
+	return deletes.Matcher{Meta: meta, FS: fs, Memory: x.cfg.Memory, Pace: pace}.EachDeleted(ctx, inputs, visit)
 }
-
-func (x *Index) matchEquality(ctx context.Context, meta table.Metadata, updates []*update) error {
-	partitions := map[live.Partition][]*update{}
-	for _, u := range updates {
-		if slices.ContainsFunc(dataFiles(u.unread), isEquality) {
-			p := live.PartitionOf(u.data)
-			partitions[p] = append(partitions[p], u)
-		}
-	}
-	for _, updates := range partitions {
-		fs, err := x.cfg.Table.FS(ctx)
-		if err != nil {
-			return err
-		}
-		inputs := make([]deletes.Input, len(updates))
-		for i, u := range updates {
-			data := iceberg.NewManifestEntry(iceberg.EntryStatusEXISTING, nil, &u.sequence, nil, u.data)
-			inputs[i] = deletes.Input{Data: data, Deletes: u.unread}
-		}
-		pace := func(ctx context.Context) error { return x.keepAlive(ctx, 0) }
-		matcher := deletes.Matcher{Meta: meta, FS: fs, Memory: x.cfg.Memory, Pace: pace}
-		matched, err := matcher.Match(ctx, inputs)
-		if err != nil {
-			return err
-		}
-		for i, u := range updates {
-			u.add(matched[i])
-		}
-	}
-	return nil
-}
-
-func isEquality(f iceberg.DataFile) bool { return f.ContentType() == iceberg.EntryContentEqDeletes }
 
 // scan reads data files, or with only set just the batches that hold those positions of each.
 func (x *Index) scan(ctx context.Context, meta table.Metadata, schema *iceberg.Schema, files []iceberg.DataFile,
@@ -304,8 +213,8 @@ func (x *Index) readKeys(ctx context.Context, meta table.Metadata, files []*file
 	defer done()
 
 	var read steps
-	working := gauge{account: x.cfg.Memory}
-	defer working.set(0)
+	working := spill.Gauge{Account: x.cfg.Memory}
+	defer working.Set(0)
 	flush := func(complete []*file) error {
 		made, err := x.writeRun(nil, &read, first)
 		if err != nil {
@@ -331,7 +240,7 @@ func (x *Index) readKeys(ctx context.Context, meta table.Metadata, files []*file
 			}
 		}
 		progress.Done += int64(b.Len())
-		working.set(read.size() + int64(len(read.list))*sortBytes)
+		working.Set(read.size() + int64(len(read.list))*sortBytes)
 		if read.runBytes() >= min(x.cfg.Memory.Share()/16, 32<<20) {
 			if err := flush(files[:i]); err != nil {
 				return err

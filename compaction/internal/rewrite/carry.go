@@ -35,7 +35,7 @@ func (r *Result) Carry(ctx context.Context, now [][]iceberg.ManifestEntry, gone 
 		absent[i] = true
 	}
 	for i := range r.sources {
-		if err := r.checkEquality(&r.sources[i], equality(now[i])); err != nil && !absent[i] {
+		if err := r.checkEquality(&r.sources[i], now[i]); err != nil && !absent[i] {
 			return nil, err
 		}
 	}
@@ -46,22 +46,12 @@ func (r *Result) Carry(ctx context.Context, now [][]iceberg.ManifestEntry, gone 
 	var late []int64
 	for i := range r.sources {
 		s := &r.sources[i]
-		if absent[i] {
-			all := deletes.NewBitmap()
-			all.SetRange(0, uint64(s.file.Count()))
-			rows, err := r.lateRows(s, all)
+		if s.outdated = s.outdated || absent[i]; s.outdated {
+			rows, err := r.lateRows(s, absent[i])
 			if err != nil {
 				return nil, err
 			}
-			late = append(late, rows...)
-			continue
-		}
-		if present := sortedIDs(positional(now[i])); !slices.Equal(present, s.present) {
-			rows, err := r.lateRows(s, r.union(present, s.file))
-			if err != nil {
-				return nil, err
-			}
-			s.present, s.late = present, rows
+			s.late, s.outdated = rows, absent[i] // a rollback may bring an input back
 		}
 		late = append(late, s.late...)
 	}
@@ -69,43 +59,37 @@ func (r *Result) Carry(ctx context.Context, now [][]iceberg.ManifestEntry, gone 
 	return r.deleteFromOutputs(ctx, late)
 }
 
-func (r *Result) checkEquality(s *source, present []iceberg.ManifestEntry) error {
-	ids := sortedIDs(present)
-	for _, id := range s.equality {
-		if !includes(ids, id) {
-			return fmt.Errorf("%w: %s no longer applies to %s", checkpoint.ErrStale, id.Path, s.file.FilePath())
+func (r *Result) checkEquality(s *source, now []iceberg.ManifestEntry) error {
+	present, path := equalityIDs(now), s.data.DataFile().FilePath()
+	for id := range s.equality {
+		if !present[id] {
+			return fmt.Errorf("%w: %s no longer applies to %s", checkpoint.ErrStale, id.Path, path)
 		}
 	}
-	for _, e := range present {
-		if includes(s.equality, live.IDOf(e.DataFile())) {
-			continue
-		}
-		if planned := r.cfg.Meta.CurrentSnapshot(); planned == nil || e.SequenceNum() <= planned.SequenceNumber {
-			return fmt.Errorf("%w: %s is too old to apply to the rewritten rows of %s",
-				checkpoint.ErrStale, e.DataFile().FilePath(), s.file.FilePath())
+	planned := r.cfg.Meta.CurrentSnapshot()
+	for _, e := range now {
+		if id := live.IDOf(e.DataFile()); present[id] && !s.equality[id] && (planned == nil || e.SequenceNum() <= planned.SequenceNumber) {
+			return fmt.Errorf("%w: %s is too old to apply to the rewritten rows of %s", checkpoint.ErrStale, id.Path, path)
 		}
 	}
 	return nil
 }
 
-// lateRows returns the output positions of the rows of s that present deletes and Run had kept.
-func (r *Result) lateRows(s *source, present *deletes.Bitmap) ([]int64, error) {
-	for p := range within(s.named, s.file) {
-		if present == nil || !present.Contains(uint64(p)) {
-			return nil, fmt.Errorf("%w: row %d of %s is no longer deleted", checkpoint.ErrStale, p, s.file.FilePath())
+// lateRows returns the output positions of the rows of s that Run kept and that are deleted now.
+func (r *Result) lateRows(s *source, absent bool) (late []int64, _ error) {
+	deleted, drops := s.deleted(), int64(0)
+	if absent {
+		deleted.SetRange(0, uint64(s.data.DataFile().Count()))
+	}
+	for p := range s.within(deleted) {
+		if s.dropped.Contains(uint64(p)) {
+			drops++
+		} else {
+			late = append(late, s.first+p-drops)
 		}
 	}
-	all := deletes.NewBitmap()
-	all.Or(present)
-	all.Or(s.dropped)
-	var late []int64
-	dropped := int64(0)
-	for p := range within(all, s.file) {
-		if s.dropped != nil && s.dropped.Contains(uint64(p)) {
-			dropped++
-		} else {
-			late = append(late, s.first+p-dropped)
-		}
+	if drops < s.drops {
+		return nil, fmt.Errorf("%w: rows of %s are no longer deleted", checkpoint.ErrStale, s.data.DataFile().FilePath())
 	}
 	if r.positionMap == nil {
 		return late, nil

@@ -14,6 +14,8 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
+
+	"ingest/internal/iceberg/deletes"
 )
 
 // row is a row of the model. Its values are as Arrow's JSON has them.
@@ -106,7 +108,7 @@ func (m *model) deleteByPosition(vectors bool) {
 			}
 		}
 		if vectors {
-			others := filter(m.inputs[i].Deletes, func(f iceberg.DataFile) bool { return f.FileFormat() != iceberg.PuffinFile })
+			others := slices.DeleteFunc(m.inputs[i].Deletes, func(e iceberg.ManifestEntry) bool { return !deletes.IsEquality(e) })
 			m.inputs[i].Deletes = append(others, m.vector(path, all))
 		}
 	}

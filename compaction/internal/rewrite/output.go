@@ -8,6 +8,7 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"ingest/internal/parquet/rows"
+	"ingest/internal/storage/spill"
 	"ingest/writer"
 )
 
@@ -27,12 +28,12 @@ type output struct {
 	writer  *writer.Writer // nil between files
 	account *writer.Account
 	share   int64 // the rewrite's, when writer was made
-	memory  gauge
+	memory  spill.Gauge
 	files   []iceberg.DataFile
 }
 
 func newOutput(cfg *Config, schema *iceberg.Schema, inputs []Input) *output {
-	o := &output{cfg: cfg, schema: schema, like: inputs[0].Data.DataFile(), memory: gauge{account: cfg.Memory}}
+	o := &output{cfg: cfg, schema: schema, like: inputs[0].Data.DataFile(), memory: spill.Gauge{Account: cfg.Memory}}
 	for _, in := range inputs {
 		o.fileSize += in.Data.DataFile().FileSizeBytes()
 	}
@@ -69,7 +70,7 @@ func (o *output) write(ctx context.Context, b *rows.Batch) error {
 	if err := o.writer.Write(ctx, b.Record()); err != nil {
 		return err
 	}
-	o.memory.set(o.account.Used())
+	o.memory.Set(o.account.Used())
 	// If the rewrite's share of memory has shrunk by much, close this Writer so that the next gets a smaller budget.
 	if o.writer.Full() || o.account.Share() > minStreamingBudget && o.cfg.Memory.Full() && o.cfg.Memory.Share() < o.share*3/4 {
 		return o.close(ctx)
@@ -79,7 +80,7 @@ func (o *output) write(ctx context.Context, b *rows.Batch) error {
 		if err := o.account.Wait(ctx); err != nil {
 			return err
 		}
-		o.memory.set(o.account.Used())
+		o.memory.Set(o.account.Used())
 	}
 	return nil
 }
@@ -103,15 +104,10 @@ func (o *output) close(ctx context.Context) error {
 	return nil
 }
 
-func (o *output) finish(ctx context.Context) ([]iceberg.DataFile, error) {
-	err := o.close(ctx)
-	return o.files, err
-}
-
 func (o *output) abort() {
 	if o.writer != nil {
 		o.writer.Abort()
 		o.writer = nil
 	}
-	o.memory.set(0)
+	o.memory.Set(0)
 }

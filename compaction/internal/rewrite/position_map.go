@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 
+	"ingest/internal/storage/spill"
 	"ingest/internal/storage/tempfile"
 )
 
@@ -24,7 +25,7 @@ type positionMap struct {
 	rows    int64
 	placed  int64
 	regions []region
-	memory  gauge
+	memory  spill.Gauge
 }
 
 type region struct {
@@ -38,12 +39,12 @@ func newPositionMap(cfg *Config, rows int64) (*positionMap, error) {
 		return nil, spillError(err)
 	}
 	n := (rows + regionRows - 1) / regionRows
-	m := &positionMap{file: f, rows: rows, regions: make([]region, n), memory: gauge{account: cfg.Memory}}
+	m := &positionMap{file: f, rows: rows, regions: make([]region, n), memory: spill.Gauge{Account: cfg.Memory}}
 	size := 8 * min(max(cfg.Memory.Share()/16/8/max(n, 1), 8), 1024)
 	for i := range m.regions {
 		m.regions[i] = region{end: int64(i) * regionRows * 8, pending: make([]byte, 0, size)}
 	}
-	m.memory.set(n * size)
+	m.memory.Set(n * size)
 	return m, nil
 }
 
@@ -91,7 +92,7 @@ func (m *positionMap) finish() error {
 		}
 	}
 	m.regions = nil
-	m.memory.set(0)
+	m.memory.Set(0)
 	return nil
 }
 
@@ -111,7 +112,14 @@ func (m *positionMap) lookUp(numbers []int64) error {
 	return nil
 }
 
+func spillError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", spillRemedy, err)
+}
+
 func (m *positionMap) close() {
 	_ = m.file.Close() // nothing in it is needed any more
-	m.memory.set(0)
+	m.memory.Set(0)
 }

@@ -21,11 +21,11 @@ import (
 	"ingest/internal/iceberg/deletes"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/parquet/rows"
+	"ingest/internal/storage/spill"
 	"ingest/writer"
 )
 
-// Input is a data file and the deletes that apply to it. A deletion vector
-// supersedes position delete files.
+// Input is a data file and the deletes that apply to it.
 type Input = deletes.Input
 
 // Config describes a rewrite.
@@ -49,6 +49,9 @@ func (c *Config) pace(ctx context.Context, rows int64) error {
 	return c.Pace(ctx, rows)
 }
 
+// rest is pace for work that reads no input rows.
+func (c *Config) rest(ctx context.Context) error { return c.pace(ctx, 0) }
+
 // Result is a finished rewrite. It is not safe for concurrent use.
 type Result struct {
 	// Files must be committed with the sequence number of Meta's current snapshot.
@@ -57,42 +60,20 @@ type Result struct {
 
 	cfg         Config
 	sources     []source
-	memory      gauge
-	named       map[live.FileID]map[string]*deletes.Bitmap // the inputs' positions in each delete file
-	positionMap *positionMap                               // nil if the rows kept their order
-	carried     []carried                                  // by output
+	memory      spill.Gauge
+	positionMap *positionMap // nil if the rows kept their order
+	carried     []carried    // by output
 }
 
-// source is an input, and what became of its rows.
-type source struct {
-	file     iceberg.DataFile
-	first    int64           // the number of its first row that was kept
-	dropped  *deletes.Bitmap // nil if none were
-	applied  []live.FileID   // the position deletes that Run applied,
-	named    *deletes.Bitmap // and their positions
-	equality []live.FileID
-
-	// As of the last Carry.
-	present []live.FileID
-	late    []int64 // where in the outputs the rows are that were deleted since Run
-}
-
-// gauge charges a memory account for a size that changes over time.
-type gauge struct {
-	account *writer.Account
-	bytes   int64
-}
-
-func (g *gauge) set(bytes int64) {
-	g.account.Add(bytes - g.bytes)
-	g.bytes = bytes
-}
+// A stream emits batches of rows in order. A batch is valid only during its call. Each step between the inputs and the
+// outputs is a function from one stream to another.
+type stream func(emit func(*rows.Batch) error) error
 
 // Run rewrites inputs that share a partition spec and a partition, which the
 // outputs keep. They get the current schema. If a file cannot be copied without
 // loss, the error wraps errors.ErrUnsupported. No file is deleted after a failure.
 func Run(ctx context.Context, cfg Config, inputs []Input) (*Result, error) {
-	r := &Result{cfg: cfg, memory: gauge{account: cfg.Memory}}
+	r := &Result{cfg: cfg, memory: spill.Gauge{Account: cfg.Memory}}
 	if err := r.run(ctx, inputs); err != nil {
 		r.Close()
 		return nil, err
@@ -105,7 +86,7 @@ func (r *Result) Close() {
 	if r.positionMap != nil {
 		r.positionMap.close()
 	}
-	r.memory.set(0)
+	r.memory.Set(0)
 }
 
 func (r *Result) run(ctx context.Context, inputs []Input) error {
@@ -119,20 +100,19 @@ func (r *Result) run(ctx context.Context, inputs []Input) error {
 	if r.cfg.Meta.Version() >= 3 {
 		schema = iceberg.NewSchema(schema.ID, append(schema.Fields(), iceberg.RowID(), iceberg.LastUpdatedSequenceNumber())...)
 	}
+	kept := r.read(ctx, schema)
+	if r.cfg.Order.Len() > 0 {
+		kept = r.sorted(ctx, schema, kept)
+	}
 	out := newOutput(&r.cfg, schema, inputs)
 	defer out.abort()
-	var err error
-	if r.cfg.Order.Len() == 0 {
-		err = r.read(ctx, schema, inputs, func(b *rows.Batch) error { return out.write(ctx, b) })
-	} else {
-		err = r.sort(ctx, schema, inputs, out)
-	}
-	if err != nil {
+	if err := kept(func(b *rows.Batch) error { return out.write(ctx, b) }); err != nil {
 		return err
 	}
-	if r.Files, err = out.finish(ctx); err != nil {
+	if err := out.close(ctx); err != nil {
 		return err
 	}
+	r.Files = out.files
 	for _, f := range r.Files {
 		r.RowsOut += f.Count()
 	}
@@ -169,84 +149,60 @@ func (r *Result) resolve(ctx context.Context, inputs []Input) error {
 	r.sources = make([]source, len(inputs))
 	lists := make([][]iceberg.ManifestEntry, len(inputs))
 	for i, in := range inputs {
-		r.sources[i].file, lists[i] = in.Data.DataFile(), in.Deletes
+		r.sources[i] = source{data: in.Data, equality: equalityIDs(in.Deletes), named: map[live.FileID]*deletes.Bitmap{}}
+		lists[i] = in.Deletes
 	}
 	if err := r.load(ctx, lists); err != nil {
 		return err
 	}
-	matcher := deletes.Matcher{Meta: r.cfg.Meta, FS: r.cfg.FS, Memory: r.cfg.Memory,
-		Pace: func(ctx context.Context) error { return r.cfg.pace(ctx, 0) }}
-	matched, err := matcher.Match(ctx, inputs)
+	matched, err := deletes.Matcher{Meta: r.cfg.Meta, FS: r.cfg.FS, Memory: r.cfg.Memory, Pace: r.cfg.rest}.Match(ctx, inputs)
 	if err != nil {
 		return err
 	}
 	for i := range r.sources {
 		s := &r.sources[i]
-		s.applied, s.equality = sortedIDs(positional(lists[i])), sortedIDs(equality(lists[i]))
-		s.present, s.named = s.applied, r.union(s.applied, s.file)
-		if s.dropped = s.named; matched[i] != nil {
-			matched[i].Or(s.named)
-			s.dropped = matched[i]
+		s.matched, s.first, s.outdated = matched[i], r.RowsIn-r.RowsDeleted, false
+		s.dropped = s.deleted()
+		for range s.within(s.dropped) {
+			s.drops++
 		}
-		s.first = r.RowsIn - r.RowsDeleted
-		r.RowsIn += s.file.Count()
-		for range within(s.dropped, s.file) {
-			r.RowsDeleted++
-		}
+		r.RowsIn, r.RowsDeleted = r.RowsIn+s.data.DataFile().Count(), r.RowsDeleted+s.drops
 	}
 	r.updateMemory()
 	return nil
 }
 
-// read passes on the rows to keep.
-func (r *Result) read(ctx context.Context, schema *iceberg.Schema, inputs []Input, emit func(*rows.Batch) error) error {
-	kept, err := rows.NewBatch(schema, r.cfg.Meta.Properties())
-	if err != nil {
-		return err
-	}
-	memory := gauge{account: r.cfg.Memory}
-	defer memory.set(0)
-	files := make([]iceberg.DataFile, len(inputs))
-	for i, in := range inputs {
-		files[i] = in.Data.DataFile()
-	}
-	scan := rows.Config{FS: r.cfg.FS, Meta: r.cfg.Meta, Schema: schema, Buffer: min(r.cfg.Memory.Share()/4, 64<<20), Memory: r.cfg.Memory}
-	return rows.Scan(ctx, scan, files, func(i int, b *rows.Batch) error {
-		read := int64(b.Len())
-		// A file from before the upgrade to v3 has no row IDs until a commit gives it some.
-		if id := files[i].FirstRowID(); id != nil && r.cfg.Meta.Version() >= 3 {
-			b.Column(schema.NumFields()-2).FillNulls(*id+b.First, 1)
-			b.Column(schema.NumFields()-1).FillNulls(inputs[i].Data.SequenceNum(), 0)
+// read returns a stream of the rows to keep.
+func (r *Result) read(ctx context.Context, schema *iceberg.Schema) stream {
+	return func(emit func(*rows.Batch) error) error {
+		kept, err := rows.NewBatch(schema, r.cfg.Meta.Properties())
+		if err != nil {
+			return err
 		}
-		if dropped := r.sources[i].dropped; dropped != nil {
-			b = without(dropped, b, kept)
-			_, held := kept.Size()
-			memory.set(held)
+		memory := spill.Gauge{Account: r.cfg.Memory}
+		defer memory.Set(0)
+		files := make([]iceberg.DataFile, len(r.sources))
+		for i := range files {
+			files[i] = r.sources[i].data.DataFile()
 		}
-		if b.Len() > 0 {
-			if err := emit(b); err != nil {
-				return err
+		scan := rows.Config{FS: r.cfg.FS, Meta: r.cfg.Meta, Schema: schema, Buffer: min(r.cfg.Memory.Share()/4, 64<<20), Memory: r.cfg.Memory}
+		return rows.Scan(ctx, scan, files, func(i int, b *rows.Batch) error {
+			s, read := &r.sources[i], int64(b.Len())
+			// A file from before the upgrade to v3 has no row IDs until a commit gives it some.
+			if id := files[i].FirstRowID(); id != nil && r.cfg.Meta.Version() >= 3 {
+				b.Column(schema.NumFields()-2).FillNulls(*id+b.First, 1)
+				b.Column(schema.NumFields()-1).FillNulls(s.data.SequenceNum(), 0)
 			}
-		}
-		return r.cfg.pace(ctx, read)
-	})
-}
-
-// without returns b if none of its rows is dropped. Otherwise it copies the other rows to kept, and returns that.
-func without(dropped *deletes.Bitmap, b, kept *rows.Batch) *rows.Batch {
-	kept.Reset()
-	from := 0
-	for i := range b.Len() {
-		if dropped.Contains(uint64(b.First) + uint64(i)) {
-			if from < i {
-				kept.Append(b, from, i)
+			if b = deletes.Without(s.dropped, b, kept); b == kept {
+				_, held := kept.Size()
+				memory.Set(held)
 			}
-			from = i + 1
-		}
+			if b.Len() > 0 {
+				if err := emit(b); err != nil {
+					return err
+				}
+			}
+			return r.cfg.pace(ctx, read)
+		})
 	}
-	if from == 0 {
-		return b
-	}
-	kept.Append(b, from, b.Len())
-	return kept
 }

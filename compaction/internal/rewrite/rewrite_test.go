@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/checkpoint"
+	"ingest/internal/iceberg/live"
 	"ingest/writer"
 )
 
@@ -44,7 +45,7 @@ func TestCarryKnowsWhenARewriteIsStale(t *testing.T) {
 		{"the position delete was rolled back", list{second}, true},
 		{"and still is", list{second}, true},
 		{"the equality delete was rolled back", list{first}, true},
-		{"a vector supersedes the position", list{first, second, r.vector(path, []int64{2})}, true},
+		{"a vector supersedes the position", live.NewIndex(r.cfg.Meta, list{first, second, r.vector(path, []int64{2})}, nil).For(data), true},
 		{"an old equality delete turned up", list{first, second, equal(2, planned)}, true},
 		{"a new equality delete will apply by itself", list{first, second, equal(2, planned+1)}, false},
 		{"the position moved to a vector", list{second, r.vector(path, []int64{0})}, false},

@@ -101,18 +101,15 @@ type audit struct {
 }
 
 func newAudit(cfg Config) *audit {
-	share := cfg.Memory.Share()
 	return &audit{
 		Config: cfg, report: newReport(cfg), table: cfg.Open(cfg.Name), byTopic: map[string][]*log{}, columns: map[findingKey][]string{},
-		allFacts: newSorter(cfg.SpillDir, share/2, byOffset),
-		steps:    newSorter(cfg.SpillDir, share/4, byKey),
-		marks:    newSorter(cfg.SpillDir, share/8, byKind),
+		allFacts: newSorter(cfg, 2, byOffset), steps: newSorter(cfg, 4, byKey), marks: newSorter(cfg, 8, byKind),
 	}
 }
 
 func (a *audit) close() {
 	for _, s := range []*sorter{a.allFacts, a.steps, a.marks} {
-		s.close()
+		s.records.Close()
 	}
 }
 

@@ -1,9 +1,12 @@
 package verify
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,34 +17,60 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 	"github.com/zeebo/xxh3"
+
+	"ingest/writer"
 )
 
-func TestSorterSpillsAndMergesInPasses(t *testing.T) {
-	random, dir := rand.New(rand.NewPCG(3, 4)), t.TempDir()
-	s := newSorter(dir, 32<<10, byKey)
-	var want, got []fact
-	for n := range 3000 {
-		f := fact{key: xxh3.Uint128{Hi: random.Uint64N(5), Lo: random.Uint64N(5)}, offset: int64(n), gap: 1, millis: noTime, log: random.Int32N(3) - 1, what: isRow, flags: late, kind: stale}
-		if n%2 == 0 {
-			f.values = fmt.Append(nil, n)
+// FuzzFactsSort checks that the encoding keeps every field, and gives each of the three orders.
+func FuzzFactsSort(f *testing.F) {
+	f.Add(uint64(3), int64(math.MaxInt64))
+	f.Add(uint64(4), int64(255))
+	f.Fuzz(func(t *testing.T, seed uint64, number int64) {
+		random := rand.New(rand.NewPCG(seed, 4))
+		pick := func() int64 { return []int64{noTime, -1, 0, 256, number}[random.IntN(5)] }
+		facts := make([]fact, 1000)
+		for n := range facts {
+			facts[n] = fact{
+				key: xxh3.Uint128{Hi: uint64(pick()), Lo: uint64(pick())}, offset: pick(), gap: pick(), millis: pick(),
+				log: random.Int32N(3) - 1, what: factType(random.IntN(3)), flags: flags(random.Uint32()), kind: kind(random.IntN(3)),
+			}
+			if n%2 == 0 {
+				facts[n].values = fmt.Append(nil, n)
+			}
 		}
-		want = append(want, f)
-		require.NoError(t, s.add(f))
+		for by, first := range map[*order]func(a, b fact) int{
+			new(order(byOffset)): func(fact, fact) int { return 0 },
+			new(order(byKind)):   func(a, b fact) int { return cmp.Compare(a.kind, b.kind) },
+			new(order(byKey)):    func(a, b fact) int { return cmp.Or(cmp.Compare(a.key.Hi, b.key.Hi), cmp.Compare(a.key.Lo, b.key.Lo)) },
+		} {
+			s := newSorter(Config{SpillDir: t.TempDir(), Memory: writer.NewBudget(32 << 10).Account()}, 1, *by)
+			require.NoError(t, s.add(facts...))
+			var got []fact
+			require.NoError(t, s.drain(t.Context(), func(f *fact) { got = append(got, *f) }))
+			require.True(t, slices.IsSortedFunc(got, func(a, b fact) int {
+				return cmp.Or(first(a, b), cmp.Compare(a.log, b.log), cmp.Compare(a.offset, b.offset),
+					cmp.Compare(a.what, b.what), cmp.Compare(a.millis, b.millis))
+			}))
+			require.Equal(t, texts(facts), texts(got))
+		}
+	})
+}
+
+func texts(facts []fact) (out []string) {
+	for _, f := range facts {
+		out = append(out, fmt.Sprint(f, f.values == nil))
 	}
-	require.Greater(t, len(s.runs.list), 8)
-	names, err := os.ReadDir(dir)
-	require.NoError(t, err)
-	require.Empty(t, names)
-	require.NoError(t, s.drain(t.Context(), func(f *fact) { got = append(got, *f) }))
-	slices.SortFunc(want, func(a, b fact) int { return byKey(&a, &b) })
-	require.Equal(t, want, got)
+	slices.Sort(out)
+	return out
 }
 
 func TestSorterKeepsItsError(t *testing.T) {
-	s := newSorter(t.TempDir(), 1, byOffset)
-	require.NoError(t, s.add(fact{}))
-	require.NoError(t, s.runs.file.Close())
-	require.ErrorContains(t, s.add(fact{}), "state_dir")
+	file := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(file, nil, 0o600))
+	t.Setenv("TMPDIR", file)
+	s := newSorter(Config{SpillDir: file, Memory: writer.NewBudget(1).Account()}, 1, byOffset)
+	require.ErrorContains(t, s.add(fact{}, fact{}), "state_dir")
+	require.NoError(t, os.Remove(file))
 	require.ErrorContains(t, s.drain(t.Context(), func(*fact) {}), "state_dir")
 }
 

@@ -1,9 +1,7 @@
 package verify
 
 import (
-	"cmp"
 	"encoding/binary"
-	"io"
 	"math"
 
 	"github.com/zeebo/xxh3"
@@ -78,63 +76,25 @@ func keyOf(key string) xxh3.Uint128 {
 
 func (f *fact) hasKey() bool { return f.key != xxh3.Uint128{} }
 
-func byOffset(a, b *fact) int {
-	switch {
-	case a.log != b.log:
-		return cmp.Compare(a.log, b.log)
-	case a.offset != b.offset:
-		return cmp.Compare(a.offset, b.offset)
-	case a.what != b.what:
-		return cmp.Compare(a.what, b.what)
-	}
-	return cmp.Compare(a.millis, b.millis)
-}
+// Flipping the sign bit makes the bytes of signed numbers sort as the numbers do.
+const signBit = 1 << 63
 
-func byKey(a, b *fact) int {
-	switch {
-	case a.key.Hi != b.key.Hi:
-		return cmp.Compare(a.key.Hi, b.key.Hi)
-	case a.key.Lo != b.key.Lo:
-		return cmp.Compare(a.key.Lo, b.key.Lo)
-	}
-	return byOffset(a, b)
-}
-
-func byKind(a, b *fact) int {
-	if a.kind != b.kind {
-		return cmp.Compare(a.kind, b.kind)
-	}
-	return byOffset(a, b)
-}
-
-// storedSize is the size of a fact on disk, without its values.
-const storedSize = 52
-
+// appendTo encodes a fact so that the bytes sort by partition, offset, type and timestamp.
 func (f *fact) appendTo(dst []byte) []byte {
-	le := binary.LittleEndian
-	for _, n := range [...]uint64{f.key.Hi, f.key.Lo, uint64(f.offset), uint64(f.gap), uint64(f.millis)} {
-		dst = le.AppendUint64(dst, n)
+	be := binary.BigEndian
+	dst = append(be.AppendUint64(be.AppendUint32(dst, uint32(f.log-noLog)), uint64(f.offset)^signBit), byte(f.what))
+	for _, n := range [...]uint64{uint64(f.millis) ^ signBit, f.key.Hi, f.key.Lo, uint64(f.gap)} {
+		dst = be.AppendUint64(dst, n)
 	}
-	dst = le.AppendUint32(le.AppendUint32(dst, uint32(f.log)), uint32(len(f.values)))
-	return append(le.AppendUint16(append(dst, byte(f.what), byte(f.kind)), uint16(f.flags)), f.values...)
+	return append(be.AppendUint16(append(dst, byte(f.kind)), uint16(f.flags)), f.values...)
 }
 
-// readFrom returns io.EOF after the last fact.
-func (f *fact) readFrom(r io.Reader, b *[storedSize]byte) error {
-	if _, err := io.ReadFull(r, b[:]); err != nil {
-		return err
+// parseFact reverses appendTo. The fact shares no memory with b.
+func parseFact(b []byte) fact {
+	be := binary.BigEndian
+	return fact{
+		log: int32(be.Uint32(b)) + noLog, offset: int64(be.Uint64(b[4:]) ^ signBit), what: factType(b[12]),
+		millis: int64(be.Uint64(b[13:]) ^ signBit), key: xxh3.Uint128{Hi: be.Uint64(b[21:]), Lo: be.Uint64(b[29:])},
+		gap: int64(be.Uint64(b[37:])), kind: kind(b[45]), flags: flags(be.Uint16(b[46:])), values: append([]byte(nil), b[48:]...),
 	}
-	le := binary.LittleEndian
-	*f = fact{
-		key:    xxh3.Uint128{Hi: le.Uint64(b[0:]), Lo: le.Uint64(b[8:])},
-		offset: int64(le.Uint64(b[16:])), gap: int64(le.Uint64(b[24:])), millis: int64(le.Uint64(b[32:])),
-		log: int32(le.Uint32(b[40:])), what: factType(b[48]), kind: kind(b[49]), flags: flags(le.Uint16(b[50:])),
-	}
-	if n := le.Uint32(b[44:]); n > 0 {
-		f.values = make([]byte, n)
-		if _, err := io.ReadFull(r, f.values); err != nil {
-			return io.ErrUnexpectedEOF
-		}
-	}
-	return nil
 }

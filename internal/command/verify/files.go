@@ -69,7 +69,7 @@ func (a *audit) checkFiles(ctx context.Context) (files snapshotFiles, err error)
 
 	files = snapshotFiles{main.fs, live.NewIndex(a.meta, main.current, nil), map[string]bool{}}
 	for _, l := range main.badFiles {
-		if l.snapshot == *a.report.SnapshotID && l.role == neededForScan {
+		if l.snapshot == *a.report.SnapshotID && l.needed {
 			return files, fmt.Errorf("the rows cannot be read without %s", l.path)
 		}
 		files.lost[l.path] = true
@@ -82,16 +82,9 @@ type reference struct {
 	path     string
 	size     int64 // negative if none is recorded
 	snapshot int64
-	role     role
+	// needed says that no row of the snapshot can be read without it. That holds for all but data files and statistics.
+	needed bool
 }
-
-// role says whether the other rows of a snapshot can be read without a file.
-type role uint8
-
-const (
-	selfContained role = iota // data or statistics
-	neededForScan             // a manifest list, a manifest or deletes
-)
 
 // badFile is a file that is missing or damaged.
 type badFile struct {
@@ -156,16 +149,16 @@ func (c *fileCheck) walk(ctx context.Context, meta table.Metadata) error {
 		}
 	}
 	for f := range meta.Statistics() {
-		c.lookUp(reference{f.StatisticsPath, f.FileSizeInBytes, f.SnapshotID, selfContained})
+		c.lookUp(reference{path: f.StatisticsPath, size: f.FileSizeInBytes, snapshot: f.SnapshotID})
 	}
 	for f := range meta.PartitionStatistics() {
-		c.lookUp(reference{f.StatisticsPath, f.FileSizeInBytes, f.SnapshotID, selfContained})
+		c.lookUp(reference{path: f.StatisticsPath, size: f.FileSizeInBytes, snapshot: f.SnapshotID})
 	}
 	return nil
 }
 
 func (c *fileCheck) snapshot(ctx context.Context, s *table.Snapshot, current bool) error {
-	list := reference{s.ManifestList, -1, s.SnapshotID, neededForScan}
+	list := reference{path: s.ManifestList, size: -1, snapshot: s.SnapshotID, needed: true}
 	if list.path == "" || !c.firstVisit(list.path) {
 		return nil
 	}
@@ -180,7 +173,7 @@ func (c *fileCheck) snapshot(ctx context.Context, s *table.Snapshot, current boo
 		return nil
 	}
 	for _, m := range manifests {
-		manifest := reference{m.FilePath(), m.Length(), s.SnapshotID, neededForScan}
+		manifest := reference{path: m.FilePath(), size: m.Length(), snapshot: s.SnapshotID, needed: true}
 		// If the current snapshot lists a manifest twice, readers see its rows twice, and so must the audit.
 		if !c.firstVisit(manifest.path) && !current {
 			continue
@@ -196,11 +189,8 @@ func (c *fileCheck) snapshot(ctx context.Context, s *table.Snapshot, current boo
 			c.addBadFile(manifest, damagedFile)
 		}
 		for _, entry := range entries {
-			f, role := entry.DataFile(), neededForScan
-			if live.IsData(f) {
-				role = selfContained
-			}
-			c.lookUp(reference{f.FilePath(), f.FileSizeBytes(), s.SnapshotID, role})
+			f := entry.DataFile()
+			c.lookUp(reference{path: f.FilePath(), size: f.FileSizeBytes(), snapshot: s.SnapshotID, needed: !live.IsData(f)})
 		}
 		if current {
 			c.current = append(c.current, entries...)

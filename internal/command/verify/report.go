@@ -89,100 +89,72 @@ type Finding struct {
 
 const maxListed = 100
 
-// kind is a kind of Finding.
+// kind is a kind of Finding, as an index into kinds.
 type kind uint8
 
-const (
-	missing kind = iota
-	doubled
-	doubledKey
-	doubledLetter
-	stale
-	resurrected
-	changed
-	unexpected
-	beyondOffsets
-	brokenChain
-	missingFile
-	damagedFile
+// kindInfo has a kind's name, which never changes, the best verdict that it allows, and what it means.
+type kindInfo struct{ name, verdict, detail string }
 
-	noRecords
-	noKafkaColumns
-	unread
-	kafkaGap
-	unknownSchema
-	undecided
+var kinds []kindInfo
 
-	gone
-	compacted
-	emptyOffsets
-	beforeStart
-	beforeFrom
-	skipped
-	rewound
-	maybeLate
-	maybeDeleted
-	keyMoved
-	earlierConfig
-	earlierLog
-	otherEngine
-	otherEngineDeleted
-	otherEngineUpdated
-	otherTopic
-	unplacedRows
-	noColumn
-	addedColumn
-	unchangedValue
-)
-
-// kinds has each kind's name, which never changes, the best verdict that it allows, and what it means.
-var kinds = [...]struct{ name, verdict, detail string }{
-	missing:       {"missing", Unsound, "records that have neither a row nor a dead letter, and that the config does not leave out"},
-	doubled:       {"doubled", Unsound, "records that have several rows"},
-	doubledKey:    {"doubled_key", Unsound, "rows that share their key with another"},
-	doubledLetter: {"doubled_letter", Unsound, "records that have several dead letters"},
-	stale:         {"stale", Unsound, "rows that should have lost to another record of their key"},
-	resurrected:   {"resurrected", Unsound, "rows whose key a later record has deleted"},
-	changed:       {"changed", Unsound, "rows whose values are not those of their records"},
-	unexpected:    {"unexpected", Unsound, "rows that no committed record at their offset gives"},
-	beyondOffsets: {"beyond_offsets", Unsound, "rows of records that the table has yet to read, and will then have twice"},
-	brokenChain:   {"broken_chain", Unsound, ""},
-	missingFile:   {"missing_file", Unsound, "files that a retained snapshot names, and that the store lacks"},
-	damagedFile:   {"damaged_file", Unsound, "files that have another size than was recorded, or manifests that cannot be decoded"},
-
-	noRecords: {"no_records", Inconclusive, "no record could be accounted for"},
-	noKafkaColumns: {"no_kafka_columns", Inconclusive, "rows do not say which records they are from: " +
-		"list topic, partition and offset under `kafka_columns`"},
-	unread:   {"unread", Inconclusive, "offsets that could not be read"},
-	kafkaGap: {"kafka_gap", Inconclusive, ""},
-	unknownSchema: {"unknown_schema", Inconclusive, "records that are no dead letters, but whose schemas the registry lacks: " +
-		"check schema_registry.url"},
-	undecided: {"undecided", Inconclusive, "records whose key has no row, which a record outside this audit may have deleted"},
-
-	gone:         {"gone", Partial, "offsets that Kafka no longer has"},
-	compacted:    {"compacted", Partial, "rows whose records Kafka lacks, in a topic that it may have compacted"},
-	emptyOffsets: {"empty_offsets", Partial, "offsets without a committed record, in a topic that Kafka may have compacted"},
-	beforeStart:  {"before_start", Partial, "offsets before the table's start"},
-	beforeFrom:   {"before_from", Partial, "offsets before --from"},
-	skipped:      {"skipped", Partial, "offsets that a move passed over"},
-	rewound:      {"rewound", Partial, "rows whose records the table is to read again, after a move"},
-	maybeLate:    {"maybe_late", Partial, "records without a row that `on_late: drop` may have left out"},
-	maybeDeleted: {"maybe_deleted", Partial, "records whose key has no row, " +
-		"before a delete or truncate that the table may not have applied"},
-	keyMoved:      {"key_moved", Partial, "records whose key is also in another partition, so that either may have been read last"},
-	earlierConfig: {"earlier_config", Partial, "records that the table took otherwise than the present config would"},
-	earlierLog:    {"earlier_log", Partial, "rows that seem to be from before the topic was made anew or cut short"},
-	otherEngine:   {"other_engine", Partial, "retained snapshots in which another engine wrote or deleted rows"},
-	otherTopic:    {"other_topic", Partial, "offsets of a topic that the config does not give this table"},
-	unplacedRows: {"unplaced_rows", Partial, "rows that name none of the table's partitions: " +
-		"another engine's, or older than the Kafka columns"},
-	noColumn:       {"no_column", Partial, "rows whose records have a field for which the table has no column"},
-	addedColumn:    {"added_column", Partial, "rows that lack a value of their record, in a column that may be newer than they are"},
-	unchangedValue: {"unchanged_value", Partial, "rows with a value that their update left unchanged, and that no record read has"},
-
-	otherEngineDeleted: {"other_engine_deleted", Partial, "records whose row or dead letter another engine has deleted"},
-	otherEngineUpdated: {"other_engine_updated", Partial, "records whose row another engine has updated"},
+func newKind(name, verdict, detail string) kind {
+	kinds = append(kinds, kindInfo{name, verdict, detail})
+	return kind(len(kinds) - 1)
 }
+
+// Findings about offsets are reported in this order.
+var (
+	missing = newKind("missing", Unsound,
+		"records that have neither a row nor a dead letter, and that the config does not leave out")
+	doubled       = newKind("doubled", Unsound, "records that have several rows")
+	doubledKey    = newKind("doubled_key", Unsound, "rows that share their key with another")
+	doubledLetter = newKind("doubled_letter", Unsound, "records that have several dead letters")
+	stale         = newKind("stale", Unsound, "rows that should have lost to another record of their key")
+	resurrected   = newKind("resurrected", Unsound, "rows whose key a later record has deleted")
+	changed       = newKind("changed", Unsound, "rows whose values are not those of their records")
+	unexpected    = newKind("unexpected", Unsound, "rows that no committed record at their offset gives")
+	beyondOffsets = newKind("beyond_offsets", Unsound, "rows of records that the table has yet to read, and will then have twice")
+	brokenChain   = newKind("broken_chain", Unsound, "")
+	missingFile   = newKind("missing_file", Unsound, "files that a retained snapshot names, and that the store lacks")
+	damagedFile   = newKind("damaged_file", Unsound,
+		"files that have another size than was recorded, or manifests that cannot be decoded")
+
+	noRecords      = newKind("no_records", Inconclusive, "no record could be accounted for")
+	noKafkaColumns = newKind("no_kafka_columns", Inconclusive,
+		"rows do not say which records they are from: list topic, partition and offset under `kafka_columns`")
+	unread        = newKind("unread", Inconclusive, "offsets that could not be read")
+	kafkaGap      = newKind("kafka_gap", Inconclusive, "")
+	unknownSchema = newKind("unknown_schema", Inconclusive,
+		"records that are no dead letters, but whose schemas the registry lacks: check schema_registry.url")
+	undecided = newKind("undecided", Inconclusive,
+		"records whose key has no row, which a record outside this audit may have deleted")
+
+	gone         = newKind("gone", Partial, "offsets that Kafka no longer has")
+	compacted    = newKind("compacted", Partial, "rows whose records Kafka lacks, in a topic that it may have compacted")
+	emptyOffsets = newKind("empty_offsets", Partial, "offsets without a committed record, in a topic that Kafka may have compacted")
+	beforeStart  = newKind("before_start", Partial, "offsets before the table's start")
+	beforeFrom   = newKind("before_from", Partial, "offsets before --from")
+	skipped      = newKind("skipped", Partial, "offsets that a move passed over")
+	rewound      = newKind("rewound", Partial, "rows whose records the table is to read again, after a move")
+	maybeLate    = newKind("maybe_late", Partial, "records without a row that `on_late: drop` may have left out")
+	maybeDeleted = newKind("maybe_deleted", Partial,
+		"records whose key has no row, before a delete or truncate that the table may not have applied")
+	keyMoved = newKind("key_moved", Partial,
+		"records whose key is also in another partition, so that either may have been read last")
+	earlierConfig      = newKind("earlier_config", Partial, "records that the table took otherwise than the present config would")
+	earlierLog         = newKind("earlier_log", Partial, "rows that seem to be from before the topic was made anew or cut short")
+	otherEngine        = newKind("other_engine", Partial, "retained snapshots in which another engine wrote or deleted rows")
+	otherEngineDeleted = newKind("other_engine_deleted", Partial, "records whose row or dead letter another engine has deleted")
+	otherEngineUpdated = newKind("other_engine_updated", Partial, "records whose row another engine has updated")
+	otherTopic         = newKind("other_topic", Partial, "offsets of a topic that the config does not give this table")
+	unplacedRows       = newKind("unplaced_rows", Partial,
+		"rows that name none of the table's partitions: another engine's, or older than the Kafka columns")
+	noColumn    = newKind("no_column", Partial, "rows whose records have a field for which the table has no column")
+	addedColumn = newKind("added_column", Partial,
+		"rows that lack a value of their record, in a column that may be newer than they are")
+	unchangedValue = newKind("unchanged_value", Partial,
+		"rows with a value that their update left unchanged, and that no record read has")
+)
 
 func newReport(cfg Config) Report {
 	r := Report{

@@ -89,20 +89,20 @@ func (r *rowReader) read(ctx context.Context, files snapshotFiles, data []iceber
 }
 
 func (r *rowReader) readGroup(ctx context.Context, files snapshotFiles, inputs []deletes.Input, as factType) error {
-	dead, err := r.deleted(ctx, files, inputs)
-	if err != nil {
-		return err
-	}
-	data := make([]iceberg.DataFile, len(inputs))
+	data, dead := make([]iceberg.DataFile, len(inputs)), make([]*deletes.Bitmap, len(inputs))
 	for i, in := range inputs {
-		data[i] = in.Data.DataFile()
+		data[i], dead[i] = in.Data.DataFile(), deletes.NewBitmap()
+	}
+	matcher := deletes.Matcher{Meta: r.meta, FS: files.fs, Memory: r.Memory}
+	if err := matcher.EachDeleted(ctx, inputs, func(i int, positions *deletes.Bitmap) { dead[i].Or(positions) }); err != nil {
+		return err
 	}
 	var facts []fact
 	cfg := rows.Config{FS: files.fs, Schema: r.schema, Meta: r.meta, Buffer: r.Memory.Share() / 8 / int64(r.workers())}
 	return rows.Scan(ctx, cfg, data, func(file int, b *rows.Batch) (err error) {
 		batch := b.Record()
 		defer batch.Release()
-		isLive := func(i int) bool { return dead[file] == nil || !dead[file].Contains(uint64(b.First)+uint64(i)) }
+		isLive := func(i int) bool { return !dead[file].Contains(uint64(b.First) + uint64(i)) }
 		if facts, err = r.appendFacts(facts[:0], batch, isLive, as); err != nil {
 			return err
 		}
@@ -111,37 +111,6 @@ func (r *rowReader) readGroup(ctx context.Context, files snapshotFiles, inputs [
 		}
 		return r.allFacts.add(facts...)
 	})
-}
-
-// deleted returns the positions that are deleted in each input, or nil.
-func (r *rowReader) deleted(ctx context.Context, files snapshotFiles, inputs []deletes.Input) ([]*deletes.Bitmap, error) {
-	dead, err := deletes.Matcher{Meta: r.meta, FS: files.fs, Memory: r.Memory}.Match(ctx, inputs)
-	if err != nil {
-		return nil, err
-	}
-	targets := map[iceberg.ManifestEntry][]int{}
-	for i, in := range inputs {
-		for _, d := range in.Deletes {
-			if d.DataFile().ContentType() == iceberg.EntryContentPosDeletes {
-				targets[d] = append(targets[d], i)
-			}
-		}
-	}
-	for d, indexes := range targets {
-		byPath, err := deletes.Positions(ctx, files.fs, d.DataFile())
-		if err != nil {
-			return nil, err
-		}
-		for _, i := range indexes {
-			if positions := byPath[inputs[i].Data.DataFile().FilePath()]; positions != nil {
-				if dead[i] == nil {
-					dead[i] = deletes.NewBitmap()
-				}
-				dead[i].Or(positions)
-			}
-		}
-	}
-	return dead, nil
 }
 
 func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive func(int) bool, as factType) ([]fact, error) {
