@@ -30,18 +30,10 @@ type Daemon struct {
 	maintenance   *maintain.Resources
 
 	mu              sync.Mutex
-	named           []*namedTable            // guarded by mu; replaced, never changed in place
-	start           func(*namedTable)        // guarded by mu; nil unless Run may start tables
+	named           []*runner                // guarded by mu: the tables that list their topics; replaced, never changed in place
+	start           func(*runner)            // guarded by mu; nil unless Run may start tables
 	shutdownTimeout time.Duration            // guarded by mu
 	tableLocks      map[string]chan struct{} // guarded by mu; see lockTable
-}
-
-// namedTable is a table whose config entry lists its topics, as opposed to a patternTable.
-type namedTable struct {
-	*runner
-	cfg    config.Table       // guarded by Daemon.mu
-	retire context.CancelFunc // guarded by Daemon.mu; nil until it is started
-	err    error              // the result of its run, once that has ended
 }
 
 // New returns a Daemon that has not started.
@@ -53,7 +45,7 @@ func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.L
 	d.indexMemory = sync.OnceValue(d.budget.Account)
 	d.maintenance = maintain.NewResources(services.Catalog, d.budget, cfg.StateDir, log)
 	for _, table := range cfg.Tables {
-		d.named = append(d.named, &namedTable{runner: d.newRunner(table), cfg: table})
+		d.named = append(d.named, d.newRunner(table))
 	}
 	d.patterns = &patternWatcher{daemon: d, period: findPeriod, cfg: cfg, reloaded: make(chan struct{}, 1)}
 	return d
@@ -62,22 +54,24 @@ func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.L
 // Progress returns the progress of each table: the named ones in the config's order, then those of topic patterns.
 func (d *Daemon) Progress() []health.Progress {
 	out := []health.Progress{}
-	for _, r := range d.namedNow() {
+	for _, r := range d.runners() {
 		out = append(out, r.Progress())
 	}
-	return append(out, d.patterns.progress()...)
+	return append(out, d.patterns.tableless()...)
 }
 
-func (d *Daemon) namedNow() []*namedTable {
+// runners returns the named tables, and then those of topic patterns.
+func (d *Daemon) runners() []*runner {
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.named
+	named := d.named
+	d.mu.Unlock()
+	d.patterns.mu.Lock()
+	defer d.patterns.mu.Unlock()
+	return slices.Concat(named, d.patterns.tables)
 }
 
 // strained reports that some table has more to read than it can take in.
-func (d *Daemon) strained() bool {
-	return slices.ContainsFunc(d.namedNow(), (*namedTable).Strained) || d.patterns.strained()
-}
+func (d *Daemon) strained() bool { return slices.ContainsFunc(d.runners(), (*runner).Strained) }
 
 // Run streams until stop ends or every table has caught up. It then commits
 // what is buffered, for as long as shutdown_timeout and ctx allow.
@@ -107,32 +101,24 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 	defer stopWatching()
 
 	var running sync.WaitGroup
+	start := func(r *runner) { running.Go(r.restart(ctx, stop, member)) }
 	d.mu.Lock()
-	d.start = func(t *namedTable) {
-		var own context.Context
-		own, t.retire = context.WithCancel(stop)
-		running.Go(func() {
-			defer t.close()
-			if t.err = t.run(ctx, own, member); t.err != nil && own.Err() != nil && stop.Err() == nil {
-				d.log.Warn("a table that a reload has stopped did not end cleanly", "table", t.name, "error", t.err)
-			}
-		})
-	}
-	for _, t := range d.named {
-		d.start(t)
+	d.start = start
+	for _, r := range d.named {
+		start(r)
 	}
 	d.mu.Unlock()
 
-	patternsErr := d.patterns.run(ctx, stop, member) // lasts as long as a reload can come
+	patternsErr := d.patterns.run(ctx, stop, start) // lasts as long as a reload can come
 	d.mu.Lock()
 	d.start = nil
 	d.mu.Unlock()
 	running.Wait()
 
 	var errs []error
-	for _, t := range d.namedNow() {
-		if t.err != nil {
-			errs = append(errs, fmt.Errorf("table %s: %w", t.name, t.err))
+	for _, r := range d.runners() {
+		if r.err != nil {
+			errs = append(errs, fmt.Errorf("table %s: %w", r.name, r.err))
 		}
 	}
 	return errors.Join(append(errs, patternsErr)...)

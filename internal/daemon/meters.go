@@ -11,19 +11,11 @@ import (
 func (d *Daemon) Meters() []*metrics.Table {
 	var out []*metrics.Table
 	seen := map[string]int{}
-	add := func(r *runner) {
+	for _, r := range d.runners() {
 		// After a reload, a pattern may have yet to give a table up.
 		if seen[r.name] == 0 {
 			out, seen[r.name] = append(out, r.Meter()), 1
 		}
-	}
-	for _, t := range d.namedNow() {
-		add(t.runner)
-	}
-	d.patterns.mu.Lock()
-	defer d.patterns.mu.Unlock()
-	for _, t := range d.patterns.tables {
-		add(t.runner)
 	}
 	for _, line := range d.patterns.tableless() {
 		if seen[line.Table]++; seen[line.Table] > 1 {

@@ -10,7 +10,6 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/daemon/health"
-	"ingest/internal/stream"
 )
 
 // Kafka's topics are listed every findPeriod, and one refresh may take up to refreshTimeout.
@@ -26,33 +25,16 @@ type patternWatcher struct {
 
 	mu        sync.Mutex
 	cfg       *config.Config   // guarded by mu
-	tables    []*patternTable  // guarded by mu, in the order found
+	tables    []*runner        // guarded by mu, in the order found
 	refused   []config.Refusal // guarded by mu
 	refreshed bool             // guarded by mu: Kafka has been asked
 	err       error            // guarded by mu: why the last refresh failed
 }
 
-// patternTable is one table that a topic pattern has produced. Its fields belong to the goroutine of patternWatcher.run.
-type patternTable struct {
-	cfg    config.Table
-	runner *runner
-	stop   context.CancelFunc
-	done   chan struct{} // closed when the last run that was started has ended
-	err    error         // the result of that run, once it has ended
-}
-
-// progress returns the tables' progress, then a line for each refused topic and each pattern with no table.
-func (f *patternWatcher) progress() (out []health.Progress) {
+// tableless returns a line of progress for each refused topic and each pattern with no table.
+func (f *patternWatcher) tableless() (out []health.Progress) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, t := range f.tables {
-		out = append(out, t.runner.Progress())
-	}
-	return append(out, f.tableless()...)
-}
-
-// tableless returns the lines of progress that have no pipeline. It needs f.mu.
-func (f *patternWatcher) tableless() (out []health.Progress) {
 	busy := map[string]bool{}
 	for _, t := range f.tables {
 		busy[t.cfg.Entry()] = true
@@ -75,34 +57,9 @@ func (f *patternWatcher) tableless() (out []health.Progress) {
 	return out
 }
 
-func (f *patternWatcher) strained() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.ContainsFunc(f.tables, func(t *patternTable) bool { return t.runner.Strained() })
-}
-
 // run keeps the tables in step with Kafka's topics until stop ends. With --until-caught-up it lists the topics only
-// once. It returns when all its tables have ended.
-func (f *patternWatcher) run(ctx, stop context.Context, member stream.Member) error {
-	var running sync.WaitGroup
-	start := func(t *patternTable) {
-		previous, done, topics := t.done, make(chan struct{}), t.cfg.Topics
-		own, cancel := context.WithCancel(stop)
-		t.stop, t.done = cancel, done
-		running.Go(func() {
-			defer close(done)
-			defer cancel()
-			if previous != nil {
-				<-previous // the previous run commits what it has read; waiting here does not hold up other tables
-			}
-			if len(topics) == 0 {
-				t.runner.close()
-				return
-			}
-			t.runner.SetTopics(topics)
-			t.err = t.runner.run(ctx, own, member)
-		})
-	}
+// once. It calls start for each table that is new or whose topics have changed.
+func (f *patternWatcher) run(ctx, stop context.Context, start func(*runner)) error {
 	for begun := false; stop.Err() == nil && ctx.Err() == nil; {
 		err := f.refresh(stop, begun, start)
 		if !begun && err == nil && len(f.daemon.cfg.Patterns) > 0 {
@@ -123,15 +80,11 @@ func (f *patternWatcher) run(ctx, stop context.Context, member stream.Member) er
 		case <-time.After(wait):
 		}
 	}
-	running.Wait()
 
 	var errs []error
 	var tables []config.Table
 	for _, t := range f.tables {
 		tables = append(tables, t.cfg)
-		if t.err != nil {
-			errs = append(errs, fmt.Errorf("table %s: %w", t.cfg.Name, t.err))
-		}
 	}
 	if names := f.daemon.cfg.Unmatched(tables, f.refused); len(names) > 0 && f.daemon.untilCaughtUp && f.err == nil {
 		errs = append(errs, fmt.Errorf("no topic in Kafka leads to table %q", names[0]))
@@ -143,7 +96,7 @@ func (f *patternWatcher) run(ctx, stop context.Context, member stream.Member) er
 }
 
 // refresh lists Kafka's topics, starts the tables whose topics are new, and restarts those whose topics have changed.
-func (f *patternWatcher) refresh(ctx context.Context, begun bool, start func(*patternTable)) error {
+func (f *patternWatcher) refresh(ctx context.Context, begun bool, start func(*runner)) error {
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
 	d, cfg := f.daemon, f.applyConfig(start)
@@ -172,11 +125,10 @@ func (f *patternWatcher) refresh(ctx context.Context, begun bool, start func(*pa
 		}
 	}
 	f.refused = refused
-	f.tables = slices.DeleteFunc(f.tables, func(t *patternTable) bool {
+	f.tables = slices.DeleteFunc(f.tables, func(t *runner) bool {
 		topics := topicsOf[t.cfg.Origin]
 		if !slices.Equal(topics, t.cfg.Topics) {
 			f.logChange(t.cfg.Name, slices.DeleteFunc(slices.Clone(t.cfg.Topics), cfg.Names), topics)
-			t.stop()
 			t.cfg.Topics = topics
 			start(t)
 		}
@@ -184,7 +136,7 @@ func (f *patternWatcher) refresh(ctx context.Context, begun bool, start func(*pa
 	})
 	for _, cfg := range fresh {
 		f.logChange(cfg.Name, nil, cfg.Topics)
-		t := &patternTable{cfg: cfg, runner: d.newRunner(cfg)}
+		t := d.newRunner(cfg)
 		f.tables = append(f.tables, t)
 		start(t)
 	}

@@ -222,7 +222,7 @@ func TestTopicsChangePlacesWhileDown(t *testing.T) {
 
 // refresh is one refresh by a running daemon, which starts no table.
 func (s *site) refresh(d *Daemon) {
-	require.NoError(s, d.patterns.refresh(s.Context(), true, func(t *patternTable) { t.stop = func() {} }))
+	require.NoError(s, d.patterns.refresh(s.Context(), true, func(*runner) {}))
 }
 
 func TestTopicFoundWhileRunningIsReadWholeAfterARestart(t *testing.T) {

@@ -28,13 +28,13 @@ func (d *Daemon) Reload(next *config.Config) error {
 	old := slices.Clone(d.named)
 	d.named, d.shutdownTimeout = nil, next.ShutdownTimeout
 	for _, table := range next.Tables {
-		i := slices.IndexFunc(old, func(t *namedTable) bool { return t.cfg.SameButPace(table) })
+		i := slices.IndexFunc(old, func(t *runner) bool { return t.cfg.SameButPace(table) })
 		if i >= 0 {
-			d.updateCheckpoint(old[i].runner, &old[i].cfg, table)
+			old[i].updateCheckpoint(table)
 			d.named, old = append(d.named, old[i]), slices.Delete(old, i, i+1)
 			continue
 		}
-		t := &namedTable{runner: d.newRunner(table), cfg: table}
+		t := d.newRunner(table)
 		if d.named = append(d.named, t); d.start != nil {
 			d.start(t)
 		}
@@ -42,10 +42,10 @@ func (d *Daemon) Reload(next *config.Config) error {
 	}
 	for _, t := range old {
 		d.log.Info(retiring, "table", t.name)
-		if t.retire != nil {
-			t.retire()
+		if t.cfg.Topics = nil; d.start != nil {
+			d.start(t)
 		} else {
-			t.close()
+			t.memory.Close()
 		}
 	}
 	d.mu.Unlock()
@@ -62,20 +62,19 @@ func (d *Daemon) Reload(next *config.Config) error {
 
 // applyConfig brings the running tables in line with the newest config, and returns that config. It does not call
 // Kafka. If it stops a table whose settings have changed, the refresh that follows starts it again.
-func (f *patternWatcher) applyConfig(start func(*patternTable)) *config.Config {
+func (f *patternWatcher) applyConfig(start func(*runner)) *config.Config {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.tables = slices.DeleteFunc(f.tables, func(t *patternTable) bool {
+	f.tables = slices.DeleteFunc(f.tables, func(t *runner) bool {
 		if i := slices.IndexFunc(f.cfg.Patterns, func(p config.Table) bool { return p.Entry() == t.cfg.Entry() }); i >= 0 {
 			now := f.cfg.Patterns[i]
 			now.Name, now.Origin, now.Topics, now.Start = t.cfg.Name, t.cfg.Origin, t.cfg.Topics, t.cfg.Start
 			if t.cfg.SameButPace(now) {
-				f.daemon.updateCheckpoint(t.runner, &t.cfg, now)
+				t.updateCheckpoint(now)
 				return false
 			}
 		}
 		f.daemon.log.Info(retiring, "table", t.cfg.Name)
-		t.stop()
 		t.cfg.Topics = nil
 		start(t)
 		return true
@@ -85,16 +84,16 @@ func (f *patternWatcher) applyConfig(start func(*patternTable)) *config.Config {
 
 const retiring = "stopping a table whose settings are gone from the config"
 
-// updateCheckpoint gives a running table the checkpoint interval or freshness target of now, and records that in was.
-func (d *Daemon) updateCheckpoint(r *runner, was *config.Table, now config.Table) {
-	if was.Checkpoint == now.Checkpoint {
+// updateCheckpoint gives a running table the checkpoint interval or freshness target of now.
+func (r *runner) updateCheckpoint(now config.Table) {
+	if r.cfg.Checkpoint == now.Checkpoint {
 		return
 	}
-	was.Checkpoint = now.Checkpoint
+	r.cfg.Checkpoint = now.Checkpoint
 	r.SetPace(now.Checkpoint.Interval, now.Checkpoint.Freshness)
 	if now.Checkpoint.Freshness > 0 {
-		d.log.Info("changed the freshness target", "table", r.name, "freshness", now.Checkpoint.Freshness)
+		r.daemon.log.Info("changed the freshness target", "table", r.name, "freshness", now.Checkpoint.Freshness)
 	} else {
-		d.log.Info("changed the interval", "table", r.name, "interval", now.Checkpoint.Interval)
+		r.daemon.log.Info("changed the interval", "table", r.name, "interval", now.Checkpoint.Interval)
 	}
 }

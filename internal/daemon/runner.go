@@ -25,6 +25,13 @@ type runner struct {
 	// that it may have changed.
 	maintainsTable atomic.Bool
 	changed        chan struct{}
+
+	// These are guarded by the mutex of the list that the runner is in.
+	cfg  config.Table
+	stop context.CancelFunc // stops the newest run; nil before the first
+	done chan struct{}      // closed when that run has ended
+
+	err error // the result of the last run that has ended
 }
 
 func (d *Daemon) newRunner(table config.Table) *runner {
@@ -34,7 +41,7 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 	}
 	maintainer, letters := d.maintenance.Maintainer(table), d.maintenance.Maintainer(maintain.DeadLetters(table))
 	r := &runner{
-		name: table.Name, daemon: d, memory: d.budget.Account(),
+		name: table.Name, cfg: table, daemon: d, memory: d.budget.Account(),
 		maintainers: []*maintain.Maintainer{maintainer, letters}, changed: make(chan struct{}, 1),
 	}
 	r.halts = &haltRecorder{table: d.services.Catalog.Table(table.Name), log: d.log.With("table", table.Name)}
@@ -60,6 +67,33 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 		SetHalt:       r.halts.set,
 	})
 	return r
+}
+
+// restart stops the table's run, if it has one. It returns the next run, which reads the topics that r.cfg has now. If
+// there are none, that only frees the runner.
+func (r *runner) restart(ctx, stop context.Context, member stream.Member) (run func()) {
+	if r.stop != nil {
+		r.stop()
+	}
+	previous, done, topics, named := r.done, make(chan struct{}), r.cfg.Topics, r.cfg.TopicPattern == nil
+	own, cancel := context.WithCancel(stop)
+	r.stop, r.done = cancel, done
+	return func() {
+		defer close(done)
+		defer cancel()
+		if previous != nil {
+			<-previous // it commits what it has read
+		}
+		if len(topics) > 0 {
+			r.SetTopics(topics)
+			r.err = r.run(ctx, own, member)
+		} else if r.err != nil && named && stop.Err() == nil {
+			r.daemon.log.Warn("a table that a reload has stopped did not end cleanly", "table", r.name, "error", r.err)
+		}
+		if len(topics) == 0 || r.daemon.untilCaughtUp {
+			r.memory.Close() // the table will not run again, so the others get its share
+		}
+	}
 }
 
 // run is the pipeline's Run, with maintenance beside it. It may be called again once it has returned.
@@ -112,6 +146,3 @@ func (r *runner) maintain(ctx context.Context) {
 		maintainers.Wait()
 	}
 }
-
-// close gives the table's share of memory back, once it will not run again.
-func (r *runner) close() { r.memory.Close() }

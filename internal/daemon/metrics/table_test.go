@@ -50,7 +50,7 @@ func (r *rig) commit(next ...int64) {
 }
 
 func (r *rig) bounds(b ...source.Bounds) {
-	r.survey(r.clock, map[string]*source.Surveyed{"t": {Partitions: b}})
+	r.survey(r.clock, map[string]*source.Surveyed{"t": {Log: source.Log{Partitions: b}}})
 }
 
 func (r *rig) ends(ends ...int64) {

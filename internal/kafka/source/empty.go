@@ -60,11 +60,10 @@ func (s *Consumer) SkipEmpty(ctx context.Context, deliver func([]Chunk) error) e
 // a transaction marker ends the stretch too. If nothing can be proven, it returns offset.
 func (c *Cluster) afterEmpty(ctx context.Context, key partitionKey, offset int64, markers bool) int64 {
 	const probeBytes = 256 << 10
-	topics, err := c.admin.ListTopics(ctx, key.topic)
-	detail, ok := topics[key.topic].Partitions[key.partition]
-	if err != nil || !ok {
+	details, detail, err := c.describe(ctx, key.topic, "", key.partition)
+	if err != nil {
 		return offset
 	}
-	_, offset, _ = c.firstRecords(ctx, topics[key.topic], detail, offset, math.MaxInt64, fetchOptions{size: probeBytes, markers: markers})
+	_, offset, _ = c.firstRecords(ctx, details, detail, offset, math.MaxInt64, fetchOptions{size: probeBytes, markers: markers})
 	return offset
 }

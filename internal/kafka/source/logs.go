@@ -3,12 +3,10 @@ package source
 import (
 	"context"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"ingest/checkpoint"
 )
@@ -34,56 +32,14 @@ type Bounds struct {
 func (c *Cluster) Logs(ctx context.Context, topics []string) ([]Log, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	details, err := c.admin.ListTopics(ctx, topics...)
-	if err != nil {
-		return nil, kafkaError("describe topics", err)
-	}
+	found := c.survey(ctx, topics, requestTimeout)
 	logs := make([]Log, len(topics))
 	for i, topic := range topics {
-		detail := details[topic]
-		if errors.Is(detail.Err, kerr.UnknownTopicOrPartition) {
-			return nil, fmt.Errorf("%w %q: create it, or correct its name", ErrNoTopic, topic)
-		} else if detail.Err != nil {
-			return nil, kafkaError(fmt.Sprintf("describe topic %q", topic), detail.Err)
-		}
-		logs[i] = Log{Topic: topic, ID: topicID(detail.ID), Partitions: make([]Bounds, len(detail.Partitions))}
-		for p := range logs[i].Partitions {
-			logs[i].Partitions[p].epoch = detail.Partitions[int32(p)].LeaderEpoch
-		}
-	}
-	// Listing in this order keeps Start <= Stable <= End while the log grows.
-	for _, bound := range []struct {
-		list  func(context.Context, ...string) (kadm.ListedOffsets, error)
-		field func(*Bounds) *int64
-	}{
-		{c.admin.ListStartOffsets, func(b *Bounds) *int64 { return &b.Start }},
-		{c.admin.ListCommittedOffsets, func(b *Bounds) *int64 { return &b.Stable }},
-		{c.admin.ListEndOffsets, func(b *Bounds) *int64 { return &b.End }},
-	} {
-		listed, err := bound.list(ctx, topics...)
-		if err != nil {
-			return nil, kafkaError("list offsets", err)
-		}
-		for _, log := range logs {
-			for p := range log.Partitions {
-				if *bound.field(&log.Partitions[p]), err = listedOffset(listed, log.Topic, p); err != nil {
-					return nil, err
-				}
-			}
+		if logs[i] = found[topic].Log; found[topic].Err != nil {
+			return nil, found[topic].Err
 		}
 	}
 	return logs, nil
-}
-
-func listedOffset(listed kadm.ListedOffsets, topic string, partition int) (int64, error) {
-	got, ok := listed.Lookup(topic, int32(partition))
-	if got.Err == nil && (!ok || got.Offset < 0) {
-		got.Err = errors.New("its leader gave no offset")
-	}
-	if got.Err != nil {
-		return 0, kafkaError(fmt.Sprintf("list offsets of topic %q partition %d", topic, partition), got.Err)
-	}
-	return got.Offset, nil
 }
 
 // Lag counts the offsets of one partition that are readable and not in the table.
@@ -154,4 +110,15 @@ func (c *Cluster) Ends(ctx context.Context, topics []string) map[string][]int64 
 		out[topic] = ends
 	}
 	return out
+}
+
+func listedOffset(listed kadm.ListedOffsets, topic string, partition int) (int64, error) {
+	got, ok := listed.Lookup(topic, int32(partition))
+	if got.Err == nil && (!ok || got.Offset < 0) {
+		got.Err = errNoOffset
+	}
+	if got.Err != nil {
+		return 0, kafkaError(fmt.Sprintf("list offsets of topic %q partition %d", topic, partition), got.Err)
+	}
+	return got.Offset, nil
 }

@@ -115,16 +115,12 @@ func (c *Cluster) Peek(
 	const peekBytes = 16 << 10
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
-	var topics kadm.TopicDetails
-	if topics, err = c.admin.ListTopics(ctx, topic); err != nil {
+	details, detail, err := c.describe(ctx, topic, "", partition)
+	if err != nil {
 		return oldest, offset, err
 	}
-	detail, ok := topics[topic].Partitions[partition]
-	if !ok {
-		return oldest, offset, ErrNoTopic
-	}
 	stored := func(batch kgo.FetchBatchMetrics) { o.Stored(batch.NumRecords, batchHeader+batch.CompressedBytes) }
-	records, at, err := c.firstRecords(ctx, topics[topic], detail, offset, math.MaxInt64, fetchOptions{size: peekBytes, onBatch: stored})
+	records, at, err := c.firstRecords(ctx, details, detail, offset, math.MaxInt64, fetchOptions{size: peekBytes, onBatch: stored})
 	if len(records) == 0 {
 		return oldest, at, err
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -31,22 +31,51 @@ func (c *Cluster) Safeguards(ctx context.Context, topics []string) ([]Safeguards
 		return nil, kafkaError("describe topics", err)
 	}
 	out := make([]Safeguards, len(topics))
+	configs := c.configs(ctx, topics)
 	for i, topic := range topics {
-		s := Safeguards{Topic: topic, Replicas: math.MaxInt, Config: map[string]string{}}
+		out[i] = Safeguards{Topic: topic, Replicas: math.MaxInt, Config: configs[topic].values, ConfigErr: configs[topic].err}
 		for _, p := range details[topic].Partitions {
-			s.Replicas = min(s.Replicas, len(p.Replicas))
+			out[i].Replicas = min(out[i].Replicas, len(p.Replicas))
 		}
-		// One at a time, since kadm fails a whole request for one topic that is forbidden.
-		var described kadm.ResourceConfigs
-		if described, s.ConfigErr = c.admin.DescribeTopicConfigs(ctx, topic); s.ConfigErr == nil && len(described) == 1 {
-			s.ConfigErr = described[0].Err
-			for _, setting := range described[0].Configs {
-				s.Config[setting.Key] = setting.MaybeValue()
-			}
-		}
-		out[i] = s
 	}
 	return out, nil
+}
+
+// topicConfig is a topic's settings, or why Kafka does not give them. That takes a permission which a consumer may lack.
+type topicConfig struct {
+	values map[string]string
+	err    error
+}
+
+// configs returns the named settings of topics, or all of them. It does not use kadm, which fails a whole request for one
+// topic that is forbidden.
+func (c *Cluster) configs(ctx context.Context, topics []string, names ...string) map[string]topicConfig {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	request := kmsg.NewPtrDescribeConfigsRequest()
+	for _, topic := range topics {
+		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, ConfigNames: names,
+		})
+	}
+	found := map[string]topicConfig{}
+	response, err := request.RequestWith(ctx, c.client)
+	if err != nil {
+		for _, topic := range topics {
+			found[topic] = topicConfig{err: err}
+		}
+		return found
+	}
+	for _, resource := range response.Resources {
+		config := topicConfig{map[string]string{}, kerr.ErrorForCode(resource.ErrorCode)}
+		for _, setting := range resource.Configs {
+			if setting.Value != nil {
+				config.values[setting.Name] = *setting.Value
+			}
+		}
+		found[resource.ResourceName] = config
+	}
+	return found
 }
 
 // Retention is when Kafka may delete a topic's records. Zero is no limit.
@@ -59,27 +88,10 @@ type Retention struct {
 func (c *Cluster) Retentions(ctx context.Context, topics []string) map[string]Retention {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
-	request := kmsg.NewPtrDescribeConfigsRequest()
-	for _, topic := range topics {
-		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic,
-			ConfigNames: []string{"cleanup.policy", "retention.ms", "retention.bytes"},
-		})
-	}
-	response, err := request.RequestWith(ctx, c.client)
-	if err != nil {
-		return nil
-	}
 	found := map[string]Retention{}
-	for _, resource := range response.Resources {
-		settings := map[string]string{}
-		for _, setting := range resource.Configs {
-			if setting.Value != nil {
-				settings[setting.Name] = *setting.Value
-			}
-		}
-		if resource.ErrorCode == 0 {
-			found[resource.ResourceName] = parseRetention(settings)
+	for topic, config := range c.configs(ctx, topics, "cleanup.policy", "retention.ms", "retention.bytes") {
+		if config.err == nil {
+			found[topic] = parseRetention(config.values)
 		}
 	}
 	return found
@@ -102,15 +114,6 @@ func parseRetention(settings map[string]string) (r Retention) {
 
 // MayCompact reports whether the topic may be compacted. It is true unless Kafka says that it is not.
 func (c *Cluster) MayCompact(ctx context.Context, topic string) bool {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	described, _ := c.admin.DescribeTopicConfigs(ctx, topic) // this needs a permission that a consumer may lack
-	for _, resource := range described {
-		for _, setting := range resource.Configs {
-			if setting.Key == "cleanup.policy" && setting.Value != nil {
-				return strings.Contains(*setting.Value, "compact")
-			}
-		}
-	}
-	return true
+	policy, known := c.configs(ctx, []string{topic}, "cleanup.policy")[topic].values["cleanup.policy"]
+	return !known || strings.Contains(policy, "compact")
 }

@@ -14,39 +14,46 @@ import (
 // surveyTimeout is short, as the next survey follows at once.
 const surveyTimeout = 5 * time.Second
 
+var errNoOffset = errors.New("its leader gave no offset")
+
 // Surveyed is what a survey found of one topic. With Err, Partitions may still
 // hold some bounds; the others have a Stable of -1.
 type Surveyed struct {
-	Partitions []Bounds
-	Err        error
+	Log
+	Err error
 }
 
 // Survey lists the bounds of any number of topics in four requests to each broker. Unlike Logs, it still reports the other
 // topics when one topic or broker fails. End exceeds Stable only if a transaction is open.
 func (c *Cluster) Survey(ctx context.Context, topics []string) map[string]*Surveyed {
+	return c.survey(ctx, topics, surveyTimeout)
+}
+
+// survey is Survey with a timeout for each request.
+func (c *Cluster) survey(ctx context.Context, topics []string, timeout time.Duration) map[string]*Surveyed {
 	found := make(map[string]*Surveyed, len(topics))
-	describing, cancel := context.WithTimeout(ctx, surveyTimeout)
+	describing, cancel := context.WithTimeout(ctx, timeout)
 	details, err := c.admin.ListTopics(describing, topics...)
 	cancel()
 	for _, topic := range topics {
-		found[topic] = &Surveyed{Partitions: make([]Bounds, len(details[topic].Partitions))}
-		if err := cmp.Or(err, details[topic].Err); err != nil {
-			found[topic].Err = kafkaError(fmt.Sprintf("describe topic %q", topic), err)
+		detail := details[topic]
+		s := &Surveyed{Log: Log{Topic: topic, ID: topicID(detail.ID)}}
+		if found[topic] = s; errors.Is(detail.Err, kerr.UnknownTopicOrPartition) {
+			s.Err = fmt.Errorf("%w %q: create it, or correct its name", ErrNoTopic, topic)
+		} else if err := cmp.Or(err, detail.Err); err != nil {
+			s.Err = kafkaError(fmt.Sprintf("describe topic %q", topic), err)
 		}
-		for p := range found[topic].Partitions {
-			found[topic].Partitions[p] = Bounds{Start: -1, Stable: -1, End: -1}
+		for p := range int32(len(detail.Partitions)) {
+			s.Partitions = append(s.Partitions, Bounds{Start: -1, Stable: -1, End: -1, epoch: detail.Partitions[p].LeaderEpoch})
 		}
-	}
-	if err != nil {
-		return found
 	}
 	const earliest, latest, uncommitted, committed = -2, -1, 0, 1
 	// List the end before the stable offset, or records produced in between would look like an open transaction.
 	failure := cmp.Or(
-		c.list(ctx, found, earliest, uncommitted, func(b *Bounds, offset int64) { b.Start = offset }),
-		c.list(ctx, found, latest, uncommitted, func(b *Bounds, offset int64) { b.End = offset }),
-		c.list(ctx, found, latest, committed, func(b *Bounds, offset int64) { b.Stable = offset }),
-		errors.New("its leader gave no offset"),
+		c.list(ctx, timeout, found, earliest, uncommitted, func(b *Bounds, offset int64) { b.Start = offset }),
+		c.list(ctx, timeout, found, latest, uncommitted, func(b *Bounds, offset int64) { b.End = offset }),
+		c.list(ctx, timeout, found, latest, committed, func(b *Bounds, offset int64) { b.Stable = offset }),
+		errNoOffset,
 	)
 	for topic, s := range found {
 		for p, b := range s.Partitions {
@@ -62,9 +69,9 @@ func (c *Cluster) Survey(ctx context.Context, topics []string) map[string]*Surve
 
 // list asks for one bound of all partitions, and returns some failure if there were any.
 func (c *Cluster) list(
-	ctx context.Context, found map[string]*Surveyed, timestamp int64, isolation int8, set func(*Bounds, int64),
+	ctx context.Context, timeout time.Duration, found map[string]*Surveyed, timestamp int64, isolation int8, set func(*Bounds, int64),
 ) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.IsolationLevel = isolation
