@@ -16,14 +16,14 @@ var layers = [][]string{
 	{"checkpoint", "freshness", "internal/storage", "internal/retry", "internal/pool", "internal/shell", "internal/daemon/health"},
 	{"writer", "internal/parquet", "internal/iceberg"},
 	{"catalog", "committer", "compaction"},
-	{"internal/record"},
 	{"internal/config"},
-	{"internal/kafka", "internal/group", "internal/record/registry", "internal/record/format"},
+	{"internal/record"},
+	{"internal/kafka", "internal/group", "internal/record/registry", "internal/record/format", "internal/shape"},
 	{"internal/table", "internal/keys", "internal/group/payload"},
 	{"internal/stream", "internal/maintain", "internal/daemon/metrics"},
 	{"internal/daemon"},
 	{"internal/command"},
-	{"cmd", "tools", "e2e"},
+	{"cmd", "tools", "e2e", "internal/testkit"},
 }
 
 // layerOf returns -1 for a package that no layer holds.

@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"github.com/apache/iceberg-go"
-
-	"ingest/internal/record/decode"
 )
 
 // Values of Table.OnError, Table.OnDataLoss and Watermark.OnLate.
@@ -124,7 +122,7 @@ type Table struct {
 	TopicPattern       *regexp.Regexp // anchored; nil if the entry names its topics
 	Template           string         // with TopicPattern, the entry's name
 	Origin             string         // the entry and the parts of the topics' names that Name was made from
-	Where              []decode.Condition
+	Where              []Condition
 	Drop               []string
 	UncheckedPaths     []string // of Where and Drop, which the records need not fit
 	Start              Start

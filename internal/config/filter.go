@@ -7,9 +7,17 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
-
-	"ingest/internal/record/decode"
 )
+
+// MaxConditions is how many paths a table's `where` may test.
+const MaxConditions = 64
+
+// Condition asks that the field at Path hold one of Values or, with Null, nothing.
+type Condition struct {
+	Path   string
+	Values []string
+	Null   bool
+}
 
 // operator matches keys such as `$gt` or `not in`, and negated matches values such as `!= x`. Other tools' filters
 // have those, but `where` only tests for equality.
@@ -20,8 +28,8 @@ var (
 )
 
 // where reads conditions by path. A nested mapping adds its keys after a dot.
-func (d *decoder) where(dst *[]decode.Condition) setter {
-	add := func(n *node, c decode.Condition) {
+func (d *decoder) where(dst *[]Condition) setter {
+	add := func(n *node, c Condition) {
 		for _, other := range *dst {
 			if strings.EqualFold(c.Path, other.Path) || excludes(c, other) || excludes(other, c) {
 				d.fail(n, "cannot hold together with the condition on %q; keep one of them", other.Path)
@@ -32,7 +40,7 @@ func (d *decoder) where(dst *[]decode.Condition) setter {
 	var read func(n *node, prefix string)
 	read = func(n *node, prefix string) {
 		for _, c := range n.children {
-			if len(*dst) > decode.MaxConditions {
+			if len(*dst) > MaxConditions {
 				return
 			} else if operator.MatchString(c.key) && (prefix != "" || c.kind == mapping) {
 				d.fail(c, "reads like an operator, and `where` has none: list the values to keep. "+
@@ -49,20 +57,20 @@ func (d *decoder) where(dst *[]decode.Condition) setter {
 			d.fail(n, "expected fields with the values to keep, such as {type: [placed, paid]}")
 			return
 		}
-		if read(n, ""); len(*dst) > decode.MaxConditions {
-			d.fail(n, "has more fields than the limit of %d", decode.MaxConditions)
+		if read(n, ""); len(*dst) > MaxConditions {
+			d.fail(n, "has more fields than the limit of %d", MaxConditions)
 		}
 	}
 }
 
 // excludes reports whether inner asks for a field inside one that outer wants to be null.
-func excludes(outer, inner decode.Condition) bool {
+func excludes(outer, inner Condition) bool {
 	return len(outer.Values) == 0 && !inner.Null && isInside(inner.Path, outer.Path)
 }
 
 // condition reads the value or list of values for a path. Unlike a list of names, values are not split at commas.
-func (d *decoder) condition(n *node, path string) decode.Condition {
-	c := decode.Condition{Path: d.fieldPath(n, path)}
+func (d *decoder) condition(n *node, path string) Condition {
+	c := Condition{Path: d.fieldPath(n, path)}
 	values := []*node{n}
 	if n.kind == list && len(n.children) > 0 {
 		values = n.children
@@ -164,5 +172,5 @@ func isInside(path, outer string) bool {
 
 func isKafkaColumn(path string) bool {
 	lower := strings.ToLower(path)
-	return strings.HasPrefix(lower, "_kafka_") || slices.Contains([]string{"_ingested_at", decode.HeaderKeyColumn}, lower)
+	return strings.HasPrefix(lower, "_kafka_") || slices.Contains([]string{"_ingested_at", HeaderKeyColumn}, lower)
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"encoding/hex"
 	"strings"
-
-	"ingest/internal/record/decode"
 )
 
 // Keyed reports whether the table has at most one row for each key.
@@ -94,7 +92,7 @@ func (d *decoder) checkKey(t *Table, entry, own *node) {
 		t.KeyFormat = Avro
 	}
 	if t.Mode == Debezium {
-		t.EventTime = cmp.Or(t.EventTime, decode.SourceTimeColumn)
+		t.EventTime = cmp.Or(t.EventTime, SourceTimeColumn)
 		if t.Watermark.OnLate != Keep {
 			d.fail(entry.get("watermark").get("on_late"), "would leave a mirror's rows out of date; with mode debezium, set it to keep")
 		}

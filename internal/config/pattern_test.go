@@ -6,8 +6,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"ingest/internal/record/decode"
 )
 
 func withTables(entries ...string) string {
@@ -71,7 +69,7 @@ func TestSelectStillKnowsTheOtherEntries(t *testing.T) {
 
 func TestWhereAndDrop(t *testing.T) {
 	table := parsed(t, `name: a.b, topics: t, where: {type: [a, 'b, c'], who: {tier: 007}, gone: null, 'parts[].x': ""}, drop: 'a.b, $.c[*].d'`).Tables[0]
-	require.Equal(t, []decode.Condition{
+	require.Equal(t, []Condition{
 		{Path: "type", Values: []string{"a", "b, c"}}, {Path: "who.tier", Values: []string{"007"}},
 		{Path: "gone", Null: true}, {Path: "parts.x", Values: []string{""}},
 	}, table.Where)

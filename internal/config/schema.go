@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
-
-	"ingest/internal/record/decode"
 )
 
 // fields reads a mapping of column names to types. A nested mapping declares a struct, and so does a dotted name such
@@ -59,7 +57,7 @@ func (d *decoder) atPath(n *node, path string, field iceberg.NestedField) iceber
 	}
 	if step[5] == "." {
 		inner := d.atPath(n, path[len(step[0]):], field)
-		inner.ID = decode.AfterDot
+		inner.ID = AfterDot
 		field = iceberg.NestedField{Type: &iceberg.StructType{FieldList: []iceberg.NestedField{inner}}}
 	} else if step[4] != "" {
 		return field // as in a form's field tags[], the brackets are part of the name

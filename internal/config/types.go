@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
-
-	"ingest/internal/record/decode"
 )
 
 // plainTypes has the types that take no arguments, by spec name and SQL alias.
@@ -127,7 +125,7 @@ func (p *typeParser) typed(depth int, hasVariant bool) (f iceberg.NestedField) {
 	case "struct":
 		f.Type = p.structType(depth, hasVariant)
 	case "json", "jsonb":
-		if f.Type, f.Doc = p.primitive(name), decode.FreeFormDoc; hasVariant {
+		if f.Type, f.Doc = p.primitive(name), FreeFormDoc; hasVariant {
 			f.Type, f.Doc = iceberg.VariantType{}, ""
 		}
 	default:

@@ -35,8 +35,8 @@ type Options struct {
 	Filter *Filter
 	// Key has the field IDs of the key's columns, ascending. A record must have a value for each.
 	Key []int
-	// KeyHeader, unless empty, names the header that fills HeaderKeyColumn.
+	// KeyHeader, unless empty, names the header that fills config.HeaderKeyColumn.
 	KeyHeader string
-	// Debezium fills SourceTimeColumn, and refuses a number for a timestamp if it looks like epoch seconds.
+	// Debezium fills config.SourceTimeColumn, and refuses a number for a timestamp if it looks like epoch seconds.
 	Debezium bool
 }

@@ -5,17 +5,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"ingest/internal/config"
 )
-
-// MaxConditions is how many paths a table's `where` may test.
-const MaxConditions = 64
-
-// Condition asks that the field at Path hold one of Values or, with Null, nothing.
-type Condition struct {
-	Path   string
-	Values []string
-	Null   bool
-}
 
 // Filter is a table's `where` and `drop`, as a tree that follows the fields of
 // its records. Letter case does not count, a map's keys are field names, and a
@@ -37,8 +29,8 @@ type test struct {
 	numbers map[string]bool // the values that are numbers, in plainNumber's spelling
 }
 
-// NewFilter compiles at most MaxConditions conditions, and the paths to drop.
-func NewFilter(where []Condition, drop []string) *Filter {
+// NewFilter compiles at most config.MaxConditions conditions, and the paths to drop.
+func NewFilter(where []config.Condition, drop []string) *Filter {
 	if len(where)+len(drop) == 0 {
 		return nil
 	}

@@ -8,12 +8,9 @@ import (
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
-)
 
-// FreeFormDoc starts the doc of a string column that holds JSON text, or of a
-// list or map whose values do. There a string keeps its quotes, so that every
-// value can be parsed.
-const FreeFormDoc = "Free-form JSON"
+	"ingest/internal/config"
+)
 
 // FreeForm reports whether f is a string column that holds JSON text.
 func (f *Field) FreeForm() bool { return f.freeForm }
@@ -65,7 +62,7 @@ func escapedRune(b []byte) rune {
 
 // markFreeForm applies the doc of f, whose children have been made.
 func (f *Field) markFreeForm() {
-	if !strings.HasPrefix(f.source.Doc, FreeFormDoc) {
+	if !strings.HasPrefix(f.source.Doc, config.FreeFormDoc) {
 		return
 	}
 	for f.Kind == List || f.Kind == Map {

@@ -10,13 +10,8 @@ import (
 
 	"github.com/apache/iceberg-go"
 
+	"ingest/internal/config"
 	"ingest/internal/record"
-)
-
-// The columns that a table has because of its mode.
-const (
-	HeaderKeyColumn  = "_dedup_key"
-	SourceTimeColumn = "_source_timestamp"
 )
 
 // ID returns the field's ID in the schema.
@@ -102,10 +97,10 @@ func (f *Field) reserve(name string, as kafkaColumn) {
 // markMode prepares the root for what opts says about keys.
 func (f *Field) markMode(opts Options) {
 	if opts.KeyHeader != "" {
-		f.reserve(HeaderKeyColumn, headerKey)
+		f.reserve(config.HeaderKeyColumn, headerKey)
 	}
 	if opts.Debezium {
-		f.reserve(SourceTimeColumn, sourceTime)
+		f.reserve(config.SourceTimeColumn, sourceTime)
 		f.refuseEpochSeconds()
 	}
 	f.markKey(opts.Key)

@@ -5,16 +5,15 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
+
+	"ingest/internal/config"
 )
 
-// AfterDot is the ID of a declared field whose name the config wrote after a dot, as total in order.total.
-const AfterDot = -2
-
-// HasPaths reports whether any of the fields, at any depth, is AfterDot.
+// HasPaths reports whether any of the fields, at any depth, is config.AfterDot.
 func HasPaths(fields ...iceberg.NestedField) bool {
 	return slices.ContainsFunc(fields, func(f iceberg.NestedField) bool {
 		nested, ok := f.Type.(iceberg.NestedType)
-		return f.ID == AfterDot || ok && HasPaths(nested.Fields()...)
+		return f.ID == config.AfterDot || ok && HasPaths(nested.Fields()...)
 	})
 }
 
@@ -25,7 +24,7 @@ func FitPaths(declared, known []iceberg.NestedField) (fitted []iceberg.NestedFie
 		if object, ok := d.Type.(*iceberg.StructType); ok && HasPaths(d) {
 			var inner, flat []iceberg.NestedField
 			for _, f := range object.FieldList {
-				if name := d.Name + "." + f.Name; f.ID == AfterDot && startsAName(name, known) {
+				if name := d.Name + "." + f.Name; f.ID == config.AfterDot && startsAName(name, known) {
 					f.Name = name
 					flat = append(flat, f)
 				} else {
@@ -83,7 +82,7 @@ func fitType(declared, known iceberg.Type) iceberg.Type {
 		if list, ok := declared.(*iceberg.ListType); ok {
 			return &iceberg.ListType{Element: fitType(list.Element, known.Element), ElementRequired: list.ElementRequired}
 		}
-		if isStruct && !slices.ContainsFunc(object.FieldList, func(f iceberg.NestedField) bool { return f.ID != AfterDot }) {
+		if isStruct && !slices.ContainsFunc(object.FieldList, func(f iceberg.NestedField) bool { return f.ID != config.AfterDot }) {
 			return &iceberg.ListType{Element: fitType(declared, known.Element)}
 		}
 	}

@@ -347,7 +347,7 @@ func (c *changes) keepUnchanged(row int, e *event, r *record.Record, old [][]byt
 // was created, and the row lacks an older column. The previous row may then hold the value in that older column.
 func (c *changes) mayBeRenamed(e *event, added *decode.Field) bool {
 	columns := c.key.Root.Children
-	isSourceTime := func(f *decode.Field) bool { return f.Path == decode.SourceTimeColumn }
+	isSourceTime := func(f *decode.Field) bool { return f.Path == config.SourceTimeColumn }
 	if i := slices.IndexFunc(columns, isSourceTime); i >= 0 && added.ID() < columns[i].ID() {
 		return false
 	}
@@ -357,7 +357,7 @@ func (c *changes) mayBeRenamed(e *event, added *decode.Field) bool {
 	}
 	return slices.ContainsFunc(columns, func(f *decode.Field) bool {
 		return !has[f] && f.ID() < added.ID() && !f.FromKafka() && !f.Keyed() &&
-			f.Path != decode.SourceTimeColumn && !c.format.filter.Field(f.Path).Drops()
+			f.Path != config.SourceTimeColumn && !c.format.filter.Field(f.Path).Drops()
 	})
 }
 

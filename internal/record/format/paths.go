@@ -123,7 +123,7 @@ func (p *PathChecker) noteMet(row []byte) {
 	for _, c := range p.format.cfg.Where {
 		if !p.met[c.Path] && slices.ContainsFunc(c.Values, comparison.MatchString) {
 			var scanner json.FilterScanner
-			alone := decode.NewFilter([]decode.Condition{{Path: c.Path, Values: c.Values}}, nil)
+			alone := decode.NewFilter([]config.Condition{{Path: c.Path, Values: c.Values}}, nil)
 			_, err := scanner.Scan(alone, row)
 			p.met[c.Path] = err == nil && alone.Keeps(scanner.Verdict)
 		}
@@ -165,7 +165,7 @@ func (p *PathChecker) dropMistake(path string, columns fieldKinds) string {
 }
 
 // conditionMistake says why a condition seems to be a mistake, or returns "".
-func (p *PathChecker) conditionMistake(c decode.Condition, columns fieldKinds, tableExists bool) string {
+func (p *PathChecker) conditionMistake(c config.Condition, columns fieldKinds, tableExists bool) string {
 	const onlyEquals = ", and `where` only tests whether a field equals one of the values"
 	path := strings.ToLower(c.Path)
 	kinds, symbols, outer := p.fields[path]|columns[path], p.symbols[path], p.fields.scalarAround(path)

@@ -15,10 +15,10 @@ import (
 // ModeColumns returns the optional columns, with IDs unset, that cfg's mode and key need.
 func ModeColumns(cfg config.Table) (fields []iceberg.NestedField) {
 	if cfg.KeyHeader != "" {
-		fields = append(fields, iceberg.NestedField{Name: decode.HeaderKeyColumn, Type: iceberg.StringType{}})
+		fields = append(fields, iceberg.NestedField{Name: config.HeaderKeyColumn, Type: iceberg.StringType{}})
 	}
 	if cfg.Mode == config.Debezium {
-		fields = append(fields, iceberg.NestedField{Name: decode.SourceTimeColumn, Type: iceberg.TimestampTzType{}})
+		fields = append(fields, iceberg.NestedField{Name: config.SourceTimeColumn, Type: iceberg.TimestampTzType{}})
 	}
 	for _, name := range cfg.Key {
 		if short, ok := strings.CutPrefix(strings.ToLower(name), "_kafka_"); ok {
@@ -33,7 +33,7 @@ func ModeColumns(cfg config.Table) (fields []iceberg.NestedField) {
 // keyNames returns the key's columns as far as the config names them.
 func (f *Format) keyNames() []string {
 	if f.cfg.KeyHeader != "" {
-		return []string{decode.HeaderKeyColumn}
+		return []string{config.HeaderKeyColumn}
 	}
 	return f.cfg.Key
 }

@@ -124,7 +124,7 @@ func rowCount(rows arrow.RecordBatch) int {
 func (k *keyedTable) cells(rows arrow.RecordBatch, row int) string {
 	var cells []string
 	for i, c := range rows.Columns() {
-		if rows.ColumnName(i) != decode.SourceTimeColumn {
+		if rows.ColumnName(i) != config.SourceTimeColumn {
 			text, err := stdjson.Marshal(c.GetOneForMarshal(row))
 			require.NoError(k.t, err)
 			cells = append(cells, string(text))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 
+	"ingest/internal/config"
 	"ingest/internal/record/decode"
 )
 
@@ -71,7 +72,7 @@ func TestWideRecordsKeepGrowing(t *testing.T) {
 func TestFreeFormTextIsAlwaysJSON(t *testing.T) {
 	v, l := field("v", "string"), field("l", listOf("string"))
 	plain := schemaOf(v, l)
-	v.Doc, l.Doc = decode.FreeFormDoc, decode.FreeFormDoc
+	v.Doc, l.Doc = config.FreeFormDoc, config.FreeFormDoc
 	declared := evolving
 	declared.Declared = []iceberg.NestedField{v, l}
 	records := recordsOf(`{"v":{"a": [1, 2.50]},"l":["1", 1]}`, `{"v":"a"}`, `{"v":null}`, "{\"v\":\"\xff\"}")

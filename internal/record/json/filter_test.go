@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"ingest/internal/config"
 	"ingest/internal/record/decode"
 )
 
@@ -43,7 +44,7 @@ func checkScan(t *testing.T, text []byte) {
 		return v
 	}
 	var f FilterScanner
-	cut, err := f.Scan(decode.NewFilter([]decode.Condition{{Path: "b.b", Values: []string{"1"}}}, scanDrops), text)
+	cut, err := f.Scan(decode.NewFilter([]config.Condition{{Path: "b.b", Values: []string{"1"}}}, scanDrops), text)
 	var r reader
 	_, valid := r.check(text)
 	require.Equal(t, valid, err == nil, "%s", text)
@@ -97,20 +98,20 @@ func FuzzFilterScanner(f *testing.F) {
 
 func TestConditions(t *testing.T) {
 	for _, c := range []struct {
-		where     decode.Condition
+		where     config.Condition
 		kept, not []string
 	}{
-		{decode.Condition{Path: "a", Values: []string{"x", "30", "True"}},
+		{config.Condition{Path: "a", Values: []string{"x", "30", "True"}},
 			[]string{`{"a":"x"}`, `{"A":"\u0078"}`, `{"a":3e1}`, `{"a":30.00}`, `{"a":"30"}`, `{"a":true}`, `{"a":["y","x"]}`, `{"a":"y","a":"x"}`},
 			[]string{`{}`, `{"a":null}`, `{"a":"X"}`, `{"a":3}`, `{"a":-30}`, `{"a":"030"}`, `{"a":false}`, `{"a":{"a":"x"}}`, `{"a":"x","a":"y"}`}},
-		{decode.Condition{Path: "a.b", Values: []string{"9007199254740993", "0"}},
+		{config.Condition{Path: "a.b", Values: []string{"9007199254740993", "0"}},
 			[]string{`{"a":{"b":9007199254740993}}`, `{"a.b":-0.0}`, `{"a":[{"b":0},{"b":1}]}`},
 			[]string{`{"a":{"b":9007199254740992}}`, `{"a":0}`, `{"b":0}`}},
-		{decode.Condition{Path: "a.b", Null: true},
+		{config.Condition{Path: "a.b", Null: true},
 			[]string{`{}`, `{"a":{"b":null}}`, `{"a":{"b":[]}}`},
 			[]string{`{"a":{"b":{}}}`, `{"a":{"b":"null"}}`}},
 	} {
-		s := decode.NewFilter([]decode.Condition{c.where}, []string{"a"})
+		s := decode.NewFilter([]config.Condition{c.where}, []string{"a"})
 		for i, text := range append(c.kept, c.not...) {
 			var f FilterScanner
 			_, err := f.Scan(s, []byte(text))

@@ -1,0 +1,15 @@
+package config
+
+// The columns that a table has because of its mode.
+const (
+	HeaderKeyColumn  = "_dedup_key"
+	SourceTimeColumn = "_source_timestamp"
+)
+
+// AfterDot is the ID of a declared field whose name the config wrote after a dot, as total in order.total.
+const AfterDot = -2
+
+// FreeFormDoc starts the doc of a string column that holds JSON text, or of a
+// list or map whose values do. There a string keeps its quotes, so that every
+// value can be parsed.
+const FreeFormDoc = "Free-form JSON"
