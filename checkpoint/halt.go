@@ -7,6 +7,10 @@ type Halt struct {
 	Cause string
 	// Remedy says what to do about it.
 	Remedy string
+	// Kind, if set, is the error that errors.Is finds in the halt, such as ErrNewer.
+	Kind error
 }
 
 func (h *Halt) Error() string { return h.Cause + "; " + h.Remedy }
+
+func (h *Halt) Unwrap() error { return h.Kind }

@@ -2,11 +2,16 @@ package checkpoint
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 )
 
-const storedVersion = 1
+// StoredVersion is the version of the form that Offsets.String writes, and the newest that Parse reads.
+const StoredVersion = 1
+
+// ErrNewer is the Kind of a Halt for a value that a newer ingest has stored.
+var ErrNewer = errors.New("stored by a newer ingest")
 
 // The stored form is repeated in every retained snapshot, so it uses arrays
 // indexed by partition, with null for what is unknown.
@@ -30,7 +35,7 @@ type storedTopic struct {
 
 // String returns the stored form, which Parse reads.
 func (o Offsets) String() string {
-	out := stored{Version: storedVersion, Topics: make(map[string]storedTopic, len(o))}
+	out := stored{Version: StoredVersion, Topics: make(map[string]storedTopic, len(o))}
 	for name, topic := range o {
 		var count int32
 		for partition := range topic.Positions {
@@ -57,22 +62,19 @@ func (o Offsets) String() string {
 // Parse reads the stored form. Its error is a *Halt: offsets that cannot be
 // read must never be taken for no offsets.
 func Parse(text string) (Offsets, error) {
-	// The version is read alone first: a newer form may not fit this one's types.
-	var head struct {
-		Version int `json:"v"`
-	}
-	if json.Unmarshal([]byte(text), &head) == nil && head.Version > storedVersion {
+	var in stored
+	err := json.Unmarshal([]byte(text), &in) // it reads the version even if a newer form does not fit the other fields
+	if in.Version > StoredVersion {
 		return nil, &Halt{
-			Cause: fmt.Sprintf("the table's offsets are stored in version %d, and this ingest reads version %d",
-				head.Version, storedVersion),
+			Cause:  fmt.Sprintf("the table's offsets are stored in version %d, and this ingest reads version %d", in.Version, StoredVersion),
 			Remedy: "upgrade ingest",
+			Kind:   ErrNewer,
 		}
 	}
-	var in stored
-	if err := json.Unmarshal([]byte(text), &in); err != nil {
+	if err != nil {
 		return nil, damaged(err.Error())
 	}
-	if in.Version != storedVersion || in.Topics == nil {
+	if in.Version != StoredVersion || in.Topics == nil {
 		return nil, damaged("no version or no topics")
 	}
 	out := make(Offsets, len(in.Topics))

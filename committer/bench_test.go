@@ -1,7 +1,9 @@
 package committer
 
 import (
+	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -10,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/catalog"
+	"ingest/internal/testkit"
 )
 
 // BenchmarkCommit appends one file on SQLite and local disk. It also reports the
@@ -17,17 +20,18 @@ import (
 func BenchmarkCommit(b *testing.B) {
 	for _, retained := range []int{10, 300} {
 		b.Run(fmt.Sprint(retained, " snapshots"), func(b *testing.B) {
-			r := newRig(b, catalog.Definition{})
+			r := newFixture(b, catalog.Definition{})
 			var mu sync.Mutex
 			spent := map[string]time.Duration{}
-			c := r.through(faulty{r.table, func(op string, call func() error) error {
+			r.Faults.Always("", func(_ context.Context, op testkit.Op, call func() error) error {
 				began := time.Now()
 				err := call()
 				mu.Lock()
 				defer mu.Unlock()
-				spent[op] += time.Since(began)
+				spent[strings.TrimSpace(op.Verb+" "+op.Kind())] += time.Since(began)
 				return err
-			}})
+			})
+			c := r.through(r.Table)
 			var next int64
 			for ; next < int64(retained); next++ {
 				require.NoError(b, c.Append(b.Context(), r.batchOf(next, next+1, phantom(next))))
@@ -36,12 +40,13 @@ func BenchmarkCommit(b *testing.B) {
 			b.ReportAllocs()
 			for ; b.Loop(); next++ {
 				b.StopTimer()
-				r.update(table.NewRemoveSnapshotsUpdate([]int64{r.meta().Snapshots()[0].SnapshotID}, false))
+				r.Update(table.NewRemoveSnapshotsUpdate([]int64{r.Meta().Snapshots()[0].SnapshotID}, false))
 				batch := r.batchOf(next, next+1, phantom(next))
 				b.StartTimer()
 				require.NoError(b, c.Append(b.Context(), batch))
 			}
-			for op, unit := range map[string]string{"commit": "catalog", "put manifest": "manifests", "put list": "list", "get": "reads"} {
+			units := map[string]string{"commit": "catalog", "put manifest": "manifests", "put manifest-list": "list", "get manifest": "reads"}
+			for op, unit := range units {
 				b.ReportMetric(spent[op].Seconds()*1000/float64(b.N), unit+"-ms/op")
 			}
 		})

@@ -13,13 +13,13 @@ import (
 
 // The log is always ahead of the table, which still reaches each end that it was told of.
 func TestBusyTableNotesWhenItWasCaughtUp(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	long, begun := time.UnixMilli(1000), time.Now().Truncate(time.Millisecond)
 	tracked := r.offsets().WithTombstones(topic, checkpoint.Tombstones{CaughtUp: long, Retention: time.Hour})
 	require.NoError(t, r.committer().Move(t.Context(), Move{From: r.offsets(), To: tracked}))
 
 	var end int64
-	c := New(r.meta(), Config{Table: r.table, LogEnds: func(context.Context) map[string][]int64 { return map[string][]int64{topic: {end}} }})
+	c := New(r.Meta(), Config{Table: r.Table.Table, LogEnds: func(context.Context) map[string][]int64 { return map[string][]int64{topic: {end}} }})
 	c.NoteEnds(topic, []int64{20}, long.Add(time.Second))
 	caughtUp := func(from, to int64) time.Time {
 		end = to + 5

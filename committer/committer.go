@@ -14,6 +14,9 @@
 //   - A file that no snapshot references is deleted after a grace period, so a
 //     file older than half of that period is not committed.
 //
+// A commit is prepared, then sent. Each kind of change only says how to turn a loaded table into
+// requirements and updates, and one loop, in send.go, sends them, reloads and looks.
+//
 // iceberg-go's transactions are not used: they can rebase onto another parent
 // by themselves, which would skip the offset check and double rows.
 package committer
@@ -66,8 +69,9 @@ type Config struct {
 // concurrent use, but any number of Committers may share a table.
 type Committer struct {
 	cfg       Config
-	meta      table.Metadata // the newest seen; if it is out of date, the catalog refuses the commit
-	seen      time.Time      // when meta was handed over, loaded or committed
+	head      ice.Head  // the newest seen; if it is out of date, the catalog refuses the commit
+	seen      time.Time // when head was handed over, loaded or committed
+	turn      *int64    // while c holds Config.Turns, the table's last sequence number when it took them
 	manifests manifestStore
 	ends      map[string]logEnd // by topic: the end offsets that the table has yet to catch up with
 	trusted   [2]int64          // snapshot IDs: a head, and the writer of the offsets' copy that it is known to descend from
@@ -80,18 +84,18 @@ func New(meta table.Metadata, cfg Config) *Committer {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
 	return &Committer{
-		cfg: cfg, meta: meta, seen: time.Now(), ends: map[string]logEnd{},
+		cfg: cfg, head: ice.HeadOf(meta), seen: time.Now(), ends: map[string]logEnd{},
 		manifests: manifestStore{table: cfg.Table, log: cfg.Log, unmergeable: map[string]bool{}},
 	}
 }
 
 // Metadata returns the table as it was last seen.
-func (c *Committer) Metadata() table.Metadata { return c.meta }
+func (c *Committer) Metadata() table.Metadata { return c.head.Meta }
 
 // Files returns the data and delete files of Metadata's current snapshot,
 // without their column statistics. It reads only manifests that are new to it.
 func (c *Committer) Files(ctx context.Context) ([]iceberg.ManifestEntry, error) {
-	manifests, err := c.manifests.list(ctx, ice.HeadOf(c.meta).Snapshot)
+	manifests, err := c.manifests.list(ctx, c.head.Snapshot)
 	if err != nil {
 		return nil, err
 	}
@@ -101,53 +105,19 @@ func (c *Committer) Files(ctx context.Context) ([]iceberg.ManifestEntry, error) 
 
 // Refresh loads the table again.
 func (c *Committer) Refresh(ctx context.Context) error {
-	ctx, cancel := c.withTimeout(ctx)
+	ctx, cancel := c.withTimeout(ctx, 1)
 	defer cancel()
 	meta, err := c.cfg.Table.Load(ctx)
 	if err != nil {
 		return err
 	}
-	if meta.TableUUID() != c.meta.TableUUID() {
+	if meta.TableUUID() != c.head.Meta.TableUUID() {
 		return &checkpoint.Halt{
 			Cause: "the table was dropped and created again: its UUID changed from " +
-				c.meta.TableUUID().String() + " to " + meta.TableUUID().String(),
+				c.head.Meta.TableUUID().String() + " to " + meta.TableUUID().String(),
 			Remedy: "give the new table a position with `ingest offsets set`, or restart ingest to fill it from `start`",
 		}
 	}
-	c.meta, c.seen = meta, time.Now()
+	c.head, c.seen = ice.HeadOf(meta), time.Now()
 	return nil
-}
-
-// Append commits batches, in their order, as one snapshot. It retries until ctx
-// ends, the batches prove stale (checkpoint.ErrStale) or the table must halt
-// (*checkpoint.Halt). Only after an error from ctx is the outcome unknown.
-func (c *Committer) Append(ctx context.Context, batches ...checkpoint.Batch) error {
-	return c.Edit(ctx, nil, batches...)
-}
-
-// join concatenates batches into one, whose Written is the earliest of theirs.
-func join(batches []checkpoint.Batch) checkpoint.Batch {
-	all := checkpoint.Batch{Written: time.Now()}
-	for _, b := range batches {
-		all.Ranges, all.Files = append(all.Ranges, b.Ranges...), append(all.Files, b.Files...)
-		if !b.Written.IsZero() && b.Written.Before(all.Written) {
-			all.Written = b.Written
-		}
-	}
-	return all
-}
-
-// AppendUnpositioned commits files that cover no Kafka range, such as dead letters. No offset check can catch a
-// duplicate, so the caller decides from Metadata that the rows are new, and the commit fails as stale if the table
-// has gained any snapshot since. The files' age counts from when the Committer got that Metadata.
-// It retries like Append.
-func (c *Committer) AppendUnpositioned(ctx context.Context, files []iceberg.DataFile) error {
-	checkedHead, written := headID(c.meta), c.seen
-	return c.commit(ctx, func(ctx context.Context, meta table.Metadata) (change, error) {
-		if headID(meta) != checkedHead {
-			return change{}, checkpoint.ErrStale
-		}
-		at, err := c.loadState(ctx, meta)
-		return change{operation: table.OpAppend, add: files, written: written, state: at}, err
-	})
 }

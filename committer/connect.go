@@ -25,8 +25,8 @@ func connectSink(snapshot *table.Snapshot) string {
 }
 
 // lastByConnect returns the ID of the sink's newest snapshot, or -1.
-func lastByConnect(meta table.Metadata) int64 {
-	for snapshot := range ice.HeadOf(meta).Ancestry() {
+func lastByConnect(head ice.Head) int64 {
+	for snapshot := range head.Ancestry() {
 		if connectSink(snapshot) != "" {
 			return snapshot.SnapshotID
 		}
@@ -40,11 +40,12 @@ func connectConflict(first *table.Snapshot) error {
 	if first == nil {
 		return nil
 	}
-	return unsettled{&checkpoint.Halt{
+	return &checkpoint.Halt{
+		Kind: ErrUnsettled,
 		Cause: fmt.Sprintf("the Kafka Connect sink (%s) committed snapshot %d after ingest had taken the table over, "+
 			"so records may be in it twice",
 			connectSink(first), first.SnapshotID),
 		Remedy: "stop the sink, then roll the table back to the snapshot before that one, unless it has expired; " +
 			"or keep its rows and choose a position with `ingest offsets set`",
-	}}
+	}
 }

@@ -6,26 +6,21 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/apache/iceberg-go/table"
 	"golang.org/x/sync/errgroup"
 
 	ice "ingest/internal/iceberg"
+	"ingest/internal/iceberg/stored"
 	"ingest/internal/iceberg/tableprop"
 )
 
-// draft is the state of one commit, kept across all its attempts.
+// draft is a snapshot in the making, kept across all attempts to commit it.
 type draft struct {
 	// commitID is the same for all attempts: an earlier one may land while a later one runs.
 	commitID string
 	after    int64 // the table's last sequence number before the first attempt
 	began    time.Time
-	// retriesLeft is how many more attempts may fail, not counting lost races. Negative means no limit.
-	retriesLeft int
-	// prepare, if set, runs before each attempt, outside the attempt's timeout.
-	prepare   func(context.Context) error
-	overtaken int // how many races were lost, as counted by prepare
 
-	meta    table.Metadata // its current snapshot is the parent
+	parent  ice.Head
 	id      int64
 	uuids   map[int32]uuidFields // by partition spec
 	rebuilt []rebuilt
@@ -38,27 +33,40 @@ type metadataFile struct {
 	data     []byte
 }
 
-func newDraft(meta table.Metadata) *draft {
-	d := &draft{commitID: ice.StampFor(meta.Location()).UUID(), after: meta.LastSequenceNumber(), began: time.Now(), retriesLeft: -1}
-	return d.rebase(meta)
+func newDraft(parent ice.Head) *draft {
+	d := &draft{commitID: ice.StampFor(parent.Meta.Location()).UUID(), after: parent.Meta.LastSequenceNumber(), began: time.Now()}
+	return d.rebase(parent)
 }
 
-// rebase points the draft at meta's current snapshot as its parent. It keeps the new snapshot's ID, because the
-// manifests of earlier attempts contain it, unless one of those attempts was committed and then rolled back.
-func (d *draft) rebase(meta table.Metadata) *draft {
-	if d.meta == nil || d.meta.Version() != meta.Version() || meta.SnapshotByID(d.id) != nil {
+// landed reports whether the branch has the draft's snapshot.
+func (d *draft) landed(head ice.Head) bool {
+	for snapshot := range head.Ancestry() {
+		if snapshot.SequenceNumber <= d.after {
+			break
+		}
+		if ice.Summary(snapshot)[stored.KeyCommitID] == d.commitID {
+			return true
+		}
+	}
+	return false
+}
+
+// rebase gives the draft another parent. It keeps the new snapshot's ID, because the manifests of
+// earlier attempts contain it, unless one of those attempts was committed and then rolled back.
+func (d *draft) rebase(parent ice.Head) *draft {
+	if was := d.parent.Meta; was == nil || was.Version() != parent.Meta.Version() || parent.Meta.SnapshotByID(d.id) != nil {
 		d.id, d.rebuilt = 1+rand.Int64N(1<<63-1), nil
 	}
 	// An attempt that failed before its files were stored leaves nothing to use again.
 	if len(d.files) > 0 {
 		d.files, d.rebuilt = nil, nil
 	}
-	d.meta, d.uuids = meta, map[int32]uuidFields{}
+	d.parent, d.uuids = parent, map[int32]uuidFields{}
 	return d
 }
 
 func (d *draft) stage(name string, data []byte) metadataFile {
-	file := metadataFile{tableprop.MetadataDir(d.meta.Properties(), d.meta.Location()) + "/" + name, data}
+	file := metadataFile{tableprop.MetadataDir(d.parent.Meta.Properties(), d.parent.Meta.Location()) + "/" + name, data}
 	d.files, d.staged = append(d.files, file), d.staged+1
 	return file
 }

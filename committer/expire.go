@@ -12,82 +12,65 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	ice "ingest/internal/iceberg"
-	"ingest/internal/retry"
 )
-
-// expireAttempts bounds the races that one call of Expire may lose.
-const expireAttempts = 100
 
 // Expire loads the table and removes, in one commit, the snapshots that r does not
 // keep and the refs that are past their own age limit. It returns the number of
 // expired snapshots and deletes no file. It retries a lost race, but not an outage.
 func (c *Committer) Expire(ctx context.Context, r Retention) (expired int, err error) {
-	endTurn, err := c.takeTurn(ctx)
-	if err != nil {
-		return 0, err
-	}
-	defer endTurn()
 	if err := c.Refresh(ctx); err != nil {
 		return 0, err
 	}
-	for attempt := 1; ; attempt++ {
-		now, planned := time.Now(), c.meta
-		plan := r.plan(c.meta, now)
-		if len(plan.snapshots)+len(plan.refs) == 0 {
-			return 0, nil
+	var plan expiry
+	var planned table.Metadata
+	tx := &transaction{brief: true, landed: func(head ice.Head) bool { return planned != nil && plan.doneIn(head.Meta) }}
+	tx.prepare = func(_ context.Context, head ice.Head) ([]table.Requirement, []table.Update, error) {
+		now := time.Now()
+		if plan, planned = r.plan(head.Meta, now), head.Meta; len(plan.snapshots)+len(plan.refs) == 0 {
+			return nil, nil, errNoChange
 		}
-		err := c.commitExpiry(ctx, plan, func(meta table.Metadata) bool { return r.plan(meta, now).covers(plan) })
-		if err == nil {
-			return len(plan.snapshots), c.restoreRefs(ctx, planned, plan)
-		}
-		// A short random pause is enough to get out of step with a competing writer.
-		retry.Sleep(ctx, rand.N(time.Duration(attempt)*time.Millisecond))
-		if loadErr := c.Refresh(ctx); loadErr != nil {
-			return 0, errors.Join(err, loadErr)
-		}
-		if plan.doneIn(c.meta) {
-			return len(plan.snapshots), c.restoreRefs(ctx, planned, plan)
-		}
-		if !errors.Is(err, table.ErrCommitFailed) || attempt == expireAttempts {
-			return 0, fmt.Errorf("expire snapshots: %w", err)
-		}
+		return expiryRequirements(planned, func(meta table.Metadata) bool { return r.plan(meta, now).covers(plan) }), plan.updates(), nil
 	}
+	if err := c.send(ctx, tx); errors.Is(err, errNoChange) {
+		return 0, nil
+	} else if err != nil {
+		return 0, fmt.Errorf("expire snapshots: %w", err)
+	}
+	return len(plan.snapshots), c.restoreRefs(ctx, planned, plan)
 }
 
-func (c *Committer) commitExpiry(ctx context.Context, plan expiry, holds func(table.Metadata) bool) error {
-	identity := table.AssertTableUUID(c.meta.TableUUID())
+// expiryRequirements pins the refs of meta for a REST server. Other catalogs call holds in their place.
+func expiryRequirements(meta table.Metadata, holds func(table.Metadata) bool) []table.Requirement {
+	identity := table.AssertTableUUID(meta.TableUUID())
 	reqs := []table.Requirement{localRequirement{identity, func(meta table.Metadata) error {
 		if err := identity.Validate(meta); err != nil || holds(meta) {
 			return err
 		}
 		return errors.New("the table now keeps a snapshot or ref that was to expire")
 	}}}
-	for name, ref := range c.meta.Refs() {
+	for name, ref := range meta.Refs() {
 		// The check above is exact, so a catalog that runs it need not treat a concurrent append as a conflict.
 		reqs = append(reqs, localRequirement{table.AssertRefSnapshotID(name, &ref.SnapshotID), func(table.Metadata) error { return nil }})
 	}
-	var changes []table.Update
-	for _, name := range plan.refs {
-		changes = append(changes, table.NewRemoveSnapshotRefUpdate(name))
+	return reqs
+}
+
+func (e expiry) updates() (out []table.Update) {
+	for _, name := range e.refs {
+		out = append(out, table.NewRemoveSnapshotRefUpdate(name))
 	}
-	if len(plan.snapshots) > 0 {
+	if len(e.snapshots) > 0 {
 		// This also unlists their statistics files and trims the snapshot log.
-		changes = append(changes, table.NewRemoveSnapshotsUpdate(plan.snapshots, false))
+		out = append(out, table.NewRemoveSnapshotsUpdate(e.snapshots, false))
 	}
-	ctx, cancel := c.withTimeout(ctx)
-	defer cancel()
-	meta, err := c.cfg.Table.Commit(ctx, reqs, changes)
-	if err == nil {
-		c.meta = meta
-	}
-	return err
+	return out
 }
 
 // restoreRefs recreates the tags and branches that someone put on an expiring snapshot
 // after planned was loaded. A REST catalog drops them with the snapshot, and Iceberg
 // has no requirement that would make it refuse the expiry instead.
 func (c *Committer) restoreRefs(ctx context.Context, planned table.Metadata, plan expiry) error {
-	ctx, cancel := c.withTimeout(ctx)
+	ctx, cancel := c.withTimeout(ctx, 1)
 	defer cancel()
 	before, err := c.beforeExpiry(ctx, planned, plan)
 	if err != nil || before == nil {
@@ -97,13 +80,13 @@ func (c *Committer) restoreRefs(ctx context.Context, planned table.Metadata, pla
 		if !slices.Contains(plan.snapshots, ref.SnapshotID) || slices.Contains(plan.refs, name) {
 			continue
 		}
-		for again := true; again && err == nil && c.meta.SnapshotByName(name) == nil; {
-			reqs := []table.Requirement{table.AssertTableUUID(before.TableUUID()), table.AssertRefSnapshotID(name, nil)}
-			_, err = c.cfg.Table.Commit(ctx, reqs, restoreUpdates(c.meta, *before.SnapshotByID(ref.SnapshotID), name, ref))
-			if again = errors.Is(err, table.ErrCommitFailed); again || err == nil {
-				err = c.Refresh(ctx)
+		err := c.Alter(ctx, func(meta table.Metadata) ([]table.Requirement, []table.Update, error) {
+			if meta.SnapshotByName(name) != nil {
+				return nil, nil, nil
 			}
-		}
+			restored := restoredSnapshot(meta, *before.SnapshotByID(ref.SnapshotID))
+			return []table.Requirement{table.AssertRefSnapshotID(name, nil)}, addSnapshot(restored, name, ref), nil
+		})
 		if err != nil {
 			return fmt.Errorf("the %s %q was made while its snapshot expired, and cannot be restored: %w", ref.SnapshotRefType, name, err)
 		}
@@ -114,7 +97,7 @@ func (c *Committer) restoreRefs(ctx context.Context, planned table.Metadata, pla
 // beforeExpiry returns the metadata that the catalog applied the expiry to, or nil if that is the same as planned.
 func (c *Committer) beforeExpiry(ctx context.Context, planned table.Metadata, plan expiry) (table.Metadata, error) {
 	known := slices.Collect(planned.PreviousFiles())
-	since := slices.Collect(c.meta.PreviousFiles())
+	since := slices.Collect(c.head.Meta.PreviousFiles())
 	since = slices.DeleteFunc(since, func(e table.MetadataLogEntry) bool { return slices.Contains(known, e) })
 	if len(plan.snapshots) == 0 || len(since) == 0 || len(since) == 1 && since[0].TimestampMs == planned.LastUpdatedMillis() {
 		return nil, nil
@@ -135,19 +118,14 @@ func (c *Committer) beforeExpiry(ctx context.Context, planned table.Metadata, pl
 	return nil, nil
 }
 
-// restoreUpdates returns the updates that point a ref at a copy of an expired snapshot. The copy has
-// the same rows but a new sequence number, because a catalog accepts no snapshot with an old one.
-func restoreUpdates(meta table.Metadata, s table.Snapshot, name string, ref table.SnapshotRef) []table.Update {
+// restoredSnapshot copies an expired snapshot. The copy has a new sequence number, as a catalog accepts no snapshot with an old one.
+func restoredSnapshot(meta table.Metadata, s table.Snapshot) *table.Snapshot {
 	s.SnapshotID, s.ParentSnapshotID, s.SequenceNumber = 1+rand.Int64N(1<<63-1), nil, meta.LastSequenceNumber()+1
 	s.TimestampMs = max(time.Now().UnixMilli(), meta.LastUpdatedMillis())
 	if meta.Version() > 2 {
 		s.FirstRowID, s.AddedRows = new(meta.NextRowID()), new(int64(0))
 	}
-	return []table.Update{
-		table.NewAddSnapshotUpdate(&s),
-		table.NewSetSnapshotRefUpdate(name, s.SnapshotID, ref.SnapshotRefType,
-			valueOr(ref.MaxRefAgeMs, 0), valueOr(ref.MaxSnapshotAgeMs, 0), valueOr(ref.MinSnapshotsToKeep, 0)),
-	}
+	return &s
 }
 
 // covers reports whether e removes all that other does.

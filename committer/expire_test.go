@@ -17,6 +17,7 @@ import (
 	"ingest/checkpoint"
 	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
+	"ingest/internal/testkit"
 )
 
 // paperTable is metadata alone. Snapshot n is made n minutes after start.
@@ -27,7 +28,7 @@ type paperTable struct {
 
 func newPaperTable(ours int) *paperTable {
 	schema := iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "id", Type: iceberg.PrimitiveTypes.Int64})
-	p := &paperTable{must(table.NewMetadata(schema, iceberg.UnpartitionedSpec, table.UnsortedSortOrder, "paper", nil)), time.Now()}
+	p := &paperTable{testkit.Must(table.NewMetadata(schema, iceberg.UnpartitionedSpec, table.UnsortedSortOrder, "paper", nil)), time.Now()}
 	for range ours {
 		p.grow(true)
 	}
@@ -37,12 +38,12 @@ func newPaperTable(ours int) *paperTable {
 // update skips the builder's checks of times, by making each change the table's first.
 func (p *paperTable) update(updates ...table.Update) {
 	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(must(json.Marshal(p.meta)), &fields); err != nil {
+	if err := json.Unmarshal(testkit.Must(json.Marshal(p.meta)), &fields); err != nil {
 		panic(err)
 	}
 	delete(fields, "snapshot-log")
 	fields["last-updated-ms"] = json.RawMessage("1")
-	p.meta = must(table.UpdateTableMetadata(must(table.ParseMetadataBytes(must(json.Marshal(fields)))), updates, ""))
+	p.meta = testkit.Must(table.UpdateTableMetadata(testkit.Must(table.ParseMetadataBytes(testkit.Must(json.Marshal(fields)))), updates, ""))
 }
 
 func (p *paperTable) minute(n int64) time.Time { return p.start.Add(time.Duration(n) * time.Minute) }
@@ -133,7 +134,7 @@ func TestExpiryNeverChangesRecovery(t *testing.T) {
 			want, wantErr := Recover(p.meta)
 			if wantErr != nil {
 				unsettled++
-			} else if !slices.ContainsFunc(slices.Collect(ice.HeadOf(p.meta).Ancestry()), func(s *table.Snapshot) bool { return ice.Summary(s)[stored.KeyOffsets] != "" }) {
+			} else if _, found := ice.HeadOf(p.meta).Checkpoint(); !found {
 				fromCopy++
 			}
 			after := *p
@@ -152,69 +153,69 @@ func TestExpiryNeverChangesRecovery(t *testing.T) {
 }
 
 func TestExpireTouchesOnlyMetadata(t *testing.T) {
-	r := newRig(t, catalog.Definition{Properties: map[string]string{table.MetadataPreviousVersionsMaxKey: "3"}})
+	r := newFixture(t, catalog.Definition{Properties: map[string]string{table.MetadataPreviousVersionsMaxKey: "3"}})
 	first := r.append(0, 1)
-	r.update(
+	r.Update(
 		table.NewSetStatisticsUpdate(table.StatisticsFile{SnapshotID: first, StatisticsPath: "s", BlobMetadata: []table.BlobMetadata{}}),
 		table.NewSetPartitionStatisticsUpdate(table.PartitionStatisticsFile{SnapshotID: first, StatisticsPath: "p"}),
 		table.NewSetSnapshotRefUpdate("brief", first, table.TagRef, 1, 0, 0))
-	c, list := r.strict(), r.meta().CurrentSnapshot().ManifestList
+	c, list := r.strict(), r.Meta().CurrentSnapshot().ManifestList
 	for i := range int64(3) {
 		r.append(i+1, i+2)
 	}
-	require.Equal(t, 3, must(c.Expire(t.Context(), Retention{Snapshots: 2})))
-	meta := r.meta()
+	require.Equal(t, 3, testkit.Must(c.Expire(t.Context(), Retention{Snapshots: 2})))
+	meta := r.Meta()
 	require.Len(t, meta.Snapshots(), 2)
 	require.Len(t, slices.Collect(meta.SnapshotLogs()), 2)
 	require.Len(t, slices.Collect(meta.PreviousFiles()), 3)
 	require.Len(t, maps.Collect(meta.Refs()), 1)
 	require.Empty(t, slices.Collect(meta.Statistics()))
 	require.Empty(t, slices.Collect(meta.PartitionStatistics()))
-	must(r.table.Get(t.Context(), list))
+	testkit.Must(r.Table.Table.Get(t.Context(), list))
 	r.exact(4)
 
-	require.Zero(t, must(c.Expire(t.Context(), Retention{Snapshots: 2})))
-	require.Same(t, meta, r.meta(), "nothing expired, yet there was a commit")
+	require.Zero(t, testkit.Must(c.Expire(t.Context(), Retention{Snapshots: 2})))
+	require.Same(t, meta, r.Meta(), "nothing expired, yet there was a commit")
 }
 
 func TestExpireRaces(t *testing.T) {
-	before := func(event func(*rig, int64)) func(*rig, int64, func() error) error {
-		return func(r *rig, old int64, call func() error) error { event(r, old); return call() }
+	before := func(event func(*fixture, int64)) func(*fixture, int64) testkit.Fault {
+		return func(r *fixture, old int64) testkit.Fault { return testkit.Before(func() { event(r, old) }) }
 	}
 	for name, c := range map[string]struct {
-		fault   func(r *rig, old int64, call func() error) error
+		fault   func(r *fixture, old int64) testkit.Fault
 		expired int
 		kept    bool
 	}{
-		"tag": {before(func(r *rig, old int64) { r.update(tagOn(old)) }), 1, true},
-		"branch": {before(func(r *rig, old int64) {
-			r.update(table.NewSetSnapshotRefUpdate("b", old, table.BranchRef, 0, 0, 0))
+		"tag": {before(func(r *fixture, old int64) { r.Update(tagOn(old)) }), 1, true},
+		"branch": {before(func(r *fixture, old int64) {
+			r.Update(table.NewSetSnapshotRefUpdate("b", old, table.BranchRef, 0, 0, 0))
 		}), 0, true},
-		"rollback": {before(func(r *rig, old int64) { r.update(setMain(old)) }), 1, true},
-		"gc off": {before(func(r *rig, _ int64) {
-			r.update(table.NewSetPropertiesUpdate(iceberg.Properties{table.GCEnabledKey: "false"}))
+		"rollback": {before(func(r *fixture, old int64) { r.RollBack(old) }), 1, true},
+		"gc off": {before(func(r *fixture, _ int64) {
+			r.Update(table.NewSetPropertiesUpdate(iceberg.Properties{table.GCEnabledKey: "false"}))
 		}), 0, true},
-		"an append is no conflict": {before(func(r *rig, _ int64) { r.append(2, 3) }), 2, false},
-		"lost race":                {func(*rig, int64, func() error) error { return table.ErrCommitFailed }, 2, false},
-		"hidden success":           {func(_ *rig, _ int64, call func() error) error { return failAfter(call) }, 2, false},
+		"an append is no conflict": {before(func(r *fixture, _ int64) { r.append(2, 3) }), 2, false},
+		"lost race":                {func(*fixture, int64) testkit.Fault { return testkit.Fail(table.ErrCommitFailed) }, 2, false},
+		"hidden success":           {func(*fixture, int64) testkit.Fault { return testkit.FailAfter }, 2, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, catalog.Definition{})
+			r := newFixture(t, catalog.Definition{})
 			old := r.append(0, 1)
 			r.append(1, 2)
-			racing := r.intercept("commit", func(call func() error) error { return c.fault(r, old, call) })
-			require.Equal(t, c.expired, must(racing.Expire(t.Context(), Retention{Snapshots: 1})))
-			require.Equal(t, c.kept, r.meta().SnapshotByID(old) != nil)
+			racing := r.intercept("commit", c.fault(r, old))
+			require.Equal(t, c.expired, testkit.Must(racing.Expire(t.Context(), Retention{Snapshots: 1})))
+			require.Equal(t, c.kept, r.Meta().SnapshotByID(old) != nil)
 		})
 	}
 }
 
 func TestExpireReportsAnOutage(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.append(0, 1)
 	for _, op := range []string{"load", "commit"} {
-		_, err := r.intercept(op, failBefore).Expire(t.Context(), Retention{Snapshots: 1})
-		require.ErrorIs(t, err, errInjected)
+		_, err := r.intercept(op, testkit.FailBefore).Expire(t.Context(), Retention{Snapshots: 1})
+		require.ErrorIs(t, err, testkit.ErrInjected)
 	}
 }
 
@@ -225,20 +226,20 @@ type overTheWire struct {
 }
 
 func (o overTheWire) Commit(ctx context.Context, reqs []table.Requirement, updates []table.Update) (table.Metadata, error) {
-	*o.sent = must(json.Marshal(reqs))
+	*o.sent = testkit.Must(json.Marshal(reqs))
 	return o.Table.Commit(ctx, reqs, updates)
 }
 
 func TestExpireAssertsEveryRefToAServer(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	tagged := r.append(0, 1)
-	r.update(tagOn(tagged))
+	r.Update(tagOn(tagged))
 	head := r.append(1, 2)
 	var sent []byte
-	must(r.through(overTheWire{r.table, &sent}).Expire(t.Context(), Retention{Snapshots: 1}))
+	testkit.Must(r.through(overTheWire{r.Table.Table, &sent}).Expire(t.Context(), Retention{Snapshots: 1}))
 	var got table.Requirements
 	require.NoError(t, json.Unmarshal(sent, &got))
 	require.ElementsMatch(t, []table.Requirement{
-		table.AssertTableUUID(r.meta().TableUUID()), table.AssertRefSnapshotID("audit", &tagged), table.AssertRefSnapshotID(table.MainBranch, &head),
+		table.AssertTableUUID(r.Meta().TableUUID()), table.AssertRefSnapshotID("audit", &tagged), table.AssertRefSnapshotID(table.MainBranch, &head),
 	}, got, string(sent))
 }

@@ -16,17 +16,17 @@ func TestExpiredSnapshotsAreTracedPastTheMetadataLog(t *testing.T) {
 		for _, rowsEnd := range []int64{10, 19} { // the last checkpoint has no rows, or none for its last record
 			t.Run(fmt.Sprint("rollback ", rollBack, ", rows up to ", rowsEnd), func(t *testing.T) {
 				t.Parallel()
-				r := newRig(t, catalog.Definition{Properties: map[string]string{table.MetadataPreviousVersionsMaxKey: "1"}})
+				r := newFixture(t, catalog.Definition{Properties: map[string]string{table.MetadataPreviousVersionsMaxKey: "1"}})
 				at10 := r.append(0, 10)
 				require.NoError(t, r.committer().Append(t.Context(), r.batchOf(10, 20, r.files(10, rowsEnd))))
 				if rollBack {
-					r.update(setMain(at10))
+					r.RollBack(at10)
 				}
 				for _, left := range []int64{8, 6} {
 					r.compact(left) // a delete that rewrites every file
-					r.expire()
+					r.ExpireSnapshots()
 				}
-				r.update(table.NewSetPropertiesUpdate(iceberg.Properties{"owner": "shop"}))
+				r.Update(table.NewSetPropertiesUpdate(iceberg.Properties{"owner": "shop"}))
 
 				offsets, err := r.committer().Recover(t.Context())
 				if rollBack {

@@ -29,25 +29,23 @@ import (
 // a rollback that snapshot expiry has hidden. With ErrUnsettled it returns the offsets that the
 // table was rolled back to, if they can be found. Errors other than halts may be transient.
 func (c *Committer) Recover(ctx context.Context) (checkpoint.Offsets, error) {
-	at, err := c.loadState(ctx, c.meta)
+	at, err := c.loadState(ctx, c.head)
 	return at.offsets, err
 }
 
 // loadState is recoverState plus the check for a hidden rollback.
-func (c *Committer) loadState(ctx context.Context, meta table.Metadata) (streamState, error) {
-	at, err := recoverState(meta)
+func (c *Committer) loadState(ctx context.Context, head ice.Head) (streamState, error) {
+	at, err := recoverState(head)
 	if len(at.offsets) == 0 || err != nil && !errors.Is(err, ErrUnsettled) {
 		return at, err
 	}
-	var oldest *table.Snapshot
-	for oldest = range ice.HeadOf(meta).Ancestry() {
-		if ice.Summary(oldest)[stored.KeyOffsets] != "" {
-			return at, err
-		}
+	oldest, found := head.Checkpoint()
+	if found {
+		return at, err
 	}
-	properties := meta.Properties()
+	meta, properties := head.Meta, head.Meta.Properties()
 	id, sequence := properties.GetInt64(keyCopySnapshot, -1), properties.GetInt64(keyCopySequence, -1)
-	if oldest != nil && (oldest.ParentSnapshotID != nil && *oldest.ParentSnapshotID == id || c.trusted == [2]int64{headID(meta), id}) {
+	if oldest != nil && (oldest.ParentSnapshotID != nil && *oldest.ParentSnapshotID == id || c.trusted == [2]int64{head.ID(), id}) {
 		return at, err
 	}
 
@@ -56,7 +54,7 @@ func (c *Committer) loadState(ctx context.Context, meta table.Metadata) (streamS
 	switch {
 	case earliest != nil && earliest.SnapshotID == id, parent == id:
 		err = cmp.Or(err, connectConflict(byConnect))
-	case ice.Summary(earliest)[stored.KeyOffsets] != "":
+	case ice.HasOffsets(earliest):
 		was, err := parseState(ice.Summary(earliest))
 		return was.afterRollback(properties), cmp.Or(err, rolledBackTo(was.offsets))
 	case earliest == nil || !descendsFromCopy(meta, earliest):
@@ -75,7 +73,7 @@ func (c *Committer) loadState(ctx context.Context, meta table.Metadata) (streamS
 		}
 	}
 	if err == nil {
-		c.trusted = [2]int64{headID(meta), id}
+		c.trusted = [2]int64{head.ID(), id}
 	}
 	return at, err
 }
@@ -104,12 +102,11 @@ func (c *Committer) traceBack(ctx context.Context, meta table.Metadata, from *ta
 			log = slices.DeleteFunc(earlier, func(e table.MetadataLogEntry) bool { return read[e.MetadataFile] })
 		}
 		// Take the parent ID from this file, as expiry may have cleared it in later ones.
-		for s := byID[earliest.SnapshotID]; s != nil && s.ParentSnapshotID != nil; {
-			delete(byID, s.SnapshotID) // damaged metadata must not hang us
-			if s = byID[*s.ParentSnapshotID]; s == nil {
-				break
+		for s := range ice.Ancestry(byID[earliest.SnapshotID], func(id int64) *table.Snapshot { return byID[id] }) {
+			if s.SnapshotID == earliest.SnapshotID {
+				continue
 			}
-			if earliest = s; ice.Summary(s)[stored.KeyOffsets] != "" {
+			if earliest = s; ice.HasOffsets(s) {
 				return earliest, byConnect, nil
 			}
 			if connectSink(s) != "" {
@@ -147,16 +144,12 @@ func (c *Committer) filesMatchCopy(ctx context.Context, meta table.Metadata, at 
 	if sameRows && (len(meta.CurrentSchema().IdentifierFieldIDs) == 0 || earliest.SequenceNumber == sequence+1) {
 		return true, nil
 	}
-	manifests, err := c.manifests.list(ctx, ice.HeadOf(meta).Snapshot)
-	if err != nil {
-		return false, err
-	}
-	entries, err := c.manifests.entries(ctx, manifests)
+	files, err := c.Files(ctx)
 	if err != nil {
 		return false, err
 	}
 	// Only a file that the snapshot added, or that a compaction made from it, has its sequence number.
-	if slices.ContainsFunc(slices.Concat(entries...), func(e iceberg.ManifestEntry) bool {
+	if slices.ContainsFunc(files, func(e iceberg.ManifestEntry) bool {
 		return e.SequenceNum() == sequence || orZero(e.FileSequenceNum()) == sequence
 	}) {
 		return true, nil
@@ -188,25 +181,27 @@ func (c *Committer) hasLastRecords(ctx context.Context, meta table.Metadata, at 
 	return true, nil
 }
 
-var errUntraceable error = unsettled{&checkpoint.Halt{
+var errUntraceable error = &checkpoint.Halt{
+	Kind: ErrUnsettled,
 	Cause: "another engine has expired every snapshot that ingest made, " +
 		"and neither the table's earlier metadata nor its files show whether it was rolled back before that",
 	Remedy: "if it was not, confirm the NEXT of one partition in `ingest offsets show` " +
 		"with `ingest offsets set --partition N --to NEXT`; " +
 		"if it was, set the offsets to where the rows end, or fill the table again with `ingest offsets set --rebuild`",
-}}
+}
 
 // rolledBackTo returns the halt for a rollback whose offsets are known. The remedy names only one
 // partition: `ingest offsets set` starts from those offsets, so setting one partition restores them all.
 func rolledBackTo(offsets checkpoint.Offsets) error {
 	for _, name := range slices.Sorted(maps.Keys(offsets)) {
 		if partitions := slices.Sorted(maps.Keys(offsets[name].Positions)); len(partitions) > 0 {
-			return unsettled{&checkpoint.Halt{
+			return &checkpoint.Halt{
+				Kind:  ErrUnsettled,
 				Cause: "the table was rolled back or replaced, and the snapshots that say which records it holds have expired",
 				Remedy: fmt.Sprintf("to read the rolled-back records of all partitions again, "+
 					"run `ingest offsets set --topic %s --partition %d --to %d --yes` for this table",
 					name, partitions[0], offsets[name].Next(partitions[0])),
-			}}
+			}
 		}
 	}
 	return ErrUnsettled

@@ -15,7 +15,7 @@ import (
 )
 
 // deleteFile has another engine delete the oldest data file.
-func (r *rig) deleteFile() {
+func (r *fixture) deleteFile() {
 	var oldest iceberg.ManifestEntry
 	for _, entry := range r.entries() {
 		if oldest == nil || entry.SequenceNum() < oldest.SequenceNum() {
@@ -25,8 +25,8 @@ func (r *rig) deleteFile() {
 	r.foreign(change{operation: table.OpDelete, remove: []iceberg.DataFile{oldest.DataFile()}}, nil)
 }
 
-func (r *rig) deleteMetadataLog() {
-	for entry := range r.meta().PreviousFiles() {
+func (r *fixture) deleteMetadataLog() {
+	for entry := range r.Meta().PreviousFiles() {
 		require.NoError(r, os.Remove(strings.TrimPrefix(entry.MetadataFile, "file://")))
 	}
 }
@@ -34,29 +34,29 @@ func (r *rig) deleteMetadataLog() {
 func TestRollbackBehindExpiry(t *testing.T) {
 	for name, c := range map[string]struct {
 		rollBack bool
-		outside  func(*rig)
+		outside  func(*fixture)
 		needsLog bool // to go on
 	}{
-		"rollback, deletes":     {rollBack: true, outside: func(r *rig) { r.deleteFile(); r.deleteFile() }},
-		"rollback, compactions": {rollBack: true, outside: func(r *rig) { r.compact(10); r.compact(10) }},
-		"deletes":               {outside: func(r *rig) { r.deleteFile(); r.deleteFile() }},
-		"compactions":           {outside: func(r *rig) { r.compact(20); r.compact(20) }},
-		"rewritten and deleted": {outside: func(r *rig) { r.compact(15); r.compact(12) }, needsLog: true},
+		"rollback, deletes":     {rollBack: true, outside: func(r *fixture) { r.deleteFile(); r.deleteFile() }},
+		"rollback, compactions": {rollBack: true, outside: func(r *fixture) { r.compact(10); r.compact(10) }},
+		"deletes":               {outside: func(r *fixture) { r.deleteFile(); r.deleteFile() }},
+		"compactions":           {outside: func(r *fixture) { r.compact(20); r.compact(20) }},
+		"rewritten and deleted": {outside: func(r *fixture) { r.compact(15); r.compact(12) }, needsLog: true},
 	} {
 		for _, log := range []bool{true, false} {
 			t.Run(fmt.Sprint(name, ", metadata log ", log), func(t *testing.T) {
 				t.Parallel()
-				r := newRig(t, catalog.Definition{Properties: map[string]string{table.MetadataCompressionKey: "gzip"}})
+				r := newFixture(t, catalog.Definition{Properties: map[string]string{table.MetadataCompressionKey: "gzip"}})
 				r.append(0, 1)
 				r.append(1, 2)
 				at10 := r.append(2, 10)
 				r.append(10, 20)
 				running, buffered := r.committer(), r.batch(20, 30)
 				if c.rollBack {
-					r.update(setMain(at10))
+					r.RollBack(at10)
 				}
 				c.outside(r)
-				if r.expire(); !log {
+				if r.ExpireSnapshots(); !log {
 					r.deleteMetadataLog()
 				}
 				err := running.Append(r.Context(), buffered)
@@ -79,7 +79,7 @@ func TestRollbackBehindExpiry(t *testing.T) {
 func TestKafkaColumnsShowThatNothingWasRolledBack(t *testing.T) {
 	types := iceberg.PrimitiveTypes
 	for _, rolledBack := range []bool{false, true} {
-		r := newRig(t, catalog.Definition{Schema: iceberg.NewSchema(0,
+		r := newFixture(t, catalog.Definition{Schema: iceberg.NewSchema(0,
 			iceberg.NestedField{ID: 1, Name: "id", Type: types.Int64}, iceberg.NestedField{ID: 2, Name: "_kafka_topic", Type: types.String},
 			iceberg.NestedField{ID: 3, Name: "_kafka_partition", Type: types.Int32},
 			iceberg.NestedField{ID: 4, Name: "_kafka_offset", Type: types.Int64},
@@ -89,14 +89,14 @@ func TestKafkaColumnsShowThatNothingWasRolledBack(t *testing.T) {
 		}
 		first, last := r.append(0, 2, place(1)), 3
 		if r.append(2, 4, place(3)); rolledBack {
-			r.update(setMain(first))
+			r.RollBack(first)
 			last = 1
 		}
 		for range 2 {
 			r.deleteFile()
 			r.foreign(change{operation: table.OpOverwrite, add: r.files(0, 1, place(last))}, nil)
 		}
-		r.expire()
+		r.ExpireSnapshots()
 		r.deleteMetadataLog()
 		_, err := r.committer().Recover(t.Context())
 		require.Equal(t, rolledBack, errors.Is(err, ErrUnsettled), err)
@@ -105,11 +105,11 @@ func TestKafkaColumnsShowThatNothingWasRolledBack(t *testing.T) {
 }
 
 func TestExpiredCommitOfTheConnectSinkHalts(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.append(0, 10)
 	r.foreign(change{operation: table.OpAppend, add: r.files(5, 10), notes: map[string]string{keyConnect + "control.sink": "{}"}}, nil)
 	r.foreign(change{operation: table.OpReplace}, nil)
-	r.expire()
+	r.ExpireSnapshots()
 	r.halts(r.committer().Append(r.Context(), r.batch(10, 20)), "Kafka Connect sink")
 	require.NoError(r, r.move(topic, 10))
 	r.append(10, 20)

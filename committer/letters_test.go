@@ -10,7 +10,7 @@ import (
 )
 
 func TestLettersOfAWriterThatDoesNotTrackThemAreAccountedFor(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	stored := time.Now().UnixMicro()
 	r.append(0, 10)
 	unaware := r.batch(10, 20)

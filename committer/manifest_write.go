@@ -37,7 +37,7 @@ type manifestGroup struct {
 func (d *draft) uuidFields(specID int32) uuidFields {
 	fields, ok := d.uuids[specID]
 	if !ok {
-		fields = uuidFieldsOf(d.meta, specID)
+		fields = uuidFieldsOf(d.parent.Meta, specID)
 		d.uuids[specID] = fields
 	}
 	return fields
@@ -73,12 +73,12 @@ func (d *draft) addFiles(files []iceberg.DataFile, dataSequence *int64) ([]icebe
 }
 
 func (d *draft) writeManifest(kind manifestKind, fill func(*iceberg.ManifestWriter) error) (iceberg.ManifestFile, error) {
-	spec := d.meta.PartitionSpecByID(int(kind.specID))
+	spec := d.parent.Meta.PartitionSpecByID(int(kind.specID))
 	if spec == nil {
 		return nil, fmt.Errorf("%w: partition spec %d is gone", checkpoint.ErrStale, kind.specID)
 	}
 	var out bytes.Buffer
-	w, err := iceberg.NewManifestWriter(d.meta.Version(), &out, withAvroNames(*spec), schemaFor(d.meta, *spec), d.id,
+	w, err := iceberg.NewManifestWriter(d.parent.Meta.Version(), &out, withAvroNames(*spec), schemaFor(d.parent.Meta, *spec), d.id,
 		iceberg.WithManifestWriterContent(kind.content))
 	if err != nil {
 		// iceberg-go gives every decimal one Avro name, so it fails on a spec with two.

@@ -51,7 +51,7 @@ func (s *manifestStore) mergeTier(ctx context.Context, d *draft, manifests, inpu
 // planMerges returns the sets of manifests to merge, from the tiers that are full. Unless thorough is set, it
 // takes one set per tier, so that an existing table with thousands of manifests does not delay a checkpoint.
 func (d *draft) planMerges(manifests []iceberg.ManifestFile, leave map[string]bool, thorough bool) (sets [][]iceberg.ManifestFile) {
-	properties := d.meta.Properties()
+	properties := d.parent.Meta.Properties()
 	if !properties.GetBool(table.ManifestMergeEnabledKey, true) {
 		return nil
 	}

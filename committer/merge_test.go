@@ -6,22 +6,24 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 
 	"ingest/catalog"
+	"ingest/internal/testkit"
 )
 
 // phantom is a data file of one row, for tests that read only manifests.
 func phantom(n int64) []iceberg.DataFile {
-	return []iceberg.DataFile{must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentData,
+	return []iceberg.DataFile{testkit.Must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentData,
 		fmt.Sprintf("/data/%d.parquet", n), iceberg.ParquetFile, nil, nil, nil, 1, 100)).Build()}
 }
 
 func TestManifestsLevelOff(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	c := r.strict()
 	const commits = 200
 	snapshots := map[int64]int64{}
@@ -29,7 +31,7 @@ func TestManifestsLevelOff(t *testing.T) {
 		require.NoError(t, c.Append(t.Context(), r.batchOf(n, n+1, phantom(n))))
 		snapshots[n] = headID(c.Metadata())
 		if n%10 == 0 {
-			r.expire()
+			r.ExpireSnapshots()
 		}
 		require.LessOrEqual(t, len(r.manifests()), 2*mergeFanIn+2)
 	}
@@ -42,7 +44,7 @@ func TestManifestsLevelOff(t *testing.T) {
 }
 
 func TestMergeCanBeTurnedOff(t *testing.T) {
-	r := newRig(t, catalog.Definition{Properties: map[string]string{table.ManifestMergeEnabledKey: "false"}})
+	r := newFixture(t, catalog.Definition{Properties: map[string]string{table.ManifestMergeEnabledKey: "false"}})
 	for n := range int64(mergeFanIn + 2) {
 		require.NoError(t, r.strict().Append(t.Context(), r.batchOf(n, n+1, phantom(n))))
 	}
@@ -50,24 +52,37 @@ func TestMergeCanBeTurnedOff(t *testing.T) {
 }
 
 func TestMergeFailsNoCommit(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	for n := range int64(mergeFanIn) {
 		r.append(n, n+1)
 	}
-	pass := func(call func() error) error { return call() }
-	require.NoError(t, r.intercept("get", pass, failBefore).Append(t.Context(), r.batch(8, 9)))
+	require.NoError(t, r.intercept("get", nil, testkit.FailBefore).Append(t.Context(), r.batch(8, 9)))
 	require.Len(t, r.manifests(), mergeFanIn+1)
 
 	// A manifest that cannot be decoded is passed over from then on.
 	victim := r.manifests()[0].FilePath()
-	whole := must(r.table.Get(t.Context(), victim))
-	require.NoError(t, r.table.Put(t.Context(), victim, []byte("damaged")))
+	whole := testkit.Must(r.Table.Table.Get(t.Context(), victim))
+	require.NoError(t, r.Table.Table.Put(t.Context(), victim, []byte("damaged")))
 	c := r.committer()
 	require.NoError(t, c.Append(t.Context(), r.batch(9, 10)))
 	require.NoError(t, c.Append(t.Context(), r.batch(10, 11)))
 	require.Len(t, r.manifests(), 4)
-	require.NoError(t, r.table.Put(t.Context(), victim, whole))
+	require.NoError(t, r.Table.Table.Put(t.Context(), victim, whole))
 	r.exact(11)
+}
+
+// rowIDs returns each row's _row_id by its id.
+func (r *fixture) rowIDs() map[int64]int64 {
+	out := map[int64]int64{}
+	for batch := range r.Batches(table.WithRowLineage()) {
+		values := batch.Column(batch.Schema().FieldIndices("_row_id")[0]).(*array.Int64)
+		require.Zero(r, values.NullN())
+		for i, id := range batch.Column(0).(*array.Int64).Int64Values() {
+			require.NotContains(r, out, id)
+			out[id] = values.Value(i)
+		}
+	}
+	return out
 }
 
 func TestRowIDsAreUniqueAndStable(t *testing.T) {
@@ -75,22 +90,22 @@ func TestRowIDsAreUniqueAndStable(t *testing.T) {
 	for _, upgradeAt := range []int64{0, 3, mergeFanIn} {
 		t.Run(fmt.Sprint("v2 commits ", upgradeAt), func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, catalog.Definition{})
+			r := newFixture(t, catalog.Definition{})
 			c := r.committer()
 			known := map[int64]int64{}
 			for n := range int64(2*mergeFanIn + 2) {
 				if n == upgradeAt {
-					r.update(table.NewUpgradeFormatVersionUpdate(3))
+					r.Update(table.NewUpgradeFormatVersionUpdate(3))
 				}
 				require.NoError(t, c.Append(t.Context(), r.batch(3*n, 3*n+3)))
 				if n < upgradeAt {
 					continue
 				}
-				now := r.scan("_row_id", table.WithRowLineage())
+				now := r.rowIDs()
 				require.Subset(t, now, known, "commit %d changed row IDs", n)
 				ids := slices.Compact(slices.Sorted(maps.Values(now)))
 				require.Len(t, ids, int(3*n+3))
-				require.Less(t, slices.Max(ids), r.meta().NextRowID())
+				require.Less(t, slices.Max(ids), r.Meta().NextRowID())
 				known = now
 			}
 			require.Less(t, len(r.manifests()), mergeFanIn)
@@ -99,7 +114,7 @@ func TestRowIDsAreUniqueAndStable(t *testing.T) {
 }
 
 // partitions returns each live file's spec and partition values.
-func (r *rig) partitions() map[string]string {
+func (r *fixture) partitions() map[string]string {
 	out := map[string]string{}
 	for path, entry := range r.entries() {
 		out[path] = fmt.Sprint(entry.DataFile().SpecID(), entry.DataFile().Partition())
@@ -109,7 +124,7 @@ func (r *rig) partitions() map[string]string {
 
 // mergeKeepsPartitions fills a tier of manifests, alters the table,
 // and demands that the merge which follows changes no partition value.
-func (r *rig) mergeKeepsPartitions(members func(n int64) []string, alter func()) {
+func (r *fixture) mergeKeepsPartitions(members func(n int64) []string, alter func()) {
 	r.Helper()
 	for n := range int64(mergeFanIn) {
 		r.append(n, n+1, members(n)...)
@@ -157,7 +172,7 @@ func TestMergeKeepsPartitionValues(t *testing.T) {
 				def.PartitionBy = append(def.PartitionBy, fmt.Sprintf(transform, fmt.Sprint("c", i)))
 			}
 			def.Schema = iceberg.NewSchema(0, fields...)
-			r := newRig(t, def)
+			r := newFixture(t, def)
 			r.mergeKeepsPartitions(func(n int64) (members []string) {
 				for _, field := range fields[1:] {
 					members = append(members, fmt.Sprintf("%q:%s", field.Name, []string{c.a, c.b, "null"}[n%3]))
@@ -165,15 +180,15 @@ func TestMergeKeepsPartitionValues(t *testing.T) {
 				return members
 			}, func() {})
 			require.Len(t, slices.Compact(slices.Sorted(maps.Values(r.partitions()))), 3)
-			require.Equal(t, []int64{2, 5}, r.ids(table.WithRowFilter(iceberg.IsNull(iceberg.Reference("c0")))))
+			require.Equal(t, []int64{2, 5}, r.IDs(table.WithRowFilter(iceberg.IsNull(iceberg.Reference("c0")))))
 			r.exact(mergeFanIn)
 		})
 	}
 }
 
 func TestDecimalPartitions(t *testing.T) {
-	partitioned := func(by ...string) *rig {
-		return newRig(t, catalog.Definition{PartitionBy: by, Schema: iceberg.NewSchema(0,
+	partitioned := func(by ...string) *fixture {
+		return newFixture(t, catalog.Definition{PartitionBy: by, Schema: iceberg.NewSchema(0,
 			iceberg.NestedField{ID: 1, Name: "id", Type: iceberg.PrimitiveTypes.Int64},
 			iceberg.NestedField{ID: 2, Name: "c", Type: iceberg.DecimalTypeOf(9, 2)})})
 	}
@@ -186,13 +201,13 @@ func TestDecimalPartitions(t *testing.T) {
 	spec := iceberg.NewPartitionSpecID(1,
 		iceberg.PartitionField{SourceIDs: []int{2}, FieldID: 1000, Name: "c", Transform: iceberg.IdentityTransform{}},
 		iceberg.PartitionField{SourceIDs: []int{2}, FieldID: 1001, Name: "c_trunc", Transform: iceberg.TruncateTransform{Width: 200}})
-	r.update(table.NewAddPartitionSpecUpdate(&spec, false), table.NewSetDefaultSpecUpdate(-1))
+	r.Update(table.NewAddPartitionSpecUpdate(&spec, false), table.NewSetDefaultSpecUpdate(-1))
 	r.halts(r.strict().Append(t.Context(), r.batch(0, 1, `"c":1`)), "cannot write manifests")
 	r.exact(0)
 }
 
 // addColumn adds the column c, and partitions by it under each of names.
-func (r *rig) addColumn(typ iceberg.Type, names ...string) {
+func (r *fixture) addColumn(typ iceberg.Type, names ...string) {
 	r.retype(typ)
 	var fields []iceberg.PartitionField
 	for i, name := range names {
@@ -202,34 +217,34 @@ func (r *rig) addColumn(typ iceberg.Type, names ...string) {
 		}
 		fields = append(fields, iceberg.PartitionField{SourceIDs: []int{2}, FieldID: 1000 + i, Name: name, Transform: transform})
 	}
-	r.update(table.NewAddPartitionSpecUpdate(new(iceberg.NewPartitionSpecID(1, fields...)), false), table.NewSetDefaultSpecUpdate(-1))
+	r.Update(table.NewAddPartitionSpecUpdate(new(iceberg.NewPartitionSpecID(1, fields...)), false), table.NewSetDefaultSpecUpdate(-1))
 }
 
-func (r *rig) retype(typ iceberg.Type) {
-	meta := r.meta()
-	must(r.table.Evolve(r.Context(), meta, iceberg.NewSchema(0, meta.CurrentSchema().Field(0), iceberg.NestedField{ID: 2, Name: "c", Type: typ})))
+func (r *fixture) retype(typ iceberg.Type) {
+	meta := r.Meta()
+	testkit.Must(r.Table.Table.Evolve(r.Context(), meta, iceberg.NewSchema(0, meta.CurrentSchema().Field(0), iceberg.NestedField{ID: 2, Name: "c", Type: typ})))
 }
 
 func numbered(n int64) []string { return []string{fmt.Sprintf(`"c":%d`, n)} }
 
 func TestMergeAfterTheTableHasChanged(t *testing.T) {
 	types := iceberg.PrimitiveTypes
-	unpartition := func(r *rig) { r.update(table.NewSetDefaultSpecUpdate(0)) }
+	unpartition := func(r *fixture) { r.Update(table.NewSetDefaultSpecUpdate(0)) }
 	for name, c := range map[string]struct {
 		typ   iceberg.Type
-		alter func(*rig)
+		alter func(*fixture)
 	}{
 		"older spec":      {types.Int32, unpartition},
-		"int to long":     {types.Int32, func(r *rig) { r.retype(types.Int64) }},
-		"float to double": {types.Float32, func(r *rig) { r.retype(types.Float64) }},
-		"wider decimal":   {iceberg.DecimalTypeOf(4, 2), func(r *rig) { r.retype(iceberg.DecimalTypeOf(20, 2)) }},
-		"dropped source column": {types.Int32, func(r *rig) {
+		"int to long":     {types.Int32, func(r *fixture) { r.retype(types.Int64) }},
+		"float to double": {types.Float32, func(r *fixture) { r.retype(types.Float64) }},
+		"wider decimal":   {iceberg.DecimalTypeOf(4, 2), func(r *fixture) { r.retype(iceberg.DecimalTypeOf(20, 2)) }},
+		"dropped source column": {types.Int32, func(r *fixture) {
 			unpartition(r)
-			r.update(table.NewSetCurrentSchemaUpdate(0))
+			r.Update(table.NewSetCurrentSchemaUpdate(0))
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachVersion(t, func(r *rig) {
+			eachVersion(t, func(r *fixture) {
 				r.addColumn(c.typ, "c")
 				r.mergeKeepsPartitions(numbered, func() { c.alter(r) })
 				r.append(mergeFanIn, mergeFanIn+1)
@@ -240,13 +255,13 @@ func TestMergeAfterTheTableHasChanged(t *testing.T) {
 }
 
 func TestPartitionNamesThatAvroForbids(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		r.addColumn(iceberg.PrimitiveTypes.Int32, "my-col", "my_x2Dcol", "a.b", "é", "1st")
 		r.mergeKeepsPartitions(numbered, func() {})
 		for _, entry := range r.entries() {
 			require.Len(r, entry.DataFile().Partition(), 5)
 			require.NotContains(r, slices.Collect(maps.Values(entry.DataFile().Partition())), nil)
 		}
-		require.Equal(r, []int64{5}, r.ids(table.WithRowFilter(iceberg.EqualTo(iceberg.Reference("c"), int32(5)))))
+		require.Equal(r, []int64{5}, r.IDs(table.WithRowFilter(iceberg.EqualTo(iceberg.Reference("c"), int32(5)))))
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/checkpoint"
+	"ingest/internal/testkit"
 )
 
 // TestRandomHistories has three processes commit through faults and crashes,
@@ -21,16 +22,17 @@ func TestRandomHistories(t *testing.T) {
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, catalog.Definition{FormatVersion: 2 + int(seed%2)})
-			h := &history{rig: r, random: rand.New(rand.NewPCG(seed, 0)), faults: rand.New(rand.NewPCG(seed, 1))}
+			r := newFixture(t, catalog.Definition{FormatVersion: 2 + int(seed%2)})
+			h := &history{fixture: r, random: rand.New(rand.NewPCG(seed, 0)), faults: rand.New(rand.NewPCG(seed, 1))}
+			r.Faults.Always("load|commit|get|put", h.disturb)
 			for range 3 {
-				h.processes = append(h.processes, &process{Committer: r.through(faulty{r.table, h.disturb})})
+				h.processes = append(h.processes, &process{Committer: r.through(r.Table)})
 			}
 			for range 80 {
 				h.step()
-				if len(h.marks) == 0 || h.marks[len(h.marks)-1].snapshot != headID(r.meta()) {
+				if len(h.marks) == 0 || h.marks[len(h.marks)-1].snapshot != headID(r.Meta()) {
 					r.exact(h.next)
-					h.marks = append(h.marks, mark{headID(r.meta()), h.next})
+					h.marks = append(h.marks, mark{headID(r.Meta()), h.next})
 				}
 			}
 			require.Positive(t, h.next)
@@ -39,7 +41,7 @@ func TestRandomHistories(t *testing.T) {
 }
 
 type history struct {
-	*rig
+	*fixture
 	random    *rand.Rand
 	processes []*process
 	next      int64
@@ -59,18 +61,18 @@ type process struct {
 
 type mark struct{ snapshot, next int64 }
 
-func (h *history) disturb(op string, call func() error) error {
+func (h *history) disturb(ctx context.Context, op testkit.Op, call func() error) error {
 	h.mu.Lock()
 	roll := h.faults.IntN(16)
 	h.mu.Unlock()
 	switch {
-	case op == "commit" && h.hold != nil:
+	case op.Verb == "commit" && h.hold != nil:
 		h.hold(call)
-		return errInjected
+		return testkit.ErrInjected
 	case roll == 0:
-		return failBefore(call)
-	case roll == 1, roll < 5 && op == "commit":
-		return failAfter(call)
+		return testkit.FailBefore(ctx, op, call)
+	case roll == 1, roll < 5 && op.Verb == "commit":
+		return testkit.FailAfter(ctx, op, call)
 	}
 	return call()
 }
@@ -81,7 +83,7 @@ func (h *history) step() {
 	case roll == 0 && len(h.marks) > 0:
 		h.marks = h.marks[:len(h.marks)-h.random.IntN(min(3, len(h.marks)))]
 		to := h.marks[len(h.marks)-1]
-		h.update(setMain(to.snapshot))
+		h.RollBack(to.snapshot)
 		h.next = to.next
 		h.exact(h.next)
 	case roll == 1 && h.next > 0:
@@ -90,7 +92,7 @@ func (h *history) step() {
 		// A commit of ours comes first and last, so that history settles any later rollback.
 		h.append(h.next, h.next+1)
 		h.compact(h.next + 1)
-		h.expire()
+		h.ExpireSnapshots()
 		h.append(h.next+1, h.next+2)
 		h.next, h.marks = h.next+2, nil
 	case roll < 6 && len(h.late) > 0:

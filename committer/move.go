@@ -9,6 +9,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
 )
 
@@ -36,16 +37,16 @@ func (m Move) keepsPositions() bool {
 // Move commits an empty snapshot with the new offsets. It returns checkpoint.ErrStale if the table's
 // offsets are no longer m.From, and otherwise retries like Append. A Move is how ErrUnsettled is resolved.
 func (c *Committer) Move(ctx context.Context, m Move) error {
-	sinkSnapshot := lastByConnect(c.meta)
-	return c.commit(ctx, func(ctx context.Context, meta table.Metadata) (change, error) {
-		at, err := c.loadState(ctx, meta)
+	sinkSnapshot := lastByConnect(c.head)
+	plan := func(ctx context.Context, head ice.Head) (change, error) {
+		at, err := c.loadState(ctx, head)
 		if err != nil && (!errors.Is(err, ErrUnsettled) || m.keepsPositions()) {
 			return change{}, err
 		}
-		if copied, _ := Recover(meta); at.offsets.String() != m.From.String() && copied.String() != m.From.String() {
+		if copied, _ := Recover(head.Meta); at.offsets.String() != m.From.String() && copied.String() != m.From.String() {
 			return change{}, fmt.Errorf("%w: its offsets changed meanwhile", checkpoint.ErrStale)
 		}
-		if last := lastByConnect(meta); last != sinkSnapshot && last != -1 {
+		if last := lastByConnect(head); last != sinkSnapshot && last != -1 {
 			return change{}, fmt.Errorf("%w: the Kafka Connect sink committed meanwhile", checkpoint.ErrStale)
 		}
 		next := change{operation: table.OpAppend, state: at.moved(m.To)}
@@ -61,5 +62,6 @@ func (c *Committer) Move(ctx context.Context, m Move) error {
 		}
 		next.operation, next.state.replayed = table.OpDelete, ""
 		return next, err
-	})
+	}
+	return c.send(ctx, c.snapshotTransaction(newDraft(c.head), plan))
 }

@@ -10,8 +10,8 @@ import (
 	"ingest/catalog"
 )
 
-func partitionedBy(t *testing.T, typ iceberg.Type) *rig {
-	return newRig(t, catalog.Definition{PartitionBy: []string{"c"}, Schema: iceberg.NewSchema(0,
+func partitionedBy(t *testing.T, typ iceberg.Type) *fixture {
+	return newFixture(t, catalog.Definition{PartitionBy: []string{"c"}, Schema: iceberg.NewSchema(0,
 		iceberg.NestedField{ID: 1, Name: "id", Type: iceberg.PrimitiveTypes.Int64},
 		iceberg.NestedField{ID: 2, Name: "c", Type: typ})})
 }

@@ -32,12 +32,6 @@ var ErrUnsettled error = &checkpoint.Halt{
 	Remedy: "make a snapshot that ingest wrote current again, or choose a position with `ingest offsets set`",
 }
 
-// unsettled is ErrUnsettled with a cause and a remedy of its own.
-type unsettled struct{ *checkpoint.Halt }
-
-func (u unsettled) Is(target error) bool { return target == ErrUnsettled }
-func (u unsettled) Unwrap() error        { return u.Halt }
-
 // streamState is the state that each of ingest's snapshots stores in its summary, and
 // that the next one carries forward.
 type streamState struct {
@@ -51,12 +45,12 @@ type streamState struct {
 // *checkpoint.Halt. With ErrUnsettled it also returns the last offsets that were ever committed, which the
 // rows may not match. It uses only meta; Committer.Recover also reads files, and so detects more rollbacks.
 func Recover(meta table.Metadata) (checkpoint.Offsets, error) {
-	at, err := recoverState(meta)
+	at, err := recoverState(ice.HeadOf(meta))
 	return at.offsets, err
 }
 
-func recoverState(meta table.Metadata) (streamState, error) {
-	properties := meta.Properties()
+func recoverState(head ice.Head) (streamState, error) {
+	meta, properties := head.Meta, head.Meta.Properties()
 	if meta.Version() < 2 {
 		return streamState{}, &checkpoint.Halt{
 			Cause:  "the table has Iceberg format version 1",
@@ -70,7 +64,7 @@ func recoverState(meta table.Metadata) (streamState, error) {
 		}
 	}
 	var oldest, byConnect *table.Snapshot
-	for oldest = range ice.HeadOf(meta).Ancestry() {
+	for oldest = range head.Ancestry() {
 		if summary := ice.Summary(oldest); summary[stored.KeyOffsets] != "" {
 			at, err := parseState(summary)
 			if err == nil && properties[stored.KeyOffsets] != summary[stored.KeyOffsets] {
@@ -139,11 +133,8 @@ func descendsFromCopy(meta table.Metadata, oldest *table.Snapshot) bool {
 
 // recordsBefore returns the total-records of a snapshot's parent, computed from the snapshot's own summary.
 func recordsBefore(snapshot *table.Snapshot) (records int64, known bool) {
-	counter := func(key string) (int64, error) { return strconv.ParseInt(ice.Summary(snapshot)[key], 10, 64) }
-	total, err := counter("total-records")
-	added, _ := counter("added-records") // a counter that is zero is left out
-	deleted, _ := counter("deleted-records")
-	return total - added + deleted, err == nil
+	total, known := ice.Records.Lookup(snapshot)
+	return total - ice.AddedRecords.Of(snapshot) + ice.RemovedRecords.Of(snapshot), known
 }
 
 // propertyCopy returns the table properties that mirror snapshot's offsets.
@@ -156,7 +147,7 @@ func propertyCopy(snapshot *table.Snapshot) iceberg.Properties {
 		stored.KeyOffsets: summary[stored.KeyOffsets],
 		keyCopySnapshot:   strconv.FormatInt(snapshot.SnapshotID, 10),
 		keyCopySequence:   strconv.FormatInt(snapshot.SequenceNumber, 10),
-		keyCopyRecords:    summary["total-records"],
+		keyCopyRecords:    summary[string(ice.Records)],
 	}
 	for _, key := range optionalKeys {
 		if value := summary[key]; value != "" {

@@ -11,16 +11,17 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	ice "ingest/internal/iceberg"
+	"ingest/internal/testkit"
 )
 
-func (r *rig) positionDelete(target iceberg.DataFile, position int64) []iceberg.DataFile {
-	f := r.write(iceberg.PositionalDeleteSchema, *iceberg.UnpartitionedSpec, fmt.Sprintf(`{"file_path":%q,"pos":%d}`, target.FilePath(), position))[0]
-	return []iceberg.DataFile{must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentPosDeletes,
+func (r *fixture) positionDelete(target iceberg.DataFile, position int64) []iceberg.DataFile {
+	f := r.WriteFilesAs(iceberg.PositionalDeleteSchema, *iceberg.UnpartitionedSpec, fmt.Sprintf(`{"file_path":%q,"pos":%d}`, target.FilePath(), position))[0]
+	return []iceberg.DataFile{testkit.Must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentPosDeletes,
 		f.FilePath(), iceberg.ParquetFile, nil, nil, nil, 1, f.FileSizeBytes())).Build()}
 }
 
 func TestPositionDeletes(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	batch := r.batch(0, 12)
 	require.NoError(t, r.committer().Append(t.Context(), batch))
 	var deletes []iceberg.DataFile
@@ -29,20 +30,20 @@ func TestPositionDeletes(t *testing.T) {
 		deletes = append(deletes, files...)
 		require.NoError(t, r.apply(change{operation: table.OpDelete, add: files}))
 	}
-	require.Equal(t, []int64{10, 11}, r.ids())
+	require.Equal(t, []int64{10, 11}, r.IDs())
 	require.Len(t, r.manifests(), 4, "delete manifests merge too")
-	require.Subset(t, ice.Summary(r.meta().CurrentSnapshot()), iceberg.Properties{"total-delete-files": "10", "total-position-deletes": "10"})
+	require.Subset(t, ice.Summary(r.Meta().CurrentSnapshot()), iceberg.Properties{"total-delete-files": "10", "total-position-deletes": "10"})
 
 	require.NoError(t, r.apply(change{operation: table.OpReplace, add: r.files(10, 12), remove: append(deletes, batch.Files...)}))
-	require.Equal(t, []int64{10, 11}, r.ids())
+	require.Equal(t, []int64{10, 11}, r.IDs())
 	require.Len(t, r.entries(), 1)
-	require.Subset(t, ice.Summary(r.meta().CurrentSnapshot()), iceberg.Properties{
+	require.Subset(t, ice.Summary(r.Meta().CurrentSnapshot()), iceberg.Properties{
 		"total-delete-files": "0", "total-position-deletes": "0", "total-records": "2", "removed-delete-files": "10", "deleted-records": "12",
 	})
 }
 
 func TestReplaceFiles(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		a, b, c := r.batch(0, 5), r.batch(5, 10), r.batch(10, 15)
 		require.NoError(r, r.committer().Append(r.Context(), a, b))
 		require.NoError(r, r.committer().Append(r.Context(), c))
@@ -68,13 +69,13 @@ func TestReplaceFiles(t *testing.T) {
 }
 
 func TestVectorsThatShareAFileAreRemovedSingly(t *testing.T) {
-	r := newRig(t, catalog.Definition{FormatVersion: 3})
+	r := newFixture(t, catalog.Definition{FormatVersion: 3})
 	vector := func(offset int64) iceberg.DataFile {
-		return must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentPosDeletes, "/v.puffin", iceberg.PuffinFile, nil, nil, nil, 1, 1000)).
+		return testkit.Must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentPosDeletes, "/v.puffin", iceberg.PuffinFile, nil, nil, nil, 1, 1000)).
 			ReferencedDataFile(phantom(offset)[0].FilePath()).ContentOffset(offset).ContentSizeInBytes(40).Build()
 	}
 	require.NoError(t, r.apply(change{operation: table.OpDelete, add: []iceberg.DataFile{vector(4), vector(44)}}))
 	require.NoError(t, r.apply(change{operation: table.OpDelete, remove: []iceberg.DataFile{vector(4)}}))
 	require.EqualValues(t, 44, *r.entries()["/v.puffin"].DataFile().ContentOffset())
-	require.Equal(t, "40", ice.Summary(r.meta().CurrentSnapshot())["total-files-size"])
+	require.Equal(t, "40", ice.Summary(r.Meta().CurrentSnapshot())["total-files-size"])
 }

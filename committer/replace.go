@@ -23,12 +23,8 @@ type Replacement struct {
 	Written time.Time
 }
 
-// replaceAttempts is how many attempts of a Replace may fail. The whole call is also
-// limited to this many times Config.Timeout.
-const replaceAttempts = 5
-
-// errNoChange ends a commit that would change nothing.
-var errNoChange = errors.New("nothing to commit")
+// replaceFailures is how many attempts of a Replace may fail. The whole call is also limited to this many times Config.Timeout.
+const replaceFailures = 5
 
 // Replace commits a snapshot that changes files but no rows, and merges all
 // manifests that are due. It reports whether there was anything to commit.
@@ -39,8 +35,8 @@ var errNoChange = errors.New("nothing to commit")
 func (c *Committer) Replace(
 	ctx context.Context, plan func(context.Context, table.Metadata, []iceberg.ManifestEntry) (Replacement, error),
 ) (bool, error) {
-	planned := func(ctx context.Context, meta table.Metadata) (change, error) {
-		at, err := c.loadState(ctx, meta)
+	planned := func(ctx context.Context, head ice.Head) (change, error) {
+		at, err := c.loadState(ctx, head)
 		if err != nil {
 			return change{}, err
 		}
@@ -48,34 +44,32 @@ func (c *Committer) Replace(
 		if err != nil {
 			return change{}, err
 		}
-		r, err := plan(ctx, meta, files)
+		r, err := plan(ctx, head.Meta, files)
 		if err != nil {
 			return change{}, err
 		}
 		if len(r.Add)+len(r.Remove) == 0 {
-			manifests, err := c.manifests.list(ctx, ice.HeadOf(meta).Snapshot)
+			manifests, err := c.manifests.list(ctx, head.Snapshot)
 			if err != nil {
 				return change{}, err
 			}
 			// A tier that has only just filled is not worth a snapshot: the next commit merges it.
-			sets := newDraft(meta).planMerges(manifests, c.manifests.unmergeable, true)
+			sets := newDraft(head).planMerges(manifests, c.manifests.unmergeable, true)
 			if !slices.ContainsFunc(sets, func(set []iceberg.ManifestFile) bool { return len(set) > mergeFanIn }) {
 				return change{}, errNoChange
 			}
 		}
 		return change{operation: table.OpReplace, add: r.Add, remove: r.Remove, sequence: &r.Sequence, written: r.Written, state: at}, nil
 	}
-	if c.cfg.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, replaceAttempts*c.cfg.Timeout)
-		defer cancel()
-	}
-	d := newDraft(c.meta)
-	d.retriesLeft = replaceAttempts - 1
+	ctx, cancel := c.withTimeout(ctx, replaceFailures)
+	defer cancel()
+	d := newDraft(c.head)
+	tx := c.snapshotTransaction(d, planned)
+	tx.maxFailures = replaceFailures
 	// Any other error of prebuild recurs in the commit, and is handled there.
 	err := c.prebuild(ctx, d, planned)
 	if !errors.Is(err, errNoChange) {
-		err = c.commitDraft(ctx, d, planned)
+		err = c.send(ctx, tx)
 	}
 	if errors.Is(err, errNoChange) {
 		return false, nil
@@ -86,9 +80,9 @@ func (c *Committer) Replace(
 // prebuild rewrites and merges a commit's manifests before the commit takes its turn. That way
 // the slow work delays no checkpoint, and another process has little time to commit first.
 func (c *Committer) prebuild(ctx context.Context, d *draft, plan planner) error {
-	ctx, cancel := c.withTimeout(ctx)
+	ctx, cancel := c.withTimeout(ctx, 1)
 	defer cancel()
-	next, err := plan(ctx, c.meta)
+	next, err := plan(ctx, c.head)
 	if err != nil {
 		return err
 	}

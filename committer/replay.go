@@ -9,6 +9,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
+	ice "ingest/internal/iceberg"
 )
 
 // Replay adds the rows of dead letters, together with a new mark that says which dead letters
@@ -33,7 +34,7 @@ type Replay struct {
 // Replayed returns the mark of the last Replay in the table's history, or "".
 // Its error is Recover's.
 func Replayed(meta table.Metadata) (string, error) {
-	at, err := recoverState(meta)
+	at, err := recoverState(ice.HeadOf(meta))
 	return at.replayed, err
 }
 
@@ -42,27 +43,22 @@ func Replayed(meta table.Metadata) (string, error) {
 func (c *Committer) Replay(ctx context.Context, r Replay) error {
 	all := join(append([]checkpoint.Batch{{Files: r.Files, Written: r.Written}}, r.Batches...))
 	advance := c.advancer(ctx, all.Ranges)
-	return c.commitEdited(ctx, r.Edit, func(ctx context.Context, meta table.Metadata) (change, error) {
-		at, err := c.loadState(ctx, meta)
-		if err != nil {
-			return change{}, err
-		}
+	return c.appendFiles(ctx, all, r.Edit, func(at streamState) (streamState, error) {
 		if at.replayed != r.From {
-			return change{}, fmt.Errorf("%w: its dead letters were replayed meanwhile", checkpoint.ErrStale)
+			return at, fmt.Errorf("%w: its dead letters were replayed meanwhile", checkpoint.ErrStale)
 		}
 		if len(at.offsets) == 0 {
-			return change{}, fmt.Errorf("%w: it has no position", checkpoint.ErrStale)
+			return at, fmt.Errorf("%w: it has no position", checkpoint.ErrStale)
 		}
 		for name, was := range r.Behind {
 			for partition, p := range was.Positions {
 				if now := at.offsets[name]; now.Generation != was.Generation || now.Next(partition) < p.Next {
-					return change{}, fmt.Errorf("%w: it was rolled back, or its offsets for topic %q were set anew",
+					return at, fmt.Errorf("%w: it was rolled back, or its offsets for topic %q were set anew",
 						checkpoint.ErrStale, name)
 				}
 			}
 		}
 		at.replayed = r.To
-		at, err = advance(at)
-		return change{operation: table.OpAppend, add: all.Files, written: all.Written, state: at}, err
+		return advance(at)
 	})
 }

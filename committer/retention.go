@@ -8,7 +8,6 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	ice "ingest/internal/iceberg"
-	"ingest/internal/iceberg/stored"
 	"ingest/internal/iceberg/tableprop"
 )
 
@@ -71,7 +70,7 @@ func (r Retention) plan(meta table.Metadata, now time.Time) (out expiry) {
 			continue
 		}
 
-		ancestors := ancestry(head, byID)
+		ancestors := slices.Collect(ice.Ancestry(head, func(id int64) *table.Snapshot { return byID[id] }))
 		minKept, maxKept, maxAge := 1, math.MaxInt, r.maxAgeMs()
 		minKept = max(minKept, properties.GetInt(table.MinSnapshotsToKeepKey, minKept))
 		if name != table.MainBranch {
@@ -81,8 +80,7 @@ func (r Retention) plan(meta table.Metadata, now time.Time) (out expiry) {
 		}
 		minKept, maxAge = valueOr(ref.MinSnapshotsToKeep, minKept), valueOr(ref.MaxSnapshotAgeMs, maxAge)
 		// Keep the newest snapshot with offsets on every branch, because any branch may become main.
-		hasOffsets := func(s *table.Snapshot) bool { return ice.Summary(s)[stored.KeyOffsets] != "" }
-		minKept = max(minKept, 1+slices.IndexFunc(ancestors, hasOffsets))
+		minKept = max(minKept, 1+slices.IndexFunc(ancestors, ice.HasOffsets))
 		within := true
 		for i, s := range ancestors {
 			within = within && (i < minKept || i < maxKept && age(s) <= maxAge)
@@ -102,18 +100,6 @@ func (r Retention) maxAgeMs() int64 {
 		return math.MaxInt64
 	}
 	return r.Age.Milliseconds()
-}
-
-// ancestry returns a snapshot and its retained ancestors, newest first.
-func ancestry(s *table.Snapshot, byID map[int64]*table.Snapshot) (ancestors []*table.Snapshot) {
-	for s != nil && len(ancestors) < len(byID) { // damaged metadata must not hang us
-		ancestors = append(ancestors, s)
-		if s.ParentSnapshotID == nil {
-			break
-		}
-		s = byID[*s.ParentSnapshotID]
-	}
-	return ancestors
 }
 
 func valueOr[T any](set *T, otherwise T) T {

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
+	"ingest/checkpoint"
 	ice "ingest/internal/iceberg"
 )
 
@@ -30,9 +32,46 @@ type change struct {
 	notes    map[string]string // further summary entries
 }
 
+// planner returns the change to make to head's snapshot.
+type planner func(ctx context.Context, head ice.Head) (change, error)
+
+// snapshotTransaction returns the transaction that commits d with the change that plan returns for each parent.
+func (c *Committer) snapshotTransaction(d *draft, plan planner) *transaction {
+	prepare := func(ctx context.Context, head ice.Head) ([]table.Requirement, []table.Update, error) {
+		next, err := plan(ctx, head)
+		if err != nil {
+			return nil, nil, err
+		}
+		snapshot, err := writeSnapshot(ctx, &c.manifests, d.rebase(head), next)
+		if err != nil {
+			return nil, nil, err
+		}
+		// These pin everything that the snapshot was computed from.
+		reqs := []table.Requirement{
+			table.AssertTableUUID(head.Meta.TableUUID()),
+			table.AssertRefSnapshotID(head.Branch, snapshot.ParentSnapshotID),
+			table.AssertCurrentSchemaID(*snapshot.SchemaID),
+		}
+		return reqs, snapshotUpdates(head, snapshot), c.checkAge(earlier(d.began, next.written))
+	}
+	return &transaction{prepare: prepare, landed: d.landed}
+}
+
+// checkAge refuses files that were written so long ago that they may have been deleted as orphans.
+func (c *Committer) checkAge(written time.Time) error {
+	// The monotonic clock may stand still while a machine is suspended.
+	age := max(time.Since(written), time.Since(written.Round(0)))
+	if c.cfg.FileGrace <= 0 || age <= c.cfg.FileGrace/2 {
+		return nil
+	}
+	c.cfg.Log.Warn("files are too old to commit, so their work is done again; if this recurs, raise retention.file_grace",
+		"age", age, "file_grace", c.cfg.FileGrace)
+	return fmt.Errorf("%w: the files are older than half of retention.file_grace (%s)", checkpoint.ErrStale, c.cfg.FileGrace)
+}
+
 // inheritManifests returns the parent's manifests, with next's removals applied and small manifests merged.
 func inheritManifests(ctx context.Context, store *manifestStore, d *draft, next change) ([]iceberg.ManifestFile, error) {
-	kept, err := store.list(ctx, ice.HeadOf(d.meta).Snapshot)
+	kept, err := store.list(ctx, d.parent.Snapshot)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +84,7 @@ func inheritManifests(ctx context.Context, store *manifestStore, d *draft, next 
 // writeSnapshot writes the manifests and the manifest list of a snapshot that applies
 // next to the draft's parent. All are durable when it returns.
 func writeSnapshot(ctx context.Context, store *manifestStore, d *draft, next change) (*table.Snapshot, error) {
-	meta, parent := d.meta, ice.HeadOf(d.meta).Snapshot
+	meta, parent := d.parent.Meta, d.parent.Snapshot
 	kept, err := inheritManifests(ctx, store, d, next)
 	if err != nil {
 		return nil, err
@@ -84,8 +123,8 @@ func (d *draft) writeList(snapshot *table.Snapshot, manifests []iceberg.Manifest
 	var out bytes.Buffer
 	var w *iceberg.ManifestListWriter
 	var err error
-	firstRowID := d.meta.NextRowID()
-	if d.meta.Version() == 2 {
+	firstRowID := d.parent.Meta.NextRowID()
+	if d.parent.Meta.Version() == 2 {
 		w, err = iceberg.NewManifestListWriterV2(&out, d.id, snapshot.SequenceNumber, snapshot.ParentSnapshotID)
 	} else {
 		w, err = iceberg.NewManifestListWriterV3(&out, d.id, snapshot.SequenceNumber, firstRowID, snapshot.ParentSnapshotID)
@@ -99,7 +138,7 @@ func (d *draft) writeList(snapshot *table.Snapshot, manifests []iceberg.Manifest
 	if err != nil {
 		return metadataFile{}, fmt.Errorf("encode manifest list: %w", err)
 	}
-	if d.meta.Version() > 2 {
+	if d.parent.Meta.Version() > 2 {
 		assigned := *w.NextRowID() - firstRowID
 		snapshot.FirstRowID, snapshot.AddedRows = &firstRowID, &assigned
 	}
@@ -108,42 +147,30 @@ func (d *draft) writeList(snapshot *table.Snapshot, manifests []iceberg.Manifest
 	return list, nil
 }
 
-// requirements pin everything that a snapshot was computed from.
-func requirements(meta table.Metadata) []table.Requirement {
-	var parentID *int64
-	if parent := ice.HeadOf(meta).Snapshot; parent != nil {
-		parentID = &parent.SnapshotID
-	}
-	return []table.Requirement{
-		table.AssertTableUUID(meta.TableUUID()),
-		table.AssertRefSnapshotID(table.MainBranch, parentID),
-		table.AssertCurrentSchemaID(meta.CurrentSchema().ID),
-	}
-}
-
-func updates(meta table.Metadata, snapshot *table.Snapshot) []table.Update {
-	// Setting a ref replaces it whole, so its retention is stated again.
-	var main table.SnapshotRef
-	for name, ref := range meta.Refs() {
-		if name == table.MainBranch {
-			main = ref
-		}
-	}
-	out := []table.Update{
-		table.NewAddSnapshotUpdate(snapshot),
-		table.NewSetSnapshotRefUpdate(table.MainBranch, snapshot.SnapshotID, table.BranchRef,
-			orZero(main.MaxRefAgeMs), orZero(main.MaxSnapshotAgeMs), orZero(main.MinSnapshotsToKeep)),
-	}
+// snapshotUpdates returns the updates that make snapshot the branch's newest, and copy its state to the table's properties.
+func snapshotUpdates(head ice.Head, snapshot *table.Snapshot) []table.Update {
+	ref := maps.Collect(head.Meta.Refs())[head.Branch]
+	ref.SnapshotRefType = table.BranchRef
+	out := addSnapshot(snapshot, head.Branch, ref)
 	if properties := propertyCopy(snapshot); properties != nil {
 		out = append(out, table.NewSetPropertiesUpdate(properties))
 		// After a rollback past the first replay or watermark, the copy must lose it too.
 		for _, key := range optionalKeys {
-			if properties[key] == "" && meta.Properties()[key] != "" {
+			if properties[key] == "" && head.Meta.Properties()[key] != "" {
 				out = append(out, table.NewRemovePropertiesUpdate([]string{key}))
 			}
 		}
 	}
 	return out
+}
+
+// addSnapshot returns the updates that add s and point a ref at it. Setting a ref replaces it whole, so its retention is stated again.
+func addSnapshot(s *table.Snapshot, name string, ref table.SnapshotRef) []table.Update {
+	return []table.Update{
+		table.NewAddSnapshotUpdate(s),
+		table.NewSetSnapshotRefUpdate(name, s.SnapshotID, ref.SnapshotRefType,
+			orZero(ref.MaxRefAgeMs), orZero(ref.MaxSnapshotAgeMs), orZero(ref.MinSnapshotsToKeep)),
+	}
 }
 
 func orZero[T any](p *T) (value T) {

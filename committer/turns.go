@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/apache/iceberg-go/table"
+
+	ice "ingest/internal/iceberg"
 )
 
 // Turns is a lock that makes the Committers of one table in one process commit one at a
@@ -23,25 +25,31 @@ func NewTurns(onCommit func()) *Turns {
 	return t
 }
 
-// takeTurn waits for the lock in Config.Turns, adopts newer metadata from its last
-// holder, and returns the function that releases it.
-func (c *Committer) takeTurn(ctx context.Context) (end func(), err error) {
-	if c.cfg.Turns == nil {
-		return func() {}, nil
+// takeTurn waits for the lock in Config.Turns, unless c holds it, and adopts newer metadata from its last holder.
+func (c *Committer) takeTurn(ctx context.Context) error {
+	if c.cfg.Turns == nil || c.turn != nil {
+		return nil
 	}
 	select {
 	case meta := <-c.cfg.Turns.newest:
-		if meta != nil && meta.TableUUID() == c.meta.TableUUID() && meta.LastSequenceNumber() > c.meta.LastSequenceNumber() {
-			c.meta = meta
+		if own := c.head.Meta; meta != nil && meta.TableUUID() == own.TableUUID() && meta.LastSequenceNumber() > own.LastSequenceNumber() {
+			c.head = ice.HeadOf(meta)
 		}
-		before := c.meta.LastSequenceNumber()
-		return func() {
-			c.cfg.Turns.newest <- c.meta
-			if c.cfg.Turns.onCommit != nil && c.meta.LastSequenceNumber() > before {
-				c.cfg.Turns.onCommit()
-			}
-		}, nil
+		c.turn = new(c.head.Meta.LastSequenceNumber())
+		return nil
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return ctx.Err()
 	}
+}
+
+// endTurn releases the lock, if c holds it.
+func (c *Committer) endTurn() {
+	if c.turn == nil {
+		return
+	}
+	c.cfg.Turns.newest <- c.head.Meta
+	if c.cfg.Turns.onCommit != nil && c.head.Meta.LastSequenceNumber() > *c.turn {
+		c.cfg.Turns.onCommit()
+	}
+	c.turn = nil
 }

@@ -16,7 +16,7 @@ import (
 
 // Watermark returns the table's progress in event time. Its error is Recover's.
 func Watermark(meta table.Metadata) (freshness.Watermark, error) {
-	at, err := recoverState(meta)
+	at, err := recoverState(ice.HeadOf(meta))
 	return freshness.ParseWatermark(at.watermark, at.eventTimes), err
 }
 
@@ -46,7 +46,7 @@ func (at streamState) afterRollback(properties iceberg.Properties) streamState {
 
 // advancer returns a function that advances a parent snapshot's offsets and watermark
 // past ranges. It fetches the log end offsets once, for all attempts.
-func (c *Committer) advancer(ctx context.Context, ranges []checkpoint.Range) func(streamState) (streamState, error) {
+func (c *Committer) advancer(ctx context.Context, ranges []checkpoint.Range) transition {
 	now := time.Now()
 	var ends map[string][]int64
 	if c.cfg.LogEnds != nil {
@@ -61,7 +61,7 @@ func (c *Committer) advancer(ctx context.Context, ranges []checkpoint.Range) fun
 			// The parent may come from a writer that does not track Letters, such as an older
 			// ingest. Count the dead letters that were stored before that snapshot as accounted for.
 			if before[name].Letters == 0 && topic.Letters > 0 {
-				topic.Letters = max(topic.Letters, 1000*(orZero(ice.HeadOf(c.meta).Snapshot).TimestampMs+1))
+				topic.Letters = max(topic.Letters, 1000*(orZero(c.head.Snapshot).TimestampMs+1))
 				at.offsets[name] = topic // Advance has made a copy
 			}
 		}

@@ -12,15 +12,16 @@ import (
 	"ingest/freshness"
 	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
+	"ingest/internal/testkit"
 )
 
 func eventAt(second int64) time.Time { return time.Unix(1_700_000_000+second, 0).UTC() }
 
 // appendTimed has a new process commit a partition's records up to next. Each one's event time is its offset.
-func (r *rig) appendTimed(partition int32, next int64, ends ...int64) int64 {
+func (r *fixture) appendTimed(partition int32, next int64, ends ...int64) int64 {
 	r.Helper()
-	c := New(r.meta(), Config{
-		Table: r.table, Watermark: freshness.WatermarkRule{IdleAfter: time.Hour},
+	c := New(r.Meta(), Config{
+		Table: r.Table.Table, Watermark: freshness.WatermarkRule{IdleAfter: time.Hour},
 		LogEnds: func(context.Context) map[string][]int64 { return map[string][]int64{topic: ends} },
 	})
 	b := r.batchOf(r.offsets()[topic].Next(partition), next, nil)
@@ -29,35 +30,35 @@ func (r *rig) appendTimed(partition int32, next int64, ends ...int64) int64 {
 	return headID(c.Metadata())
 }
 
-func (r *rig) watermark() freshness.Watermark { return must(Watermark(r.meta())) }
+func (r *fixture) watermark() freshness.Watermark { return testkit.Must(Watermark(r.Meta())) }
 
 func TestWatermarkCoversOtherMembersPartitions(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.appendTimed(0, 50, 90, 90)
-	require.NotContains(t, ice.Summary(r.meta().CurrentSnapshot()), stored.KeyWatermark)
+	require.NotContains(t, ice.Summary(r.Meta().CurrentSnapshot()), stored.KeyWatermark)
 	r.appendTimed(1, 20, 90, 90)
 	r.appendTimed(0, 90, 90, 90)
-	require.Equal(t, "2023-11-14T22:13:39Z", ice.Summary(r.meta().CurrentSnapshot())[stored.KeyWatermark])
+	require.Equal(t, "2023-11-14T22:13:39Z", ice.Summary(r.Meta().CurrentSnapshot())[stored.KeyWatermark])
 
 	r.foreign(change{operation: "append"}, nil)
-	r.expire()
+	r.ExpireSnapshots()
 	r.appendTimed(1, 70, 90, 90)
 	require.Equal(t, eventAt(69), r.watermark().Time, "from the copy in the properties")
 }
 
 func TestRecordsReadAgainAreNotLate(t *testing.T) {
-	for name, goBack := range map[string]func(r *rig, first int64) time.Time{
-		"offsets set": func(r *rig, _ int64) time.Time { require.NoError(r, r.move(topic, 10)); return eventAt(49) },
-		"rollback":    func(r *rig, first int64) time.Time { r.update(setMain(first)); return eventAt(9) },
-		"two rollbacks": func(r *rig, first int64) time.Time {
-			r.update(setMain(first))
+	for name, goBack := range map[string]func(r *fixture, first int64) time.Time{
+		"offsets set": func(r *fixture, _ int64) time.Time { require.NoError(r, r.move(topic, 10)); return eventAt(49) },
+		"rollback":    func(r *fixture, first int64) time.Time { r.RollBack(first); return eventAt(9) },
+		"two rollbacks": func(r *fixture, first int64) time.Time {
+			r.RollBack(first)
 			r.appendTimed(0, 20, 60)
-			r.update(setMain(first))
+			r.RollBack(first)
 			return eventAt(9)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, catalog.Definition{})
+			r := newFixture(t, catalog.Definition{})
 			first := r.appendTimed(0, 10, 60)
 			r.appendTimed(0, 50, 60)
 			want := goBack(r, first)
@@ -70,13 +71,13 @@ func TestRecordsReadAgainAreNotLate(t *testing.T) {
 			}
 			r.appendTimed(0, 60, 60)
 			require.Equal(t, eventAt(59), r.watermark().Time)
-			require.NotContains(t, ice.Summary(r.meta().CurrentSnapshot())[stored.KeyEventTimes], "again")
+			require.NotContains(t, ice.Summary(r.Meta().CurrentSnapshot())[stored.KeyEventTimes], "again")
 		})
 	}
 }
 
 func TestBacklogOfANewTopicIsNotLate(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.appendTimed(0, 10, 10)
 	require.NoError(t, r.move("clicks", 0))
 	require.False(t, r.watermark().Late("clicks", 0, 1000, eventAt(0)))
@@ -88,10 +89,10 @@ func TestBacklogOfANewTopicIsNotLate(t *testing.T) {
 }
 
 func TestRollbackTakesTheWatermarkOutOfTheCopy(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
-	start := headID(r.meta())
+	r := newFixture(t, catalog.Definition{})
+	start := headID(r.Meta())
 	r.appendTimed(0, 10, 10)
-	r.update(setMain(start))
+	r.RollBack(start)
 	r.append(0, 1)
-	require.NotContains(t, r.meta().Properties(), stored.KeyWatermark)
+	require.NotContains(t, r.Meta().Properties(), stored.KeyWatermark)
 }

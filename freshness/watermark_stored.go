@@ -5,7 +5,8 @@ import (
 	"time"
 )
 
-const marksVersion = 1
+// StoredVersion is the version of the form in which Watermark.Stored writes the partitions' state.
+const StoredVersion = 1
 
 // storedMarks is the stored form of the partitions' state. It is repeated in every retained snapshot,
 // so to stay short it holds differences from the highest values, in arrays indexed by partition.
@@ -30,7 +31,7 @@ func (w Watermark) Stored() (at, partitions string) {
 	if len(w.topics) == 0 {
 		return at, ""
 	}
-	out := storedMarks{Version: marksVersion, Topics: make(map[string]storedTopicMarks, len(w.topics))}
+	out := storedMarks{Version: StoredVersion, Topics: make(map[string]storedTopicMarks, len(w.topics))}
 	for _, marks := range w.topics {
 		for _, m := range marks {
 			out.Highest, out.Heard = max(out.Highest, m.highest.UnixMicro()), max(out.Heard, m.lastRead.UnixMilli())
@@ -62,7 +63,7 @@ func ParseWatermark(at, partitions string) Watermark {
 		w.Time = t.UTC()
 	}
 	var in storedMarks
-	if json.Unmarshal([]byte(partitions), &in) != nil || in.Version != marksVersion {
+	if json.Unmarshal([]byte(partitions), &in) != nil || in.Version != StoredVersion {
 		return w
 	}
 	w.topics = make(map[string][]partitionState, len(in.Topics))

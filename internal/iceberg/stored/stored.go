@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"ingest/checkpoint"
+	"ingest/freshness"
 )
 
 // Keys of a snapshot's summary. The first four are also table properties: a copy
@@ -38,8 +39,8 @@ type Form struct {
 
 // The forms. All but Marks are JSON with the version in "v", and are named after their key.
 var (
-	Offsets    = Form{KeyOffsets, 1}
-	EventTimes = Form{KeyEventTimes, 1}
+	Offsets    = Form{KeyOffsets, checkpoint.StoredVersion}
+	EventTimes = Form{KeyEventTimes, freshness.StoredVersion}
 	Replayed   = Form{KeyReplayed, 1}
 	Marks      = Form{"ingest-marks", 1}
 )
@@ -47,13 +48,8 @@ var (
 // Forms returns them all.
 func Forms() []Form { return []Form{Offsets, EventTimes, Replayed, Marks} }
 
-const upgrade = "upgrade ingest"
-
-// IsNewer reports whether err is this package's halt for a value from a newer ingest. Retrying cannot resolve it.
-func IsNewer(err error) bool {
-	halt, ok := errors.AsType[*checkpoint.Halt](err)
-	return ok && strings.HasPrefix(halt.Remedy, upgrade)
-}
+// IsNewer reports whether err is the halt for a value from a newer ingest. Retrying cannot resolve it.
+func IsNewer(err error) bool { return errors.Is(err, checkpoint.ErrNewer) }
 
 // Admit returns a *checkpoint.Halt if version is newer than the form's.
 func (f Form) Admit(version int) error {
@@ -62,7 +58,8 @@ func (f Form) Admit(version int) error {
 	}
 	return &checkpoint.Halt{
 		Cause:  fmt.Sprintf("the table's %s is stored in version %d, and this ingest reads up to version %d", f.Name, version, f.Version),
-		Remedy: upgrade,
+		Remedy: "upgrade ingest",
+		Kind:   checkpoint.ErrNewer,
 	}
 }
 
@@ -93,7 +90,8 @@ func Admit(values map[string]string) error {
 		if _, err := time.Parse(time.RFC3339Nano, text); err != nil {
 			return &checkpoint.Halt{
 				Cause:  fmt.Sprintf("the table's ingest.watermark is %.80q, and this ingest reads only an RFC 3339 time", text),
-				Remedy: upgrade + ", or undo the change if another program made it",
+				Remedy: "upgrade ingest, or undo the change if another program made it",
+				Kind:   checkpoint.ErrNewer,
 			}
 		}
 	}
