@@ -1,23 +1,25 @@
 // Package catalog opens Iceberg catalogs (SQL, REST and Glue) and their
 // storage, creates tables and evolves schemas.
 //
-// Table metadata, requirements and updates are iceberg-go's. Its catalog
-// clients are not used: they URL-escape locations, find storage through a
-// registry that the whole process shares, and parse the metadata again on
-// every call.
+// Table metadata, requirements and updates are iceberg-go's. Its catalog clients are not used. The SQL and Glue
+// clients choose the names of metadata files, and read and parse the metadata again on every call. The REST client
+// does not reveal vended credentials, and takes a proxy's redirect or 404 for the catalog's answer.
 package catalog
 
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/apache/iceberg-go/table"
 
+	ice "ingest/internal/iceberg"
 	"ingest/internal/storage"
 )
 
@@ -51,9 +53,17 @@ type Config struct {
 
 // service is one kind of catalog.
 type service interface {
-	lister
+	connection
+	// table returns the handle of a table, and the stamp that stands for its entry in this catalog.
+	table(id identifier) (remoteTable, ice.Stamp)
+}
+
+// connection is what a catalog does apart from its tables.
+type connection interface {
 	ping(ctx context.Context) error
-	table(id identifier) remoteTable
+	// namespaces and tables list what lies directly inside a namespace, which need not exist.
+	namespaces(ctx context.Context, parent []string) ([]string, error)
+	tables(ctx context.Context, namespace []string) ([]string, error)
 	close() error
 }
 
@@ -122,11 +132,31 @@ func (c *Catalog) Table(name string) *Table {
 		t = &Table{name: name, readOnly: c.readOnly}
 		var id identifier
 		if id, t.badName = parseIdentifier(name); t.badName == nil {
-			t.remote = c.service.table(id)
+			t.remote, t.stamp = c.service.table(id)
 		}
 		c.tables[name] = t
 	}
 	return t
+}
+
+// Namespaces returns, sorted, the last level of each namespace directly inside
+// parent. An empty parent is the top of the catalog.
+func (c *Catalog) Namespaces(ctx context.Context, parent string) ([]string, error) {
+	return list(ctx, parent, c.service.namespaces)
+}
+
+// Tables returns, sorted, the names of a namespace's tables, without the namespace.
+func (c *Catalog) Tables(ctx context.Context, namespace string) ([]string, error) {
+	return list(ctx, namespace, c.service.tables)
+}
+
+func list(ctx context.Context, namespace string, children func(context.Context, []string) ([]string, error)) ([]string, error) {
+	names, err := children(ctx, strings.FieldsFunc(namespace, func(r rune) bool { return r == '.' }))
+	if err != nil && !errors.Is(err, ErrNoTable) {
+		return nil, fmt.Errorf("catalog: list namespace %q: %w", namespace, err)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
 }
 
 // conflict marks an error as a commit that lost a race to another.
@@ -134,13 +164,24 @@ func conflict(cause error) error { return fmt.Errorf("%w: %w", table.ErrCommitFa
 
 func refused(cause error) error { return fmt.Errorf("%w: %w", ErrRefused, cause) }
 
-// classifyInvalidUpdate marks the error of an update that could not be applied as a conflict
-// or as ErrRefused. Sequence numbers and row IDs belong to the whole table, so a commit to
-// another branch can take ours while every requirement still holds, and that is a conflict. In
-// iceberg-go and older Java servers, only the error's text tells it from an invalid update.
-func classifyInvalidUpdate(cause error) error {
-	if text := cause.Error(); strings.Contains(text, "sequence number") || strings.Contains(text, "next-row-id") {
-		return conflict(cause)
+// classifyInvalidUpdate marks the error of updates that could not be applied to current as a conflict or as ErrRefused.
+// Sequence numbers and row IDs belong to the whole table, so a commit to another branch can take ours while every
+// requirement still holds. That is a conflict, though iceberg-go and older Java servers report it as an invalid update.
+func classifyInvalidUpdate(cause error, current table.Metadata, updates []table.Update) error {
+	for _, update := range updates {
+		if added := fieldsOf(update).Snapshot; added != nil && added.SequenceNumber <= current.LastSequenceNumber() {
+			return conflict(cause)
+		}
 	}
 	return refused(cause)
+}
+
+// fieldsOf returns what an update adds or removes. It goes through JSON, as iceberg-go does not export the updates' types.
+func fieldsOf(update table.Update) (fields struct {
+	Snapshot *table.Snapshot `json:"snapshot"`
+	Removed  []int64         `json:"snapshot-ids"`
+}) {
+	data, _ := json.Marshal(update)
+	_ = json.Unmarshal(data, &fields) // an update that cannot be read has none
+	return fields
 }

@@ -59,7 +59,7 @@ func (d Definition) draft() (table.Metadata, error) {
 		propsErr = checkV2(schema)
 	}
 	spec, specErr := partitionSpec(schema, d.PartitionBy)
-	order, orderErr := sortOrder(schema, d.SortBy)
+	order, orderErr := sortOrder(schema, d.SortBy, table.InitialSortOrderID)
 	if err := errors.Join(propsErr, specErr, orderErr); err != nil {
 		return nil, err
 	}

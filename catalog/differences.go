@@ -25,7 +25,7 @@ func (d Definition) Differences(meta table.Metadata) (out []string) {
 		}
 	}
 	if len(d.SortBy) > 0 {
-		if wanted, err := sortOrder(schema, d.SortBy); err != nil || !sameFields(wanted, meta.SortOrder()) {
+		if wanted, err := sortOrder(schema, d.SortBy, table.InitialSortOrderID); err != nil || !sameFields(wanted, meta.SortOrder()) {
 			out = append(out, fmt.Sprintf("sort_by is [%s] in the config, and the table does not have that order",
 				strings.Join(d.SortBy, ", ")))
 		}

@@ -85,7 +85,7 @@ func (t *Table) KeepsFiles(meta table.Metadata) string {
 	case *metastoreTable:
 		files = remote.files
 	case *restTable:
-		if remote.catalog.nessie.Load() {
+		if s := remote.catalog.session.Load(); s != nil && s.nessie {
 			return "the catalog is Nessie, whose commits, branches and tags hold files that the table does not list; use Nessie's own GC"
 		}
 		files = remote.files.Load()
@@ -98,15 +98,7 @@ func (t *Table) KeepsFiles(meta table.Metadata) string {
 
 // OwnsMetadata reports whether this package generated name for a commit to this table in this catalog. name is a
 // metadata file's name or, since a REST catalog names its own files, the value of the property ingest.last-commit.
-func (t *Table) OwnsMetadata(name string) bool {
-	switch remote := t.remote.(type) {
-	case *metastoreTable:
-		return ice.StampOf(name) == remote.stamp
-	case *restTable:
-		return ice.StampOf(name) == remote.stamp
-	}
-	return false
-}
+func (t *Table) OwnsMetadata(name string) bool { return t.stamp != "" && ice.StampOf(name) == t.stamp }
 
 // FS returns the table's storage for iceberg-go's scans and manifest readers.
 // Its operations end with ctx.

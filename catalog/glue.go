@@ -54,33 +54,43 @@ func (r *glueRegistry) address() string {
 	return fmt.Sprintf("glue %s %s %s", r.endpoint, r.region, aws.ToString(r.catalogID))
 }
 
-func (r *glueRegistry) do(ctx context.Context, op func(context.Context, *glue.Client) error) error {
+func (r *glueRegistry) connect(ctx context.Context) (*glue.Client, error) {
+	if client := r.client.Load(); client != nil {
+		return client, nil
+	}
+	cfg, err := r.files.AWS(ctx, "glue")
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Region == "" {
+		return nil, refused(errors.New("no AWS region; set the property glue.region"))
+	}
+	r.client.Store(glue.NewFromConfig(cfg, func(o *glue.Options) {
+		// No SDK retries: if an update succeeded but its response was lost, the retry would report a conflict.
+		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
+		if r.endpoint != "" {
+			o.BaseEndpoint = &r.endpoint
+		}
+	}))
+	return r.client.Load(), nil
+}
+
+// glueMethod is a method of the client, such as (*glue.Client).GetTable.
+type glueMethod[In, Out any] func(*glue.Client, context.Context, *In, ...func(*glue.Options)) (*Out, error)
+
+func callGlue[In, Out any](ctx context.Context, r *glueRegistry, method glueMethod[In, Out], in *In) (*Out, error) {
 	ctx, cancel := context.WithTimeout(ctx, glueTimeout)
 	defer cancel()
-	client := r.client.Load()
-	if client == nil {
-		cfg, err := r.files.AWS(ctx, "glue")
-		if err != nil {
-			return err
-		}
-		if cfg.Region == "" {
-			return refused(errors.New("no AWS region; set the property glue.region"))
-		}
-		client = glue.NewFromConfig(cfg, func(o *glue.Options) {
-			// No SDK retries: if an update succeeded but its response was lost, the retry would report a conflict.
-			o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
-			if r.endpoint != "" {
-				o.BaseEndpoint = &r.endpoint
-			}
-		})
-		r.client.Store(client)
+	client, err := r.connect(ctx)
+	if err != nil {
+		return nil, err
 	}
-	err := r.files.Redact(op(ctx, client))
+	out, err := method(client, ctx, in)
 	// Glue answers nearly everything with HTTP 400, throttling too: only the code counts.
 	if code := glueCode(err); code == "InvalidInputException" || code == "ValidationException" {
-		return refused(err)
+		err = refused(err)
 	}
-	return err
+	return out, r.files.Redact(err)
 }
 
 const (
@@ -96,10 +106,40 @@ func glueCode(err error) string {
 }
 
 func (r *glueRegistry) ping(ctx context.Context) error {
-	return r.do(ctx, func(ctx context.Context, c *glue.Client) error {
-		_, err := c.GetDatabases(ctx, &glue.GetDatabasesInput{CatalogId: r.catalogID, MaxResults: new(int32(1))})
-		return err
-	})
+	_, err := callGlue(ctx, r, (*glue.Client).GetDatabases, &glue.GetDatabasesInput{CatalogId: r.catalogID, MaxResults: new(int32(1))})
+	return err
+}
+
+func (r *glueRegistry) namespaces(ctx context.Context, parent []string) (names []string, err error) {
+	in := &glue.GetDatabasesInput{CatalogId: r.catalogID}
+	for more := len(parent) == 0; more; more = aws.ToString(in.NextToken) != "" {
+		page, err := callGlue(ctx, r, (*glue.Client).GetDatabases, in)
+		if err != nil {
+			return nil, err
+		}
+		for _, database := range page.DatabaseList {
+			names = append(names, aws.ToString(database.Name))
+		}
+		in.NextToken = page.NextToken
+	}
+	return names, nil
+}
+
+func (r *glueRegistry) tables(ctx context.Context, namespace []string) (names []string, err error) {
+	in := &glue.GetTablesInput{CatalogId: r.catalogID, DatabaseName: new(strings.Join(namespace, "."))}
+	for more := len(namespace) == 1; more; more = aws.ToString(in.NextToken) != "" {
+		page, err := callGlue(ctx, r, (*glue.Client).GetTables, in)
+		if glueCode(err) == glueMissing {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+		for _, t := range page.TableList {
+			names = append(names, aws.ToString(t.Name))
+		}
+		in.NextToken = page.NextToken
+	}
+	return names, nil
 }
 
 func (r *glueRegistry) close() error { return nil }
@@ -108,11 +148,8 @@ func (r *glueRegistry) get(ctx context.Context, id identifier) (pointer, error) 
 	if len(id.levels) > 1 {
 		return pointer{}, refused(errors.New("there are no nested namespaces in Glue; write the name as DATABASE.TABLE"))
 	}
-	var out *glue.GetTableOutput
-	err := r.do(ctx, func(ctx context.Context, c *glue.Client) (err error) {
-		out, err = c.GetTable(ctx, &glue.GetTableInput{CatalogId: r.catalogID, DatabaseName: &id.levels[0], Name: &id.name})
-		return err
-	})
+	in := &glue.GetTableInput{CatalogId: r.catalogID, DatabaseName: &id.levels[0], Name: &id.name}
+	out, err := callGlue(ctx, r, (*glue.Client).GetTable, in)
 	if glueCode(err) == glueMissing {
 		return pointer{}, ErrNoTable
 	} else if err != nil {
@@ -124,32 +161,24 @@ func (r *glueRegistry) get(ctx context.Context, id identifier) (pointer, error) 
 	return pointer{}, errNotIceberg
 }
 
-func (r *glueRegistry) makeNamespace(ctx context.Context, id identifier) (location string, err error) {
-	err = r.do(ctx, func(ctx context.Context, c *glue.Client) error {
-		out, err := c.GetDatabase(ctx, &glue.GetDatabaseInput{CatalogId: r.catalogID, Name: &id.levels[0]})
-		if err == nil && out.Database != nil {
-			location = aws.ToString(out.Database.LocationUri)
-		}
-		if glueCode(err) == glueMissing {
-			_, err = c.CreateDatabase(ctx, &glue.CreateDatabaseInput{
-				CatalogId: r.catalogID, DatabaseInput: &types.DatabaseInput{Name: &id.levels[0]},
-			})
-		}
-		if glueCode(err) == glueExists {
-			return nil
-		}
-		return err
-	})
-	return location, err
+func (r *glueRegistry) makeNamespace(ctx context.Context, id identifier) (string, error) {
+	out, err := callGlue(ctx, r, (*glue.Client).GetDatabase, &glue.GetDatabaseInput{CatalogId: r.catalogID, Name: &id.levels[0]})
+	if err == nil && out.Database != nil {
+		return aws.ToString(out.Database.LocationUri), nil
+	}
+	if glueCode(err) == glueMissing {
+		in := &glue.CreateDatabaseInput{CatalogId: r.catalogID, DatabaseInput: &types.DatabaseInput{Name: &id.levels[0]}}
+		_, err = callGlue(ctx, r, (*glue.Client).CreateDatabase, in)
+	}
+	if glueCode(err) == glueExists {
+		return "", nil
+	}
+	return "", err
 }
 
 func (r *glueRegistry) insert(ctx context.Context, id identifier, next *version) error {
-	err := r.do(ctx, func(ctx context.Context, c *glue.Client) error {
-		_, err := c.CreateTable(ctx, &glue.CreateTableInput{
-			CatalogId: r.catalogID, DatabaseName: &id.levels[0], TableInput: glueTable(id, &types.Table{}, next),
-		})
-		return err
-	})
+	in := &glue.CreateTableInput{CatalogId: r.catalogID, DatabaseName: &id.levels[0], TableInput: glueTable(id, &types.Table{}, next)}
+	_, err := callGlue(ctx, r, (*glue.Client).CreateTable, in)
 	if glueCode(err) == glueExists {
 		return errExists
 	}
@@ -161,14 +190,11 @@ func (r *glueRegistry) swap(ctx context.Context, id identifier, old pointer, nex
 	if aws.ToString(current.VersionId) == "" {
 		return refused(errors.New("this Glue service gives no table version, so a commit could overwrite another"))
 	}
-	err := r.do(ctx, func(ctx context.Context, c *glue.Client) error {
-		_, err := c.UpdateTable(ctx, &glue.UpdateTableInput{
-			CatalogId: r.catalogID, DatabaseName: &id.levels[0], TableInput: glueTable(id, current, next),
-			VersionId: current.VersionId,
-			// Glue caps a table's versions, and frequent commits would reach the cap.
-			SkipArchive: new(true),
-		})
-		return err
+	_, err := callGlue(ctx, r, (*glue.Client).UpdateTable, &glue.UpdateTableInput{
+		CatalogId: r.catalogID, DatabaseName: &id.levels[0], TableInput: glueTable(id, current, next),
+		VersionId: current.VersionId,
+		// Glue caps a table's versions, and frequent commits would reach the cap.
+		SkipArchive: new(true),
 	})
 	switch glueCode(err) {
 	case "ConcurrentModificationException", "VersionMismatchException":

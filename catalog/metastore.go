@@ -31,10 +31,9 @@ type pointer struct {
 
 // registry stores each table's pointer to its current metadata file.
 type registry interface {
-	lister
+	connection
 	// address identifies this catalog among others, and contains no secret.
 	address() string
-	ping(ctx context.Context) error
 	// get returns ErrNoTable for a missing table.
 	get(ctx context.Context, id identifier) (pointer, error)
 	// makeNamespace creates the namespace if need be and returns its location, if it has one.
@@ -43,7 +42,6 @@ type registry interface {
 	insert(ctx context.Context, id identifier, next *version) error
 	// swap replaces old, atomically, or returns a conflict.
 	swap(ctx context.Context, id identifier, old pointer, next *version) error
-	close() error
 }
 
 // metastore is a catalog whose clients write the metadata files themselves.
@@ -53,7 +51,7 @@ type registry interface {
 // value that it read. Metadata files never change, so the last one seen stays
 // parsed: unless another writer has committed, a load costs one look-up.
 type metastore struct {
-	registry  registry
+	registry
 	files     *storage.Store
 	warehouse string
 }
@@ -70,8 +68,9 @@ func (m *metastore) close() error {
 	return m.registry.close()
 }
 
-func (m *metastore) table(id identifier) remoteTable {
-	return &metastoreTable{metastore: m, id: id, stamp: ice.StampFor(m.registry.address() + " " + id.namespace() + " " + id.name)}
+func (m *metastore) table(id identifier) (remoteTable, ice.Stamp) {
+	stamp := ice.StampFor(m.address() + " " + id.namespace() + " " + id.name)
+	return &metastoreTable{metastore: m, id: id, stamp: stamp}, stamp
 }
 
 type metastoreTable struct {
@@ -90,7 +89,7 @@ func (t *metastoreTable) load(ctx context.Context) (*version, error) {
 }
 
 func (t *metastoreTable) current(ctx context.Context) (pointer, *version, error) {
-	p, err := t.registry.get(ctx, t.id)
+	p, err := t.get(ctx, t.id)
 	if err != nil {
 		return p, nil, err
 	}
@@ -105,10 +104,10 @@ func (t *metastoreTable) current(ctx context.Context) (pointer, *version, error)
 }
 
 func (t *metastoreTable) create(ctx context.Context, draft table.Metadata) (table.Metadata, error) {
-	if _, err := t.registry.get(ctx, t.id); !errors.Is(err, ErrNoTable) {
+	if _, err := t.get(ctx, t.id); !errors.Is(err, ErrNoTable) {
 		return nil, cmp.Or(err, errExists)
 	}
-	parent, err := t.registry.makeNamespace(ctx, t.id)
+	parent, err := t.makeNamespace(ctx, t.id)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +128,7 @@ func (t *metastoreTable) create(ctx context.Context, draft table.Metadata) (tabl
 	if err != nil {
 		return nil, err
 	}
-	if err := t.registry.insert(ctx, t.id, next); err != nil {
+	if err := t.insert(ctx, t.id, next); err != nil {
 		return nil, err
 	}
 	t.last.Store(next)
@@ -159,13 +158,13 @@ func (t *metastoreTable) commit(ctx context.Context, reqs []table.Requirement, u
 	}
 	meta, err := table.UpdateTableMetadata(base, updates, old.location)
 	if err != nil {
-		return nil, classifyInvalidUpdate(err)
+		return nil, classifyInvalidUpdate(err, base, updates)
 	}
 	next, err := writeVersion(ctx, t.files, meta, old.location, t.stamp)
 	if err != nil {
 		return nil, err
 	}
-	if err := t.registry.swap(ctx, t.id, old, next); err != nil {
+	if err := t.swap(ctx, t.id, old, next); err != nil {
 		return nil, err
 	}
 	t.last.Store(next)

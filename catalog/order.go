@@ -1,46 +1,35 @@
 package catalog
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 )
 
-// Sort makes sortBy, written as in a Definition, the sort order of the table
-// that base describes. It commits nothing if that is its order already.
-func (t *Table) Sort(ctx context.Context, base table.Metadata, sortBy []string) (table.Metadata, error) {
-	wanted, err := sortOrder(base.CurrentSchema(), sortBy)
-	if err != nil {
-		return nil, t.fail("sort", invalid{err})
-	}
-	if sameFields(wanted, base.SortOrder()) {
-		return base, nil
-	}
-	reqs := []table.Requirement{
-		table.AssertTableUUID(base.TableUUID()),
-		table.AssertCurrentSchemaID(base.CurrentSchema().ID),
-		table.AssertDefaultSortOrderID(base.DefaultSortOrder()),
-	}
-	id := table.InitialSortOrderID
-	for _, order := range base.SortOrders() {
-		if sameFields(wanted, order) {
-			return t.Commit(ctx, reqs, []table.Update{table.NewSetDefaultSortOrderUpdate(order.OrderID())})
-		}
+// PrepareSort returns the commit that makes sortBy, written as in a Definition, the sort order of the table that
+// base describes. It has no updates if that is its order already. Send it with a committer's Alter.
+func (t *Table) PrepareSort(base table.Metadata, sortBy []string) ([]table.Requirement, []table.Update, error) {
+	schema, orders, id := base.CurrentSchema(), base.SortOrders(), table.InitialSortOrderID
+	for _, order := range orders {
 		id = max(id, order.OrderID()+1)
 	}
-	var fields []table.SortField
-	for _, field := range wanted.Fields() {
-		fields = append(fields, field)
+	wanted, err := sortOrder(schema, sortBy, id)
+	if err != nil {
+		return nil, nil, t.fail("sort", invalid{err})
 	}
-	if wanted, err = table.NewSortOrder(id, fields); err != nil {
-		return nil, t.fail("sort", invalid{err})
+	if sameFields(wanted, base.SortOrder()) {
+		return nil, nil, nil
 	}
-	return t.Commit(ctx, reqs, []table.Update{table.NewAddSortOrderUpdate(&wanted), table.NewSetDefaultSortOrderUpdate(-1)})
+	reqs := []table.Requirement{table.AssertCurrentSchemaID(schema.ID), table.AssertDefaultSortOrderID(base.DefaultSortOrder())}
+	if i := slices.IndexFunc(orders, func(order table.SortOrder) bool { return sameFields(wanted, order) }); i >= 0 {
+		return reqs, []table.Update{table.NewSetDefaultSortOrderUpdate(orders[i].OrderID())}, nil
+	}
+	return reqs, []table.Update{table.NewAddSortOrderUpdate(&wanted), table.NewSetDefaultSortOrderUpdate(-1)}, nil
 }
 
 func sameFields(a, b table.SortOrder) bool {
@@ -54,7 +43,7 @@ func sameFields(a, b table.SortOrder) bool {
 
 var sortPattern = regexp.MustCompile(`(?is)^\s*(.*?)(?:\s+(asc|desc))?(?:\s+nulls\s+(first|last))?\s*$`)
 
-func sortOrder(schema *iceberg.Schema, exprs []string) (table.SortOrder, error) {
+func sortOrder(schema *iceberg.Schema, exprs []string, id int) (table.SortOrder, error) {
 	var (
 		fields []table.SortField
 		errs   []error
@@ -81,5 +70,5 @@ func sortOrder(schema *iceberg.Schema, exprs []string) (table.SortOrder, error) 
 	if len(fields) == 0 || len(errs) > 0 {
 		return table.UnsortedSortOrder, errors.Join(errs...)
 	}
-	return table.NewSortOrder(table.InitialSortOrderID, fields)
+	return table.NewSortOrder(id, fields)
 }

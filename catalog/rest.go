@@ -31,14 +31,13 @@ type restCatalog struct {
 	address string // base without its password
 	cfg     Config
 	session atomic.Pointer[restSession] // nil until the server has been reached
-	nessie  atomic.Bool                 // the catalog is Nessie, according to our config or the server's
 }
 
 // restSession holds the settings that follow from the server's /v1/config response.
 type restSession struct {
-	root      string // of all routes, with the prefix
-	separator string // of namespace levels, escaped
-	props     map[string]string
+	root   string // of all routes, with the prefix
+	props  map[string]string
+	nessie bool // the catalog is Nessie, according to our config or the server's
 }
 
 func openREST(cfg Config, files *storage.Store) (service, error) {
@@ -55,10 +54,8 @@ func openREST(cfg Config, files *storage.Store) (service, error) {
 	return &restCatalog{client: client, files: files, base: base.String(), address: base.Redacted(), cfg: cfg}, nil
 }
 
-func (c *restCatalog) connect(ctx context.Context) (*restSession, error) {
-	if s := c.session.Load(); s != nil {
-		return s, nil
-	}
+// ping fetches the server's config. It does not check storage, because the server may vend its credentials only with a table.
+func (c *restCatalog) ping(ctx context.Context) error {
 	address := c.base + "/v1/config"
 	if c.cfg.Warehouse != "" {
 		address += "?warehouse=" + escapeSegment(c.cfg.Warehouse)
@@ -68,18 +65,15 @@ func (c *restCatalog) connect(ctx context.Context) (*restSession, error) {
 		if s := status(err); s/100 == 3 || s == http.StatusNotFound || s == http.StatusBadRequest {
 			err = fmt.Errorf("%w; check the uri and the warehouse", err)
 		}
-		return nil, fmt.Errorf("get the catalog's config: %w", err)
+		return fmt.Errorf("get the catalog's config: %w", withoutStatus(err))
 	}
-	props := map[string]string{}
+	s := &restSession{props: map[string]string{}}
 	for _, layer := range []map[string]string{config.Defaults, c.cfg.Properties, config.Overrides} {
-		maps.Copy(props, layer)
-		if strings.EqualFold(layer["nessie.is-nessie-catalog"], "true") {
-			c.nessie.Store(true)
-		}
+		maps.Copy(s.props, layer)
+		s.nessie = s.nessie || strings.EqualFold(layer["nessie.is-nessie-catalog"], "true")
 	}
-	s := &restSession{props: props, separator: cmp.Or(props["namespace-separator"], "%1F")}
 	s.root = strings.TrimRight(cmp.Or(config.Overrides["uri"], c.base), "/") + "/v1"
-	if prefix := strings.Trim(props["prefix"], "/"); prefix != "" {
+	if prefix := strings.Trim(s.props["prefix"], "/"); prefix != "" {
 		// Servers send it escaped or not. Escaping both the same way keeps %2F apart from a slash.
 		for segment := range strings.SplitSeq(prefix, "/") {
 			if plain, err := url.PathUnescape(segment); err == nil {
@@ -89,29 +83,70 @@ func (c *restCatalog) connect(ctx context.Context) (*restSession, error) {
 		}
 	}
 	c.session.Store(s)
-	return s, nil
+	return nil
+}
+
+// call makes a request for a route below the session's root. The first call starts the session.
+func (c *restCatalog) call(ctx context.Context, method, route string, in, out any) error {
+	if c.session.Load() == nil {
+		if err := c.ping(ctx); err != nil {
+			return err
+		}
+	}
+	s := c.session.Load()
+	route = strings.ReplaceAll(route, levelSeparator, cmp.Or(s.props["namespace-separator"], "%1F"))
+	return c.client.call(ctx, method, s.root+route, in, out)
 }
 
 // escapeSegment also escapes '+', which Java's servers read as a space.
 func escapeSegment(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
 
-func (s *restSession) namespaceURL(levels []string) string {
+// levelSeparator stands in a route for the server's separator of namespace levels.
+const levelSeparator = "\x1f"
+
+func escapeNamespace(levels []string) string {
 	escaped := make([]string, len(levels))
 	for i, level := range levels {
 		escaped[i] = escapeSegment(level)
 	}
-	return s.root + "/namespaces/" + strings.Join(escaped, s.separator)
+	return strings.Join(escaped, levelSeparator)
 }
 
-func (s *restSession) tableURL(id identifier) string {
-	return s.namespaceURL(id.levels) + "/tables/" + escapeSegment(id.name)
+func namespaceRoute(levels []string) string { return "/namespaces/" + escapeNamespace(levels) }
+
+func (c *restCatalog) namespaces(ctx context.Context, parent []string) ([]string, error) {
+	if len(parent) == 0 {
+		return c.pages(ctx, "/namespaces?")
+	}
+	return c.pages(ctx, "/namespaces?parent="+escapeNamespace(parent)+"&")
 }
 
-// ping does not check storage, because the server may vend its credentials only with a table.
-func (c *restCatalog) ping(ctx context.Context) error {
-	c.session.Store(nil)
-	_, err := c.connect(ctx)
-	return err
+func (c *restCatalog) tables(ctx context.Context, namespace []string) ([]string, error) {
+	return c.pages(ctx, namespaceRoute(namespace)+"/tables?")
+}
+
+// pages fetches every page of a listing and returns the names. route must end in "?" or "&", for the page token.
+func (c *restCatalog) pages(ctx context.Context, route string) (names []string, err error) {
+	for token := ""; ; {
+		var page struct {
+			Namespaces  [][]string
+			Identifiers []struct{ Name string }
+			Next        string `json:"next-page-token"`
+		}
+		if err := c.call(ctx, http.MethodGet, route+"pageToken="+url.QueryEscape(token), nil, &page); err != nil {
+			return nil, classify(err)
+		}
+		for _, levels := range page.Namespaces {
+			names = append(names, levels[max(0, len(levels)-1):]...)
+		}
+		for _, id := range page.Identifiers {
+			names = append(names, id.Name)
+		}
+		if page.Next == "" || page.Next == token {
+			return names, nil
+		}
+		token = page.Next
+	}
 }
 
 func (c *restCatalog) close() error {
@@ -120,14 +155,15 @@ func (c *restCatalog) close() error {
 	return nil
 }
 
-func (c *restCatalog) table(id identifier) remoteTable {
-	entry := strings.Join([]string{c.address, c.cfg.Warehouse, c.cfg.Properties["prefix"], id.namespace(), id.name}, " ")
-	return &restTable{catalog: c, id: id, stamp: ice.StampFor(entry)}
+func (c *restCatalog) table(id identifier) (remoteTable, ice.Stamp) {
+	stamp := ice.StampFor(strings.Join([]string{c.address, c.cfg.Warehouse, c.cfg.Properties["prefix"], id.namespace(), id.name}, " "))
+	return &restTable{catalog: c, id: id, route: namespaceRoute(id.levels) + "/tables/" + escapeSegment(id.name), stamp: stamp}, stamp
 }
 
 type restTable struct {
 	catalog *restCatalog
 	id      identifier
+	route   string
 	files   atomic.Pointer[storage.Store] // nil before the first load or create
 	last    atomic.Pointer[parsedMetadata]
 	stamp   ice.Stamp // stands for this entry of this catalog
@@ -164,9 +200,9 @@ func (t *restTable) parse(a *tableResponse) (table.Metadata, error) {
 }
 
 // accept stores the vended credentials of a load or create response, and returns its metadata.
-func (t *restTable) accept(s *restSession, a *tableResponse) (table.Metadata, error) {
+func (t *restTable) accept(a *tableResponse) (table.Metadata, error) {
 	if t.files.Load() == nil {
-		files := t.catalog.files.Vended(s.props, t.renew)
+		files := t.catalog.files.Vended(t.catalog.session.Load().props, t.renew)
 		files.Grant(a.grants())
 		t.files.CompareAndSwap(nil, files)
 	}
@@ -176,25 +212,17 @@ func (t *restTable) accept(s *restSession, a *tableResponse) (table.Metadata, er
 
 // renew fetches fresh vended credentials. It loads the table, since not every server has the credentials endpoint.
 func (t *restTable) renew(ctx context.Context) ([]storage.Grant, error) {
-	_, answer, err := t.fetch(ctx, "refs")
-	return answer.grants(), err
-}
-
-func (t *restTable) fetch(ctx context.Context, snapshots string) (*restSession, *tableResponse, error) {
-	answer := &tableResponse{}
-	s, err := t.catalog.connect(ctx)
-	if err != nil {
-		return nil, answer, err
-	}
-	return s, answer, classify(t.catalog.client.call(ctx, http.MethodGet, s.tableURL(t.id)+"?snapshots="+snapshots, nil, answer))
+	var answer tableResponse
+	err := t.catalog.call(ctx, http.MethodGet, t.route+"?snapshots=refs", nil, &answer)
+	return answer.grants(), classify(err)
 }
 
 func (t *restTable) load(ctx context.Context) (*version, error) {
-	s, answer, err := t.fetch(ctx, "all")
-	if err != nil {
-		return nil, err
+	var answer tableResponse
+	if err := t.catalog.call(ctx, http.MethodGet, t.route+"?snapshots=all", nil, &answer); err != nil {
+		return nil, classify(err)
 	}
-	meta, err := t.accept(s, answer)
+	meta, err := t.accept(&answer)
 	return &version{answer.Location, meta}, err
 }
 
@@ -208,11 +236,7 @@ func (t *restTable) store(ctx context.Context) (*storage.Store, error) {
 }
 
 func (t *restTable) create(ctx context.Context, draft table.Metadata) (table.Metadata, error) {
-	s, err := t.catalog.connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := t.makeNamespace(ctx, s); err != nil {
+	if err := t.makeNamespace(ctx); err != nil {
 		return nil, fmt.Errorf("create namespace %q: %w", t.id.namespace(), err)
 	}
 	spec, order := draft.PartitionSpec(), draft.SortOrder()
@@ -221,7 +245,7 @@ func (t *restTable) create(ctx context.Context, draft table.Metadata) (table.Met
 		"properties": creationProperties(draft), "stage-create": false,
 	}
 	var answer tableResponse
-	err = t.catalog.client.call(ctx, http.MethodPost, s.namespaceURL(t.id.levels)+"/tables", request, &answer)
+	err := t.catalog.call(ctx, http.MethodPost, namespaceRoute(t.id.levels)+"/tables", request, &answer)
 	switch status(err) {
 	case http.StatusConflict:
 		return nil, errExists
@@ -231,12 +255,12 @@ func (t *restTable) create(ctx context.Context, draft table.Metadata) (table.Met
 	if err != nil {
 		return nil, classify(err)
 	}
-	return t.accept(s, &answer)
+	return t.accept(&answer)
 }
 
-func (t *restTable) makeNamespace(ctx context.Context, s *restSession) error {
+func (t *restTable) makeNamespace(ctx context.Context) error {
 	// Look first: a role may create tables but not namespaces, or not even see them.
-	err := t.catalog.client.call(ctx, http.MethodGet, s.namespaceURL(t.id.levels), nil, nil)
+	err := t.catalog.call(ctx, http.MethodGet, namespaceRoute(t.id.levels), nil, nil)
 	if err == nil || status(err) == http.StatusForbidden {
 		return nil
 	} else if status(err) != http.StatusNotFound {
@@ -245,7 +269,7 @@ func (t *restTable) makeNamespace(ctx context.Context, s *restSession) error {
 	// Some servers need the parent namespaces created and some forbid it, so only the last response counts.
 	for i := range t.id.levels {
 		request := map[string]any{"namespace": t.id.levels[:i+1], "properties": struct{}{}}
-		err = t.catalog.client.call(ctx, http.MethodPost, s.root+"/namespaces", request, nil)
+		err = t.catalog.call(ctx, http.MethodPost, "/namespaces", request, nil)
 	}
 	if status(err) == http.StatusConflict {
 		return nil
@@ -254,10 +278,6 @@ func (t *restTable) makeNamespace(ctx context.Context, s *restSession) error {
 }
 
 func (t *restTable) commit(ctx context.Context, reqs []table.Requirement, updates []table.Update) (table.Metadata, error) {
-	s, err := t.catalog.connect(ctx)
-	if err != nil {
-		return nil, err
-	}
 	if len(updates) > 0 {
 		// The server names the metadata file, so the stamp goes inside it.
 		updates = append(slices.Clip(updates), table.NewSetPropertiesUpdate(iceberg.Properties{tableprop.LastCommitKey: t.stamp.UUID()}))
@@ -268,29 +288,35 @@ func (t *restTable) commit(ctx context.Context, reqs []table.Requirement, update
 		"updates":      append([]table.Update{}, updates...),
 	}
 	var answer tableResponse
-	err = t.catalog.client.call(ctx, http.MethodPost, s.tableURL(t.id), request, &answer)
-	if err != nil && strings.Contains(err.Error(), "Invalid set of snapshot ids to remove") {
-		// Older Java servers take one ID in each update, and could not even parse the request.
-		request["updates"] = singleRemovals(updates)
-		err = t.catalog.client.call(ctx, http.MethodPost, s.tableURL(t.id), request, &answer)
+	err := t.catalog.call(ctx, http.MethodPost, t.route, request, &answer)
+	if s := status(err); s == http.StatusBadRequest || s == http.StatusInternalServerError {
+		// Older Java servers take one snapshot ID in each removal, and cannot even parse the request. Removing twice is harmless.
+		if split := singleRemovals(updates); len(split) > len(updates) {
+			request["updates"] = split
+			err = t.catalog.call(ctx, http.MethodPost, t.route, request, &answer)
+		}
 	}
-	if err != nil {
-		return nil, classify(err)
+	switch classified := classify(err); {
+	case err == nil:
+		return t.parse(&answer)
+	case !errors.Is(classified, ErrRefused):
+		return nil, classified
 	}
-	return t.parse(&answer)
+	current, loadErr := t.load(ctx)
+	if loadErr != nil {
+		return nil, errors.Join(err, loadErr)
+	}
+	return nil, classifyInvalidUpdate(err, current.meta, updates)
 }
 
 // singleRemovals splits each remove-snapshots update into one update per snapshot.
 func singleRemovals(updates []table.Update) (out []table.Update) {
 	for _, update := range updates {
-		// iceberg-go does not export the update's type.
-		var removal struct {
-			IDs []int64 `json:"snapshot-ids"`
-		}
-		if data, err := json.Marshal(update); err != nil || json.Unmarshal(data, &removal) != nil || len(removal.IDs) == 0 {
+		removed := fieldsOf(update).Removed
+		if len(removed) == 0 {
 			out = append(out, update)
 		}
-		for _, id := range removal.IDs {
+		for _, id := range removed {
 			out = append(out, table.NewRemoveSnapshotsUpdate([]int64{id}, false))
 		}
 	}
@@ -315,7 +341,7 @@ func classify(err error) error {
 	case http.StatusNotFound:
 		return fmt.Errorf("%w: %w", ErrNoTable, err)
 	case http.StatusBadRequest, http.StatusNotAcceptable, http.StatusUnprocessableEntity:
-		return classifyInvalidUpdate(err)
+		return refused(err)
 	}
 	return err
 }

@@ -59,9 +59,8 @@ func (c *restClient) currentToken(ctx context.Context, stale *token) (*token, er
 		return t, nil
 	}
 	t, err := c.login(ctx)
-	if e, ok := errors.AsType[*restError](err); ok {
-		// Not wrapped: this status says nothing about the table or the commit.
-		return nil, errors.New("log in with the property credential: " + e.Error())
+	if status(err) != 0 {
+		return nil, fmt.Errorf("log in with the property credential: %w", withoutStatus(err))
 	} else if err != nil {
 		return nil, fmt.Errorf("log in: %w", err)
 	}

@@ -128,6 +128,14 @@ func status(err error) int {
 	return 0
 }
 
+// withoutStatus hides the status of an answer that says nothing about a table or a commit, such as a failed login's.
+func withoutStatus(err error) error {
+	if status(err) != 0 {
+		return errors.New(err.Error())
+	}
+	return err
+}
+
 // call sends in, if any, as JSON and decodes the answer into out, if any.
 func (c *restClient) call(ctx context.Context, method, address string, in, out any) error {
 	var body []byte

@@ -221,3 +221,38 @@ func (r *sqlRegistry) changeRow(ctx context.Context, lost error, statement func(
 	}
 	return err
 }
+
+func (r *sqlRegistry) namespaces(ctx context.Context, parent []string) (children []string, err error) {
+	all, err := r.column(ctx, `SELECT table_namespace FROM iceberg_tables WHERE catalog_name = $1
+		UNION SELECT namespace FROM iceberg_namespace_properties WHERE catalog_name = $1`, r.name)
+	for _, namespace := range all {
+		if levels := strings.Split(namespace, "."); len(levels) > len(parent) && slices.Equal(levels[:len(parent)], parent) {
+			children = append(children, levels[len(parent)])
+		}
+	}
+	return children, err
+}
+
+func (r *sqlRegistry) tables(ctx context.Context, namespace []string) ([]string, error) {
+	return r.column(ctx, `SELECT table_name FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2`,
+		r.name, strings.Join(namespace, "."))
+}
+
+func (r *sqlRegistry) column(ctx context.Context, query string, args ...any) (values []string, err error) {
+	err = r.do(ctx, false, func(ctx context.Context, l *sqlLayout) error {
+		rows, err := l.db.QueryContext(ctx, query, args...)
+		if err != nil {
+			return err
+		}
+		defer rows.Close()
+		for rows.Next() {
+			var value string
+			if err := rows.Scan(&value); err != nil {
+				return err
+			}
+			values = append(values, value)
+		}
+		return rows.Err()
+	})
+	return values, err
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 
+	ice "ingest/internal/iceberg"
 	"ingest/internal/storage"
 )
 
@@ -27,6 +28,7 @@ type Table struct {
 	readOnly bool
 	badName  error
 	remote   remoteTable // nil with badName
+	stamp    ice.Stamp
 }
 
 // Load returns the table's current metadata with its full history, or ErrNoTable.

@@ -92,10 +92,15 @@ func New(meta table.Metadata, cfg Config) *Committer {
 // Metadata returns the table as it was last seen.
 func (c *Committer) Metadata() table.Metadata { return c.head.Meta }
 
+// Manifests returns the manifests of Metadata's current snapshot.
+func (c *Committer) Manifests(ctx context.Context) ([]iceberg.ManifestFile, error) {
+	return c.manifests.list(ctx, c.head.Snapshot)
+}
+
 // Files returns the data and delete files of Metadata's current snapshot,
 // without their column statistics. It reads only manifests that are new to it.
 func (c *Committer) Files(ctx context.Context) ([]iceberg.ManifestEntry, error) {
-	manifests, err := c.manifests.list(ctx, c.head.Snapshot)
+	manifests, err := c.Manifests(ctx)
 	if err != nil {
 		return nil, err
 	}

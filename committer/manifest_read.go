@@ -3,9 +3,7 @@ package committer
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 
 	"github.com/apache/iceberg-go"
@@ -57,27 +55,6 @@ func (s *manifestStore) fetch(ctx context.Context, manifests []iceberg.ManifestF
 		})
 	}
 	return out, gets.Wait()
-}
-
-// eachLive calls visit for the manifest's live entries, one in memory at a time.
-func eachLive(m iceberg.ManifestFile, data []byte, visit func(iceberg.ManifestEntry) error) error {
-	r, err := iceberg.NewManifestReader(m, bytes.NewReader(data))
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	for {
-		entry, err := r.ReadEntry()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err == nil && entry.Status() != iceberg.EntryStatusDELETED {
-			err = visit(entry)
-		}
-		if err != nil {
-			return err
-		}
-	}
 }
 
 // manifestID is the cache key of a manifest. The path is not enough: entries inherit row IDs

@@ -1,6 +1,7 @@
 package committer
 
 import (
+	"bytes"
 	"iter"
 	"slices"
 
@@ -32,7 +33,11 @@ func (d *draft) rebuild(inputs []iceberg.ManifestFile, contents [][]byte, gone r
 			blamed, from[idOfManifest(m)] = m.FilePath(), gone[m.FilePath()]
 			// gone lists the files in the same order as the manifest.
 			pending := gone[m.FilePath()]
-			err := eachLive(m, contents[i], func(entry iceberg.ManifestEntry) error {
+			in, err := iceberg.NewManifestReader(m, bytes.NewReader(contents[i]))
+			if err != nil {
+				return err
+			}
+			err = live.Each(in, func(entry iceberg.ManifestEntry) error {
 				if len(pending) > 0 && pending[0] == live.IDOf(entry.DataFile()) {
 					pending = pending[1:]
 					return w.Delete(entry)
@@ -76,9 +81,9 @@ func (d *draft) reuse(inputs []iceberg.ManifestFile, gone removals) (reused, res
 func chunks(manifests []iceberg.ManifestFile, n int) iter.Seq[[]iceberg.ManifestFile] {
 	return func(yield func([]iceberg.ManifestFile) bool) {
 		for len(manifests) > 0 {
-			end, bytes := 1, manifests[0].Length()
-			for ; end < min(n, len(manifests)) && bytes+manifests[end].Length() <= maxManifestBytes; end++ {
-				bytes += manifests[end].Length()
+			end, size := 1, manifests[0].Length()
+			for ; end < min(n, len(manifests)) && size+manifests[end].Length() <= maxManifestBytes; end++ {
+				size += manifests[end].Length()
 			}
 			if !yield(manifests[:end]) {
 				return

@@ -49,7 +49,7 @@ func (c *Committer) Replace(
 			return change{}, err
 		}
 		if len(r.Add)+len(r.Remove) == 0 {
-			manifests, err := c.manifests.list(ctx, head.Snapshot)
+			manifests, err := c.Manifests(ctx)
 			if err != nil {
 				return change{}, err
 			}

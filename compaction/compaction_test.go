@@ -14,6 +14,7 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/committer"
+	"ingest/internal/testkit"
 )
 
 const (
@@ -31,34 +32,34 @@ func span(from, to int64, without ...int64) (ids []int64) {
 }
 
 func TestAnAppendWinsTheRace(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		r.append(3)
 		r.append(3)
 		result := r.race(func() { r.append(2) })
 		require.Equal(r, []Rewrite{{Reason: smallFiles, Files: 2, Rows: 6, Bytes: result.Rewrites[0].Bytes}}, result.Rewrites)
 		var contents [][]int64
-		for _, f := range r.files(data) {
+		for _, f := range r.Files(data) {
 			contents = append(contents, r.stored(f))
 		}
 		require.ElementsMatch(r, [][]int64{span(0, 6), {6, 7}}, contents)
-		require.Equal(r, table.OpReplace, r.meta().CurrentSnapshot().Summary.Operation)
-		require.Contains(r, r.meta().CurrentSnapshot().Summary.Properties["ingest.offsets"], `"next":[8]`)
+		require.Equal(r, table.OpReplace, r.Meta().CurrentSnapshot().Summary.Operation)
+		require.Contains(r, r.Meta().CurrentSnapshot().Summary.Properties["ingest.offsets"], `"next":[8]`)
 	})
 }
 
-var deleters = map[string]func(*rig, ...int64){
-	"position":        func(r *rig, ids ...int64) { r.deleteByPosition(false, ids...) },
-	"shared position": func(r *rig, ids ...int64) { r.deleteByPosition(true, ids...) },
-	"equality":        (*rig).deleteByEquality,
+var deleters = map[string]func(*fixture, ...int64){
+	"position":        func(r *fixture, ids ...int64) { r.deleteByPosition(false, ids...) },
+	"shared position": func(r *fixture, ids ...int64) { r.deleteByPosition(true, ids...) },
+	"equality":        (*fixture).deleteByEquality,
 }
 
 func TestARowDeletedDuringARewriteStaysDeleted(t *testing.T) {
 	for name, remove := range deleters {
 		for _, sortBy := range [][]string{nil, {"id desc"}} {
 			t.Run(name, func(t *testing.T) {
-				eachVersion(t, func(r *rig) {
+				eachVersion(t, func(r *fixture) {
 					if sortBy != nil {
-						must(r.table.Sort(r.Context(), r.meta(), sortBy))
+						r.sortBy(sortBy)
 					}
 					r.append(5)
 					r.append(5)
@@ -67,12 +68,12 @@ func TestARowDeletedDuringARewriteStaysDeleted(t *testing.T) {
 					require.Len(r, result.Rewrites, 1)
 					require.Equal(r, span(0, 10, 0, 1, 3, 6, 9), r.ids())
 					// The first rewrite was committed, not made again.
-					require.Len(r, r.files(data), 1)
-					require.ElementsMatch(r, span(0, 10, 1, 6), r.stored(r.files(data)[0]))
+					require.Len(r, r.Files(data), 1)
+					require.ElementsMatch(r, span(0, 10, 1, 6), r.stored(r.Files(data)[0]))
 
 					r.compact()
 					require.Equal(r, span(0, 10, 0, 1, 3, 6, 9), r.ids())
-					require.Empty(r, r.files(deleted))
+					require.Empty(r, r.Files(deleted))
 				})
 			})
 		}
@@ -81,18 +82,18 @@ func TestARowDeletedDuringARewriteStaysDeleted(t *testing.T) {
 
 func TestARewriteOutlastsAnInputThatIsEmptied(t *testing.T) {
 	for _, sortBy := range [][]string{nil, {"id desc"}} {
-		eachVersion(t, func(r *rig) {
+		eachVersion(t, func(r *fixture) {
 			if sortBy != nil {
-				must(r.table.Sort(r.Context(), r.meta(), sortBy))
+				r.sortBy(sortBy)
 			}
 			r.append(3)
-			emptied := r.files(data)
+			emptied := r.Files(data)
 			r.append(4)
 			r.append(4)
 			r.deleteByPosition(false, 1)
 			result := r.race(func() {
-				must(r.committer().Replace(r.Context(), func(context.Context, table.Metadata, []iceberg.ManifestEntry) (committer.Replacement, error) {
-					return committer.Replacement{Remove: append(r.files(deleted), emptied...)}, nil
+				testkit.Must(r.Committer().Replace(r.Context(), func(context.Context, table.Metadata, []iceberg.ManifestEntry) (committer.Replacement, error) {
+					return committer.Replacement{Remove: append(r.Files(deleted), emptied...)}, nil
 				}))
 			})
 			require.Equal(r, 3, result.Rewrites[0].Files, "the first rewrite was committed")
@@ -104,56 +105,56 @@ func TestARewriteOutlastsAnInputThatIsEmptied(t *testing.T) {
 func TestADeleteIsRolledBackDuringARewrite(t *testing.T) {
 	for name, remove := range deleters {
 		t.Run(name, func(t *testing.T) {
-			eachVersion(t, func(r *rig) {
+			eachVersion(t, func(r *fixture) {
 				r.append(3)
 				r.append(3)
-				before := r.head()
+				before := r.SnapshotID()
 				remove(r, 1, 4)
-				r.race(func() { r.setRef(table.MainBranch, table.BranchRef, before) })
+				r.race(func() { r.RollBack(before) })
 				require.Equal(r, span(0, 6), r.ids())
-				require.Len(r, r.files(data), 1, "it planned again")
+				require.Len(r, r.Files(data), 1, "it planned again")
 			})
 		})
 	}
 }
 
 func TestADeleteFileSharedWithAnotherFileStays(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.append(100)
 	r.append(2)
 	r.deleteByPosition(true, 7, 100)
-	result := must(New(r.config(Steady, nil)).Run(t.Context()))
+	result := testkit.Must(New(r.config(Steady, nil)).Run(t.Context()))
 	require.Len(t, result.Rewrites, 1)
 	require.Equal(t, 1, result.Rewrites[0].Files)
-	require.Len(t, r.files(deleted), 1)
+	require.Len(t, r.Files(deleted), 1)
 	require.Equal(t, span(0, 102, 7, 100), r.ids())
 }
 
 func TestDeadDeleteFilesGoWithoutARewrite(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.deleteByEquality(0) // older than all rows
 	r.append(2)
 	require.Empty(t, r.compact().Rewrites)
-	require.Empty(t, r.files(deleted))
+	require.Empty(t, r.Files(deleted))
 	require.Equal(t, span(0, 2), r.ids())
 }
 
 func TestTwoCompactorsCommitOnce(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		r.append(3)
 		r.append(3)
 		require.Empty(r, r.race(func() { r.compact() }).Rewrites)
 		require.Equal(r, span(0, 6), r.ids())
-		require.Len(r, r.meta().Snapshots(), 4)
+		require.Len(r, r.Meta().Snapshots(), 4)
 	})
 }
 
 func TestALostAnswerIsASuccess(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.append(3)
 	r.append(3)
-	result := must(New(r.config(Full, func(op string, call func() error) error {
-		if err := call(); err != nil || op != "commit" {
+	result := testkit.Must(New(r.config(Full, func(_ context.Context, op testkit.Op, call func() error) error {
+		if err := call(); err != nil || op.Verb != "commit" {
 			return err
 		}
 		return errors.New("504 gateway timeout")
@@ -163,30 +164,30 @@ func TestALostAnswerIsASuccess(t *testing.T) {
 }
 
 func TestFilesStayInTheirSpec(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		r.append(4)
 		r.append(4)
 		spec := iceberg.NewPartitionSpecID(1, iceberg.PartitionField{SourceIDs: []int{2}, FieldID: 1000, Name: "parity", Transform: iceberg.IdentityTransform{}})
-		r.update(table.NewAddPartitionSpecUpdate(&spec, false), table.NewSetDefaultSpecUpdate(-1))
+		r.Update(table.NewAddPartitionSpecUpdate(&spec, false), table.NewSetDefaultSpecUpdate(-1))
 		r.append(4)
 		r.append(4)
 		cfg := r.config(Full, nil)
 		cfg.CommitEvery = time.Hour
-		planned, before := must(New(cfg).Plan(r.Context())), len(r.meta().Snapshots())
-		require.Equal(r, planned, must(New(cfg).Run(r.Context())))
+		planned, before := testkit.Must(New(cfg).Plan(r.Context())), len(r.Meta().Snapshots())
+		require.Equal(r, planned, testkit.Must(New(cfg).Run(r.Context())))
 		var partitions []string
 		for _, rewrite := range planned.Rewrites {
 			partitions = append(partitions, rewrite.Partition)
 		}
 		require.Equal(r, []string{"", "parity=0", "parity=1"}, partitions)
-		require.Len(r, r.meta().Snapshots(), before+1)
-		require.Len(r, r.files(data), 3)
+		require.Len(r, r.Meta().Snapshots(), before+1)
+		require.Len(r, r.Files(data), 3)
 		require.Equal(r, []int64{1, 3, 5, 7, 9, 11, 13, 15}, r.ids(table.WithRowFilter(iceberg.EqualTo(iceberg.Reference("parity"), int32(1)))))
 	})
 }
 
 func TestSortOrderIsRecorded(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.append(3)
 	r.append(3)
 	for _, c := range []struct {
@@ -194,63 +195,63 @@ func TestSortOrderIsRecorded(t *testing.T) {
 		id   int
 		want []int64
 	}{{[]string{"parity", "id desc"}, 1, []int64{4, 2, 0, 5, 3, 1}}, {[]string{"id"}, 2, span(0, 6)}, {[]string{"parity", "id desc"}, 1, []int64{4, 2, 0, 5, 3, 1}}} {
-		must(r.table.Sort(t.Context(), r.meta(), c.by))
+		r.sortBy(c.by)
 		r.compact()
-		require.Len(t, r.files(data), 1)
-		require.Equal(t, c.want, r.stored(r.files(data)[0]))
-		require.Equal(t, &c.id, r.files(data)[0].SortOrderID())
+		require.Len(t, r.Files(data), 1)
+		require.Equal(t, c.want, r.stored(r.Files(data)[0]))
+		require.Equal(t, &c.id, r.Files(data)[0].SortOrderID())
 		require.Empty(t, r.compact().Rewrites)
 	}
 }
 
 func TestRowIDsThatComeDuringARewriteAreKept(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.append(3)
 	r.append(3)
-	r.update(table.NewUpgradeFormatVersionUpdate(3))
+	r.Update(table.NewUpgradeFormatVersionUpdate(3))
 	var want map[int64]int64
 	r.race(func() {
 		r.append(1)
 		want = r.scan("_row_id", table.WithRowLineage())
 	})
-	require.Len(t, r.files(data), 2)
+	require.Len(t, r.Files(data), 2)
 	require.Equal(t, want, r.scan("_row_id", table.WithRowLineage()))
 }
 
 func TestAnOldRewriteIsRefused(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.append(3)
 	r.append(3)
 	cfg := r.config(Full, nil)
-	cfg.Committer = committer.New(r.meta(), committer.Config{Table: r.table, FileGrace: time.Nanosecond})
+	cfg.Committer = committer.New(r.Meta(), committer.Config{Table: r.Table, FileGrace: time.Nanosecond})
 	_, err := New(cfg).Run(t.Context())
 	require.ErrorIs(t, err, checkpoint.ErrStale)
 	require.ErrorContains(t, err, "file_grace")
-	require.Len(t, r.files(data), 2)
+	require.Len(t, r.Files(data), 2)
 }
 
 func TestAFileThatIsListedTwiceIsLeftAlone(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.append(3)
-	twice := r.files(data)
+	twice := r.Files(data)
 	r.append(3)
 	r.append(3)
-	result := r.race(func() { require.NoError(t, r.committer().AppendUnpositioned(t.Context(), twice)) })
+	result := r.race(func() { require.NoError(t, r.Committer().AppendUnpositioned(t.Context(), twice)) })
 	require.Contains(t, result.Notes[0], twice[0].FilePath())
 	var contents [][]int64
-	for _, f := range r.files(data) {
+	for _, f := range r.Files(data) {
 		contents = append(contents, r.stored(f))
 	}
 	require.ElementsMatch(t, [][]int64{span(0, 3), span(0, 3), span(3, 9)}, contents)
 }
 
 func TestALastingFailureEndsThePass(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.append(3)
 	r.append(3)
 	forbidden := errors.New("403 forbidden")
-	_, err := New(r.config(Full, func(op string, call func() error) error {
-		if op == "commit" {
+	_, err := New(r.config(Full, func(_ context.Context, op testkit.Op, call func() error) error {
+		if op.Verb == "commit" {
 			r.append(1) // a busy table must not hide it
 			return forbidden
 		}
@@ -260,36 +261,36 @@ func TestALastingFailureEndsThePass(t *testing.T) {
 }
 
 func TestADamagedFileStopsOnlyItself(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.append(2)
 	r.append(2)
 	r.append(4)
-	victim := r.files(data)[0].FilePath()
-	whole := must(r.table.Get(t.Context(), victim))
-	require.NoError(t, r.table.Put(t.Context(), victim, whole[:len(whole)/2]))
+	victim := r.Files(data)[0].FilePath()
+	whole := testkit.Must(r.Get(t.Context(), victim))
+	require.NoError(t, r.Put(t.Context(), victim, whole[:len(whole)/2]))
 	result, err := New(r.config(Full, nil)).Run(t.Context())
 	require.ErrorContains(t, err, victim)
 	require.Len(t, result.Rewrites, 1)
-	require.NoError(t, r.table.Put(t.Context(), victim, whole))
+	require.NoError(t, r.Put(t.Context(), victim, whole))
 	require.Equal(t, span(0, 8), r.ids())
 }
 
 func TestAnotherEnginesManifestsAreMerged(t *testing.T) {
-	r := newRig(t, catalog.Definition{Properties: map[string]string{table.ManifestMergeEnabledKey: "false"}})
+	r := newFixture(t, catalog.Definition{Properties: map[string]string{table.ManifestMergeEnabledKey: "false"}})
 	for range 40 {
 		r.append(1)
 	}
-	r.update(table.NewRemovePropertiesUpdate([]string{table.ManifestMergeEnabledKey}))
+	r.Update(table.NewRemovePropertiesUpdate([]string{table.ManifestMergeEnabledKey}))
 	cfg := r.config(Scheduled, nil)
 	cfg.TargetFileSize = 1 // so that no file is small
-	require.Empty(t, must(New(cfg).Run(t.Context())).Rewrites)
-	require.Len(t, must(r.meta().CurrentSnapshot().Manifests(must(r.table.FS(t.Context())))), 2)
+	require.Empty(t, testkit.Must(New(cfg).Run(t.Context())).Rewrites)
+	require.Len(t, testkit.Must(r.Meta().CurrentSnapshot().Manifests(testkit.Must(r.FS(t.Context())))), 2)
 	require.Equal(t, span(0, 40), r.ids())
 }
 
 // A retry that did all its work again would lose to a busy daemon for ever.
 func TestARetryDoesNotRewriteManifestsAgain(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	for range 10 {
 		r.append(1)
 	}
@@ -297,8 +298,8 @@ func TestARetryDoesNotRewriteManifestsAgain(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	count := make(chan struct{}, 100)
-	must(New(r.config(Full, func(op string, call func() error) error {
-		if op == "store" {
+	testkit.Must(New(r.config(Full, func(_ context.Context, op testkit.Op, call func() error) error {
+		if op.Verb != "commit" {
 			count <- struct{}{}
 		} else if stores = append(stores, len(count)); len(stores) < 3 {
 			r.append(1)

@@ -1,7 +1,6 @@
 package compaction
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -14,22 +13,11 @@ import (
 
 var errNoGain = errors.New("merging them gives no fewer files")
 
-// handleFailures sorts failed rewrites into three kinds. If the inputs changed
-// meanwhile, the rewrite is planned again. If they can never be rewritten, they are
+// handleFailures sorts the last step's failed rewrites into three kinds, given the data files that the table has now.
+// If the inputs changed meanwhile, the rewrite is planned again. If they can never be rewritten, they are
 // noted and skipped from now on. Anything else is a failure of the pass.
-func (p *pass) handleFailures(ctx context.Context, errs map[*task]error) error {
-	if len(errs) == 0 {
-		return nil
-	}
-	if err := p.cfg.Committer.Refresh(ctx); err != nil {
-		return err
-	}
-	files, err := p.cfg.Committer.Files(ctx)
-	if err != nil {
-		return err
-	}
-	now := byPath(files)
-	for t, err := range errs {
+func (p *pass) handleFailures(now map[string]iceberg.ManifestEntry) {
+	for t, err := range p.failed {
 		if gone, fits := t.checkInputs(now); len(gone) > 0 || !fits { // a file may have been deleted under it
 			p.addStrikes(t.inputs, 1)
 			continue
@@ -49,7 +37,7 @@ func (p *pass) handleFailures(ctx context.Context, errs map[*task]error) error {
 			p.unrewritable[entry.DataFile().FilePath()] = true
 		}
 	}
-	return nil
+	clear(p.failed)
 }
 
 // failedInputs returns the one input that could not be read, if err names one, and otherwise all of t's inputs.

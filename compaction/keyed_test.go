@@ -9,15 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/apache/iceberg-go"
-	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 
 	"ingest/checkpoint"
@@ -25,6 +21,8 @@ import (
 	"ingest/internal/keys"
 	"ingest/internal/record/decode"
 	"ingest/internal/table/sink"
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/tabletest"
 	"ingest/writer"
 )
 
@@ -53,7 +51,7 @@ type daemon struct {
 	dir, past string // past has a copy of dir from some earlier time
 	index     *keys.Index
 	committer *committer.Committer
-	around    func(op string, call func() error) error // nil unless it is committing
+	around    testkit.Fault // nil unless it is committing
 }
 
 func TestKeyedModel(t *testing.T) {
@@ -85,8 +83,9 @@ func TestKeyedModel(t *testing.T) {
 func keyColumns(*iceberg.Schema) ([]int, error) { return []int{keyField}, nil }
 
 func (m *model) start(d *daemon) {
-	t := watched{m.table, func(op string, call func() error) error { return d.around(op, call) }}
-	d.committer = committer.New(m.meta(), committer.Config{Table: t})
+	t := m.process()
+	t.Faults.Always(writes, func(ctx context.Context, op testkit.Op, call func() error) error { return d.around(ctx, op, call) })
+	d.committer = committer.New(m.Meta(), committer.Config{Table: t})
 	d.index = keys.New(keys.Config{Dir: d.dir, Table: t, Key: keyColumns, Rule: m.keyed.rule, Memory: writer.NewBudget(16 << 20).Account()})
 }
 
@@ -125,7 +124,7 @@ func (m *model) replaceDir(dir, with string) {
 func (m *model) damage(dir string) {
 	var paths []string
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && must(entry.Info()).Size() > 0 {
+		if err == nil && !entry.IsDir() && testkit.Must(entry.Info()).Size() > 0 {
 			paths = append(paths, path)
 		}
 		return nil
@@ -134,7 +133,7 @@ func (m *model) damage(dir string) {
 	which, where := m.random.Float64(), m.random.Float64()
 	if len(paths) > 0 {
 		path := paths[int(which*float64(len(paths)))]
-		data := must(os.ReadFile(path))
+		data := testkit.Must(os.ReadFile(path))
 		data[int(where*float64(len(data)))] ^= 4
 		require.NoError(m, os.WriteFile(path, data, 0o600))
 	}
@@ -202,8 +201,7 @@ func parse(schema *iceberg.Schema, rows []string) arrow.RecordBatch {
 	if len(rows) == 0 {
 		return nil
 	}
-	batch, _, err := array.RecordFromJSON(memory.DefaultAllocator, must(table.SchemaToArrowSchema(schema, nil, true, false)), strings.NewReader("["+strings.Join(rows, ",")+"]"))
-	return must(batch, err)
+	return tabletest.Arrow(schema, rows...)
 }
 
 func (r record) row(id int64) string {
@@ -219,17 +217,17 @@ func (m *model) insert() {
 			r.note = note // so that either row may fill a note that is left out
 		}
 	}
-	meta, tx := m.meta(), m.foreign().NewTransaction()
-	files := m.write(meta.CurrentSchema(), meta.PartitionSpec(), parse(meta.CurrentSchema(), []string{r.row(id)}))
+	tx := m.Engine().NewTransaction()
+	files := m.WriteFiles(r.row(id))
 	require.NoError(m, tx.NewRowDelta(nil).AddRows(files...).Commit(m.Context()))
-	must(tx.Commit(m.Context()))
+	testkit.Must(tx.Commit(m.Context()))
 	m.keyed.foreign, m.keyed.records[id], notes[id] = m.keyed.foreign+1, r, r.note
 	m.now = state{append(slices.Clone(m.now.ids), id), m.now.next, notes}
 }
 
 // batch writes the records from base to end.
 func (m *model) batch(base, end int64) (checkpoint.Batch, *keys.Log) {
-	meta := m.meta()
+	meta := m.Meta()
 	schema := meta.CurrentSchema()
 	var result decode.Result
 	var rows, deleted []string
@@ -249,12 +247,11 @@ func (m *model) batch(base, end int64) (checkpoint.Batch, *keys.Log) {
 	result.Rows, result.Deleted = parse(schema, rows), parse(iceberg.NewSchema(0, schema.Field(keyField-1)), deleted)
 
 	account := writer.NewBudget(1 << 30).Account()
-	w, log := must(sink.NewWriter(m.table, meta, writer.Config{Schema: schema, Memory: account, Workers: 1})), keys.NewLog(keyColumns, account)
+	w, log := testkit.Must(sink.NewWriter(m.Table, meta, writer.Config{Schema: schema, Memory: account, Workers: 1})), keys.NewLog(keyColumns, account)
 	require.NoError(m, log.Add(m.Context(), schema, w, result))
-	files := must(w.Close(m.Context()))
+	files := testkit.Must(w.Close(m.Context()))
 	require.NoError(m, log.Close(w, files))
-	generation := must(committer.Recover(meta))["t"].Generation
-	return checkpoint.Batch{Files: files, Ranges: []checkpoint.Range{{Topic: "t", TopicID: "ID", Generation: generation, Base: base, End: checkpoint.Position{Next: end}}}}, log
+	return m.Batch(base, end, files...), log
 }
 
 // ingest commits one or two batches, with any other steps ahead of its attempts.
@@ -276,10 +273,10 @@ func (m *model) ingest(d *daemon) {
 	faultAt, before, crashes := m.random.IntN(20), m.random.IntN(2) == 0, m.random.IntN(2) == 0
 	rivals, landed := m.random.IntN(5)-2, false
 	var calls sync.Mutex
-	d.around = func(op string, call func() error) error {
+	d.around = func(_ context.Context, op testkit.Op, call func() error) error {
 		calls.Lock()
 		defer calls.Unlock()
-		if op == "commit" && rivals > 0 {
+		if op.Verb == "commit" && rivals > 0 {
 			rivals--
 			m.step()
 			m.step()
@@ -287,7 +284,7 @@ func (m *model) ingest(d *daemon) {
 		faultAt--
 		var err error
 		if faultAt != -1 || !before {
-			if err = call(); err == nil && op == "commit" {
+			if err = call(); err == nil && op.Verb == "commit" {
 				require.Equal(m, base, m.now.next, "a commit landed that does not start where the table ended")
 				m.now, landed = m.after(end), true
 				m.record()
@@ -299,7 +296,7 @@ func (m *model) ingest(d *daemon) {
 		if crashes {
 			crash()
 		}
-		return errors.New("injected")
+		return testkit.ErrInjected
 	}
 	_, err := d.index.Append(ctx, d.committer, batches, logs)
 	switch {

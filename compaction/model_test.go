@@ -2,7 +2,6 @@ package compaction
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -18,6 +17,7 @@ import (
 	"ingest/catalog"
 	"ingest/committer"
 	"ingest/internal/maintain/sweep"
+	"ingest/internal/testkit"
 )
 
 // state is what one snapshot must hold.
@@ -29,7 +29,7 @@ type state struct {
 
 // model plays a seeded history, and knows the rows of each snapshot.
 type model struct {
-	*rig
+	*fixture
 	random *rand.Rand
 	now    state
 	states map[int64]state
@@ -65,7 +65,7 @@ func newModel(t *testing.T, seed uint64, more ...iceberg.NestedField) *model {
 	if seed&4 != 0 {
 		def.SortBy = []string{"id desc"}
 	}
-	return &model{rig: newRig(t, def, more...), random: rand.New(rand.NewPCG(seed, 4)), states: map[int64]state{}, rowIDs: map[int64]int64{}, clock: time.Now()}
+	return &model{fixture: newFixture(t, def, more...), random: rand.New(rand.NewPCG(seed, 4)), states: map[int64]state{}, rowIDs: map[int64]int64{}, clock: time.Now()}
 }
 
 func (m *model) play(steps int) {
@@ -75,8 +75,8 @@ func (m *model) play(steps int) {
 	m.compact()
 	m.check()
 	m.checkHistory()
-	require.Empty(m, m.files(deleted))
-	require.LessOrEqual(m, len(m.files(data)), 2)
+	require.Empty(m, m.Files(deleted))
+	require.LessOrEqual(m, len(m.Files(data)), 2)
 }
 
 func (m *model) step() {
@@ -97,9 +97,9 @@ func (m *model) step() {
 	case n == 15:
 		m.rollBack()
 	case n == 16:
-		m.setRef(fmt.Sprint("tag", m.random.IntN(2)), table.TagRef, m.head())
+		m.Update(table.NewSetSnapshotRefUpdate(fmt.Sprint("tag", m.random.IntN(2)), m.SnapshotID(), table.TagRef, 0, 0, 0))
 	case n == 17:
-		must(m.committer().Expire(m.Context(), committer.Retention{Snapshots: 1 + m.random.IntN(6), Age: time.Duration(m.random.IntN(2))}))
+		testkit.Must(m.Committer().Expire(m.Context(), committer.Retention{Snapshots: 1 + m.random.IntN(6), Age: time.Duration(m.random.IntN(2))}))
 	default:
 		m.sweep()
 	}
@@ -108,7 +108,7 @@ func (m *model) step() {
 
 // record notes the present rows for each snapshot that is new.
 func (m *model) record() {
-	for _, s := range m.meta().Snapshots() {
+	for _, s := range m.Meta().Snapshots() {
 		if _, known := m.states[s.SnapshotID]; !known {
 			m.states[s.SnapshotID] = m.now
 		}
@@ -118,11 +118,11 @@ func (m *model) record() {
 func (m *model) check() {
 	m.record()
 	require.ElementsMatch(m, m.now.ids, m.ids())
-	require.Equal(m, m.now.next, m.next())
+	require.Equal(m, m.now.next, m.Next())
 	if m.keyed != nil {
 		m.checkKeyed()
 	}
-	if m.meta().Version() > 2 {
+	if m.Meta().Version() > 2 {
 		for id, rowID := range m.scan("_row_id", table.WithRowLineage()) {
 			if was, known := m.rowIDs[id]; known {
 				require.Equal(m, was, rowID, "row ID of %d", id)
@@ -133,7 +133,7 @@ func (m *model) check() {
 }
 
 func (m *model) checkHistory() {
-	for _, s := range m.meta().Snapshots() {
+	for _, s := range m.Meta().Snapshots() {
 		require.ElementsMatch(m, m.states[s.SnapshotID].ids, m.ids(table.WithSnapshotID(s.SnapshotID)))
 	}
 }
@@ -149,16 +149,16 @@ func (m *model) delete() {
 	}
 	if len(gone) > 0 {
 		names := slices.Sorted(maps.Keys(deleters))
-		deleters[names[m.random.IntN(len(names))]](m.rig, gone...)
+		deleters[names[m.random.IntN(len(names))]](m.fixture, gone...)
 		m.now.ids = kept
 	}
 }
 
 // rollBack makes any snapshot of ours current: an ancestor, or one that was rolled back itself.
 func (m *model) rollBack() {
-	ours := slices.DeleteFunc(slices.Clone(m.meta().Snapshots()), func(s table.Snapshot) bool { return s.Summary.Properties["ingest.offsets"] == "" })
+	ours := slices.DeleteFunc(slices.Clone(m.Meta().Snapshots()), func(s table.Snapshot) bool { return s.Summary.Properties["ingest.offsets"] == "" })
 	to := ours[len(ours)-1-m.random.IntN(min(len(ours), 5))].SnapshotID
-	m.setRef(table.MainBranch, table.BranchRef, to)
+	m.RollBack(to)
 	m.now, m.rowIDs = m.states[to], map[int64]int64{}
 }
 
@@ -166,7 +166,7 @@ func (m *model) sweep() {
 	if m.busy == 0 {
 		m.clock = m.clock.Add(grace / 3 * 2)
 	}
-	must(sweep.Run(m.Context(), sweep.Config{Table: m.table, Grace: grace, SpillDir: m.TempDir(), Now: func() time.Time { return m.clock }}))
+	testkit.Must(sweep.Run(m.Context(), sweep.Config{Table: m.Table, Grace: grace, SpillDir: m.TempDir(), Now: func() time.Time { return m.clock }}))
 	m.checkHistory()
 }
 
@@ -180,10 +180,10 @@ func (m *model) rewrite() {
 	faultAt, before, crashes := m.random.IntN(16), m.random.IntN(2) == 0, m.random.IntN(2) == 0
 	rivals, struck := m.random.IntN(4), false
 	var calls sync.Mutex
-	cfg := m.config(Effort(m.random.IntN(3)), func(op string, call func() error) error {
+	cfg := m.config(Effort(m.random.IntN(3)), func(_ context.Context, op testkit.Op, call func() error) error {
 		calls.Lock()
 		defer calls.Unlock()
-		if op == "commit" && rivals > 0 {
+		if op.Verb == "commit" && rivals > 0 {
 			rivals--
 			m.step()
 			m.step()
@@ -197,7 +197,7 @@ func (m *model) rewrite() {
 		if crashes {
 			crash()
 		}
-		return errors.New("injected")
+		return testkit.ErrInjected
 	})
 	cfg.CommitEvery = time.Duration(m.random.IntN(2)) * time.Hour
 	if _, err := New(cfg).Run(ctx); !struck {

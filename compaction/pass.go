@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/apache/iceberg-go"
-	"github.com/apache/iceberg-go/table"
 
 	"ingest/committer"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/live"
 )
 
@@ -17,20 +17,21 @@ import (
 type pass struct {
 	*Compactor
 	Result
-	meta    table.Metadata // what the present tasks were planned from
-	deletes *live.Index    // of meta's current snapshot
+	head    ice.Head    // what the present tasks were planned from
+	deletes *live.Index // of head's snapshot
 	// horizon is the table's last sequence number when the pass began. Later files are
 	// left for the next pass, so that this one ends however fast they arrive.
 	horizon int64
 	// strikes counts, by path, a file's rewrites that were not committed. At maxStrikes,
 	// the pass leaves the file alone.
 	strikes  map[string]int
+	failed   map[*task]error // the last step's, until the next plan sorts them
 	failures []error
 	excluded int // how many unreadable files were excluded so that the rest of their rewrite could be retried
 }
 
 func (c *Compactor) newPass() *pass {
-	return &pass{Compactor: c, horizon: -1, strikes: map[string]int{}}
+	return &pass{Compactor: c, horizon: -1, strikes: map[string]int{}, failed: map[*task]error{}}
 }
 
 const (
@@ -41,12 +42,12 @@ const (
 )
 
 func (p *pass) run(ctx context.Context) error {
-	for len(p.failures) < maxFailures {
+	for {
 		tasks, err := p.plan(ctx)
 		if err != nil {
 			return err
 		}
-		if len(tasks) == 0 {
+		if len(tasks) == 0 || len(p.failures) >= maxFailures {
 			break
 		}
 		if err := p.step(ctx, tasks); err != nil {
@@ -54,7 +55,7 @@ func (p *pass) run(ctx context.Context) error {
 		}
 	}
 	for range maxCleanupCommits {
-		if changed, err := p.tidy(ctx); err != nil || !changed {
+		if changed, err := p.commit(ctx, nil, time.Time{}); err != nil || !changed {
 			return err
 		}
 	}
@@ -65,23 +66,25 @@ func (p *pass) plan(ctx context.Context) ([]*task, error) {
 	if err := p.cfg.Committer.Refresh(ctx); err != nil {
 		return nil, err
 	}
-	p.meta = p.cfg.Committer.Metadata()
-	if _, err := committer.Recover(p.meta); err != nil {
+	meta := p.cfg.Committer.Metadata()
+	if _, err := committer.Recover(meta); err != nil {
 		return nil, err
 	}
 	files, err := p.cfg.Committer.Files(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if p.deletes, err = p.index(ctx, p.meta, files); err != nil {
+	if p.deletes, err = p.index(ctx, meta, files); err != nil {
 		return nil, err
 	}
+	p.head = ice.HeadOf(meta)
+	single := byPath(p.deletes.Data)
+	p.handleFailures(single)
 	first := p.horizon < 0
 	if first {
-		p.horizon = p.meta.LastSequenceNumber()
+		p.horizon = meta.LastSequenceNumber()
 	}
-	single := byPath(p.deletes.Data)
-	tasks, notParquet := p.planTasks(p.meta, p.deletes, time.Now(), func(e iceberg.ManifestEntry) bool {
+	tasks, notParquet := p.planTasks(meta, p.deletes, time.Now(), func(e iceberg.ManifestEntry) bool {
 		path := e.DataFile().FilePath()
 		if single[path] == nil {
 			note := path + " is left as it is: the table lists it twice"

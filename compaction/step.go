@@ -35,34 +35,35 @@ func (p *pass) step(ctx context.Context, tasks []*task) error {
 	memory := p.cfg.Memory.Account()
 	defer memory.Close()
 	cfg := rewrite.Config{
-		Meta: p.meta, FS: fs, Store: p.cfg.Table, Memory: memory, SpillDir: p.cfg.SpillDir,
-		TargetFileSize: p.target(p.meta), Order: p.meta.SortOrder(), Pace: p.cfg.Pace,
+		Meta: p.head.Meta, FS: fs, Store: p.cfg.Table, Memory: memory, SpillDir: p.cfg.SpillDir,
+		TargetFileSize: p.target(p.head.Meta), Order: p.head.Meta.SortOrder(), Pace: p.cfg.Pace,
 	}
 
 	began, pairs := time.Now(), 0
 	var done []*task
-	errs := map[*task]error{}
 	for _, t := range tasks[:min(len(tasks), maxTasks)] {
 		if err := p.rewrite(ctx, cfg, t); err == nil {
 			defer t.result.Close()
 			done, pairs = append(done, t), pairs+t.pairs
-		} else if errs[t] = err; ctx.Err() != nil {
+		} else if p.failed[t] = err; ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if time.Since(began) >= p.cfg.CommitEvery || memory.Used() > memory.Share()/4 || pairs >= maxPairs || len(errs) >= maxFailures {
+		if time.Since(began) >= p.cfg.CommitEvery || memory.Used() > memory.Share()/4 || pairs >= maxPairs || len(p.failed) >= maxFailures {
 			break
 		}
 	}
+	if len(done) == 0 {
+		return nil
+	}
 	// Rewrites that outlasted the file grace period fail as stale. That must not stop the
 	// pass from running the others.
-	if err := p.commit(ctx, done, began); errors.Is(err, checkpoint.ErrStale) {
-		for _, t := range done {
-			errs[t] = err
-		}
-	} else if err != nil {
+	if _, err = p.commit(ctx, done, began); !errors.Is(err, checkpoint.ErrStale) {
 		return err
 	}
-	return p.handleFailures(ctx, errs)
+	for _, t := range done {
+		p.failed[t] = err
+	}
+	return nil
 }
 
 func (p *pass) rewrite(ctx context.Context, cfg rewrite.Config, t *task) (err error) {
@@ -82,10 +83,8 @@ func (p *pass) rewrite(ctx context.Context, cfg rewrite.Config, t *task) (err er
 }
 
 // commit commits those of the finished tasks that are still valid for the table's current snapshot.
-func (p *pass) commit(ctx context.Context, tasks []*task, written time.Time) error {
-	if len(tasks) == 0 {
-		return nil
-	}
+// It also drops dead delete files and merges manifests, and reports whether there was anything to commit.
+func (p *pass) commit(ctx context.Context, tasks []*task, written time.Time) (bool, error) {
 	var fitting []*task
 	plan := func(ctx context.Context, meta table.Metadata, files []iceberg.ManifestEntry) (r committer.Replacement, err error) {
 		r, fitting, err = p.replacement(ctx, meta, files, tasks)
@@ -94,7 +93,7 @@ func (p *pass) commit(ctx context.Context, tasks []*task, written time.Time) err
 	}
 	changed, err := p.cfg.Committer.Replace(ctx, plan)
 	if err != nil {
-		return err
+		return false, err
 	}
 	for _, t := range tasks {
 		if changed && slices.Contains(fitting, t) {
@@ -104,35 +103,26 @@ func (p *pass) commit(ctx context.Context, tasks []*task, written time.Time) err
 		p.cfg.Log.Debug("a rewrite no longer fits the table; planning again", "partition", t.Partition)
 		p.addStrikes(t.inputs, 1)
 	}
-	return nil
-}
-
-// tidy drops dead delete files and merges manifests.
-func (p *pass) tidy(ctx context.Context) (bool, error) {
-	plan := func(ctx context.Context, meta table.Metadata, files []iceberg.ManifestEntry) (committer.Replacement, error) {
-		r, _, err := p.replacement(ctx, meta, files, nil)
-		return r, err
-	}
-	return p.cfg.Committer.Replace(ctx, plan)
+	return changed, nil
 }
 
 // replacement returns the change that applies tasks to meta's current snapshot, whose live files
 // are given. It leaves out the tasks that are no longer valid, and returns the others as fitting.
 func (p *pass) replacement(
 	ctx context.Context, meta table.Metadata, files []iceberg.ManifestEntry, tasks []*task,
-) (r committer.Replacement, fitting []*task, _ error) {
-	x, err := p.index(ctx, meta, files)
-	if err != nil {
-		return r, nil, err
+) (r committer.Replacement, fitting []*task, err error) {
+	x := p.deletes
+	if ice.HeadOf(meta).ID() != p.head.ID() || meta.Version() != p.head.Meta.Version() {
+		if x, err = p.index(ctx, meta, files); err != nil {
+			return r, nil, err
+		}
 	}
-	if head := ice.HeadOf(p.meta).Snapshot; head != nil {
-		r.Sequence = head.SequenceNumber
-	}
+	r.Sequence = p.head.Sequence()
 	data, replaced := byPath(x.Data), map[iceberg.ManifestEntry]bool{}
 	var after []iceberg.ManifestEntry
 	for _, t := range tasks {
 		gone, fits := t.checkInputs(data)
-		if meta.Version() != p.meta.Version() || !fits {
+		if meta.Version() != p.head.Meta.Version() || !fits {
 			continue
 		}
 		applying := make([][]iceberg.ManifestEntry, len(t.inputs))

@@ -8,9 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/apache/iceberg-go/table"
+	"github.com/google/uuid"
 
-	"ingest/catalog"
 	"ingest/committer"
 	"ingest/compaction"
 	"ingest/internal/retry"
@@ -70,7 +69,7 @@ func (m *Maintainer) Expire(ctx context.Context) {
 	}
 }
 
-type job func(context.Context, table.Metadata) error
+type job func(context.Context, *committer.Committer) error
 
 // repeat runs a job whenever its trigger fires or a period has passed.
 func (m *Maintainer) repeat(ctx context.Context, what string, fired <-chan struct{}, period time.Duration, do job) {
@@ -91,29 +90,27 @@ func (m *Maintainer) repeat(ctx context.Context, what string, fired <-chan struc
 	}
 }
 
+// attempt runs a job, unless the table does not exist, or is halted, which its pipeline reports.
 func (m *Maintainer) attempt(ctx context.Context, do job) error {
-	meta, err := m.load(ctx)
-	if errors.Is(err, catalog.ErrNoTable) {
-		return nil
-	} else if err != nil {
+	switch c, err := m.open(ctx); {
+	case c == nil:
 		return err
+	case err == nil:
+		return do(ctx, c)
 	}
-	if _, err := committer.Recover(meta); err != nil {
-		return nil //nolint:nilerr // the table is halted, which its pipeline reports
-	}
-	return do(ctx, meta)
+	return nil
 }
 
-func (m *Maintainer) expire(ctx context.Context, meta table.Metadata) error {
-	if !m.mayCleanUp(meta) {
+func (m *Maintainer) expire(ctx context.Context, c *committer.Committer) error {
+	if !m.mayCleanUp(c.Metadata()) {
 		return nil
 	}
-	_, err := m.newCommitter(meta).Expire(ctx, m.retention(meta))
-	return errors.Join(err, m.recordRetention(ctx, meta))
+	_, err := c.Expire(ctx, m.retention(c.Metadata()))
+	return errors.Join(err, m.recordRetention(ctx, c))
 }
 
-func (m *Maintainer) deleteFiles(ctx context.Context, meta table.Metadata) error {
-	if !m.mayCleanUp(meta) {
+func (m *Maintainer) deleteFiles(ctx context.Context, c *committer.Committer) error {
+	if !m.mayCleanUp(c.Metadata()) {
 		return nil
 	}
 	result, err := m.sweep(ctx, false)
@@ -126,7 +123,7 @@ func (m *Maintainer) deleteFiles(ctx context.Context, meta table.Metadata) error
 
 // compactor returns the compaction job, which remembers the table's manifests from pass to pass.
 func (m *Maintainer) compactor(strained func() bool) job {
-	var c *committer.Committer
+	var tableUUID uuid.UUID
 	var compactor *compaction.Compactor
 	var resumed time.Time
 	pace := func(ctx context.Context, _ int64) error {
@@ -137,13 +134,12 @@ func (m *Maintainer) compactor(strained func() bool) job {
 		return ctx.Err()
 	}
 	noted := map[string]bool{}
-	return func(ctx context.Context, meta table.Metadata) error {
-		if c == nil || c.Metadata().TableUUID() != meta.TableUUID() {
-			c = m.newCommitter(meta)
-			compactor = m.newCompactor(c, compaction.Steady, pace)
+	return func(ctx context.Context, c *committer.Committer) error {
+		if compactor == nil || c.Metadata().TableUUID() != tableUUID {
+			compactor, tableUUID = m.newCompactor(c, compaction.Steady, pace), c.Metadata().TableUUID()
 		}
 		// A wrong sort_by is no reason to let small files pile up.
-		sortErr := m.sort(ctx, meta)
+		sortErr := m.sort(ctx, c)
 		resumed = time.Now()
 		result, err := compactor.Run(ctx)
 		for _, r := range result.Rewrites {

@@ -3,97 +3,64 @@ package maintain
 import (
 	"context"
 	"io/fs"
-	"log/slog"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/arrow-go/v18/arrow/memory"
-	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
 	"ingest/catalog"
-	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
-	"ingest/internal/table/sink"
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/committest"
+	"ingest/internal/testkit/tabletest"
 	"ingest/writer"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-// rig is a table whose checkpoints have one row each: its offset.
-type rig struct {
+// fixture is a table whose checkpoints have one row each: its offset.
+type fixture struct {
 	*testing.T
 	*Maintainer
+	fed      *committest.Table
 	dir      string
 	appender *committer.Committer
-	next     int64
 }
 
-func newRig(t *testing.T, edit func(*config.Table)) *rig {
-	r := &rig{T: t, dir: t.TempDir()}
-	cat := must(catalog.Open(t.Context(), catalog.Config{Warehouse: r.dir}))
-	t.Cleanup(func() { require.NoError(t, cat.Close()) })
-	cfg := config.Default().Defaults
+func newFixture(t *testing.T, edit func(*config.Table)) *fixture {
+	cat, cfg := tabletest.New(t), config.Default().Defaults
 	cfg.Name = "plant.pumps"
 	edit(&cfg)
-	r.Maintainer = NewResources(cat, writer.NewBudget(64<<20), t.TempDir(), slog.New(slog.NewTextHandler(t.Output(), nil))).Maintainer(cfg)
-	schema := iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "id", Type: iceberg.PrimitiveTypes.Int64})
-	meta := must(r.table.Create(t.Context(), catalog.Definition{Schema: schema, Properties: cfg.Properties}))
-	r.appender = committer.New(meta, committer.Config{Table: r.table, Turns: r.Turns()})
-	start := checkpoint.Offsets{}.Move("t", "ID", map[int32]checkpoint.Position{0: {Epoch: checkpoint.NoEpoch}})
-	require.NoError(t, r.appender.Move(t.Context(), committer.Move{To: start}))
+	r := &fixture{T: t, dir: cat.Dir, fed: committest.Start(t, cat.Create(cfg.Name, catalog.Definition{Properties: cfg.Properties}))}
+	r.Maintainer = NewResources(cat.Catalog, writer.NewBudget(64<<20), t.TempDir(), testkit.Logger(t)).Maintainer(cfg)
+	r.appender = committer.New(r.fed.Meta(), committer.Config{Table: r.table, Turns: r.Turns()})
 	return r
 }
 
-func (r *rig) meta() table.Metadata { return must(r.table.Load(r.Context())) }
-
-func (r *rig) append(times int) {
+func (r *fixture) append(times int) {
 	for range times {
-		meta := r.appender.Metadata()
-		rows := array.NewRecordBuilder(memory.DefaultAllocator, must(table.SchemaToArrowSchema(meta.CurrentSchema(), nil, true, false)))
-		rows.Field(0).(*array.Int64Builder).Append(r.next)
-		account := r.memory.Account()
-		w := must(sink.NewWriter(r.table, meta, writer.Config{Schema: meta.CurrentSchema(), Memory: account, Workers: 1}))
-		require.NoError(r, w.Write(r.Context(), rows.NewRecordBatch()))
-		require.NoError(r, r.appender.Append(r.Context(), checkpoint.Batch{Files: must(w.Close(r.Context())), Ranges: []checkpoint.Range{{
-			Topic: "t", TopicID: "ID", Generation: must(committer.Recover(meta))["t"].Generation, Base: r.next, End: checkpoint.Position{Next: r.next + 1},
-		}}}))
-		account.Close()
-		r.next++
+		next := r.fed.Next()
+		require.NoError(r, r.appender.Append(r.Context(), r.fed.Batch(next, next+1, r.fed.WriteFiles(tabletest.IDRows(next, next+1)...)...)))
 	}
 }
 
-func (r *rig) exact() {
-	_, records, err := table.New(nil, r.meta(), "", r.table.FS, nil).Scan().ToArrowRecords(r.Context())
-	require.NoError(r, err)
-	seen := make([]int, r.next)
-	for record, err := range records {
-		for _, id := range must(record, err).Column(0).(*array.Int64).Int64Values() {
-			seen[id]++
-		}
-	}
-	for id, times := range seen {
-		require.Equal(r, 1, times, "row %d", id)
+func (r *fixture) exact() {
+	ids := r.fed.IDs()
+	require.Len(r, ids, int(r.fed.Next()))
+	for i, id := range ids {
+		require.EqualValues(r, i, id)
 	}
 }
 
-func (r *rig) now() Shape { return *must(r.shape(r.Context(), r.newCommitter(r.meta()))) }
+func (r *fixture) now() Shape { return *testkit.Must(shapeOf(r.Context(), r.fed.Committer())) }
 
-func (r *rig) stored(suffix string) (n int) {
+func (r *fixture) stored(suffix string) (n int) {
 	_ = filepath.WalkDir(r.dir, func(path string, _ fs.DirEntry, _ error) error {
 		if strings.HasSuffix(path, suffix) {
 			n++
@@ -105,7 +72,7 @@ func (r *rig) stored(suffix string) (n int) {
 
 // The jobs run when their alarms ring, as in the loop, but in step with the checkpoints.
 func TestOneRowCommitsLevelOff(t *testing.T) {
-	r := newRig(t, func(cfg *config.Table) {
+	r := newFixture(t, func(cfg *config.Table) {
 		cfg.Retention.Snapshots = 20
 		cfg.Properties = map[string]string{table.MetadataPreviousVersionsMaxKey: "10"}
 	})
@@ -132,7 +99,7 @@ func TestOneRowCommitsLevelOff(t *testing.T) {
 		require.LessOrEqual(t, shape.Manifests, int64(24))
 		// A commit's time is that of writing this file and the manifest list.
 		_, location, err := r.table.LoadVersion(t.Context())
-		size := len(must(r.table.Get(t.Context(), must(location, err))))
+		size := len(testkit.Must(r.table.Get(t.Context(), testkit.Must(location, err))))
 		if n == 100 {
 			early = size
 		}
@@ -143,7 +110,7 @@ func TestOneRowCommitsLevelOff(t *testing.T) {
 
 func TestTheLoopDoesEveryJob(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, func(cfg *config.Table) {
+	r := newFixture(t, func(cfg *config.Table) {
 		cfg.Retention.Snapshots, cfg.Retention.FileGrace, cfg.SortBy = 1, 3*time.Second, []string{"id desc"}
 	})
 	r.append(2 * commitsPerPass)
@@ -153,14 +120,14 @@ func TestTheLoopDoesEveryJob(t *testing.T) {
 	defer running.Wait()
 	defer stop()
 	require.Eventually(t, func() bool { return r.stored(".parquet") == 1 }, 2*time.Minute, 50*time.Millisecond)
-	require.Len(t, r.meta().Snapshots(), 1)
-	require.False(t, r.meta().SortOrder().IsUnsorted())
+	require.Len(t, r.fed.Meta().Snapshots(), 1)
+	require.False(t, r.fed.Meta().SortOrder().IsUnsorted())
 	r.exact()
 }
 
 func TestAnothersTableKeepsItsPast(t *testing.T) {
-	r := newRig(t, func(cfg *config.Table) { cfg.Retention.Snapshots = 1 })
-	must(r.table.Commit(t.Context(), nil, []table.Update{table.NewRemovePropertiesUpdate([]string{"ingest.created"})}))
+	r := newFixture(t, func(cfg *config.Table) { cfg.Retention.Snapshots = 1 })
+	testkit.Must(r.table.Commit(t.Context(), nil, []table.Update{table.NewRemovePropertiesUpdate([]string{"ingest.created"})}))
 	r.append(3)
 	r.Expire(t.Context())
 	report := r.Once(t.Context(), Options{})
@@ -178,7 +145,7 @@ func TestAnothersTableKeepsItsPast(t *testing.T) {
 
 func TestAPassSaysWhenGCIsOff(t *testing.T) {
 	for _, value := range []string{"false", "no"} {
-		r := newRig(t, func(cfg *config.Table) {
+		r := newFixture(t, func(cfg *config.Table) {
 			cfg.Retention.Snapshots, cfg.Properties = 1, map[string]string{table.GCEnabledKey: value}
 		})
 		r.append(1)
@@ -190,7 +157,7 @@ func TestAPassSaysWhenGCIsOff(t *testing.T) {
 }
 
 func TestADryRunSaysWhatARunDoes(t *testing.T) {
-	r := newRig(t, func(cfg *config.Table) { cfg.Retention.Snapshots = 2 })
+	r := newFixture(t, func(cfg *config.Table) { cfg.Retention.Snapshots = 2 })
 	r.append(5)
 	files := r.stored("")
 	dry := r.Once(t.Context(), Options{DryRun: true})
@@ -206,7 +173,7 @@ func TestADryRunSaysWhatARunDoes(t *testing.T) {
 }
 
 func TestAPassWithoutTheDaemonsRetentionCutsNothing(t *testing.T) {
-	r := newRig(t, func(cfg *config.Table) { cfg.Retention.Explicit, cfg.Retention.Snapshots = true, 1000 })
+	r := newFixture(t, func(cfg *config.Table) { cfg.Retention.Explicit, cfg.Retention.Snapshots = true, 1000 })
 	r.append(3)
 	r.Expire(t.Context())
 	r.cfg.Retention.Explicit, r.cfg.Retention.Snapshots = false, 1
@@ -219,21 +186,21 @@ func TestAPassWithoutTheDaemonsRetentionCutsNothing(t *testing.T) {
 }
 
 func TestTheTablesOwnRetentionComesBeforeTheDefaults(t *testing.T) {
-	r := newRig(t, func(cfg *config.Table) {
+	r := newFixture(t, func(cfg *config.Table) {
 		cfg.Retention.Snapshots = 1
 		cfg.Properties = map[string]string{table.MaxSnapshotAgeMsKey: "86400000", table.MinSnapshotsToKeepKey: "2"}
 	})
 	r.append(3)
 	r.Expire(t.Context())
-	require.Len(t, r.meta().Snapshots(), 4)
+	require.Len(t, r.fed.Meta().Snapshots(), 4)
 	r.cfg.Retention.Limited = true
 	r.Expire(t.Context())
-	require.Len(t, r.meta().Snapshots(), 2)
+	require.Len(t, r.fed.Meta().Snapshots(), 2)
 }
 
 func TestATightTargetMakesPassesRarer(t *testing.T) {
 	for target, fired := range map[time.Duration]int{time.Second: 0, time.Minute: 1} {
-		r := newRig(t, func(cfg *config.Table) { cfg.Checkpoint.Freshness = target })
+		r := newFixture(t, func(cfg *config.Table) { cfg.Checkpoint.Freshness = target })
 		for range commitsPerPass {
 			r.compactionDue.count()
 		}

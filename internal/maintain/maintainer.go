@@ -79,16 +79,21 @@ func DeadLetters(cfg config.Table) config.Table {
 // Turns returns the lock that the process's other committers of the table must share. Their commits trigger maintenance.
 func (m *Maintainer) Turns() *committer.Turns { return m.turns }
 
-func (m *Maintainer) load(ctx context.Context) (table.Metadata, error) {
+// open loads the table and returns a Committer for it, or nil if it does not exist or cannot be loaded.
+// A table that is halted has both a Committer and an error.
+func (m *Maintainer) open(ctx context.Context) (*committer.Committer, error) {
 	ctx, cancel := context.WithTimeout(ctx, m.cfg.Checkpoint.Timeout)
 	defer cancel()
-	return m.table.Load(ctx)
-}
-
-func (m *Maintainer) newCommitter(meta table.Metadata) *committer.Committer {
+	meta, err := m.table.Load(ctx)
+	if errors.Is(err, catalog.ErrNoTable) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	_, err = committer.Recover(meta)
 	return committer.New(meta, committer.Config{
 		Table: sink.Existing(m.table), Timeout: m.cfg.Checkpoint.Timeout, FileGrace: m.cfg.Retention.FileGrace, Turns: m.turns, Log: m.log,
-	})
+	}), err
 }
 
 func (m *Maintainer) newCompactor(
@@ -102,28 +107,13 @@ func (m *Maintainer) newCompactor(
 }
 
 // sort gives the table the config's sort order, which compaction then follows.
-func (m *Maintainer) sort(ctx context.Context, meta table.Metadata) error {
+func (m *Maintainer) sort(ctx context.Context, c *committer.Committer) error {
 	if len(m.cfg.SortBy) == 0 {
 		return nil
 	}
-	return m.updateMetadata(ctx, meta, func(ctx context.Context, meta table.Metadata) error {
-		_, err := m.table.Sort(ctx, meta, m.cfg.SortBy)
-		return err
+	return c.Alter(ctx, func(meta table.Metadata) ([]table.Requirement, []table.Update, error) {
+		return m.table.PrepareSort(meta, m.cfg.SortBy)
 	})
-}
-
-// updateMetadata commits a change that adds no snapshot. It retries on conflict, since any concurrent snapshot can win
-// the catalog's compare-and-swap.
-func (m *Maintainer) updateMetadata(ctx context.Context, meta table.Metadata, change job) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, m.cfg.Checkpoint.Timeout)
-	defer cancel()
-	for err == nil {
-		if err = change(ctx, meta); !errors.Is(err, table.ErrCommitFailed) {
-			break
-		}
-		meta, err = m.table.Load(ctx)
-	}
-	return err
 }
 
 func (m *Maintainer) sweep(ctx context.Context, dryRun bool) (sweep.Result, error) {

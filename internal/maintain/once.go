@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"ingest/catalog"
 	"ingest/committer"
 	"ingest/compaction"
-	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/iceberg/tableprop"
 	"ingest/internal/maintain/sweep"
@@ -58,26 +56,19 @@ func (m *Maintainer) Once(ctx context.Context, opts Options) Report {
 }
 
 func (m *Maintainer) once(ctx context.Context, opts Options, report *Report) error {
-	meta, err := m.load(ctx)
-	if errors.Is(err, catalog.ErrNoTable) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	report.Exists = true
-	if _, err := committer.Recover(meta); err != nil {
+	c, err := m.open(ctx)
+	if report.Exists = c != nil; err != nil || c == nil {
 		return err
 	}
 	if err := sweep.CheckCurrent(ctx, m.table); err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
-	c := m.newCommitter(meta)
-	if report.Before, err = m.shape(ctx, c); err != nil {
+	if report.Before, err = shapeOf(ctx, c); err != nil {
 		return err
 	}
 
 	errs := []error{m.compactOnce(ctx, c, opts, report)}
-	switch why := m.whyNoCleanup(meta); {
+	switch why := m.whyNoCleanup(c.Metadata()); {
 	case ctx.Err() != nil:
 		return errors.New("stopped before the end; what was committed stays, and the next run goes on")
 	case why != "":
@@ -86,7 +77,7 @@ func (m *Maintainer) once(ctx context.Context, opts Options, report *Report) err
 		errs = append(errs, m.cleanUpOnce(ctx, c, opts, report))
 	}
 	if !opts.DryRun {
-		report.After, err = m.shape(ctx, c)
+		report.After, err = shapeOf(ctx, c)
 	}
 	return errors.Join(append(errs, err)...)
 }
@@ -105,7 +96,7 @@ func (m *Maintainer) compactOnce(ctx context.Context, c *committer.Committer, op
 	})
 	var sortErr error
 	if !opts.DryRun {
-		sortErr = m.sort(ctx, c.Metadata())
+		sortErr = m.sort(ctx, c)
 	}
 	result, err := compactor.Plan(ctx)
 	if err == nil && !opts.DryRun {
@@ -139,13 +130,17 @@ func (m *Maintainer) cleanUpOnce(ctx context.Context, c *committer.Committer, op
 	return errors.Join(err, sweepErr)
 }
 
-// shape counts the files themselves, as other engines' summaries may lack totals.
-func (m *Maintainer) shape(ctx context.Context, c *committer.Committer) (*Shape, error) {
+// shapeOf counts the files themselves, as other engines' summaries may lack totals.
+func shapeOf(ctx context.Context, c *committer.Committer) (*Shape, error) {
 	files, err := c.Files(ctx)
 	if err != nil {
 		return nil, err
 	}
-	out := &Shape{Snapshots: int64(len(c.Metadata().Snapshots()))}
+	manifests, err := c.Manifests(ctx)
+	if err != nil {
+		return nil, err
+	}
+	out := &Shape{Snapshots: int64(len(c.Metadata().Snapshots())), Manifests: int64(len(manifests))}
 	for _, entry := range files {
 		f := entry.DataFile()
 		if out.Bytes += live.StoredSize(f); live.IsData(f) {
@@ -153,17 +148,6 @@ func (m *Maintainer) shape(ctx context.Context, c *committer.Committer) (*Shape,
 		} else {
 			out.DeleteFiles++
 		}
-	}
-	if head := ice.HeadOf(c.Metadata()).Snapshot; head != nil {
-		fs, err := m.table.FS(ctx)
-		if err != nil {
-			return nil, err
-		}
-		manifests, err := head.Manifests(fs)
-		if err != nil {
-			return nil, fmt.Errorf("read manifest list: %w", err)
-		}
-		out.Manifests = int64(len(manifests))
 	}
 	return out, nil
 }

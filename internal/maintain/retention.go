@@ -37,18 +37,18 @@ func (m *Maintainer) whyNoCleanup(meta table.Metadata) string {
 }
 
 // recordRetention keeps the keyRetention property in step with the daemon's config.
-func (m *Maintainer) recordRetention(ctx context.Context, meta table.Metadata) error {
+func (m *Maintainer) recordRetention(ctx context.Context, c *committer.Committer) error {
 	var text string
 	var update table.Update = table.NewRemovePropertiesUpdate([]string{keyRetention})
 	if r := m.cfg.Retention; r.Explicit {
 		text = fmt.Sprintf("{snapshots: %d, age: %s, file_grace: %s}", r.Snapshots, r.Age, r.FileGrace)
 		update = table.NewSetPropertiesUpdate(iceberg.Properties{keyRetention: text})
 	}
-	return m.updateMetadata(ctx, meta, func(ctx context.Context, meta table.Metadata) (err error) {
-		if meta.Properties()[keyRetention] != text {
-			_, err = m.table.Commit(ctx, []table.Requirement{table.AssertTableUUID(meta.TableUUID())}, []table.Update{update})
+	return c.Alter(ctx, func(meta table.Metadata) ([]table.Requirement, []table.Update, error) {
+		if meta.Properties()[keyRetention] == text {
+			return nil, nil, nil
 		}
-		return err
+		return nil, []table.Update{update}, nil
 	})
 }
 

@@ -17,7 +17,7 @@ var ErrInjected = errors.New("injected fault")
 // Op is one operation on a catalog or a store.
 type Op struct {
 	Table string
-	// Verb is load, create, commit, evolve or sort for the catalog, and get, put, list or delete for the store. A streamed
+	// Verb is load, create, commit or evolve for the catalog, and get, put, list or delete for the store. A streamed
 	// file is upload, write and close. A read through iceberg-go's file system is fs, and then open for each file.
 	Verb string
 	// Location is empty for an operation that has no file.

@@ -56,25 +56,33 @@ type scopedDelete struct {
 func (f *scopedDelete) ReferencedDataFile() *string { return &f.target }
 
 // Read returns the live entries of a manifest.
-func (r *Reader) Read(m iceberg.ManifestFile, data []byte) ([]iceberg.ManifestEntry, error) {
+func (r *Reader) Read(m iceberg.ManifestFile, data []byte) (out []iceberg.ManifestEntry, _ error) {
 	projection := iceberg.ManifestEntryProjection{IncludePruningStats: m.ManifestContent() == iceberg.ManifestContentDeletes}
 	in, err := iceberg.NewManifestReaderWithProjection(m, bytes.NewReader(data), projection)
 	if err != nil {
 		return nil, err
 	}
+	err = Each(in, func(e iceberg.ManifestEntry) error {
+		f := r.shrink(e.DataFile())
+		out = append(out, iceberg.NewManifestEntry(e.Status(), new(e.SnapshotID()), new(e.SequenceNum()), e.FileSequenceNum(), f))
+		return nil
+	})
+	return out, err
+}
+
+// Each calls visit for a manifest's live entries, one in memory at a time, and closes the manifest.
+func Each(in *iceberg.ManifestReader, visit func(iceberg.ManifestEntry) error) error {
 	defer in.Close()
-	var out []iceberg.ManifestEntry
 	for {
 		entry, err := in.ReadEntry()
 		if errors.Is(err, io.EOF) {
-			return out, nil
+			return nil
+		}
+		if err == nil && entry.Status() != iceberg.EntryStatusDELETED {
+			err = visit(entry)
 		}
 		if err != nil {
-			return nil, err
-		}
-		if entry.Status() != iceberg.EntryStatusDELETED {
-			out = append(out, iceberg.NewManifestEntry(entry.Status(), new(entry.SnapshotID()), new(entry.SequenceNum()),
-				entry.FileSequenceNum(), r.shrink(entry.DataFile())))
+			return err
 		}
 	}
 }

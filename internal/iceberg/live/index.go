@@ -114,23 +114,13 @@ func (x *Index) Dead(data []iceberg.ManifestEntry) (dead []iceberg.DataFile) {
 			needed[e] = true
 		}
 	}
-	type fileID struct {
-		path   string
-		vector string
-	}
-	idOf := func(f iceberg.DataFile) fileID {
-		if target := f.ReferencedDataFile(); target != nil {
-			return fileID{f.FilePath(), *target}
-		}
-		return fileID{path: f.FilePath()}
-	}
-	listed := map[fileID]int{}
+	listed := map[FileID]int{}
 	for _, e := range x.Deletes {
-		listed[idOf(e.DataFile())]++
+		listed[IDOf(e.DataFile())]++
 	}
 	for _, e := range x.Deletes {
 		// Removing a file that is listed twice would remove both entries.
-		if !needed[e] && listed[idOf(e.DataFile())] == 1 {
+		if !needed[e] && listed[IDOf(e.DataFile())] == 1 {
 			dead = append(dead, e.DataFile())
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"ingest/catalog"
 	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/tableprop"
+	"ingest/internal/testkit"
 )
 
 func TestWhatMayBeAnotherCatalogsCommitStays(t *testing.T) {
@@ -21,31 +22,31 @@ func TestWhatMayBeAnotherCatalogsCommitStays(t *testing.T) {
 		for _, shift := range []time.Duration{0, time.Minute} {
 			t.Run(fmt.Sprint(logLength, " ", shift), func(t *testing.T) {
 				t.Parallel()
-				r := newRig(t)
-				r.set(table.MetadataPreviousVersionsMaxKey, logLength)
+				r := newFixture(t)
+				r.SetProperty(table.MetadataPreviousVersionsMaxKey, logLength)
 				shared := r.put(r.own("data/"), "rows")
 				manifest, list := r.commit(shared)
 				parent := strings.TrimPrefix(r.current(), "file://")
 				moved := asAnotherEngine(t, r.failCommit(), shift)
-				needed := append(must(filepath.Glob(r.dir+"/data/*")), manifest, list, parent, moved)
+				needed := append(testkit.Must(filepath.Glob(r.dir+"/data/*")), manifest, list, parent, moved)
 
 				// The ancestry gets shorter, until it no longer reaches the parent.
 				for range 5 {
 					r.write(1)
-					r.expire()
+					r.ExpireSnapshots()
 					r.after(0)
 					r.after(grace)
 					for _, file := range needed {
 						require.FileExists(t, file)
 					}
-					require.Len(t, must(filepath.Glob(r.dir+"/data/*")), 3, "other files go")
+					require.Len(t, testkit.Must(filepath.Glob(r.dir+"/data/*")), 3, "other files go")
 				}
 				require.Equal(t, []string{"file://" + moved}, r.after(0).Ambiguous)
 
 				require.NoError(t, os.WriteFile(moved+abandonedSuffix, []byte("x"), 0o666))
 				r.swept()
 				require.NoFileExists(t, moved)
-				require.Len(t, must(filepath.Glob(r.dir+"/data/*")), 1)
+				require.Len(t, testkit.Must(filepath.Glob(r.dir+"/data/*")), 1)
 			})
 		}
 	}
@@ -57,8 +58,8 @@ type restTable struct{ *catalog.Table }
 func (restTable) OwnsMetadata(name string) bool { return ice.StampOf(name) == ice.StampFor("here") }
 
 func TestOwnLostRacesGoOnARESTCatalog(t *testing.T) {
-	r := newRig(t)
-	commitFor := func(entry string) { r.set(tableprop.LastCommitKey, ice.StampFor(entry).UUID()) }
+	r := newFixture(t)
+	commitFor := func(entry string) { r.SetProperty(tableprop.LastCommitKey, ice.StampFor(entry).UUID()) }
 	commitFor("here")
 	parent := r.current()
 	lose := func(commit func()) string {
@@ -71,7 +72,7 @@ func TestOwnLostRacesGoOnARESTCatalog(t *testing.T) {
 	commitFor("here")
 
 	for _, wait := range []time.Duration{0, grace} {
-		result := must(Run(t.Context(), Config{Table: restTable{r.table}, Grace: grace, Now: func() time.Time { return r.now.Add(wait) }}))
+		result := testkit.Must(Run(t.Context(), Config{Table: restTable{r.Table.Table}, Grace: grace, Now: func() time.Time { return r.now.Add(wait) }}))
 		require.ElementsMatch(t, []string{"file://" + otherCatalog, "file://" + otherEngine}, result.Ambiguous)
 		require.Contains(t, strings.Join(result.Notes(), " "), otherEngine+abandonedSuffix)
 	}
@@ -81,8 +82,8 @@ func TestOwnLostRacesGoOnARESTCatalog(t *testing.T) {
 }
 
 func TestAnAncestorThatOutlivesItsSuccessorsGoes(t *testing.T) {
-	r := newRig(t)
-	r.set(table.MetadataPreviousVersionsMaxKey, "1")
+	r := newFixture(t)
+	r.SetProperty(table.MetadataPreviousVersionsMaxKey, "1")
 	var versions []string
 	for range 6 {
 		r.write(1)
@@ -92,7 +93,7 @@ func TestAnAncestorThatOutlivesItsSuccessorsGoes(t *testing.T) {
 	for _, file := range versions[1:3] { // as a run that was killed leaves them
 		require.NoError(t, os.Remove(file))
 	}
-	result := must(Run(t.Context(), Config{Table: restTable{r.table}, Grace: grace, Now: func() time.Time { return r.now.Add(grace) }}))
+	result := testkit.Must(Run(t.Context(), Config{Table: restTable{r.Table.Table}, Grace: grace, Now: func() time.Time { return r.now.Add(grace) }}))
 	require.Empty(t, result.Ambiguous)
 	require.NoFileExists(t, versions[0])
 }

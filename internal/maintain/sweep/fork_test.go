@@ -15,30 +15,31 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/catalog"
+	"ingest/internal/testkit"
 )
 
 // point sets the current metadata file of the one table in an SQLite catalog.
 func point(warehouse, location string) {
-	db := must(sql.Open("sqlite", warehouse+"/catalog.db"))
+	db := testkit.Must(sql.Open("sqlite", warehouse+"/catalog.db"))
 	defer db.Close()
-	must(db.Exec("UPDATE iceberg_tables SET metadata_location = $1", location))
+	testkit.Must(db.Exec("UPDATE iceberg_tables SET metadata_location = $1", location))
 }
 
-func (r *rig) current() string {
-	_, location, err := r.table.LoadVersion(r.Context())
-	return must(location, err)
+func (r *fixture) current() string {
+	_, location, err := r.Table.Table.LoadVersion(r.Context())
+	return testkit.Must(location, err)
 }
 
 // register returns the table as a second catalog has it.
-func (r *rig) register() *rig {
-	other := newRig(r.TB)
+func (r *fixture) register() *fixture {
+	other := newFixture(r.TB)
 	point(filepath.Dir(filepath.Dir(other.dir)), r.current())
 	other.dir = r.dir
 	return other
 }
 
 // write makes commits that each replace the table's one file.
-func (r *rig) write(commits int) {
+func (r *fixture) write(commits int) {
 	for range commits {
 		time.Sleep(2 * time.Millisecond) // metadata has its times in milliseconds
 		r.commit(r.put(r.own("data/"), "rows"))
@@ -46,7 +47,7 @@ func (r *rig) write(commits int) {
 }
 
 // failCommit leaves the files of a commit whose swap never happened, and returns its metadata file.
-func (r *rig) failCommit() string {
+func (r *fixture) failCommit() string {
 	before := r.current()
 	r.write(1)
 	failed := r.current()
@@ -57,10 +58,10 @@ func (r *rig) failCommit() string {
 // asAnotherEngine gives a metadata file a name with no stamp, and moves its time.
 func asAnotherEngine(t *testing.T, path string, shift time.Duration) string {
 	var fields map[string]json.RawMessage
-	require.NoError(t, json.Unmarshal(must(os.ReadFile(path)), &fields))
+	require.NoError(t, json.Unmarshal(testkit.Must(os.ReadFile(path)), &fields))
 	fields["last-updated-ms"] = fmt.Append(nil, time.Now().Add(shift).UnixMilli())
 	renamed := filepath.Dir(path) + "/00009-" + uuid.NewString() + ".metadata.json"
-	require.NoError(t, os.WriteFile(renamed, must(json.Marshal(fields)), 0o666))
+	require.NoError(t, os.WriteFile(renamed, testkit.Must(json.Marshal(fields)), 0o666))
 	require.NoError(t, os.Remove(path))
 	return renamed
 }
@@ -69,51 +70,51 @@ func TestAnotherHistoryStopsDeletion(t *testing.T) {
 	for _, c := range []struct{ stale, live int }{{0, 1}, {0, 5}, {1, 1}, {5, 1}, {1, 5}, {5, 5}} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			t.Parallel()
-			stale := newRig(t)
-			stale.set(table.MetadataPreviousVersionsMaxKey, "2")
+			stale := newFixture(t)
+			stale.SetProperty(table.MetadataPreviousVersionsMaxKey, "2")
 			stale.write(4)
-			stale.expire()
+			stale.ExpireSnapshots()
 			stale.after(0)
 			live := stale.register()
 			stale.write(c.stale)
 			live.write(c.live)
 
 			require.ErrorIs(t, stale.fails("a later history"), ErrRefused)
-			require.ErrorContains(t, CheckCurrent(t.Context(), stale.table), filepath.Base(live.current()))
-			require.NoError(t, CheckCurrent(t.Context(), live.table))
+			require.ErrorContains(t, CheckCurrent(t.Context(), stale.Table.Table), filepath.Base(live.current()))
+			require.NoError(t, CheckCurrent(t.Context(), live.Table.Table))
 			if c.stale > 0 {
 				remedy := regexp.MustCompile(`create the file "file://(.*)"`).FindStringSubmatch(live.fails("a forked history").Error())
 				require.NoError(t, os.WriteFile(remedy[1], []byte("x"), 0o666))
 				require.ErrorIs(t, stale.fails("a later history"), ErrRefused, "only the stale history was given up")
 			}
-			live.expire()
+			live.ExpireSnapshots()
 			live.after(0)
 			live.after(grace)
-			require.Len(t, must(filepath.Glob(live.dir+"/data/*")), 1)
-			require.Len(t, must(filepath.Glob(live.dir+"/metadata/*.metadata.json")), 3)
+			require.Len(t, testkit.Must(filepath.Glob(live.dir+"/data/*")), 1)
+			require.Len(t, testkit.Must(filepath.Glob(live.dir+"/metadata/*.metadata.json")), 3)
 		})
 	}
 }
 
 func TestFailedCommitsGo(t *testing.T) {
-	r := newRig(t)
-	r.set(table.MetadataPreviousVersionsMaxKey, "2")
+	r := newFixture(t)
+	r.SetProperty(table.MetadataPreviousVersionsMaxKey, "2")
 	r.write(1)
 	lostRace, overtaken := asAnotherEngine(t, r.failCommit(), 0), r.failCommit()
 	require.NoError(t, os.WriteFile(lostRace+abandonedSuffix, []byte("x"), 0o666))
 	r.write(8)
 	killed := r.failCommit()
-	require.NoError(t, CheckCurrent(t.Context(), r.table))
+	require.NoError(t, CheckCurrent(t.Context(), r.Table.Table))
 	r.swept()
 	for _, file := range []string{lostRace, overtaken, killed} {
 		require.NoFileExists(t, file)
 	}
-	require.Len(t, must(filepath.Glob(r.dir+"/data/*")), 9)
+	require.Len(t, testkit.Must(filepath.Glob(r.dir+"/data/*")), 9)
 }
 
 func TestOneCommitOfAnotherEngineIsAHistory(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.write(1)
 	asAnotherEngine(t, r.failCommit(), time.Hour)
 	require.ErrorIs(t, r.fails("a later history"), ErrRefused)
@@ -122,8 +123,8 @@ func TestOneCommitOfAnotherEngineIsAHistory(t *testing.T) {
 }
 
 func TestOnlyTheTablesFilesGo(t *testing.T) {
-	r, neighbour := newRig(t), newRig(t)
-	r.set(table.MetadataPreviousVersionsMaxKey, "1")
+	r, neighbour := newFixture(t), newFixture(t)
+	r.SetProperty(table.MetadataPreviousVersionsMaxKey, "1")
 	for _, name := range []string{"README.md", "catalog.db", "data/00000-0-" + uuid.NewString() + "-00001.parquet", neighbour.own("data/")} {
 		r.put(name, "another's")
 	}
@@ -137,10 +138,10 @@ func TestOnlyTheTablesFilesGo(t *testing.T) {
 		file := r.put(fmt.Sprint("data/spark-", i), "rows")
 		manifest, list := r.commit(file)
 		former = append(former, manifest, list, file)
-		r.expire()
+		r.ExpireSnapshots()
 	}
 	r.write(1)
-	r.expire()
+	r.ExpireSnapshots()
 	require.NoError(t, os.WriteFile(former[0], []byte("damaged"), 0o666))
 	r.after(0)
 	require.Equal(t, 5, r.after(grace).Foreign)
@@ -156,8 +157,8 @@ type keptTable struct{ *catalog.Table }
 func (keptTable) KeepsFiles(table.Metadata) string { return "it says so" }
 
 func TestACatalogThatKeepsItsFiles(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.put(r.own(""), "")
 	r.after(-2 * grace)
-	require.Zero(t, must(Run(t.Context(), Config{Table: keptTable{r.table}, Grace: grace})))
+	require.Zero(t, testkit.Must(Run(t.Context(), Config{Table: keptTable{r.Table.Table}, Grace: grace})))
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -18,12 +17,15 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
+
+	"ingest/catalog"
+	"ingest/internal/testkit"
 )
 
 func TestOnlyTheStrayGoes(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.mount = "s3://lake"
-	r.update(table.NewSetPropertiesUpdate(iceberg.Properties{table.WriteMetadataPathKey: r.dir + "/metadata"}), table.NewSetLocationUpdate("s3://lake/pumps/"))
+	r.Update(table.NewSetPropertiesUpdate(iceberg.Properties{table.WriteMetadataPathKey: r.dir + "/metadata"}), table.NewSetLocationUpdate("s3://lake/pumps/"))
 	for _, name := range []string{
 		"../pumps_old/data/old.parquet", "../pumps.parquet", "data/hadoop.parquet", "metadata/sketch.puffin", "metadata/partitions.parquet",
 		"metadata/version-hint.text", "_SUCCESS", "data/.hadoop.parquet.crc", "_staging/part.parquet",
@@ -31,8 +33,8 @@ func TestOnlyTheStrayGoes(t *testing.T) {
 		r.put(name, "needed")
 	}
 	r.commit("s3a://lake/pumps/data/hadoop.parquet")
-	head := r.meta().CurrentSnapshot().SnapshotID
-	r.update(
+	head := r.Meta().CurrentSnapshot().SnapshotID
+	r.Update(
 		table.NewSetStatisticsUpdate(table.StatisticsFile{SnapshotID: head, StatisticsPath: "s3n://lake/pumps/metadata/sketch.puffin", BlobMetadata: []table.BlobMetadata{}}),
 		table.NewSetPartitionStatisticsUpdate(table.PartitionStatisticsFile{SnapshotID: head, StatisticsPath: "s3://lake/pumps/metadata/partitions.parquet"}))
 	stray := r.own("data/old/")
@@ -47,7 +49,7 @@ func TestOnlyTheStrayGoes(t *testing.T) {
 	r.now = r.now.Add(time.Nanosecond)
 	dry, marks := r.config(), r.marks()
 	dry.DryRun = true
-	require.Equal(t, Result{Marked: 1, Deleted: 1, DeletedBytes: 5}, must(Run(t.Context(), dry)))
+	require.Equal(t, Result{Marked: 1, Deleted: 1, DeletedBytes: 5}, testkit.Must(Run(t.Context(), dry)))
 	require.Equal(t, marks, r.marks())
 	require.Equal(t, Result{Marked: 1, Deleted: 1, DeletedBytes: 5}, r.after(0))
 	require.Equal(t, want, r.files())
@@ -55,32 +57,31 @@ func TestOnlyTheStrayGoes(t *testing.T) {
 }
 
 func TestTaggedSnapshotStillScans(t *testing.T) {
-	r := newRig(t)
-	r.set(table.MetadataPreviousVersionsMaxKey, "2")
-	load := func() *table.Table { return must(engine{r}.LoadTable(t.Context(), table.Identifier{"plant", "pumps"})) }
-	schema := must(table.SchemaToArrowSchema(r.meta().CurrentSchema(), nil, true, false))
+	r := newFixture(t)
+	r.SetProperty(table.MetadataPreviousVersionsMaxKey, "2")
+	schema := testkit.Must(table.SchemaToArrowSchema(r.Meta().CurrentSchema(), nil, true, false))
 	rows := func(text string) array.RecordReader {
 		batch, _, err := array.RecordFromJSON(memory.DefaultAllocator, schema, strings.NewReader(text))
 		require.NoError(t, err)
-		return must(array.NewRecordReader(schema, []arrow.RecordBatch{batch}))
+		return testkit.Must(array.NewRecordReader(schema, []arrow.RecordBatch{batch}))
 	}
-	tagged := must(load().Append(t.Context(), rows(`[{"id":1}]`), nil)).CurrentSnapshot().SnapshotID
-	r.update(table.NewSetSnapshotRefUpdate("audit", tagged, table.TagRef, 0, 0, 0))
-	must(load().Append(t.Context(), rows(`[{"id":2}]`), nil))
-	must(load().Overwrite(t.Context(), rows(`[{"id":1},{"id":2}]`), nil))
-	r.expire()
+	tagged := testkit.Must(r.Engine().Append(t.Context(), rows(`[{"id":1}]`), nil)).CurrentSnapshot().SnapshotID
+	r.Update(table.NewSetSnapshotRefUpdate("audit", tagged, table.TagRef, 0, 0, 0))
+	testkit.Must(r.Engine().Append(t.Context(), rows(`[{"id":2}]`), nil))
+	testkit.Must(r.Engine().Overwrite(t.Context(), rows(`[{"id":1},{"id":2}]`), nil))
+	r.ExpireSnapshots()
 
 	r.swept()
-	require.Len(t, must(filepath.Glob(r.dir+"/data/*.parquet")), 2, "the second file is only a deleted entry, and must go")
-	require.Len(t, must(filepath.Glob(r.dir+"/metadata/*.metadata.json")), 3)
-	require.Len(t, must(filepath.Glob(r.dir+"/metadata/snap-*")), 2)
-	for id, want := range map[int64]int64{tagged: 1, r.meta().CurrentSnapshot().SnapshotID: 2} {
-		require.Equal(t, want, must(load().Scan(table.WithSnapshotID(id)).ToArrowTable(t.Context())).NumRows())
+	require.Len(t, testkit.Must(filepath.Glob(r.dir+"/data/*.parquet")), 2, "the second file is only a deleted entry, and must go")
+	require.Len(t, testkit.Must(filepath.Glob(r.dir+"/metadata/*.metadata.json")), 3)
+	require.Len(t, testkit.Must(filepath.Glob(r.dir+"/metadata/snap-*")), 2)
+	for id, want := range map[int64]int64{tagged: 1, r.Meta().CurrentSnapshot().SnapshotID: 2} {
+		require.Equal(t, want, testkit.Must(r.Engine().Scan(table.WithSnapshotID(id)).ToArrowTable(t.Context())).NumRows())
 	}
 }
 
 func TestSpellings(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	link := t.TempDir() + "/link"
 	require.NoError(t, os.Symlink(r.dir, link))
 	var live []string
@@ -98,7 +99,7 @@ func TestSpellings(t *testing.T) {
 	r.put(stray, "")
 	require.Equal(t, []string{stray}, r.swept())
 
-	r.update(table.NewSetLocationUpdate(link))
+	r.Update(table.NewSetLocationUpdate(link))
 	stray = r.own("")
 	r.put(stray, "")
 	require.Equal(t, []string{stray}, r.swept(), "the location is a link, and files are recorded under its target")
@@ -108,16 +109,16 @@ func TestSpellings(t *testing.T) {
 }
 
 func TestHiddenFiles(t *testing.T) {
-	r := newRig(t)
-	def := pumps()
+	r := newFixture(t)
+	var def catalog.Definition
 	def.Schema = iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "_site", Type: iceberg.PrimitiveTypes.Int64})
 	def.PartitionBy = []string{"_site"}
-	r.table, r.dir = r.catalog.Table("plant.sites"), filepath.Dir(r.dir)+"/sites"
-	spec := must(r.table.Create(t.Context(), def)).PartitionSpec()
+	r.Table, r.dir = r.catalog.Create("plant.sites", def), filepath.Dir(r.dir)+"/sites"
+	spec := r.Meta().PartitionSpec()
 	require.Equal(t, "_site", spec.Field(0).Name)
 
 	for _, dir := range []string{"data", marksDir} {
-		killed := must(r.table.Upload(t.Context(), r.dir+"/"+dir+"/killed"))
+		killed := testkit.Must(r.Table.Table.Upload(t.Context(), r.dir+"/"+dir+"/killed"))
 		defer killed.Close()
 	}
 	r.put(r.own("data/_site=1/"), "")
@@ -130,18 +131,18 @@ func TestHiddenFiles(t *testing.T) {
 
 // otherMetadata returns the metadata of another table, with or without a snapshot.
 func otherMetadata(t *testing.T, used bool) string {
-	other := newRig(t)
+	other := newFixture(t)
 	if used {
 		other.commit(other.put("data/a.parquet", ""))
 	}
-	return string(must(json.Marshal(other.meta())))
+	return string(testkit.Must(json.Marshal(other.Meta())))
 }
 
 func TestRefusals(t *testing.T) {
 	other := otherMetadata(t, true)
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
-	must(w.Write([]byte(other)))
+	testkit.Must(w.Write([]byte(other)))
 	require.NoError(t, w.Close())
 	for _, c := range []struct{ name, content, cause string }{
 		{"archive/metadata/v1.metadata.json", otherMetadata(t, false), "another table lives under"},
@@ -150,7 +151,7 @@ func TestRefusals(t *testing.T) {
 		{"old/_delta_log/0.json", "{}", "Delta Lake"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			r.put(r.own("data/"), "")
 			r.after(0)
 			path := r.put(c.name, c.content)
@@ -163,14 +164,14 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestLeftoversOfFailedWriters(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.put("metadata/00000-lost-the-race.metadata.json", otherMetadata(t, false))
 	r.put("metadata/00001-killed.metadata.json", `{"format-vers`)
 	require.Empty(t, r.swept(), "neither shows that it is this table's")
 }
 
 func TestUnlistedFileIsRefused(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.put("real/a.parquet", "rows")
 	r.after(0)
 	require.NoError(t, os.Symlink(r.dir+"/real", r.dir+"/data"))
@@ -181,12 +182,12 @@ func TestUnlistedFileIsRefused(t *testing.T) {
 func TestDamagedManifestStopsAll(t *testing.T) {
 	// An Avro file ends with the same 16 bytes as its header.
 	header := func(data []byte) []byte { return data[:bytes.Index(data, data[len(data)-16:])+16] }
-	r := newRig(t)
+	r := newFixture(t)
 	file := r.put("data/a.parquet", "rows")
 	r.after(0)
 	manifest, list := r.commit(file)
 	for _, path := range []string{manifest, list} {
-		whole := must(os.ReadFile(path))
+		whole := testkit.Must(os.ReadFile(path))
 		for _, damaged := range [][]byte{nil, header(whole), whole[:len(whole)-16], whole[:len(whole)-30], whole[:len(header(whole))+1]} {
 			require.NoError(t, os.WriteFile(path, damaged, 0o666))
 			require.Error(t, r.fails(filepath.Base(path)))
@@ -198,50 +199,36 @@ func TestDamagedManifestStopsAll(t *testing.T) {
 }
 
 func TestWhatIsLeftAlone(t *testing.T) {
-	r := newRig(t)
-	r.set(table.WriteDataPathKey, filepath.Dir(r.dir)+"/shared")
+	r := newFixture(t)
+	r.SetProperty(table.WriteDataPathKey, filepath.Dir(r.dir)+"/shared")
 	r.put("../shared/theirs.parquet", "")
 	require.Empty(t, r.swept())
 
 	r.put(r.own(""), "")
 	r.after(0)
-	r.set(table.GCEnabledKey, "FALSE")
+	r.SetProperty(table.GCEnabledKey, "FALSE")
 	require.Empty(t, r.swept())
 
-	_, err := Run(t.Context(), Config{Table: r.table})
+	_, err := Run(t.Context(), Config{Table: r.Table.Table})
 	require.ErrorContains(t, err, "must be positive")
 }
 
 func TestCommitDuringListingIsSpared(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	file := r.put(r.own("data/"), "rows")
 	r.after(0)
-	commit := sync.OnceFunc(func() { r.commit(file) })
-	r.around = func(op, _ string, call func() error) error {
-		if op == "list" {
-			commit()
-		}
-		return call()
-	}
+	r.Faults.Next("list", testkit.Before(func() { r.commit(file) }))
 	require.Equal(t, Result{}, r.after(grace))
 }
 
 func TestSharedManifestsAreReadOnce(t *testing.T) {
-	r := newRig(t)
-	load := func() *table.Table { return must(engine{r}.LoadTable(t.Context(), table.Identifier{"plant", "pumps"})) }
+	r := newFixture(t)
 	for i := range 4 {
-		file := must(iceberg.NewDataFileBuilder(r.meta().PartitionSpec(), iceberg.EntryContentData, r.put(fmt.Sprint(i, ".parquet"), ""), iceberg.ParquetFile, nil, nil, nil, 1, 1)).Build()
-		tx := load().NewTransaction()
+		file := testkit.Must(iceberg.NewDataFileBuilder(r.Meta().PartitionSpec(), iceberg.EntryContentData, r.put(fmt.Sprint(i, ".parquet"), ""), iceberg.ParquetFile, nil, nil, nil, 1, 1)).Build()
+		tx := r.Engine().NewTransaction()
 		require.NoError(t, tx.AddDataFiles(t.Context(), []iceberg.DataFile{file}, nil))
-		must(tx.Commit(t.Context()))
-	}
-	opened := make(chan string, 100)
-	r.around = func(op, location string, call func() error) error {
-		if op == "open" && strings.HasSuffix(location, ".avro") {
-			opened <- location
-		}
-		return call()
+		testkit.Must(tx.Commit(t.Context()))
 	}
 	require.Equal(t, Result{}, r.after(0))
-	require.Len(t, opened, 4+4)
+	require.Len(t, r.Faults.Seen("open manifest|manifest-list"), 4+4)
 }

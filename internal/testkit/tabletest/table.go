@@ -56,10 +56,6 @@ func (t *Table) Evolve(ctx context.Context, base table.Metadata, schema *iceberg
 	return testkit.Call(ctx, t.Faults, t.op("evolve", ""), func() (table.Metadata, error) { return t.Table.Evolve(ctx, base, schema) })
 }
 
-func (t *Table) Sort(ctx context.Context, base table.Metadata, sortBy []string) (table.Metadata, error) {
-	return testkit.Call(ctx, t.Faults, t.op("sort", ""), func() (table.Metadata, error) { return t.Table.Sort(ctx, base, sortBy) })
-}
-
 func (t *Table) Get(ctx context.Context, location string) ([]byte, error) {
 	return testkit.Call(ctx, t.Faults, t.op("get", location), func() ([]byte, error) { return t.Table.Get(ctx, location) })
 }
