@@ -14,14 +14,14 @@ import (
 	"ingest/internal/kafka/source"
 )
 
-func newSender() *rig {
-	r := newRig(0)
+func newSender() *clockedTable {
+	r := newClockedTable(0)
 	r.SetGroup(health.GroupReport{Role: "sender", Member: "m298", Committer: "m299", Members: 300})
 	return r
 }
 
 func TestOnlyGroupsThatHaveChangedAreDescribed(t *testing.T) {
-	sender, alone, resting := newSender(), newRig(0), newRig(0)
+	sender, alone, resting := newSender(), newClockedTable(0), newClockedTable(0)
 	alone.SetGroup(health.GroupReport{Role: "alone", Members: 1})
 	alone.Assigned(nil)
 	asked := func(answer source.Membership) (tables int) {
@@ -53,7 +53,7 @@ func TestOnlyGroupsThatHaveChangedAreDescribed(t *testing.T) {
 }
 
 func TestDirectCommitsAreAFallbackUnlessAskedFor(t *testing.T) {
-	r := newRig(0)
+	r := newClockedTable(0)
 	for reason, want := range map[string]bool{group.ErrOff.Error(): false, "no right": true} {
 		r.SetGroup(health.GroupReport{Role: "direct", Reason: reason, Members: 2})
 		require.Equal(t, want, r.Report().Group.Fallback)

@@ -19,14 +19,14 @@ import (
 	"ingest/internal/kafka/source"
 )
 
-// rig is a meter of one topic with a target of 10 s, on a clock that the test moves.
-type rig struct {
+// clockedTable is a meter of one topic with a target of 10 s, on a clock that the test moves.
+type clockedTable struct {
 	*Table
 	clock time.Time
 }
 
-func newRig(committed ...int64) *rig {
-	r := &rig{clock: time.Date(2026, 5, 4, 12, 0, 0, 0, time.UTC)}
+func newClockedTable(committed ...int64) *clockedTable {
+	r := &clockedTable{clock: time.Date(2026, 5, 4, 12, 0, 0, 0, time.UTC)}
 	r.Table = newTable(Config{Name: "a.b", Topics: []string{"t"}, Writers: 2, Describe: func(*health.Report) {}}, func() time.Time { return r.clock })
 	r.SetPace(9*time.Second, 10*time.Second)
 	r.commit(committed...)
@@ -34,14 +34,14 @@ func newRig(committed ...int64) *rig {
 	return r
 }
 
-func (r *rig) pass(seconds int) {
+func (r *clockedTable) pass(seconds int) {
 	for range seconds {
 		r.clock = r.clock.Add(time.Second)
 		r.tick()
 	}
 }
 
-func (r *rig) commit(next ...int64) {
+func (r *clockedTable) commit(next ...int64) {
 	positions := map[int32]checkpoint.Position{}
 	for p, n := range next {
 		positions[int32(p)] = checkpoint.Position{Next: n}
@@ -49,11 +49,11 @@ func (r *rig) commit(next ...int64) {
 	r.moveTo(r.clock, checkpoint.Offsets{"t": {Positions: positions}})
 }
 
-func (r *rig) bounds(b ...source.Bounds) {
+func (r *clockedTable) bounds(b ...source.Bounds) {
 	r.survey(r.clock, map[string]*source.Surveyed{"t": {Log: source.Log{Partitions: b}}})
 }
 
-func (r *rig) ends(ends ...int64) {
+func (r *clockedTable) ends(ends ...int64) {
 	var all []source.Bounds
 	for _, end := range ends {
 		all = append(all, source.Bounds{Stable: end, End: end})
@@ -62,14 +62,14 @@ func (r *rig) ends(ends ...int64) {
 }
 
 // read reads offsets of partition 0 whose records are so old.
-func (r *rig) read(from, to int64, old time.Duration) {
+func (r *clockedTable) read(from, to int64, old time.Duration) {
 	ranges, at := []checkpoint.Range{{Topic: "t", Base: from, End: checkpoint.Position{Next: to}}}, r.clock.Add(-old).UnixMicro()
 	r.Polled([]source.Chunk{{Ranges: ranges}})
 	r.Buffered(ranges, []Span{{Records: int(to - from), Oldest: at, Newest: at}})
 }
 
 func TestFreshnessFollowsTheOldestRecordThatIsNotCommitted(t *testing.T) {
-	r := newRig(0)
+	r := newClockedTable(0)
 	r.pass(100)
 	require.Zero(t, r.Report().Freshness)
 
@@ -101,14 +101,14 @@ func TestFreshnessFollowsTheOldestRecordThatIsNotCommitted(t *testing.T) {
 }
 
 func TestTimestampsFromTheFutureAgeFromWhenTheyAreRead(t *testing.T) {
-	r := newRig(0)
+	r := newClockedTable(0)
 	r.read(0, 1, -time.Hour)
 	r.pass(3)
 	require.Equal(t, 3.0, r.Report().Freshness)
 }
 
 func TestUnreadRecordsAgeUntilTheyProveToBeMarkers(t *testing.T) {
-	r := newRig(4)
+	r := newClockedTable(4)
 	r.ends(6)
 	require.Empty(t, r.toPeek(9), "a running table is about to read them")
 	r.pass(2)
@@ -121,7 +121,7 @@ func TestUnreadRecordsAgeUntilTheyProveToBeMarkers(t *testing.T) {
 }
 
 func TestOnlyAssignedPartitionsCount(t *testing.T) {
-	r := newRig(0, 0)
+	r := newClockedTable(0, 0)
 	r.Assigned(map[string][]int32{"t": {0, 1}})
 	r.ends(0, 50)
 	r.pass(3)
@@ -137,7 +137,7 @@ func TestOnlyAssignedPartitionsCount(t *testing.T) {
 }
 
 func TestDrainAgainstRetention(t *testing.T) {
-	r := newRig(0, 0)
+	r := newClockedTable(0, 0)
 	r.Assigned(map[string][]int32{"t": {0, 1}})
 	r.Stored(10, 1000)
 	r.ends(100_000, 0)
@@ -166,7 +166,7 @@ func TestDrainAgainstRetention(t *testing.T) {
 }
 
 func TestTransactionDelayEndsWhenTheStableOffsetMoves(t *testing.T) {
-	r := newRig(5)
+	r := newClockedTable(5)
 	r.bounds(source.Bounds{Stable: 5, End: 7})
 	r.pass(20)
 	r.bounds(source.Bounds{Stable: 5, End: 9})
@@ -177,7 +177,7 @@ func TestTransactionDelayEndsWhenTheStableOffsetMoves(t *testing.T) {
 }
 
 func TestABacklogIsPlannedOnlyIfItPrecedesAMove(t *testing.T) {
-	r := newRig(0)
+	r := newClockedTable(0)
 	r.lastMove = move{r.clock, plannedMove}
 	r.read(0, 1, time.Hour)
 	require.Equal(t, plannedMove, r.Report().Planned)
@@ -198,7 +198,7 @@ func TestABacklogIsPlannedOnlyIfItPrecedesAMove(t *testing.T) {
 }
 
 // flow has 100 records a second come, and so many be read from a backlog of old ones in partition 0.
-func (r *rig) flow(seconds int, read int64) {
+func (r *clockedTable) flow(seconds int, read int64) {
 	for range seconds {
 		r.pass(1)
 		p := r.partitions[0]
@@ -209,7 +209,7 @@ func (r *rig) flow(seconds int, read int64) {
 
 func TestABacklogThatDoesNotShrinkIsNotPlanned(t *testing.T) {
 	for _, plan := range []string{plannedStart, plannedMove} {
-		r := newRig(0)
+		r := newClockedTable(0)
 		r.lastMove = move{r.clock, plan}
 		r.ends(100_000)
 		r.pass(40)
@@ -224,7 +224,7 @@ func TestABacklogThatDoesNotShrinkIsNotPlanned(t *testing.T) {
 }
 
 func TestDrainWaitsForACatchUpCheckpoint(t *testing.T) {
-	r := newRig(0)
+	r := newClockedTable(0)
 	r.SetPace(time.Second, 2*time.Second)
 	r.Assigned(map[string][]int32{"t": {0}})
 	r.ends(100_000)
@@ -235,7 +235,7 @@ func TestDrainWaitsForACatchUpCheckpoint(t *testing.T) {
 }
 
 func TestLagIsUnknownWithoutAPosition(t *testing.T) {
-	r := newRig()
+	r := newClockedTable()
 	r.moveTo(r.clock, nil)
 	r.ends(50)
 	gauges := func() int {
@@ -263,7 +263,7 @@ func TestStagesShowWhereTheTimeGoes(t *testing.T) {
 		"blocked blocked blocked busy idle":    {AwaitingMemory, Closing, uploading},
 		"blocked blocked blocked blocked busy": {AwaitingQueue, Assembling, Sealing, Committing},
 	} {
-		r := newRig(0)
+		r := newClockedTable(0)
 		r.Begin(Assembling) // before the window
 		r.pass(100)
 		r.End(Assembling)
@@ -282,7 +282,7 @@ func TestStagesShowWhereTheTimeGoes(t *testing.T) {
 }
 
 func TestCallsThatHangOrFail(t *testing.T) {
-	r := newRig(0)
+	r := newClockedTable(0)
 	answer := func(write bool, err error) {
 		_, _ = timed(r.Table, call{service: catalogService, write: write}, func() (any, error) {
 			r.pass(2)
@@ -309,7 +309,7 @@ func TestCallsThatHangOrFail(t *testing.T) {
 // Bursts make the records that count for a p99 lie unevenly in time.
 func TestSampledLatencyIsThatOfAllRecords(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 6))
-	r := newRig(0)
+	r := newClockedTable(0)
 	var all []float64
 	for range 20 {
 		c := &Checkpoint{}
@@ -337,7 +337,7 @@ func TestSampledLatencyIsThatOfAllRecords(t *testing.T) {
 }
 
 func TestHistoryIsBoundedAndKeepsPeaks(t *testing.T) {
-	r := newRig(0)
+	r := newClockedTable(0)
 	r.read(0, 1, 42*time.Second)
 	r.commit(1)
 	r.pass(3000)
@@ -353,7 +353,7 @@ func TestHistoryIsBoundedAndKeepsPeaks(t *testing.T) {
 
 func TestPartitionsAreCapped(t *testing.T) {
 	ends := make([]int64, 1000)
-	r := newRig(ends...)
+	r := newClockedTable(ends...)
 	ends[999] = 7
 	r.ends(ends...)
 	got := r.Report()

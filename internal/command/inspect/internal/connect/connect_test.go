@@ -17,6 +17,8 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/kafka/source"
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/kafkatest"
 )
 
 const (
@@ -28,17 +30,10 @@ const (
 			{"name":"data_files","type":["null",{"type":"array","items":{"type":"record","name":"File","fields":[{"name":"record_count","type":"long"}]}}]}]}}]}`
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // written is the event for one file of five rows.
 func written(group, table string) []byte {
 	head := append(binary.BigEndian.AppendUint16([]byte{0xC2, 0x01}, uint16(len(eventSchema))), eventSchema...)
-	return must(must(avro.Parse(eventSchema)).AppendEncode(head, map[string]any{"type": dataWritten, "group_id": group, "payload": map[string]any{
+	return testkit.Must(testkit.Must(avro.Parse(eventSchema)).AppendEncode(head, map[string]any{"type": dataWritten, "group_id": group, "payload": map[string]any{
 		"table_reference": map[string]any{"namespace": []any{"shop"}, "name": table},
 		"data_files":      []any{map[string]any{"record_count": 5}},
 	}}))
@@ -50,11 +45,11 @@ func tableBy(group, offsets string) table.Metadata {
 	if group != "" {
 		summary[summaryPrefix+defaultControlTopic+"."+group] = offsets
 	}
-	return must(table.ParseMetadataString(fmt.Sprintf(`{"format-version":2,"table-uuid":%q,"location":"/t","last-sequence-number":1,"last-updated-ms":1,
+	return testkit.Must(table.ParseMetadataString(fmt.Sprintf(`{"format-version":2,"table-uuid":%q,"location":"/t","last-sequence-number":1,"last-updated-ms":1,
 		"last-column-id":1,"current-schema-id":0,"schemas":[{"type":"struct","schema-id":0,"fields":[{"id":1,"name":"id","type":"long","required":false}]}],
 		"default-spec-id":0,"partition-specs":[{"spec-id":0,"fields":[]}],"last-partition-id":999,"default-sort-order-id":0,"sort-orders":[{"order-id":0,"fields":[]}],
 		"current-snapshot-id":1,"snapshots":[{"snapshot-id":1,"sequence-number":1,"timestamp-ms":1,"manifest-list":"/t/m","summary":%s}]}`,
-		uuid.NewString(), must(json.Marshal(summary)))))
+		uuid.NewString(), testkit.Must(json.Marshal(summary)))))
 }
 
 func TestCommitted(t *testing.T) {
@@ -83,32 +78,25 @@ func TestCommitted(t *testing.T) {
 		t.Run(title, func(t *testing.T) {
 			t.Parallel()
 			ctx := t.Context()
-			broker := must(kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, defaultControlTopic)))
-			defer broker.Close()
-			connect := func(opts ...kgo.Opt) *kgo.Client {
-				return must(kgo.NewClient(append(opts, kgo.SeedBrokers(broker.ListenAddrs()...), kgo.DefaultProduceTopic(defaultControlTopic))...))
-			}
-			client := connect()
-			defer client.Close()
-			require.NoError(t, client.ProduceSync(ctx, kgo.SliceRecord(ours), kgo.SliceRecord(c.second)).FirstErr())
+			broker := kafkatest.New(t, kfake.SeedTopics(1, defaultControlTopic))
+			broker.Send(defaultControlTopic, string(ours), string(c.second))
 			at := func(offset int64) (offsets kadm.Offsets) {
 				offsets.AddOffset(defaultControlTopic, 0, offset, -1)
 				return offsets
 			}
 			if c.coordinated > 0 {
-				require.NoError(t, kadm.NewClient(client).CommitAllOffsets(ctx, group+coordinatorSuffix, at(c.coordinated)))
+				require.NoError(t, broker.Admin.CommitAllOffsets(ctx, group+coordinatorSuffix, at(c.coordinated)))
 			}
 			if c.expired > 0 {
-				must(kadm.NewClient(client).DeleteRecords(ctx, at(c.expired)))
+				testkit.Must(broker.Admin.DeleteRecords(ctx, at(c.expired)))
 			}
 			if c.open {
-				task := connect(kgo.TransactionalID("task"))
-				defer task.Close()
+				task := broker.NewClient(kgo.TransactionalID("task"), kgo.DefaultProduceTopic(defaultControlTopic))
 				require.NoError(t, task.BeginTransaction())
 				require.NoError(t, task.ProduceSync(ctx, kgo.SliceRecord(ours)).FirstErr())
 			}
 
-			kafka := must(source.Connect(config.Kafka{Brokers: broker.ListenAddrs(), Group: "ingest", SessionTimeout: 10 * time.Second}))
+			kafka := testkit.Must(source.Connect(config.Kafka{Brokers: broker.ListenAddrs(), Group: "ingest", SessionTimeout: 10 * time.Second}))
 			defer kafka.Close()
 			_, err := Handover{Kafka: kafka, Group: group, Table: "shop.orders", Meta: c.meta}.Committed(ctx)
 			if c.refusal == "" {
