@@ -7,7 +7,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/committer"
-	"ingest/internal/iceberg/figures"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/sink"
 )
@@ -47,7 +47,7 @@ func countLetters(ctx context.Context, cat *catalog.Catalog, name string, meta t
 		if err != nil {
 			return nil, err
 		}
-		return figures.Records.Now(letters), nil
+		return ice.HeadOf(letters).Total(ice.Records), nil
 	}
 	letters, err := pending(ctx, cat, name, meta)
 	if err != nil {

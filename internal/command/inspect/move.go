@@ -15,7 +15,7 @@ import (
 	"ingest/internal/command/inspect/internal/connect"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
-	"ingest/internal/iceberg/figures"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/sink"
@@ -113,7 +113,7 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	}
 
 	m := &Move{Table: cfg.Name, Steps: []Step{}, Lost: v.gaps.String(), view: v, to: v.offsets}
-	if rows := figures.Records.Now(v.meta); unsettled || len(v.offsets) == 0 && (rows == nil || *rows > 0) {
+	if rows := ice.HeadOf(v.meta).Total(ice.Records); unsettled || len(v.offsets) == 0 && (rows == nil || *rows > 0) {
 		m.Caution = "nothing says which records the table's rows came from, so more may be skipped or read twice than is counted here"
 		if target.Group != "" && !unsettled {
 			m.Caution = "the records that are counted as skipped are those that the group has read into the table"

@@ -11,7 +11,7 @@ import (
 	"ingest/committer"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
-	"ingest/internal/iceberg/figures"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/sink"
 )
@@ -40,14 +40,14 @@ type Status struct {
 func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status {
 	v, err := loadView(ctx, s, cfg)
 	out := Status{Table: cfg.Name, Exists: v.meta != nil, Problems: Problems{Halt: errorText(v.halt)}}
-	if v.meta != nil {
-		out.Rows, out.Files, out.Bytes = figures.Records.Now(v.meta), figures.DataFiles.Now(v.meta), figures.Bytes.Now(v.meta)
-		if deleted := figures.PositionDeletes.Now(v.meta); out.Rows != nil && deleted != nil {
+	if head := ice.HeadOf(v.meta); out.Exists {
+		out.Rows, out.Files, out.Bytes = head.Total(ice.Records), head.Total(ice.DataFiles), head.Total(ice.Bytes)
+		if deleted := head.Total(ice.PositionDeletes); out.Rows != nil && deleted != nil {
 			out.Rows = new(max(*out.Rows-*deleted, 0))
 		}
 		out.Snapshots = len(v.meta.Snapshots())
-		if head := v.meta.CurrentSnapshot(); head != nil {
-			out.LastCommit = new(time.UnixMilli(head.TimestampMs).UTC())
+		if head.Snapshot != nil {
+			out.LastCommit = new(time.UnixMilli(head.Snapshot.TimestampMs).UTC())
 		}
 		if w, _ := committer.Watermark(v.meta); !w.Time.IsZero() { // the error is a halt, which is reported separately
 			out.Watermark = &w.Time

@@ -15,6 +15,7 @@ import (
 	"ingest/freshness"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
 	"ingest/internal/kafka/source"
 	"ingest/internal/retry"
@@ -90,14 +91,15 @@ func (w *waiter) check(ctx context.Context) (Complete, error) {
 	if err != nil {
 		return Complete{}, err
 	}
-	if meta == nil || meta.CurrentSnapshot() == nil {
+	head := ice.HeadOf(meta)
+	if head.Snapshot == nil {
 		return Complete{}, fmt.Errorf("table %s has no snapshot yet", cfg.Name)
 	}
 	mark, err := committer.Watermark(meta)
 	if err != nil {
 		return Complete{}, err
 	}
-	complete := Complete{Table: cfg.Name, SnapshotID: meta.CurrentSnapshot().SnapshotID, Watermark: mark.Time, By: "watermark"}
+	complete := Complete{Table: cfg.Name, SnapshotID: head.ID(), Watermark: mark.Time, By: "watermark"}
 	offsets, err := committer.New(meta, committer.Config{Table: w.services.Catalog.Table(cfg.Name)}).Recover(ctx)
 	if err != nil {
 		return Complete{}, err

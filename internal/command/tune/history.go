@@ -14,8 +14,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/checkpoint"
-	"ingest/internal/iceberg/figures"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/iceberg/stored"
 )
@@ -72,14 +71,14 @@ func checkpointsOf(meta table.Metadata) (snapshots []*table.Snapshot, advanced [
 	var later *table.Snapshot
 	var laterOffsets checkpoint.Offsets
 	var files int64
-	for s := range lineage.Of(meta) {
+	for s := range ice.HeadOf(meta).Ancestry() {
 		if len(snapshots) > maxCommits || files >= maxFiles {
 			break
 		}
-		if offsets, err := checkpoint.Parse(lineage.Summary(s)[stored.KeyOffsets]); err == nil {
+		if offsets, err := checkpoint.Parse(ice.Summary(s)[stored.KeyOffsets]); err == nil {
 			if n := distance(offsets, laterOffsets); n > 0 {
 				snapshots, advanced = append(snapshots, later), append(advanced, float64(n))
-				files += figures.AddedDataFiles.Of(later)
+				files += ice.AddedDataFiles.Of(later)
 			}
 			later, laterOffsets = s, offsets
 		}

@@ -19,7 +19,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/kafka/source"
 	"ingest/internal/record"
 )
@@ -108,8 +108,8 @@ func (h Handover) Committed(ctx context.Context) (caution string, err error) {
 // control topic, and the other sinks that wrote the table.
 func (h Handover) fromSummaries() (positions map[string]map[int32]int64, others []string, err error) {
 	positions = map[string]map[int32]int64{}
-	for snapshot := range lineage.Of(h.Meta) {
-		for key, value := range lineage.Summary(snapshot) {
+	for snapshot := range ice.HeadOf(h.Meta).Ancestry() {
+		for key, value := range ice.Summary(snapshot) {
 			sink, bySink := strings.CutPrefix(key, summaryPrefix)
 			topic, byGroup := strings.CutSuffix(sink, "."+h.Group)
 			if bySink && !byGroup {
