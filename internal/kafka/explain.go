@@ -23,15 +23,19 @@ func (e *credentialError) Error() string { return e.message }
 // Explain adds the remedy to a typical failure to connect, log in or be
 // authorized. The result wraps err. Other errors, and nil, come back unchanged.
 func Explain(err error) error {
-	if err == nil {
-		return nil
-	}
-	r := remedy(err)
-	if r == "" || strings.Contains(err.Error(), r) {
+	if err == nil || is[explained](err) {
 		return err
 	}
-	return fmt.Errorf("%w; %s", err, r)
+	if r := remedy(err); r != "" {
+		return explained{fmt.Errorf("%w; %s", err, r)}
+	}
+	return err
 }
+
+// explained is an error that has its remedy.
+type explained struct{ error }
+
+func (e explained) Unwrap() error { return e.error }
 
 func is[E error](err error) bool {
 	_, ok := errors.AsType[E](err)

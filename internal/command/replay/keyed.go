@@ -3,7 +3,6 @@ package replay
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -29,9 +28,6 @@ type effect struct {
 // effects returns the effects of each of count records: none if it is rejected or filtered, two if it changes its row's
 // key, and otherwise one.
 func (p *pass) effects(schema *iceberg.Schema, count int, result record.Changes) ([][]effect, error) {
-	if result.Needs != nil {
-		return nil, errChanged
-	}
 	names, err := keys.Of(p.writer.Format.Key, schema, result)
 	if err != nil {
 		return nil, err
@@ -47,24 +43,31 @@ func (p *pass) effects(schema *iceberg.Schema, count int, result record.Changes)
 	return effects, nil
 }
 
-var errChanged = errors.New("the same letters were decoded in two ways: replay again")
-
-// tryKeyed is try for a table with keys. It decides which of the dead letters that now decode may be applied, and
-// commits the outcome as one step.
-func (p *pass) tryKeyed(ctx context.Context, letters []deadletter.Letter) error {
-	byLetter, err := p.candidates(ctx, inOrder(letters))
-	if err != nil || len(byLetter) == 0 {
+// applyInOrder is the end of try for a table with keys. It decides which of the changes may be applied, and commits the
+// outcome as one step.
+func (p *pass) applyInOrder(ctx context.Context, letters []deadletter.Letter, records []*record.Record, changes *record.Changes) error {
+	effects, err := p.effects(p.writer.Layout().Meta.CurrentSchema(), len(records), *changes)
+	if err != nil || changes.Len() == 0 {
 		return err
+	}
+	byLetter := make([][]*candidate, len(letters))
+	for i, l := range letters {
+		for _, e := range effects[i] {
+			byLetter[i] = append(byLetter[i], &candidate{letter: l, record: records[i], effect: e})
+		}
 	}
 	t := &orderCheck{pass: p, candidates: slices.Concat(byLetter...)}
 	if err := t.decide(ctx); err != nil {
 		return err
 	}
-	var records []*record.Record
-	for _, candidates := range byLetter {
+	applied := make([]bool, len(letters))
+	for i, candidates := range byLetter {
+		if len(candidates) == 0 {
+			continue
+		}
 		switch c := p.mergeVerdicts(candidates); c.verdict {
 		case apply:
-			records = append(records, c.record)
+			applied[i] = true
 			p.settle(c.letter, deadletter.Replayed, &p.step.Replayed)
 		case superseded:
 			p.settle(c.letter, deadletter.Superseded, &p.step.Superseded)
@@ -74,7 +77,10 @@ func (p *pass) tryKeyed(ctx context.Context, letters []deadletter.Letter) error 
 			p.fail(c.letter.Held(c.holdReason.reason, c.holdReason.text))
 		}
 	}
-	if err := p.writeKeyed(ctx, records); err != nil {
+	if err := changes.Select(func(i int) bool { return applied[i] }); err != nil {
+		return err
+	}
+	if err := p.batch.Add(ctx, p.writer.Layout(), *changes); err != nil {
 		return err
 	}
 	return p.commitIf(ctx, t.offsets, t.confirm)
@@ -122,49 +128,6 @@ func inOrder(letters []deadletter.Letter) []deadletter.Letter {
 		letters[i] = e.Letter
 	}
 	return letters
-}
-
-// candidates returns the candidates of each dead letter that now decodes. It records the outcome of the other dead letters.
-func (p *pass) candidates(ctx context.Context, letters []deadletter.Letter) (byLetter [][]*candidate, err error) {
-	letters, records, err := p.records(ctx, letters)
-	if err != nil || len(letters) == 0 {
-		return nil, err
-	}
-	result, err := p.decode(ctx, records)
-	if err != nil {
-		return nil, err
-	}
-	defer result.Release()
-	effects, err := p.effects(p.writer.Layout().Meta.CurrentSchema(), len(records), result)
-	if err != nil {
-		return nil, err
-	}
-	for i, l := range letters {
-		if p.setAside(l, records, i, &result) {
-			continue
-		}
-		var candidates []*candidate
-		for _, e := range effects[i] {
-			candidates = append(candidates, &candidate{letter: l, record: records[i], effect: e})
-		}
-		byLetter = append(byLetter, candidates)
-	}
-	return byLetter, nil
-}
-
-func (p *pass) writeKeyed(ctx context.Context, records []*record.Record) error {
-	if len(records) == 0 {
-		return nil
-	}
-	result, err := p.writer.Layout().Decoder.Decode(ctx, records)
-	if err != nil {
-		return err
-	}
-	defer result.Release()
-	if result.Needs != nil || len(result.Rejects)+len(result.Filtered) > 0 {
-		return errChanged
-	}
-	return p.batch.Add(ctx, p.writer.Layout(), result)
 }
 
 // kafkaKey stands in for the key of a record that cannot be decoded.

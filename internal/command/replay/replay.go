@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"ingest/catalog"
@@ -135,9 +134,9 @@ func (p *pass) run(ctx context.Context) (err error) {
 		return err
 	}
 	var chunk []deadletter.Letter
-	size, most, try := int64(0), int64(chunkBytes), p.try
+	size, most := int64(0), int64(chunkBytes)
 	if p.Keyed() {
-		most, try = keyedChunkBytes, p.tryKeyed
+		most = keyedChunkBytes
 	}
 	err = pending.Each(ctx, func(l deadletter.Letter) (err error) {
 		switch {
@@ -151,7 +150,7 @@ func (p *pass) run(ctx context.Context) (err error) {
 			chunk, size = append(chunk, l), size+l.Size()
 		}
 		if size >= most {
-			chunk, size, err = nil, 0, try(ctx, chunk)
+			chunk, size, err = nil, 0, p.try(ctx, chunk)
 		}
 		if err == nil && p.due() {
 			err = p.commit(ctx)
@@ -159,7 +158,7 @@ func (p *pass) run(ctx context.Context) (err error) {
 		return err
 	})
 	if err == nil {
-		err = try(ctx, chunk)
+		err = p.try(ctx, chunk)
 	}
 	if err != nil {
 		return err
@@ -180,42 +179,34 @@ func (p *pass) settle(l deadletter.Letter, outcome string, count *int64) {
 
 // try decodes dead letters with the current config, and adds those that succeed to the step.
 func (p *pass) try(ctx context.Context, letters []deadletter.Letter) error {
+	if p.Keyed() {
+		letters = inOrder(letters)
+	}
 	letters, records, err := p.records(ctx, letters)
 	if err != nil || len(letters) == 0 {
 		return err
 	}
-	result, err := p.decode(ctx, records)
+	changes, err := p.decode(ctx, records)
 	if err != nil {
 		return err
 	}
-	defer result.Release()
+	defer changes.Release()
+	for _, i := range changes.Filtered {
+		p.settle(letters[i], deadletter.Filtered, &p.step.Filtered)
+	}
+	for _, reject := range changes.Rejects {
+		p.fail(deadletter.NewLetter(records[reject.Index], letters[reject.Index].TopicID(), reject))
+	}
+	if p.Keyed() {
+		return p.applyInOrder(ctx, letters, records, &changes)
+	}
+	for _, change := range changes.All() {
+		p.settle(letters[change.Source], deadletter.Replayed, &p.step.Replayed)
+	}
 	if p.batch.Layout() == nil {
 		p.opened = time.Now()
 	}
-	if err := p.batch.Add(ctx, p.writer.Layout(), result); err != nil {
-		return err
-	}
-	for i, l := range letters {
-		if !p.setAside(l, records, i, &result) {
-			p.settle(l, deadletter.Replayed, &p.step.Replayed)
-		}
-	}
-	return nil
-}
-
-// setAside reports whether records[i] was filtered or rejected, and if so records that outcome for its dead letter. It
-// consumes result.Rejects, so call it in order of i.
-func (p *pass) setAside(l deadletter.Letter, records []*record.Record, i int, result *record.Changes) bool {
-	if _, filtered := slices.BinarySearch(result.Filtered, i); filtered {
-		p.settle(l, deadletter.Filtered, &p.step.Filtered)
-		return true
-	}
-	if len(result.Rejects) == 0 || result.Rejects[0].Index != i {
-		return false
-	}
-	p.fail(deadletter.NewLetter(records[i], l.TopicID(), result.Rejects[0]))
-	result.Rejects = result.Rejects[1:]
-	return true
+	return p.batch.Add(ctx, p.writer.Layout(), changes)
 }
 
 func (p *pass) fail(l deadletter.Letter) {

@@ -14,6 +14,9 @@ import (
 // recordOverhead is what a fetched record takes beside its key and value.
 const recordOverhead = int64(unsafe.Sizeof(kgo.Record{})) + 16
 
+// chunkOverhead is the same for a record in a Chunk, which has a record.Record too.
+const chunkOverhead = recordOverhead + int64(unsafe.Sizeof(record.Record{}))
+
 // recordPool holds the structs that a Chunk's Records point to.
 var recordPool pool.Slices[record.Record]
 
@@ -85,10 +88,10 @@ func (c *chunker) add(cursor *checkpoint.Range, records []*kgo.Record) {
 			r.Recycle()
 		} else {
 			if c.open.fetched == nil {
-				c.open.fetched = make([]*kgo.Record, 0, min(int64(len(records)-i), c.size/recordOverhead))
+				c.open.fetched = make([]*kgo.Record, 0, min(int64(len(records)-i), c.size/chunkOverhead))
 			}
 			c.open.fetched = append(c.open.fetched, r)
-			c.open.Bytes += recordOverhead + int64(len(r.Key)+len(r.Value))
+			c.open.Bytes += chunkOverhead + int64(len(r.Key)+len(r.Value))
 			for _, h := range r.Headers {
 				c.open.Bytes += int64(len(h.Key) + len(h.Value))
 			}
@@ -123,4 +126,4 @@ func (c *chunker) cut() {
 }
 
 // Payload returns the size of the records' keys, values and headers.
-func (c *Chunk) Payload() int64 { return c.Bytes - recordOverhead*int64(len(c.Records)) }
+func (c *Chunk) Payload() int64 { return c.Bytes - chunkOverhead*int64(len(c.Records)) }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"testing"
 
@@ -68,6 +69,21 @@ func TestLZ4AgreesWithTheStreamReader(t *testing.T) {
 			t.Fatalf("seed %d: %v, %v, or the results differ", seed, err, twinErr)
 		}
 	}
+}
+
+// The library also checks checksums, which a Kafka batch's own makes needless. So it may refuse a frame that we read.
+func FuzzLZ4(f *testing.F) {
+	plain := text(rand.New(rand.NewPCG(1, 0)), 300)
+	f.Add(frame(f, plain))
+	f.Add(frame(f, plain, lz4.ChecksumOption(false)))
+	f.Add(frame(f, plain, lz4.BlockChecksumOption(true), lz4.SizeOption(uint64(len(plain)))))
+	f.Fuzz(func(t *testing.T, src []byte) {
+		got := make([]byte, 4096)
+		n, ok := readLZ4Frame(got, src)
+		if want, err := io.ReadAll(lz4.NewReader(bytes.NewReader(src))); ok && err == nil && !bytes.Equal(got[:n], want) {
+			t.Fatalf("read %q, and the library %q", got[:n], want)
+		}
+	})
 }
 
 func TestBatchPastTheLimitIsRefused(t *testing.T) {

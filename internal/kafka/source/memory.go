@@ -21,7 +21,7 @@ type fetchMemory struct {
 	pools *fetchPools
 	// Both are ratios in sixteenths, estimated from the newest batches.
 	inflation atomic.Int64 // decompressed bytes per fetched byte
-	footprint atomic.Int64 // the same, including the kgo.Record structs
+	footprint atomic.Int64 // the same, including the records' structs
 }
 
 var (
@@ -52,7 +52,7 @@ func (m *fetchMemory) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, 
 	}
 	fetched, plain := int64(batch.CompressedBytes), int64(batch.UncompressedBytes)
 	updateEstimate(&m.inflation, 16*plain/fetched)
-	updateEstimate(&m.footprint, 16*(plain+int64(batch.NumRecords)*recordOverhead)/fetched)
+	updateEstimate(&m.footprint, 16*(plain+int64(batch.NumRecords)*chunkOverhead)/fetched)
 }
 
 // updateEstimate raises the estimate at once and lowers it slowly, since too low a guess costs more than too high.

@@ -101,6 +101,9 @@ func BenchmarkCut(b *testing.B) {
 	for b.Loop() {
 		c := chunker{size: 1 << 20}
 		c.add(&checkpoint.Range{}, records)
+		for _, chunk := range c.chunks {
+			chunk.Recycle()
+		}
 	}
 	b.ReportMetric(float64(b.N*len(records))/b.Elapsed().Seconds(), "records/s")
 }
