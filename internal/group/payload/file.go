@@ -2,10 +2,8 @@ package payload
 
 import (
 	"cmp"
-	"encoding/binary"
-	"errors"
+	"encoding/gob"
 	"fmt"
-	"math"
 	"regexp"
 	"strings"
 
@@ -20,31 +18,50 @@ import (
 type file struct {
 	Path                       string
 	Spec                       int32
-	Partition                  map[int]value
+	Partition                  map[int]any // without the null values
 	Rows, Size                 int64
 	Sizes, Values, Nulls, NaNs map[int]int64
 	Lower, Upper               map[int][]byte
 	Splits                     []int64
 }
 
-func packFile(f iceberg.DataFile) (out file, err error) {
-	out = file{
-		f.FilePath(), f.SpecID(), map[int]value{}, f.Count(), f.FileSizeBytes(),
+// decimal is the wire form of an iceberg.Decimal, whose digits gob cannot see.
+type decimal struct {
+	High  int64
+	Low   uint64
+	Scale int
+}
+
+// These are the types of partition values that gob does not know by itself.
+func init() {
+	for name, value := range map[string]any{
+		"date": iceberg.Date(0), "time": iceberg.Time(0), "timestamp": iceberg.Timestamp(0), "timestamp_ns": iceberg.TimestampNano(0),
+		"uuid": uuid.UUID{}, "decimal": decimal{},
+	} {
+		gob.RegisterName(name, value)
+	}
+}
+
+func packFile(f iceberg.DataFile) file {
+	partition := map[int]any{}
+	for id, value := range f.Partition() {
+		if d, ok := value.(iceberg.Decimal); ok {
+			partition[id] = decimal{d.Val.HighBits(), d.Val.LowBits(), d.Scale}
+		} else if value != nil {
+			partition[id] = value
+		}
+	}
+	return file{
+		f.FilePath(), f.SpecID(), partition, f.Count(), f.FileSizeBytes(),
 		f.ColumnSizes(), f.ValueCounts(), f.NullValueCounts(), f.NaNValueCounts(),
 		f.LowerBoundValues(), f.UpperBoundValues(), f.SplitOffsets(),
 	}
-	for id, v := range f.Partition() {
-		if out.Partition[id], err = packValue(v); err != nil {
-			break
-		}
-	}
-	return out, err
 }
 
 // fileName matches only names that cannot lead out of a directory, however a reader resolves them.
 var fileName = regexp.MustCompile(`^\w[\w-]*\.parquet$`)
 
-func (f file) unpack(meta table.Metadata) (_ iceberg.DataFile, err error) {
+func (f file) unpack(meta table.Metadata) (iceberg.DataFile, error) {
 	dir := strings.TrimRight(cmp.Or(meta.Properties()[table.WriteDataPathKey], strings.TrimRight(meta.Location(), "/")+"/data"), "/")
 	if name, inside := strings.CutPrefix(f.Path, dir+"/"); !inside || !fileName.MatchString(name) {
 		return nil, fmt.Errorf("it names %.200q, which is not in the table's data directory", f.Path)
@@ -55,8 +72,13 @@ func (f file) unpack(meta table.Metadata) (_ iceberg.DataFile, err error) {
 	}
 	partition := map[int]any{}
 	for _, field := range spec.Fields() {
-		if partition[field.FieldID], err = f.Partition[field.FieldID].unpack(); err != nil {
-			return nil, err
+		switch value := f.Partition[field.FieldID].(type) {
+		case decimal:
+			partition[field.FieldID] = iceberg.Decimal{Val: decimal128.New(value.High, value.Low), Scale: value.Scale}
+		case []byte:
+			partition[field.FieldID] = append([]byte{}, value...) // empty is not null
+		default:
+			partition[field.FieldID] = value
 		}
 	}
 	b, err := iceberg.NewDataFileBuilder(*spec, iceberg.EntryContentData, f.Path, iceberg.ParquetFile, partition, nil, nil, f.Rows, f.Size)
@@ -71,106 +93,4 @@ func (f file) unpack(meta table.Metadata) (_ iceberg.DataFile, err error) {
 	}
 	return b.ColumnSizes(f.Sizes).ValueCounts(f.Values).NullValueCounts(f.Nulls).NaNValueCounts(f.NaNs).
 		LowerBoundValues(f.Lower).UpperBoundValues(f.Upper).SplitOffsets(f.Splits).Build(), nil
-}
-
-// value is a partition value with its Go type.
-type value struct {
-	Kind   kind
-	Number int64
-	Bytes  []byte
-}
-
-type kind uint8
-
-// The kinds are sent by number, so new ones go at the end.
-const (
-	null kind = iota
-	boolean
-	integer32
-	integer64
-	floating32
-	floating64
-	date
-	timeOfDay
-	timestamp
-	timestampNano
-	text
-	opaque
-	identifier
-	decimal
-)
-
-func packValue(v any) (value, error) {
-	switch v := v.(type) {
-	case nil:
-		return value{}, nil
-	case bool:
-		if v {
-			return value{boolean, 1, nil}, nil
-		}
-		return value{boolean, 0, nil}, nil
-	case int32:
-		return value{integer32, int64(v), nil}, nil
-	case int64:
-		return value{integer64, v, nil}, nil
-	case float32:
-		return value{floating32, int64(math.Float32bits(v)), nil}, nil
-	case float64:
-		return value{floating64, int64(math.Float64bits(v)), nil}, nil
-	case iceberg.Date:
-		return value{date, int64(v), nil}, nil
-	case iceberg.Time:
-		return value{timeOfDay, int64(v), nil}, nil
-	case iceberg.Timestamp:
-		return value{timestamp, int64(v), nil}, nil
-	case iceberg.TimestampNano:
-		return value{timestampNano, int64(v), nil}, nil
-	case string:
-		return value{text, 0, []byte(v)}, nil
-	case []byte:
-		return value{opaque, 0, v}, nil
-	case uuid.UUID:
-		return value{identifier, 0, v[:]}, nil
-	case iceberg.Decimal:
-		high := binary.BigEndian.AppendUint64(nil, uint64(v.Val.HighBits()))
-		return value{decimal, int64(v.Scale), binary.BigEndian.AppendUint64(high, v.Val.LowBits())}, nil
-	}
-	return value{}, fmt.Errorf("cannot send a partition value of type %T", v)
-}
-
-func (v value) unpack() (any, error) {
-	switch v.Kind {
-	case null:
-		return nil, nil
-	case boolean:
-		return v.Number != 0, nil
-	case integer32:
-		return int32(v.Number), nil
-	case integer64:
-		return v.Number, nil
-	case floating32:
-		return math.Float32frombits(uint32(v.Number)), nil
-	case floating64:
-		return math.Float64frombits(uint64(v.Number)), nil
-	case date:
-		return iceberg.Date(v.Number), nil
-	case timeOfDay:
-		return iceberg.Time(v.Number), nil
-	case timestamp:
-		return iceberg.Timestamp(v.Number), nil
-	case timestampNano:
-		return iceberg.TimestampNano(v.Number), nil
-	case text:
-		return string(v.Bytes), nil
-	case opaque:
-		return append([]byte{}, v.Bytes...), nil
-	case identifier:
-		return uuid.FromBytes(v.Bytes)
-	case decimal:
-		if len(v.Bytes) == 16 {
-			high, low := int64(binary.BigEndian.Uint64(v.Bytes)), binary.BigEndian.Uint64(v.Bytes[8:])
-			return iceberg.Decimal{Val: decimal128.New(high, low), Scale: int(v.Number)}, nil
-		}
-	}
-	return nil, errors.New("it has a partition value that cannot be read")
 }

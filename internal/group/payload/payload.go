@@ -39,11 +39,7 @@ type packed struct {
 func (pl Payload) Pack(mode string) ([]byte, error) {
 	p := packed{Mode: mode, Keys: pl.Keys.Pack(), Letters: deadletter.Pack(pl.Letters, pl.Skips), Assigned: pl.Assigned}
 	for _, f := range pl.Files {
-		one, err := packFile(f)
-		if err != nil {
-			return nil, err
-		}
-		p.Files = append(p.Files, one)
+		p.Files = append(p.Files, packFile(f))
 	}
 	var out bytes.Buffer
 	err := gob.NewEncoder(&out).Encode(p)

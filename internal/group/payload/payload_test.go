@@ -1,6 +1,7 @@
 package payload
 
 import (
+	"fmt"
 	"math"
 	"testing"
 	"time"
@@ -62,15 +63,18 @@ func TestPayloadArrivesUnchanged(t *testing.T) {
 }
 
 func TestPartitionValuesKeepTheirTypes(t *testing.T) {
+	meta := newTable(t, nil)
 	for _, v := range []any{
-		nil, true, false, int32(-1), int64(math.MinInt64), float32(-2.5), math.Inf(-1), iceberg.Date(-1), iceberg.Time(1), iceberg.Timestamp(-1), iceberg.TimestampNano(1),
+		nil, true, false, int32(-1), int64(math.MinInt64), float32(-2.5), math.Inf(-1), math.NaN(), math.Copysign(0, -1), int32(0), uuid.Nil,
+		iceberg.Date(-1), iceberg.Time(1), iceberg.Timestamp(-1), iceberg.TimestampNano(1),
 		"", "a/\xff", []byte{}, []byte{0}, uuid.Max, iceberg.Decimal{Val: decimal128.FromI64(-12345), Scale: 2},
 	} {
-		packed, err := packValue(v)
+		b, err := iceberg.NewDataFileBuilder(meta.PartitionSpec(), iceberg.EntryContentData, location+"/data/a.parquet", iceberg.ParquetFile,
+			map[int]any{1000: v}, nil, nil, 3, 400)
 		require.NoError(t, err)
-		got, err := packed.unpack()
+		got, err := Unpack(packOf(t, Payload{Files: []iceberg.DataFile{b.Build()}}, "append"), meta, "append", nil)
 		require.NoError(t, err)
-		require.Equal(t, v, got)
+		require.Equal(t, fmt.Sprintf("%T %#[1]v", v), fmt.Sprintf("%T %#[1]v", got.Files[0].Partition()[1000]))
 	}
 }
 
