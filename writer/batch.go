@@ -112,7 +112,7 @@ func (b *batch) resolve(n *node, data arrow.ArrayData, base int, steps []step) e
 		}
 	}
 	base += data.Offset()
-	offsets := func() []int32 { return from(cast[int32](buffers[1]), base) }
+	offsets := func() []int32 { return from(arrow.GetData[int32](buffers[1]), base) }
 
 	s := step{node: n, bit: base}
 	if data.NullN() != 0 && len(buffers[0]) > 0 {
@@ -166,13 +166,3 @@ func (n *node) check(data arrow.ArrayData) error {
 
 // from is s[i:], but allows for the missing buffers of an empty array.
 func from[T any](s []T, i int) []T { return s[min(i, len(s)):] }
-
-// cast views bytes as numbers. Parquet is little-endian, as are all the
-// machines that this is built for.
-func cast[T int32 | int64 | uint32 | uint64](b []byte) []T {
-	var zero T
-	if len(b) < int(unsafe.Sizeof(zero)) {
-		return nil
-	}
-	return unsafe.Slice((*T)(unsafe.Pointer(&b[0])), len(b)/int(unsafe.Sizeof(zero)))
-}

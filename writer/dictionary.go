@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"unsafe"
+
+	"github.com/apache/arrow-go/v18/arrow"
 )
 
 // dictionary numbers the distinct values of a chunk. It compares bits, so -0.0
@@ -103,9 +105,9 @@ func (d *dictionary) encode(sc *scratch, n int, s *settings, final bool) bool {
 func (d *dictionary) add(plain []byte, indexes []int32) []byte {
 	switch d.width {
 	case 4:
-		addNumbers(d, cast[uint32](plain), indexes)
+		addNumbers(d, arrow.GetData[uint32](plain), indexes)
 	case 8:
-		addNumbers(d, cast[uint64](plain), indexes)
+		addNumbers(d, arrow.GetData[uint64](plain), indexes)
 	default:
 		return d.addBytes(plain, indexes)
 	}
@@ -119,7 +121,7 @@ func hashNumber(v uint64) uint64 {
 }
 
 func addNumbers[T uint32 | uint64](d *dictionary, values []T, indexes []int32) {
-	known := cast[T](d.plain)
+	known := arrow.GetData[T](d.plain)
 	for i := range indexes {
 		v := values[i]
 		mask := uint64(len(d.slots) - 1)
@@ -129,7 +131,7 @@ func addNumbers[T uint32 | uint64](d *dictionary, values []T, indexes []int32) {
 		}
 		if indexes[i] = d.slots[at] - 1; indexes[i] < 0 {
 			indexes[i] = d.insert(at, unsafe.Slice((*byte)(unsafe.Pointer(&values[i])), d.width))
-			known = cast[T](d.plain)
+			known = arrow.GetData[T](d.plain)
 		}
 	}
 }

@@ -139,15 +139,21 @@ func (e *encoder) encodeRound(batches []*batch, last bool) {
 	e.unspill(todo, false)
 	for len(todo) > 0 && e.ctx.Err() == nil {
 		n := min(len(todo), waveSize)
-		unfinished := e.encodeWave(r, todo[:n], last)
-		todo = todo[n-len(unfinished):]
-		copy(todo, unfinished)
+		e.encodeWave(r, todo[:n], last)
+		todo = afterWave(todo, n, func(p *partition) bool { return len(p.pending) == 0 })
 	}
 }
 
-// encodeWave encodes as many of each partition's pending rows as its row group
-// has room for, and returns the partitions that have more.
-func (e *encoder) encodeWave(r *round, wave []*partition, last bool) (unfinished []*partition) {
+// afterWave removes the finished partitions from the first n of todo. The others stay in front.
+func afterWave(todo []*partition, n int, finished func(*partition) bool) []*partition {
+	unfinished := slices.DeleteFunc(todo[:n], finished)
+	todo = todo[n-len(unfinished):]
+	copy(todo, unfinished)
+	return todo
+}
+
+// encodeWave encodes as many of each partition's pending rows as its row group has room for.
+func (e *encoder) encodeWave(r *round, wave []*partition, last bool) {
 	s, columns := &e.w.settings, e.w.layout.columns
 	rows, counts := make([][]span, len(wave)), make([]int64, len(wave))
 	for i, p := range wave {
@@ -177,12 +183,6 @@ func (e *encoder) encodeWave(r *round, wave []*partition, last bool) (unfinished
 	})
 
 	e.settle(wave, last)
-	for _, p := range wave {
-		if len(p.pending) > 0 {
-			unfinished = append(unfinished, p)
-		}
-	}
-	return unfinished
 }
 
 // settle charges the account for the pages that a wave has added, and flushes the row groups
@@ -229,11 +229,7 @@ func (e *encoder) fileOf(p *partition) *file {
 // evict flushes the largest open files until the others take at most keep bytes.
 // Unless end is set, files that are large enough to stream stay open.
 func (e *encoder) evict(keep int64, end bool) {
-	all := make([]*partition, 0, len(e.open))
-	for p := range e.open {
-		all = append(all, p)
-	}
-	slices.SortFunc(all, func(a, b *partition) int { return cmp.Compare(b.file.memory, a.file.memory) })
+	all := slices.SortedFunc(maps.Keys(e.open), func(a, b *partition) int { return cmp.Compare(b.file.memory, a.file.memory) })
 	var flushes []flush
 	left := e.openSize
 	for _, p := range all {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/apache/arrow-go/v18/arrow"
+
 	"ingest/internal/pool"
 )
 
@@ -135,7 +137,7 @@ func (b *batch) copyBits(from []byte, first int, picks []int32) []byte {
 }
 
 func (b *batch) copyOffsets(from, picks []int32) []int32 {
-	to, end := cast[int32](b.block(4*len(picks)+4)), int32(0)
+	to, end := arrow.GetData[int32](b.block(4*len(picks)+4)), int32(0)
 	to[0] = 0
 	for i, pick := range picks {
 		end += from[pick+1] - from[pick]
@@ -155,9 +157,9 @@ func (b *batch) copyValues(v *view, c *column, picks []int32) {
 		v.data = b.block(width * len(picks))
 		switch width {
 		case 4:
-			copyNumbers(cast[uint32](v.data), cast[uint32](from), picks)
+			copyNumbers(arrow.GetData[uint32](v.data), arrow.GetData[uint32](from), picks)
 		case 8:
-			copyNumbers(cast[uint64](v.data), cast[uint64](from), picks)
+			copyNumbers(arrow.GetData[uint64](v.data), arrow.GetData[uint64](from), picks)
 		default:
 			for i, pick := range picks {
 				copy(v.data[i*width:], from[int(pick)*width:][:width])
@@ -179,7 +181,7 @@ func (b *batch) copyByteArrays(v *view, picks []int32) {
 		first := slices.Min(picks)
 		size = int(old[int(first)+len(picks)] - old[first])
 	}
-	to, ends, at := b.block(size+32), cast[int32](b.block(4*len(picks)+4)), 0
+	to, ends, at := b.block(size+32), arrow.GetData[int32](b.block(4*len(picks)+4)), 0
 	ends[0] = 0
 	for i, pick := range picks {
 		lo, hi := int(old[pick]), int(old[pick+1])

@@ -8,6 +8,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/iceberg-go"
 	"github.com/parquet-go/parquet-go/format"
 )
@@ -119,13 +120,13 @@ func (s *stats) observe(c *column, plain []byte) {
 	switch {
 	case len(plain) == 0 || c.order == unordered:
 	case c.order == byInteger && c.width == 4:
-		observeIntegers(s, c, cast[int32](plain))
+		observeIntegers(s, c, arrow.GetData[int32](plain))
 	case c.order == byInteger:
-		observeIntegers(s, c, cast[int64](plain))
+		observeIntegers(s, c, arrow.GetData[int64](plain))
 	case c.order == byFloat && c.width == 4:
-		observeFloats(s, c, cast[int32](plain), math.MaxInt32, 0xff<<23)
+		observeFloats(s, c, arrow.GetData[int32](plain), math.MaxInt32, 0xff<<23)
 	case c.order == byFloat:
-		observeFloats(s, c, cast[int64](plain), math.MaxInt64, 0x7ff<<52)
+		observeFloats(s, c, arrow.GetData[int64](plain), math.MaxInt64, 0x7ff<<52)
 	case c.physical == format.Boolean:
 		s.widen(c, []byte{slices.Min(plain)}, []byte{slices.Max(plain)})
 	case c.width == 0:

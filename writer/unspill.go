@@ -26,14 +26,13 @@ func (e *encoder) unspill(partitions []*partition, end bool) {
 				break
 			}
 		}
-		unfinished := e.unspillWave(todo[:n], end)
-		todo = todo[n-len(unfinished):]
-		copy(todo, unfinished)
+		e.unspillWave(todo[:n], end)
+		todo = afterWave(todo, n, func(p *partition) bool { return len(p.fragments) == 0 })
 	}
 }
 
 // unspillWave is encodeWave for fragments.
-func (e *encoder) unspillWave(wave []*partition, end bool) (unfinished []*partition) {
+func (e *encoder) unspillWave(wave []*partition, end bool) {
 	s := &e.w.settings
 	for _, p := range wave {
 		e.fileOf(p)
@@ -66,12 +65,6 @@ func (e *encoder) unspillWave(wave []*partition, end bool) (unfinished []*partit
 		return nil
 	})
 	e.settle(wave, end)
-	for _, p := range wave {
-		if len(p.fragments) > 0 {
-			unfinished = append(unfinished, p)
-		}
-	}
-	return unfinished
 }
 
 // appendPieces removes the next column, col, from the front of each fragment's data,

@@ -12,6 +12,8 @@
 //
 // Between rounds a partition holds only its pages and dictionaries. A Parquet
 // library's writer per partition would hold a megabyte after one row.
+//
+// Arrow's numbers are copied to pages as they are, which needs a little-endian machine.
 package writer
 
 import (

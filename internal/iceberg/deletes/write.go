@@ -1,18 +1,16 @@
 package deletes
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/apache/iceberg-go"
-	"github.com/apache/iceberg-go/puffin"
+	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
 	"github.com/apache/iceberg-go/table/dv"
 	"golang.org/x/sync/errgroup"
@@ -64,39 +62,20 @@ func dataPath(meta table.Metadata) string {
 // writeVector writes each vector to a Puffin file of its own. The spec lets vectors
 // share a file, but DuckDB 1.5.5 can then apply the wrong one and return wrong rows.
 func writeVector(ctx context.Context, store writer.Store, meta table.Metadata, t Target) ([]iceberg.DataFile, error) {
-	data, err := dv.SerializeDV(t.Positions)
-	if err != nil {
-		return nil, err
-	}
-	var out bytes.Buffer
-	w, err := puffin.NewWriter(&out)
-	if err != nil {
-		return nil, err
-	}
-	blob, err := w.AddBlob(puffin.BlobMetadataInput{
-		Type: puffin.BlobTypeDeletionVector, SnapshotID: -1, SequenceNumber: -1, Fields: []int32{},
-		Properties: map[string]string{
-			"referenced-data-file": t.File.FilePath(),
-			"cardinality":          strconv.FormatInt(t.Positions.Cardinality(), 10),
-		},
-	}, data)
-	if err != nil {
-		return nil, err
-	}
-	if err := w.Finish(); err != nil {
-		return nil, err
-	}
-	location := fmt.Sprintf("%s/%s-deletes.puffin", dataPath(meta), stamp.For(meta.Location()).UUID())
-	b, err := rows.Beside(meta, t.File, iceberg.EntryContentPosDeletes, location, iceberg.PuffinFile,
-		t.Positions.Cardinality(), int64(out.Len()))
-	if err != nil {
-		return nil, err
-	}
-	if err := store.Put(ctx, location, out.Bytes()); err != nil {
-		return nil, fmt.Errorf("write %s: %w", location, err)
-	}
-	vector := b.ReferencedDataFile(t.File.FilePath()).ContentOffset(blob.Offset).ContentSizeInBytes(blob.Length).Build()
-	return []iceberg.DataFile{vector}, nil
+	w := dv.NewDVWriter(putter{ctx: ctx, store: store}, func(id int32) *iceberg.PartitionSpec { return meta.PartitionSpecByID(int(id)) })
+	w.Load(t.File.FilePath(), t.Positions, t.File.SpecID(), t.File.Partition())
+	return w.Flush(ctx, fmt.Sprintf("%s/%s-deletes.puffin", dataPath(meta), stamp.For(meta.Location()).UUID()))
+}
+
+// putter is the part of a file system that dv.DVWriter uses.
+type putter struct {
+	icebergio.WriteFileIO
+	ctx   context.Context
+	store writer.Store
+}
+
+func (p putter) WriteFile(location string, data []byte) error {
+	return p.store.Put(p.ctx, location, data)
 }
 
 // writePositions writes a position delete file. It takes hundreds of millions of positions to need more than one.

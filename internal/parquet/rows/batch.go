@@ -43,7 +43,7 @@ func (b *Batch) Reset() { b.root.reset() }
 func (b *Batch) Append(src *Batch, lo, hi int) { b.root.appendRange(&src.root, lo, hi) }
 
 // Pack appends row i to dst, in a form that only Unpack reads.
-func (b *Batch) Pack(dst []byte, i int) []byte { return b.root.pack(dst, i) }
+func (b *Batch) Pack(dst []byte, i int) []byte { return b.root.Pack(dst, i) }
 
 // Unpack appends a row that Pack made in the same schema.
 func (b *Batch) Unpack(row []byte) { b.root.unpack(row) }

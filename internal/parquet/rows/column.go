@@ -137,9 +137,7 @@ const (
 )
 
 // Pack appends value i to dst, in a form that only Batch.UnpackColumns reads.
-func (c *Column) Pack(dst []byte, i int) []byte { return c.pack(dst, i) }
-
-func (c *Column) pack(dst []byte, i int) []byte {
+func (c *Column) Pack(dst []byte, i int) []byte {
 	if c.Null(i) {
 		return append(dst, packedNull)
 	}
@@ -153,11 +151,11 @@ func (c *Column) pack(dst []byte, i int) []byte {
 	case kindList:
 		dst = binary.AppendUvarint(dst, uint64(c.offsets[i+1]-c.offsets[i]))
 		for j := c.offsets[i]; j < c.offsets[i+1]; j++ {
-			dst = c.children[0].pack(dst, int(j))
+			dst = c.children[0].Pack(dst, int(j))
 		}
 	case kindStruct:
 		for j := range c.children {
-			dst = c.children[j].pack(dst, i)
+			dst = c.children[j].Pack(dst, i)
 		}
 	}
 	return dst

@@ -199,21 +199,13 @@ func (l *leaf) startValues(count int32, encoding format.Encoding, reps, defs, va
 func (l *leaf) toPlain(encoding format.Encoding, values []byte) ([]byte, error) {
 	codec := parquet.LookupEncoding(encoding)
 	switch delta := encoding == format.DeltaByteArray || encoding == format.DeltaLengthByteArray; {
-	case encoding == format.ByteStreamSplit && l.width > 0:
-		plain, n := make([]byte, len(values)), len(values)/l.width
-		for stream := range l.width {
-			for i, b := range values[stream*n:][:n] {
-				plain[i*l.width+stream] = b
-			}
-		}
-		return plain, nil
 	case encoding == format.DeltaBinaryPacked && l.physical == format.Int32:
 		numbers, err := codec.DecodeInt32(nil, values)
 		return arrow.GetBytes(numbers), err
 	case encoding == format.DeltaBinaryPacked && l.physical == format.Int64:
 		numbers, err := codec.DecodeInt64(nil, values)
 		return arrow.GetBytes(numbers), err
-	case delta && l.physical == format.FixedLenByteArray:
+	case delta && l.physical == format.FixedLenByteArray, encoding == format.ByteStreamSplit && l.width > 0:
 		return codec.DecodeFixedLenByteArray(nil, values, l.width)
 	case delta && l.physical == format.ByteArray:
 		data, offsets, err := codec.DecodeByteArray(nil, values, nil)
