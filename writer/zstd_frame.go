@@ -37,7 +37,7 @@ type framer struct {
 	huffman   huff0.Scratch
 }
 
-// lastSeen is an entry in the matchers' hash table: where some bytes last occurred.
+// lastSeen is an entry in matchPrefixes' hash table: where some bytes last occurred.
 type lastSeen struct{ hash, at uint32 }
 
 // appendRawFrame adds a zstd frame that stores src, of under 256 bytes, as it is.

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -68,7 +67,7 @@ func FuzzFrames(f *testing.F) {
 		for _, page := range []struct {
 			find matcher
 			body []byte
-		}{{(*framer).matchIntegers, numbers}, {(*framer).matchDoubles, numbers}, {(*framer).matchPrefixes, texts}} {
+		}{{(*framer).matchIntegers, numbers}, {(*framer).matchPrefixes, texts}} {
 			ours := new(framer)
 			page.find(ours, page.body, 1)
 			got, err := decoder.DecodeAll(ours.appendFrame(nil, page.body, true), nil)
@@ -80,20 +79,15 @@ func FuzzFrames(f *testing.F) {
 
 func TestMatchersFindOnlyTrueMatches(t *testing.T) {
 	f := new(framer)
-	for seed := range 60 {
+	for seed := range 40 {
 		g := newGenerator(seed)
 		start := g.IntN(20)
 		body, find := slices.Clone(noise[:start]), (*framer).matchPrefixes
-		switch n := pick(g, 50, 3000, 70_000); seed % 3 {
+		switch n := pick(g, 50, 3000, 70_000); seed % 2 {
 		case 0:
 			find = (*framer).matchIntegers
 			for range n {
 				body = binary.LittleEndian.AppendUint64(body, g.Uint64()>>g.IntN(65))
-			}
-		case 1:
-			find = (*framer).matchDoubles
-			for range n {
-				body = binary.LittleEndian.AppendUint64(body, math.Float64bits(float64(g.IntN(500))/100))
 			}
 		default:
 			for i := range n {

@@ -24,8 +24,6 @@ func (c *column) matcher() matcher {
 	switch c.physical {
 	case format.Int64:
 		return (*framer).matchIntegers
-	case format.Double:
-		return (*framer).matchDoubles
 	case format.ByteArray:
 		return (*framer).matchPrefixes
 	}
@@ -43,21 +41,6 @@ func (f *framer) matchIntegers(body []byte, start int) {
 		pair := body[at-8 : at+8]
 		if same := bits.LeadingZeros64(binary.LittleEndian.Uint64(pair)^binary.LittleEndian.Uint64(pair[8:])) / 8; same >= 3 {
 			f.add(at+8-same, same, 8)
-		}
-	}
-}
-
-// matchDoubles matches the low bytes of a double with those of an earlier one. In
-// numbers with few decimal places, such as prices, those bytes have few patterns.
-func (f *framer) matchDoubles(body []byte, start int) {
-	clear(f.seen[:])
-	for at := start; at+8 <= len(body); at += 8 {
-		v := binary.LittleEndian.Uint64(body[at:])
-		seen := &f.seen[v<<24*hashMultiplier>>(64-seenBits)]
-		from := int(seen.at)
-		seen.at = uint32(at)
-		if same := bits.TrailingZeros64(v^binary.LittleEndian.Uint64(body[from:])) / 8; same >= 4 && from < at && at-from < window {
-			f.add(at, same, at-from)
 		}
 	}
 }
