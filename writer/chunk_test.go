@@ -24,7 +24,7 @@ func TestDictionariesAreUsedWhileTheyPay(t *testing.T) {
 		"outgrows its limit":     {func(i int) int { return max(0, i-5000) * g.IntN(1000) }, true, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, Config{Schema: schemaOf(iceberg.StringType{}, iceberg.Int64Type{}), Properties: iceberg.Properties{
+			r := newChecked(t, Config{Schema: schemaOf(iceberg.StringType{}, iceberg.Int64Type{}), Properties: iceberg.Properties{
 				"write.parquet.page-row-limit":  "2500",
 				"write.parquet.dict-size-bytes": map[bool]string{true: "50000"}[name == "outgrows its limit"],
 			}})
@@ -53,7 +53,7 @@ func TestDictionariesAreUsedWhileTheyPay(t *testing.T) {
 }
 
 func TestPagesClaimNoStatistics(t *testing.T) {
-	r := newRig(t, Config{Schema: schemaOf(iceberg.Int32Type{})})
+	r := newChecked(t, Config{Schema: schemaOf(iceberg.Int32Type{})})
 	r.write(column1(nil, iceberg.Int32Literal(1))...)
 	pages, err := r.open(r.close()[0]).RowGroup(0).GetColumnPageReader(0)
 	require.NoError(t, err)

@@ -15,31 +15,23 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"ingest/internal/testkit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
 
-// memStore keeps files in memory.
+// memStore keeps files in memory. Its operations pass through faults.
 type memStore struct {
-	// before may fail or hold up an operation: put, create, write or close.
-	before func(ctx context.Context, op string) error
+	faults *testkit.Faults
 
 	mu             sync.Mutex
 	files          map[string][]byte
 	streams, ended int
 }
 
-func (s *memStore) check(ctx context.Context, op string) error {
-	if s.before != nil {
-		if err := s.before(ctx, op); err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
-}
-
-func (s *memStore) keep(ctx context.Context, op, location string, data []byte) error {
-	if err := s.check(ctx, op); err != nil {
+func (s *memStore) keep(ctx context.Context, location string, data []byte) error {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -49,38 +41,30 @@ func (s *memStore) keep(ctx context.Context, op, location string, data []byte) e
 }
 
 func (s *memStore) Put(ctx context.Context, location string, data []byte) error {
-	return s.keep(ctx, "put", location, data)
+	return s.faults.Do(ctx, testkit.Op{Verb: "put", Location: location}, func() error { return s.keep(ctx, location, data) })
 }
 
 func (s *memStore) Upload(ctx context.Context, location string) (io.WriteCloser, error) {
-	if err := s.check(ctx, "create"); err != nil {
-		return nil, err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.streams++
-	return &memStream{store: s, ctx: ctx, location: location}, nil
+	return s.faults.Upload(ctx, "", location, func(ctx context.Context, location string) (io.WriteCloser, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.streams++
+		return &memStream{store: s, ctx: ctx, location: location}, nil
+	})
 }
 
 type memStream struct {
+	bytes.Buffer
 	store    *memStore
 	ctx      context.Context
 	location string
-	data     bytes.Buffer
-}
-
-func (m *memStream) Write(p []byte) (int, error) {
-	if err := m.store.check(m.ctx, "write"); err != nil {
-		return 0, err
-	}
-	return m.data.Write(p)
 }
 
 func (m *memStream) Close() error {
 	m.store.mu.Lock()
 	m.store.ended++
 	m.store.mu.Unlock()
-	return m.store.keep(m.ctx, "close", m.location, m.data.Bytes())
+	return m.store.keep(m.ctx, m.location, m.Bytes())
 }
 
 // poisoner overwrites freed buffers, as the next user of a pool would.
@@ -91,18 +75,18 @@ func (p poisoner) Free(b []byte) {
 	p.Allocator.Free(b)
 }
 
-// rig is a Writer that must leave nothing behind when the test ends.
-type rig struct {
+// checkedWriter is a Writer that must leave nothing behind when the test ends.
+type checkedWriter struct {
 	*Writer
 	t     *testing.T
 	store *memStore
 	mem   memory.Allocator
 }
 
-func newRig(t *testing.T, cfg Config) *rig {
+func newChecked(t *testing.T, cfg Config) *checkedWriter {
 	t.Helper()
 	checked := memory.NewCheckedAllocator(poisoner{memory.NewGoAllocator()})
-	r := &rig{t: t, store: &memStore{files: map[string][]byte{}}, mem: checked}
+	r := &checkedWriter{t: t, store: &memStore{faults: testkit.NewFaults(t), files: map[string][]byte{}}, mem: checked}
 	cfg.Store, cfg.Location = r.store, "mem://table/"
 	if cfg.Memory == nil {
 		cfg.Memory = NewBudget(1 << 30).Account()
@@ -119,25 +103,34 @@ func newRig(t *testing.T, cfg Config) *rig {
 	return r
 }
 
-func (r *rig) write(rows ...any) {
+func (r *checkedWriter) write(rows ...any) {
 	r.t.Helper()
 	require.NoError(r.t, r.writeRecord(toArrow(r.t, r.mem, r.cfg.Schema, rows)))
 }
 
-func (r *rig) writeRecord(record arrow.RecordBatch) error {
+func (r *checkedWriter) writeRecord(record arrow.RecordBatch) error {
 	defer record.Release()
 	return r.Write(r.t.Context(), record)
 }
 
 // pace holds back intake as a pipeline does.
-func (r *rig) pace() {
+func (r *checkedWriter) pace() {
 	if r.cfg.Memory.Full() {
 		r.Spill(r.t.Context())
 		require.NoError(r.t, r.cfg.Memory.Wait(r.t.Context()))
 	}
 }
 
-func (r *rig) close() []iceberg.DataFile {
+// watchMemory fails the test if more than most bytes are in use at any request to the store.
+func (r *checkedWriter) watchMemory(most int64) {
+	r.store.faults.Always("", testkit.Before(func() {
+		if used := r.cfg.Memory.Used(); used > most {
+			r.t.Errorf("%d bytes are in use", used)
+		}
+	}))
+}
+
+func (r *checkedWriter) close() []iceberg.DataFile {
 	r.t.Helper()
 	files, err := r.Close(r.t.Context())
 	require.NoError(r.t, err)
@@ -148,12 +141,12 @@ func (r *rig) close() []iceberg.DataFile {
 	return files
 }
 
-func (r *rig) bytes(f iceberg.DataFile) []byte { return r.store.files[f.FilePath()] }
+func (r *checkedWriter) bytes(f iceberg.DataFile) []byte { return r.store.files[f.FilePath()] }
 
-func (r *rig) open(f iceberg.DataFile) *pqfile.Reader { return openParquet(r.t, r.bytes(f)) }
+func (r *checkedWriter) open(f iceberg.DataFile) *pqfile.Reader { return openParquet(r.t, r.bytes(f)) }
 
 // read returns the rows of files as arrow-go reads them.
-func (r *rig) read(files ...iceberg.DataFile) (rows []any) {
+func (r *checkedWriter) read(files ...iceberg.DataFile) (rows []any) {
 	r.t.Helper()
 	for _, f := range files {
 		more := readRows(r.t, r.bytes(f))

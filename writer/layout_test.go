@@ -28,7 +28,7 @@ func TestParquetSchema(t *testing.T) {
 		iceberg.NestedField{ID: 6, Name: "shape", Type: iceberg.GeometryType{}},
 		iceberg.NestedField{ID: 7, Name: "place", Type: geography},
 	)
-	r := newRig(t, Config{Schema: schema})
+	r := newChecked(t, Config{Schema: schema})
 	variant := []any{iceberg.BinaryLiteral{1, 0, 0}, iceberg.BinaryLiteral{0x0c, 7}}
 	point := iceberg.BinaryLiteral(append([]byte{1, 1, 0, 0, 0}, make([]byte, 16)...))
 	r.write([]any{iceberg.TimestampLiteral(1), nil, nil, nil, nil, variant, point, point})
@@ -95,7 +95,7 @@ func TestNewNamesWhatItCannotWrite(t *testing.T) {
 }
 
 func TestBatchesThatDoNotFitTheSchemaAreRefused(t *testing.T) {
-	r := newRig(t, Config{Schema: iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "n", Type: iceberg.Int32Type{}, Required: true})})
+	r := newChecked(t, Config{Schema: iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "n", Type: iceberg.Int32Type{}, Required: true})})
 	require.ErrorContains(t, r.writeRecord(toArrow(t, r.mem, schemaOf(iceberg.StringType{}), column1(nil))), `"n" has Arrow type utf8`)
 	require.ErrorContains(t, r.writeRecord(toArrow(t, r.mem, schemaOf(iceberg.Int32Type{}, iceberg.Int32Type{}), nil)), "2 columns")
 	require.NoError(t, r.writeRecord(toArrow(t, r.mem, schemaOf(iceberg.Int32Type{}), column1(nil))))
@@ -107,7 +107,7 @@ func TestBatchesThatDoNotFitTheSchemaAreRefused(t *testing.T) {
 // Builders give every array its buffers; a decoder need not.
 func TestEmptyListsNeedNoElementBuffers(t *testing.T) {
 	schema := schemaOf(&iceberg.ListType{ElementID: 2, Element: iceberg.StringType{}})
-	r := newRig(t, Config{Schema: schema})
+	r := newChecked(t, Config{Schema: schema})
 	rows := column1([]any{}, []any{})
 	built := toArrow(t, r.mem, schema, rows)
 	defer built.Release()

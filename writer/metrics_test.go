@@ -147,7 +147,7 @@ func TestBounds(t *testing.T) {
 		{"counts", iceberg.StringType{}, "counts", []any{text("a")}, nil, nil, 0},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			r := newRig(t, Config{Schema: schemaOf(c.typ), Properties: iceberg.Properties{"write.metadata.metrics.default": c.mode}})
+			r := newChecked(t, Config{Schema: schemaOf(c.typ), Properties: iceberg.Properties{"write.metadata.metrics.default": c.mode}})
 			r.write(column1(c.values...)...)
 			df := throughManifest(t, r, r.close())[0]
 			for i, got := range []map[int][]byte{df.LowerBoundValues(), df.UpperBoundValues()} {
@@ -165,7 +165,7 @@ func TestBounds(t *testing.T) {
 }
 
 func TestRowGroupsWithoutStatisticsKeepTheFilesBounds(t *testing.T) {
-	r := newRig(t, Config{Schema: schemaOf(iceberg.Float64Type{}), Properties: iceberg.Properties{"write.parquet.row-group-size-bytes": "1"}})
+	r := newChecked(t, Config{Schema: schemaOf(iceberg.Float64Type{}), Properties: iceberg.Properties{"write.parquet.row-group-size-bytes": "1"}})
 	rows := column1(nil, iceberg.Float64Literal(0), iceberg.Float64Literal(math.NaN()), iceberg.Float64Literal(-4))
 	r.write(rows...)
 	df := r.close()[0]
@@ -197,7 +197,7 @@ func TestMetricsModes(t *testing.T) {
 		"a lower limit": {iceberg.Properties{p + "max-inferred-column-defaults": "2", p + "column.c1": "none", p + "column.c9": "nonsense"}, []int{2, 9}, []int{2, 9}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, Config{Schema: iceberg.NewSchema(0, fields...), Properties: c.properties})
+			r := newChecked(t, Config{Schema: iceberg.NewSchema(0, fields...), Properties: c.properties})
 			r.write(newGenerator(1).rows(r.cfg.Schema, 2, 0, 9)...)
 			df := r.close()[0]
 			require.Equal(t, c.counted, slices.Sorted(maps.Keys(df.ColumnSizes())))

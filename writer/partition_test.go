@@ -16,7 +16,7 @@ import (
 )
 
 // throughManifest returns files as they are read from a manifest.
-func throughManifest(t *testing.T, r *rig, files []iceberg.DataFile) (out []iceberg.DataFile) {
+func throughManifest(t *testing.T, r *checkedWriter, files []iceberg.DataFile) (out []iceberg.DataFile) {
 	t.Helper()
 	var data bytes.Buffer
 	snapshot := int64(1)
@@ -72,7 +72,7 @@ func TestEveryTransformAgreesWithIcebergGo(t *testing.T) {
 					&iceberg.StructType{FieldList: []iceberg.NestedField{{ID: 10, Name: "source", Type: typ}}},
 					&iceberg.ListType{ElementID: 11, Element: pick(g, primitives...)},
 					pick(g, primitives...))
-				r := newRig(t, Config{Schema: schema, Spec: specOf(10, transform)})
+				r := newChecked(t, Config{Schema: schema, Spec: specOf(10, transform)})
 				want := map[string][]any{}
 				for _, nulls := range []float64{0, 0.2} {
 					rows := g.rows(schema, 60, nulls, 30)
@@ -122,7 +122,7 @@ func TestBucketsFollowTheSpec(t *testing.T) {
 		{iceberg.FixedTypeOf(4), iceberg.FixedLiteral{0, 1, 2, 3}, -188683207},
 		{iceberg.BinaryType{}, iceberg.BinaryLiteral{0, 1, 2, 3}, -188683207},
 	} {
-		r := newRig(t, Config{Schema: schemaOf(c.typ), Spec: specOf(1, &iceberg.BucketTransform{NumBuckets: math.MaxInt32})})
+		r := newChecked(t, Config{Schema: schemaOf(c.typ), Spec: specOf(1, &iceberg.BucketTransform{NumBuckets: math.MaxInt32})})
 		r.write(column1(c.value)...)
 		require.Equal(t, c.hash&math.MaxInt32, r.close()[0].Partition()[1000], c.typ)
 	}
@@ -132,7 +132,7 @@ func TestAwkwardValuesAreDistinctPartitionsAndStayOutOfPaths(t *testing.T) {
 	field := func(id int, name string) iceberg.PartitionField {
 		return iceberg.PartitionField{SourceIDs: []int{id}, FieldID: 999 + id, Name: name, Transform: iceberg.IdentityTransform{}}
 	}
-	r := newRig(t, Config{
+	r := newChecked(t, Config{
 		Schema:     schemaOf(iceberg.StringType{}, iceberg.StringType{}),
 		Spec:       iceberg.NewPartitionSpec(field(1, "my-col"), field(2, "é.b")),
 		Properties: iceberg.Properties{"write.data.path": "mem://elsewhere/"},
@@ -163,13 +163,13 @@ func TestAwkwardValuesAreDistinctPartitionsAndStayOutOfPaths(t *testing.T) {
 }
 
 func TestAllNaNsAreOnePartition(t *testing.T) {
-	r := newRig(t, Config{Schema: schemaOf(iceberg.Float64Type{}), Spec: specOf(1, iceberg.IdentityTransform{})})
+	r := newChecked(t, Config{Schema: schemaOf(iceberg.Float64Type{}), Spec: specOf(1, iceberg.IdentityTransform{})})
 	r.write(column1(iceberg.Float64Literal(math.NaN()), iceberg.Float64Literal(math.Float64frombits(0xfff8<<48|7)))...)
 	require.Len(t, r.close(), 1)
 }
 
 func TestVoidNeedsNoSource(t *testing.T) {
-	r := newRig(t, Config{Schema: schemaOf(iceberg.Int32Type{}), Spec: specOf(77, iceberg.VoidTransform{})})
+	r := newChecked(t, Config{Schema: schemaOf(iceberg.Int32Type{}), Spec: specOf(77, iceberg.VoidTransform{})})
 	r.write(column1(iceberg.Int32Literal(1), iceberg.Int32Literal(2))...)
 	files := r.close()
 	require.Len(t, files, 1)
@@ -182,7 +182,7 @@ func TestPartitioningAllocatesNothingPerRow(t *testing.T) {
 			if !transform.CanTransform(typ) {
 				continue
 			}
-			r := newRig(t, Config{Schema: schemaOf(typ), Spec: specOf(1, transform)})
+			r := newChecked(t, Config{Schema: schemaOf(typ), Spec: specOf(1, transform)})
 			b, err := newBatch(r.layout, toArrow(t, memory.DefaultAllocator, r.cfg.Schema, newGenerator(1).rows(r.cfg.Schema, 200, 0.1, 50)))
 			require.NoError(t, err)
 			require.LessOrEqual(t, testing.AllocsPerRun(3, func() { r.partitioner.split(b) }), 1.0, "%s of %s", transform, typ)

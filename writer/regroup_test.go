@@ -15,7 +15,7 @@ func TestRegroupedRowsAgreeWithModel(t *testing.T) {
 			g := newGenerator(seed)
 			key := iceberg.NestedField{ID: 100_000, Name: "key", Type: iceberg.Int32Type{}}
 			schema := iceberg.NewSchema(0, append(g.fields(3), key)...)
-			r := newRig(t, Config{Schema: schema, Spec: specOf(key.ID, iceberg.IdentityTransform{})})
+			r := newChecked(t, Config{Schema: schema, Spec: specOf(key.ID, iceberg.IdentityTransform{})})
 			want := map[any][]any{}
 			for range 2 {
 				rows := g.rows(schema, 100, pick(g, 0, 0.3, 1), pick(g, 1, 4, 1000))

@@ -1,7 +1,6 @@
 package writer
 
 import (
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -45,7 +44,7 @@ func (d *disk) Close() error {
 	return d.spillFile.Close()
 }
 
-func newSpillingRig(t *testing.T, cfg Config) (*rig, *disk) {
+func newSpilling(t *testing.T, cfg Config) (*checkedWriter, *disk) {
 	t.Helper()
 	d := new(disk)
 	cfg.SpillDir = filepath.Join(t.TempDir(), "state")
@@ -54,7 +53,7 @@ func newSpillingRig(t *testing.T, cfg Config) (*rig, *disk) {
 		left, _ := os.ReadDir(cfg.SpillDir)
 		require.Empty(t, left)
 	})
-	r := newRig(t, cfg)
+	r := newChecked(t, cfg)
 	r.spill.create = func(dir string) (_ spillFile, err error) {
 		if d.spillFile, err = createUnlinked(dir); err != nil {
 			return nil, err
@@ -66,7 +65,7 @@ func newSpillingRig(t *testing.T, cfg Config) (*rig, *disk) {
 }
 
 // feed writes numbered rows as fast as memory allows.
-func (r *rig) feed(rows, partitions, size int) {
+func (r *checkedWriter) feed(rows, partitions, size int) {
 	for i := 0; i < rows; i += 500 {
 		r.write(numbered(i, i+500, partitions, size)...)
 		r.pace()
@@ -79,7 +78,7 @@ func TestRandomSpilledFilesAgreeWithModelAndPlainTwin(t *testing.T) {
 			g := newGenerator(seed)
 			key := iceberg.NestedField{ID: 9999, Name: "key of the partition", Type: iceberg.Int32Type{}}
 			schema := iceberg.NewSchema(0, append([]iceberg.NestedField{key}, g.fields(3)...)...)
-			r, d := newSpillingRig(t, Config{Schema: schema, Spec: specOf(key.ID, iceberg.IdentityTransform{}), Workers: 1 + g.IntN(3), Properties: iceberg.Properties{
+			r, d := newSpilling(t, Config{Schema: schema, Spec: specOf(key.ID, iceberg.IdentityTransform{}), Workers: 1 + g.IntN(3), Properties: iceberg.Properties{
 				"write.parquet.page-row-limit":       pick(g, "", "7", "20"),
 				"write.parquet.page-size-bytes":      pick(g, "", "", "3000"),
 				"write.parquet.dict-size-bytes":      pick(g, "", "", "60"),
@@ -128,13 +127,8 @@ func TestRandomSpilledFilesAgreeWithModelAndPlainTwin(t *testing.T) {
 
 func TestABacklogOfManyPartitionsGetsAFileEachWithinBudget(t *testing.T) {
 	const budget, rows, partitions, size = 4 << 20, 40_000, 200, 500
-	r, _ := newSpillingRig(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(budget).Account(), Properties: raw})
-	r.store.before = func(context.Context, string) error {
-		if used := r.cfg.Memory.Used(); used > budget+budget/10 {
-			t.Errorf("%d bytes are in use", used)
-		}
-		return nil
-	}
+	r, _ := newSpilling(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(budget).Account(), Properties: raw})
+	r.watchMemory(budget + budget/10)
 	r.feed(rows, partitions, size)
 	files := r.close()
 	require.Len(t, files, partitions)
@@ -146,7 +140,7 @@ func TestABacklogOfManyPartitionsGetsAFileEachWithinBudget(t *testing.T) {
 
 func TestSpilledFilesEndNearTheTargetSize(t *testing.T) {
 	const target, rows, partitions, size = 50_000, 28_000, 100, 400
-	r, d := newSpillingRig(t, Config{Schema: keyed, Spec: byKey, TargetFileSize: target, Memory: NewBudget(1 << 20).Account(), Properties: raw})
+	r, d := newSpilling(t, Config{Schema: keyed, Spec: byKey, TargetFileSize: target, Memory: NewBudget(1 << 20).Account(), Properties: raw})
 	r.feed(rows, partitions, size)
 	files := r.close()
 	require.NotZero(t, d.writes.Load())
@@ -159,7 +153,7 @@ func TestSpilledFilesEndNearTheTargetSize(t *testing.T) {
 
 func TestTricklesAndFewPartitionsLeaveTheDiskAlone(t *testing.T) {
 	for _, c := range []struct{ budget, rows, partitions int }{{1 << 30, 2000, 500}, {1 << 20, 10_000, fewPartitions}} {
-		r, d := newSpillingRig(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(int64(c.budget)).Account(), Properties: raw})
+		r, d := newSpilling(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(int64(c.budget)).Account(), Properties: raw})
 		r.feed(c.rows, c.partitions, 100)
 		r.requireNumbered(r.close(), c.rows, c.partitions, 100)
 		require.Nil(t, d.spillFile)
@@ -170,7 +164,7 @@ func TestADiskThatTakesNoMoreLosesNothingAndIsReportedOnce(t *testing.T) {
 	for _, fault := range []string{"not a directory", "full"} {
 		t.Run(fault, func(t *testing.T) {
 			var reports []error
-			r, d := newSpillingRig(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(2 << 20).Account(), Properties: raw,
+			r, d := newSpilling(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(2 << 20).Account(), Properties: raw,
 				OnSpillError: func(err error) { reports = append(reports, err) }})
 			d.failFrom.Store(4)
 			if fault == "not a directory" {
@@ -189,7 +183,7 @@ func TestRowsThatDoNotReadBackFailTheWriter(t *testing.T) {
 		errDisk.Error():  func([]byte) error { return errDisk },
 		"check the disk": func(data []byte) error { data[len(data)-1] ^= 1; return nil },
 	} {
-		r, d := newSpillingRig(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(2 << 20).Account(), Properties: raw})
+		r, d := newSpilling(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(2 << 20).Account(), Properties: raw})
 		d.damage = damage
 		r.feed(5000, 100, 300)
 		files, err := r.Close(t.Context())
@@ -201,7 +195,7 @@ func TestRowsThatDoNotReadBackFailTheWriter(t *testing.T) {
 
 func TestALargeSpillAsksForACheckpoint(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, _ := newSpillingRig(t, Config{Schema: keyed, Spec: byKey, Properties: raw})
+		r, _ := newSpilling(t, Config{Schema: keyed, Spec: byKey, Properties: raw})
 		r.spill.used.Store(maxSpill - 150*diskBlock)
 		for _, full := range []bool{false, true} {
 			r.write(numbered(0, 100, 100, 1)...)
@@ -215,8 +209,8 @@ func TestALargeSpillAsksForACheckpoint(t *testing.T) {
 func TestAStalledStoreLeavesRowsOnDisk(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const budget = 2 << 20
-		r, _ := newSpillingRig(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(budget).Account(), Properties: raw})
-		waiting, resume := r.stall()
+		r, _ := newSpilling(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(budget).Account(), Properties: raw})
+		stalled := r.store.faults.Hold("")
 		r.feed(20_000, 100, 600)
 		closed := make(chan []iceberg.DataFile)
 		go func() {
@@ -224,9 +218,9 @@ func TestAStalledStoreLeavesRowsOnDisk(t *testing.T) {
 			closed <- files
 		}()
 		synctest.Wait()
-		require.NotZero(t, waiting.Load())
+		require.NotZero(t, stalled.Held())
 		require.Less(t, r.cfg.Memory.Used(), int64(budget))
-		resume()
+		stalled.Open()
 		r.requireNumbered(<-closed, 20_000, 100, 600)
 	})
 }

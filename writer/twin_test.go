@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"strconv"
 	"testing"
 
 	"github.com/apache/iceberg-go"
 	"github.com/parquet-go/parquet-go"
 	"github.com/stretchr/testify/require"
+
+	"ingest/internal/testkit"
 )
 
 // plainShredder is the textbook way to levels and values, a row at a time.
@@ -109,37 +110,39 @@ func levelsAndValues(t *testing.T, data []byte) (out []string) {
 	return out
 }
 
-func TestRandomFilesAgreeWithModelAndPlainTwin(t *testing.T) {
-	for seed := range 150 {
-		t.Run(strconv.Itoa(seed), func(t *testing.T) {
-			g := newGenerator(seed)
-			schema := iceberg.NewSchema(0, g.fields(3)...)
-			r := newRig(t, Config{Schema: schema, Workers: 1 + g.IntN(3), Properties: iceberg.Properties{
-				"write.parquet.compression-codec":    pick(g, "", "zstd", "ZSTD", "snappy", "gzip", "lz4", "brotli", "uncompressed"),
-				"write.parquet.page-row-limit":       pick(g, "", "7", "40"),
-				"write.parquet.dict-size-bytes":      pick(g, "", "", "60"),
-				"write.parquet.row-group-size-bytes": pick(g, "", "", "2000"),
-			}})
-			var want []any
-			for range 1 + g.IntN(4) {
-				rows := g.rows(schema, pick(g, 1, 9, 120), pick(g, 0, 0.3, 1), pick(g, 1, 4, 1000))
-				lo := pick(g, 0, g.IntN(len(rows)))
-				hi := pick(g, len(rows), lo+1+g.IntN(len(rows)-lo))
-				whole := toArrow(t, r.mem, schema, rows)
-				require.NoError(t, r.writeRecord(whole.NewSlice(int64(lo), int64(hi))))
-				whole.Release()
-				want = append(want, rows[lo:hi]...)
-			}
-			files := r.close()
-			require.Len(t, files, 1)
-			requireRows(t, want, r.read(files[0]))
-
-			twin, shredded := plainTwin(t, r.bytes(files[0]), schema, want)
-			require.Equal(t, levelsAndValues(t, twin), levelsAndValues(t, r.bytes(files[0])))
-			requireFooter(t, r.bytes(files[0]), files[0], shredded)
-			requireMetrics(t, files[0], schema.Fields(), want)
-		})
+// FuzzFiles holds files of random schemas to arrow-go's reader, and their levels and values to parquet-go's writer.
+func FuzzFiles(f *testing.F) {
+	for seed := range uint64(150) {
+		f.Add(seed, []byte{})
 	}
+	f.Fuzz(func(t *testing.T, seed uint64, choices []byte) {
+		g := &generator{Rand: testkit.SteeredRand(seed, choices)}
+		schema := iceberg.NewSchema(0, g.fields(3)...)
+		r := newChecked(t, Config{Schema: schema, Workers: 1 + g.IntN(3), Properties: iceberg.Properties{
+			"write.parquet.compression-codec":    pick(g, "", "zstd", "ZSTD", "snappy", "gzip", "lz4", "brotli", "uncompressed"),
+			"write.parquet.page-row-limit":       pick(g, "", "7", "40"),
+			"write.parquet.dict-size-bytes":      pick(g, "", "", "60"),
+			"write.parquet.row-group-size-bytes": pick(g, "", "", "2000"),
+		}})
+		var want []any
+		for range 1 + g.IntN(4) {
+			rows := g.rows(schema, pick(g, 1, 9, 120), pick(g, 0, 0.3, 1), pick(g, 1, 4, 1000))
+			lo := pick(g, 0, g.IntN(len(rows)))
+			hi := pick(g, len(rows), lo+1+g.IntN(len(rows)-lo))
+			whole := toArrow(t, r.mem, schema, rows)
+			require.NoError(t, r.writeRecord(whole.NewSlice(int64(lo), int64(hi))))
+			whole.Release()
+			want = append(want, rows[lo:hi]...)
+		}
+		files := r.close()
+		require.Len(t, files, 1)
+		requireRows(t, want, r.read(files[0]))
+
+		twin, shredded := plainTwin(t, r.bytes(files[0]), schema, want)
+		require.Equal(t, levelsAndValues(t, twin), levelsAndValues(t, r.bytes(files[0])))
+		requireFooter(t, r.bytes(files[0]), files[0], shredded)
+		requireMetrics(t, files[0], schema.Fields(), want)
+	})
 }
 
 // requireFooter checks each chunk's place and statistics against its values.

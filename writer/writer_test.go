@@ -2,22 +2,22 @@ package writer
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
-	"sync/atomic"
+	"slices"
 	"testing"
 	"testing/synctest"
 
 	"github.com/apache/iceberg-go"
 	"github.com/stretchr/testify/require"
+
+	"ingest/internal/testkit"
 )
 
 var (
-	keyed    = schemaOf(iceberg.Int32Type{}, iceberg.Int64Type{}, iceberg.BinaryType{})
-	byKey    = specOf(1, iceberg.IdentityTransform{})
-	errStore = errors.New("the store is broken")
-	noise    = func() []byte {
+	keyed = schemaOf(iceberg.Int32Type{}, iceberg.Int64Type{}, iceberg.BinaryType{})
+	byKey = specOf(1, iceberg.IdentityTransform{})
+	noise = func() []byte {
 		b := make([]byte, 1<<20)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(b)
 		return b
@@ -36,7 +36,7 @@ func numbered(from, to, partitions, size int) (rows []any) {
 }
 
 // requireNumbered checks that files hold those rows, each partition's in order.
-func (r *rig) requireNumbered(files []iceberg.DataFile, rows, partitions, size int) {
+func (r *checkedWriter) requireNumbered(files []iceberg.DataFile, rows, partitions, size int) {
 	r.t.Helper()
 	seen := make([]int, partitions)
 	for _, f := range files {
@@ -52,7 +52,7 @@ func (r *rig) requireNumbered(files []iceberg.DataFile, rows, partitions, size i
 }
 
 func TestNoRowsGiveNoFiles(t *testing.T) {
-	r := newRig(t, Config{Schema: keyed})
+	r := newChecked(t, Config{Schema: keyed})
 	r.write()
 	r.Spill(t.Context())
 	require.Empty(t, r.close())
@@ -67,7 +67,7 @@ func TestFilesEndNearTheTargetSize(t *testing.T) {
 		"write.parquet.compression-codec": "uncompressed", "write.target-file-size-bytes": "100000", "write.parquet.row-group-size-bytes": "30000",
 	}}} {
 		cfg.Schema, cfg.Spec = keyed, byKey
-		r := newRig(t, cfg)
+		r := newChecked(t, cfg)
 		r.write(numbered(0, 9000, 2, 100)...)
 		files := r.close()
 		r.requireNumbered(files, 9000, 2, 100)
@@ -82,12 +82,15 @@ func TestFilesEndNearTheTargetSize(t *testing.T) {
 	}
 }
 
-// stream writes 40 MiB in a budget that makes it leave in several row groups.
-func stream(t *testing.T, before func(context.Context, string) error) (*rig, []iceberg.DataFile, error) {
-	r := newRig(t, Config{Schema: keyed, Memory: NewBudget(200 << 20).Account(), Properties: iceberg.Properties{
+// stream writes 40 MiB in a budget that makes it leave in several row groups. If failing
+// names a step, that fails only once: a Close after a failed Write would work.
+func stream(t *testing.T, failing string) (*checkedWriter, []iceberg.DataFile, error) {
+	r := newChecked(t, Config{Schema: keyed, Memory: NewBudget(200 << 20).Account(), Properties: iceberg.Properties{
 		"write.parquet.compression-codec": "uncompressed", "write.parquet.row-group-size-bytes": "18000000",
 	}})
-	r.store.before = before
+	if failing != "" {
+		r.store.faults.Next(failing, testkit.FailBefore)
+	}
 	for i := 0; i < 640; i += 16 {
 		if err := r.writeRecord(toArrow(t, r.mem, keyed, numbered(i, i+16, 1, 64<<10))); err != nil {
 			return r, nil, err
@@ -98,7 +101,7 @@ func stream(t *testing.T, before func(context.Context, string) error) (*rig, []i
 }
 
 func TestALargeFileIsStreamed(t *testing.T) {
-	r, files, err := stream(t, nil)
+	r, files, err := stream(t, "")
 	require.NoError(t, err)
 	require.Len(t, files, 1)
 	require.Equal(t, 1, r.store.streams)
@@ -108,17 +111,11 @@ func TestALargeFileIsStreamed(t *testing.T) {
 }
 
 func TestAFailedStreamFailsTheWriterAndPublishesNothing(t *testing.T) {
-	for _, failing := range []string{"create", "write", "close"} {
+	for _, failing := range []string{"upload", "write", "close"} {
 		t.Run(failing, func(t *testing.T) {
-			var failed atomic.Bool // only once: a Close after a failed Write would work
-			r, files, err := stream(t, func(_ context.Context, op string) error {
-				if op == failing && !failed.Swap(true) {
-					return errStore
-				}
-				return nil
-			})
+			r, files, err := stream(t, failing)
 			r.Abort()
-			require.ErrorIs(t, err, errStore)
+			require.ErrorIs(t, err, testkit.ErrInjected)
 			require.Empty(t, files)
 			require.Empty(t, r.store.files)
 		})
@@ -127,7 +124,7 @@ func TestAFailedStreamFailsTheWriterAndPublishesNothing(t *testing.T) {
 
 func TestAbortGivesUpAnOpenStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, Config{Schema: keyed, Properties: raw})
+		r := newChecked(t, Config{Schema: keyed, Properties: raw})
 		r.write(numbered(0, 300, 1, 64<<10)...)
 		synctest.Wait()
 		r.Spill(t.Context())
@@ -140,23 +137,17 @@ func TestAbortGivesUpAnOpenStream(t *testing.T) {
 }
 
 func TestPutIsRetriedAFewTimes(t *testing.T) {
-	for _, failures := range []int32{putAttempts - 1, putAttempts} {
+	for _, failures := range []int{putAttempts - 1, putAttempts} {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, Config{Schema: keyed, Properties: raw})
-			var calls atomic.Int32
-			r.store.before = func(context.Context, string) error {
-				if calls.Add(1) <= failures {
-					return errStore
-				}
-				return nil
-			}
+			r := newChecked(t, Config{Schema: keyed, Properties: raw})
+			r.store.faults.Next("put", slices.Repeat([]testkit.Fault{testkit.FailBefore}, failures)...)
 			r.write(numbered(0, 5, 1, 5)...)
 			if failures < putAttempts {
 				r.requireNumbered(r.close(), 5, 1, 5)
 				return
 			}
 			files, err := r.Close(t.Context())
-			require.ErrorIs(t, err, errStore)
+			require.ErrorIs(t, err, testkit.ErrInjected)
 			require.Empty(t, files)
 			require.Zero(t, r.cfg.Memory.Used())
 		})
@@ -165,11 +156,11 @@ func TestPutIsRetriedAFewTimes(t *testing.T) {
 
 func TestWriteReportsABackgroundFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, Config{Schema: keyed, Memory: NewBudget(1 << 20).Account(), Properties: raw})
-		r.store.before = func(context.Context, string) error { return errStore }
+		r := newChecked(t, Config{Schema: keyed, Memory: NewBudget(1 << 20).Account(), Properties: raw})
+		r.store.faults.Always("", testkit.FailBefore)
 		for i := 0; ; i++ {
 			if err := r.writeRecord(toArrow(t, r.mem, keyed, numbered(i, i+1, 1, 300_000))); err != nil {
-				require.ErrorIs(t, err, errStore)
+				require.ErrorIs(t, err, testkit.ErrInjected)
 				return
 			}
 			r.pace() // must not hang on memory that a failed Writer holds
@@ -177,25 +168,11 @@ func TestWriteReportsABackgroundFailure(t *testing.T) {
 	})
 }
 
-// stall holds up the store until the returned function is called.
-func (r *rig) stall() (waiting *atomic.Int32, resume func()) {
-	waiting, resumed := new(atomic.Int32), make(chan struct{})
-	r.store.before = func(ctx context.Context, _ string) error {
-		waiting.Add(1)
-		select {
-		case <-resumed:
-		case <-ctx.Done():
-		}
-		return nil
-	}
-	return waiting, func() { close(resumed) }
-}
-
 func TestAStalledStoreFillsTheAccountAndLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const budget = 4 << 20
-		r := newRig(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(budget).Account(), Properties: raw})
-		waiting, resume := r.stall()
+		r := newChecked(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(budget).Account(), Properties: raw})
+		stalled := r.store.faults.Hold("")
 		rows := 0
 		for ; !r.cfg.Memory.Full(); rows += 100 {
 			r.write(numbered(rows, rows+100, 100, 1000)...)
@@ -204,9 +181,9 @@ func TestAStalledStoreFillsTheAccountAndLosesNothing(t *testing.T) {
 			}
 			synctest.Wait()
 		}
-		require.NotZero(t, waiting.Load())
+		require.NotZero(t, stalled.Held())
 		require.Less(t, r.cfg.Memory.Used(), int64(budget+budget/10))
-		resume()
+		stalled.Open()
 		require.NoError(t, r.cfg.Memory.Wait(t.Context()))
 		r.requireNumbered(r.close(), rows, 100, 1000)
 	})
@@ -214,8 +191,8 @@ func TestAStalledStoreFillsTheAccountAndLosesNothing(t *testing.T) {
 
 func TestCloseUploadsManyFilesAtOnceAndEndsWithItsContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, Config{Schema: keyed, Spec: byKey, Properties: raw})
-		waiting, _ := r.stall()
+		r := newChecked(t, Config{Schema: keyed, Spec: byKey, Properties: raw})
+		stalled := r.store.faults.Hold("")
 		r.write(numbered(0, 200, 200, 1)...)
 		ctx, cancel := context.WithCancel(t.Context())
 		done := make(chan error)
@@ -224,7 +201,7 @@ func TestCloseUploadsManyFilesAtOnceAndEndsWithItsContext(t *testing.T) {
 			done <- err
 		}()
 		synctest.Wait()
-		require.EqualValues(t, maxUploads, waiting.Load())
+		require.EqualValues(t, maxUploads, stalled.Held())
 		cancel()
 		require.ErrorIs(t, <-done, context.Canceled)
 		require.Zero(t, r.cfg.Memory.Used())
@@ -233,7 +210,7 @@ func TestCloseUploadsManyFilesAtOnceAndEndsWithItsContext(t *testing.T) {
 
 func TestRepeatedSpillsFreeAllButMetadata(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, Config{Schema: keyed, Spec: byKey, Properties: raw})
+		r := newChecked(t, Config{Schema: keyed, Spec: byKey, Properties: raw})
 		r.write(numbered(0, 1000, 20, 100)...)
 		for range 20 {
 			r.Spill(t.Context())
@@ -250,8 +227,8 @@ func TestRepeatedSpillsFreeAllButMetadata(t *testing.T) {
 func TestSpillWaitsForTheWriterThatIsClosing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		account := NewBudget(1 << 20).Account()
-		old, next := newRig(t, Config{Schema: keyed, Memory: account, Properties: raw}), newRig(t, Config{Schema: keyed, Memory: account, Properties: raw})
-		_, resume := old.stall()
+		old, next := newChecked(t, Config{Schema: keyed, Memory: account, Properties: raw}), newChecked(t, Config{Schema: keyed, Memory: account, Properties: raw})
+		stalled := old.store.faults.Hold("")
 		old.write(numbered(0, 4, 1, 300_000)...)
 		done := make(chan error)
 		go func() {
@@ -265,7 +242,7 @@ func TestSpillWaitsForTheWriterThatIsClosing(t *testing.T) {
 			next.Spill(t.Context())
 			synctest.Wait()
 		}
-		resume()
+		stalled.Open()
 		require.NoError(t, <-done)
 		for range 2 {
 			synctest.Wait()
@@ -279,7 +256,7 @@ func TestSpillWaitsForTheWriterThatIsClosing(t *testing.T) {
 const processShare = 256 << 20 * 45 / 100
 
 func TestThreeThousandPartitionsGetAFileEach(t *testing.T) {
-	r := newRig(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(processShare).Account()})
+	r := newChecked(t, Config{Schema: keyed, Spec: byKey, Memory: NewBudget(processShare).Account()})
 	const rows = 600_000
 	for i := 0; i < rows; i += 5000 {
 		r.write(numbered(i, i+5000, 3000, 40)...)
@@ -298,13 +275,8 @@ func TestThirtyThousandPartitionsStayInBudget(t *testing.T) {
 	account := NewBudget(budget).Account()
 	seen, checkpoints := map[any]int64{}, 0
 	for i := 0; i < partitions; checkpoints++ {
-		r := newRig(t, Config{Schema: keyed, Spec: byKey, Memory: account, Properties: raw})
-		r.store.before = func(context.Context, string) error {
-			if account.Used() > budget {
-				t.Errorf("%d bytes are in use", account.Used())
-			}
-			return nil
-		}
+		r := newChecked(t, Config{Schema: keyed, Spec: byKey, Memory: account, Properties: raw})
+		r.watchMemory(budget)
 		for ; i < partitions && !r.Full(); i += 1000 {
 			r.write(numbered(i, i+1000, partitions, 20)...)
 			r.pace()
@@ -319,7 +291,7 @@ func TestThirtyThousandPartitionsStayInBudget(t *testing.T) {
 
 func TestFilesReachTheTargetWhenDictionariesCompressWell(t *testing.T) {
 	const target = 64 << 10
-	r := newRig(t, Config{Schema: schemaOf(iceberg.StringType{}), TargetFileSize: target})
+	r := newChecked(t, Config{Schema: schemaOf(iceberg.StringType{}), TargetFileSize: target})
 	var rows []any
 	for i := range 100_000 {
 		rows = append(rows, []any{iceberg.StringLiteral(fmt.Sprintf("https://shop.example.com/garden/furniture/chairs/folding/%d", i/4))})

@@ -134,7 +134,7 @@ func TestMatchesAreSkippedOnlyWhileTheyDoNotPay(t *testing.T) {
 
 func TestEachMethodIsChosenAndReadsBack(t *testing.T) {
 	text, long := iceberg.StringType{}, iceberg.Int64Type{}
-	r := newRig(t, Config{Schema: schemaOf(text, long, iceberg.Int32Type{}, long), Properties: iceberg.Properties{"write.parquet.page-row-limit": "1000"}})
+	r := newChecked(t, Config{Schema: schemaOf(text, long, iceberg.Int32Type{}, long), Properties: iceberg.Properties{"write.parquet.page-row-limit": "1000"}})
 	g := newGenerator(1)
 	var rows []any
 	for i := range 3000 {
@@ -165,7 +165,7 @@ func TestASmallPageDoesNotChooseForLargeOnes(t *testing.T) {
 
 func TestABusyPartitionKeepsItsDictionaryAmongMany(t *testing.T) {
 	spec := iceberg.NewPartitionSpec(iceberg.PartitionField{SourceIDs: []int{1}, FieldID: 1000, Name: "p", Transform: iceberg.IdentityTransform{}})
-	r := newRig(t, Config{Schema: schemaOf(iceberg.Int32Type{}, iceberg.Int64Type{}), Spec: spec, Memory: NewBudget(64 << 20).Account()})
+	r := newChecked(t, Config{Schema: schemaOf(iceberg.Int32Type{}, iceberg.Int64Type{}), Spec: spec, Memory: NewBudget(64 << 20).Account()})
 	const rows, late = 100_000, 15
 	g := newGenerator(1)
 	var batch []any

@@ -12,14 +12,9 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-)
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
+	"ingest/internal/testkit"
+)
 
 func TestParse(t *testing.T) {
 	for location, want := range map[string]address{
@@ -32,7 +27,7 @@ func TestParse(t *testing.T) {
 		"gs://lake/a":            {google, "lake", "a"},
 		"wasbs://lake@acct.x/a/": {azure, "lake@acct.x", "a/"},
 	} {
-		if got := must(parse(location)); got != want {
+		if got := testkit.Must(parse(location)); got != want {
 			t.Errorf("%s: got %v, want %v", location, got, want)
 		}
 	}
@@ -54,19 +49,19 @@ func TestLocalFileAppearsWholeAndSynced(t *testing.T) {
 		return nil
 	}
 	defer func() { fsync = (*os.File).Sync }()
-	if err := must(New(nil)).Put(t.Context(), "file://"+path, []byte("rows")); err != nil {
+	if err := testkit.Must(New(nil)).Put(t.Context(), "file://"+path, []byte("rows")); err != nil {
 		t.Fatal(err)
 	}
-	if want := []string{"", "/a", "data", "/a/..%2Fb (visible)"}; !slices.Equal(synced, want) || string(must(os.ReadFile(path))) != "rows" {
+	if want := []string{"", "/a", "data", "/a/..%2Fb (visible)"}; !slices.Equal(synced, want) || string(testkit.Must(os.ReadFile(path))) != "rows" {
 		t.Fatalf("synced %q, want %q", synced, want)
 	}
 }
 
 func TestFailedLocalUploadLeavesNothing(t *testing.T) {
-	dir, s := t.TempDir(), must(New(nil))
+	dir, s := t.TempDir(), testkit.Must(New(nil))
 	ctx, cancel := context.WithCancel(t.Context())
-	w := must(s.Upload(ctx, dir+"/file"))
-	must(w.Write([]byte("rows")))
+	w := testkit.Must(s.Upload(ctx, dir+"/file"))
+	testkit.Must(w.Write([]byte("rows")))
 	cancel()
 	if err := w.Close(); !errors.Is(err, context.Canceled) {
 		t.Errorf("Close after cancel: %v", err)
@@ -80,7 +75,7 @@ func TestFailedLocalUploadLeavesNothing(t *testing.T) {
 	if _, err := s.Get(t.Context(), dir+"/file"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("Get: %v", err)
 	}
-	if left := must(filepath.Glob(dir + "/*")); len(left) > 0 {
+	if left := testkit.Must(filepath.Glob(dir + "/*")); len(left) > 0 {
 		t.Errorf("left %v", left)
 	}
 }
@@ -114,7 +109,7 @@ func TestGrantsAreRenewedAhead(t *testing.T) {
 }
 
 func TestRedact(t *testing.T) {
-	s := must(New(map[string]string{"header.Authorization": "Bearer hunter2", "s3.region": "eu-west-1"}))
+	s := testkit.Must(New(map[string]string{"header.Authorization": "Bearer hunter2", "s3.region": "eu-west-1"}))
 	cause := errors.New(`Put "https://me:pw@host/a?sig=abc": hunter2 is unknown in eu-west-1`)
 	err := s.Redact(cause)
 	if want := `Put "https://host/a": *** is unknown in eu-west-1`; err.Error() != want || !errors.Is(err, cause) {

@@ -276,3 +276,13 @@ func TestRowsBeforeAnErrorAreWritten(t *testing.T) {
 	require.ErrorIs(t, WriteTable(&grid, schema, rows, 80), failure)
 	require.Equal(t, "id\n--\n 7\n", grid.String())
 }
+
+// FuzzStrings holds printed strings to encoding/json.
+func FuzzStrings(f *testing.F) {
+	f.Add("é \"q\" \\ \n\x1b[2J\u202e\U000e0001\xff")
+	f.Fuzz(func(t *testing.T, s string) {
+		var got string
+		require.NoError(t, json.Unmarshal(appendString(nil, s), &got))
+		require.Equal(t, string([]rune(s)), got)
+	})
+}

@@ -18,6 +18,8 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
+
+	"ingest/internal/testkit"
 )
 
 // model makes schemas, and values in the form of Arrow's JSON.
@@ -174,70 +176,72 @@ func toParquet(t testing.TB, rec arrow.RecordBatch, options ...parquet.WriterPro
 	return out.Bytes()
 }
 
-func TestAnyFileReadsInAnyLaterSchema(t *testing.T) {
+// FuzzAnyFileReadsInAnyLaterSchema holds the reader to arrow-go's writer, with random schemas, values and file settings.
+func FuzzAnyFileReadsInAnyLaterSchema(f *testing.F) {
 	seeds := uint64(80)
 	if testing.Short() {
 		seeds /= 5
 	}
 	for seed := range seeds {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			m := &model{Rand: rand.New(rand.NewPCG(seed, 1))}
-			old := &iceberg.StructType{FieldList: m.fields(0)}
-			later, change := m.evolve(old)
-			written := make([]any, pick(m, 1, 9, 200, 1300))
-			want := make([]any, len(written))
-			for i := range written {
-				written[i] = m.value(iceberg.NestedField{Type: old, Required: true})
-				want[i] = change(written[i])
-			}
-			data := toParquet(t, toRecord(t, iceberg.NewSchema(0, old.FieldList...), written),
-				parquet.WithDataPageVersion(pick(m, parquet.DataPageV1, parquet.DataPageV2)),
-				parquet.WithCompression(pick(m, compress.Codecs.Uncompressed, compress.Codecs.Snappy, compress.Codecs.Zstd, compress.Codecs.Lz4Raw)),
-				parquet.WithDictionaryDefault(m.IntN(2) == 0), parquet.WithDictionaryPageSizeLimit(pick[int64](m, 200, 1<<20)),
-				parquet.WithDataPageSize(pick[int64](m, 300, 1<<20)), parquet.WithBatchSize(50),
-				parquet.WithMaxRowGroupLength(pick[int64](m, 150, 1<<20)), parquet.WithStoreDecimalAsInteger(m.IntN(2) == 0))
-
-			schema := iceberg.NewSchema(1, later.(*iceberg.StructType).FieldList...)
-			fs := newFS()
-			f := fs.add(t, data, len(written))
-			wantLines := lines(t, toRecord(t, schema, want))
-			// The second file reuses the first one's plan and buffers.
-			got, err := scanLines(t, Config{FS: fs, Schema: schema}, f, f)
-			require.NoError(t, err)
-			require.Equal(t, append(wantLines, wantLines...), got)
-
-			copied, err := NewBatch(schema, nil)
-			require.NoError(t, err)
-			require.NoError(t, Scan(t.Context(), Config{FS: fs, Schema: schema}, []iceberg.DataFile{f}, func(_ int, b *Batch) error {
-				require.EqualValues(t, copied.Len(), b.First)
-				for i := 0; i < b.Len(); {
-					end := min(i+1+m.IntN(5), b.Len())
-					copied.Unpack(b.Pack(nil, i))
-					copied.Append(b, i+1, end)
-					i = end
-				}
-				return nil
-			}))
-			require.Equal(t, wantLines, lines(t, copied.Record()))
-
-			var only []uint32
-			var picked []string
-			for i, gap := 0, pick(m, 2, 60, 700); ; i++ {
-				if i += m.IntN(gap); i >= len(written) {
-					break
-				}
-				only, picked = append(only, uint32(i)), append(picked, wantLines[i])
-			}
-			got = nil
-			require.NoError(t, Scan(t.Context(), Config{FS: fs, Schema: schema, Only: [][]uint32{only, only}}, []iceberg.DataFile{f, f}, func(_ int, b *Batch) error {
-				for i, line := range lines(t, b.Record()) {
-					if slices.Contains(only, uint32(int(b.First)+i)) {
-						got = append(got, line)
-					}
-				}
-				return nil
-			}))
-			require.Equal(t, append(picked, picked...), got)
-		})
+		f.Add(seed, []byte{})
 	}
+	f.Fuzz(func(t *testing.T, seed uint64, choices []byte) {
+		m := &model{Rand: testkit.SteeredRand(seed, choices)}
+		old := &iceberg.StructType{FieldList: m.fields(0)}
+		later, change := m.evolve(old)
+		written := make([]any, pick(m, 1, 9, 200, 1300))
+		want := make([]any, len(written))
+		for i := range written {
+			written[i] = m.value(iceberg.NestedField{Type: old, Required: true})
+			want[i] = change(written[i])
+		}
+		data := toParquet(t, toRecord(t, iceberg.NewSchema(0, old.FieldList...), written),
+			parquet.WithDataPageVersion(pick(m, parquet.DataPageV1, parquet.DataPageV2)),
+			parquet.WithCompression(pick(m, compress.Codecs.Uncompressed, compress.Codecs.Snappy, compress.Codecs.Zstd, compress.Codecs.Lz4Raw)),
+			parquet.WithDictionaryDefault(m.IntN(2) == 0), parquet.WithDictionaryPageSizeLimit(pick[int64](m, 200, 1<<20)),
+			parquet.WithDataPageSize(pick[int64](m, 300, 1<<20)), parquet.WithBatchSize(50),
+			parquet.WithMaxRowGroupLength(pick[int64](m, 150, 1<<20)), parquet.WithStoreDecimalAsInteger(m.IntN(2) == 0))
+
+		schema := iceberg.NewSchema(1, later.(*iceberg.StructType).FieldList...)
+		fs := newFS()
+		f := fs.add(t, data, len(written))
+		wantLines := lines(t, toRecord(t, schema, want))
+		// The second file reuses the first one's plan and buffers.
+		got, err := scanLines(t, Config{FS: fs, Schema: schema}, f, f)
+		require.NoError(t, err)
+		require.Equal(t, append(wantLines, wantLines...), got)
+
+		copied, err := NewBatch(schema, nil)
+		require.NoError(t, err)
+		require.NoError(t, Scan(t.Context(), Config{FS: fs, Schema: schema}, []iceberg.DataFile{f}, func(_ int, b *Batch) error {
+			require.EqualValues(t, copied.Len(), b.First)
+			for i := 0; i < b.Len(); {
+				end := min(i+1+m.IntN(5), b.Len())
+				copied.Unpack(b.Pack(nil, i))
+				copied.Append(b, i+1, end)
+				i = end
+			}
+			return nil
+		}))
+		require.Equal(t, wantLines, lines(t, copied.Record()))
+
+		var only []uint32
+		var picked []string
+		for i, gap := 0, pick(m, 2, 60, 700); ; i++ {
+			if i += m.IntN(gap); i >= len(written) {
+				break
+			}
+			only, picked = append(only, uint32(i)), append(picked, wantLines[i])
+		}
+		got = nil
+		require.NoError(t, Scan(t.Context(), Config{FS: fs, Schema: schema, Only: [][]uint32{only, only}}, []iceberg.DataFile{f, f}, func(_ int, b *Batch) error {
+			for i, line := range lines(t, b.Record()) {
+				if slices.Contains(only, uint32(int(b.First)+i)) {
+					got = append(got, line)
+				}
+			}
+			return nil
+		}))
+		require.Equal(t, append(picked, picked...), got)
+	})
 }

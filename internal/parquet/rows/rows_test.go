@@ -22,6 +22,7 @@ import (
 	parquetgo "github.com/parquet-go/parquet-go"
 	"github.com/stretchr/testify/require"
 
+	"ingest/internal/testkit"
 	"ingest/writer"
 )
 
@@ -285,37 +286,21 @@ func TestOneRowTakesOneRowGroup(t *testing.T) {
 	require.Less(t, fs.requests.Load(), int64(8))
 }
 
-func TestDamageIsAnErrorOrGoesUnseen(t *testing.T) {
-	m := &model{Rand: rand.New(rand.NewPCG(7, 7))}
-	root := &iceberg.StructType{FieldList: slices.Concat(m.fields(0), m.fields(0), m.fields(0))}
-	rows := make([]any, 40)
-	for i := range rows {
-		rows[i] = m.value(iceberg.NestedField{Type: root, Required: true})
-	}
-	s := iceberg.NewSchema(0, root.FieldList...)
-	data := toParquet(t, toRecord(t, s, rows), parquet.WithStats(false))
-	refused := 0
-	for range 3000 {
-		damaged := slices.Clone(data)
-		damaged[m.IntN(len(data))] = byte(m.Uint32())
-		fs, read := newFS(), 0
-		err := Scan(t.Context(), Config{FS: fs, Schema: s}, []iceberg.DataFile{fs.add(t, damaged, len(rows))}, func(_ int, b *Batch) error {
-			for i := range b.Len() {
-				b.Pack(nil, i)
-			}
-			read += int(b.Record().NumRows())
-			return nil
-		})
-		if err != nil {
-			refused++
-		} else {
-			require.Equal(t, len(rows), read)
-		}
-	}
-	require.Greater(t, refused, 500)
-	fs := newFS()
-	_, err := scanLines(t, Config{FS: fs, Schema: s}, fs.add(t, data[:len(data)-1], len(rows)))
-	require.ErrorContains(t, err, "cut short")
+// parquet-go's page reader would hold five bytes for each value of the page.
+func TestAPageOfManyValuesIsDecodedInPieces(t *testing.T) {
+	const rows = 1 << 18
+	fs, account := newFS(), writer.NewBudget(1<<30).Account()
+	defs := slices.Repeat([]int16{1}, rows)
+	data := rawFile(t, schema.NewInt32Node("c", optional, 1), defs, nil, make([]int32, rows))
+	pages, err := testkit.Must(pqfile.NewParquetReader(bytes.NewReader(data))).RowGroup(0).GetColumnPageReader(0)
+	require.NoError(t, err)
+	require.True(t, pages.Next() && pages.Next(), "a dictionary and a data page")
+	require.EqualValues(t, rows, pages.Page().NumValues())
+	cfg := Config{FS: fs, Schema: parse(t, column("int")), Memory: account}
+	require.NoError(t, Scan(t.Context(), cfg, []iceberg.DataFile{fs.add(t, data, rows)}, func(int, *Batch) error {
+		require.Less(t, account.Used(), int64(minBuffer))
+		return nil
+	}))
 }
 
 // BenchmarkScan reads 100 files of 500 rows and 20 columns.
