@@ -13,8 +13,8 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 )
 
-// The types below are the parts of parquet-go's format package that are needed
-// here. They skip statistics, and tell a field ID of 0 from none.
+// The types below are the parts of parquet-go's format package that are needed here. They tell a field ID
+// of 0 from none, and take 48 bytes for a column chunk, where parquet-go's take about 800.
 
 type footer struct {
 	Schema []element  `thrift:"2,required"`

@@ -4,7 +4,7 @@
 // neither the size of a file nor that of its row groups. What it cannot read
 // without loss is an error that wraps errors.ErrUnsupported.
 //
-// Pages are decoded straight into the wanted columns, with parquet-go's footer types, codecs and rarer encodings.
+// Pages are decoded straight into the wanted columns, with parquet-go's page headers, codecs and rarer encodings.
 // The libraries' readers are slower on small files. arrow-go's also ignores page checksums, and parquet-go's expands
 // a whole page at once, however many values it has. BenchmarkScan compares with arrow-go.
 package rows
