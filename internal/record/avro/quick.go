@@ -9,15 +9,8 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// program is the fast path for one schema and one goroutine's columns. It appends the commonest values itself, and
+// The fast path compiles a schema into steps, for one goroutine's columns. It appends the commonest values itself, and
 // leaves all others, and all errors, to reader.value.
-type program struct {
-	root []step
-	// padded holds a copy of a short payload, so that words can be read past its end.
-	padded []byte
-}
-
-const padding = decode.ShortText + 8
 
 type action uint8
 
@@ -38,9 +31,6 @@ type step struct {
 	size   int   // of a column's value
 	factor int64 // from an integer to the column's unit
 	limit  int64 // of an integer's magnitude
-	// direct is set if a struct or a list can skip Row.Open and Row.Close: no column is required or has a default, and
-	// nothing inside can nest deeper than the table.
-	direct bool
 
 	node   *node
 	slot   *decode.Slot
@@ -49,7 +39,7 @@ type step struct {
 }
 
 func newStep(n *node, s *decode.Slot) step {
-	st := step{branch: -1, node: n, slot: s, direct: true, factor: 1}
+	st := step{branch: -1, node: n, slot: s, factor: 1}
 	var kind decode.Kind
 	st.column, kind = s.Column()
 	if n.op == opUnion && n.fields == nil && len(n.parts) <= 2 {
@@ -59,7 +49,6 @@ func newStep(n *node, s *decode.Slot) step {
 	}
 	switch {
 	case s.Wraps():
-		st.direct = false
 	case n.op == opString && kind == decode.String:
 		st.action = putText
 	case n.op == opInt && kind == decode.Int:
@@ -80,31 +69,16 @@ func newStep(n *node, s *decode.Slot) step {
 	case n.op == opBool && kind == decode.Bool:
 		st.action = putBool
 	case n.op == opRecord && kind == decode.Struct && !n.empty:
-		st.action, st.direct = putStruct, !slices.ContainsFunc(st.column.Columns, (*decode.Column).Expected)
+		st.action = putStruct
 	case n.op == opArray && kind == decode.List && !n.parts[0].empty:
 		st.action = putList
-	default:
-		st.direct = n.typ.Primitive != nil
 	}
 	if st.action >= putStruct {
 		for i, part := range n.parts {
 			st.steps = append(st.steps, newStep(part, s.Part(i)))
-			st.direct = st.direct && st.steps[i].direct
 		}
 	}
 	return st
-}
-
-// pad returns the payload, with spare capacity if it is short enough to copy.
-func (p *program) pad(payload []byte) []byte {
-	const longest = 4 << 10
-	if len(payload) > longest {
-		return payload[:len(payload):len(payload)]
-	}
-	if len(p.padded) < len(payload)+padding {
-		p.padded = make([]byte, 2*len(payload)+padding)
-	}
-	return p.padded[:copy(p.padded, payload)]
 }
 
 // run reads a value for each step, into the given row of a struct.
@@ -117,7 +91,7 @@ func (r *reader) run(steps []step, row int) {
 			c.Pad(row)
 		}
 		action := st.action
-		if cap(b)-i < padding && action < putStruct {
+		if cap(b)-i < decode.Padding && action < putStruct {
 			action = report
 		}
 		if st.branch >= 0 {
@@ -132,7 +106,7 @@ func (r *reader) run(steps []step, row int) {
 			ahead := (*[1 + decode.ShortText]byte)(b[at : at+1+decode.ShortText])
 			size, text := int(ahead[0]>>1), (*[decode.ShortText]byte)(ahead[1:])
 			if end := at + 1 + size; ahead[0]&1 == 0 && size <= decode.ShortText && end <= len(b) &&
-				isASCII(text, size) && c.TryText(text, size) {
+				decode.IsASCII(text, size) && c.TryText(text, size) {
 				i = end
 				continue
 			}
@@ -166,7 +140,7 @@ func (r *reader) run(steps []step, row int) {
 }
 
 func (r *reader) nested(st *step) {
-	if !st.direct && !r.Open(st.slot) {
+	if !r.Open(st.slot) {
 		return
 	}
 	if st.action == putStruct {
@@ -181,11 +155,7 @@ func (r *reader) nested(st *step) {
 			}
 		}
 	}
-	if st.direct {
-		st.column.Close()
-	} else {
-		r.Close(st.slot)
-	}
+	r.Close(st.slot)
 }
 
 const highBits = 0x8080808080808080
@@ -199,22 +169,4 @@ func zigzag(w uint64) (v int64, size int) {
 	w = w&0x00003fff00003fff | w&0x3fff00003fff0000>>2
 	w = w&0x0fffffff | w>>32<<28
 	return int64(w>>1) ^ -int64(w&1), bits.TrailingZeros64(ends)>>3 + 1
-}
-
-// textMasks has, for each size, the high bits of the bytes within it.
-var textMasks = func() (masks [decode.ShortText + 1][decode.ShortText / 8]uint64) {
-	for size := range masks {
-		for i := range size {
-			masks[size][i/8] |= 0x80 << (i % 8 * 8)
-		}
-	}
-	return masks
-}()
-
-// isASCII reports whether the first size bytes of text are ASCII. It reads all of text, since a loop that stops at
-// size would be mispredicted.
-func isASCII(text *[decode.ShortText]byte, size int) bool {
-	m, le := &textMasks[size], binary.LittleEndian
-	return le.Uint64(text[0:])&m[0]|le.Uint64(text[8:])&m[1]|le.Uint64(text[16:])&m[2]|
-		le.Uint64(text[24:])&m[3]|le.Uint64(text[32:])&m[4]|le.Uint64(text[40:])&m[5] == 0
 }

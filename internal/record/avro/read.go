@@ -25,11 +25,10 @@ type reader struct {
 // Read decodes payload, which must hold exactly one value, into row.
 func (s *Schema) Read(row *decode.Row, slot *decode.Slot, payload []byte) {
 	if slot.Memo == nil {
-		slot.Memo = &program{root: []step{newStep(s.root, slot)}}
+		slot.Memo = []step{newStep(s.root, slot)}
 	}
-	p := slot.Memo.(*program)
-	r := reader{Row: row, b: p.pad(payload)}
-	if r.run(p.root, 0); r.i < len(payload) {
+	r := reader{Row: row, b: row.Padded(payload)}
+	if r.run(slot.Memo.([]step), 0); r.i < len(payload) {
 		r.malformed("the value is complete, yet more follows")
 	}
 }

@@ -18,6 +18,7 @@ type Row struct {
 	values  int
 	text    []byte // the JSON being written
 	scratch []byte
+	padded  []byte // see Padded
 	unnamed []unnamed
 
 	// A column cannot take back a map's entry once a later one repeats its key.

@@ -75,7 +75,6 @@ func (d *typedDecoder) rows(resolve Resolver, records []*record.Record) (result 
 	var last *plan
 	var listed []unnamed
 	for i, in := range records {
-		r.rows.Ahead(records, i)
 		w, payload, err := resolveChecked(resolve, in)
 		if err == nil {
 			p := last

@@ -73,7 +73,6 @@ func (d *Decoder) rows(records []*record.Record) (result record.Changes, fits bo
 	defer d.release(r)
 	r.rows.Start(records)
 	for i, in := range records {
-		r.rows.Ahead(records, i)
 		if r.quickly(in) {
 			continue
 		}

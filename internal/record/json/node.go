@@ -102,7 +102,7 @@ func (r *reader) findKey(n *node, b []byte, i int) (*key, int) {
 	if at(b, i) != '"' {
 		return nil, -1
 	}
-	end, t := r.padded.nextMark(i+1)+1, stringFlags(0)
+	end, t := plainEnd(b, i+1)+1, stringFlags(0)
 	if byteAt(b, end-1) != '"' {
 		if end, t = scanString(b, i); end < 0 {
 			return nil, -1

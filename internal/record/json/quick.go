@@ -97,7 +97,7 @@ func (r *reader) quickValue(n *node, b []byte, i int) int {
 	}
 	switch kind := n.kind; {
 	case ch == '"':
-		end := r.padded.nextMark(i + 1)
+		end := plainEnd(b, i+1)
 		if byteAt(b, end) != '"' {
 			break
 		}

@@ -1,33 +1,12 @@
 package json
 
 import (
-	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"testing"
 
 	"ingest/internal/record/decode"
 )
-
-func TestMarksAgreeWithPlainTwin(t *testing.T) {
-	g := rand.New(rand.NewPCG(7, 7))
-	for range 500 {
-		text := make([]byte, markBlock*(1+g.IntN(4)))
-		want := make([]byte, len(text)/8)
-		for i := range text {
-			ch := byte(g.IntN(256))
-			if text[i] = ch; ch < ' ' || ch > 0x7f || ch == '"' || ch == '\\' {
-				want[i/8] |= 1 << (i % 8)
-			}
-		}
-		for _, mark := range []func(marks, text []byte){mark, markWords} {
-			got := make([]byte, len(want))
-			if mark(got, text); !bytes.Equal(got, want) {
-				t.Fatalf("%q: got %x, want %x", text, got, want)
-			}
-		}
-	}
-}
 
 // The batches are long because a column's first value never takes a short cut.
 func TestQuickValuesAgreeWithCarefulPass(t *testing.T) {

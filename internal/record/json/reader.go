@@ -13,7 +13,7 @@ import (
 // reader decodes one batch at a time, on one goroutine.
 type reader struct {
 	syntax
-	padded padded
+	padded []byte
 	rows   *decode.Builder
 	root   *node
 	evolve bool
@@ -45,11 +45,8 @@ func (r *reader) reset() {
 	const keep = 16 << 10
 	r.ignored, r.unknowns, r.growth = r.ignored[:0], 0, nil
 	r.epoch++
-	if cap(r.scratch) > keep || 8*cap(r.hashes) > keep {
-		r.scratch, r.hashes = nil, nil
-	}
-	if cap(r.padded.text) > keep {
-		r.padded = padded{}
+	if max(cap(r.scratch), cap(r.padded), 8*cap(r.hashes)) > keep {
+		r.scratch, r.padded, r.hashes = nil, nil, nil
 	}
 }
 
@@ -57,7 +54,7 @@ func (r *reader) reset() {
 func (r *reader) quickly(record *record.Record) bool {
 	r.begin(false)
 	const mostCopied = 4 << 20 // the memory budget does not count the padded copy
-	return len(record.Value) <= mostCopied && r.record(record, r.padded.load(bytes.TrimPrefix(record.Value, byteOrderMark)))
+	return len(record.Value) <= mostCopied && r.record(record, r.pad(bytes.TrimPrefix(record.Value, byteOrderMark)))
 }
 
 // carefully appends the record's row, or sets r.reason and r.message and reports false. The row is incomplete if

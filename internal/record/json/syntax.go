@@ -39,16 +39,20 @@ const (
 	nonASCII
 )
 
+const ones, highs = 0x0101010101010101, 0x8080808080808080
+
+// stops sets the high bit of the first ASCII byte in w that is a quote, a backslash or a control character. The bits of
+// later bytes mean nothing. A subtraction sets a byte's high bit where it borrows, and flipping bit 1 puts the quote
+// right above the control characters.
+func stops(w uint64) uint64 { return ((w ^ ones*0x02) - ones*0x21) | ((w ^ ones*'\\') - ones) }
+
 // scanString reads the string whose opening quote is b[i], eight bytes at a time.
 func scanString(b []byte, i int) (end int, t stringFlags) {
 	var all uint64
 	for i++; ; {
 		if i+8 <= len(b) {
 			w := binary.LittleEndian.Uint64(b[i:])
-			// A subtraction sets a byte's high bit where it borrows. Flipping bit 1
-			// puts the quote right above the control characters. Only the lowest
-			// mark is sure to be true, and only that one is used.
-			marks := (((w ^ ones*0x02) - ones*0x21) | ((w ^ ones*'\\') - ones)) &^ w & highs
+			marks := stops(w) &^ w & highs
 			if marks == 0 {
 				all |= w
 				i += 8

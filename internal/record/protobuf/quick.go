@@ -1,9 +1,6 @@
 package protobuf
 
 import (
-	"encoding/binary"
-	"slices"
-
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -20,9 +17,6 @@ type fastPlan struct {
 	byTag  [256]*step // those with a tag of one byte and no group
 	wanted []*step    // those that need attention if they are absent
 	pass   uint64     // counts the messages read
-	// direct is set if the message and its lists can skip Row.Open and Row.Close: no column is required or has a
-	// default, and nothing inside can nest deeper than the table.
-	direct bool
 }
 
 type step struct {
@@ -54,7 +48,7 @@ const (
 )
 
 func newFastPlan(m *message, s *decode.Slot) *fastPlan {
-	r := &fastPlan{plan: m, slot: s, steps: make([]step, len(m.fields)), direct: true}
+	r := &fastPlan{plan: m, slot: s, steps: make([]step, len(m.fields))}
 	r.column, _ = s.Column()
 	seen := make([]uint64, m.locations)
 	for i := range r.steps {
@@ -68,20 +62,11 @@ func newFastPlan(m *message, s *decode.Slot) *fastPlan {
 		if tag := protowire.EncodeTag(f.number, f.wire); tag < 0x80 && f.wire != protowire.StartGroupType {
 			r.byTag[tag] = st
 		}
-		r.direct = r.direct && st.direct()
 		if f.presence != nullable {
 			st.wanted, r.wanted = 1, append(r.wanted, st)
 		}
 	}
-	r.direct = r.direct && !slices.ContainsFunc(r.column.Columns, (*decode.Column).Expected)
 	return r
-}
-
-func (st *step) direct() bool {
-	if _, column := st.slot.Column(); st.nested && column != decode.List {
-		return false
-	}
-	return st.message == nil || st.action == putTimestamp || st.action == putStruct && st.fastPlan.direct
 }
 
 func (st *step) choose() {
@@ -106,7 +91,7 @@ func (st *step) choose() {
 
 // quickly appends the message in b, or reports false.
 func (w *walker) quickly(r *fastPlan, b []byte) bool {
-	if !r.direct && !w.Open(r.slot) {
+	if !w.Open(r.slot) {
 		return false
 	}
 	r.pass++
@@ -142,7 +127,7 @@ func (w *walker) quickly(r *fastPlan, b []byte) bool {
 
 		if st != open {
 			if open != nil {
-				w.end(r, open)
+				w.Close(open.slot)
 				open = nil
 			}
 			if *st.seen == r.pass {
@@ -153,7 +138,7 @@ func (w *walker) quickly(r *fastPlan, b []byte) bool {
 				st.column.Pad(row)
 			}
 			if st.nested {
-				if open = st; !r.direct && !w.Open(st.slot) {
+				if open = st; !w.Open(st.slot) {
 					return false
 				}
 			}
@@ -170,12 +155,13 @@ func (w *walker) quickly(r *fastPlan, b []byte) bool {
 		switch st.action {
 		case putText:
 			text := spanned(b, v)
-			switch {
-			case cap(text) < len(text)+decode.ShortText || !isASCII(text):
-				w.Text(st.valueSlot, text)
-			case len(text) > decode.ShortText || !st.valueColumn.TryText((*[decode.ShortText]byte)(text[:decode.ShortText]), len(text)):
-				st.valueColumn.Put(text)
+			if len(text) <= decode.ShortText && cap(text) >= decode.ShortText {
+				short := (*[decode.ShortText]byte)(text[:decode.ShortText])
+				if decode.IsASCII(short, len(text)) && st.valueColumn.TryText(short, len(text)) {
+					continue
+				}
 			}
+			w.Text(st.valueSlot, text)
 		case putWord:
 			if !st.valueColumn.TryWord(v, st.size) {
 				w.value(st.field, st.valueSlot, b, v)
@@ -195,7 +181,7 @@ func (w *walker) quickly(r *fastPlan, b []byte) bool {
 		}
 	}
 	if open != nil {
-		w.end(r, open)
+		w.Close(open.slot)
 	}
 	if wanted < len(r.wanted) {
 		for _, st := range r.wanted {
@@ -204,20 +190,8 @@ func (w *walker) quickly(r *fastPlan, b []byte) bool {
 			}
 		}
 	}
-	if r.direct {
-		r.column.Close()
-	} else {
-		w.Close(r.slot)
-	}
+	w.Close(r.slot)
 	return true
-}
-
-func (w *walker) end(r *fastPlan, st *step) {
-	if r.direct {
-		st.column.Close()
-	} else {
-		w.Close(st.slot)
-	}
 }
 
 // uncommon is the slow path for the field at b[i], such as one with a long tag. end is -1 on failure, and st is nil
@@ -234,15 +208,6 @@ func (w *walker) uncommon(r *fastPlan, b []byte, i int) (st *step, v uint64, pac
 		return nil, 0, false, -1
 	}
 	return &r.steps[f.index], v, packed, end
-}
-
-// isASCII reads whole words, so s must have eight bytes of spare capacity.
-func isASCII(s []byte) bool {
-	var all uint64
-	for ; len(s) > 8; s = s[8:] {
-		all |= binary.LittleEndian.Uint64(s)
-	}
-	return (all|binary.LittleEndian.Uint64(s[:8])<<(64-8*uint(len(s))))&0x8080808080808080 == 0
 }
 
 // timestamp reads a Timestamp, on a fast path if it is just seconds followed by nanos.

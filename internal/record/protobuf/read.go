@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"strconv"
-	"sync"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -12,41 +11,37 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// walker reads one record.
+// walker reads one record at a time, for one slot.
 type walker struct {
 	*decode.Row
 	locations []location // a stack, for the open messages
 	used      int
 	rework    int
 	text      []byte // scratch
-	padded    []byte // holds a small record, so that strings can be copied in whole words
+	fastPlan  *fastPlan
 }
-
-var walkers = sync.Pool{New: func() any { return &walker{locations: make([]location, 64), padded: make([]byte, 8<<10)} }}
 
 // Read reports the message in payload.
 func (m *message) Read(r *decode.Row, s *decode.Slot, payload []byte) {
 	const keep = 16 << 10
-	w := walkers.Get().(*walker)
+	if s.Memo == nil {
+		s.Memo = &walker{locations: make([]location, 16)}
+	}
+	w := s.Memo.(*walker)
 	w.Row, w.used, w.rework = r, 0, 0
 	quick := func() bool {
-		if s.Memo == nil {
-			s.Memo = newFastPlan(m, s)
+		if w.fastPlan == nil {
+			w.fastPlan = newFastPlan(m, s)
 		}
-		b := payload
-		if len(b)+decode.ShortText <= len(w.padded) {
-			b = w.padded[:copy(w.padded, b)]
-		}
-		return w.quickly(s.Memo.(*fastPlan), b)
+		return w.quickly(w.fastPlan, r.Padded(payload))
 	}
 	if !r.Try(s, quick) {
 		w.used, w.rework = 0, 0
 		w.message(m, s, payload)
 	}
-	if w.Row = nil; cap(w.text) > keep {
+	if cap(w.text) > keep {
 		w.text = nil
 	}
-	walkers.Put(w)
 }
 
 func (w *walker) message(m *message, s *decode.Slot, b []byte) {

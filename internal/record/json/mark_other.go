@@ -1,5 +1,0 @@
-//go:build !amd64
-
-package json
-
-func mark(marks, text []byte) { markWords(marks, text) }
