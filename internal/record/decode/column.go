@@ -79,12 +79,10 @@ func (c *Column) Put(v []byte) {
 	c.data.reserve(len(v))
 	c.data.b = append(c.data.b, v...)
 	if c.hasOffsets() {
-		c.offsets.reserve(4)
-		end := uint32(len(c.data.b))
-		c.offsets.b = append(c.offsets.b, 0, 0, 0, 0)
-		binary.NativeEndian.PutUint32(c.offsets.b[len(c.offsets.b)-4:], end)
+		c.putOffset(len(c.data.b))
+	} else {
+		c.n++
 	}
-	c.n++
 }
 
 // Stored returns the stored form of a primitive column's value i.
@@ -102,15 +100,6 @@ func (c *Column) Close() {
 	} else {
 		c.n++
 	}
-}
-
-// PutVariant appends an encoded variant.
-func (c *Column) PutVariant(metadata, value []byte) {
-	for i, part := range [...][]byte{metadata, value} {
-		c.Columns[i].Pad(c.n)
-		c.Columns[i].Put(part)
-	}
-	c.n++
 }
 
 // Pad appends nulls until there are n values.

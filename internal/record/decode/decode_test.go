@@ -29,7 +29,7 @@ func TestNumbersAgreeWithBigAndStrconv(t *testing.T) {
 		}
 		scale := g.IntN(12)
 		exact, _ := new(big.Rat).SetString(text)
-		exact.Mul(exact, new(big.Rat).SetUint64(pow10[scale]))
+		exact.Mul(exact, new(big.Rat).SetInt64(pow10(scale)))
 		d, reason := n.decimal(maxDecimalDigits, scale)
 		if fits := exact.IsInt() && exact.Num().CmpAbs(limit) < 0; fits != (reason == OK) || fits && d.BigInt().Cmp(exact.Num()) != 0 {
 			t.Fatalf("%s at scale %d: decimal %v, %v", text, scale, d.BigInt(), reason)

@@ -82,26 +82,6 @@ func (ids *fieldIDs) extendType(have, want iceberg.Type) iceberg.Type {
 }
 
 func (ids *fieldIDs) renumberField(f iceberg.NestedField) iceberg.NestedField {
-	f.ID = ids.next()
-	f.Type = ids.renumber(f.Type)
-	return f
-}
-
-func (ids *fieldIDs) renumber(typ iceberg.Type) iceberg.Type {
-	switch t := typ.(type) {
-	case *iceberg.StructType:
-		fields := make([]iceberg.NestedField, len(t.FieldList))
-		for i, f := range t.FieldList {
-			fields[i] = ids.renumberField(f)
-		}
-		return &iceberg.StructType{FieldList: fields}
-	case *iceberg.ListType:
-		return &iceberg.ListType{ElementID: ids.next(), Element: ids.renumber(t.Element), ElementRequired: t.ElementRequired}
-	case *iceberg.MapType:
-		return &iceberg.MapType{
-			KeyID: ids.next(), ValueID: ids.next(),
-			KeyType: ids.renumber(t.KeyType), ValueType: ids.renumber(t.ValueType), ValueRequired: t.ValueRequired,
-		}
-	}
-	return typ
+	fresh, _ := iceberg.AssignFreshSchemaIDs(iceberg.NewSchema(0, f), ids.next) // it fails only for a field without a type
+	return fresh.Field(0)
 }

@@ -1,13 +1,7 @@
 package decode
 
 import (
-	"bytes"
-	"encoding/json"
-	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"ingest/internal/config"
 )
@@ -21,45 +15,6 @@ func (f *Field) TakesJSON() bool { return f.freeForm || f.Kind == Variant }
 // TakesJSON reports whether the slot's value is the whole of a json column's.
 func (s *Slot) TakesJSON() bool { return s.mode == toText && s.column != nil && s.column.TakesJSON() }
 
-// CompactJSON returns text without white space, or nil unless it is one JSON value in valid Unicode, within MaxDepth.
-func CompactJSON(text []byte) []byte {
-	var out bytes.Buffer
-	if !utf8.Valid(text) || json.Compact(&out, TrimBOM(text)) != nil {
-		return nil
-	}
-	b := out.Bytes()
-	for i, depth, quoted := 0, 0, false; i < len(b); i++ {
-		switch ch := b[i]; {
-		case ch == '\\' && utf16.IsSurrogate(escapedRune(b[i:])):
-			if utf16.DecodeRune(escapedRune(b[i:]), escapedRune(b[i+6:])) == unicode.ReplacementChar {
-				return nil
-			}
-			i += 11
-		case ch == '\\':
-			i++
-		case ch == '"':
-			quoted = !quoted
-		case quoted:
-		case ch == '[' || ch == '{':
-			if depth++; depth >= MaxDepth {
-				return nil
-			}
-		case ch == ']' || ch == '}':
-			depth--
-		}
-	}
-	return b
-}
-
-// escapedRune reads the \uXXXX that b starts with, or gives 0.
-func escapedRune(b []byte) rune {
-	if len(b) < 6 || b[0] != '\\' || b[1] != 'u' {
-		return 0
-	}
-	r, _ := strconv.ParseUint(string(b[2:6]), 16, 16)
-	return rune(r)
-}
-
 // markFreeForm applies the doc of f, whose children have been made.
 func (f *Field) markFreeForm() {
 	if !strings.HasPrefix(f.source.Doc, config.FreeFormDoc) {
@@ -69,4 +24,36 @@ func (f *Field) markFreeForm() {
 		f = f.Children[len(f.Children)-1]
 	}
 	f.freeForm = f.Kind == String
+}
+
+// flushJSON hands the JSON text built so far to the column or probe of s. Only the outermost slot of a JSON value has
+// one.
+func (r *Row) flushJSON(s *Slot) {
+	if s.column != nil {
+		r.document(s.column, r.text)
+		r.text = r.text[:0]
+	} else if s.probe != nil && r.refusal == nil {
+		s.probe(r.text)
+		r.text = r.text[:0]
+	}
+}
+
+// document appends valid JSON text to a column that takes it whole.
+func (r *Row) document(c *Column, text []byte) {
+	reason := Mismatch
+	switch {
+	case r.refusal != nil:
+		return
+	case string(text) == "null" && (c.Kind != Variant || !c.Required):
+		reason = c.Null()
+	case c.Kind == Variant:
+		reason = c.Variant(text)
+	case c.Kind == String:
+		reason = c.Text(text)
+	case c.Kind < Variant:
+		reason = c.Text(unquoted(text))
+	}
+	if reason != OK {
+		r.refuse(c, reason, text)
+	}
 }

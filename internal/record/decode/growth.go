@@ -35,17 +35,20 @@ func (g *Growth) Unknown(f *Field) *Shape {
 	return g.unknown[f]
 }
 
-// Relax makes f optional, if Iceberg allows that.
-func (g *Growth) Relax(f *Field) bool {
-	if f.identity || f.mapKey || f.notNull {
-		return false
+// Admit makes f optional or wider, if Iceberg allows that and f would then take the JSON value that it refused.
+func (g *Growth) Admit(f *Field, reason Reason, value []byte) bool {
+	switch {
+	case reason == Missing && !f.identity && !f.mapKey && !f.notNull:
+		g.optional[f] = true
+		return true
+	case reason == OutOfRange, reason == Inexact:
+		return g.widenFor(f, unquoted(value))
 	}
-	g.optional[f] = true
-	return true
+	return false
 }
 
-// Widen promotes f to a type that holds the number in text, if Iceberg allows one.
-func (g *Growth) Widen(f *Field, text []byte) bool {
+// widenFor promotes f to a type that holds the number in text.
+func (g *Growth) widenFor(f *Field, text []byte) bool {
 	var n Number
 	if f.mapKey || f.declared || !n.parse(bytes.TrimSpace(text)) {
 		return false
@@ -60,7 +63,7 @@ func (g *Growth) Widen(f *Field, text []byte) bool {
 		_, reason = n.float64()
 		wider = iceberg.Float64Type{}
 	case Decimal:
-		if _, reason = n.scaled(f.scale); reason == OK {
+		if _, reason = n.decimal(maxDecimalDigits, f.scale); reason == OK {
 			wider = iceberg.DecimalTypeOf(max(n.integerDigits()+f.scale, f.precision), f.scale)
 		}
 	}

@@ -140,18 +140,22 @@ func parameter(parameters map[string]any, name string) (int, bool) {
 
 // AppendDecimal appends, as a JSON number, a big-endian two's complement integer times 10^-scale.
 func AppendDecimal(out, unscaled []byte, scale int) []byte {
+	return appendDecimal(out, unscaled, scale, 100, 'E')
+}
+
+// appendDecimal writes an exponent in place of more than mostZeros zeros, or a few bytes could stand for gigabytes.
+func appendDecimal(out, unscaled []byte, scale, mostZeros int, exponent byte) []byte {
 	n := new(big.Int).SetBytes(unscaled)
 	if len(unscaled) > 0 && unscaled[0] >= 0x80 {
 		n.Sub(new(big.Int).Lsh(big.NewInt(1), uint(8*len(unscaled))), n)
 		out = append(out, '-')
 	}
-	const mostZeros = 100 // or a few bytes could stand for gigabytes
 	digits := n.Append(nil, 10)
 	switch {
 	case scale == 0:
 		return append(out, digits...)
 	case scale < 0 || scale > len(digits)+mostZeros:
-		return strconv.AppendInt(append(append(out, digits...), 'E'), -int64(scale), 10)
+		return strconv.AppendInt(append(append(out, digits...), exponent), -int64(scale), 10)
 	}
 	digits = append(bytes.Repeat([]byte("0"), max(scale+1-len(digits), 0)), digits...)
 	point := len(digits) - scale

@@ -2,11 +2,10 @@ package decode
 
 import (
 	"bytes"
-	"encoding/binary"
 	"math"
-	"math/bits"
 	"strconv"
-	"unsafe"
+
+	"github.com/apache/arrow-go/v18/arrow/decimal128"
 )
 
 // Number is a number written in decimal, kept exact until its type is known.
@@ -21,35 +20,8 @@ type Number struct {
 
 const maxDecimalDigits = 38
 
-var (
-	pow10      [20]uint64
-	pow10Wide  [maxDecimalDigits + 1]uint128
-	pow10Float = [...]float64{
-		1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11,
-		1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22,
-	}
-)
-
-func init() {
-	v := uint128{lo: 1}
-	for i := range pow10Wide {
-		if i < len(pow10) {
-			pow10[i] = v.lo
-		}
-		pow10Wide[i], v = v, v.push(0)
-	}
-}
-
-type uint128 struct{ hi, lo uint64 }
-
-// push appends a decimal digit.
-func (v uint128) push(digit byte) uint128 {
-	hi, lo := bits.Mul64(v.lo, 10)
-	lo, carry := bits.Add64(lo, uint64(digit), 0)
-	return uint128{v.hi*10 + hi + carry, lo}
-}
-
-func (v uint128) less(w uint128) bool { return v.hi < w.hi || v.hi == w.hi && v.lo < w.lo }
+// pow10 returns 10^n, for n up to 18.
+func pow10(n int) int64 { return int64(decimal128.GetScaleMultiplier(n).LowBits()) }
 
 // Scan reads the number at b[i:], in JSON's grammar, and gives its end or -1.
 // The number refers to b.
@@ -94,22 +66,8 @@ func (n *Number) scan(b []byte, start int, leadingZeros bool) int {
 	return i
 }
 
-// scanDigits appends the digits at b[i:] to v, up to eight at a time, so that
-// the processor need not guess each number's length. Beyond 19, v is garbage.
+// scanDigits appends the digits at b[i:] to v. Beyond 19, v is garbage.
 func scanDigits(b []byte, i int, v uint64) (value uint64, end int) {
-	const ones = 0x0101010101010101
-	for i+8 <= len(b) {
-		w := binary.LittleEndian.Uint64(b[i:]) ^ ones*'0'
-		count := bits.TrailingZeros64(((w+ones*0x76)|w)&(ones*0x80)) / 8
-		// Shift out what follows the digits, then join them in twos, fours and eights.
-		w <<= uint(64 - 8*count)
-		w = (w*10 + w>>8) & 0x00ff00ff00ff00ff
-		w = (w*100 + w>>16) & 0x0000ffff0000ffff
-		v = v*pow10[count] + (w*10000+w>>32)&0xffffffff
-		if i += count; count < 8 {
-			return v, i
-		}
-	}
 	for ; i < len(b) && b[i]-'0' <= 9; i++ {
 		v = v*10 + uint64(b[i]-'0')
 	}
@@ -136,7 +94,7 @@ func scanExponent(b []byte, i int) (exponent, end int) {
 
 // significand is a number's magnitude without leading or trailing zeros.
 type significand struct {
-	value    uint128 // valid up to 38 digits
+	value    decimal128.Num // valid up to 38 digits
 	digits   int
 	exponent int
 }
@@ -162,10 +120,7 @@ func significandOf(text []byte) significand {
 			continue
 		}
 		if s.digits += zeros + 1; s.digits <= maxDecimalDigits {
-			for range zeros {
-				s.value = s.value.push(0)
-			}
-			s.value = s.value.push(ch - '0')
+			s.value = s.value.Mul(decimal128.GetScaleMultiplier(zeros + 1)).Add(decimal128.FromU64(uint64(ch - '0')))
 		}
 		zeros = 0
 	}
@@ -178,75 +133,49 @@ func significandOf(text []byte) significand {
 
 // integerDigits returns the number of digits before the point.
 func (n *Number) integerDigits() int {
-	if n.long {
-		s := significandOf(n.text)
-		return s.digits + s.exponent
-	}
-	if n.mantissa == 0 {
-		return 0
-	}
-	digits := bits.Len64(n.mantissa) * 1233 >> 12 // 1233/4096 is about log10(2)
-	if n.mantissa >= pow10[digits] {
-		digits++
-	}
-	return digits + n.exponent
+	s := significandOf(n.text)
+	return s.digits + s.exponent
 }
 
-// scaled returns the magnitude times 10^scale, if that is an integer of at most 38 digits.
-func (n *Number) scaled(scale int) (uint128, Reason) {
-	if e := n.exponent + scale; !n.long && e >= 0 && e < len(pow10) {
-		hi, lo := bits.Mul64(n.mantissa, pow10[e])
-		return uint128{hi, lo}, OK
-	}
-	s := significandOf(n.text)
-	switch e := s.exponent + scale; {
-	case s.digits == 0:
-	case e < 0:
-		return uint128{}, Inexact
-	case s.digits+e > maxDecimalDigits:
-		return uint128{}, OutOfRange
-	default:
-		for range e {
-			s.value = s.value.push(0)
+// decimal returns the number times 10^scale, if that is an integer of at most precision digits.
+func (n *Number) decimal(precision, scale int) (decimal128.Num, Reason) {
+	v, e := decimal128.FromU64(n.mantissa), n.exponent+scale
+	if n.long || e < 0 || e > 19 {
+		s := significandOf(n.text)
+		switch v, e = s.value, s.exponent+scale; {
+		case s.digits == 0:
+			return v, OK
+		case e < 0:
+			return v, Inexact
+		case s.digits+e > maxDecimalDigits:
+			return v, OutOfRange
 		}
 	}
-	return s.value, OK
+	if v = v.Mul(decimal128.GetScaleMultiplier(e)); n.negative {
+		v = v.Negate()
+	}
+	if !v.FitsInPrecision(int32(precision)) {
+		return v, OutOfRange
+	}
+	return v, OK
 }
 
 // int64 returns the number times 10^scale.
 func (n *Number) int64(scale int) (int64, Reason) {
-	v, reason := n.scaled(scale)
-	switch {
-	case reason != OK:
-		return 0, reason
-	case v.hi == 0 && n.negative && v.lo <= 1<<63:
-		return -int64(v.lo), OK
-	case v.hi == 0 && v.lo <= math.MaxInt64:
-		return int64(v.lo), OK
+	v, reason := n.decimal(maxDecimalDigits, scale)
+	if reason == OK && v != decimal128.FromI64(int64(v.LowBits())) {
+		reason = OutOfRange
 	}
-	return 0, OutOfRange
+	return int64(v.LowBits()), reason
 }
 
 // float64 returns the nearest double. It refuses an integer that this would change.
 func (n *Number) float64() (float64, Reason) {
-	// One operation on two exact operands rounds correctly.
-	if !n.long && n.mantissa <= 1<<53 && n.exponent >= -22 && n.exponent <= 22 {
-		f := float64(n.mantissa)
-		if n.exponent < 0 {
-			f /= pow10Float[-n.exponent]
-		} else {
-			f *= pow10Float[n.exponent]
-		}
-		if n.negative {
-			f = -f
-		}
-		return f, OK
-	}
-	f, err := strconv.ParseFloat(unsafe.String(&n.text[0], len(n.text)), 64)
+	f, err := strconv.ParseFloat(stringOf(n.text), 64)
 	switch {
 	case err != nil, f == 0 && significandOf(n.text).digits > 0:
 		return 0, OutOfRange
-	case n.whole && !n.printsAs(f, 64):
+	case n.whole && math.Abs(f) >= 1<<53 && !n.printsAs(f, 64):
 		return 0, Inexact
 	}
 	return f, OK
@@ -272,7 +201,7 @@ func (n *Number) float32() (float32, Reason) {
 	if f := float32(wide); float64(f) == wide || !n.long && n.mantissa < 1e6 && n.exponent >= -10 && n.exponent <= 10 {
 		return f, OK
 	}
-	f, err := strconv.ParseFloat(unsafe.String(&n.text[0], len(n.text)), 32)
+	f, err := strconv.ParseFloat(stringOf(n.text), 32)
 	switch {
 	case err != nil:
 		return 0, OutOfRange

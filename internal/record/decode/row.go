@@ -59,15 +59,12 @@ func (r *Row) failOrEvolve(f *Field, reason Reason, value []byte) {
 	if r.refusal != nil {
 		return
 	}
-	if r.evolve && (reason == Missing || reason == OutOfRange || reason == Inexact) {
-		if r.growth == nil {
-			r.growth = NewGrowth(r.root.Field)
-		}
-		if reason == Missing && r.growth.Relax(f) || reason != Missing && r.growth.Widen(f, unquoted(value)) {
-			return
-		}
+	if r.evolve && r.growth == nil {
+		r.growth = NewGrowth(r.root.Field)
 	}
-	r.Fail(reason, f.Explain(reason, value))
+	if !r.evolve || !r.growth.Admit(f, reason, value) {
+		r.Fail(reason, f.Explain(reason, value))
+	}
 }
 
 // refuse calls failOrEvolve, and appends a null so that the value does not also count as absent.

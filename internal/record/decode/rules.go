@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"math"
-	"math/bits"
 
-	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/decimal128"
 	"github.com/google/uuid"
 )
 
@@ -56,10 +53,6 @@ func (c *Column) Bool(v bool) Reason {
 
 // Number appends a number.
 func (c *Column) Number(n *Number) Reason {
-	if c.Kind == Long && n.whole && !n.long && !n.negative && n.mantissa <= math.MaxInt64 {
-		c.put64(n.mantissa) // the commonest number by far
-		return OK
-	}
 	switch c.Kind {
 	case Int, Long:
 		return c.integer(n.int64(0))
@@ -84,8 +77,7 @@ func (c *Column) Number(n *Number) Reason {
 	case Decimal:
 		v, reason := n.decimal(c.precision, c.scale)
 		if reason == OK {
-			arrow.Decimal128Traits.PutValue(c.data.extend(16), v)
-			c.n++
+			c.putDecimal(v)
 		}
 		return reason
 	case String:
@@ -115,19 +107,6 @@ func (c *Column) integer(v int64, reason Reason) Reason {
 		c.put32(uint32(v))
 	}
 	return OK
-}
-
-func (n *Number) decimal(precision, scale int) (decimal128.Num, Reason) {
-	v, reason := n.scaled(scale)
-	if reason == OK && !v.less(pow10Wide[precision]) {
-		reason = OutOfRange
-	}
-	if n.negative {
-		var borrow uint64
-		v.lo, borrow = bits.Sub64(0, v.lo, 0)
-		v.hi, _ = bits.Sub64(0, v.hi, borrow)
-	}
-	return decimal128.New(int64(v.hi), v.lo), reason
 }
 
 // Text appends a string, which must be valid UTF-8.

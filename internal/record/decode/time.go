@@ -6,7 +6,6 @@ import (
 	"math"
 	"strconv"
 	"time"
-	"unsafe"
 )
 
 const secondsPerDay = 24 * 60 * 60
@@ -113,7 +112,7 @@ func parseClock(s []byte) (t instant, rest []byte, ok bool) {
 		if t.places = i - 1; t.places == 0 {
 			return t, nil, false
 		}
-		t.nanos *= int64(pow10[9-min(t.places, 9)])
+		t.nanos *= pow10(9 - min(t.places, 9))
 		rest = rest[i:]
 	}
 	return t, rest, hour < 24 && minute < 60 && second < 60
@@ -206,7 +205,7 @@ func parseUTC(s []byte) (t instant, ok bool) {
 		t.nanos = t.nanos*10 + int64(ch-'0')
 	}
 	t.places = len(s) - 21
-	t.nanos *= int64(pow10[9-t.places])
+	t.nanos *= pow10(9 - t.places)
 	return t, s[19] == '.'
 }
 
@@ -230,11 +229,11 @@ func (n *Number) epochPlaces() (places int, ok bool) {
 	const from, to = 978307200, 5017593600 // in seconds
 	size := float64(n.mantissa)
 	if !n.whole || n.long || n.negative {
-		size, _ = strconv.ParseFloat(unsafe.String(&n.text[0], len(n.text)), 64)
+		size, _ = strconv.ParseFloat(stringOf(n.text), 64)
 	}
 	for places := 0; places <= 9; places += 3 {
-		if size < to*pow10Float[places] {
-			return places, size >= from*pow10Float[places] || size == 0
+		if size < to*math.Pow10(places) {
+			return places, size >= from*math.Pow10(places) || size == 0
 		}
 	}
 	return 0, false

@@ -1,11 +1,9 @@
 package decode
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/hex"
 	"math"
-	"math/big"
 	"strconv"
 	"time"
 	"unicode/utf8"
@@ -182,23 +180,8 @@ func (r *Row) Decimal(s *Slot, unscaled []byte, scale int) {
 			return
 		}
 	}
-	v := new(big.Int).SetBytes(unscaled)
-	text := r.scratch[:0]
-	if len(unscaled) > 0 && unscaled[0] >= 0x80 {
-		v.Sub(new(big.Int).Lsh(big.NewInt(1), uint(8*len(unscaled))), v)
-		text = append(text, '-')
-	}
-	switch digits := v.Append(nil, 10); {
-	case scale == 0:
-		text = append(text, digits...)
-	case scale < 0 || scale > most:
-		text = strconv.AppendInt(append(append(text, digits...), 'e'), -int64(scale), 10)
-	default:
-		digits = append(bytes.Repeat([]byte("0"), max(scale+1-len(digits), 0)), digits...)
-		point := len(digits) - scale
-		text = append(append(append(text, digits[:point]...), '.'), digits[point:]...)
-	}
-	r.literal(s, text)
+	r.scratch = appendDecimal(r.scratch[:0], unscaled, scale, most, 'e')
+	r.literal(s, r.scratch)
 }
 
 func smallDecimal(unscaled []byte, precision int) (v decimal128.Num, fits bool) {
@@ -210,14 +193,12 @@ func smallDecimal(unscaled []byte, precision int) (v decimal128.Num, fits bool) 
 		hi, lo = hi<<8|lo>>56, lo<<8|uint64(b)
 	}
 	v = decimal128.New(int64(hi), lo)
-	size := v.Abs()
-	return v, uint128{uint64(size.HighBits()), size.LowBits()}.less(pow10Wide[precision])
+	return v, v.FitsInPrecision(int32(precision)) && v.Abs().Sign() >= 0 // the least value has no Abs
 }
 
 func (c *Column) putDecimal(v decimal128.Num) {
-	var b [16]byte
-	arrow.Decimal128Traits.PutValue(b[:], v)
-	c.Put(b[:])
+	arrow.Decimal128Traits.PutValue(c.data.extend(16), v)
+	c.n++
 }
 
 // Date reports a count of days since 1970.
@@ -246,7 +227,7 @@ func (r *Row) Time(s *Slot, nanos int64) {
 }
 
 // PerSecond returns the units of a timestamp column.
-func (f *Field) PerSecond() int64 { return int64(pow10[f.scale]) }
+func (f *Field) PerSecond() int64 { return pow10(f.scale) }
 
 // Timestamp reports a time since 1970, with nanos from 0 to 999,999,999.
 func (r *Row) Timestamp(s *Slot, seconds, nanos int64) {

@@ -69,25 +69,6 @@ func (r *reader) nextKey(n *node, previous *key, b []byte, i int) (*key, int) {
 	return k, i + 1
 }
 
-// quickList appends the array at b[i] to a list.
-func (r *reader) quickList(n *node, b []byte, i int) int {
-	if i = skipSpace(b, i+1); byteAt(b, i) != ']' {
-		for ; ; i++ {
-			if !r.count(n.column) {
-				return -1
-			}
-			if i = skipSpace(b, r.quickValue(n.children[0], b, i)); at(b, i) != ',' {
-				break
-			}
-		}
-	}
-	if at(b, i) != ']' {
-		return -1
-	}
-	n.column.Close()
-	return i + 1
-}
-
 // quickValue is the quick pass's version of value. It also skips white space before the value.
 func (r *reader) quickValue(n *node, b []byte, i int) int {
 	c, ch := n.column, byteAt(b, i)
@@ -129,7 +110,7 @@ func (r *reader) quickValue(n *node, b []byte, i int) int {
 	case ch == '{' && kind == decode.Struct:
 		return r.quickObject(n, b, i)
 	case ch == '[' && kind == decode.List:
-		return r.quickList(n, b, i)
+		return r.list(n, b, i)
 	}
 	return r.value(n, b, i)
 }

@@ -109,21 +109,8 @@ func (r *reader) failOrEvolve(f *decode.Field, reason decode.Reason, value []byt
 	if !r.careful {
 		return false
 	}
-	if r.evolve {
-		switch reason {
-		case decode.Missing:
-			if r.growth.Relax(f) {
-				return true
-			}
-		case decode.OutOfRange, decode.Inexact:
-			text := value
-			if at(value, 0) == '"' {
-				text, _ = r.unquote(value, escaped)
-			}
-			if r.growth.Widen(f, text) {
-				return true
-			}
-		}
+	if r.evolve && r.growth.Admit(f, reason, value) {
+		return true
 	}
 	r.reject(reason, f.Explain(reason, value))
 	return false
@@ -131,57 +118,36 @@ func (r *reader) failOrEvolve(f *decode.Field, reason decode.Reason, value []byt
 
 // value appends the value at b[i] to the node's column.
 func (r *reader) value(n *node, b []byte, i int) int {
-	c := n.column
-	ch := at(b, i)
-	if n.kind == decode.Variant && (ch != 'n' || c.Required) {
-		return r.variant(n, b, i)
-	}
+	c, ch := n.column, at(b, i)
 	var end int
 	var reason decode.Reason
-	switch ch {
-	case '"':
+	switch fits := n.depth < decode.MaxDepth; {
+	case ch == '{' && n.kind == decode.Struct && fits:
+		return r.object(n, b, i)
+	case ch == '{' && n.kind == decode.Map && fits:
+		return r.entries(n, b, i)
+	case ch == '[' && n.kind == decode.List && fits:
+		return r.list(n, b, i)
+	case ch == '{', ch == '[', n.kind == decode.Variant && (ch != 'n' || c.Required):
+		if end = r.skip(b, i, n.depth); end < 0 {
+			return -1
+		}
+		reason = r.document(c, b[i:end])
+	case ch == '"':
 		var t stringFlags
 		if end, t = scanString(b, i); end < 0 {
 			return -1
-		}
-		if t == 0 && n.kind == decode.String {
-			c.Put(b[i+1 : end-1])
-			return end
 		}
 		if text, ok := r.unquote(b[i:end], t); ok {
 			reason = c.Text(text)
 		} else {
 			reason = decode.InvalidUTF8
 		}
-	case '{', '[':
-		switch {
-		case n.depth >= decode.MaxDepth:
-			return -1
-		case ch == '{' && n.kind == decode.Struct:
-			return r.object(n, b, i)
-		case ch == '{' && n.kind == decode.Map:
-			return r.entries(n, b, i)
-		case ch == '[' && n.kind == decode.List:
-			return r.list(n, b, i)
-		}
-		if end = r.skip(b, i, n.depth); end < 0 {
-			return -1
-		}
-		reason = r.document(c, b[i:end])
-	case 't':
-		if !hasWord(b, i, "true") {
-			return -1
-		}
+	case hasWord(b, i, "true"):
 		end, reason = i+4, c.Bool(true)
-	case 'f':
-		if !hasWord(b, i, "false") {
-			return -1
-		}
+	case hasWord(b, i, "false"):
 		end, reason = i+5, c.Bool(false)
-	case 'n':
-		if !hasWord(b, i, "null") {
-			return -1
-		}
+	case hasWord(b, i, "null"):
 		end, reason = i+4, c.Null()
 	default:
 		var number decode.Number
@@ -196,9 +162,11 @@ func (r *reader) value(n *node, b []byte, i int) int {
 	return end
 }
 
-// document appends an object or an array to a column that takes it whole.
+// document appends a value to a column that takes it whole.
 func (r *reader) document(c *decode.Column, text []byte) decode.Reason {
 	switch {
+	case c.Kind == decode.Variant:
+		return c.Variant(text)
 	case c.Kind == decode.Geo:
 		return c.Geometry(text)
 	case c.Kind != decode.String:
@@ -266,7 +234,12 @@ func (r *reader) list(n *node, b []byte, i int) int {
 			if !r.count(n.column) {
 				return -1
 			}
-			if i = skipSpace(b, r.value(n.children[0], b, i)); at(b, i) != ',' {
+			if r.careful {
+				i = r.value(n.children[0], b, i)
+			} else {
+				i = r.quickValue(n.children[0], b, i)
+			}
+			if i = skipSpace(b, i); at(b, i) != ',' {
 				break
 			}
 			i = skipSpace(b, i+1)

@@ -3,7 +3,6 @@ package json
 import (
 	"encoding/binary"
 	"math/bits"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"ingest/internal/record/decode"
@@ -86,25 +85,11 @@ func skipEscape(b []byte, i int) int {
 	case '"', '\\', '/', 'b', 'f', 'n', 'r', 't':
 		return i + 2
 	case 'u':
-		if hex4(b, i+2) >= 0 {
+		if decode.EscapedRune(b[i:]) >= 0 {
 			return i + 6
 		}
 	}
 	return -1
-}
-
-func hex4(b []byte, i int) (r rune) {
-	for k := range 4 {
-		switch ch := at(b, i+k); {
-		case ch-'0' <= 9:
-			r = r<<4 | rune(ch-'0')
-		case ch|0x20-'a' <= 5:
-			r = r<<4 | rune(ch|0x20-'a'+10)
-		default:
-			return -1
-		}
-	}
-	return r
 }
 
 // syntax reads JSON without regard to any schema.
@@ -125,37 +110,10 @@ func (s *syntax) unquote(quoted []byte, t stringFlags) ([]byte, bool) {
 	if t&escaped == 0 {
 		return b, true
 	}
-	out := s.scratch[:0]
-	for i := 0; i < len(b); {
-		from := i
-		for i < len(b) && b[i] != '\\' {
-			i++
-		}
-		if out = append(out, b[from:i]...); i == len(b) {
-			break
-		}
-		if b[i+1] != 'u' {
-			out = append(out, unescaped[b[i+1]])
-			i += 2
-			continue
-		}
-		r := hex4(b, i+2)
-		if i += 6; utf16.IsSurrogate(r) {
-			if !hasWord(b, i, `\u`) {
-				return nil, false
-			}
-			if r = utf16.DecodeRune(r, hex4(b, i+2)); r == utf8.RuneError {
-				return nil, false
-			}
-			i += 6
-		}
-		out = utf8.AppendRune(out, r)
-	}
-	s.scratch = out
-	return out, true
+	text, ok := decode.Unescape(s.scratch[:0], b)
+	s.scratch = text
+	return text, ok
 }
-
-var unescaped = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
 
 // compact returns valid JSON without its spare white space, valid until the next call.
 func (s *syntax) compact(b []byte) []byte {
