@@ -203,6 +203,8 @@ func FuzzRead(f *testing.F) {
 			google.type.Date day = 5; google.type.TimeOfDay time = 6; confluent.type.Decimal n = 7; map<int32, M> more = 8; }`)
 	schema, _ := settle(f, s.writer, nil, nil)
 	specialSchema, _ := settle(f, special.writer, nil, nil)
+	// A column's first value never takes the fast path, so each payload follows this one.
+	first := s.encode(f, `b: 1 n: "n" inner { leaf { s: "s" n: 1 } } texts: "t" inners { x: 1 } doubles: 1 text: "t"`)
 	f.Add(s.encode(f, `a: 1 n: "é" inner { leaf { n: 2 } list: [1, 2] } texts: ["a", "b"] groups {} by_name { key: "k" } text: "t"`))
 	for range 10 {
 		f.Add(g.message(s.descriptor))
@@ -210,7 +212,7 @@ func FuzzRead(f *testing.F) {
 	f.Add(special.encode(f, `m { v { struct_value { fields { key: "a" value { list_value { values { number_value: 1 } } } } } } }
 		t { seconds: 1 } d { nanos: 1 } day { year: 1 month: 1 day: 1 } time { hours: 1 } n { value: "a" scale: 1 } more { key: 1 }`))
 	f.Fuzz(func(t *testing.T, payload []byte) {
-		agree(t, s, schema, payload, nil)
+		agree(t, s, schema, first, payload, nil)
 		settle(t, special.writer, specialSchema, payload, nil)
 	})
 }
