@@ -16,6 +16,7 @@ import (
 	"ingest/catalog"
 	"ingest/compaction"
 	"ingest/internal/record/decode"
+	"ingest/internal/testkit"
 )
 
 func cpuTime() time.Duration {
@@ -38,9 +39,9 @@ func BenchmarkUpserts(b *testing.B) {
 }
 
 func benchmarkUpserts(b *testing.B, version, batch, rows int) {
-	r := newRig(b, catalog.Definition{FormatVersion: version})
-	c, random := r.committer(), rand.New(rand.NewPCG(1, 1))
-	builder := array.NewRecordBuilder(memory.DefaultAllocator, must(table.SchemaToArrowSchema(r.meta().CurrentSchema(), nil, true, false)))
+	r := newFixture(b, catalog.Definition{FormatVersion: version})
+	c, random := r.table.Committer(), rand.New(rand.NewPCG(1, 1))
+	builder := array.NewRecordBuilder(memory.DefaultAllocator, testkit.Must(table.SchemaToArrowSchema(r.table.Meta().CurrentSchema(), nil, true, false)))
 	upsert := func(n int, id func(int) int) time.Duration {
 		for i := range n {
 			builder.Field(0).(*array.Int32Builder).Append(int32(id(i)))
@@ -49,7 +50,7 @@ func benchmarkUpserts(b *testing.B, version, batch, rows int) {
 		builder.Field(2).AppendNulls(n)
 		batches, logs := r.batches(decode.Result{Rows: builder.NewRecordBatch()})
 		start := cpuTime()
-		must(r.x.Append(b.Context(), c, batches, logs))
+		testkit.Must(r.x.Append(b.Context(), c, batches, logs))
 		return cpuTime() - start
 	}
 	const perFile = 2_000_000
@@ -63,8 +64,8 @@ func benchmarkUpserts(b *testing.B, version, batch, rows int) {
 		if commits++; commits%16 == 0 {
 			r.compact(compaction.Steady)
 			start := cpuTime()
-			c = r.committer()
-			must(0, r.x.Sync(b.Context(), c))
+			c = r.table.Committer()
+			testkit.Must(0, r.x.Sync(b.Context(), c))
 			following += cpuTime() - start
 		}
 	}

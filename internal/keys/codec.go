@@ -19,15 +19,11 @@ import (
 // keyCodec encodes a key's values as bytes that are equal exactly when the values are. The encoding stays the same when a
 // column is renamed or a number is widened.
 type keyCodec struct {
-	name    string // differs between codecs whose bytes cannot be compared
-	columns []column
-	schema  *iceberg.Schema // the key's columns, and the structs around them
-}
-
-type column struct {
-	kind  kind
-	path  []int      // in the whole schema
-	field rows.Field // in keyCodec.schema
+	name   string          // differs between codecs whose bytes cannot be compared
+	kinds  []kind          // of each column
+	schema *iceberg.Schema // the key's columns, and the structs around them
+	// The path to each column in rows of the table's schema, in rows of this schema, and in a batch of just the key's values.
+	whole, projected, flat [][]int
 }
 
 type kind uint8
@@ -45,7 +41,7 @@ func newKeyCodec(schema *iceberg.Schema, key Columns) (*keyCodec, error) {
 		return nil, err
 	}
 	f := &keyCodec{schema: project(schema, ids)}
-	for _, id := range ids {
+	for i, id := range ids {
 		field, ok := rows.FindField(f.schema, id)
 		if !ok {
 			return nil, &checkpoint.Halt{
@@ -54,22 +50,23 @@ func newKeyCodec(schema *iceberg.Schema, key Columns) (*keyCodec, error) {
 			}
 		}
 		whole, _ := rows.FindField(schema, id)
-		c, class := column{path: whole.Path(), field: field}, field.Type.String()
+		f.whole, f.projected, f.flat = append(f.whole, whole.Path()), append(f.projected, field.Path()), append(f.flat, []int{i})
+		k, class := asInteger, field.Type.String()
 		switch t := field.Type.(type) {
 		case iceberg.Int32Type, iceberg.Int64Type:
 			class = "integer"
 		case iceberg.DateType, iceberg.TimeType, iceberg.TimestampType, iceberg.TimestampTzType,
 			iceberg.TimestampNsType, iceberg.TimestampTzNsType:
 		case iceberg.Float32Type, iceberg.Float64Type:
-			c.kind, class = asFloat, "float"
+			k, class = asFloat, "float"
 		case iceberg.DecimalType:
-			c.kind, class = asFixed, fmt.Sprint("decimal ", t.Scale())
+			k, class = asFixed, fmt.Sprint("decimal ", t.Scale())
 		case iceberg.BooleanType, iceberg.UUIDType, iceberg.FixedType:
-			c.kind = asFixed
+			k = asFixed
 		default:
-			c.kind = asBytes
+			k = asBytes
 		}
-		f.name, f.columns = fmt.Sprintf("%s%d:%s;", f.name, id, class), append(f.columns, c)
+		f.name, f.kinds = fmt.Sprintf("%s%d:%s;", f.name, id, class), append(f.kinds, k)
 	}
 	if len(ids) == 0 {
 		return nil, &checkpoint.Halt{Cause: "the table has no key", Remedy: "name its columns in `key`, then send SIGHUP or restart ingest"}
@@ -123,19 +120,6 @@ func (k kind) append(dst, v []byte) []byte {
 	return append(dst, v...)
 }
 
-// appendStored appends the key of a row that was read in f.schema, or nothing if it has a null.
-func (f *keyCodec) appendStored(dst []byte, b *rows.Batch, row int) []byte {
-	start := len(dst)
-	for i := range f.columns {
-		c := f.columns[i].field.In(b)
-		if c.Null(row) {
-			return dst[:start]
-		}
-		dst = f.columns[i].kind.append(dst, c.Value(row))
-	}
-	return dst
-}
-
 // arrowKeys is the key's columns in a record batch.
 type arrowKeys []arrowColumn
 
@@ -185,29 +169,28 @@ func newArrowColumn(k kind, data arrow.ArrayData, path []int) (arrowColumn, erro
 	return c, nil
 }
 
-// inRows finds the key in rows of the whole schema.
-func (f *keyCodec) inRows(record arrow.RecordBatch) (out arrowKeys, err error) {
-	out = make(arrowKeys, len(f.columns))
-	for i, c := range f.columns {
-		if out[i], err = newArrowColumn(c.kind, record.Column(c.path[0]).Data(), c.path[1:]); err != nil {
+// find finds the key's columns in a batch, given their paths.
+func (f *keyCodec) find(record arrow.RecordBatch, paths [][]int) (out arrowKeys, err error) {
+	out = make(arrowKeys, len(paths))
+	for i, path := range paths {
+		if out[i], err = newArrowColumn(f.kinds[i], record.Column(path[0]).Data(), path[1:]); err != nil {
 			return nil, err
 		}
 	}
 	return out, nil
 }
 
+// inRows finds the key in rows of the whole schema.
+func (f *keyCodec) inRows(record arrow.RecordBatch) (arrowKeys, error) {
+	return f.find(record, f.whole)
+}
+
 // inKeys finds the key in a batch that has only the key's columns.
-func (f *keyCodec) inKeys(record arrow.RecordBatch) (out arrowKeys, err error) {
-	if int(record.NumCols()) != len(f.columns) {
-		return nil, fmt.Errorf("got %d columns for a key of %d", record.NumCols(), len(f.columns))
+func (f *keyCodec) inKeys(record arrow.RecordBatch) (arrowKeys, error) {
+	if int(record.NumCols()) != len(f.kinds) {
+		return nil, fmt.Errorf("got %d columns for a key of %d", record.NumCols(), len(f.kinds))
 	}
-	out = make(arrowKeys, len(f.columns))
-	for i, c := range f.columns {
-		if out[i], err = newArrowColumn(c.kind, record.Column(i).Data(), nil); err != nil {
-			return nil, err
-		}
-	}
-	return out, nil
+	return f.find(record, f.flat)
 }
 
 // append appends a row's key, or nothing if it has a null.

@@ -16,6 +16,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 
+	"ingest/internal/testkit"
 	"ingest/writer"
 )
 
@@ -48,7 +49,7 @@ func stepsOf(ids []int) *steps {
 func (m *storeModel) addFile(ids []int) {
 	s, number := stepsOf(ids), m.x.number(1)
 	m.x.Files[number] = &file{Rows: int64(len(ids))}
-	m.x.adopt(must(m.x.writeRun(nil, s, number)))
+	m.x.adopt(testkit.Must(m.x.writeRun(nil, s, number)))
 	for i := range uint32(len(ids)) {
 		m.rows[string(s.key(i))] = append(m.rows[string(s.key(i))], rowAddress{number, i})
 	}
@@ -124,7 +125,7 @@ func FuzzDamagedRun(f *testing.F) {
 		m, ids := newStoreModel(t), rand.New(rand.NewPCG(1, 1)).Perm(100)
 		m.addFile(ids)
 		path, info := m.x.runs[0].file.Name(), m.x.runs[0].runInfo
-		data := must(os.ReadFile(path))
+		data := testkit.Must(os.ReadFile(path))
 		data[int(at)%len(data)] ^= change
 		require.NoError(t, os.WriteFile(path, data, 0o600))
 		m.x.closeRuns()
@@ -151,12 +152,12 @@ func FuzzKeyCodec(f *testing.F) {
 			schema := iceberg.NewSchema(0,
 				iceberg.NestedField{ID: 1, Name: "a", Type: iceberg.StringType{}}, iceberg.NestedField{ID: 2, Name: "n", Type: integer},
 				iceberg.NestedField{ID: 3, Name: "b", Type: iceberg.StringType{}}, iceberg.NestedField{ID: 4, Name: "f", Type: float})
-			row := array.NewRecordBuilder(memory.DefaultAllocator, must(table.SchemaToArrowSchema(schema, nil, true, false)))
+			row := array.NewRecordBuilder(memory.DefaultAllocator, testkit.Must(table.SchemaToArrowSchema(schema, nil, true, false)))
 			row.Field(0).(*array.StringBuilder).Append(a)
 			row.Field(2).(*array.StringBuilder).Append(b)
 			appendNumbers(row.Field(1), row.Field(3))
-			codec := must(newKeyCodec(schema, keyOf(1, 2, 3, 4)))
-			return codec.name, must(codec.inRows(row.NewRecordBatch())).append(nil, 0)
+			codec := testkit.Must(newKeyCodec(schema, keyOf(1, 2, 3, 4)))
+			return codec.name, testkit.Must(codec.inRows(row.NewRecordBatch())).append(nil, 0)
 		}
 		narrowName, narrow := encode(a1, b1, iceberg.Int32Type{}, iceberg.Float32Type{}, func(integer, float array.Builder) {
 			integer.(*array.Int32Builder).Append(n1)
@@ -175,14 +176,14 @@ func FuzzKeyCodec(f *testing.F) {
 // FuzzUnpack checks that a Log from another member is refused, or else names each row once and survives a round trip.
 func FuzzUnpack(f *testing.F) {
 	schema := iceberg.NewSchema(0, columnsWith(iceberg.Int32Type{})...)
-	file := must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentData, "f", iceberg.ParquetFile,
+	file := testkit.Must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentData, "f", iceberg.ParquetFile,
 		nil, nil, nil, 2, 1)).Build()
 	unpack := func(p Packed) (*Log, error) { return p.Unpack([]iceberg.DataFile{file}, schema, keyOf(1)) }
-	good := &Log{codecName: must(newKeyCodec(schema, keyOf(1))).name, steps: steps{keys: []byte("abcd"), list: []step{
+	good := &Log{codecName: testkit.Must(newKeyCodec(schema, keyOf(1))).name, steps: steps{keys: []byte("abcd"), list: []step{
 		{rowAddress{0, 0}, 1}, {rowAddress{File: truncateAll}, 1}, {rowAddress{File: oldKey}, 2}, {rowAddress{0, 1}, 3},
 		{rowAddress{File: deleteKey}, 4},
 	}}}
-	require.Equal(f, good.steps, must(unpack(good.Pack())).steps)
+	require.Equal(f, good.steps, testkit.Must(unpack(good.Pack())).steps)
 	f.Add(good.Pack().Steps, good.keys, uint32(3))
 	f.Add(good.Pack().Steps[1:], good.keys, uint32(1))
 	f.Fuzz(func(t *testing.T, packed, keys []byte, unchanged uint32) {
@@ -200,6 +201,6 @@ func FuzzUnpack(f *testing.F) {
 		require.Equal(t, string(keys), string(joined))
 		require.Equal(t, []rowAddress{{0, 0}, {0, 1}}, rows)
 		require.Contains(t, rows, l.list[unchanged].rowAddress)
-		require.Equal(t, l, must(unpack(l.Pack())))
+		require.Equal(t, l, testkit.Must(unpack(l.Pack())))
 	})
 }

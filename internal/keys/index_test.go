@@ -10,7 +10,6 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/iceberg-go"
-	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 
@@ -19,15 +18,16 @@ import (
 	"ingest/committer"
 	"ingest/compaction"
 	"ingest/internal/parquet/rows"
+	"ingest/internal/testkit"
 	"ingest/writer"
 )
 
-func (r *rig) path(pattern string) string {
-	return must(filepath.Glob(filepath.Join(r.cfg.Dir, "0", pattern)))[0]
+func (r *fixture) path(pattern string) string {
+	return testkit.Must(filepath.Glob(filepath.Join(r.cfg.Dir, "0", pattern)))[0]
 }
 
-func (r *rig) edit(pattern string, change func([]byte) []byte) {
-	require.NoError(r, os.WriteFile(r.path(pattern), change(must(os.ReadFile(r.path(pattern)))), 0o600))
+func (r *fixture) edit(pattern string, change func([]byte) []byte) {
+	require.NoError(r, os.WriteFile(r.path(pattern), change(testkit.Must(os.ReadFile(r.path(pattern)))), 0o600))
 }
 
 func flip(at int) func([]byte) []byte {
@@ -36,25 +36,25 @@ func flip(at int) func([]byte) []byte {
 
 func TestRebuilds(t *testing.T) {
 	for name, c := range map[string]struct {
-		harm  func(*rig)
+		harm  func(*fixture)
 		cause string
 	}{
-		"nothing wrong":  {func(*rig) {}, ""},
-		"no directory":   {func(r *rig) { require.NoError(r, os.RemoveAll(r.cfg.Dir)) }, "missing"},
-		"no run":         {func(r *rig) { require.NoError(r, os.Remove(r.path("*.run"))) }, "damaged"},
-		"a short run":    {func(r *rig) { r.edit("*.run", func(b []byte) []byte { return b[:20] }) }, "damaged"},
-		"bad fences":     {func(r *rig) { r.edit("*.run", flip(-6)) }, "damaged"},
-		"a bad block":    {func(r *rig) { r.edit("*.run", flip(5)) }, "damaged"},
-		"a bad state":    {func(r *rig) { r.edit(stateFile, flip(40)) }, "damaged"},
-		"an empty state": {func(r *rig) { r.edit(stateFile, func([]byte) []byte { return nil }) }, "damaged"},
-		"another key":    {func(r *rig) { r.cfg.Key = keyOf(1, 2) }, "key has changed"},
-		"another table": {func(r *rig) {
-			other := newRig(r.TB, catalog.Definition{})
+		"nothing wrong":  {func(*fixture) {}, ""},
+		"no directory":   {func(r *fixture) { require.NoError(r, os.RemoveAll(r.cfg.Dir)) }, "missing"},
+		"no run":         {func(r *fixture) { require.NoError(r, os.Remove(r.path("*.run"))) }, "damaged"},
+		"a short run":    {func(r *fixture) { r.edit("*.run", func(b []byte) []byte { return b[:20] }) }, "damaged"},
+		"bad fences":     {func(r *fixture) { r.edit("*.run", flip(-6)) }, "damaged"},
+		"a bad block":    {func(r *fixture) { r.edit("*.run", flip(5)) }, "damaged"},
+		"a bad state":    {func(r *fixture) { r.edit(stateFile, flip(40)) }, "damaged"},
+		"an empty state": {func(r *fixture) { r.edit(stateFile, func([]byte) []byte { return nil }) }, "damaged"},
+		"another key":    {func(r *fixture) { r.cfg.Key = keyOf(1, 2) }, "key has changed"},
+		"another table": {func(r *fixture) {
+			other := newFixture(r.TB, catalog.Definition{})
 			other.commit("2=z")
 			other.restart()
 			r.cfg.Dir = other.cfg.Dir
 		}, "another table"},
-		"another version": {func(r *rig) {
+		"another version": {func(r *fixture) {
 			r.edit(stateFile, func(b []byte) []byte {
 				b = flip(1)(b[:len(b)-4])
 				return le.AppendUint32(b, crc32.Checksum(b, castagnoli))
@@ -63,7 +63,7 @@ func TestRebuilds(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, catalog.Definition{})
+			r := newFixture(t, catalog.Definition{})
 			r.commit("1=a 2=a 3=a -3")
 			r.restart()
 			c.harm(r)
@@ -81,7 +81,7 @@ func TestRebuilds(t *testing.T) {
 }
 
 func TestTheDirectoryIsRemovedWhileInUse(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a 2=a")
 	require.NoError(t, os.RemoveAll(r.cfg.Dir))
 	r.commit("1=b")
@@ -90,29 +90,29 @@ func TestTheDirectoryIsRemovedWhileInUse(t *testing.T) {
 }
 
 func TestABatchOfAnotherKeyIsStale(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	batches, logs := r.batches(r.result("1=a"))
 	r.cfg.Key = keyOf(2)
 	r.restart()
-	_, err := r.x.Append(t.Context(), r.committer(), batches, logs)
+	_, err := r.x.Append(t.Context(), r.table.Committer(), batches, logs)
 	require.ErrorIs(t, err, checkpoint.ErrStale)
 }
 
 func TestAKillAroundTheCommitNeedsNoRebuild(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a 2=a 3=a")
 	left := t.TempDir()
-	must(r.try(t.Context(), r.racing(func() { require.NoError(t, os.CopyFS(left, os.DirFS(r.cfg.Dir))) }), "1=b 4=b -2"))
+	testkit.Must(r.try(t.Context(), r.racing(func() { require.NoError(t, os.CopyFS(left, os.DirFS(r.cfg.Dir))) }), "1=b 4=b -2"))
 	r.cfg.Dir = left
 	r.restart()
 	require.Equal(t, Counts{Replaced: 2}, r.commit("1=c 2=c 4=c"))
 	r.has("1=c 2=c 3=a 4=c")
 	require.Equal(t, Progress{Files: 1, Rows: 2, Done: 2}, r.told[len(r.told)-1])
-	require.Len(t, must(filepath.Glob(left+"/0/*.run")), len(r.x.runs))
+	require.Len(t, testkit.Must(filepath.Glob(left+"/0/*.run")), len(r.x.runs))
 }
 
 func TestARebuildWithLittleMemoryResumes(t *testing.T) {
-	r := newRig(t, catalog.Definition{Properties: map[string]string{table.WriteTargetFileSizeBytesKey: "600"}})
+	r := newFixture(t, catalog.Definition{Properties: map[string]string{table.WriteTargetFileSizeBytesKey: "600"}})
 	const n = 6000
 	r.plain(each(n, "%d=a"))
 	ctx, cancel := context.WithCancel(t.Context())
@@ -125,7 +125,7 @@ func TestARebuildWithLittleMemoryResumes(t *testing.T) {
 		}
 	}
 	r.restart()
-	require.ErrorIs(t, r.x.Sync(ctx, r.committer()), context.Canceled)
+	require.ErrorIs(t, r.x.Sync(ctx, r.table.Committer()), context.Canceled)
 	require.Less(t, len(r.x.runs), maxRuns)
 	r.x.abandon()
 	r.restart()
@@ -137,12 +137,12 @@ func TestARebuildWithLittleMemoryResumes(t *testing.T) {
 }
 
 func TestARollbackBringsRowsBack(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		r.commit(each(9, "%d=a"))
 		r.commit("-0")
-		before := r.meta().CurrentSnapshot().SnapshotID
+		before := r.table.SnapshotID()
 		r.commit(each(8, "-%d") + "20=a") // which makes the index drop their entries
-		r.update(table.NewSetSnapshotRefUpdate(table.MainBranch, before, table.BranchRef, 0, 0, 0))
+		r.table.RollBack(before)
 		require.Equal(r, Counts{Deleted: 7}, r.commit(each(8, "-%d")+"20=b"))
 		r.has("8=a 20=b")
 		require.Empty(r, r.rebuilt())
@@ -151,24 +151,24 @@ func TestARollbackBringsRowsBack(t *testing.T) {
 
 func TestOtherEnginesWrites(t *testing.T) {
 	where := iceberg.EqualTo(iceberg.Reference("id"), int32(2))
-	by := func(mode string) func(*rig) {
-		return func(r *rig) {
-			r.update(table.NewSetPropertiesUpdate(iceberg.Properties{table.WriteDeleteModeKey: mode}))
-			must(r.foreign().Delete(r.Context(), where, nil))
+	by := func(mode string) func(*fixture) {
+		return func(r *fixture) {
+			r.table.SetProperty(table.WriteDeleteModeKey, mode)
+			testkit.Must(r.table.Engine().Delete(r.Context(), where, nil))
 		}
 	}
-	for name, remove := range map[string]func(*rig){
+	for name, remove := range map[string]func(*fixture){
 		"overwrite": by(table.WriteModeCopyOnWrite),
 		"position":  by(table.WriteModeMergeOnRead),
-		"equality": func(r *rig) {
-			tx := r.foreign().NewTransaction()
-			files := must(tx.WriteEqualityDeletes(r.Context(), []int{1}, func(yield func(arrow.RecordBatch, error) bool) { yield(r.result("-2").Deleted, nil) }))
+		"equality": func(r *fixture) {
+			tx := r.table.Engine().NewTransaction()
+			files := testkit.Must(tx.WriteEqualityDeletes(r.Context(), []int{1}, func(yield func(arrow.RecordBatch, error) bool) { yield(r.result("-2").Deleted, nil) }))
 			require.NoError(r, tx.NewRowDelta(nil).AddDeletes(files...).Commit(r.Context()))
-			must(tx.Commit(r.Context()))
+			testkit.Must(tx.Commit(r.Context()))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachVersion(t, func(r *rig) {
+			eachVersion(t, func(r *fixture) {
 				if name == "overwrite" { // iceberg-go would copy a deleted row too
 					r.commit("1=a 2=a 3=a")
 				} else {
@@ -189,27 +189,27 @@ func TestOtherEnginesWrites(t *testing.T) {
 }
 
 func TestAFileThatIsListedTwiceIsNotDropped(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a")
 	data, _ := r.files()
-	b := must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentData, data[0].FilePath(), iceberg.ParquetFile, nil, nil, nil, 1, data[0].FileSizeBytes()))
-	require.NoError(t, r.committer().AppendUnpositioned(t.Context(), []iceberg.DataFile{b.Build()}))
+	b := testkit.Must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentData, data[0].FilePath(), iceberg.ParquetFile, nil, nil, nil, 1, data[0].FileSizeBytes()))
+	require.NoError(t, r.table.Committer().AppendUnpositioned(t.Context(), []iceberg.DataFile{b.Build()}))
 	r.commit("1=b")
 	r.has("1=b")
 }
 
 func TestADeleteFileThatIsListedTwice(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		r.commit("1=a 2=a 3=a -1")
 		_, files := r.files()
 		d := files[0]
-		b := must(rows.Beside(r.meta(), d, d.ContentType(), d.FilePath(), d.FileFormat(), d.Count(), d.FileSizeBytes())).ReferencedDataFile(*d.ReferencedDataFile())
+		b := testkit.Must(rows.Beside(r.table.Meta(), d, d.ContentType(), d.FilePath(), d.FileFormat(), d.Count(), d.FileSizeBytes())).ReferencedDataFile(*d.ReferencedDataFile())
 		if d.ContentOffset() != nil {
 			b.ContentOffset(*d.ContentOffset()).ContentSizeInBytes(*d.ContentSizeInBytes())
 		}
-		require.NoError(r, r.committer().AppendUnpositioned(r.Context(), []iceberg.DataFile{b.Build()}))
-		_, err := r.try(r.Context(), r.committer(), "-2")
-		if r.meta().Version() > 2 {
+		require.NoError(r, r.table.Committer().AppendUnpositioned(r.Context(), []iceberg.DataFile{b.Build()}))
+		_, err := r.try(r.Context(), r.table.Committer(), "-2")
+		if r.table.Meta().Version() > 2 {
 			require.ErrorAs(r, err, new(*checkpoint.Halt))
 			return
 		}
@@ -221,19 +221,19 @@ func TestADeleteFileThatIsListedTwice(t *testing.T) {
 }
 
 func TestIndexesDivideTheirMemory(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.cfg.Memory = writer.NewBudget(4 << 20).Account()
 	r.restart()
 	r.commit(each(2000, "%d=a -%[1]d"))
 	require.Len(t, r.x.recent.Graves, 2000)
 	other := New(r.cfg)
 	defer other.Close()
-	require.NoError(t, other.Sync(t.Context(), r.committer()))
+	require.NoError(t, other.Sync(t.Context(), r.table.Committer()))
 	r.commit("1=a -1")
 	require.Less(t, len(r.x.recent.Graves), 2000)
 
 	for range cap(r.x.shared.reading) {
-		defer must(other.admit(t.Context(), 1e6))()
+		defer testkit.Must(other.admit(t.Context(), 1e6))()
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -247,10 +247,10 @@ func TestIndexesDivideTheirMemory(t *testing.T) {
 }
 
 func TestAnIndexThatCannotMergeStartsAnew(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a 2=a")
 	old := r.path("*.run")
-	must(r.try(t.Context(), r.racing(func() { r.x.dir = r.path(stateFile) }), "1=b")) // no file can be made below a file
+	testkit.Must(r.try(t.Context(), r.racing(func() { r.x.dir = r.path(stateFile) }), "1=b")) // no file can be made below a file
 	r.commit("1=c")
 	require.Contains(t, r.rebuilt(), "could not be merged")
 	require.NoFileExists(t, old)
@@ -258,10 +258,10 @@ func TestAnIndexThatCannotMergeStartsAnew(t *testing.T) {
 }
 
 func TestAnORCFileHalts(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
-	b := must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentData, r.meta().Location()+"/old.orc", iceberg.OrcFile, nil, nil, nil, 1, 1))
-	require.NoError(t, r.committer().AppendUnpositioned(t.Context(), []iceberg.DataFile{b.Build()}))
-	_, err := r.try(t.Context(), r.committer(), "1=a")
+	r := newFixture(t, catalog.Definition{})
+	b := testkit.Must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentData, r.table.Meta().Location()+"/old.orc", iceberg.OrcFile, nil, nil, nil, 1, 1))
+	require.NoError(t, r.table.Committer().AppendUnpositioned(t.Context(), []iceberg.DataFile{b.Build()}))
+	_, err := r.try(t.Context(), r.table.Committer(), "1=a")
 	var halt *checkpoint.Halt
 	require.ErrorAs(t, err, &halt)
 	require.Contains(t, halt.Cause, "old.orc")
@@ -269,40 +269,30 @@ func TestAnORCFileHalts(t *testing.T) {
 }
 
 func TestACatchUpHasNoDeadlineAndNoTurn(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.plain("1=a 2=a")
 	cfg := committer.Config{Table: r.table, Turns: committer.NewTurns(nil), Timeout: time.Minute}
 	other, _ := r.batches(r.result("3=a"))
-	r.cfg.Table = opening{r.table, func(ctx context.Context) {
+	r.table.Faults.Always("fs", func(ctx context.Context, _ testkit.Op, call func() error) error {
 		_, bound := ctx.Deadline()
 		require.False(t, bound)
 		if other != nil {
-			require.NoError(t, committer.New(r.meta(), cfg).AppendUnpositioned(ctx, other[0].Files))
+			require.NoError(t, committer.New(r.table.Meta(), cfg).AppendUnpositioned(ctx, other[0].Files))
 			other = nil
 		}
-	}}
-	r.restart()
-	must(r.try(t.Context(), committer.New(r.meta(), cfg), "1=b 3=b"))
+		return call()
+	})
+	testkit.Must(r.try(t.Context(), committer.New(r.table.Meta(), cfg), "1=b 3=b"))
 	r.has("1=b 2=a 3=b")
 }
 
 func TestStorageThatHangsIsGivenUp(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.plain("1=a")
-	r.cfg.Table, r.cfg.Timeout = opening{r.table, func(ctx context.Context) { <-ctx.Done() }}, time.Millisecond
+	r.table.Faults.Hold("fs")
+	r.cfg.Timeout = time.Millisecond
 	r.restart()
-	require.ErrorIs(t, r.x.Sync(t.Context(), r.committer()), errStalled)
-}
-
-// opening tells of each time that the index is about to read files.
-type opening struct {
-	*catalog.Table
-	before func(context.Context)
-}
-
-func (o opening) FS(ctx context.Context) (icebergio.IO, error) {
-	o.before(ctx)
-	return o.Table.FS(ctx)
+	require.ErrorIs(t, r.x.Sync(t.Context(), r.table.Committer()), errStalled)
 }
 
 func TestDirKeepsTablesApart(t *testing.T) {

@@ -2,7 +2,6 @@ package keys
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -18,11 +17,12 @@ import (
 	"ingest/compaction"
 	"ingest/internal/iceberg/deletes"
 	"ingest/internal/record/decode"
+	"ingest/internal/testkit"
 	"ingest/writer"
 )
 
 func TestTheLastWins(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		require.Zero(r, r.commit("1=a 2=a 3=a 4=a"))
 		r.did(table.OpAppend)
 		require.Equal(r, Counts{Replaced: 3, Deleted: 2}, r.commit("5=a 5=b -5 5=c 1=b -9", "", "-2 1=c"))
@@ -41,7 +41,7 @@ func TestTheLastWins(t *testing.T) {
 }
 
 func TestTheFirstWins(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		r.cfg.Rule = FirstWins
 		r.restart()
 		require.Equal(r, Counts{Duplicates: 2}, r.commit("1=a 2=a 1=b", "2=b 3=a"))
@@ -55,7 +55,7 @@ func TestTheFirstWins(t *testing.T) {
 }
 
 func TestTruncate(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		r.commit("1=a 2=a 3=a null=a -3")
 		require.Equal(r, Counts{Replaced: 1, Deleted: 5, Unfilled: 1}, r.commit("1=b 4=b null=b * 2=? 5=b"))
 		r.has("2=? 5=b")
@@ -68,10 +68,10 @@ func TestTruncate(t *testing.T) {
 }
 
 func TestRowsMoveBetweenPartitionsAndSpecs(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		r.commit("1=a@x 2=a@y 3=a@x 9=a@x")
 		spec := iceberg.NewPartitionSpecID(1, iceberg.PartitionField{SourceIDs: []int{2}, FieldID: 1000, Name: "part", Transform: iceberg.IdentityTransform{}})
-		r.update(table.NewAddPartitionSpecUpdate(&spec, false), table.NewSetDefaultSpecUpdate(-1))
+		r.table.Update(table.NewAddPartitionSpecUpdate(&spec, false), table.NewSetDefaultSpecUpdate(-1))
 		r.commit("1=b@y 4=b@x 5=b@y 6=b@x 2=?@x")
 		r.commit("4=c@y -5")
 		r.has("1=b@y 2=a@x 3=a@x 4=c@y 6=b@x 9=a@x")
@@ -87,7 +87,7 @@ func TestRowsMoveBetweenPartitionsAndSpecs(t *testing.T) {
 }
 
 func TestRowsAreFoundInManyFilesOfManyPartitions(t *testing.T) {
-	r := newRig(t, catalog.Definition{PartitionBy: []string{"bucket(3, id)"}, Properties: map[string]string{table.WriteTargetFileSizeBytesKey: "2000"}})
+	r := newFixture(t, catalog.Definition{PartitionBy: []string{"bucket(3, id)"}, Properties: map[string]string{table.WriteTargetFileSizeBytesKey: "2000"}})
 	r.commit(each(3000, "%d=a%[1]d"))
 	data, _ := r.files()
 	require.Greater(t, len(data), 6)
@@ -125,7 +125,7 @@ func TestUnchangedValues(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, catalog.Definition{})
+			r := newFixture(t, catalog.Definition{})
 			var unfilled int64
 			for _, commit := range c.commits {
 				unfilled += r.commit(strings.Split(commit, ",")...).Unfilled
@@ -140,7 +140,7 @@ func TestUnchangedValues(t *testing.T) {
 }
 
 func TestADeletedRowIsDoubtedOnceAnotherHasCommitted(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a 3=a 5=a")
 	r.commit("-1 -3")
 	r.compact(compaction.Full)
@@ -159,7 +159,7 @@ func TestADeletedRowIsDoubtedOnceAnotherHasCommitted(t *testing.T) {
 }
 
 func TestAKillCastsNoDoubtOnDeletedRows(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a 3=a")
 	r.restart()
 	r.commit("-1")
@@ -170,18 +170,18 @@ func TestAKillCastsNoDoubtOnDeletedRows(t *testing.T) {
 }
 
 func TestADeletedRowWhoseFileIsGoneFillsNothing(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a")
 	data, _ := r.files()
 	r.commit("-1")
-	require.NoError(t, must(r.table.FS(t.Context())).Remove(data[0].FilePath()))
+	require.NoError(t, testkit.Must(r.table.FS(t.Context())).Remove(data[0].FilePath()))
 	require.Equal(t, Counts{Unfilled: 1}, r.commit("2=?1"))
 	r.has("2=?")
 }
 
 func TestKeysWithOneHashStayApart(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
-	require.NoError(t, r.x.Sync(t.Context(), r.committer()))
+	r := newFixture(t, catalog.Definition{})
+	require.NoError(t, r.x.Sync(t.Context(), r.table.Committer()))
 	seen := map[uint32]int{}
 	for b := 1; ; b++ {
 		hash := hashOf(asInteger.append(nil, le.AppendUint32(nil, uint32(b))), r.x.Seed)
@@ -200,13 +200,13 @@ func TestKeysWithOneHashStayApart(t *testing.T) {
 
 func TestAKeyOutlastsPromotionAndRenaming(t *testing.T) {
 	for _, types := range [][2]iceberg.Type{{iceberg.Int32Type{}, iceberg.Int64Type{}}, {iceberg.DecimalTypeOf(5, 0), iceberg.DecimalTypeOf(30, 0)}} {
-		r := newRig(t, catalog.Definition{Schema: iceberg.NewSchema(0, columnsWith(types[0])...)})
+		r := newFixture(t, catalog.Definition{Schema: iceberg.NewSchema(0, columnsWith(types[0])...)})
 		r.commit("-7=a 2=a 3=a")
 		batches, logs := r.batches(r.result("2=b"))
 		columns := columnsWith(types[1])
 		columns[0].Name = "cart"
-		r.update(table.NewAddSchemaUpdate(iceberg.NewSchema(1, columns...)), table.NewSetCurrentSchemaUpdate(-1))
-		must(r.x.Append(t.Context(), r.committer(), batches, logs))
+		r.table.Update(table.NewAddSchemaUpdate(iceberg.NewSchema(1, columns...)), table.NewSetCurrentSchemaUpdate(-1))
+		testkit.Must(r.x.Append(t.Context(), r.table.Committer(), batches, logs))
 		r.commit("-7=c")
 		r.has("-7=c 2=b 3=a")
 		require.Empty(t, r.told)
@@ -218,7 +218,7 @@ func TestLongAndCompositeKeys(t *testing.T) {
 	inner := &iceberg.StructType{FieldList: []iceberg.NestedField{
 		{ID: 5, Name: "b", Type: iceberg.BooleanType{}}, {ID: 6, Name: "u", Type: iceberg.UUIDType{}}, {ID: 7, Name: "d", Type: iceberg.DateType{}}, {ID: 8, Name: "f", Type: iceberg.Float32Type{}},
 	}}
-	r := newRig(t, catalog.Definition{Schema: iceberg.NewSchema(0, append(columnsWith(iceberg.StringType{}), iceberg.NestedField{ID: 4, Name: "s", Type: inner})...)})
+	r := newFixture(t, catalog.Definition{Schema: iceberg.NewSchema(0, append(columnsWith(iceberg.StringType{}), iceberg.NestedField{ID: 4, Name: "s", Type: inner})...)})
 	r.cfg.Key = keyOf(1, 2, 5, 6, 7, 8)
 	long := strings.Repeat("k", 200_000)
 	const base = `{"id":"ab","part":"c","s":{"b":true,"u":"00000000-0000-0000-0000-000000000001","d":"1969-12-31","f":0.5}}`
@@ -231,17 +231,17 @@ func TestLongAndCompositeKeys(t *testing.T) {
 			r.cfg.Dir = t.TempDir()
 		}
 		r.restart()
-		record := recordOf(r.meta().CurrentSchema(), append([]string{base}, rows...))
+		record := recordOf(r.table.Meta().CurrentSchema(), append([]string{base}, rows...))
 		batches, logs := r.batches(decode.Result{Rows: record.NewSlice(1, record.NumRows())})
-		require.EqualValues(t, min(i, 1)*(len(rows)-1), must(r.x.Append(t.Context(), r.committer(), batches, logs)).Replaced)
+		require.EqualValues(t, min(i, 1)*(len(rows)-1), testkit.Must(r.x.Append(t.Context(), r.table.Committer(), batches, logs)).Replaced)
 	}
 }
 
 func TestAVectorTakesOverFromPositionDeletes(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a 2=a 3=a 4=a")
 	r.commit("-1")
-	r.update(table.NewUpgradeFormatVersionUpdate(3))
+	r.table.Update(table.NewUpgradeFormatVersionUpdate(3))
 	for _, id := range []string{"-2", "-3"} {
 		r.commit(id)
 		_, files := r.files()
@@ -262,7 +262,7 @@ func TestDeleteFilesStayFew(t *testing.T) {
 				sum += d.Count()
 			}
 			f := &file{deletes: []iceberg.ManifestEntry{}}
-			b := must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentPosDeletes, "d", iceberg.ParquetFile, nil, nil, nil, sum, 1))
+			b := testkit.Must(iceberg.NewDataFileBuilder(*iceberg.UnpartitionedSpec, iceberg.EntryContentPosDeletes, "d", iceberg.ParquetFile, nil, nil, nil, sum, 1))
 			for _, d := range append(own[n:], b.ReferencedDataFile("f").Build()) {
 				f.deletes = append(f.deletes, iceberg.NewManifestEntry(iceberg.EntryStatusADDED, nil, nil, nil, d))
 			}
@@ -273,7 +273,7 @@ func TestDeleteFilesStayFew(t *testing.T) {
 		require.Less(t, written/commits, fewPositions+10*added)
 	}
 
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit(each(2600, "%d=a"))
 	r.commit(each(2500, "-%d"))
 	for id := 2500; id < 2504; id++ {
@@ -286,65 +286,65 @@ func TestDeleteFilesStayFew(t *testing.T) {
 }
 
 func TestDeletesAreComputedForEachParent(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		r.commit("1=a 2=a")
 		r.commit("3=a 4=a")
 		c := r.racing(func() { r.compact(compaction.Full) }, func() { r.plain("3=foreign 5=a") })
-		require.Equal(r, Counts{Replaced: 3}, must(r.try(r.Context(), c, "1=?@p 3=b")))
+		require.Equal(r, Counts{Replaced: 3}, testkit.Must(r.try(r.Context(), c, "1=?@p 3=b")))
 		r.has("1=a@p 2=a 3=b 4=a 5=a")
 	})
 }
 
 func TestAPlanOutlastsARivalThatLeavesItsRowsAlone(t *testing.T) {
-	eachVersion(t, func(r *rig) {
+	eachVersion(t, func(r *fixture) {
 		r.commit("1=a 2=a")
 		var first *plan
 		c := r.racing(func() { first = r.x.pending; r.plain("5=a") }, func() { require.Same(r, first, r.x.pending); r.plain("3=foreign") })
-		require.Equal(r, Counts{Replaced: 2}, must(r.try(r.Context(), c, "1=b 3=b")))
-		must(r.try(r.Context(), r.racing(func() { r.plain("6=a") }), "2=b"))
+		require.Equal(r, Counts{Replaced: 2}, testkit.Must(r.try(r.Context(), c, "1=b 3=b")))
+		testkit.Must(r.try(r.Context(), r.racing(func() { r.plain("6=a") }), "2=b"))
 		r.commit("-5 -2")
 		r.has("1=b 3=b 6=a")
 	})
 }
 
 func TestAPlanIsMadeAgainForANewSchema(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a")
 	var first *plan
-	must(r.try(t.Context(), r.racing(func() {
+	testkit.Must(r.try(t.Context(), r.racing(func() {
 		first = r.x.pending
 		columns := append(columnsWith(iceberg.Int32Type{}), iceberg.NestedField{ID: 4, Name: "added", Type: iceberg.StringType{}})
 		r.plain("5=a")
-		r.update(table.NewAddSchemaUpdate(iceberg.NewSchema(1, columns...)), table.NewSetCurrentSchemaUpdate(-1))
+		r.table.Update(table.NewAddSchemaUpdate(iceberg.NewSchema(1, columns...)), table.NewSetCurrentSchemaUpdate(-1))
 	}, func() { require.NotSame(t, first, r.x.pending) }), "1=?@p"))
 	r.has("1=a@p 5=a")
 }
 
 func TestADuplicateOfARowThatARivalRemovesIsKept(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.cfg.Rule = FirstWins
 	r.restart()
 	r.commit("1=a")
-	must(r.try(t.Context(), r.racing(func() { must(r.foreign().Delete(t.Context(), iceberg.AlwaysTrue{}, nil)) }), "1=b"))
+	testkit.Must(r.try(t.Context(), r.racing(func() { testkit.Must(r.table.Engine().Delete(t.Context(), iceberg.AlwaysTrue{}, nil)) }), "1=b"))
 	r.has("1=b")
 }
 
 func TestALostAnswerAdvancesTheIndexOnce(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a 2=a")
-	c := committer.New(r.meta(), committer.Config{Table: hooked{r.table, func(swap func() error) error { return errors.Join(swap(), errors.New("504")) }}})
-	require.Equal(t, Counts{Replaced: 1}, must(r.try(t.Context(), c, "1=b")))
+	c := r.faulty(testkit.FailAfter)
+	require.Equal(t, Counts{Replaced: 1}, testkit.Must(r.try(t.Context(), c, "1=b")))
 	r.commit("1=c")
 	r.has("1=c 2=a")
 	require.Empty(t, r.told)
 }
 
 func TestAStaleBatchLeavesTheIndexAlone(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a 2=a")
 	_, err := r.try(t.Context(), r.racing(func() {
 		batches, _ := r.batches(r.result(""))
-		require.NoError(t, r.committer().Append(t.Context(), batches...))
+		require.NoError(t, r.table.Committer().Append(t.Context(), batches...))
 	}), "-1 3=a")
 	require.ErrorIs(t, err, checkpoint.ErrStale)
 	require.Equal(t, Counts{Replaced: 1}, r.commit("1=b 3=b"))
@@ -352,11 +352,11 @@ func TestAStaleBatchLeavesTheIndexAlone(t *testing.T) {
 }
 
 func TestAReplayChecksEachParent(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	r.commit("1=a 2=a")
 	result := r.result("1=letter 7=letter")
 	batches, logs := r.batches(result)
-	keys := must(Of(r.cfg.Key, r.meta().CurrentSchema(), result))
+	keys := testkit.Must(Of(r.cfg.Key, r.table.Meta().CurrentSchema(), result))
 	other := New(r.cfg) // as in another process
 	defer other.Close()
 	var seen []string
@@ -370,7 +370,7 @@ func TestAReplayChecksEachParent(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, Counts{Replaced: 1}, counts)
 	require.Equal(t, []string{"0a", "0b"}, seen)
-	require.Equal(t, "mark", must(committer.Replayed(r.meta())))
+	require.Equal(t, "mark", testkit.Must(committer.Replayed(r.table.Meta())))
 	require.Contains(t, r.rebuilt(), "another process")
 	r.commit("7=b")
 	r.has("1=letter 2=a 7=b")
@@ -379,10 +379,10 @@ func TestAReplayChecksEachParent(t *testing.T) {
 }
 
 func TestALogCountsItsMemory(t *testing.T) {
-	r := newRig(t, catalog.Definition{})
+	r := newFixture(t, catalog.Definition{})
 	account := writer.NewBudget(1 << 20).Account()
 	log, result := NewLog(r.cfg.Key, account), r.result(each(1000, "-%d"))
-	schema := r.meta().CurrentSchema()
+	schema := r.table.Meta().CurrentSchema()
 	for i := 0; !log.Full(); i++ {
 		require.Less(t, i, 20)
 		require.NoError(t, log.Add(t.Context(), schema, nil, result))

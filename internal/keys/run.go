@@ -21,9 +21,7 @@ import (
 // A commit looks up its keys in that order too, so it reads each block at most
 // once, and neighbours together. Nothing is cached but by the operating system.
 //
-// Pebble is not used: with sorted lookups and ingested tables it still took twice
-// the CPU of a whole commit in BenchmarkUpserts, at 20 million rows and 100,000
-// keys, and it cannot drop the entries of deleted rows and files as it merges.
+// Pebble, bbolt and SQLite each add over a third to the CPU of the whole upsert job (see docs/architecture.md).
 type run struct {
 	runInfo
 	file   *os.File

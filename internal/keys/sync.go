@@ -232,9 +232,13 @@ func (x *Index) readKeys(ctx context.Context, meta table.Metadata, files []*file
 		return x.merge(ctx, len(x.runs)-mergeWidth)
 	}
 	err = x.scan(ctx, meta, x.key.schema, data, nil, func(i int, b *rows.Batch) error {
+		keys, err := x.key.find(b.Record(), x.key.projected)
+		if err != nil {
+			return err
+		}
 		for row := range b.Len() {
 			if pos := uint32(b.First) + uint32(row); !files[i].Dead.has(pos) {
-				read.keys = x.key.appendStored(read.keys, b, row)
+				read.keys = keys.append(read.keys, row)
 				read.add(rowAddress{uint32(i), pos})
 				x.pending.keyAdded(read.key(uint32(len(read.list) - 1)))
 			}
