@@ -2,14 +2,11 @@ package rewrite
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -24,29 +21,32 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"ingest/catalog"
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/tabletest"
 	"ingest/writer"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
 
-// planned is the sequence number of a rig's current snapshot.
+// planned is the sequence number of a fixture's current snapshot.
 const planned = 100
 
-// rig is a table in a directory. Its files are written and read by arrow-go and iceberg-go.
-type rig struct {
-	icebergio.LocalFS
-	t        testing.TB
-	dir      string
-	cfg      Config
-	files    int
-	requests atomic.Int64
-	broken   error // what writing returns
+// fixture is made-up table metadata, with a real store. Its files are written and read by arrow-go and iceberg-go.
+type fixture struct {
+	t      testing.TB
+	dir    string
+	cfg    Config
+	files  int
+	texts  map[string][]string // what read returned, by path
+	faults *testkit.Faults
 }
 
-// newRig takes the fields of each schema in JSON. The last is the current one.
+// newFixture takes the fields of each schema in JSON. The last is the current one.
 // Files are in an older spec, by the identity of field 1.
-func newRig(t testing.TB, version int, share int64, schemas ...string) *rig {
-	r := &rig{t: t, dir: t.TempDir()}
+func newFixture(t testing.TB, version int, share int64, schemas ...string) *fixture {
+	cat := tabletest.New(t)
+	r, store := &fixture{t: t, dir: cat.Dir, faults: cat.Faults, texts: map[string][]string{}}, cat.Create("shop.numbers", catalog.Definition{})
 	for i, fields := range schemas {
 		schemas[i] = fmt.Sprintf(`{"type":"struct","schema-id":%d,"fields":[%s]}`, i, fields)
 	}
@@ -62,8 +62,10 @@ func newRig(t testing.TB, version int, share int64, schemas ...string) *rig {
 		"snapshots":[{%s"snapshot-id":1,"sequence-number":%[4]d,"timestamp-ms":1,"manifest-list":"none","summary":{"operation":"append"}}]}`,
 		version, lineage, r.dir, planned, len(schemas)-1, strings.Join(schemas, ","), rows))
 	require.NoError(t, err)
-	r.cfg = Config{Meta: meta, FS: r, Store: (*store)(r), Memory: writer.NewBudget(share).Account(), SpillDir: filepath.Join(r.dir, "spill")}
-	require.NoError(t, os.Mkdir(filepath.Join(r.dir, "data"), 0o750))
+	r.cfg = Config{
+		Meta: meta, FS: testkit.Must(store.FS(t.Context())), Store: store,
+		Memory: writer.NewBudget(share).Account(), SpillDir: filepath.Join(r.dir, "spill"),
+	}
 	t.Cleanup(func() {
 		require.Zero(t, r.cfg.Memory.Used(), "memory still counted")
 		left, _ := os.ReadDir(r.cfg.SpillDir)
@@ -72,39 +74,18 @@ func newRig(t testing.TB, version int, share int64, schemas ...string) *rig {
 	return r
 }
 
-func (r *rig) Open(name string) (icebergio.File, error) {
-	r.requests.Add(1)
-	return r.LocalFS.Open(name)
-}
-
-type store rig
-
-func (s *store) Put(_ context.Context, location string, data []byte) error {
-	if s.requests.Add(1); s.broken != nil {
-		return s.broken
-	}
-	return os.WriteFile(location, data, 0o600)
-}
-
-func (s *store) Upload(_ context.Context, location string) (io.WriteCloser, error) {
-	if s.requests.Add(1); s.broken != nil {
-		return nil, s.broken
-	}
-	return os.Create(location)
-}
-
-func (r *rig) path() string {
+func (r *fixture) path() string {
 	r.files++
 	return filepath.Join(r.dir, fmt.Sprint("input-", r.files))
 }
 
-func (r *rig) schema(id int) *iceberg.Schema { return r.cfg.Meta.Schemas()[id] }
+func (r *fixture) schema(id int) *iceberg.Schema { return r.cfg.Meta.Schemas()[id] }
 
 type object = map[string]any
 
 var partition = map[int]any{1000: int32(7)}
 
-func (r *rig) write(content iceberg.ManifestEntryContent, schema *iceberg.Schema, rows []object) *iceberg.DataFileBuilder {
+func (r *fixture) write(content iceberg.ManifestEntryContent, schema *iceberg.Schema, rows []object) *iceberg.DataFileBuilder {
 	s, err := table.SchemaToArrowSchema(schema, nil, true, false)
 	require.NoError(r.t, err)
 	text, err := json.Marshal(append([]object{}, rows...))
@@ -114,7 +95,7 @@ func (r *rig) write(content iceberg.ManifestEntryContent, schema *iceberg.Schema
 	return r.writeRecord(content, rec)
 }
 
-func (r *rig) writeRecord(content iceberg.ManifestEntryContent, rec arrow.RecordBatch) *iceberg.DataFileBuilder {
+func (r *fixture) writeRecord(content iceberg.ManifestEntryContent, rec arrow.RecordBatch) *iceberg.DataFileBuilder {
 	var out bytes.Buffer
 	properties := parquet.NewWriterProperties(parquet.WithDataPageSize(32<<10), parquet.WithDictionaryPageSizeLimit(32<<10), parquet.WithBatchSize(128))
 	w, err := pqarrow.NewFileWriter(rec.Schema(), &out, properties, pqarrow.DefaultWriterProps())
@@ -132,12 +113,12 @@ func entry(f iceberg.DataFile, sequence int64) iceberg.ManifestEntry {
 	return iceberg.NewManifestEntry(iceberg.EntryStatusEXISTING, new(int64(1)), &sequence, &sequence, f)
 }
 
-func (r *rig) positionFile(rows []object) iceberg.ManifestEntry {
+func (r *fixture) positionFile(rows []object) iceberg.ManifestEntry {
 	return entry(r.write(iceberg.EntryContentPosDeletes, iceberg.PositionalDeleteSchema, rows).Build(), planned)
 }
 
-func (r *rig) vector(path string, positions []int64) iceberg.ManifestEntry {
-	w := dv.NewDVWriter(r.LocalFS, func(int32) *iceberg.PartitionSpec { return r.cfg.Meta.PartitionSpecByID(1) })
+func (r *fixture) vector(path string, positions []int64) iceberg.ManifestEntry {
+	w := dv.NewDVWriter(icebergio.LocalFS{}, func(int32) *iceberg.PartitionSpec { return r.cfg.Meta.PartitionSpecByID(1) })
 	require.NoError(r.t, w.Add("another", []int64{0, 1, 2}, 1, partition))
 	require.NoError(r.t, w.Add(path, positions, 1, partition))
 	files, err := w.Flush(r.t.Context(), r.path())
@@ -145,7 +126,7 @@ func (r *rig) vector(path string, positions []int64) iceberg.ManifestEntry {
 	return entry(files[1], planned)
 }
 
-func (r *rig) readTable(f iceberg.DataFile) arrow.Table {
+func (r *fixture) readTable(f iceberg.DataFile) arrow.Table {
 	data, err := os.ReadFile(f.FilePath())
 	require.NoError(r.t, err)
 	require.EqualValues(r.t, len(data), f.FileSizeBytes())
@@ -156,16 +137,20 @@ func (r *rig) readTable(f iceberg.DataFile) arrow.Table {
 }
 
 // read returns a file's rows in JSON, with sorted keys.
-func (r *rig) read(f iceberg.DataFile) []string {
+func (r *fixture) read(f iceberg.DataFile) []string {
+	if lines, ok := r.texts[f.FilePath()]; ok {
+		return lines
+	}
 	var out bytes.Buffer
 	for batches := array.NewTableReader(r.readTable(f), 0); batches.Next(); {
 		require.NoError(r.t, array.RecordToJSON(batches.RecordBatch(), &out))
 	}
-	return strings.Split(strings.TrimSpace(out.String()), "\n")
+	r.texts[f.FilePath()] = strings.Split(strings.TrimSpace(out.String()), "\n")
+	return r.texts[f.FilePath()]
 }
 
 // scan returns the rows of files that the deletes leave.
-func (r *rig) scan(files, deletes []iceberg.DataFile) (rows []string) {
+func (r *fixture) scan(files, deletes []iceberg.DataFile) (rows []string) {
 	type place struct {
 		Path string `json:"file_path"`
 		Pos  uint64
@@ -177,7 +162,7 @@ func (r *rig) scan(files, deletes []iceberg.DataFile) (rows []string) {
 		r.checkPartition(d)
 		target := *d.ReferencedDataFile()
 		if d.FileFormat() == iceberg.PuffinFile {
-			positions, err := dv.ReadDV(r.LocalFS, d)
+			positions, err := dv.ReadDV(icebergio.LocalFS{}, d)
 			require.NoError(r.t, err)
 			for p := range positions.Positions() {
 				dead[place{target, p}] = true
@@ -206,19 +191,19 @@ func (r *rig) scan(files, deletes []iceberg.DataFile) (rows []string) {
 	return rows
 }
 
-func (r *rig) checkPartition(f iceberg.DataFile) {
+func (r *fixture) checkPartition(f iceberg.DataFile) {
 	require.EqualValues(r.t, 1, f.SpecID())
 	require.Equal(r.t, partition, f.Partition())
 }
 
-func (r *rig) run(inputs ...Input) *Result {
+func (r *fixture) run(inputs ...Input) *Result {
 	result, err := Run(r.t.Context(), r.cfg, inputs)
 	require.NoError(r.t, err)
 	r.t.Cleanup(result.Close)
 	return result
 }
 
-func (r *rig) sortBy(fields ...table.SortField) {
+func (r *fixture) sortBy(fields ...table.SortField) {
 	var err error
 	r.cfg.Order, err = table.NewSortOrder(4, fields)
 	require.NoError(r.t, err)

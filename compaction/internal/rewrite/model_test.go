@@ -21,22 +21,24 @@ import (
 // row is a row of the model. Its values are as Arrow's JSON has them.
 type row struct {
 	values  object
-	deleted bool // by position
-	matched bool // by equality
+	text    string // as an output must have it
+	deleted bool   // by position
+	matched bool   // by equality
 }
 
 func (r *row) get(id int) any {
 	if s, ok := r.values["s"].(object); ok && id == 6 {
 		return s["x"]
 	}
-	return r.values[map[int]string{2: "n", 3: "text", 4: "real", 7: "gone"}[id]]
+	return r.values[[...]string{2: "n", 3: "text", 4: "real", 7: "gone"}[id]]
 }
 
 type model struct {
-	*rig
+	*fixture
 	*rand.Rand
 	inputs []Input
 	rows   [][]*row
+	sorted []*row
 }
 
 func (m *model) maybe(v any) any {
@@ -163,9 +165,10 @@ func compareValues(a, b any, truncated bool) int {
 	return slices.Index(reals, fmt.Sprint(a)) - slices.Index(reals, fmt.Sprint(b))
 }
 
-func (m *model) want() (want []string) {
-	rows := slices.DeleteFunc(slices.Concat(m.rows...), func(r *row) bool { return r.deleted || r.matched })
-	slices.SortStableFunc(rows, func(x, y *row) (c int) {
+// sort works out the order and the text of all rows, deleted or not.
+func (m *model) sort() {
+	m.sorted = slices.Concat(m.rows...)
+	slices.SortStableFunc(m.sorted, func(x, y *row) (c int) {
 		for _, f := range m.cfg.Order.Fields() {
 			switch a, b := x.get(f.SourceID()), y.get(f.SourceID()); {
 			case a == nil && b == nil:
@@ -184,12 +187,20 @@ func (m *model) want() (want []string) {
 		}
 		return c
 	})
-	for _, r := range rows {
+	for _, r := range m.sorted {
 		values := maps.Clone(r.values)
 		delete(values, "gone")
 		text, err := json.Marshal(values)
 		require.NoError(m.t, err)
-		want = append(want, string(text))
+		r.text = string(text)
+	}
+}
+
+func (m *model) want() (want []string) {
+	for _, r := range m.sorted {
+		if !r.deleted && !r.matched {
+			want = append(want, r.text)
+		}
 	}
 	return want
 }
@@ -214,7 +225,7 @@ func TestRewriteAgreesWithAModel(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 2))
 			common := []string{field(3, "text", "string"), field(8, "list", `{"type":"list","element-id":9,"element":"int","element-required":false}`)}
 			nested := func(typ string) string { return field(5, "s", `{"type":"struct","fields":[`+field(6, "x", typ)+`]}`) }
-			m := &model{Rand: random, rig: newRig(t, 2+random.IntN(2), []int64{200 << 10, 64 << 20}[random.IntN(2)],
+			m := &model{Rand: random, fixture: newFixture(t, 2+random.IntN(2), []int64{200 << 10, 64 << 20}[random.IntN(2)],
 				fields(append(common, field(2, "n", "int"), field(4, "real", "float"), nested("int"), field(7, "gone", "int"))...),
 				fields(append(common, nested("long"), field(4, "real", "double"), field(2, "n", "long"))...))}
 			m.cfg.TargetFileSize = []int64{8 << 10, 1 << 30}[m.IntN(2)]
@@ -253,6 +264,7 @@ func TestRewriteAgreesWithAModel(t *testing.T) {
 				return nil
 			}
 
+			m.sort()
 			result, want := m.run(m.inputs...), m.want()
 			require.Equal(t, want, m.scan(result.Files, nil))
 			kept := int64(len(want))
@@ -265,9 +277,9 @@ func TestRewriteAgreesWithAModel(t *testing.T) {
 
 			var carried []iceberg.DataFile
 			for range 3 {
-				before := m.requests.Load()
+				before := len(m.faults.Seen(""))
 				require.Equal(t, carried, m.carry(result))
-				require.Equal(t, before, m.requests.Load(), "requests while nothing changed")
+				require.Equal(t, before, len(m.faults.Seen("")), "requests while nothing changed")
 				m.deleteByPosition(v3)
 				carried = m.carry(result)
 				require.Equal(t, m.want(), m.scan(result.Files, carried))

@@ -19,12 +19,13 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/internal/iceberg/live"
+	"ingest/internal/testkit"
 	"ingest/writer"
 )
 
 // numbers returns a table with one file, whose rows have n from 0 to 3.
-func numbers(t *testing.T, version int) (*rig, iceberg.ManifestEntry) {
-	r := newRig(t, version, 8<<20, fields(field(2, "n", "long")))
+func numbers(t *testing.T, version int) (*fixture, iceberg.ManifestEntry) {
+	r := newFixture(t, version, 8<<20, fields(field(2, "n", "long")))
 	return r, entry(r.write(iceberg.EntryContentData, r.schema(0), []object{{"n": 0}, {"n": 1}, {"n": 2}, {"n": 3}}).Build(), 1)
 }
 
@@ -60,10 +61,9 @@ func TestCarryKnowsWhenARewriteIsStale(t *testing.T) {
 	}
 
 	late := []list{{second, r.vector(path, []int64{0, 3})}}
-	r.broken = errors.New("the store is down")
+	r.faults.Next("put", testkit.FailBefore)
 	_, err := result.Carry(t.Context(), late)
-	require.ErrorIs(t, err, r.broken)
-	r.broken = nil
+	require.ErrorIs(t, err, testkit.ErrInjected)
 	files, err := result.Carry(t.Context(), late)
 	require.NoError(t, err)
 	require.Equal(t, []string{`{"_last_updated_sequence_number":null,"_row_id":null,"n":2,"part":null}`}, r.scan(result.Files, files))
@@ -75,38 +75,38 @@ func TestCarryKnowsWhenARewriteIsStale(t *testing.T) {
 
 func TestRunRefuses(t *testing.T) {
 	stop := errors.New("stop")
-	for want, change := range map[string]func(r *rig, in Input) []Input{
-		"twice": func(_ *rig, in Input) []Input { return []Input{in, in} },
-		"different partitions": func(r *rig, in Input) []Input {
+	for want, change := range map[string]func(r *fixture, in Input) []Input{
+		"twice": func(_ *fixture, in Input) []Input { return []Input{in, in} },
+		"different partitions": func(r *fixture, in Input) []Input {
 			b, err := iceberg.NewDataFileBuilder(*r.cfg.Meta.PartitionSpecByID(1), iceberg.EntryContentData, "x", iceberg.ParquetFile, map[int]any{1000: nil}, nil, nil, 1, 1)
 			require.NoError(r.t, err)
 			return []Input{in, {Data: entry(b.Build(), 1)}}
 		},
-		"lacks column": func(r *rig, in Input) []Input {
+		"lacks column": func(r *fixture, in Input) []Input {
 			other := iceberg.NewSchema(0, r.schema(0).Field(1))
 			in.Deletes = append(in.Deletes, entry(r.write(iceberg.EntryContentEqDeletes, other, []object{{"part": 7}}).EqualityFieldIDs([]int{2}).Build(), 9))
 			return []Input{in}
 		},
-		"no such file": func(r *rig, in Input) []Input {
+		"no such file": func(r *fixture, in Input) []Input {
 			in.Deletes = append(in.Deletes, r.positionFile(nil))
 			require.NoError(r.t, os.Remove(in.Deletes[0].DataFile().FilePath()))
 			return []Input{in}
 		},
-		"writable directory": func(r *rig, in Input) []Input {
+		"writable directory": func(r *fixture, in Input) []Input {
 			r.sortBy(ascending(2, iceberg.IdentityTransform{}))
 			r.cfg.SpillDir = in.Data.DataFile().FilePath()
 			return []Input{in}
 		},
-		"field 9": func(r *rig, in Input) []Input {
+		"field 9": func(r *fixture, in Input) []Input {
 			r.sortBy(ascending(9, iceberg.IdentityTransform{}))
 			return []Input{in}
 		},
-		"stop": func(r *rig, in Input) []Input {
+		"stop": func(r *fixture, in Input) []Input {
 			r.cfg.Pace = func(context.Context, int64) error { return stop }
 			return []Input{in}
 		},
-		"is down": func(r *rig, in Input) []Input {
-			r.broken = errors.New("the store is down")
+		"is down": func(r *fixture, in Input) []Input {
+			r.faults.Always("put|upload", testkit.Fail(errors.New("the store is down")))
 			return []Input{in}
 		},
 	} {
@@ -139,7 +139,7 @@ func TestSortKeys(t *testing.T) {
 		{"long", iceberg.VoidTransform{}, []any{2, 1}, []int{0, 1}},
 	} {
 		t.Run(fmt.Sprint(c.transform, c.typ), func(t *testing.T) {
-			r := newRig(t, 3, 8<<20, fields(field(2, "v", c.typ), field(3, "i", "int")))
+			r := newFixture(t, 3, 8<<20, fields(field(2, "v", c.typ), field(3, "i", "int")))
 			var rows []object
 			for i, v := range c.values {
 				rows = append(rows, object{"v": v, "i": i})
@@ -156,7 +156,7 @@ func TestSortKeys(t *testing.T) {
 }
 
 // ingested writes a file as the daemon does.
-func (r *rig) ingested(fill func(*array.RecordBuilder)) Input {
+func (r *fixture) ingested(fill func(*array.RecordBuilder)) Input {
 	s, err := table.SchemaToArrowSchema(r.schema(0), nil, false, false)
 	require.NoError(r.t, err)
 	b := array.NewRecordBuilder(memory.DefaultAllocator, s)
@@ -171,7 +171,7 @@ func (r *rig) ingested(fill func(*array.RecordBuilder)) Input {
 }
 
 func TestVersion3TypesSurviveASort(t *testing.T) {
-	r := newRig(t, 3, 8<<20, fields(field(2, "v", "variant"), field(3, "g", "geometry"), field(4, "u", "unknown"), field(5, "t", "timestamp_ns")))
+	r := newFixture(t, 3, 8<<20, fields(field(2, "v", "variant"), field(3, "g", "geometry"), field(4, "u", "unknown"), field(5, "t", "timestamp_ns")))
 	in := r.ingested(func(b *array.RecordBuilder) {
 		for _, n := range []byte{2, 0, 1} {
 			for i, f := range b.Fields() {
@@ -206,7 +206,7 @@ func TestVersion3TypesSurviveASort(t *testing.T) {
 // With far more rows than memory, files still reach their size, and a sorted row is found again.
 func TestLargeRewriteWithLittleMemory(t *testing.T) {
 	const share, files, each = 8 << 20, 4, 30_000
-	r := newRig(t, 2, share, fields(field(2, "n", "long"), field(3, "noise", "binary")))
+	r := newFixture(t, 2, share, fields(field(2, "n", "long"), field(3, "noise", "binary")))
 	random, noise := rand.NewChaCha8([32]byte{}), make([]byte, 300)
 	order := rand.New(random).Perm(files * each)
 	var inputs []Input
@@ -273,7 +273,7 @@ func BenchmarkSmallFiles(b *testing.B) {
 	for i := range 19 {
 		columns = append(columns, field(i+2, fmt.Sprint("c", i), []string{"long", "string", "double"}[i%3]))
 	}
-	r, random := newRig(b, 2, 64<<20, fields(columns...)), rand.New(rand.NewPCG(1, 1))
+	r, random := newFixture(b, 2, 64<<20, fields(columns...)), rand.New(rand.NewPCG(1, 1))
 	inputs := make([]Input, 2000)
 	for i := range inputs {
 		inputs[i] = r.ingested(func(rows *array.RecordBuilder) {
