@@ -7,6 +7,8 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
+
+	ice "ingest/internal/iceberg"
 )
 
 // When an update changes a row's key, it arrives as a delete of the old key and a put of the new one, often in different
@@ -91,16 +93,15 @@ func (x *Index) loadRecentDeletes() {
 // noteOtherCommits records the commits of other members and engines in Missed. Any of them may have inserted and deleted a
 // remembered key again, which leaves no trace in the table, so the deletes before it become uncertain.
 func (x *Index) noteOtherCommits(meta table.Metadata) {
-	for s := meta.CurrentSnapshot(); s != nil && s.SequenceNumber > x.Followed; {
-		var parent *table.Snapshot
-		if s.ParentSnapshotID != nil {
-			parent = meta.SnapshotByID(*s.ParentSnapshotID)
+	for s := range ice.HeadOf(meta).Ancestry() {
+		if s.SequenceNumber <= x.Followed {
+			break
 		}
-		if s.Summary == nil || s.Summary.Operation != table.OpReplace || parent == nil && s.SequenceNumber > x.Followed+1 {
+		oldest := s.ParentSnapshotID == nil || meta.SnapshotByID(*s.ParentSnapshotID) == nil
+		if s.Summary == nil || s.Summary.Operation != table.OpReplace || oldest && s.SequenceNumber > x.Followed+1 {
 			x.Missed = max(x.Missed, s.SequenceNumber)
 			break
 		}
-		s = parent
 	}
 	x.Followed = meta.LastSequenceNumber()
 }

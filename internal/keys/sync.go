@@ -13,6 +13,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/committer"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/deletes"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/parquet/rows"
@@ -39,7 +40,7 @@ func (x *Index) sync(ctx context.Context, c *committer.Committer) (err error) {
 		return &damageError{errors.New("it has run out of numbers for files")}
 	}
 	snapshot := "none"
-	if head := meta.CurrentSnapshot(); head != nil {
+	if head := ice.HeadOf(meta).Snapshot; head != nil {
 		snapshot = head.ManifestList
 	}
 	if snapshot == x.synced {

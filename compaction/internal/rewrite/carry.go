@@ -8,6 +8,7 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"ingest/checkpoint"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/deletes"
 	"ingest/internal/iceberg/live"
 )
@@ -66,7 +67,7 @@ func (r *Result) checkEquality(s *source, now []iceberg.ManifestEntry) error {
 			return fmt.Errorf("%w: %s no longer applies to %s", checkpoint.ErrStale, id.Path, path)
 		}
 	}
-	planned := r.cfg.Meta.CurrentSnapshot()
+	planned := ice.HeadOf(r.cfg.Meta).Snapshot
 	for _, e := range now {
 		if id := live.IDOf(e.DataFile()); present[id] && !s.equality[id] && (planned == nil || e.SequenceNum() <= planned.SequenceNumber) {
 			return fmt.Errorf("%w: %s is too old to apply to the rewritten rows of %s", checkpoint.ErrStale, id.Path, path)

@@ -26,6 +26,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/config"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/kafka/source"
 	"ingest/internal/record/format"
 	"ingest/internal/table/deadletter"
@@ -119,7 +120,7 @@ func (a *audit) run(ctx context.Context) (err error) {
 	} else if err != nil {
 		return fmt.Errorf("catalog: %w", err)
 	}
-	head := a.meta.CurrentSnapshot()
+	head := ice.HeadOf(a.meta).Snapshot
 	if head == nil {
 		return nil
 	}

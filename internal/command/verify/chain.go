@@ -13,7 +13,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/freshness"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/stored"
 )
 
@@ -34,10 +34,10 @@ func (l *chainLink) watermark() time.Time {
 // have offsets, oldest first.
 func (a *audit) followChain() (chain []chainLink) {
 	var foreign Finding
-	line := slices.Collect(lineage.Of(a.meta))
+	line := slices.Collect(ice.HeadOf(a.meta).Ancestry())
 	slices.Reverse(line)
 	for i, s := range line {
-		now := chainLink{Snapshot: s, summary: lineage.Summary(s), parentKnown: i > 0 || s.SequenceNumber == 1}
+		now := chainLink{Snapshot: s, summary: ice.Summary(s), parentKnown: i > 0 || s.SequenceNumber == 1}
 		var breaks []string
 		var err error
 		switch {

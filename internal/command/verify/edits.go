@@ -12,7 +12,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/catalog"
-	"ingest/internal/iceberg/lineage"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/iceberg/stored"
 	"ingest/internal/table/deadletter"
@@ -21,13 +21,13 @@ import (
 // byOtherEngine reports whether another engine made the snapshot and may have changed rows in it. A replace snapshot
 // does not count: compaction must change no rows, whichever engine does it.
 func byOtherEngine(s *table.Snapshot) bool {
-	return lineage.Summary(s)[stored.KeyCommitID] == "" && (s.Summary == nil || s.Summary.Operation != table.OpReplace)
+	return ice.Summary(s)[stored.KeyCommitID] == "" && (s.Summary == nil || s.Summary.Operation != table.OpReplace)
 }
 
 // readEdits makes facts of what other engines' DELETE, UPDATE and MERGE did. For each such snapshot, it reads the data
 // files that differ from its parent's, as they were before and after. A row that was only copied is in both, and cancels out.
 func (r *rowReader) readEdits(ctx context.Context, files snapshotFiles) error {
-	for s := range lineage.Of(r.meta) {
+	for s := range ice.HeadOf(r.meta).Ancestry() {
 		if !byOtherEngine(s) || s.Summary != nil && s.Summary.Operation == table.OpAppend || s.ParentSnapshotID == nil {
 			continue
 		}

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"ingest/catalog"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/figures"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/table/deadletter"
@@ -108,7 +109,7 @@ type fileCheck struct {
 func (a *audit) checkTable(ctx context.Context, t sink.Table, meta table.Metadata) (c *fileCheck, err error) {
 	const parallelLookups = 16
 	c = &fileCheck{table: t, seen: map[xxh3.Uint128]struct{}{}}
-	if c.fs, err = t.FS(ctx); err != nil || meta.CurrentSnapshot() == nil {
+	if c.fs, err = t.FS(ctx); err != nil || ice.HeadOf(meta).Snapshot == nil {
 		return c, err
 	}
 	var walking context.Context
@@ -129,7 +130,7 @@ func (a *audit) checkTable(ctx context.Context, t sink.Table, meta table.Metadat
 		return nil, fmt.Errorf("catalog: %w", err)
 	}
 	expired := func(l badFile) bool { return now.SnapshotByID(l.snapshot) == nil }
-	if slices.ContainsFunc(c.badFiles, func(l badFile) bool { return expired(l) && l.snapshot == meta.CurrentSnapshot().SnapshotID }) {
+	if slices.ContainsFunc(c.badFiles, func(l badFile) bool { return expired(l) && l.snapshot == ice.HeadOf(meta).ID() }) {
 		return nil, errExpired
 	}
 	c.badFiles = slices.DeleteFunc(c.badFiles, expired)
@@ -137,7 +138,7 @@ func (a *audit) checkTable(ctx context.Context, t sink.Table, meta table.Metadat
 }
 
 func (c *fileCheck) walk(ctx context.Context, meta table.Metadata) error {
-	head := meta.CurrentSnapshot()
+	head := ice.HeadOf(meta).Snapshot
 	if err := c.snapshot(ctx, head, true); err != nil {
 		return err
 	}
