@@ -3,7 +3,6 @@ package record
 
 import (
 	"bytes"
-	"context"
 	"strings"
 	"time"
 )
@@ -19,9 +18,8 @@ type Record struct {
 	Partition int32
 	// Idempotent says that its producer had idempotence enabled.
 	Idempotent bool
-
-	// Context passes data between the steps of a decoder.
-	Context context.Context
+	// Redacted says that the record comes from a dead letter, whose value has lost the fields under `drop`.
+	Redacted bool
 }
 
 // Header is one of a record's headers. Several may have the same Key.

@@ -19,7 +19,6 @@ import (
 	"ingest/internal/kafka/source"
 	"ingest/internal/keys"
 	"ingest/internal/record"
-	"ingest/internal/record/format"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/mapping"
 	"ingest/internal/table/tablewriter"
@@ -251,7 +250,7 @@ func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter
 	}
 	whole, unread := fetcher.Record(ctx, stored.Topic, l.TopicID(), stored.Partition, stored.Offset)
 	if l.Cut() && errors.Is(unread, source.ErrUnreadable) {
-		format.MarkStored(stored)
+		stored.Redacted = true
 		if meets, err := p.writer.Format.Meets(ctx, stored); meets || err != nil {
 			return stored, err
 		}

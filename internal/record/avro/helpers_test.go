@@ -1,7 +1,6 @@
 package avro
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -71,33 +70,32 @@ func declare(t testing.TB, columns string) *iceberg.Schema {
 	return schema
 }
 
+func inputOf(schema decode.Schema, payload []byte) decode.Input {
+	return decode.Input{Record: &record.Record{Value: payload}, Value: decode.Value{Payload: payload, Schema: schema}}
+}
+
 type outcome struct {
-	decode.Result
+	record.Changes
 	schema *iceberg.Schema
 }
 
-// run decodes messages as the pipeline does, and checks what every Result promises.
+// run decodes messages as the pipeline does, and checks what every Changes promises.
 func run(t testing.TB, schema *iceberg.Schema, opts decode.Options, messages ...message) outcome {
 	t.Helper()
 	writers := map[string]*Schema{}
-	var records []*record.Record
+	var records []decode.Input
 	for _, m := range messages {
 		if writers[m.schema] == nil {
 			w, err := Compile(m.schema)
 			require.NoError(t, err)
 			writers[m.schema] = w
 		}
-		records = append(records, &record.Record{Topic: m.schema, Value: m.payload})
+		records = append(records, inputOf(writers[m.schema], m.payload))
 	}
-	source := func(context.Context) decode.Resolver {
-		return func(r *record.Record) (decode.Writer, []byte, error) { return writers[r.Topic], r.Value, nil }
-	}
-	once := func() decode.Result {
-		d, err := decode.NewTyped(schema, opts, source)
+	once := func() record.Changes {
+		d, err := decode.NewTyped(schema, opts)
 		require.NoError(t, err)
-		result, err := d.Decode(t.Context(), records)
-		require.NoError(t, err)
-		return result
+		return d.Decode(&decode.Batch{Inputs: records})
 	}
 	result := once()
 	if result.Needs != nil {

@@ -43,24 +43,24 @@ func order(g *rand.Rand) map[string]any {
 // BenchmarkDecode fills one table from the same events in Avro and in JSON.
 func BenchmarkDecode(b *testing.B) {
 	g, encoder := rand.New(rand.NewPCG(5, 5)), reference.MustParse(orderSchema)
-	var asAvro, asJSON []*record.Record
+	writer, err := Compile(orderSchema)
+	require.NoError(b, err)
+	var asAvro, asJSON []decode.Input
 	for range 2000 {
 		event := order(g)
 		payload, err := encoder.Encode(event)
 		require.NoError(b, err)
 		text, err := stdjson.Marshal(event)
 		require.NoError(b, err)
-		asAvro, asJSON = append(asAvro, &record.Record{Value: payload}), append(asJSON, &record.Record{Value: text})
+		asAvro, asJSON = append(asAvro, inputOf(writer, payload)), append(asJSON, inputOf(nil, text))
 	}
-	writer, err := Compile(orderSchema)
-	require.NoError(b, err)
 	table := run(b, nil, evolving, encoded(b, orderSchema, order(g))).schema
-	avroDecoder, err := decode.NewTyped(table, evolving, decode.Only(writer))
+	avroDecoder, err := decode.NewTyped(table, evolving)
 	require.NoError(b, err)
 	jsonDecoder, err := json.New(table, evolving)
 	require.NoError(b, err)
 
-	measure := func(name string, batch func() decode.Result) {
+	measure := func(name string, batch func() record.Changes) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
@@ -71,6 +71,6 @@ func BenchmarkDecode(b *testing.B) {
 			b.ReportMetric(float64(b.N*len(asAvro))/b.Elapsed().Seconds(), "records/s")
 		})
 	}
-	measure("avro", func() decode.Result { result, _ := avroDecoder.Decode(b.Context(), asAvro); return result })
-	measure("json", func() decode.Result { return jsonDecoder.Decode(asJSON) })
+	measure("avro", func() record.Changes { return avroDecoder.Decode(&decode.Batch{Inputs: asAvro}) })
+	measure("json", func() record.Changes { return jsonDecoder.Decode(&decode.Batch{Inputs: asJSON}) })
 }

@@ -16,10 +16,12 @@ type Builder struct {
 	Root *Column
 	// Kafka has the columns that Fill fills.
 	Kafka []*Column
-	// Record is the record being read. Key columns that its value lacks are taken from its Supplement.
+	// Record is the record being read.
 	Record *record.Record
 
 	table      *Table
+	batch      *Batch
+	at         int // the index of the input being read
 	now        time.Time
 	size, last int // bytes of input in this batch and the last finished one
 }
@@ -37,15 +39,18 @@ func (t *Table) NewBuilder() *Builder {
 }
 
 // Start begins a batch, which Finish or Discard must end.
-func (b *Builder) Start(records []*record.Record) {
-	b.now, b.size = time.Now(), 1
-	for _, r := range records {
-		b.size += len(r.Value)
+func (b *Builder) Start(batch *Batch) {
+	b.batch, b.now, b.size = batch, time.Now(), 1
+	for _, in := range batch.Pending() {
+		b.size += len(in.Payload)
 	}
 	// One small batch says little about a large one, hence the ceiling.
 	const headroom, ceiling = 1.03, 64
 	b.Root.start(min(headroom*float64(b.size)/float64(max(b.last, 1)), ceiling))
 }
+
+// Seek says which input the next row comes from.
+func (b *Builder) Seek(i int) { b.at = i }
 
 // Finish returns the rows, or nil if there are none.
 func (b *Builder) Finish() arrow.RecordBatch {
@@ -54,7 +59,7 @@ func (b *Builder) Finish() arrow.RecordBatch {
 		b.Discard()
 		return nil
 	}
-	b.last, b.Record = b.size, nil
+	b.last, b.batch, b.Record = b.size, nil, nil
 	arrays := make([]arrow.Array, len(b.Root.Columns))
 	for i, c := range b.Root.Columns {
 		data := c.finish(b.table.arrow.Field(i).Type, n)
@@ -70,6 +75,6 @@ func (b *Builder) Finish() arrow.RecordBatch {
 
 // Discard drops the rows.
 func (b *Builder) Discard() {
-	b.Record = nil
+	b.batch, b.Record = nil, nil
 	b.Root.discard()
 }

@@ -133,7 +133,7 @@ func (f *Filter) NamedIn(text []byte) bool {
 }
 
 // ErrUncut refuses a record from which the dropped fields cannot be removed.
-var ErrUncut = Refuse(CannotDrop, "the dropped fields cannot be taken out of this value; "+
+var ErrUncut = Advise(CannotDrop, "the dropped fields cannot be taken out of this value",
 	"if one is inside text that is not JSON, drop the whole text")
 
 // Tests reports whether a condition looks at the field, or at anything inside it.

@@ -123,13 +123,19 @@ func (b *Builder) Fill(c *Column, r *record.Record) (*Field, []byte, Reason) {
 	case ingestedAt:
 		return c.time(b.now)
 	case kafkaKey:
+		if b.batch.Keys != nil {
+			return c.raw(b.batch.Keys[b.at])
+		}
 		return c.raw(r.Key)
 	case kafkaHeaders:
 		return c.headers(r.Headers)
 	case headerKey:
 		return c.header(r.Headers, b.table.keyHeader)
 	case sourceTime:
-		return c.time(supplementOf(r).SourceTime)
+		if b.batch.SourceTimes == nil {
+			return c.Field, nil, c.Null()
+		}
+		return c.time(b.batch.SourceTimes[b.at])
 	}
 	return nil, nil, OK
 }

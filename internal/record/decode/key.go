@@ -35,8 +35,8 @@ func (f *Field) FindKey(name string) (*Field, error) {
 	case !nested || i < 0:
 		return nil, nil
 	case f.Children[i].Kind != Struct:
-		return nil, fmt.Errorf("the key cannot be inside %q, which is a %s and no struct; choose another key",
-			f.Children[i].Path, f.Children[i].source.Type.Type())
+		cause := fmt.Sprintf("the key cannot be inside %q, which is a %s and no struct", f.Children[i].Path, f.Children[i].source.Type.Type())
+		return nil, Advise(NoKey, cause, "choose another key")
 	}
 	return f.Children[i].FindKey(rest)
 }
@@ -49,8 +49,8 @@ func (f *Field) childNamed(name string) int {
 // checkKey applies Iceberg's rules for the types of identifier fields.
 func (f *Field) checkKey() error {
 	if f.Kind == Unknown || f.Kind == Float || f.Kind == Double || f.Kind >= Geo {
-		return fmt.Errorf("the key column %q cannot be a %s; "+
-			"declare it under `schema` as a string, long or decimal, or choose another key", f.Path, f.source.Type.Type())
+		return Advise(NoKey, fmt.Sprintf("the key column %q cannot be a %s", f.Path, f.source.Type.Type()),
+			"declare it under `schema` as a string, long or decimal, or choose another key")
 	}
 	return nil
 }
@@ -58,13 +58,13 @@ func (f *Field) checkKey() error {
 // CheckKeyName refuses a key column that the filter drops, or that differs for each record.
 func CheckKeyName(name string, filter *Filter) error {
 	if filter.Field(name).Drops() {
-		return fmt.Errorf("the key column %q is dropped; remove it from `drop`, or choose another key", name)
+		return Advise(NoKey, fmt.Sprintf("the key column %q is dropped", name), "remove it from `drop`, or choose another key")
 	}
 	switch kafkaColumnNamed(name) {
 	case notKafka, kafkaKey, kafkaTopic, kafkaPartition:
 		return nil
 	}
-	return fmt.Errorf("%s cannot be part of a key; of the Kafka columns only _kafka_key, _kafka_topic and _kafka_partition can", name)
+	return Advise(NoKey, name+" cannot be part of a key", "of the Kafka columns only _kafka_key, _kafka_topic and _kafka_partition can")
 }
 
 // markKey makes the key's columns in f required, and the structs around them,
@@ -113,6 +113,35 @@ func (f *Field) refuseEpochSeconds() {
 	}
 }
 
+// link lets the key's columns in c reach the batch that b is reading.
+func (c *Column) link(b *Builder) {
+	if c.keyed {
+		c.builder = b
+		for _, child := range c.Columns {
+			child.link(b)
+		}
+	}
+}
+
+// appendSupplement appends the value from Batch.KeyOf to a key column, or to those in a struct.
+func (c *Column) appendSupplement() Reason {
+	if c.Kind == Struct {
+		for _, child := range c.Columns {
+			if child.Pad(c.n); child.Expected() {
+				if reason := child.Absent(); reason != OK {
+					return reason
+				}
+			}
+		}
+		c.Close()
+		return OK
+	}
+	if b := c.builder; c.kafka == notKafka && b.batch.KeyOf != nil && c.scalar(b.batch.KeyOf(b.at)[c.keyIndex]) == OK {
+		return OK
+	}
+	return NoKey
+}
+
 // scalar appends a valid JSON value to a key column.
 func (c *Column) scalar(text []byte) Reason {
 	var n Number
@@ -139,6 +168,8 @@ type Key struct {
 	Root *Field
 	// Columns are in the order of Options.Key.
 	Columns []*Field
+	// InValues are those of Columns that are not filled from Kafka.
+	InValues []*Field
 
 	flat *Table
 }
@@ -148,7 +179,7 @@ func NewKey(schema *iceberg.Schema, opts Options) (*Key, error) {
 	k := &Key{Root: rootOf(schema, opts)}
 	k.Columns = k.Root.markKey(opts.Key)
 	if len(k.Columns) != len(opts.Key) {
-		return nil, fmt.Errorf("not all of the identifier fields %v are columns outside lists and maps; change them", opts.Key)
+		return nil, Advise(NoKey, fmt.Sprintf("not all of the identifier fields %v are columns outside lists and maps", opts.Key), "change them")
 	}
 	slices.SortFunc(k.Columns, func(a, b *Field) int { return a.keyIndex - b.keyIndex })
 	var fields []iceberg.NestedField
@@ -158,6 +189,9 @@ func NewKey(schema *iceberg.Schema, opts Options) (*Key, error) {
 		}
 		if err := CheckKeyName(c.Path, opts.Filter); err != nil {
 			return nil, err
+		}
+		if !c.FromKafka() {
+			k.InValues = append(k.InValues, c)
 		}
 		fields = append(fields, iceberg.NestedField{ID: c.source.ID, Name: c.Path, Type: c.source.Type, Required: true})
 	}
@@ -174,8 +208,11 @@ func (k *Key) Column(field []byte) *Field {
 	return nil
 }
 
-// Requires reports whether a field of a row fills a column that needs a value.
+// Requires reports whether a field of a row fills a column that needs a value. With a nil Key, none does.
 func (k *Key) Requires(field string) bool {
+	if k == nil {
+		return false
+	}
 	column := k.Column([]byte(field))
 	return column != nil && column.Required
 }
@@ -192,7 +229,7 @@ func (f *Field) FromKafka() bool { return f.kafka != notKafka }
 // NewBuilder returns a started builder of rows like those of Changes.Deleted, for AppendKey.
 func (k *Key) NewBuilder() *Builder {
 	b := k.flat.NewBuilder()
-	b.Start(nil)
+	b.Start(&Batch{})
 	return b
 }
 
@@ -209,7 +246,7 @@ func (b *Builder) AppendKey(values [][]byte, r *record.Record) *Refusal {
 		}
 		if reason != OK {
 			b.Root.Truncate(b.Root.n)
-			return &Refusal{reason, c.Explain(reason, value)}
+			return &Refusal{Reason: reason, Message: c.Explain(reason, value)}
 		}
 	}
 	b.Root.Close()

@@ -46,7 +46,7 @@ func (f *Field) keyPart() *Field {
 
 // Read fills the nil entries of values, one JSON value for each key column. It does nothing if the payload has the
 // columns' own types, or does not fit them; the caller then takes the values from the payload's JSON.
-func (k *KeyReader) Read(w Writer, payload []byte, values [][]byte) error {
+func (k *KeyReader) Read(w Writer, payload []byte, values [][]byte) *Refusal {
 	p, known := k.plans[w]
 	if !known {
 		if p = newPlan(w, k.root, Options{}, timesSeen{}); p.refusal != nil || !p.root.converts() {

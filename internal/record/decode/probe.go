@@ -95,16 +95,14 @@ func NewProbe(f *Filter, test func(f *Filter, text []byte)) *Probe {
 	return &Probe{filter: f, test: test, roots: map[Writer]*Slot{}}
 }
 
-// Read returns nil or a *Refusal.
-func (p *Probe) Read(w Writer, payload []byte) error {
+// Read returns nil if the payload follows its schema.
+func (p *Probe) Read(w Writer, payload []byte) *Refusal {
 	if p.roots[w] == nil {
 		p.roots[w] = p.slot(newBinder(Options{}), w.Type(), p.filter.Root(w.Type()))
 	}
 	p.row.begin()
-	if w.Read(&p.row, p.roots[w], payload); p.row.refusal != nil {
-		return p.row.refusal
-	}
-	return nil
+	w.Read(&p.row, p.roots[w], payload)
+	return p.row.refusal
 }
 
 func (p *Probe) slot(b *binder, t *Type, f *Filter) *Slot {

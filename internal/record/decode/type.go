@@ -1,12 +1,6 @@
 package decode
 
-import (
-	"context"
-
-	"github.com/apache/iceberg-go"
-
-	"ingest/internal/record"
-)
+import "github.com/apache/iceberg-go"
 
 // OneOf is the Kind of a [Type] whose values have exactly one of its parts. No
 // column has it.
@@ -51,20 +45,7 @@ type Part struct {
 // Writer is a schema that records were written with. It must be a pointer, and
 // safe for concurrent use.
 type Writer interface {
-	Type() *Type
+	Schema
 	// Read reports the payload's values to r. The slot stands for Type.
 	Read(r *Row, s *Slot, payload []byte)
-}
-
-// Resolver finds a record's schema. Any error but a *Refusal is an outage.
-type Resolver func(*record.Record) (w Writer, payload []byte, err error)
-
-// Source returns the Resolver for one batch, which one goroutine uses.
-type Source func(context.Context) Resolver
-
-// Only is the Source of values that are all payloads of w.
-func Only(w Writer) Source {
-	return func(context.Context) Resolver {
-		return func(r *record.Record) (Writer, []byte, error) { return w, r.Value, nil }
-	}
 }

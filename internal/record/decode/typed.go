@@ -1,8 +1,6 @@
 package decode
 
 import (
-	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -16,16 +14,15 @@ import (
 type typedDecoder struct {
 	schema  *iceberg.Schema
 	opts    Options
-	source  Source
 	readers sync.Pool
 }
 
-// NewTyped returns a decoder, or an error if records cannot fill the table.
-func NewTyped(schema *iceberg.Schema, opts Options, source Source) (record.Decoder, error) {
-	return newTyped(schema, opts, source)
+// NewTyped returns a decoder of inputs whose schemas are Writers, or an error if records cannot fill the table.
+func NewTyped(schema *iceberg.Schema, opts Options) (RowDecoder, error) {
+	return newTyped(schema, opts)
 }
 
-func newTyped(schema *iceberg.Schema, opts Options, source Source) (*typedDecoder, error) {
+func newTyped(schema *iceberg.Schema, opts Options) (*typedDecoder, error) {
 	if schema == nil {
 		schema = iceberg.NewSchema(0)
 	}
@@ -33,84 +30,73 @@ func newTyped(schema *iceberg.Schema, opts Options, source Source) (*typedDecode
 	if err != nil {
 		return nil, err
 	}
-	d := &typedDecoder{schema: schema, opts: opts, source: source}
-	d.readers.New = func() any {
-		return &typedReader{Row: Row{evolve: opts.Evolve}, rows: table.NewBuilder(), opts: opts, plans: map[Writer]*plan{}}
-	}
+	d := &typedDecoder{schema: schema, opts: opts}
+	d.readers.New = func() any { return &typedReader{Row: Row{evolve: opts.Evolve}, rows: table.NewBuilder(), opts: opts} }
 	return d, nil
 }
 
 // Decode grows the schema for one record at a time, so that the outcome does
 // not depend on where batches end.
-func (d *typedDecoder) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
-	resolve, now := d.source(ctx), d
-	for from := 0; ; {
-		result, growth, at, err := now.rows(resolve, records[from:])
+func (d *typedDecoder) Decode(b *Batch) record.Changes {
+	for now, from := d, 0; ; {
+		result, growth, at := now.rows(b, from)
 		switch {
-		case err != nil, growth == nil && now == d:
-			return result, err
 		case growth != nil:
 			schema := growth.Apply(now.schema, d.opts.LastColumnID)
-			if now, _ = newTyped(schema, d.opts, d.source); now == nil {
-				return record.Changes{Needs: schema}, nil // the caller's NewTyped reports it
+			if now, _ = newTyped(schema, d.opts); now == nil {
+				return record.Changes{Needs: schema} // the caller's NewTyped reports it
 			}
-			from += at
-			continue
-		case result.Rows != nil:
-			result.Rows.Release()
+			from = at
+		case now == d:
+			return result
+		default:
+			if result.Release(); from == 0 {
+				return record.Changes{Needs: now.schema}
+			}
+			from = 0 // a new column can change where an earlier field of another case lands
 		}
-		if from == 0 {
-			return record.Changes{Needs: now.schema}, nil
-		}
-		from = 0 // a new column can change where an earlier field of another case lands
 	}
 }
 
-// rows decodes records, unless the one at some index needs the schema to grow.
-func (d *typedDecoder) rows(resolve Resolver, records []*record.Record) (result record.Changes, growth *Growth, at int, err error) {
+// rows decodes the inputs from an index on, unless the one at some index needs the schema to grow.
+func (d *typedDecoder) rows(b *Batch, from int) (result record.Changes, growth *Growth, at int) {
 	r := d.readers.Get().(*typedReader)
 	defer d.readers.Put(r)
 	defer r.shrink()
-	r.rows.Start(records)
-	var last *plan
+	r.rows.Start(b)
+	var p, reported *plan
+	var schema Schema // of p
 	var listed []unnamed
-	for i, in := range records {
-		w, payload, err := resolveChecked(resolve, in)
-		if err == nil {
-			p := last
-			if p == nil || p.writer != w {
-				p = r.planFor(w)
-			}
-			if err = r.read(p, in, payload); err == nil {
-				if p.growth != nil || r.growth != nil {
-					r.rows.Discard()
-					return record.Changes{}, r.needs(p), i, nil
-				}
-				if len(r.unnamed) > 0 {
-					listed = r.reportUnnamed(&result, listed)
-				}
-				if result.Unknown += len(p.ignored); p != last {
-					last, result.Ignored = p, addIgnored(result.Ignored, p.ignored)
-				}
-				continue
-			}
+	for i := from; i < len(b.Inputs); i++ {
+		in := &b.Inputs[i]
+		if !in.Pending() {
+			continue
 		}
-		refusal, ok := errors.AsType[*Refusal](err)
-		if !ok {
+		refusal := in.Refusal
+		if refusal == nil {
+			if in.Schema != schema {
+				schema, p = in.Schema, r.plans.Get(in.Schema, func() *plan { return newPlan(in.Writer(), r.rows.Root, r.opts, timesSeen{}) })
+			}
+			r.rows.Seek(i)
+			refusal = r.read(p, in)
+		}
+		if refusal != nil {
+			result.Rejects = append(result.Rejects, *refusal.Reject(i))
+			continue
+		}
+		if p.growth != nil || r.growth != nil {
 			r.rows.Discard()
-			return record.Changes{}, nil, 0, err
+			return record.Changes{}, r.needs(p), i
 		}
-		result.Rejects = append(result.Rejects, record.Reject{Index: i, Reason: refusal.Reason.String(), Message: refusal.Message})
+		if len(r.unnamed) > 0 {
+			listed = r.reportUnnamed(&result, listed)
+		}
+		if result.Unknown += len(p.ignored); p != reported {
+			reported, result.Ignored = p, addIgnored(result.Ignored, p.ignored)
+		}
 	}
 	result.Rows = r.rows.Finish()
-	return result, nil, 0, nil
-}
-
-func resolveChecked(resolve Resolver, record *record.Record) (Writer, []byte, error) {
-	if len(record.Value) > MaxRecordSize {
-		return nil, nil, RefuseSize(record.Value)
-	}
-	return resolve(record)
+	return result, nil, 0
 }
 
 func addIgnored(have, paths []string) []string {
@@ -127,32 +113,19 @@ type typedReader struct {
 	Row
 	rows  *Builder
 	opts  Options
-	plans map[Writer]*plan
-}
-
-func (r *typedReader) planFor(w Writer) *plan {
-	const most = 256
-	p := r.plans[w]
-	if p == nil {
-		if len(r.plans) >= most {
-			clear(r.plans)
-		}
-		p = newPlan(w, r.rows.Root, r.opts, timesSeen{})
-		r.plans[w] = p
-	}
-	return p
+	plans Memo[Schema, *plan]
 }
 
 // read appends the record's row, which is incomplete if the schema must grow.
-func (r *typedReader) read(p *plan, record *record.Record, payload []byte) error {
+func (r *typedReader) read(p *plan, in *Input) *Refusal {
 	if p.refusal != nil {
 		return p.refusal
 	}
-	r.root, r.dropped, r.rows.Record = r.rows.Root, nil, record
+	r.root, r.dropped = r.rows.Root, nil
 	row := r.root.n
 	for {
 		r.begin()
-		p.writer.Read(&r.Row, p.root, payload)
+		p.writer.Read(&r.Row, p.root, in.Payload)
 		if !r.again || r.refusal != nil {
 			break
 		}
@@ -162,15 +135,14 @@ func (r *typedReader) read(p *plan, record *record.Record, payload []byte) error
 		r.refuseUnnamed()
 	}
 	for _, c := range r.rows.Kafka {
-		if f, value, reason := r.rows.Fill(c, record); reason != OK {
+		if f, value, reason := r.rows.Fill(c, in.Record); reason != OK {
 			r.failOrEvolve(f, reason, value)
 		}
 	}
 	if r.refusal != nil {
 		r.root.Truncate(row)
-		return r.refusal
 	}
-	return nil
+	return r.refusal
 }
 
 // needs returns the growth for the record that was just read.
@@ -189,27 +161,25 @@ func (r *typedReader) needs(p *plan) *Growth {
 
 // InferTyped returns the declared columns, unchanged, and after them those that
 // the sample's schemas have besides. Unreadable records add nothing.
-func InferTyped(ctx context.Context, declared *iceberg.Schema, opts Options, source Source, sample []*record.Record) (*iceberg.Schema, error) {
+func InferTyped(declared *iceberg.Schema, opts Options, sample *Batch) *iceberg.Schema {
 	if declared == nil {
 		declared = iceberg.NewSchema(0)
 	}
 	// What records need of the declared columns is settled once the table exists.
 	opts.Evolve, opts.Declared = true, declared.Fields()
 	var writers []Writer
-	resolve, slots, times := source(ctx), map[Writer]*Slot{}, timesSeen{far: map[*Type]bool{}}
+	slots, times := map[Writer]*Slot{}, timesSeen{far: map[*Type]bool{}}
 	row := Row{evolve: true}
-	for _, record := range sample {
-		w, payload, err := resolveChecked(resolve, record)
-		if _, refused := errors.AsType[*Refusal](err); refused {
+	for _, in := range sample.Pending() {
+		w := in.Writer()
+		if w == nil {
 			continue
-		} else if err != nil {
-			return nil, err
 		}
 		if slots[w] == nil {
 			slots[w] = newBinder(opts).detached(w.Type(), toNothing)
 		}
 		row.begin()
-		if w.Read(&row, slots[w], payload); row.Failed() {
+		if w.Read(&row, slots[w], in.Payload); row.Failed() {
 			continue
 		}
 		times.finer = times.finer || row.times.finer
@@ -225,5 +195,5 @@ func InferTyped(ctx context.Context, declared *iceberg.Schema, opts Options, sou
 			schema = p.growth.Apply(schema, 0)
 		}
 	}
-	return schema, nil
+	return schema
 }

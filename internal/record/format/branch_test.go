@@ -38,11 +38,11 @@ func TestPathsReachABranchThatStandsAlone(t *testing.T) {
 				return "\x00\x00\x00\x00\x15\x02" + level + c.before + secret + tier + c.after
 			}
 			records := valuesOf(value("1", "\x04"), value("1", "\x06"), value("x", "\x04"))
-			s, err := f.applyFilter(t.Context(), records)
+			b, err := f.Open(t.Context(), records, nil)
 			require.NoError(t, err)
-			require.Equal(t, []int{1}, s.filtered)
-			require.Len(t, s.kept, 2)
-			require.NotContains(t, string(s.kept[0].Value), "SECRET")
+			require.NoError(t, f.Filter.Apply(t.Context(), &b.Batch))
+			require.Equal(t, []bool{true, true, true}, []bool{b.Inputs[0].Pending(), b.Inputs[1].Filtered, b.Inputs[2].Pending()})
+			require.NotContains(t, string(b.Inputs[0].Payload), "SECRET")
 			if name != "in a map" { // whose other values keep the column
 				rows, result := decodeAs(t, f, iceberg.Int64Type{}, records...)
 				require.NotContains(t, rows+string(result.Rejects[0].Value), "SECRET")

@@ -84,7 +84,7 @@ func TestADeleteWithStandInsForTheKey(t *testing.T) {
 }
 
 func TestATruncateOfOneRoutedTableHalts(t *testing.T) {
-	create := keyed(`{"id":7,"`+routerField+`":"pg.public.a"}`, `{"op":"c","after":{"id":7}}`)
+	create := keyed(`{"id":7,"`+"__dbz__physicalTableIdentifier"+`":"pg.public.a"}`, `{"op":"c","after":{"id":7}}`)
 	k := newTable(t, tableWith(t, nil, "mode: debezium"), create)
 	require.Equal(t, []string{`7 "pg.public.a"`, "1 no_key"}, k.apply(create, keyed(null, `{"op":"t","source":{"table":"b"}}`)))
 	require.True(t, k.rejects[0].Halts)

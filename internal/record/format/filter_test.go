@@ -130,8 +130,7 @@ func TestWhereAndDropInEachFormat(t *testing.T) {
 			require.NotContains(t, string(mismatch.Value)+mismatch.Message+broken.Message, "SECRET")
 
 			// The letter has lost a field that `where` tests, and nothing that the row needs.
-			letter := &record.Record{Value: mismatch.Value}
-			MarkStored(letter)
+			letter := &record.Record{Value: mismatch.Value, Redacted: true}
 			rows, _ = decodeAs(t, f, iceberg.StringType{}, letter)
 			require.JSONEq(t, fmt.Sprintf(row, `"high"`), rows)
 		})
@@ -207,11 +206,15 @@ func FuzzCut(f *testing.F) {
 		if isAvro {
 			name, prefix = "avro", "\x00\x00\x00\x00\x0b"
 		}
-		applyFilter := filteredFormat(t, name, orderRules).newRecordFilter(t.Context())
-		if _, cut, err := applyFilter(valued(prefix + string(payload))); err == nil && cut != nil {
-			_, again, err := applyFilter(&record.Record{Value: cut})
+		format := filteredFormat(t, name, orderRules)
+		redact := func(value []byte) (reject record.Reject) {
+			b, err := format.Open(t.Context(), []*record.Record{{Value: value}}, nil)
 			require.NoError(t, err)
-			require.Nil(t, again)
+			format.Filter.Redact(&reject, &b.Inputs[0])
+			return reject
+		}
+		if cut := redact([]byte(prefix + string(payload))).Value; cut != nil {
+			require.Zero(t, redact(cut))
 		}
 	})
 }

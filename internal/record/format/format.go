@@ -1,5 +1,5 @@
-// Package format picks the decoder for a table's records, and infers a new
-// table's columns from a sample of them.
+// Package format puts together the way of a table's records: its envelope, its stages and its decoder. It also infers a
+// new table's columns from a sample of them.
 package format
 
 import (
@@ -11,129 +11,95 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
-	"ingest/internal/record/registry"
+	"ingest/internal/record/envelope"
+	"ingest/internal/record/kafkakey"
+	"ingest/internal/shape"
 )
 
 // Format is how one table's records are encoded. It keeps their schemas, so it
 // should outlive the decoders that it makes. It is safe for concurrent use.
 type Format struct {
-	// History is optional, and must be set before the first use. Without it, the encoding of keys and tombstones is
-	// learnt only from the records being decoded.
-	History History
-
-	cfg     config.Table
-	values  values
-	filter  *decode.Filter          // nil without where and drop
-	keyText keyTexter               // nil if keys stay bytes
-	types   *registry.Cache[string] // each schema's format, by ID; nil without a registry
-
-	// For a table with a key.
-	keySources    map[string]decode.Source // by format
-	jsonKeys      jsonKeys
-	debezium      *debezium // nil in another mode
-	evidence      topicEvidence
-	historyLoaded historyLoaded
-	unavailable   *decode.Unavailable
-	eventSigns    *substringSet // substrings that suggest a record is more than a plain row
-}
-
-// values is the encoding of records' values.
-type values interface {
-	infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record) (*iceberg.Schema, error)
-	decoder(schema *iceberg.Schema, opts decode.Options) (record.Decoder, error)
+	*envelope.Reader
+	cfg config.Table
 }
 
 // New reads the files that cfg names. It does not contact the registry.
-func New(cfg config.Table) (f *Format, err error) {
-	f = &Format{cfg: cfg, filter: decode.NewFilter(cfg.Where, cfg.Drop)}
-	var client *registry.Client
-	if len(cfg.Registry.URLs) > 0 {
-		if client, err = registry.New(cfg.Registry); err != nil {
-			return nil, err
-		}
-		f.types = registry.NewCache(client, func(s *registry.Schema) (string, error) { return s.Type, nil })
-	}
-	switch cfg.Format {
-	case config.Avro, config.Protobuf:
-		source, err := newSource(part{format: cfg.Format, file: cfg.SchemaFile, message: cfg.Message}, client)
-		if err != nil {
-			return nil, err
-		}
-		f.values = typed{source}
-	case config.Raw:
-		f.values = newRaw(cfg.Keyed())
-	default:
-		f.values = newJSON(cfg, client)
-	}
-	if f.keyText, err = newKeyTexter(cfg, client); err != nil || !cfg.Keyed() {
-		return f, err
-	}
-	f.unavailable = decode.NewUnavailable(cfg.UnavailableValue)
-	f.eventSigns = newSubstringSet(eventSubstrings(cfg.Format, f.unavailable))
-	if cfg.Mode == config.Debezium {
-		f.debezium = newDebezium(f)
-	}
-	f.keySources, err = newKeySources(cfg, client)
-	return f, err
-}
-
-func (f *Format) hasTypedValues() bool {
-	return f.cfg.Format == config.Avro || f.cfg.Format == config.Protobuf
+func New(cfg config.Table) (*Format, error) {
+	r, err := envelope.NewReader(cfg)
+	return &Format{r, cfg}, err
 }
 
 // NewDecoder returns a decoder, or an error if records cannot fill the table.
-func (f *Format) NewDecoder(schema *iceberg.Schema, opts decode.Options) (record.Decoder, error) {
-	opts.Filter = f.filter
-	if f.cfg.Keyed() {
-		return f.newKeyedDecoder(schema, opts)
+func (f *Format) NewDecoder(schema *iceberg.Schema, opts decode.Options) (_ record.Decoder, err error) {
+	d := &decoder{reader: f.Reader, stages: []shape.Stage{f.Filter}}
+	if keysAreText(f.cfg) && slices.ContainsFunc(schema.Fields(), isKeyColumn) {
+		d.stages = append(d.stages, f.Keys)
 	}
-	rows, err := f.newRowDecoder(schema, opts)
-	return appendDecoder{rows}, err
+	opts.Filter, opts.KeyHeader, opts.Debezium = f.Filter.Filter, f.cfg.KeyHeader, f.SourceTime
+	if opts.Key, err = f.Key(schema); err == nil && opts.Key != nil {
+		d.key, err = decode.NewKey(schema, opts)
+	}
+	if err == nil {
+		d.rows, err = f.Values.NewDecoder(schema, opts)
+	}
+	return d, err
 }
 
-// newRowDecoder returns the decoder that makes a row of each record's value.
-func (f *Format) newRowDecoder(schema *iceberg.Schema, opts decode.Options) (record.Decoder, error) {
-	d, err := f.values.decoder(schema, opts)
+type decoder struct {
+	reader *envelope.Reader
+	key    *decode.Key // nil without one
+	stages []shape.Stage
+	rows   decode.RowDecoder
+}
+
+// Decode is the whole way of a record from its bytes to its changes.
+func (d *decoder) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
+	b, err := d.reader.Open(ctx, records, d.key)
 	if err != nil {
-		return nil, err
+		return record.Changes{}, err
 	}
-	if f.filter == nil {
-		d = explaining{d, f}
+	defer b.Release()
+	if err := b.Prepare(); err != nil {
+		return record.Changes{}, err
 	}
-	if f.keyText != nil && slices.ContainsFunc(schema.Fields(), isKeyColumn) {
-		d = withKeyText{d, f.keyText}
+	for _, stage := range d.stages {
+		if err := stage.Apply(ctx, &b.Batch); err != nil {
+			return record.Changes{}, err
+		}
 	}
-	if f.filter != nil {
-		d = explaining{filteringDecoder{d, f}, f}
-	}
-	return d, nil
+	return b.Changes(d.rows.Decode(&b.Batch))
 }
 
-// typed implements values for the formats in which each record has a writer's schema.
-type typed struct{ source decode.Source }
-
-func (t typed) infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record) (*iceberg.Schema, error) {
-	return decode.InferTyped(ctx, declared, opts, t.source, sample)
+// Meets reports that `where` does not leave the record out.
+func (f *Format) Meets(ctx context.Context, r *record.Record) (bool, error) {
+	if !f.Filter.Tests() {
+		return true, nil
+	}
+	b, err := f.tested(ctx, []*record.Record{r})
+	return err != nil || !b.Inputs[0].Filtered, err
 }
 
-func (t typed) decoder(schema *iceberg.Schema, opts decode.Options) (record.Decoder, error) {
-	return decode.NewTyped(schema, opts, t.source)
+// tested returns the records after `where`.
+func (f *Format) tested(ctx context.Context, records []*record.Record) (*envelope.Batch, error) {
+	b, err := f.Open(ctx, records, nil)
+	if err == nil && f.Filter.Tests() {
+		err = f.Filter.Apply(ctx, &b.Batch)
+	}
+	return b, err
 }
 
-// newKeyedDecoder is NewDecoder for a table with a key.
-func (f *Format) newKeyedDecoder(schema *iceberg.Schema, opts decode.Options) (_ record.Decoder, err error) {
-	if opts.Key, err = f.Key(schema); err != nil {
-		return nil, err
+// RowsHold reports whether the table's rows store the Kafka key of a record such as the rejected one, and which of its
+// headers they store. Headers that only say how to read a record, such as schema IDs, count as stored.
+func (f *Format) RowsHold(schema *iceberg.Schema, reject record.Reject) (key bool, header func(name string) bool) {
+	has := func(column string) bool { _, ok := schema.FindFieldByNameCaseInsensitive(column); return ok }
+	mirrorsKey := f.MirrorsKey && !reject.Withheld
+	return has(kafkakey.Column) || mirrorsKey, func(name string) bool {
+		switch name {
+		case "__value_schema_id", "__key_schema_id", "__op":
+			return true
+		case "__debezium.oldkey", "__debezium.newkey":
+			return mirrorsKey || has("_kafka_headers")
+		}
+		return name == f.cfg.KeyHeader && name != "" || has("_kafka_headers")
 	}
-	opts.KeyHeader, opts.Debezium = f.cfg.KeyHeader, f.cfg.Mode == config.Debezium
-	key, err := decode.NewKey(schema, opts)
-	if err != nil {
-		return nil, err
-	}
-	if opts.Debezium {
-		rows, err := f.debezium.rows.newRowDecoder(schema, opts)
-		return explaining{&debeziumDecoder{format: f, key: key, rows: rows}, f}, err
-	}
-	rows, err := f.newRowDecoder(schema, opts)
-	return &keyedDecoder{format: f, key: key, rows: rows}, err
 }

@@ -4,75 +4,84 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"strconv"
+	"slices"
 	"strings"
 
 	"github.com/apache/iceberg-go"
 
 	"ingest/checkpoint"
-	"ingest/internal/config"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 )
 
-// Infer returns a new table's schema: the declared columns, then those found in the sample. The key's columns become
-// required identifier fields. Any error but a *checkpoint.Halt is an outage.
-func (f *Format) Infer(ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record) (*iceberg.Schema, error) {
-	if f.debezium != nil {
-		return f.inferDebezium(ctx, declared, opts, sample)
-	}
-	rows, err := f.flatSample(ctx, sample)
+// Matching returns the records of a sample that a table can be created from: those that meet `where` and are not just
+// deletes. If this is the table's first sample and no record can be read, it returns them all, so that they become
+// dead letters and are noticed.
+func (f *Format) Matching(ctx context.Context, sample []*record.Record, first bool) (kept []*record.Record, err error) {
+	b, err := f.tested(ctx, sample)
 	if err != nil {
 		return nil, err
 	}
-	schema, err := f.inferRows(ctx, declared, opts, rows)
-	if err == nil && schema.NumFields() == 0 && len(f.cfg.KafkaColumns) == 0 {
-		err = f.noneReadable(ctx, sample) // why the table would have no column
+	var anyRejected, anyFiltered bool
+	for _, in := range b.Inputs {
+		if in.Reject == nil && f.Deletes && in.IsNull() {
+			continue
+		} else if in.Pending() {
+			kept = append(kept, in.Record)
+		}
+		anyRejected, anyFiltered = anyRejected || in.Reject != nil, anyFiltered || in.Filtered
+	}
+	if first && kept == nil && anyRejected && !anyFiltered {
+		return sample, nil
+	}
+	return kept, nil
+}
+
+// Infer returns a new table's schema: the declared columns, then those found in the sample. The key's columns become
+// required identifier fields. Any error but a *checkpoint.Halt is an outage.
+func (f *Format) Infer(
+	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record,
+) (*iceberg.Schema, error) {
+	b, err := f.Open(ctx, sample, nil)
+	if err != nil {
+		return nil, err
+	}
+	key, err := b.Sample()
+	if err != nil {
+		return nil, err
+	}
+	if (declared == nil || declared.NumFields() == 0) && f.Values.Typed() && noSchemaKnown(b.Inputs) {
+		return nil, errors.New("the registry knows none of the first records' schemas, so the table is not created: " +
+			"check schema_registry.url, or declare a column under `schema` to go on")
+	}
+	rows := decode.Batch{Inputs: slices.Clone(b.Inputs)}
+	if err := f.Filter.Apply(ctx, &rows); err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(rows.Inputs, func(in decode.Input) bool { return in.Pending() || in.Filtered }) {
+		rows.Inputs = slices.Clone(b.Inputs) // all will be dead letters, but their fields may still be known
+	}
+	opts.Filter = f.Filter.Filter
+	schema := f.Values.Infer(declared, opts, &rows)
+	if schema.NumFields() == 0 && len(f.cfg.KafkaColumns) == 0 {
+		err = f.noneReadable(ctx, b.Inputs) // why the table would have no column
 	}
 	if err != nil || !f.cfg.Keyed() {
 		return schema, err
 	}
-	schema, err = f.addIdentifierFields(ctx, schema, f.keyNames(), sample)
+	schema, err = f.addIdentifierFields(ctx, schema, append(key, f.keyNames()...), sample)
 	if _, halts := errors.AsType[*checkpoint.Halt](err); halts && len(f.cfg.Key) > 0 {
-		err = cmp.Or(f.noneReadable(ctx, sample), err)
+		err = cmp.Or(f.noneReadable(ctx, b.Inputs), err)
 	}
 	return schema, err
 }
 
-func (f *Format) inferRows(
-	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record,
-) (*iceberg.Schema, error) {
-	opts.Filter = f.filter
-	sample, err := f.inferable(ctx, sample)
-	if err != nil {
-		return nil, err
-	}
-	if t, ok := f.values.(typed); ok && (declared == nil || declared.NumFields() == 0) {
-		if err := t.checkSchemasKnown(ctx, sample); err != nil {
-			return nil, err
-		}
-	}
-	return f.values.infer(ctx, declared, opts, sample)
-}
-
-// checkSchemasKnown fails if the registry knows none of the sample's schemas. A wrong registry is then more likely than a
-// sample of only bad records.
-func (t typed) checkSchemasKnown(ctx context.Context, sample []*record.Record) (unknown error) {
-	resolve := t.source(ctx)
-	for _, record := range sample {
-		_, _, err := resolve(record)
-		refusal, refused := errors.AsType[*decode.Refusal](err)
-		if !refused {
-			return err
-		}
-		if refusal.Reason == decode.UnknownSchema {
-			unknown = errors.New("the registry knows none of the first records' schemas, so the table is not created: " +
-				"check schema_registry.url, or declare a column under `schema` to go on")
-		}
-	}
-	return unknown
+// noSchemaKnown reports whether the registry knows none of the sample's schemas. A wrong registry is then more likely than
+// a sample of only bad records.
+func noSchemaKnown(sample []decode.Input) bool {
+	return !slices.ContainsFunc(sample, func(in decode.Input) bool { return in.Schema != nil }) &&
+		slices.ContainsFunc(sample, func(in decode.Input) bool { return in.Refusal != nil && in.Refusal.Reason == decode.UnknownSchema })
 }
 
 // addIdentifierFields makes the named columns the key of an inferred schema. A column that no value had is added from the
@@ -87,17 +96,17 @@ func (f *Format) addIdentifierFields(
 		}
 	}
 	schema, _ = decode.Extend(schema, 0, ModeColumns(f.cfg))
-	keys := f.newKafkaKeys(ctx)
+	keys := f.Keys.NewReader(ctx)
 	for _, name := range names {
 		if column, err := decode.Fields(schema).FindKey(name); column != nil || err != nil {
 			continue
 		}
 		for _, r := range sample {
-			key, err := keys.read(r)
-			if decode.Outage(err) != nil {
-				return nil, err
+			key, _ := keys.Read(r)
+			if keys.Outage != nil {
+				return nil, keys.Outage
 			}
-			if typ := key.columnType(name, decode.Fields(schema)); typ != nil {
+			if typ := key.ColumnType(name, decode.Fields(schema)); typ != nil {
 				schema, _ = decode.Extend(schema, 0, []iceberg.NestedField{fieldAt(name, typ)})
 				break
 			}
@@ -109,7 +118,7 @@ func (f *Format) addIdentifierFields(
 		_, err = f.Key(schema)
 	}
 	if err != nil {
-		cause, remedy, _ := strings.Cut(err.Error(), "; ")
+		cause, remedy := cmp.Or(decode.AsRefusal(err), &decode.Refusal{Message: err.Error()}).Parts()
 		return nil, &checkpoint.Halt{
 			Cause:  "cannot create the table from its first records: " + cause,
 			Remedy: cmp.Or(remedy, "correct the config"),
@@ -119,41 +128,19 @@ func (f *Format) addIdentifierFields(
 }
 
 // noneReadable returns a halt if the sample has values and none is in the table's format.
-func (f *Format) noneReadable(ctx context.Context, sample []*record.Record) (halt error) {
-	if f.cfg.Format == config.Raw {
-		return nil
-	}
-	open := f.newOpener(ctx)
-	for _, r := range sample {
-		value, err := open(r)
-		refusal, _ := errors.AsType[*decode.Refusal](err)
-		if err == nil && value.writer == nil {
-			refusal = json.Check(value.payload)
+func (f *Format) noneReadable(ctx context.Context, sample []decode.Input) (halt error) {
+	for _, in := range sample {
+		refusal := in.Refusal
+		if refusal == nil && in.Writer() == nil {
+			refusal = json.Check(in.Payload)
 		}
-		if refusal == nil {
-			return err
+		if refusal == nil || in.NoRow {
+			return nil
 		} else if halt == nil && refusal.Reason != decode.Tombstone {
-			halt = f.unusableSample(ctx, r, refusal)
+			halt = f.Unusable(ctx, in.Record, refusal)
 		}
 	}
 	return halt
-}
-
-// unusableSample returns the halt for a new table whose first records are all refused, with r as the example.
-func (f *Format) unusableSample(ctx context.Context, r *record.Record, refusal *decode.Refusal) error {
-	if refusal.Reason == decode.NotDebezium {
-		return cannotCreate(r, refusal.Message)
-	}
-	return cannotCreate(r, cmp.Or((&explaining{Format: f}).otherFormat(ctx, r), f.unreadable(0, refusal).Message))
-}
-
-// cannotCreate makes a halt of a message about r, which has its remedy after the first "; ".
-func cannotCreate(r *record.Record, message string) error {
-	cause, remedy, _ := strings.Cut(message, "; ")
-	return &checkpoint.Halt{
-		Cause:  fmt.Sprintf("cannot create the table from the first records of %q: %s", r.Topic, cause),
-		Remedy: cmp.Or(remedy, "check `format` and `mode`"),
-	}
 }
 
 // fieldAt returns a column for a dotted path. For a.b, it is a struct a with a field b of type typ.
@@ -163,43 +150,4 @@ func fieldAt(path string, typ iceberg.Type) iceberg.NestedField {
 		typ = &iceberg.StructType{FieldList: []iceberg.NestedField{fieldAt(rest, typ)}}
 	}
 	return iceberg.NestedField{Name: name, Type: typ}
-}
-
-// columnType returns the type for a key column that root lacks and that this key names, or nil.
-func (k kafkaKey) columnType(path string, root *decode.Field) iceberg.Type {
-	if !k.isObject() {
-		return nil
-	}
-	first, rest, nested := strings.Cut(path, ".")
-	if inner := k.field(func(name string) bool { return strings.EqualFold(name, first) }); nested && inner.isObject() {
-		return inner.columnType(rest, &decode.Field{})
-	}
-	k = k.field(func(name string) bool { return namesColumn(name, path, root) })
-	_, notLong := strconv.ParseInt(string(k.text), 10, 64)
-	switch {
-	case k.text == nil || k.isObject() || k.text[0] == '[':
-		return nil
-	case k.typ != nil && k.typ.Primitive == (iceberg.Int32Type{}):
-		return iceberg.Int64Type{} // only a record's value can widen a column
-	case k.typ != nil && k.typ.Primitive != nil && k.typ.Primitive != (iceberg.UnknownType{}):
-		return k.typ.Primitive
-	case k.text[0] == 't' || k.text[0] == 'f':
-		return iceberg.BooleanType{}
-	case notLong == nil:
-		return iceberg.Int64Type{}
-	}
-	return iceberg.StringType{}
-}
-
-// field returns a member of an object as a key of its own.
-func (k kafkaKey) field(accept func(name string) bool) kafkaKey {
-	field := kafkaKey{text: k.member(accept)}
-	if k.typ != nil {
-		for _, part := range k.typ.Parts {
-			if accept(part.Name) {
-				field.typ = part.Type
-			}
-		}
-	}
-	return field
 }

@@ -12,6 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"ingest/internal/record"
+	"ingest/internal/record/envelope"
+	"ingest/internal/record/kafkakey"
+	"ingest/internal/record/wire"
 )
 
 func javaKey(id int64, size int) string {
@@ -20,12 +23,12 @@ func javaKey(id int64, size int) string {
 
 // fromJava gives the number that Java's serializers write as these bytes.
 func fromJava(key string) int64 {
-	digits, _ := integerKey(&record.Record{Key: []byte(key)})
+	digits, _ := kafkakey.Integer([]byte(key))
 	id, _ := strconv.ParseInt(string(digits), 10, 64)
 	return id
 }
 
-func historyOf(records ...*record.Record) History {
+func historyOf(records ...*record.Record) envelope.History {
 	return func(context.Context, string) ([]*record.Record, error) { return records, nil }
 }
 
@@ -101,7 +104,7 @@ func TestAnyKeyDeletesItsRowOrHalts(t *testing.T) {
 		switch kind := random.IntN(3); {
 		case kind == 0 && shown > 0: // unless a row shows otherwise, a string column takes text as it is
 			settings, value, quote = "mode: upsert, key: id, schema: {id: string}", `{"id":"%d"}`, `"`
-		case kind == 1 && isText([]byte(s.spell(id))):
+		case kind == 1 && wire.IsText([]byte(s.spell(id))):
 			settings, value = "mode: debezium, schema: {id: long}", `{"op":"c","after":{"id":%d}}`
 		}
 		k := newTable(t, tableWith(t, registry, settings), keyed(plainJSON, fmt.Sprintf(value, 7)))

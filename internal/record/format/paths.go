@@ -18,6 +18,7 @@ import (
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
+	"ingest/internal/record/wire"
 )
 
 // A mistyped `drop` path stores the field that it was meant to remove. A `where` that cannot hold
@@ -45,12 +46,12 @@ func (f *Format) NewPathChecker() *PathChecker {
 }
 
 // Due reports whether further records are worth a Check, even if they bring no new column.
-func (p *PathChecker) Due() bool { return p.format.filter != nil && p.read < checkedBytes }
+func (p *PathChecker) Due() bool { return p.format.Filter.Filter != nil && p.read < checkedBytes }
 
 // Check adds the records' fields to those seen so far, and returns a *checkpoint.Halt if they show a path to be wrong.
 // The schema is the table's, or nil before there is one. Any other error is an outage.
 func (p *PathChecker) Check(ctx context.Context, schema *iceberg.Schema, records []*record.Record) error {
-	if p.format.filter == nil {
+	if p.format.Filter.Filter == nil {
 		return nil
 	}
 	if err := p.note(ctx, records); err != nil || len(p.fields) == 0 {
@@ -83,36 +84,29 @@ func pathHalt(setting, path, cause string) error {
 
 // note adds the fields of the records' rows. Records that cannot be read add none.
 func (p *PathChecker) note(ctx context.Context, records []*record.Record) error {
-	f := p.format
-	if f.debezium != nil {
-		events, err := f.readEvents(ctx, records, noneRequired)
-		if err != nil {
-			return err
-		}
-		f = f.debezium.rows
-		records, _ = rowsOf(events)
+	b, err := p.format.Open(ctx, records, nil)
+	if err != nil {
+		return err
 	}
-	open, plain, writers := f.newOpener(ctx), new(changes), map[decode.Writer]bool{}
-	for _, r := range records {
-		p.read += len(r.Value)
-		row, err := open(r)
-		if decode.Outage(err) != nil {
-			return err
-		} else if err != nil {
+	tested := decode.Batch{Inputs: slices.Clone(b.Inputs)}
+	if err := p.format.Filter.Apply(ctx, &tested); err != nil {
+		return err
+	}
+	var renderer wire.Renderer
+	writers := map[decode.Writer]bool{}
+	for i, in := range b.Pending() {
+		if p.read += len(in.Payload); in.Refusal != nil {
+			p.read += len(in.Record.Value)
 			continue
 		}
-		meets, err := f.Meets(ctx, r)
-		if err != nil {
-			return err
-		}
-		text := plain.text(row)
-		if p.fields.noteJSON("", text, 0); meets {
+		text := renderer.JSON(in.Value)
+		if p.fields.noteJSON("", text, 0); !tested.Inputs[i].Filtered {
 			p.kept.noteJSON("", text, 0)
 		}
 		p.noteMet(text)
-		if row.writer != nil && !writers[row.writer] {
-			writers[row.writer] = true
-			p.noteSchema(row.writer.Type())
+		if w := in.Writer(); w != nil && !writers[w] {
+			writers[w] = true
+			p.noteSchema(w.Type())
 		}
 	}
 	return nil
@@ -153,12 +147,12 @@ func (p *PathChecker) dropMistake(path string, columns fieldKinds) string {
 		return ""
 	}
 	leaks := func(field string) bool {
-		return (isTypoOf(path, field) || isAtAnotherDepth(path, field)) && !p.format.filter.Field(field).Drops()
+		return (isTypoOf(path, field) || isAtAnotherDepth(path, field)) && !p.format.Filter.Field(field).Drops()
 	}
 	if near := cmp.Or(p.kept.first(leaks), columns.first(leaks)); near != "" {
 		return "they lack that field, and " + quoted(near) + " would be stored"
 	}
-	if outer := p.fields.scalarAround(path); p.kept[outer]&textKind != 0 && !p.format.filter.Field(outer).Drops() {
+	if outer := p.fields.scalarAround(path); p.kept[outer]&textKind != 0 && !p.format.Filter.Field(outer).Drops() {
 		return quoted(outer) + " holds neither an object nor JSON text, so it would be stored whole"
 	}
 	return ""
@@ -180,7 +174,7 @@ func (p *PathChecker) conditionMistake(c config.Condition, columns fieldKinds, t
 	switch met, compares := p.met[c.Path]; {
 	case c.Null || kinds == nullKind:
 	case len(symbols) > 0 && !slices.ContainsFunc(c.Values, isSymbol) && matchable(c.Values) == textKind:
-		return "that field is an enum of " + listed(symbols)
+		return "that field is an enum of " + decode.Listed(symbols)
 	case kinds != 0 && kinds&matchable(c.Values) == 0:
 		return "that field holds " + kinds.String() + onlyEquals
 	case compares && !met:
@@ -189,7 +183,7 @@ func (p *PathChecker) conditionMistake(c config.Condition, columns fieldKinds, t
 	case outer != "":
 		return quoted(outer) + " has no fields" + onlyEquals
 	// Until there is a table, nothing is lost: it is made only from a record that meets `where`.
-	case tableExists && !columns.takesAnyField(path) && !p.format.filter.Field(path).Drops():
+	case tableExists && !columns.takesAnyField(path) && !p.format.Filter.Field(path).Drops():
 		return "neither they nor the table have that field"
 	}
 	return ""

@@ -3,13 +3,14 @@ package format
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/apache/iceberg-go"
 
 	"ingest/internal/config"
 	"ingest/internal/record/decode"
+	"ingest/internal/record/envelope"
+	"ingest/internal/record/kafkakey"
 )
 
 // ModeColumns returns the optional columns, with IDs unset, that cfg's mode and key need.
@@ -17,7 +18,7 @@ func ModeColumns(cfg config.Table) (fields []iceberg.NestedField) {
 	if cfg.KeyHeader != "" {
 		fields = append(fields, iceberg.NestedField{Name: config.HeaderKeyColumn, Type: iceberg.StringType{}})
 	}
-	if cfg.Mode == config.Debezium {
+	if envelope.TraitsOf(cfg).SourceTime {
 		fields = append(fields, iceberg.NestedField{Name: config.SourceTimeColumn, Type: iceberg.TimestampTzType{}})
 	}
 	for _, name := range cfg.Key {
@@ -28,6 +29,19 @@ func ModeColumns(cfg config.Table) (fields []iceberg.NestedField) {
 		}
 	}
 	return fields
+}
+
+func isKeyColumn(f iceberg.NestedField) bool { return strings.EqualFold(f.Name, kafkakey.Column) }
+
+func keysAreText(cfg config.Table) bool { return cfg.KeyFormat != "" && cfg.KeyFormat != config.Raw }
+
+// KafkaField is like decode.KafkaField, but makes _kafka_key a string if cfg has a key_format that decodes keys.
+func KafkaField(cfg config.Table, name string) (iceberg.NestedField, bool) {
+	field, ok := decode.KafkaField(name)
+	if isKeyColumn(field) && keysAreText(cfg) {
+		field.Type = iceberg.StringType{}
+	}
+	return field, ok
 }
 
 // keyNames returns the key's columns as far as the config names them.
@@ -50,15 +64,15 @@ func (f *Format) Key(schema *iceberg.Schema) ([]int, error) {
 	case err != nil:
 		return nil, err
 	case len(ids) == 0 && len(identifiers) == 0:
-		return nil, fmt.Errorf("mode %s needs a key, and the table has no identifier fields; "+
-			"set `key` to the columns that identify a row", f.cfg.Mode)
+		return nil, decode.Advise(decode.NoKey, "mode "+f.cfg.Mode+" needs a key, and the table has no identifier fields",
+			"set `key` to the columns that identify a row")
 	case len(ids) == 0:
 		ids = identifiers
 	case len(identifiers) > 0 && !slices.Equal(ids, identifiers):
-		return nil, fmt.Errorf("the key is %s, but the table's identifier fields are %s; make them the same, or write to a new table",
-			columnNames(schema, ids), columnNames(schema, identifiers))
+		cause := fmt.Sprintf("the key is %s, but the table's identifier fields are %s", columnNames(schema, ids), columnNames(schema, identifiers))
+		return nil, decode.Advise(decode.NoKey, cause, "make them the same, or write to a new table")
 	}
-	if _, err := decode.NewKey(schema, decode.Options{Key: ids, Filter: f.filter}); err != nil {
+	if _, err := decode.NewKey(schema, decode.Options{Key: ids, Filter: f.Filter.Filter}); err != nil {
 		return nil, err
 	}
 	return ids, nil
@@ -71,8 +85,8 @@ func findKey(schema *iceberg.Schema, names []string) (ids []int, err error) {
 		if err != nil {
 			return nil, err
 		} else if column == nil {
-			return nil, fmt.Errorf("there is no key column %q%s; correct `key`, "+
-				"or declare the column under `schema`. The whole Kafka key is `_kafka_key`", name, nearestColumn(root, name))
+			return nil, decode.Advise(decode.NoKey, fmt.Sprintf("there is no key column %q%s", name, nearestColumn(root, name)),
+				"correct `key`, or declare the column under `schema`. The whole Kafka key is `_kafka_key`")
 		}
 		ids = append(ids, column.ID())
 	}
@@ -102,13 +116,5 @@ func columnNames(schema *iceberg.Schema, ids []int) string {
 	for i, id := range ids {
 		names[i], _ = schema.FindColumnName(id)
 	}
-	return listed(names)
-}
-
-func listed(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = strconv.Quote(decode.Excerpt([]byte(name)))
-	}
-	return "[" + strings.Join(quoted, ", ") + "]"
+	return decode.Listed(names)
 }

@@ -21,6 +21,8 @@ import (
 // null stands for a key or a value that a record does not have.
 const null = "<null>"
 
+const connectTombstone = `{"schema":null,"payload":null}`
+
 func keyed(key, value string, headers ...string) *record.Record {
 	r := &record.Record{Topic: "t"}
 	if key != null {

@@ -33,7 +33,7 @@ func TestKeysThatAreIDsMeetTheCap(t *testing.T) {
 			for i := range decode.MaxDataKeys + 5 {
 				oneByOne = run(t, oneByOne, evolving, records[i:i+1]).schema
 			}
-			for _, schema := range []*iceberg.Schema{nil, Infer(nil, records), oneByOne} {
+			for _, schema := range []*iceberg.Schema{nil, infer(nil, records), oneByOne} {
 				got := run(t, schema, evolving, records)
 				if len(got.rows) != decode.MaxDataKeys || got.schema.HighestFieldID() > decode.MaxDataKeys+2 {
 					t.Fatalf("%d rows and %d columns", len(got.rows), got.schema.HighestFieldID())
@@ -59,7 +59,7 @@ func TestWideRecordsKeepGrowing(t *testing.T) {
 		{wide(numbered, 0, 600), wide(numbered, 500, 900)},
 		{wide(letters, 0, 600), wide(letters, 599, 900)},
 	} {
-		for _, schema := range []*iceberg.Schema{nil, Infer(nil, recordsOf(values[0]))} {
+		for _, schema := range []*iceberg.Schema{nil, infer(nil, recordsOf(values[0]))} {
 			got := run(t, schema, evolving, recordsOf(values...))
 			same(t, fmt.Sprint(got.schema.NumFields(), got.Rejects), "900 []")
 		}

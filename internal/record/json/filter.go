@@ -23,20 +23,18 @@ type span struct {
 }
 
 // Scan returns a record's JSON without the dropped members, or nil if it has
-// none. It follows paths into strings that hold JSON. The error is a *decode.Refusal.
-func (s *FilterScanner) Scan(f *decode.Filter, value []byte) (cut []byte, err error) {
+// none. It follows paths into strings that hold JSON.
+func (s *FilterScanner) Scan(f *decode.Filter, value []byte) (cut []byte, err *decode.Refusal) {
 	s.Verdict, s.cuts = decode.Verdict{}, s.cuts[:0]
 	i := skipSpace(value, len(value)-len(bytes.TrimPrefix(value, byteOrderMark)))
 	if at(value, i) != '{' || len(value) > decode.MaxRecordSize || skipSpace(value, s.value(f, value, i, 0, false)) != len(value) {
-		var r reader
-		r.check(value)
-		return nil, &decode.Refusal{Reason: r.reason, Message: r.message}
+		return nil, Check(value)
 	}
 	return s.apply(value)
 }
 
 // apply returns b with the cuts made, or nil if there are none.
-func (s *FilterScanner) apply(b []byte) (cut []byte, err error) {
+func (s *FilterScanner) apply(b []byte) (cut []byte, err *decode.Refusal) {
 	if len(s.cuts) == 0 {
 		return nil, nil
 	}
@@ -62,7 +60,7 @@ func CutText(f *decode.Filter, text []byte) ([]byte, bool) {
 }
 
 // inText is Scan for the content of a string.
-func (s *FilterScanner) inText(f *decode.Filter, text []byte, depth int) (cut []byte, err error) {
+func (s *FilterScanner) inText(f *decode.Filter, text []byte, depth int) (cut []byte, err *decode.Refusal) {
 	var inner FilterScanner
 	i := skipSpace(text, len(text)-len(bytes.TrimPrefix(text, byteOrderMark)))
 	if depth < decode.MaxDepth && skipSpace(text, inner.value(f, text, i, depth+1, false)) == len(text) {
@@ -96,7 +94,7 @@ func (s *FilterScanner) text(f *decode.Filter, b []byte, from, to, depth int) {
 
 // ScanDescribed is Scan for a value that may have a schema. The rules apply to the value as the table stores it, which
 // is its plain form (see Schema.Plain), and cut is in that form too.
-func (s *FilterScanner) ScanDescribed(f *decode.Filter, schema *Schema, value []byte) (cut []byte, err error) {
+func (s *FilterScanner) ScanDescribed(f *decode.Filter, schema *Schema, value []byte) (cut []byte, err *decode.Refusal) {
 	if schema == nil {
 		return s.Scan(f, value)
 	}

@@ -115,7 +115,7 @@ func TestConditions(t *testing.T) {
 		for i, text := range append(c.kept, c.not...) {
 			var f FilterScanner
 			_, err := f.Scan(s, []byte(text))
-			require.NoError(t, err)
+			require.Nil(t, err)
 			require.Equal(t, i < len(c.kept), s.Keeps(f.Verdict), text)
 		}
 	}

@@ -26,6 +26,8 @@ type Decoder struct {
 	table   *decode.Table
 	readers sync.Pool
 
+	covered decode.Memo[*Schema, bool] // whether the table has all of a schema's columns
+
 	adaptersMu sync.Mutex
 	adapters   map[*Schema]*Schema // see adapt
 }
@@ -44,35 +46,48 @@ func New(schema *iceberg.Schema, opts decode.Options) (*Decoder, error) {
 	return d, nil
 }
 
-// Decode turns records into rows and rejects, or gives the schema that they need.
-func (d *Decoder) Decode(records []*record.Record) record.Changes {
-	if result, fits := d.rows(records); fits {
-		return result
-	}
+// Decode turns the pending inputs into rows and rejects, or gives the schema that they need.
+func (d *Decoder) Decode(b *decode.Batch) record.Changes {
 	// A new column can change where a key of another case lands, so that one
 	// round of growth is not always the last.
-	for {
-		schema := d.grow(records)
-		next, err := New(schema, d.opts)
-		if err != nil {
+	for now := d.describe(b); ; {
+		result, fits := now.rows(b)
+		if fits && now == d {
+			return result
+		} else if fits {
+			result.Release()
+			return record.Changes{Needs: now.schema}
+		}
+		schema := now.grow(b)
+		if now, _ = New(schema, d.opts); now == nil {
 			return record.Changes{Needs: schema} // the caller's New reports it
 		}
-		if result, fits := next.rows(records); fits {
-			if result.Rows != nil {
-				result.Rows.Release()
-			}
-			return record.Changes{Needs: schema}
-		}
-		d = next
 	}
 }
 
-// rows decodes records, unless one of them needs the schema to grow.
-func (d *Decoder) rows(records []*record.Record) (result record.Changes, fits bool) {
+// withPayload returns the input's record with the payload as its value. If they differ, it uses scratch.
+func withPayload(in *decode.Input, scratch *record.Record) *record.Record {
+	if v := in.Record.Value; len(v) == len(in.Payload) && (len(v) == 0 || &v[0] == &in.Payload[0]) {
+		return in.Record
+	}
+	*scratch = *in.Record
+	scratch.Value = in.Payload
+	return scratch
+}
+
+// rows decodes the pending inputs, unless one of them needs the schema to grow.
+func (d *Decoder) rows(b *decode.Batch) (result record.Changes, fits bool) {
 	r := d.readers.Get().(*reader)
 	defer d.release(r)
-	r.rows.Start(records)
-	for i, in := range records {
+	r.rows.Start(b)
+	var scratch record.Record
+	for i, input := range b.Pending() {
+		if input.Refusal != nil {
+			result.Rejects = append(result.Rejects, *input.Refusal.Reject(i))
+			continue
+		}
+		in := withPayload(input, &scratch)
+		r.rows.Seek(i)
 		if r.quickly(in) {
 			continue
 		}
@@ -98,14 +113,15 @@ func (d *Decoder) rows(records []*record.Record) (result record.Changes, fits bo
 }
 
 // grow returns the schema with the changes that all valid records need.
-func (d *Decoder) grow(records []*record.Record) *iceberg.Schema {
+func (d *Decoder) grow(b *decode.Batch) *iceberg.Schema {
 	r := d.readers.Get().(*reader)
 	defer d.release(r)
-	r.rows.Start(records)
+	r.rows.Start(b)
 	defer r.rows.Discard()
 	growth := decode.NewGrowth(d.table.Root)
-	for _, record := range records {
-		if r.carefully(record) {
+	var scratch record.Record
+	for i, in := range b.Pending() {
+		if r.rows.Seek(i); in.Refusal == nil && r.carefully(withPayload(in, &scratch)) {
 			_ = growth.MergeSampled(r.growth) // one that passes the limit is rejected under the new schema
 			r.undo()
 		}
@@ -118,18 +134,22 @@ func (d *Decoder) release(r *reader) {
 	d.readers.Put(r)
 }
 
-// Infer returns the declared columns, unchanged, followed by the sample's other fields in first-seen order. Unreadable
-// records add nothing.
-func Infer(declared *iceberg.Schema, sample []*record.Record) *iceberg.Schema {
+// Infer returns the declared columns, unchanged, then those of the sample's schemas, then its other fields in first-seen
+// order. Unreadable records add nothing.
+func Infer(declared *iceberg.Schema, opts decode.Options, sample *decode.Batch) *iceberg.Schema {
 	if declared == nil {
 		declared = iceberg.NewSchema(0)
+	}
+	opts.Evolve, opts.Declared = true, declared.Fields()
+	for _, s := range makePlain(sample) {
+		declared = decode.Describe(declared, opts, s.root.typ, s.finerTimes(sample))
 	}
 	root := decode.Fields(declared)
 	growth := decode.NewGrowth(root)
 	r := &reader{careful: true, evolve: true}
-	for _, record := range sample {
-		b, ok := r.check(record.Value)
-		if !ok {
+	for _, in := range sample.Pending() {
+		b, ok := r.check(in.Payload)
+		if !ok || in.Refusal != nil {
 			continue
 		}
 		r.growth = decode.NewGrowth(root)

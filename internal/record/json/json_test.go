@@ -40,7 +40,7 @@ func TestUnreadableRecords(t *testing.T) {
 }
 
 func TestSmallRecordCannotFillMemory(t *testing.T) {
-	wide := Infer(nil, recordsOf(`{"v":[{`+strings.Join(wideMembers(generator{rand.New(rand.NewPCG(6, 6))}), ",")+`}]}`))
+	wide := infer(nil, recordsOf(`{"v":[{`+strings.Join(wideMembers(generator{rand.New(rand.NewPCG(6, 6))}), ",")+`}]}`))
 	run(t, wide, evolving, recordsOf(`{"v":[{}`+strings.Repeat(",{}", 100_000)+`]}`)).want(t, "!too_large")
 }
 
@@ -61,7 +61,7 @@ func TestInference(t *testing.T) {
 		same(t, inferred(values), "{v string}")
 	}
 	declared := schemaOf(field("z!", "int"), field("o", structOf(field("a", "date"))))
-	got := Infer(declared, recordsOf(`{"lost":1,`, "{\"lost\":1,\"s\":\"\xff\"}", `{"b":1,"Z":2.5,"o":{"x":1},"a":true}`))
+	got := infer(declared, recordsOf(`{"lost":1,`, "{\"lost\":1,\"s\":\"\xff\"}", `{"b":1,"Z":2.5,"o":{"x":1},"a":true}`))
 	same(t, spellSchema(stored(t, got)), "{z! int, o {a date}, b long, a boolean}")
 }
 
@@ -70,7 +70,7 @@ func inferred(values []string) string {
 	for _, v := range values {
 		sample = append(sample, `{"v":`+v+`}`)
 	}
-	return spellSchema(Infer(nil, recordsOf(sample...)))
+	return spellSchema(infer(nil, recordsOf(sample...)))
 }
 
 func TestEvolution(t *testing.T) {
@@ -95,7 +95,7 @@ func TestEvolution(t *testing.T) {
 
 func TestProducerVersionsAddEachColumnOnce(t *testing.T) {
 	one, two, three := `{"parts":[{"no":1}],"tags":["a"]}`, `{"parts":[{"no":2,"grade":"B"}],"tags":[]}`, `{"parts":[{"no":3,"grade":"A"}]}`
-	schema := Infer(nil, recordsOf(one))
+	schema := infer(nil, recordsOf(one))
 	for _, step := range [][2]string{{two, `[{"grade":"B","no":2}] []`}, {three, `[{"grade":"A","no":3}] null`}, {one, `[{"grade":null,"no":1}] ["a"]`}} {
 		got := run(t, schema, evolving, recordsOf(step[0]))
 		got.want(t, step[1])
@@ -149,7 +149,7 @@ func TestKafkaColumns(t *testing.T) {
 		t.Errorf("ingested at %d, before %d", at, before)
 	}
 	same(t, fmt.Sprint(run(t, withKafka(nil), fixed, []*record.Record{full}).Ignored), "[_kafka_offset]")
-	same(t, spellSchema(Infer(nil, []*record.Record{full})), "{_kafka_offset_2 string}")
+	same(t, spellSchema(infer(nil, []*record.Record{full})), "{_kafka_offset_2 string}")
 
 	other := schemaOf(field("_KAFKA_PARTITION!", "long"), field("_kafka_key", "string"), field("_kafka_timestamp", "long"), field("_kafka_headers", mapOf("string", "string")))
 	run(t, other, fixed, []*record.Record{{Value: []byte("{}"), Key: []byte{0xff}}, full}).
@@ -169,9 +169,9 @@ func TestBatchesAreIndependentAndSized(t *testing.T) {
 	for range 4 {
 		group.Go(func() {
 			for range 3 {
-				large := d.Decode(w.records).Rows
+				large := d.Decode(batchOf(w.records)).Rows
 				own := recordsOf(string(w.records[0].Value))
-				small := d.Decode(own).Rows
+				small := d.Decode(batchOf(own)).Rows
 				clear(own[0].Value)
 				if !array.RecordEqual(large, want) || !array.RecordEqual(small, want.NewSlice(0, 1)) {
 					t.Error("rows changed")

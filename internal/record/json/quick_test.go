@@ -41,8 +41,8 @@ func TestQuickValuesAgreeWithCarefulPass(t *testing.T) {
 		}
 		records := recordsOf(values...)
 		quick, careful := newReader(table, false), newReader(table, false)
-		quick.rows.Start(records)
-		careful.rows.Start(records)
+		quick.rows.Start(batchOf(records))
+		careful.rows.Start(batchOf(records))
 		for _, record := range records {
 			if got, want := quick.quickly(record), careful.carefully(record); got != want {
 				t.Fatalf("%s, %q: the quick pass says %v", typ, record.Value, got)

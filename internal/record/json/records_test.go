@@ -81,25 +81,25 @@ func spell(typ iceberg.Type) string {
 
 func spellSchema(s *iceberg.Schema) string { return spell(structOf(s.Fields()...)) }
 
-// outcome is a Result with its rows as Arrow prints them.
+// outcome is a Changes with its rows as Arrow prints them.
 type outcome struct {
-	decode.Result
+	record.Changes
 	schema *iceberg.Schema
 	rows   []string
 }
 
-// run decodes records as the pipeline does, and checks what every Result promises.
+// run decodes records as the pipeline does, and checks what every Changes promises.
 func run(t testing.TB, schema *iceberg.Schema, opts decode.Options, records []*record.Record) outcome {
 	t.Helper()
 	if schema == nil {
 		schema = schemaOf()
 	}
-	once := func() decode.Result {
+	once := func() record.Changes {
 		d, err := New(schema, opts)
 		if err != nil {
 			t.Fatal(err)
 		}
-		return d.Decode(records)
+		return d.Decode(batchOf(records))
 	}
 	result := once()
 	if result.Needs != nil {
@@ -111,7 +111,7 @@ func run(t testing.TB, schema *iceberg.Schema, opts decode.Options, records []*r
 			t.Fatalf("%s was not enough: needs %s", schema, result.Needs)
 		}
 	}
-	out := outcome{Result: result, schema: schema}
+	out := outcome{Changes: result, schema: schema}
 	if rows := result.Rows; rows != nil {
 		t.Cleanup(rows.Release)
 		if err := array.ValidateRecordFull(rows); err != nil {
@@ -214,7 +214,7 @@ func TestNumbersAreExactOrRejected(t *testing.T) {
 }
 
 func TestMixedNumbersAreInferredAsDouble(t *testing.T) {
-	same(t, spellSchema(Infer(nil, recordsOf(`{"level":3}`, `{"level":3.5}`))), "{level double}")
+	same(t, spellSchema(infer(nil, recordsOf(`{"level":3}`, `{"level":3.5}`))), "{level double}")
 }
 
 func TestLongTakesOnlyWholeNumbers(t *testing.T) {
@@ -227,7 +227,7 @@ func TestLongTakesOnlyWholeNumbers(t *testing.T) {
 
 func TestColumnsWaitForAType(t *testing.T) {
 	empty, full := `{"a":null,"b":[],"c":{}}`, `{"a":5,"b":[1],"c":{"x":true}}`
-	got := run(t, Infer(nil, recordsOf(empty)), evolving, recordsOf(empty))
+	got := run(t, infer(nil, recordsOf(empty)), evolving, recordsOf(empty))
 	same(t, spellSchema(got.schema), "{}")
 	got.want(t, "")
 
@@ -238,7 +238,7 @@ func TestColumnsWaitForAType(t *testing.T) {
 
 func TestCollidingNamesKeepTheirValues(t *testing.T) {
 	records := recordsOf(`{"tank":{"id":1},"tank.id":2,"Zone":"n","zone":"s"}`)
-	for _, schema := range []*iceberg.Schema{nil, stored(t, Infer(nil, records))} {
+	for _, schema := range []*iceberg.Schema{nil, stored(t, infer(nil, records))} {
 		got := run(t, schema, evolving, records)
 		same(t, spellSchema(got.schema), "{tank {id long}, tank_id long, Zone string, zone_2 string}")
 		got.want(t, `{"id":1} 2 "n" "s"`)
@@ -253,4 +253,16 @@ func TestCollidingNamesKeepTheirValues(t *testing.T) {
 	got := run(t, zone, fixed, recordsOf(`{"ZONE":"n","zone":"s"}`, `{"zone":"s","Zone":"n"}`))
 	got.want(t, `"s"`, `"s"`)
 	same(t, fmt.Sprint(got.Ignored), "[ZONE Zone]")
+}
+
+func batchOf(records []*record.Record) *decode.Batch {
+	b := &decode.Batch{}
+	for _, r := range records {
+		b.Inputs = append(b.Inputs, decode.Input{Record: r, Value: decode.Value{Payload: r.Value}})
+	}
+	return b
+}
+
+func infer(declared *iceberg.Schema, sample []*record.Record) *iceberg.Schema {
+	return Infer(declared, decode.Options{}, batchOf(sample))
 }

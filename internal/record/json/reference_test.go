@@ -265,7 +265,7 @@ func samePasses(t *testing.T, schema *iceberg.Schema, neighbour, value string) {
 	}
 	compiled, _ := decode.Compile(schema, fixed)
 	r := newReader(compiled, false)
-	r.rows.Start(records)
+	r.rows.Start(batchOf(records))
 	for _, record := range records {
 		r.carefully(record)
 	}

@@ -49,7 +49,7 @@ type workload struct {
 func workloads() (all []workload) {
 	g := generator{rand.New(rand.NewPCG(5, 5))}
 	add := func(name string, members func(generator) []string, shuffle bool, unknown ...string) {
-		w := workload{name: name, schema: Infer(nil, recordsOf(`{"coupon":"x",`+strings.Join(members(g), ",")+"}", "{"+strings.Join(members(g), ",")+"}"))}
+		w := workload{name: name, schema: infer(nil, recordsOf(`{"coupon":"x",`+strings.Join(members(g), ",")+"}", "{"+strings.Join(members(g), ",")+"}"))}
 		for w.size < 1<<20 {
 			m := append(members(g), unknown...)
 			if shuffle {
@@ -84,8 +84,9 @@ func BenchmarkDecode(b *testing.B) {
 		if err != nil {
 			b.Fatal(err)
 		}
+		batch := batchOf(w.records)
 		measure("ingest", func(b *testing.B) {
-			result := d.Decode(w.records)
+			result := d.Decode(batch)
 			if result.Rejects != nil {
 				b.Fatal(result.Rejects[0])
 			}
@@ -117,9 +118,9 @@ func TestNoAllocationPerRecord(t *testing.T) {
 			t.Fatal(err)
 		}
 		// A reader of our own, because the race detector makes pools drop things.
-		r := newReader(d.table, opts.Evolve)
+		r, batch := newReader(d.table, opts.Evolve), batchOf(w.records)
 		perBatch := testing.AllocsPerRun(3, func() {
-			r.rows.Start(w.records)
+			r.rows.Start(batch)
 			for _, record := range w.records {
 				if !r.quickly(record) {
 					t.Fatalf("%s left the quick pass", record.Value)

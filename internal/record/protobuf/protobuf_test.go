@@ -90,8 +90,7 @@ const decimals = proto3 + `import "confluent/meta.proto"; import "confluent/type
 func TestNanosecondsAnywhereInTheSampleAreKept(t *testing.T) {
 	s := compile(t, proto3+`import "google/protobuf/timestamp.proto"; message M { google.protobuf.Timestamp at = 1; }`)
 	sample := recordsOf([][]byte{s.encode(t, "at {}"), s.encode(t, "at { nanos: 1 }")})
-	schema, err := decode.InferTyped(t.Context(), nil, decode.Options{}, decode.Only(s.writer), sample)
-	require.NoError(t, err)
+	schema := decode.InferTyped(nil, decode.Options{}, batchOf(s.writer, sample))
 	require.Equal(t, iceberg.StringType{}, schema.Field(0).Type)
 }
 
@@ -110,12 +109,10 @@ func TestTimestampColumns(t *testing.T) {
 		{3, year9999, "{a string, b timestamptz_ns}"},
 	} {
 		opts, records := decode.Options{Evolve: true, FormatVersion: c.version}, recordsOf([][]byte{s.encode(t, c.text)})
-		inferred, err := decode.InferTyped(t.Context(), nil, opts, decode.Only(s.writer), records)
+		inferred := decode.InferTyped(nil, opts, batchOf(s.writer, records))
+		d, err := decode.NewTyped(nil, opts)
 		require.NoError(t, err)
-		d, err := decode.NewTyped(nil, opts, decode.Only(s.writer))
-		require.NoError(t, err)
-		grown, err := d.Decode(t.Context(), records)
-		require.NoError(t, err)
+		grown := d.Decode(batchOf(s.writer, records))
 		for _, schema := range []*iceberg.Schema{inferred, grown.Needs} {
 			columns, got := run(t, s.writer, schema, records[0].Value)
 			require.Equal(t, c.want, columns, c.text)

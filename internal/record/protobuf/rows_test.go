@@ -51,19 +51,17 @@ func recordsOf(payloads [][]byte) (records []*record.Record) {
 }
 
 // settle decodes payloads as the pipeline does. If any has a field that its schema lacks, it turns Evolve off to read past that.
-func settle(t testing.TB, w decode.Writer, schema *iceberg.Schema, payloads ...[]byte) (*iceberg.Schema, decode.Result) {
+func settle(t testing.TB, w decode.Writer, schema *iceberg.Schema, payloads ...[]byte) (*iceberg.Schema, record.Changes) {
 	t.Helper()
 	opts := decode.Options{Evolve: true, FormatVersion: 2}
-	unnamed := func(r decode.Reject) bool { return r.Reason == decode.UnknownSchema.String() }
+	unnamed := func(r record.Reject) bool { return r.Reason == decode.UnknownSchema.String() }
 	for range 3 {
-		d, err := decode.NewTyped(schema, opts, decode.Only(w))
+		d, err := decode.NewTyped(schema, opts)
 		require.NoError(t, err)
-		result, err := d.Decode(t.Context(), recordsOf(payloads))
-		require.NoError(t, err)
+		result := d.Decode(batchOf(w, recordsOf(payloads)))
 		if slices.ContainsFunc(result.Rejects, unnamed) {
 			result.Release()
-			schema, err = decode.InferTyped(t.Context(), schema, opts, decode.Only(w), recordsOf(payloads))
-			require.NoError(t, err)
+			schema = decode.InferTyped(schema, opts, batchOf(w, recordsOf(payloads)))
 			opts.Evolve = false
 			continue
 		}
@@ -126,4 +124,13 @@ func spellType(typ iceberg.Type) string {
 		return "map<" + spellType(t.KeyType) + ", " + spellType(t.ValueType) + ">"
 	}
 	return typ.String()
+}
+
+// batchOf gives the records' values as payloads of one schema, which is nil for JSON.
+func batchOf(schema decode.Schema, records []*record.Record) *decode.Batch {
+	b := &decode.Batch{}
+	for _, r := range records {
+		b.Inputs = append(b.Inputs, decode.Input{Record: r, Value: decode.Value{Payload: r.Value, Schema: schema}})
+	}
+	return b
 }

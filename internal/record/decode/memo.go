@@ -1,15 +1,15 @@
-package format
+package decode
 
 import "sync"
 
-// memo is a small cache of row schemas. Decoders identify a schema by its address, so the same key should return the
-// same pointer. It is safe for concurrent use.
-type memo[K comparable, V any] struct {
+// Memo is a small cache of what follows from a schema. Its zero value is ready, and safe for concurrent use.
+type Memo[K comparable, V any] struct {
 	mu     sync.Mutex
 	values map[K]V
 }
 
-func (m *memo[K, V]) get(key K, build func() V) V {
+// Get returns the key's value, which it builds if need be.
+func (m *Memo[K, V]) Get(key K, build func() V) V {
 	const most = 256
 	m.mu.Lock()
 	defer m.mu.Unlock()

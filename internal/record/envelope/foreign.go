@@ -1,4 +1,4 @@
-package format
+package envelope
 
 import (
 	"maps"
@@ -20,9 +20,9 @@ var envelopeFields = []string{
 	"op", "before", "after", "source", "ts_ms", "ts_us", "ts_ns", "transaction", "updateDescription", "patch", "filter",
 }
 
-// wholeEnvelope recognizes an unflattened change event of Debezium, Maxwell or Canal, and returns a message with the
+// wholeEnvelope recognizes an unflattened change event of Debezium, Maxwell or Canal, and returns what it is and the
 // remedy. It returns "" for a plain row.
-func wholeEnvelope(object []byte) string {
+func wholeEnvelope(object []byte) (what, remedy string) {
 	members := map[string][]byte{}
 	hasOwn := false
 	json.Members(object, func(name, value []byte) {
@@ -36,13 +36,13 @@ func wholeEnvelope(object []byte) string {
 	complete := starts("source", '{') && members["before"] != nil && members["after"] != nil
 	switch debezium := isOneOf("op", "c", "r", "u", "d", "t", "m") && (complete || !hasOwn); {
 	case debezium && starts("after", '"'):
-		return "it is a change event of Debezium's MongoDB connector; " + mongoRemedy
+		return "it is a change event of Debezium's MongoDB connector", mongoRemedy
 	case debezium:
-		return "it is a Debezium change event; set `mode: debezium`"
+		return "it is a Debezium change event", "set `mode: debezium`"
 	case isOneOf("isDdl", "true", "false"), isOneOf("type", "insert", "update", "delete", "bootstrap-insert") && starts("data", '{'):
-		return otherTool(slices.Collect(maps.Keys(members)))
+		return otherTool(slices.Collect(maps.Keys(members))), logRemedy
 	}
-	return ""
+	return "", ""
 }
 
 // otherTool names the events of Maxwell and Canal by their fields, or gives "".
@@ -50,9 +50,9 @@ func otherTool(fields []string) string {
 	switch has := func(name string) bool { return slices.Contains(fields, name) }; {
 	case !has("database") || !has("table") || !has("type"):
 	case has("isDdl"):
-		return "it is a change event of Canal; " + logRemedy
+		return "it is a change event of Canal"
 	case has("data"):
-		return "it is a change event of Maxwell; " + logRemedy
+		return "it is a change event of Maxwell"
 	}
 	return ""
 }

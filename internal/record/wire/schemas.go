@@ -1,4 +1,4 @@
-package format
+package wire
 
 import (
 	"context"
@@ -20,8 +20,9 @@ type part struct {
 	format, file, message string
 }
 
-func keyPart(cfg config.Table, format string) part {
-	return part{key: true, format: format, file: cfg.KeySchemaFile, message: cfg.KeyMessage}
+// KeySource opens keys in Avro or Protobuf.
+func (v *Values) KeySource(cfg config.Table, format string) (Source, error) {
+	return part{key: true, format: format, file: cfg.KeySchemaFile, message: cfg.KeyMessage}.source(v.Registry)
 }
 
 func (p part) String() string {
@@ -46,34 +47,36 @@ func (p part) of(r *record.Record) []byte {
 	return r.Value
 }
 
-var formatNames = map[string]string{config.JSON: "JSON", config.Avro: "Avro", config.Protobuf: "Protobuf"}
+var (
+	// ErrTombstone refuses a value or a key that is null.
+	ErrTombstone = &decode.Refusal{Reason: decode.Tombstone, Message: "the value is null, expected a record"}
+	// ErrKeyIndexes refuses a Protobuf key that does not say which message it is.
+	ErrKeyIndexes   = decode.Refuse(decode.Malformed, "the key has no valid message indexes after its schema's ID")
+	errValueIndexes = decode.Refuse(decode.Malformed, "the value has no valid message indexes after its schema's ID")
+)
 
-var errTombstone = decode.Refuse(decode.Tombstone, "the value is null, expected a record")
-
-// newSource finds the schemas of an Avro or Protobuf part.
-func newSource(p part, client *registry.Client) (decode.Source, error) {
+// source finds the schemas of an Avro or Protobuf part.
+func (p part) source(client *registry.Client) (Source, error) {
 	if p.file == "" {
 		cache := registry.NewCache(client, p.compile)
-		return func(ctx context.Context) decode.Resolver {
-			return (&framed{part: p, ctx: ctx, cache: cache}).resolve
-		}, nil
+		return func(ctx context.Context) Opener { return (&framed{part: p, ctx: ctx, cache: cache}).resolve }, nil
 	}
 	w, err := p.load()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.setting("schema_file"), err)
 	}
-	return p.only(w), nil
+	return p.only(w, true), nil
 }
 
-// only returns a source that reads the part with the schema w, and refuses null as a tombstone.
-func (p part) only(w decode.Writer) decode.Source {
-	resolve := func(r *record.Record) (decode.Writer, []byte, error) {
-		if p.of(r) == nil {
-			return nil, nil, errTombstone
+// only returns a source that gives every payload the same schema. With tombstones, it refuses null.
+func (p part) only(schema decode.Schema, tombstones bool) Source {
+	open := func(r *record.Record) (decode.Value, error) {
+		if tombstones && p.of(r) == nil {
+			return decode.Value{}, ErrTombstone
 		}
-		return w, p.of(r), nil
+		return decode.Value{Payload: p.of(r), Schema: schema}, nil
 	}
-	return func(context.Context) decode.Resolver { return resolve }
+	return func(context.Context) Opener { return open }
 }
 
 func (p part) load() (decode.Writer, error) {
@@ -112,9 +115,9 @@ func (p part) compile(s *registry.Schema) (r registered, err error) {
 	return r, err
 }
 
-func (p part) registeredAs(format string) error {
-	return decode.Refuse(decode.WrongFormat, "the %s is not %s: it is registry-framed %s; set `%s: %s`",
-		p, formatNames[p.format], formatNames[format], p.setting("format"), format)
+func (p part) registeredAs(format string) *decode.Refusal {
+	return decode.Advise(decode.WrongFormat, fmt.Sprintf("the %s is not %s: it is registry-framed %s", p, Names[p.format], Names[format]),
+		fmt.Sprintf("set `%s: %s`", p.setting("format"), format))
 }
 
 // framed finds the registry schemas for one batch. It remembers the last, as most records have the schema of the one
@@ -127,36 +130,38 @@ type framed struct {
 	id     registry.ID
 	schema registered
 	path   []int
-	writer decode.Writer // of the message at path
+	writer decode.Schema // of the message at path
 }
 
-func (f *framed) resolve(r *record.Record) (_ decode.Writer, payload []byte, err error) {
+func (f *framed) resolve(r *record.Record) (v decode.Value, err error) {
 	frame, ok := registry.Unframe(r, f.key)
 	switch data := f.of(r); {
 	case data == nil, len(data) == 0 && !ok:
-		return nil, nil, errTombstone
+		return v, ErrTombstone
 	case !ok:
-		return nil, nil, f.unframed(data)
+		return v, f.unframed(data)
 	case frame.ID != f.id || f.schema == registered{}:
 		f.id, f.writer = frame.ID, nil
 		if f.schema, err = f.cache.Get(f.ctx, frame.ID, r.Timestamp); err != nil {
-			return nil, nil, err
+			return v, err
 		}
 	}
 	if f.schema.avro != nil {
-		return f.schema.avro, frame.Payload, nil
+		return decode.Value{Payload: frame.Payload, Schema: f.schema.avro}, nil
 	}
 	var buf [8]int
 	path, payload, ok := frame.Message(buf[:0])
-	if !ok {
-		return nil, nil, decode.Refuse(decode.Malformed, "the %s has no valid message indexes after its schema's ID", f.part)
+	if !ok && f.key {
+		return v, ErrKeyIndexes
+	} else if !ok {
+		return v, errValueIndexes
 	}
 	if f.writer == nil || !slices.Equal(path, f.path) {
 		f.path = append(f.path[:0], path...)
 		if f.writer, err = f.schema.protobuf.Message(f.path); err != nil {
 			f.writer = nil
-			return nil, nil, decode.Refuse(decode.Malformed, "schema %s: %v", frame.ID, err)
+			return v, decode.Refuse(decode.Malformed, "schema %s: %v", frame.ID, err)
 		}
 	}
-	return f.writer, payload, nil
+	return decode.Value{Payload: payload, Schema: f.writer}, nil
 }

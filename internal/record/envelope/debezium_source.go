@@ -1,4 +1,4 @@
-package format
+package envelope
 
 import (
 	"bytes"
@@ -35,11 +35,11 @@ type sourceTables struct {
 }
 
 // note records the events' source tables, and reports whether more than one has been seen so far.
-func (s *sourceTables) note(events []event) bool {
+func (s *sourceTables) note(events []*event) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for i := range events {
-		switch from := &events[i].source; {
+	for _, e := range events {
+		switch from := &e.source; {
 		case len(from.table) == 0:
 		case s.first.table == nil:
 			s.first = sourceTable{db: bytes.Clone(from.db), schema: bytes.Clone(from.schema), table: bytes.Clone(from.table)}
@@ -52,15 +52,15 @@ func (s *sourceTables) note(events []event) bool {
 
 // WithoutOldRows returns the schema and name of each Postgres table whose last update in the
 // sample has no `before`, which means that the table lacks REPLICA IDENTITY FULL.
-func (f *Format) WithoutOldRows(ctx context.Context, sample []*record.Record) (tables [][2]string, err error) {
-	if f.debezium == nil {
-		return nil, nil
+func (r *Reader) WithoutOldRows(ctx context.Context, sample []*record.Record) (tables [][2]string, err error) {
+	b, err := r.Open(ctx, sample, nil)
+	if err != nil {
+		return nil, err
 	}
-	events, err := f.readEvents(ctx, sample, noneRequired)
 	lacks := map[[2]string]bool{}
-	for i := range events {
-		if e := &events[i]; e.op == opUpdate && string(e.source.connector) == "postgresql" {
-			lacks[[2]string{string(e.source.schema), string(e.source.table)}] = e.before.payload == nil
+	for _, e := range b.events {
+		if e.op == opUpdate && string(e.source.connector) == "postgresql" {
+			lacks[[2]string{string(e.source.schema), string(e.source.table)}] = e.before.Payload == nil
 		}
 	}
 	for table, lacking := range lacks {
@@ -69,5 +69,5 @@ func (f *Format) WithoutOldRows(ctx context.Context, sample []*record.Record) (t
 		}
 	}
 	slices.SortFunc(tables, func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
-	return tables, err
+	return tables, nil
 }

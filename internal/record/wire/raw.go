@@ -1,4 +1,4 @@
-package format
+package wire
 
 import (
 	"fmt"
@@ -11,15 +11,11 @@ import (
 // rawWriter takes each value as a record whose one field has its bytes.
 type rawWriter struct{ typ decode.Type }
 
-// newRaw returns the values of `format: raw`. A null value is a tombstone if tombstones is set, and otherwise a row
+// rawSource opens the values of `format: raw`. A null value is a tombstone if tombstones is set, and otherwise a row
 // with a null.
-func newRaw(tombstones bool) values {
+func rawSource(tombstones bool) Source {
 	value := decode.Part{Name: "value", Type: &decode.Type{Primitive: iceberg.BinaryType{}}}
-	w := &rawWriter{decode.Type{Kind: decode.Struct, Parts: []decode.Part{value}}}
-	if tombstones {
-		return typed{part{}.only(w)}
-	}
-	return typed{decode.Only(w)}
+	return part{}.only(&rawWriter{decode.Type{Kind: decode.Struct, Parts: []decode.Part{value}}}, tombstones)
 }
 
 func (w *rawWriter) Type() *decode.Type { return &w.typ }

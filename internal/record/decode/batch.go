@@ -1,0 +1,84 @@
+package decode
+
+import (
+	"iter"
+	"time"
+
+	"ingest/internal/record"
+)
+
+// Schema describes a payload. It is a [Writer], or the schema of a JSON value.
+type Schema interface{ Type() *Type }
+
+// Value is a payload without the registry's framing or Kafka Connect's wrapper.
+type Value struct {
+	Payload []byte
+	Schema  Schema // nil for bare JSON
+}
+
+// Writer returns the schema of an Avro, Protobuf or raw payload, and nil for JSON.
+func (v Value) Writer() Writer {
+	w, _ := v.Schema.(Writer)
+	return w
+}
+
+// Input is one record on its way to a row.
+type Input struct {
+	// Record is as Kafka has it, and is never modified.
+	Record *record.Record
+	// Value is what will be decoded. It starts as the record's value, and is zero if that could not be opened.
+	Value
+	// Refusal says why the record cannot be used. If the input is still pending, the decoder rejects it.
+	Refusal *Refusal
+
+	// Any of these ends the input's way.
+	Reject   *record.Reject
+	Filtered bool // `where` leaves it out
+	NoRow    bool // its value is not to be decoded: it is a delete, say, or has an unreadable key
+}
+
+// Pending reports whether the input goes on to the decoder.
+func (in *Input) Pending() bool { return in.Reject == nil && !in.Filtered && !in.NoRow }
+
+// IsNull reports whether the record's value is Kafka's null, or stands for it.
+func (in *Input) IsNull() bool {
+	return in.Payload == nil && (in.Refusal == nil || in.Refusal.Reason == Tombstone)
+}
+
+// Refuse rejects the input for a fault that is not in the encoding of its value.
+func (in *Input) Refuse(why *Refusal) { in.Refusal, in.Reject, in.NoRow = why, why.Reject(0), true }
+
+// Reject returns the reject of record i.
+func (r *Refusal) Reject(i int) *record.Reject {
+	return &record.Reject{Index: i, Reason: r.Reason.String(), Message: r.Message}
+}
+
+// Batch has an Input for each of some records. Envelopes and stages change inputs in place and never remove one, so an
+// index means the same record from Kafka to the table.
+type Batch struct {
+	Inputs []Input
+	// Keys, unless nil, has by input what _kafka_key stores in place of the record's key.
+	Keys [][]byte
+	// SourceTimes, unless nil, has by input the value for config.SourceTimeColumn.
+	SourceTimes []time.Time
+	// KeyOf, unless nil, is asked when the value of input i lacks a key column. It returns a JSON value, or nil, for
+	// each of Options.Key.
+	KeyOf func(i int) [][]byte
+}
+
+// Pending yields the inputs that go on to the decoder, with their indexes.
+func (b *Batch) Pending() iter.Seq2[int, *Input] {
+	return func(yield func(int, *Input) bool) {
+		for i := range b.Inputs {
+			if in := &b.Inputs[i]; in.Pending() && !yield(i, in) {
+				return
+			}
+		}
+	}
+}
+
+// RowDecoder decodes one wire format for one table, and is safe for concurrent use.
+type RowDecoder interface {
+	// Decode gives a row or a reject for each pending input, or the schema that they need.
+	Decode(*Batch) record.Changes
+}

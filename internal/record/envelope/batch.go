@@ -1,0 +1,80 @@
+package envelope
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"ingest/checkpoint"
+	"ingest/internal/record"
+	"ingest/internal/record/decode"
+	"ingest/internal/record/wire"
+)
+
+// Batch is some records on their way to changes. It serves one goroutine.
+type Batch struct {
+	decode.Batch
+	*Reader
+	ctx  context.Context
+	open wire.Opener
+
+	// events has, by input, the event of each record that is more than a plain row. It is nil if none is.
+	events []*event
+
+	keyValues
+	out     record.Changes
+	puts    int
+	deleted *decode.Builder // made at the first delete
+}
+
+var inputsPool = sync.Pool{New: func() any { return new([]decode.Input) }}
+
+// Open finds each record's row. key is nil if the table has none, or if the batch is only looked at. An error is an outage.
+func (r *Reader) Open(ctx context.Context, records []*record.Record, key *decode.Key) (*Batch, error) {
+	b := &Batch{Reader: r, ctx: ctx, open: r.Values.Open(ctx), keyValues: keyValues{key: key, keys: r.Keys.NewReader(ctx)}}
+	b.Inputs = slices.Grow(*inputsPool.Get().(*[]decode.Input), len(records))[:len(records)]
+	for i, record := range records {
+		if err := b.open.Into(&b.Inputs[i], record); err != nil {
+			return nil, err
+		}
+	}
+	r.envelope.unwrap(b)
+	return b, nil
+}
+
+// Release lets another batch use b's memory. It need not be called.
+func (b *Batch) Release() {
+	clear(b.Inputs)
+	inputsPool.Put(new(b.Inputs[:0]))
+	b.Inputs = nil
+}
+
+// Prepare comes before the stages. Any error but a *checkpoint.Halt is an outage.
+func (b *Batch) Prepare() error {
+	b.sampleKeyEncoding()
+	b.envelope.remember(b)
+	halt := b.envelope.prepare(b)
+	return cmp.Or(b.keys.Outage, halt)
+}
+
+// Sample is Prepare for the first records of a new table. It returns the key's columns, unless the config names them.
+func (b *Batch) Sample() (key []string, err error) {
+	key, err = b.envelope.sample(b)
+	return key, cmp.Or(b.keys.Outage, err)
+}
+
+// Unusable returns the halt for a new table whose first records cannot be read, with one of them as the example.
+func (r *Reader) Unusable(ctx context.Context, example *record.Record, refusal *decode.Refusal) error {
+	explainer := wire.Explainer{Values: r.Values}
+	return cannotCreate(example, cmp.Or(explainer.OtherFormat(ctx, example), r.Filter.Unreadable(refusal)))
+}
+
+func cannotCreate(r *record.Record, refusal *decode.Refusal) error {
+	cause, remedy := refusal.Parts()
+	return &checkpoint.Halt{
+		Cause:  fmt.Sprintf("cannot create the table from the first records of %q: %s", r.Topic, cause),
+		Remedy: cmp.Or(remedy, "check `format` and `mode`"),
+	}
+}

@@ -1,0 +1,144 @@
+package envelope
+
+import (
+	"bytes"
+	"encoding/base64"
+	"slices"
+
+	"github.com/apache/iceberg-go"
+
+	"ingest/internal/record"
+	"ingest/internal/record/decode"
+	"ingest/internal/record/json"
+	"ingest/internal/record/kafkakey"
+)
+
+// A delete must produce the same key values that the table stored for the row, even if Kafka Connect wrote the Kafka
+// key with another converter than the value.
+
+// remember notes the events' source tables, and tells each tombstone which schema its topic's rows have, if any. It uses
+// the last row before the tombstone, or else any row of the topic that has been read.
+func (d *debezium) remember(b *Batch) {
+	d.sources.note(b.events)
+	last := map[string]*json.Schema{}
+	for i, e := range b.events {
+		if topic := b.Inputs[i].Record.Topic; e.op == opTombstone {
+			e.schema, e.schemaKnown = last[topic]
+		} else if e.op != 0 && (e.before.Payload != nil || e.after.Payload != nil) {
+			last[topic] = e.schema
+		}
+	}
+	for topic, schema := range last {
+		d.lastSchemas.Store(topic, schema)
+	}
+	for i, e := range b.events {
+		d.recallSchema(e, b.Inputs[i].Record.Topic)
+	}
+}
+
+func (d *debezium) recallSchema(e *event, topic string) {
+	if e.op == opTombstone && !e.schemaKnown {
+		schema, ok := d.lastSchemas.Load(topic)
+		e.schema, _ = schema.(*json.Schema)
+		e.schemaKnown = ok
+	}
+}
+
+// pickKey sets e.key to what a row would store for the Kafka key's values.
+func pickKey(b *Batch, e *event, key kafkakey.Key) *decode.Refusal {
+	if (e.op == opDelete || e.op == opTombstone) && e.schema != nil && key.Type == nil && key.IsObject() {
+		if plain, refusal := e.schema.Plain(key.Text); refusal == nil {
+			key.Text = plain
+		}
+	}
+	if key.Written != nil {
+		kafkakey.PickFields(b.key.Root, key.Written, e.key)
+		for i, column := range b.key.Columns {
+			isInteger := (column.Kind == decode.Int || column.Kind == decode.Long) &&
+				e.key[i] != nil && e.key[i][0] != '"' && e.key[i][0] != '{'
+			if !isInteger && (column.Kind != decode.String || !b.isSchemaless(e)) {
+				e.key[i] = nil
+			}
+		}
+	}
+	refusal := b.fromKey(key, e.key)
+	if refusal == nil && e.op == opTombstone && key.IsObject() && isAmbiguous(b, e, key) {
+		const doubt = "its key may be a decimal's digits or its base64, and no row of the topic has shown which"
+		e.doubt = &decode.Refusal{Reason: decode.NoKey, Message: doubt}
+	}
+	return refusal
+}
+
+// isAmbiguous reports whether a tombstone's key can be read as that of two rows.
+func isAmbiguous(b *Batch, e *event, key kafkakey.Key) bool {
+	typed := b.Values.Typed()
+	return slices.ContainsFunc(b.key.Columns, func(column *decode.Field) bool {
+		value := e.key[column.KeyIndex()]
+		switch {
+		case value == nil:
+			return false
+		case key.Type == nil:
+			isNumeric := column.Kind == decode.Decimal || column.Kind == decode.Int || column.Kind == decode.Long
+			return (typed || !e.schemaKnown) && isNumeric && isBase64(value)
+		case typed || e.schema != nil || column.Kind != decode.String || e.schemaKnown && key.Written != nil:
+			return false
+		}
+		return slices.ContainsFunc(key.Type.Parts, func(p decode.Part) bool {
+			_, isDecimal := p.Type.Primitive.(iceberg.DecimalType)
+			return isDecimal && b.key.Column([]byte(p.Name)) == column
+		})
+	})
+}
+
+func isBase64(value []byte) bool {
+	_, err := base64.StdEncoding.AppendDecode(nil, bytes.Trim(value, `"`))
+	return value[0] == '"' && err == nil
+}
+
+// tombstone deletes the row of its key, unless the event before it has done that.
+func (d *debezium) tombstone(b *Batch, i int, e *event) {
+	r := b.Inputs[i].Record
+	if d.customKey && b.isIncomplete(e.key) || len(r.Key) == 0 {
+		return
+	}
+	refusal := e.doubt
+	if refusal == nil {
+		refusal = b.delete(i, e.key)
+	}
+	if last := b.Inputs[max(i-1, 0)].Record; i > 0 && b.events[i-1].op == opDelete && last.Topic == r.Topic && bytes.Equal(last.Key, r.Key) {
+		return
+	}
+	b.noKey(i, refusal, "a tombstone does not say which row it is for",
+		"give the connector's keys and values the same converter settings, or set its tombstones.on.delete=false")
+}
+
+func (d *debezium) delete(b *Batch, i int, e *event) {
+	// `before` is encoded like a row, but for a column outside the source's key it may hold only a zero value.
+	var refusal *decode.Refusal
+	values := e.key
+	if !d.customKey || b.isIncomplete(values) {
+		values, refusal = b.keyOf(e, e.before)
+	}
+	if refusal == nil && d.customKey && b.isIncomplete(e.key) && b.lacksOldValues(e, b.Inputs[i].Record) {
+		refusal = errNoOldValues
+	}
+	if refusal == nil {
+		refusal = b.delete(i, values)
+	}
+	b.noKey(i, refusal, "a delete does not say which row it is for", "give the source table REPLICA IDENTITY FULL, or correct `key`")
+}
+
+// routerField is what Debezium's ByLogicalTableRouter adds to the keys of the tables that it merges.
+const routerField = "__dbz__physicalTableIdentifier"
+
+func (d *debezium) truncate(b *Batch, i int) {
+	in := &b.Inputs[i]
+	routed := b.key.Column([]byte(routerField)) != nil || bytes.Contains(in.Record.Key, []byte(routerField))
+	if !routed && !d.sources.note(nil) {
+		b.add(record.Truncate, i)
+		return
+	}
+	const cause, remedy = "it truncates just one of the source tables that share this table", "delete that table's rows yourself"
+	in.Refuse(decode.Advise(decode.NoKey, cause, remedy))
+	in.Reject.Halts, in.Reject.Cause, in.Reject.Remedy = true, "cannot be applied: "+cause, remedy+", then"
+}

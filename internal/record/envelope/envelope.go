@@ -1,0 +1,114 @@
+// Package envelope turns records into changes of a table. An envelope knows where a record has its row, and what the
+// record does to its key: plain rows, upserts with tombstones, or Debezium's change events.
+package envelope
+
+import (
+	"cmp"
+	"sync"
+
+	"ingest/internal/config"
+	"ingest/internal/record"
+	"ingest/internal/record/decode"
+	"ingest/internal/record/kafkakey"
+	"ingest/internal/record/wire"
+	"ingest/internal/shape"
+)
+
+// envelopes has the envelope of each mode.
+var envelopes = map[string]func(config.Table) envelope{
+	config.Append:   func(config.Table) envelope { return plain{} },
+	config.Dedup:    func(config.Table) envelope { return dedup{} },
+	config.Upsert:   newUpsert,
+	config.Debezium: newDebezium,
+}
+
+// An envelope serves one table, and is safe for concurrent use. A batch goes through unwrap, remember and prepare, then
+// through the stages and the decoder, and last through apply. Embed plain for the steps that need nothing.
+type envelope interface {
+	traits() Traits
+	// unwrap makes the row of each input its value, and marks or rejects the inputs that have none. It needs no table.
+	unwrap(b *Batch)
+	// remember notes what later batches must know of this one. It also sees a topic's History.
+	remember(b *Batch)
+	// prepare does what needs the table's key before rows are decoded. Its error is a *checkpoint.Halt.
+	prepare(b *Batch) error
+	// apply adds the operations of input i, or rejects it. An input that gets neither counts as filtered.
+	apply(b *Batch, i int)
+	// sample readies the first records of a new table for inference, or says why they will not do. It returns the key's
+	// columns if it is the records that name them.
+	sample(b *Batch) (key []string, err error)
+}
+
+// Traits is what code outside an envelope must know of it.
+type Traits struct {
+	// Deletes says that a later record replaces or deletes the row of its key. A null value is then never a row.
+	Deletes bool
+	// FirstWins says that a later record of a key is a duplicate.
+	FirstWins bool
+	// SourceTime says that the table has config.SourceTimeColumn.
+	SourceTime bool
+	// MirrorsKey says that the table's key is whatever the Kafka keys hold.
+	MirrorsKey bool
+
+	scalarKeys bool     // a Kafka key that names no field may be the table's key
+	rowFields  []string // the fields of a value that hold rows; nil if the value is the row
+	echoes     []string // the paths of other fields that may repeat a row's values
+}
+
+func envelopeOf(cfg config.Table) envelope { return envelopes[cmp.Or(cfg.Mode, config.Append)](cfg) }
+
+// TraitsOf returns the traits of a table's mode.
+func TraitsOf(cfg config.Table) Traits { return envelopeOf(cfg).traits() }
+
+// plain is the envelope of mode append: each value is a row.
+type plain struct{}
+
+func (plain) traits() Traits                  { return Traits{} }
+func (plain) unwrap(*Batch)                   {}
+func (plain) remember(*Batch)                 {}
+func (plain) prepare(*Batch) error            { return nil }
+func (plain) sample(*Batch) ([]string, error) { return nil, nil }
+
+func (plain) apply(b *Batch, i int) {
+	if b.Inputs[i].Pending() {
+		b.add(record.Put, i)
+	}
+}
+
+// Reader reads one table's records. It keeps their schemas and what they have shown so far, and is safe for concurrent use.
+type Reader struct {
+	// History is optional, and must be set before the first use. Without it, the encoding of keys and tombstones is
+	// learnt only from the records being decoded.
+	History History
+
+	Traits
+	Values *wire.Values
+	Keys   *kafkakey.Format
+	Filter shape.Filter
+
+	cfg         config.Table
+	envelope    envelope
+	deadLetters shape.Filter // has the paths of `drop` as a whole value has them
+	unavailable *decode.Unavailable
+	topics      sync.Map // of *topic, by name
+}
+
+// NewReader reads the files that cfg names. It does not contact the registry.
+func NewReader(cfg config.Table) (r *Reader, err error) {
+	e := envelopeOf(cfg)
+	r = &Reader{cfg: cfg, envelope: e, Traits: e.traits(), unavailable: decode.NewUnavailable(cfg.UnavailableValue)}
+	r.Filter = shape.Filter{Filter: decode.NewFilter(cfg.Where, cfg.Drop), Format: wire.Names[cfg.Format]}
+	if r.deadLetters = r.Filter; r.rowFields != nil {
+		drop := r.echoes
+		for _, field := range r.rowFields {
+			for _, path := range cfg.Drop {
+				drop = append(drop, field+"."+path)
+			}
+		}
+		r.deadLetters.Filter = decode.NewFilter(nil, drop)
+	}
+	if r.Values, err = wire.NewValues(cfg, r.rowFields != nil); err == nil {
+		r.Keys, err = kafkakey.New(cfg, r.Values)
+	}
+	return r, err
+}
