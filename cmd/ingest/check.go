@@ -20,14 +20,14 @@ func (a *app) checkCommand() *cobra.Command {
 }
 
 func (a *app) check(ctx context.Context, s *scope) error {
-	reached := inspect.Reach(ctx, s.Services, s.cfg, inspectTimeout)
+	reached := inspect.Reach(ctx, s.Services, s.cfg)
 	checks := []inspect.Check{}
 	ok := reached.All()
 	if ok {
 		if err := findTables(ctx, s); err != nil {
 			return err
 		}
-		checks = eachTable(ctx, s, inspect.CheckTable)
+		checks = inspect.Each(ctx, s.Services, s.cfg.Tables, inspect.CheckTable)
 		ok = len(s.refused) == 0 && !slices.ContainsFunc(checks, func(c inspect.Check) bool { return c.Error != "" })
 	}
 

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"ingest/internal/command/demo"
 	"ingest/internal/daemon"
@@ -47,19 +46,10 @@ func (a *app) demo(ctx context.Context, s *scope, broker *demo.Demo, dir string,
 
 	a.printf("Streaming orders from an embedded Kafka broker into table %s.", demo.Table)
 	d := daemon.New(s.cfg, s.Services, false, a.log)
-	group, failed := errgroup.WithContext(interrupted)
-	stop, finish := context.WithCancel(failed)
-	defer finish()
-	produced := make(chan int64, 1)
-	group.Go(func() error { return d.Run(abort, stop) })
-	group.Go(func() error {
-		sent, err := broker.Produce(stop, duration)
-		produced <- sent
-		return err
+	sent, err := broker.Feed(abort, interrupted, d, duration, func(p health.Progress) {
+		a.printf("  commit %d: %s rows so far", p.Snapshots, count(p.Rows))
 	})
-	sent := a.watchDemo(stop, d, produced)
-	finish()
-	if err := group.Wait(); err != nil || interrupted.Err() != nil {
+	if err != nil || interrupted.Err() != nil {
 		return err
 	}
 
@@ -82,25 +72,4 @@ or with PyIceberg:
 `, printable(shell.Word(filepath.Join(dir, filepath.Base(broker.ConfigPath)))),
 		demo.Table, deadletter.TableName(demo.Table), "sqlite:///"+broker.Warehouse+"/catalog.db")
 	return nil
-}
-
-// watchDemo prints each snapshot until the tables hold all that was produced.
-func (a *app) watchDemo(ctx context.Context, d *daemon.Daemon, produced <-chan int64) (sent int64) {
-	var shown int64
-	for {
-		select {
-		case <-ctx.Done():
-			return sent
-		case sent = <-produced:
-		case <-time.After(50 * time.Millisecond):
-		}
-		p := d.Progress()[0]
-		if p.Snapshots > shown {
-			shown = p.Snapshots
-			a.printf("  commit %d: %s rows so far", shown, count(p.Rows))
-		}
-		if sent > 0 && p.Rows+p.DeadLetters >= sent || p.State == health.Halted {
-			return sent
-		}
-	}
 }

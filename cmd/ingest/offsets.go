@@ -25,7 +25,7 @@ the readable offsets that the table lacks.`,
 }
 
 func (a *app) showOffsets(ctx context.Context, s *scope) error {
-	tables := eachTable(ctx, s, inspect.OffsetsOf)
+	tables := inspect.Each(ctx, s.Services, s.cfg.Tables, inspect.OffsetsOf)
 	rows := [][]string{{"TABLE", "TOPIC", "PARTITION", "NEXT", "START", "STABLE", "END", "LAG"}}
 	for _, t := range tables {
 		for _, p := range t.Partitions {
@@ -95,7 +95,7 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 }
 
 func (a *app) setOffsets(ctx context.Context, s *scope, target inspect.Target, yes bool) error {
-	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
+	ctx, cancel := context.WithTimeout(ctx, inspect.Timeout)
 	defer cancel()
 	move, err := inspect.MoveTable(ctx, s.Services, s.cfg.Tables[0], target, yes, a.log)
 	if err != nil {

@@ -7,18 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"ingest/internal/command/inspect"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
 )
-
-// inspectTimeout bounds the time that a command spends on one table, so that it ends even during an outage.
-const inspectTimeout = time.Minute
 
 // A scope is what a command works on: the config with only the selected tables, and its services.
 type scope struct {
@@ -95,7 +90,7 @@ func (a *app) loadWithoutKafka(needsTables bool) (*config.Config, error) {
 
 // findTables replaces the config's patterns with the tables of the topics in Kafka now.
 func findTables(ctx context.Context, s *scope) error {
-	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
+	ctx, cancel := context.WithTimeout(ctx, inspect.Timeout)
 	defer cancel()
 	tables, refused, err := s.Find(ctx, s.cfg)
 	if err == nil {
@@ -141,21 +136,4 @@ func (s *scope) withRefused(report map[string]any) map[string]any {
 		report["refused"] = s.refused
 	}
 	return report
-}
-
-// eachTable reports on the scope's tables, several at once, in their order.
-func eachTable[T any](ctx context.Context, s *scope, report func(context.Context, *daemon.Services, config.Table) T) []T {
-	out := make([]T, len(s.cfg.Tables))
-	var group errgroup.Group
-	group.SetLimit(16)
-	for i, table := range s.cfg.Tables {
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
-			defer cancel()
-			out[i] = report(ctx, s.Services, table)
-			return nil
-		})
-	}
-	_ = group.Wait() // reports carry their own errors
-	return out
 }

@@ -17,7 +17,7 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func (a *app) status(ctx context.Context, s *scope) error {
-	tables := eachTable(ctx, s, inspect.StatusOf)
+	tables := inspect.Each(ctx, s.Services, s.cfg.Tables, inspect.StatusOf)
 	rows := [][]string{
 		{"TABLE", "LAG", "FRESHNESS", "WATERMARK", "ROWS", "FILES", "SIZE", "SNAPSHOTS", "DEAD LETTERS", "MEMBERS", "LAST COMMIT"},
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"ingest/internal/command/inspect"
 	"ingest/internal/command/tune"
 )
 
@@ -27,7 +28,7 @@ func (a *app) tuneCommand() *cobra.Command {
 				}
 			}
 			return a.connect(readOnly, findTables, requireOneTable, func(ctx context.Context, s *scope) error {
-				ctx, cancel := context.WithTimeout(ctx, 5*inspectTimeout)
+				ctx, cancel := context.WithTimeout(ctx, 5*inspect.Timeout)
 				defer cancel()
 				advice, err := tune.Table(ctx, s.Services, s.cfg.Tables[0], question)
 				if err != nil {

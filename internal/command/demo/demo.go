@@ -12,10 +12,16 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"ingest/internal/daemon"
+	"ingest/internal/daemon/health"
+	"ingest/internal/retry"
 )
 
 // What the demo streams.
@@ -82,9 +88,38 @@ func quote(path string) string { return strconv.Quote(strings.ReplaceAll(path, "
 // Close stops the broker.
 func (d *Demo) Close() { d.broker.Close() }
 
-// Produce sends orders, a few of them bad, until duration has passed or ctx
+// Feed sends orders for a duration, and runs the daemon until its tables hold them all, or until stop ends. It tells
+// committed of each new snapshot, and returns how many orders it sent.
+func (d *Demo) Feed(
+	abort, stop context.Context, tables *daemon.Daemon, duration time.Duration, committed func(health.Progress),
+) (int64, error) {
+	group, stop := errgroup.WithContext(stop)
+	stop, finish := context.WithCancel(stop)
+	var sent atomic.Int64 // zero until all are sent
+	group.Go(func() error { return tables.Run(abort, stop) })
+	group.Go(func() error {
+		n, err := d.produce(stop, duration)
+		sent.Store(n)
+		return err
+	})
+	for shown := int64(0); retry.Sleep(stop, 50*time.Millisecond); {
+		p := tables.Progress()[0]
+		if p.Snapshots > shown {
+			shown = p.Snapshots
+			committed(p)
+		}
+		if all := sent.Load(); all > 0 && p.Rows+p.DeadLetters >= all || p.State == health.Halted {
+			break
+		}
+	}
+	finish()
+	err := group.Wait()
+	return sent.Load(), err
+}
+
+// produce sends orders, a few of them bad, until duration has passed or ctx
 // ends. It returns how many the broker has.
-func (d *Demo) Produce(ctx context.Context, duration time.Duration) (sent int64, err error) {
+func (d *Demo) produce(ctx context.Context, duration time.Duration) (sent int64, err error) {
 	client, err := kgo.NewClient(kgo.SeedBrokers(d.broker.ListenAddrs()...), kgo.DefaultProduceTopic(topic))
 	if err != nil {
 		return 0, err

@@ -6,7 +6,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/internal/kafka/source"
-	"ingest/internal/testkit"
 )
 
 // The test's broker is alone, which every check warns of.
@@ -90,7 +89,7 @@ func TestGuaranteeFollowsTheSettings(t *testing.T) {
 
 func TestReach(t *testing.T) {
 	f := newFixture(t)
-	got := Reach(t.Context(), f.Services, f.cfg, testkit.Patience)
+	got := Reach(t.Context(), f.Services, f.cfg)
 	require.Equal(t, []Answer{{Service: "kafka"}, {Service: "catalog"}}, got.Services)
 	require.Equal(t, source.ControlOff, got.Control.State)
 	require.True(t, got.All())

@@ -3,7 +3,6 @@ package inspect
 import (
 	"context"
 	"slices"
-	"time"
 
 	"ingest/internal/config"
 	"ingest/internal/daemon"
@@ -24,10 +23,10 @@ type Answer struct {
 	Error   string `json:"error,omitempty"`
 }
 
-// Reach pings each service, and waits at most timeout for each.
-func Reach(ctx context.Context, s *daemon.Services, cfg *config.Config, timeout time.Duration) (r Reached) {
+// Reach pings each service, and waits at most Timeout for each.
+func Reach(ctx context.Context, s *daemon.Services, cfg *config.Config) (r Reached) {
 	try := func(service string, ping func(context.Context) error) bool {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
+		ctx, cancel := context.WithTimeout(ctx, Timeout)
 		defer cancel()
 		err := ping(ctx)
 		r.Services = append(r.Services, Answer{service, errorText(err)})

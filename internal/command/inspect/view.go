@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/apache/iceberg-go/table"
+	"golang.org/x/sync/errgroup"
 
 	"ingest/catalog"
 	"ingest/checkpoint"
@@ -17,6 +19,28 @@ import (
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/position"
 )
+
+// Timeout bounds the time that a command spends on one table or service, so that it ends even during an outage.
+const Timeout = time.Minute
+
+// Each reports on tables, several at once, in their order.
+func Each[T any](
+	ctx context.Context, s *daemon.Services, tables []config.Table, report func(context.Context, *daemon.Services, config.Table) T,
+) []T {
+	out := make([]T, len(tables))
+	var group errgroup.Group
+	group.SetLimit(16)
+	for i, table := range tables {
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, Timeout)
+			defer cancel()
+			out[i] = report(ctx, s, table)
+			return nil
+		})
+	}
+	_ = group.Wait() // reports carry their own errors
+	return out
+}
 
 // Problems is what is wrong with one table.
 type Problems struct {

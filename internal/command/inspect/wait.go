@@ -29,7 +29,6 @@ const (
 	// The first attempt gets at least firstAttemptTimeout, so that a table that is already complete passes however
 	// short the timeout is.
 	firstAttemptTimeout = 5 * time.Second
-	attemptTimeout      = time.Minute
 	logEvery            = time.Minute
 )
 
@@ -49,7 +48,7 @@ func Wait(ctx context.Context, s *daemon.Services, cfg *config.Config, through t
 	var lacking error
 	var logged time.Time
 	for began := time.Now(); ; {
-		parent, limit := ctx, attemptTimeout
+		parent, limit := ctx, Timeout
 		if deadline, set := ctx.Deadline(); set && lacking == nil && time.Until(deadline) < firstAttemptTimeout {
 			parent, limit = context.WithoutCancel(ctx), firstAttemptTimeout
 		}

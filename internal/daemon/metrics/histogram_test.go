@@ -53,6 +53,7 @@ func TestHistogramEqualsTheClientLibrarys(t *testing.T) {
 		return append(all, h.GetSchema(), h.GetZeroThreshold(), h.GetZeroCount(), h.GetSampleCount())
 	}
 	require.Equal(t, head(want.Histogram), head(got.Histogram))
+	require.Nil(t, got.Histogram.CreatedTimestamp)
 	require.InEpsilon(t, want.Histogram.GetSampleSum(), got.Histogram.GetSampleSum(), 1e-9)
 }
 
