@@ -50,7 +50,10 @@ func (b *Builder) Start(batch *Batch) {
 }
 
 // Seek says which input the next row comes from.
-func (b *Builder) Seek(i int) { b.at = i }
+func (b *Builder) Seek(i int) {
+	b.at = i
+	b.ahead(i)
+}
 
 // Finish returns the rows, or nil if there are none.
 func (b *Builder) Finish() arrow.RecordBatch {
