@@ -10,6 +10,8 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/testkit"
 )
 
 func eachCatalog(t *testing.T, test func(*testing.T, Config)) {
@@ -31,11 +33,11 @@ func TestCreate(t *testing.T) {
 
 		def := orders()
 		def.FormatVersion, def.Properties = 3, map[string]string{"owner": "sales"}
-		meta := must(tbl.Create(t.Context(), def))
+		meta := testkit.Must(tbl.Create(t.Context(), def))
 		if p := meta.Properties(); meta.Version() != 3 || p["owner"] != "sales" || p[table.ParquetCompressionKey] != "zstd" {
 			t.Errorf("version %d, properties %v", meta.Version(), p)
 		}
-		stored := must(open(t, cfg).Table("shop.new orders+%").Load(t.Context()))
+		stored := testkit.Must(open(t, cfg).Table("shop.new orders+%").Load(t.Context()))
 		if !stored.CurrentSchema().Equals(meta.CurrentSchema()) || stored.LastColumnID() != 10 {
 			t.Errorf("Create returned %s\nbut stored %s", meta.CurrentSchema(), stored.CurrentSchema())
 		}
@@ -43,7 +45,7 @@ func TestCreate(t *testing.T) {
 		if name, _ := stored.CurrentSchema().FindColumnName(spec.Field(1).SourceID()); name != "buyer.city" {
 			t.Errorf("after renumbering, the partition's source is %q", name)
 		}
-		if again := must(open(t, cfg).Table("shop.new orders+%").Create(t.Context(), orders())); again.TableUUID() != meta.TableUUID() {
+		if again := testkit.Must(open(t, cfg).Table("shop.new orders+%").Create(t.Context(), orders())); again.TableUUID() != meta.TableUUID() {
 			t.Error("a second Create replaced the table")
 		}
 	})
@@ -54,12 +56,12 @@ func TestStaleParentIsRefused(t *testing.T) {
 		ours, theirs := open(t, cfg).Table("shop.orders"), open(t, cfg).Table("shop.orders")
 		def := orders()
 		def.Properties = map[string]string{"commit.retry.num-retries": "10"}
-		base := must(ours.Create(t.Context(), def))
-		won := must(commitOn(t, theirs, base))
+		base := testkit.Must(ours.Create(t.Context(), def))
+		won := testkit.Must(commitOn(t, theirs, base))
 		_, err := commitOn(t, ours, base)
 		wantError(t, err, table.ErrCommitFailed)
 		wantRetriable(t, err)
-		if got := must(ours.Load(t.Context())).Snapshots(); len(got) != 1 || got[0].SnapshotID != won.CurrentSnapshot().SnapshotID {
+		if got := testkit.Must(ours.Load(t.Context())).Snapshots(); len(got) != 1 || got[0].SnapshotID != won.CurrentSnapshot().SnapshotID {
 			t.Fatalf("snapshots: %v", got)
 		}
 	})
@@ -69,15 +71,16 @@ func TestCommitErrorsAreClassed(t *testing.T) {
 	eachCatalog(t, func(t *testing.T, cfg Config) {
 		c := open(t, cfg)
 		tbl := c.Table("shop.orders")
-		base := must(commitOn(t, tbl, must(tbl.Create(t.Context(), orders()))))
+		base := testkit.Must(commitOn(t, tbl, testkit.Must(tbl.Create(t.Context(), orders()))))
 
 		// Another branch takes the sequence number while main stands still.
 		reqs, updates := appendTo(base)
 		audit := *base.CurrentSnapshot()
 		audit.SnapshotID, audit.SequenceNumber = 7, base.LastSequenceNumber()+1
-		must(tbl.Commit(t.Context(), nil, []table.Update{table.NewAddSnapshotUpdate(&audit)}))
+		testkit.Must(tbl.Commit(t.Context(), nil, []table.Update{table.NewAddSnapshotUpdate(&audit)}))
 		_, err := tbl.Commit(t.Context(), reqs, updates)
 		wantRetriable(t, err)
+		wantError(t, err, table.ErrCommitFailed)
 
 		_, err = tbl.Commit(t.Context(), nil, []table.Update{table.NewSetCurrentSchemaUpdate(42)})
 		wantError(t, err, ErrRefused)
@@ -110,7 +113,7 @@ func TestRivalsLoseNoCommit(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		if got := len(must(open(t, cfg).Table("shop.orders").Load(t.Context())).Snapshots()); got != rivals*each {
+		if got := len(testkit.Must(open(t, cfg).Table("shop.orders").Load(t.Context())).Snapshots()); got != rivals*each {
 			t.Fatalf("%d commits succeeded, but the table has %d", rivals*each, got)
 		}
 	})
@@ -119,13 +122,13 @@ func TestRivalsLoseNoCommit(t *testing.T) {
 func TestEvolve(t *testing.T) {
 	eachCatalog(t, func(t *testing.T, cfg Config) {
 		tbl := open(t, cfg).Table("shop.orders")
-		base := must(tbl.Create(t.Context(), orders()))
+		base := testkit.Must(tbl.Create(t.Context(), orders()))
 		fields := base.CurrentSchema().Fields()
 		with := func(id int, name string) *iceberg.Schema {
 			return iceberg.NewSchema(0, append(slices.Clone(fields), column(id, name, iceberg.PrimitiveTypes.String))...)
 		}
 		id := base.LastColumnID() + 1
-		next := must(tbl.Evolve(t.Context(), base, with(id, "note")))
+		next := testkit.Must(tbl.Evolve(t.Context(), base, with(id, "note")))
 		if name, _ := next.CurrentSchema().FindColumnName(id); name != "note" || next.LastColumnID() != id {
 			t.Fatalf("schema: %s", next.CurrentSchema())
 		}
@@ -133,7 +136,7 @@ func TestEvolve(t *testing.T) {
 		wantError(t, err, table.ErrCommitFailed)
 
 		// With the column dropped, the schema ID is base's again, but the field ID stays used.
-		dropped := must(tbl.Evolve(t.Context(), next, base.CurrentSchema()))
+		dropped := testkit.Must(tbl.Evolve(t.Context(), next, base.CurrentSchema()))
 		_, err = tbl.Evolve(t.Context(), base, with(id, "rival"))
 		wantError(t, err, table.ErrCommitFailed)
 		_, err = tbl.Evolve(t.Context(), dropped, with(id, "rival"))
@@ -171,7 +174,7 @@ func TestWrongConfig(t *testing.T) {
 func TestGlue(t *testing.T) {
 	f, cfg := newFakeGlue(t)
 	tbl := open(t, cfg).Table("shop.orders")
-	meta := must(tbl.Create(t.Context(), orders()))
+	meta := testkit.Must(tbl.Create(t.Context(), orders()))
 	locked := func(op func()) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -190,7 +193,7 @@ func TestGlue(t *testing.T) {
 
 	locked(func() { f.refuse = "" })
 	for range 5 {
-		meta = must(commitOn(t, tbl, meta))
+		meta = testkit.Must(commitOn(t, tbl, meta))
 	}
 	locked(func() {
 		entry := fmt.Sprint(f.tables["orders"])
@@ -203,27 +206,27 @@ func TestGlue(t *testing.T) {
 func BenchmarkWith300Snapshots(b *testing.B) {
 	for name, cfg := range map[string]Config{"sqlite": {Warehouse: b.TempDir()}, "rest": {URI: newFakeREST(b, b.TempDir()).url}} {
 		tbl := open(b, cfg).Table("shop.orders")
-		meta := must(tbl.Create(b.Context(), orders()))
+		meta := testkit.Must(tbl.Create(b.Context(), orders()))
 		var history []table.Update
 		for range 300 {
 			_, updates := appendTo(meta)
-			meta, history = must(table.UpdateTableMetadata(meta, updates, "")), append(history, updates...)
+			meta, history = testkit.Must(table.UpdateTableMetadata(meta, updates, "")), append(history, updates...)
 		}
-		meta = must(tbl.Commit(b.Context(), nil, history))
+		meta = testkit.Must(tbl.Commit(b.Context(), nil, history))
 		b.Run(name+"/commit", func(b *testing.B) {
 			for b.Loop() {
 				reqs, updates := appendTo(meta)
-				meta = must(tbl.Commit(b.Context(), reqs, append(updates, table.NewRemoveSnapshotsUpdate([]int64{meta.Snapshots()[0].SnapshotID}, false))))
+				meta = testkit.Must(tbl.Commit(b.Context(), reqs, append(updates, table.NewRemoveSnapshotsUpdate([]int64{meta.Snapshots()[0].SnapshotID}, false))))
 			}
 		})
 		b.Run(name+"/load", func(b *testing.B) {
 			for b.Loop() {
-				must(tbl.Load(b.Context()))
+				testkit.Must(tbl.Load(b.Context()))
 			}
 		})
 		b.Run(name+"/first-load", func(b *testing.B) {
 			for b.Loop() {
-				must(open(b, cfg).Table("shop.orders").Load(b.Context()))
+				testkit.Must(open(b, cfg).Table("shop.orders").Load(b.Context()))
 			}
 		})
 	}

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/apache/iceberg-go"
+
+	"ingest/internal/testkit"
 )
 
 func TestPartitionFields(t *testing.T) {
@@ -16,7 +18,7 @@ func TestPartitionFields(t *testing.T) {
 		PartitionBy: []string{"my-col", "`é`", "1st", " Days( ts ) ", "a.b", "truncate(4, a.b)", "bucket(my-col, 16)", "bucket(8,my-col)"},
 		SortBy:      []string{"ts DESC", "bucket(4, a.b) asc nulls last"},
 	}
-	meta := must(def.draft())
+	meta := testkit.Must(def.draft())
 	spec := meta.PartitionSpec()
 	var got []string
 	for _, f := range spec.Fields() {

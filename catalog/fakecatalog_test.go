@@ -3,8 +3,10 @@ package catalog
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,6 +14,8 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/testkit"
 )
 
 // fakeREST is a strict REST catalog under the prefix "main|wh".
@@ -46,6 +50,16 @@ func decode(r *http.Request, into any) {
 	}
 }
 
+// pageOf returns the first name after token, as a page of a listing, and the next token.
+func pageOf[T any](byName map[string]T, token string) (page []map[string]string, next string) {
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		if name > token {
+			return []map[string]string{{"Name": name}}, name
+		}
+	}
+	return nil, ""
+}
+
 func newFakeREST(t testing.TB, root string) *fakeREST {
 	f := &fakeREST{tables: map[string]table.Metadata{}, namespaces: map[string]bool{"": true}}
 	answer := func(w http.ResponseWriter, name string) {
@@ -60,6 +74,23 @@ func newFakeREST(t testing.TB, root string) *fakeREST {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /v1/config", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, map[string]any{"defaults": map[string]string{"snapshot-loading-mode": "refs"}, "overrides": map[string]string{"prefix": "main%7Cwh"}})
+	})
+	mux.HandleFunc("GET "+ns, func(w http.ResponseWriter, r *http.Request) {
+		var children [][]string
+		for name := range f.namespaces {
+			if levels := strings.Split(name, "\x1f"); name != "" && strings.Join(levels[:len(levels)-1], "\x1f") == r.FormValue("parent") {
+				children = append(children, levels)
+			}
+		}
+		reply(w, map[string]any{"namespaces": children})
+	})
+	mux.HandleFunc("GET "+ns+"/{ns}/tables", func(w http.ResponseWriter, r *http.Request) {
+		if !f.namespaces[r.PathValue("ns")] {
+			restFail(w, 404, "NoSuchNamespaceException", "")
+			return
+		}
+		page, next := pageOf(f.tables, r.FormValue("pageToken"))
+		reply(w, map[string]any{"identifiers": page, "next-page-token": next})
 	})
 	mux.HandleFunc("GET "+ns+"/{ns}", func(w http.ResponseWriter, r *http.Request) {
 		if !f.namespaces[r.PathValue("ns")] {
@@ -91,7 +122,7 @@ func newFakeREST(t testing.TB, root string) *fakeREST {
 		} else if f.tables[in.Name] != nil {
 			restFail(w, 409, "AlreadyExistsException", "")
 		} else {
-			f.tables[in.Name] = must(table.NewMetadata(in.Schema, &in.Spec, in.Order, root+"/"+in.Name, in.Properties))
+			f.tables[in.Name] = testkit.Must(table.NewMetadata(in.Schema, &in.Spec, in.Order, root+"/"+in.Name, in.Properties))
 			answer(w, in.Name)
 		}
 	})
@@ -166,10 +197,10 @@ func newFakeGlue(t testing.TB) (*fakeGlue, Config) {
 
 func (f *fakeGlue) serve(r *http.Request) (body map[string]any, code string) {
 	var in struct {
-		Name, DatabaseName, VersionID string
-		SkipArchive                   bool
-		DatabaseInput                 struct{ Name string }
-		TableInput                    map[string]any
+		Name, DatabaseName, VersionID, NextToken string
+		SkipArchive                              bool
+		DatabaseInput                            struct{ Name string }
+		TableInput                               map[string]any
 	}
 	decode(r, &in)
 	name := in.Name
@@ -178,6 +209,15 @@ func (f *fakeGlue) serve(r *http.Request) (body map[string]any, code string) {
 	}
 	current := f.tables[name]
 	switch strings.TrimPrefix(r.Header.Get("X-Amz-Target"), "AWSGlue.") {
+	case "GetDatabases":
+		page, next := pageOf(f.databases, in.NextToken)
+		return map[string]any{"DatabaseList": page, "NextToken": next}, ""
+	case "GetTables":
+		if !f.databases[in.DatabaseName] {
+			return nil, glueMissing
+		}
+		page, next := pageOf(f.tables, in.NextToken)
+		return map[string]any{"TableList": page, "NextToken": next}, ""
 	case "GetDatabase":
 		if !f.databases[name] {
 			return nil, glueMissing

@@ -21,6 +21,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"ingest/internal/testkit"
 )
 
 // cloud describes one kind of object store.
@@ -219,8 +221,8 @@ func (f *fakeStore) gcs(w http.ResponseWriter, r *http.Request, body []byte) {
 	case kind == "multipart":
 		_, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 		parts := multipart.NewReader(bytes.NewReader(body), params["boundary"])
-		must(parts.NextPart())
-		f.objects[key] = must(io.ReadAll(must(parts.NextPart())))
+		testkit.Must(parts.NextPart())
+		f.objects[key] = testkit.Must(io.ReadAll(testkit.Must(parts.NextPart())))
 	case r.URL.Path == "/storage/v1/b/lake/o":
 		items, next := f.page(r.URL.Query(), "pageToken", ",", `{"name":%q,"size":"%d","updated":"2030-01-02T03:04:05Z"}`)
 		fmt.Fprintf(w, `{"items":[%s],"nextPageToken":%q}`, items, next)

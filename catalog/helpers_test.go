@@ -13,13 +13,6 @@ import (
 	"github.com/apache/iceberg-go/table"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func open(t testing.TB, cfg Config) *Catalog {
 	t.Helper()
 	c, err := Open(t.Context(), cfg)

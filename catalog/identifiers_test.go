@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/apache/iceberg-go"
+
+	"ingest/internal/testkit"
 )
 
 func required(f iceberg.NestedField) iceberg.NestedField {
@@ -26,8 +28,8 @@ func TestIdentifierFieldsSurviveRenumberingAndEvolution(t *testing.T) {
 	schema := iceberg.NewSchemaWithIdentifiers(0, []int{1, 90}, column(3, "note", types.String), required(buyer), required(column(90, "id", types.Int64)))
 	eachCatalog(t, func(t *testing.T, cfg Config) {
 		tbl := open(t, cfg).Table("shop.orders")
-		must(tbl.Create(t.Context(), Definition{Schema: schema}))
-		base := must(tbl.Load(t.Context()))
+		testkit.Must(tbl.Create(t.Context(), Definition{Schema: schema}))
+		base := testkit.Must(tbl.Load(t.Context()))
 		fields := append(base.CurrentSchema().Fields(), column(base.LastColumnID()+1, "more", types.String))
 
 		for i := 1; i <= 2; i++ {
@@ -36,8 +38,8 @@ func TestIdentifierFieldsSurviveRenumberingAndEvolution(t *testing.T) {
 			_, err := tbl.Evolve(t.Context(), base, iceberg.NewSchema(0, relaxed...))
 			wantError(t, err, ErrRefused)
 		}
-		must(tbl.Evolve(t.Context(), base, iceberg.NewSchema(0, fields...)))
-		for _, stored := range must(tbl.Load(t.Context())).Schemas() {
+		testkit.Must(tbl.Evolve(t.Context(), base, iceberg.NewSchema(0, fields...)))
+		for _, stored := range testkit.Must(tbl.Load(t.Context())).Schemas() {
 			if got := identifierNames(stored); !slices.Equal(got, want) {
 				t.Errorf("schema %d has the identifier fields %q", stored.ID, got)
 			}

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"ingest/internal/testkit"
 )
 
 func TestKeepsFiles(t *testing.T) {
@@ -29,7 +31,7 @@ func TestKeepsFiles(t *testing.T) {
 			return r.URL.Path == "/v1/config"
 		}
 		tbl := open(t, Config{URI: f.url, Properties: c.ours}).Table("shop.orders")
-		require.Regexp(t, c.want, tbl.KeepsFiles(must(tbl.Create(t.Context(), orders()))))
+		require.Regexp(t, c.want, tbl.KeepsFiles(testkit.Must(tbl.Create(t.Context(), orders()))))
 	}
 }
 
@@ -44,7 +46,7 @@ func TestSecuritySettingsAreNotIgnored(t *testing.T) {
 		}}
 	}
 	tbl := open(t, Config{URI: f.url}).Table("shop.orders")
-	err = tbl.Put(t.Context(), must(tbl.Create(t.Context(), orders())).Location()+"/file", []byte("rows"))
+	err = tbl.Put(t.Context(), testkit.Must(tbl.Create(t.Context(), orders())).Location()+"/file", []byte("rows"))
 	require.ErrorIs(t, err, ErrRefused)
 	require.ErrorContains(t, err, "s3.sse.type")
 }

@@ -10,6 +10,9 @@ import (
 	"testing"
 
 	"github.com/apache/iceberg-go/table"
+	"github.com/stretchr/testify/require"
+
+	"ingest/internal/testkit"
 )
 
 func listAndDelete(t *testing.T, tbl *Table, root string, put func(name string)) {
@@ -58,14 +61,14 @@ func TestListAndDelete(t *testing.T) {
 		tbl := open(t, Config{Warehouse: root}).Table("shop.orders")
 		listAndDelete(t, tbl, root, func(name string) { check(t, tbl.Put(t.Context(), root+"/"+name, []byte("rows"))) })
 		wantError(t, open(t, Config{Warehouse: root, ReadOnly: true}).Table("shop.orders").Delete(t.Context(), root+"/t_old/a"), ErrRefused)
-		must(tbl.Get(t.Context(), root+"/t_old/a"))
+		testkit.Must(tbl.Get(t.Context(), root+"/t_old/a"))
 	})
 }
 
 func TestLoadVersion(t *testing.T) {
 	eachCatalog(t, func(t *testing.T, cfg Config) {
 		tbl := open(t, cfg).Table("shop.orders")
-		must(commitOn(t, tbl, must(tbl.Create(t.Context(), orders()))))
+		testkit.Must(commitOn(t, tbl, testkit.Must(tbl.Create(t.Context(), orders()))))
 		meta, location, err := tbl.LoadVersion(t.Context())
 		check(t, err)
 		if !Created(meta) {
@@ -75,10 +78,10 @@ func TestLoadVersion(t *testing.T) {
 			if want := meta.Location() + "/metadata/current.metadata.json"; location != want {
 				t.Errorf("location %q, want %q", location, want)
 			}
-		} else if !must(table.ParseMetadataBytes(must(tbl.Get(t.Context(), location)))).Equals(meta) {
+		} else if !testkit.Must(table.ParseMetadataBytes(testkit.Must(tbl.Get(t.Context(), location)))).Equals(meta) {
 			t.Errorf("%s holds other metadata", location)
 		}
-		if Created(must(tbl.Commit(t.Context(), nil, []table.Update{table.NewRemovePropertiesUpdate([]string{createdKey})}))) {
+		if Created(testkit.Must(tbl.Commit(t.Context(), nil, []table.Update{table.NewRemovePropertiesUpdate([]string{createdKey})}))) {
 			t.Error("a table without the property counts as created here")
 		}
 	})
@@ -87,7 +90,7 @@ func TestLoadVersion(t *testing.T) {
 func TestRemovalsForOlderServers(t *testing.T) {
 	f := newFakeREST(t, t.TempDir())
 	f.hook = func(w http.ResponseWriter, r *http.Request) bool {
-		body := must(io.ReadAll(r.Body))
+		body := testkit.Must(io.ReadAll(r.Body))
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		_, rest, _ := bytes.Cut(body, []byte(`"snapshot-ids":`))
 		ids, _, _ := bytes.Cut(rest, []byte("]"))
@@ -98,15 +101,32 @@ func TestRemovalsForOlderServers(t *testing.T) {
 		return several
 	}
 	tbl := open(t, Config{URI: f.url}).Table("shop.orders")
-	meta := must(tbl.Create(t.Context(), orders()))
+	meta := testkit.Must(tbl.Create(t.Context(), orders()))
 	for range 3 {
-		meta = must(commitOn(t, tbl, meta))
+		meta = testkit.Must(commitOn(t, tbl, meta))
 	}
 	old := meta.Snapshots()
-	meta = must(tbl.Commit(t.Context(), nil, []table.Update{
+	meta = testkit.Must(tbl.Commit(t.Context(), nil, []table.Update{
 		table.NewRemoveSnapshotsUpdate([]int64{old[0].SnapshotID, old[1].SnapshotID}, false), table.NewRemovePropertiesUpdate([]string{createdKey}),
 	}))
 	if len(meta.Snapshots()) != 1 || Created(meta) {
 		t.Errorf("%d snapshots are left, with properties %v", len(meta.Snapshots()), meta.Properties())
 	}
+}
+
+func TestNamespacesAndTablesAreListed(t *testing.T) {
+	eachCatalog(t, func(t *testing.T, cfg Config) {
+		c := open(t, cfg)
+		require.Empty(t, testkit.Must(c.Tables(t.Context(), "shop")))
+		for _, name := range []string{"shop.refunds", "shop.orders"} {
+			testkit.Must(c.Table(name).Create(t.Context(), orders()))
+		}
+		require.Equal(t, []string{"shop"}, testkit.Must(c.Namespaces(t.Context(), "")))
+		require.Empty(t, testkit.Must(c.Namespaces(t.Context(), "shop")))
+		require.Equal(t, []string{"orders", "refunds"}, testkit.Must(c.Tables(t.Context(), "shop")))
+		if cfg.Type != "glue" {
+			testkit.Must(c.Table("shop.eu.north.stores").Create(t.Context(), orders()))
+			require.Equal(t, []string{"north"}, testkit.Must(c.Namespaces(t.Context(), "shop.eu")))
+		}
+	})
 }

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"ingest/internal/testkit"
 )
 
 func TestRESTLogsInAgain(t *testing.T) {
@@ -35,12 +37,12 @@ func TestRESTLogsInAgain(t *testing.T) {
 		return open(t, Config{URI: f.url, Properties: map[string]string{key: value, "header.X-Realm": "eu"}}).Table("a.b.orders")
 	}
 	tbl := as("credential", "me:hunter2")
-	meta := must(tbl.Create(t.Context(), orders()))
-	must(as("token", "token-1").Load(t.Context()))
+	meta := testkit.Must(tbl.Create(t.Context(), orders()))
+	testkit.Must(as("token", "token-1").Load(t.Context()))
 
 	f.set(func() { valid, lifetime = "revoked", 1e-9 })
-	must(commitOn(t, tbl, meta)) // logs in after the 401
-	must(tbl.Load(t.Context()))  // and because the token has run out
+	testkit.Must(commitOn(t, tbl, meta)) // logs in after the 401
+	testkit.Must(tbl.Load(t.Context()))  // and because the token has run out
 	f.set(func() {
 		if logins != 3 {
 			t.Errorf("%d logins, want 3", logins)
@@ -66,7 +68,7 @@ func TestRESTConflictWithNoTableIsRetried(t *testing.T) {
 	_, err := tbl.Create(t.Context(), orders())
 	wantRetriable(t, err)
 	f.set(func() { f.hook = nil })
-	must(tbl.Create(t.Context(), orders()))
+	testkit.Must(tbl.Create(t.Context(), orders()))
 }
 
 func TestRESTSigV4(t *testing.T) {
@@ -77,7 +79,7 @@ func TestRESTSigV4(t *testing.T) {
 		}
 		return false
 	}
-	must(open(t, Config{URI: f.url, Properties: map[string]string{
+	testkit.Must(open(t, Config{URI: f.url, Properties: map[string]string{
 		"rest.sigv4-enabled": "true", "rest.signing-region": "eu-west-1", "rest.signing-name": "glue",
 		"rest.access-key-id": "key", "rest.secret-access-key": "secret-key",
 	}}).Table("shop.orders").Create(t.Context(), orders()))
@@ -111,7 +113,7 @@ func TestRESTOutages(t *testing.T) {
 	_, err := tbl.Load(t.Context())
 	wantRetriable(t, err)
 	f.set(func() { f.hook = nil })
-	meta := must(tbl.Create(t.Context(), orders()))
+	meta := testkit.Must(tbl.Create(t.Context(), orders()))
 
 	// As a proxy would answer: none of these is the catalog's verdict.
 	for _, status := range []int{200, 302, 400, 403, 404, 429, 500, 504} {
@@ -142,7 +144,7 @@ func vending(t *testing.T, store *fakeStore, valid *atomic.Int32, expiry func() 
 	tbl := open(t, Config{URI: f.url}).Table("shop.orders")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel() // renewals must outlive the first caller
-	must(tbl.Create(ctx, orders()))
+	testkit.Must(tbl.Create(ctx, orders()))
 	return tbl
 }
 
@@ -169,7 +171,7 @@ func TestVendedCredentialsEndDuringUpload(t *testing.T) {
 				})
 				location := store.root + "/orders/file"
 				check(t, upload(t.Context(), tbl, location, large))
-				if !bytes.Equal(must(tbl.Get(t.Context(), location)), large) {
+				if !bytes.Equal(testkit.Must(tbl.Get(t.Context(), location)), large) {
 					t.Fatal("the file came back changed")
 				}
 				check(t, tbl.Put(t.Context(), location, []byte("rows")))

@@ -10,10 +10,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"ingest/internal/testkit"
 )
 
 func TestSQLiteLocations(t *testing.T) {
-	dir := must(filepath.EvalSymlinks(t.TempDir()))
+	dir := testkit.Must(filepath.EvalSymlinks(t.TempDir()))
 	t.Chdir(dir)
 	for _, c := range []struct {
 		cfg                 Config
@@ -25,12 +27,12 @@ func TestSQLiteLocations(t *testing.T) {
 		{Config{URI: "sqlite:///rel/c.db", Warehouse: "file://" + dir + "/x"}, "rel/c.db", "file://" + dir + "/x"},
 		{Config{URI: "sqlite:///" + dir + "/abs.db", Warehouse: "file:" + dir + "/y"}, "abs.db", "file://" + dir + "/y"},
 	} {
-		meta := must(open(t, c.cfg).Table("a.b./c").Create(t.Context(), orders()))
+		meta := testkit.Must(open(t, c.cfg).Table("a.b./c").Create(t.Context(), orders()))
 		if want := c.tableRoot + "/a.b.db/_x2Fc"; meta.Location() != want {
 			t.Errorf("location %q, want %q", meta.Location(), want)
 		}
-		must(os.Stat(c.database))
-		must(os.Stat(strings.TrimPrefix(meta.Location(), "file://") + "/metadata"))
+		testkit.Must(os.Stat(c.database))
+		testkit.Must(os.Stat(strings.TrimPrefix(meta.Location(), "file://") + "/metadata"))
 	}
 }
 
@@ -44,16 +46,16 @@ func TestReadOnlyCreatesNothing(t *testing.T) {
 	_, err = tbl.Create(t.Context(), orders())
 	wantError(t, err, ErrRefused)
 	wantError(t, tbl.Put(t.Context(), dir+"/f", nil), ErrRefused)
-	if entries := must(os.ReadDir(dir)); len(entries) > 0 {
+	if entries := testkit.Must(os.ReadDir(dir)); len(entries) > 0 {
 		t.Fatalf("created %v", entries)
 	}
 
 	writer := open(t, Config{Warehouse: dir + "/wh"})
-	must(writer.Table("shop.orders").Create(t.Context(), orders()))
+	testkit.Must(writer.Table("shop.orders").Create(t.Context(), orders()))
 	check(t, writer.Close())
-	must(tbl.Load(t.Context()))
+	testkit.Must(tbl.Load(t.Context()))
 	check(t, c.Close())
-	if files := must(filepath.Glob(dir + "/wh/catalog.db*")); len(files) != 1 {
+	if files := testkit.Must(filepath.Glob(dir + "/wh/catalog.db*")); len(files) != 1 {
 		t.Fatalf("left %v", files)
 	}
 }
@@ -61,7 +63,7 @@ func TestReadOnlyCreatesNothing(t *testing.T) {
 func TestDeletedDatabaseIsNoticed(t *testing.T) {
 	dir := t.TempDir()
 	tbl := open(t, Config{Warehouse: dir}).Table("shop.orders")
-	meta := must(tbl.Create(t.Context(), orders()))
+	meta := testkit.Must(tbl.Create(t.Context(), orders()))
 	check(t, os.RemoveAll(dir))
 	_, err := commitOn(t, tbl, meta)
 	wantError(t, err, ErrNoTable)
@@ -69,14 +71,14 @@ func TestDeletedDatabaseIsNoticed(t *testing.T) {
 
 func TestCatalogTablesWithoutIcebergType(t *testing.T) {
 	dir := t.TempDir()
-	db := must(sql.Open("sqlite", dir+"/catalog.db"))
+	db := testkit.Must(sql.Open("sqlite", dir+"/catalog.db"))
 	defer db.Close()
 	for _, statement := range sqlSchema {
-		must(db.Exec(strings.Replace(statement, "iceberg_type VARCHAR(5),", "", 1)))
+		testkit.Must(db.Exec(strings.Replace(statement, "iceberg_type VARCHAR(5),", "", 1)))
 	}
-	must(db.Exec(`INSERT INTO iceberg_namespace_properties VALUES ('default', 'shop', 'location', $1)`, dir+"/elsewhere/"))
+	testkit.Must(db.Exec(`INSERT INTO iceberg_namespace_properties VALUES ('default', 'shop', 'location', $1)`, dir+"/elsewhere/"))
 	tbl := open(t, Config{Warehouse: dir}).Table("shop.orders")
-	must(commitOn(t, tbl, must(tbl.Create(t.Context(), orders()))))
+	testkit.Must(commitOn(t, tbl, testkit.Must(tbl.Create(t.Context(), orders()))))
 	var current, previous string
 	check(t, db.QueryRow(`SELECT metadata_location, previous_metadata_location FROM iceberg_tables`).Scan(&current, &previous))
 	if prefix := dir + "/elsewhere/orders/metadata/0000"; !strings.HasPrefix(current, prefix+"1-") || !strings.HasPrefix(previous, prefix+"0-") {
@@ -109,19 +111,19 @@ func TestMetadataPropertiesAreHonoured(t *testing.T) {
 		"write.metadata.previous-versions-max": "2", "write.metadata.compression-codec": "gzip", "write.metadata.path": dir + "/m",
 	}
 	tbl := open(t, Config{Warehouse: dir}).Table("shop.orders")
-	meta := must(tbl.Create(t.Context(), def))
+	meta := testkit.Must(tbl.Create(t.Context(), def))
 	for range 5 {
-		meta = must(commitOn(t, tbl, meta))
+		meta = testkit.Must(commitOn(t, tbl, meta))
 	}
-	stored := must(open(t, Config{Warehouse: dir}).Table("shop.orders").Load(t.Context()))
-	log, files := slices.Collect(stored.PreviousFiles()), must(filepath.Glob(dir+"/m/*.gz.metadata.json"))
+	stored := testkit.Must(open(t, Config{Warehouse: dir}).Table("shop.orders").Load(t.Context()))
+	log, files := slices.Collect(stored.PreviousFiles()), testkit.Must(filepath.Glob(dir+"/m/*.gz.metadata.json"))
 	if !stored.Equals(meta) || len(log) != 2 || len(files) != 6 {
 		t.Fatalf("log %v, files %v", log, files)
 	}
 }
 
 func TestPostgresOutage(t *testing.T) {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer listener.Close()

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"ingest/internal/testkit"
 )
 
 // large takes three parts in every store.
@@ -37,25 +39,25 @@ func TestObjectStores(t *testing.T) {
 		ctx, c := t.Context(), f.catalog(t, "token-1")
 		check(t, c.Ping(ctx))
 		tbl := c.Table("shop.orders")
-		location := must(commitOn(t, tbl, must(tbl.Create(ctx, orders())))).Location() + "/a b+é"
+		location := testkit.Must(commitOn(t, tbl, testkit.Must(tbl.Create(ctx, orders())))).Location() + "/a b+é"
 		for _, data := range [][]byte{{}, large, large[:100]} {
 			check(t, upload(ctx, tbl, location, data))
 			f.mu.Lock()
 			stored := f.objects["wh/shop.db/orders/a b+é"]
 			f.mu.Unlock()
-			if !bytes.Equal(must(tbl.Get(ctx, location)), data) || !bytes.Equal(stored, data) {
+			if !bytes.Equal(testkit.Must(tbl.Get(ctx, location)), data) || !bytes.Equal(stored, data) {
 				t.Fatalf("%d bytes came back changed", len(data))
 			}
 		}
 
-		files := must(tbl.FS(ctx))
-		file := must(files.Open(location))
+		files := testkit.Must(tbl.FS(ctx))
+		file := testkit.Must(files.Open(location))
 		tail := make([]byte, 20)
 		if n, err := file.ReadAt(tail, 90); !errors.Is(err, io.EOF) || !bytes.Equal(tail[:n], large[90:100]) {
 			t.Errorf("ReadAt: %d, %v", n, err)
 		}
-		must(file.Seek(-60, io.SeekEnd))
-		if !bytes.Equal(must(io.ReadAll(file)), large[40:100]) || must(file.Stat()).Size() != 100 {
+		testkit.Must(file.Seek(-60, io.SeekEnd))
+		if !bytes.Equal(testkit.Must(io.ReadAll(file)), large[40:100]) || testkit.Must(file.Stat()).Size() != 100 {
 			t.Error("wrong bytes after Seek, or a wrong size")
 		}
 		check(t, file.Close())
@@ -77,8 +79,8 @@ func TestAbortedUploadLeavesNoFile(t *testing.T) {
 		tbl := f.catalog(t, "token-1").Table("shop.orders")
 		for _, data := range [][]byte{nil, large[:100], large} {
 			ctx, cancel := context.WithCancel(t.Context())
-			w := must(tbl.Upload(ctx, f.root+"/file"))
-			must(w.Write(data))
+			w := testkit.Must(tbl.Upload(ctx, f.root+"/file"))
+			testkit.Must(w.Write(data))
 			cancel()
 			wantError(t, w.Close(), context.Canceled)
 			// GCS and Azure expire unfinished uploads by themselves; S3 does not.
@@ -92,7 +94,7 @@ func TestAbortedUploadLeavesNoFile(t *testing.T) {
 func TestFailedWritesAreReported(t *testing.T) {
 	eachCloud(t, func(t *testing.T, f *fakeStore) {
 		tbl := f.catalog(t, "token-1").Table("shop.orders")
-		base := must(tbl.Create(t.Context(), orders()))
+		base := testkit.Must(tbl.Create(t.Context(), orders()))
 		var failures atomic.Int32
 		f.intercept(func(r *http.Request, _ string) int {
 			if r.Method != http.MethodGet && failures.Add(-1) >= 0 {
@@ -101,17 +103,17 @@ func TestFailedWritesAreReported(t *testing.T) {
 			return 0
 		})
 		failures.Store(1000)
-		w := must(tbl.Upload(t.Context(), f.root+"/file"))
-		must(w.Write([]byte("rows")))
+		w := testkit.Must(tbl.Upload(t.Context(), f.root+"/file"))
+		testkit.Must(w.Write([]byte("rows")))
 		wantRetriable(t, w.Close())
 		wantRetriable(t, w.Close())
 		_, err := commitOn(t, tbl, base)
 		wantRetriable(t, err)
-		if !must(tbl.Load(t.Context())).Equals(base) {
+		if !testkit.Must(tbl.Load(t.Context())).Equals(base) {
 			t.Fatal("the catalog moved to a metadata file that was not written")
 		}
 		failures.Store(1)
-		must(commitOn(t, tbl, base))
+		testkit.Must(commitOn(t, tbl, base))
 	})
 }
 

@@ -212,10 +212,11 @@ func TestRowIDsThatComeDuringARewriteAreKept(t *testing.T) {
 	var want map[int64]int64
 	r.race(func() {
 		r.append(1)
-		want = r.scan("_row_id", table.WithRowLineage())
+		want = r.scan(table.WithRowLineage())["_row_id"]
 	})
 	require.Len(t, r.Files(data), 2)
-	require.Equal(t, want, r.scan("_row_id", table.WithRowLineage()))
+	require.Len(t, want, 7)
+	require.Equal(t, want, r.scan(table.WithRowLineage())["_row_id"])
 }
 
 func TestAnOldRewriteIsRefused(t *testing.T) {

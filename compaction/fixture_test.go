@@ -144,17 +144,20 @@ func (r *fixture) stored(f iceberg.DataFile) (ids []int64) {
 	return ids
 }
 
-// scan returns one long column's values by id.
-func (r *fixture) scan(column string, options ...table.ScanOption) map[int64]int64 {
+// scan returns the values of each long column by id.
+func (r *fixture) scan(options ...table.ScanOption) map[string]map[int64]int64 {
 	r.Helper()
-	out := map[int64]int64{}
+	out := map[string]map[int64]int64{"id": {}, "key": {}, "note": {}, "_row_id": {}}
 	for record := range r.Batches(options...) {
-		values := record.Column(record.Schema().FieldIndices(column)[0]).(*array.Int64)
-		require.Zero(r, values.NullN())
 		for i, id := range record.Column(0).(*array.Int64).Int64Values() {
-			require.NotContains(r, out, id, "doubled")
+			require.NotContains(r, out["id"], id, "doubled")
 			require.EqualValues(r, id%2, record.Column(1).(*array.Int32).Value(i))
-			out[id] = values.Value(i)
+			for c, column := range record.Columns() {
+				if values := out[record.ColumnName(c)]; values != nil {
+					require.Zero(r, column.NullN())
+					values[id] = column.(*array.Int64).Value(i)
+				}
+			}
 		}
 	}
 	return out
@@ -162,7 +165,7 @@ func (r *fixture) scan(column string, options ...table.ScanOption) map[int64]int
 
 func (r *fixture) ids(options ...table.ScanOption) []int64 {
 	r.Helper()
-	return slices.Sorted(maps.Keys(r.scan("id", options...)))
+	return slices.Sorted(maps.Keys(r.scan(options...)["id"]))
 }
 
 // writes are the operations that change the table or its storage.

@@ -190,9 +190,9 @@ func (m *model) live() map[int64]int64 {
 	return notes
 }
 
-func (m *model) checkKeyed() {
-	require.Equal(m, m.live(), m.scan("note"))
-	for id, key := range m.scan("key") {
+func (m *model) checkKeyed(columns map[string]map[int64]int64) {
+	require.Equal(m, m.live(), columns["note"])
+	for id, key := range columns["key"] {
 		require.Equal(m, m.keyed.records[id].key, key)
 	}
 }

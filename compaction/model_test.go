@@ -117,18 +117,22 @@ func (m *model) record() {
 
 func (m *model) check() {
 	m.record()
-	require.ElementsMatch(m, m.now.ids, m.ids())
+	var options []table.ScanOption
+	if m.Meta().Version() > 2 {
+		options = append(options, table.WithRowLineage())
+	}
+	columns := m.scan(options...)
+	require.ElementsMatch(m, m.now.ids, slices.Collect(maps.Keys(columns["id"])))
 	require.Equal(m, m.now.next, m.Next())
 	if m.keyed != nil {
-		m.checkKeyed()
+		m.checkKeyed(columns)
 	}
-	if m.Meta().Version() > 2 {
-		for id, rowID := range m.scan("_row_id", table.WithRowLineage()) {
-			if was, known := m.rowIDs[id]; known {
-				require.Equal(m, was, rowID, "row ID of %d", id)
-			}
-			m.rowIDs[id] = rowID
+	require.Len(m, columns["_row_id"], len(options)*len(m.now.ids))
+	for id, rowID := range columns["_row_id"] {
+		if was, known := m.rowIDs[id]; known {
+			require.Equal(m, was, rowID, "row ID of %d", id)
 		}
+		m.rowIDs[id] = rowID
 	}
 }
 

@@ -78,7 +78,7 @@ func TestOneRowCommitsLevelOff(t *testing.T) {
 	})
 	compact := r.compactor(func() bool { return false })
 	var early int
-	commits := 5000
+	commits := 600 // enough to merge merged files twice; the planner's own tests go on to larger tiers
 	if testing.Short() {
 		commits = 100
 	}
