@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -34,6 +36,11 @@ type fixture struct {
 
 func eachVersion(t *testing.T, test func(*fixture)) {
 	tabletest.EachVersion(t, func(t *testing.T, version int) { test(newFixture(t, catalog.Definition{FormatVersion: version})) })
+}
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(800) // the tests make much garbage on a small heap
+	os.Exit(m.Run())
 }
 
 const tableName = "plant.pumps"

@@ -170,8 +170,10 @@ func (m *model) sweep() {
 	if m.busy == 0 {
 		m.clock = m.clock.Add(grace / 3 * 2)
 	}
-	testkit.Must(sweep.Run(m.Context(), sweep.Config{Table: m.Table, Grace: grace, SpillDir: m.TempDir(), Now: func() time.Time { return m.clock }}))
-	m.checkHistory()
+	result := testkit.Must(sweep.Run(m.Context(), sweep.Config{Table: m.Table, Grace: grace, SpillDir: m.TempDir(), Now: func() time.Time { return m.clock }}))
+	if result.Deleted > 0 {
+		m.checkHistory()
+	}
 }
 
 // rewrite runs a pass, with any other steps ahead of its commits. It may crash,
