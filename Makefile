@@ -28,7 +28,7 @@ export BENCH_CACHE := $(INGEST_CACHE)/bench
 export BENCH_TOOL  := $(CURDIR)/bin/bench-tool
 export BENCH_PEERS := $(INGEST_CACHE)/peers-$(call digest,e2e/bench/peers/pom.xml e2e/bench/peers/*.java)
 
-.PHONY: build test monitoring race lint lint-go lint-python rig registry interop bench
+.PHONY: build test campaigns monitoring race lint lint-go lint-python rig registry interop bench
 
 # The profile is not named default.pgo, which would make `go test` compile every dependency twice.
 # The tag leaves out Envoy's API and gRPC's load balancers, which Google's storage client needs only over gRPC. We use HTTP.
@@ -67,6 +67,12 @@ test-release:
 
 test:
 	go test ./...
+
+# These are behind a tag because they are slow: they start the binary hundreds of times, or wait for its clocks.
+CAMPAIGNS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' e2e/campaign_*_test.go | paste -sd'|' -)
+
+campaigns:
+	go test -tags interop -run '^($(CAMPAIGNS))$$' -count 1 ./e2e $(ARGS)
 
 # These are behind a tag because they need Chromium and Prometheus, and `test` needs only Go.
 monitoring:

@@ -32,8 +32,8 @@ func TestExportedAPI(t *testing.T) {
 		for _, name := range exported(file) {
 			names = append(names, file.Name.Name+"."+name)
 			for _, used := range file.Imports {
-				if path := strings.Trim(used.Path.Value, `"`); strings.HasPrefix(path, "ingest/internal/") {
-					require.NotRegexp(t, `\b`+filepath.Base(path)+`\.`, name, "no other module can name an internal type")
+				if strings.HasPrefix(used.Path.Value, `"ingest/internal/`) {
+					require.NotRegexp(t, `\b`+localName(used)+`\.`, name, "no other module can name an internal type")
 				}
 			}
 		}
@@ -49,6 +49,14 @@ func TestExportedAPI(t *testing.T) {
 		return
 	}
 	require.Equal(t, promised, names, "to promise the new names: go test ./e2e -run TestExportedAPI -extend-api")
+}
+
+// localName returns the name by which a file refers to one of our packages.
+func localName(spec *ast.ImportSpec) string {
+	if spec.Name != nil {
+		return spec.Name.Name
+	}
+	return filepath.Base(strings.Trim(spec.Path.Value, `"`))
 }
 
 // exported returns a line for each exported name, field and method.

@@ -26,7 +26,7 @@ func TestCheckChangesNothing(t *testing.T) {
 		require.Contains(t, squeeze(out.stdout), line)
 	}
 	require.Equal(t, before, r.disk())
-	require.Empty(t, must(r.admin().ListGroups(t.Context())))
+	require.Empty(t, must(r.broker.Admin.ListGroups(t.Context())))
 
 	r.run(0, "run --until-caught-up --table shop.orders")
 	r.send(`{"id":3,"note":"new"}`)
@@ -56,7 +56,7 @@ func TestUnreachableBroker(t *testing.T) {
 			_ = conn.Close()
 		}
 	}()
-	r.addr = listener.Addr().String()
+	r.broker.Addr = listener.Addr().String()
 	r.configure("orders")
 	out := r.run(1, "check").stdout
 	require.Regexp(t, `\nkafka: .{20,}\ncatalog: ok\n$`, out)
@@ -73,23 +73,23 @@ func TestWrongUsage(t *testing.T) {
 	}
 	require.Contains(t, r.run(0, "--help").stdout, "demo")
 	wrong(map[string]string{
-		"rnu":                        "run",
-		"run --fast":                 "ingest run --help",
-		"run":                        "there is no ingest.yaml",
-		"scan":                       "--table",
-		"scan -c other.yaml":         "other.yaml",
-		"run --brokers " + r.addr:    "topic",
-		"offsets":                    "offsets show",
-		"offsets set":                "accept-loss",
-		"offsets set --to yesterday": "is not earliest, latest or a time",
-		"status --log-level loud":    "loud",
+		"rnu":                            "run",
+		"run --fast":                     "ingest run --help",
+		"run":                            "there is no ingest.yaml",
+		"scan":                           "--table",
+		"scan -c other.yaml":             "other.yaml",
+		"run --brokers " + r.broker.Addr: "topic",
+		"offsets":                        "offsets show",
+		"offsets set":                    "accept-loss",
+		"offsets set --to yesterday":     "is not earliest, latest or a time",
+		"status --log-level loud":        "loud",
 	})
 	r.configure("orders", "clicks")
 	wrong(map[string]string{
 		"scan":                    "choose one with --table",
 		"offsets set --to latest": "choose one with --table",
 		"run --table shop.order":  "it has: shop.orders, shop.clicks",
-		"run -c ingest.yaml --topic orders --brokers " + r.addr: "not both",
+		"run -c ingest.yaml --topic orders --brokers " + r.broker.Addr: "not both",
 	})
 	r.configure("orders, partiton_by: [id]")
 	wrong(map[string]string{"check": "ingest.yaml:5:", "run": "partition_by"})
@@ -122,7 +122,7 @@ func TestSecretsAreNeverPrinted(t *testing.T) {
 catalog: {uri: %q, properties: {token: SECRET-2, s3.secret-access-key: SECRET-3, s3.access-key-id: id}}
 http: {listen: '127.0.0.1:0'}
 tables: [{name: shop.orders, topics: [orders]}]
-`, r.addr, catalog.URL)
+`, r.broker.Addr, catalog.URL)
 	r.writeConfig(config)
 	var printed []any
 	for _, args := range []string{"check", "check --json", "status", "offsets show", "scan"} {

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"ingest/internal/testkit"
 )
 
 // installed finds a program that the tests cannot do without.
@@ -84,7 +86,7 @@ func (b *browser) call(method string, params object) string {
 	}
 	_, err := b.commands.Write(append(must(json.Marshal(command)), 0))
 	require.NoError(b, err)
-	require.NoError(b, b.answers.SetReadDeadline(time.Now().Add(patience)))
+	require.NoError(b, b.answers.SetReadDeadline(time.Now().Add(testkit.Patience)))
 	for {
 		text, err := b.reader.ReadString(0)
 		require.NoError(b, err, method)
@@ -131,7 +133,7 @@ func (b *browser) texts(selector string) []string {
 // until waits for a state of the page, which must not complain meanwhile.
 func (b *browser) until(what string, done func() bool) {
 	b.Helper()
-	for limit := time.Now().Add(patience); !done(); time.Sleep(50 * time.Millisecond) {
+	for limit := time.Now().Add(testkit.Patience); !done(); time.Sleep(50 * time.Millisecond) {
 		require.Empty(b, b.complaints)
 		if time.Now().After(limit) {
 			b.Fatalf("gave up waiting for %s; the page says:\n%.3000s", what, b.texts("body"))

@@ -72,7 +72,7 @@ func plainCatalog(r *rig) string {
 
 func TestSettingsThatTheCatalogDidNotApplyHalt(t *testing.T) {
 	r := newRig(t)
-	config := fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: off}\ncatalog: {uri: %q}\n", r.addr, plainCatalog(r)) +
+	config := fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: off}\ncatalog: {uri: %q}\n", r.broker.Addr, plainCatalog(r)) +
 		"tables: [{name: shop.orders, topics: [orders], %s}]"
 	r.writeConfig(fmt.Sprintf(config, "format_version: 3, partition_by: [id], sort_by: [id], properties: {owner: me}"))
 	r.produce("orders", 0, 10)

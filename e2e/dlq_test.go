@@ -7,13 +7,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 func (r *rig) configurePattern(settings string) {
 	r.writeConfig(fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: '127.0.0.1:0'}\n"+
-		"tables: [{name: 'shop.{topic}', topic_pattern: '.*', checkpoint: {interval: 100ms}, %s}]", r.addr, settings))
+		"tables: [{name: 'shop.{topic}', topic_pattern: '.*', checkpoint: {interval: 100ms}, %s}]", r.broker.Addr, settings))
 }
 
 func TestCommandsWithAPattern(t *testing.T) {
@@ -30,7 +29,7 @@ func TestCommandsWithAPattern(t *testing.T) {
 	r.run(0, "offsets set --table shop.orders --to 1 --partition 0 --yes")
 	require.Contains(t, squeeze(r.run(0, "offsets show").stdout), "shop.orders orders 0 1 0 2 2 1")
 
-	must(r.admin().CreateTopic(t.Context(), 1, 1, nil, "Orders"))
+	must(r.broker.Admin.CreateTopic(t.Context(), 1, 1, nil, "Orders"))
 	const refusal = `topic "Orders" is not read into shop.orders`
 	require.Contains(t, r.run(1, "check").stdout, refusal)
 	require.Contains(t, r.run(0, "status").stdout, refusal)
@@ -83,7 +82,7 @@ func TestReplayIntoATableWithKeys(t *testing.T) {
 		if members != "" {
 			record.Value = fmt.Appendf(nil, `{"id":%d,%s}`, id, members)
 		}
-		require.NoError(t, r.client.ProduceSync(t.Context(), record).FirstErr())
+		r.broker.Produce(record)
 	}
 	r.configure(upsert + ", schema: {level: long}")
 	send(0, `"note":"old"`)
@@ -94,9 +93,7 @@ func TestReplayIntoATableWithKeys(t *testing.T) {
 	send(2, "")
 	daemon := r.start("run")
 	daemon.await("the letters", func() bool { p := daemon.progress(0); return p.DeadLetters == 5 && p.Rows >= 2 && p.Lag == 0 })
-	var before kadm.Offsets
-	before.AddOffset("orders", 0, 2, -1) // the first letter's record goes
-	must(r.admin().DeleteRecords(t.Context(), before))
+	r.forget(0, 2) // the first letter's record goes
 
 	r.configure(upsert + ", drop: [level]")
 	replay := r.start("dlq replay")
@@ -124,13 +121,13 @@ func TestReplayIntoATableWithKeys(t *testing.T) {
 
 func TestATopicThatIsDeletedUnreadHaltsItsPatternsTable(t *testing.T) {
 	r := newRig(t)
-	r.writeConfig(fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: 'off'}\ntables: [{name: shop.all, topic_pattern: 'orders|clicks'}]", r.addr))
+	r.writeConfig(fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: 'off'}\ntables: [{name: shop.all, topic_pattern: 'orders|clicks'}]", r.broker.Addr))
 	r.produce("orders", 0, 2)
 	r.produce("clicks", 2, 4)
 	r.run(0, "run --until-caught-up")
 	r.produce("clicks", 4, 6)
 	r.produce("orders", 6, 8)
-	must(r.admin().DeleteTopic(t.Context(), "clicks"))
+	must(r.broker.Admin.DeleteTopic(t.Context(), "clicks"))
 
 	const remedy = "offsets set --table shop.all --accept-loss --yes"
 	require.Regexp(t, `clicks\\?" was deleted.*`+remedy, r.run(1, "run --until-caught-up").stderr)

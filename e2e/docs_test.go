@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -153,8 +152,8 @@ func (r *docsReader) fillTopics() {
 		{Topic: "pg.public.orders", Key: []byte(`{"id":1}`), Value: []byte(`{"op":"c","before":null,"after":{"id":1,"region":"north"},"source":{"ts_ms":1577836800000}}`)},
 		{Topic: "outbox.event.order", Value: []byte(`{"id":1}`), Headers: []kgo.RecordHeader{{Key: "id", Value: []byte("first")}}},
 	} {
-		must(r.admin().CreateTopic(r.Context(), 1, 1, nil, record.Topic))
-		require.NoError(r, r.client.ProduceSync(r.Context(), record).FirstErr())
+		must(r.broker.Admin.CreateTopic(r.Context(), 1, 1, nil, record.Topic))
+		r.broker.Produce(record)
 	}
 }
 
@@ -173,14 +172,14 @@ func (r *docsReader) follow(call excerpt) {
 		require.NotRegexp(r, `["'$=]`, args[i], "this test knows only plain arguments")
 		switch args[i-1] {
 		case "--brokers":
-			args[i] = r.addr
+			args[i] = r.broker.Addr
 		case "--url":
 			args[i] = r.daemon
 		case "--group":
 			var caughtUp kadm.Offsets
 			caughtUp.AddOffset("orders", 0, 5, -1)
 			caughtUp.AddOffset("orders", 1, 5, -1)
-			require.NoError(r, r.admin().CommitAllOffsets(r.Context(), args[i], caughtUp))
+			require.NoError(r, r.broker.Admin.CommitAllOffsets(r.Context(), args[i], caughtUp))
 		case "-c", "--config":
 			if !r.copyExample(args[i]) {
 				r.Log("not run: it needs other services than Kafka")
@@ -196,7 +195,7 @@ func (r *docsReader) follow(call excerpt) {
 	case args[0] == "doctor":
 		require.NotEmpty(r, r.daemon, "this page's calls run without a daemon")
 	}
-	out := r.spawn(exec.Command(binary(), args...)).exit(0).stdout
+	out := r.spawn(r.command(args...)).exit(0).stdout
 	require.NotEmpty(r, out)
 	require.NotContains(r, out, "Committed 0 rows")
 }
@@ -206,10 +205,10 @@ func (r *docsReader) copyExample(name string) (ok bool) {
 	if !strings.HasPrefix(name, "configs/") {
 		return true // an earlier call has written it
 	}
-	text := strings.ReplaceAll(string(must(os.ReadFile("../"+name))), "localhost:9092", r.addr)
+	text := strings.ReplaceAll(string(must(os.ReadFile("../"+name))), "localhost:9092", r.broker.Addr)
 	cfg, err := parseExample(text)
 	require.NoError(r, err)
-	if !slices.Equal(cfg.Kafka.Brokers, []string{r.addr}) || cfg.Catalog.URI != config.Default().Catalog.URI ||
+	if !slices.Equal(cfg.Kafka.Brokers, []string{r.broker.Addr}) || cfg.Catalog.URI != config.Default().Catalog.URI ||
 		strings.Contains(cfg.Catalog.Warehouse, "://") || len(cfg.Registry.URLs) > 0 {
 		return false
 	}

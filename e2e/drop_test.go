@@ -3,11 +3,11 @@ package e2e
 import (
 	"encoding/base64"
 	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -17,7 +17,7 @@ const address = "ada@example.com"
 func (r *rig) holdsNoAddress(tables ...string) {
 	r.Helper()
 	for _, table := range tables {
-		rows := r.run(0, "scan --json --table "+table).stdout
+		rows := strings.Join(r.scan(table), "\n")
 		require.NotContains(r, rows, address)
 		require.NotContains(r, rows, base64.StdEncoding.EncodeToString([]byte(address)))
 	}
@@ -26,10 +26,10 @@ func (r *rig) holdsNoAddress(tables ...string) {
 func TestALetterHoldsAKeyAndHeadersOnlyIfRowsDo(t *testing.T) {
 	r := newRig(t)
 	send := func(id int, level string) {
-		require.NoError(t, r.client.ProduceSync(t.Context(), &kgo.Record{
+		r.broker.Produce(&kgo.Record{
 			Topic: "orders", Key: []byte(address), Headers: []kgo.RecordHeader{{Key: "from", Value: []byte(address)}},
 			Value: fmt.Appendf(nil, `{"id":%d,"level":%s,"email":%q}`, id, level, address),
-		}).FirstErr())
+		})
 	}
 	send(0, `"high"`)
 	send(1, `"high"`)
@@ -40,9 +40,7 @@ func TestALetterHoldsAKeyAndHeadersOnlyIfRowsDo(t *testing.T) {
 	require.Contains(t, r.run(0, "dlq list").stdout, "(the key is withheld) (headers are withheld)")
 
 	// Once rows are to hold the key, a replay takes it from Kafka, or leaves the letter.
-	var gone kadm.Offsets
-	gone.AddOffset("orders", 0, 1, -1)
-	must(r.admin().DeleteRecords(t.Context(), gone))
+	r.forget(0, 1)
 	r.configure("orders, drop: [email, level], kafka_columns: [topic, partition, offset, timestamp, key]")
 	require.Contains(t, r.run(0, "dlq replay").stdout, "1 replayed, 1 still bad\n  1 not_in_kafka")
 	require.Contains(t, r.run(0, "scan --json").stdout, base64.StdEncoding.EncodeToString([]byte(address)))
@@ -57,7 +55,7 @@ func TestAKeyThatALetterLacksIsNotInItsError(t *testing.T) {
 	r := newRig(t)
 	r.send(`{"id":1}`)
 	for _, value := range [][]byte{nil, []byte(`{"n":1}`)} {
-		require.NoError(t, r.client.ProduceSync(t.Context(), &kgo.Record{Topic: "orders", Key: []byte(address), Value: value}).FirstErr())
+		r.broker.Produce(&kgo.Record{Topic: "orders", Key: []byte(address), Value: value})
 	}
 	r.configure("orders, mode: upsert, key: id, drop: [email], on_error: dead_letter")
 	require.Equal(t, 2, r.tables(r.run(0, "run --until-caught-up --json").stdout)[0].DeadLetters)

@@ -61,7 +61,7 @@ func TestFailOverToAMirrorByGroup(t *testing.T) {
 			var translated kadm.Offsets
 			translated.AddOffset("orders", 0, 3, -1)
 			translated.AddOffset("orders", 1, 3, -1)
-			require.NoError(t, r.admin().CommitAllOffsets(t.Context(), "ingest.shop.orders", translated))
+			require.NoError(t, r.broker.Admin.CommitAllOffsets(t.Context(), "ingest.shop.orders", translated))
 			r.run(0, advised(r, r.run(1, "run --until-caught-up").stderr, "--group")+" --yes")
 			r.run(0, "run --until-caught-up")
 			r.holds("shop.orders", 0, 20)
@@ -79,7 +79,7 @@ func TestTopicMadeAnewOnBrokersWithoutTopicIDs(t *testing.T) {
 
 	require.NoError(t, r.broker.DeleteTopic("orders"))
 	require.NoError(t, r.broker.CreateTopic("orders", 2, nil))
-	r.client.PurgeTopicsFromClient("orders")
+	r.broker.Client.PurgeTopicsFromClient("orders")
 	r.produce("orders", 10, 20)
 	r.follow(r.run(1, "run --until-caught-up").stderr, "--accept-loss")
 	r.run(0, "run --until-caught-up")
@@ -93,7 +93,7 @@ func (r *rig) stamp(partition int32, from, to int, shifted map[int]int) {
 	for id := from; id < to; id++ {
 		record := &kgo.Record{Topic: "orders", Partition: partition, Value: fmt.Appendf(nil, `{"id":%d}`, id)}
 		record.Timestamp = timeOf(cmp.Or(shifted[id], id))
-		require.NoError(r, r.client.ProduceSync(r.Context(), record).FirstErr())
+		r.broker.Produce(record)
 	}
 }
 
@@ -105,24 +105,6 @@ func (r *rig) mirrored(settings string) *rig {
 	mirror.dir = r.dir
 	mirror.configure("orders, " + settings)
 	return mirror
-}
-
-func TestFailOverWithTimestampsOutOfOrder(t *testing.T) {
-	for title, shifted := range map[string]map[int]int{
-		"one ahead": {6: 50}, "the first ahead": {0: 50}, "the last behind": {9: -5}, "ties apart": {3: 9, 5: 50, 11: 9},
-	} {
-		t.Run(title, func(t *testing.T) {
-			r := newRig(t)
-			r.stamp(0, 0, 10, shifted)
-			r = r.mirrored("on_data_loss: continue")
-			r.stamp(0, 0, 13, shifted)
-			halt := r.run(1, "run --until-caught-up").stderr
-			require.Contains(t, halt, "10 of its records")
-			r.follow(halt, "--yes")
-			r.run(0, "run --until-caught-up")
-			r.holds("shop.orders", 0, 13)
-		})
-	}
 }
 
 func TestFailOverToAMirrorThatLacksTheLastRow(t *testing.T) {
@@ -169,7 +151,7 @@ func TestFailOverWithMoreTiesThanAreCounted(t *testing.T) {
 		for range 1010 {
 			records = append(records, &kgo.Record{Topic: "orders", Timestamp: timeOf(0), Value: []byte(`{"id":0}`)})
 		}
-		require.NoError(t, r.client.ProduceSync(t.Context(), records...).FirstErr())
+		r.broker.Produce(records...)
 	}
 	r := newRig(t)
 	burst(r)

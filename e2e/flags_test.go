@@ -10,14 +10,14 @@ import (
 func TestTableMayBeRepeated(t *testing.T) {
 	r := newRig(t)
 	for _, topic := range []string{"cdc-a", "cdc-b", "cdc-c"} {
-		must(r.admin().CreateTopic(t.Context(), 2, 1, nil, topic))
+		must(r.broker.Admin.CreateTopic(t.Context(), 2, 1, nil, topic))
 	}
 	for _, topic := range []string{"orders", "clicks", "cdc-a", "cdc-b", "cdc-c"} {
 		r.produce(topic, 0, 2)
 	}
 	r.writeConfig(fmt.Sprintf(`{kafka: {brokers: %q}, http: {listen: 'off'}, tables: [
 		{name: shop.orders, topics: orders}, {name: shop.clicks, topics: clicks},
-		{name: 'cdc.{topic}', topic_pattern: 'cdc-.*'}]}`, r.addr))
+		{name: 'cdc.{topic}', topic_pattern: 'cdc-.*'}]}`, r.broker.Addr))
 	const tables = " --json --table cdc.cdc_a --table shop.orders --table cdc.cdc_b --table shop.orders"
 	commands := []string{"check", "run --until-caught-up", "status", "verify", "compact", "offsets show", "dlq list", "dlq replay"}
 	for _, command := range commands {
@@ -44,13 +44,13 @@ func TestNoFlagIsDropped(t *testing.T) {
 		"offsets set --to latest" + both:                                           "only one --table",
 		"offsets set --table shop.orders --to 0 --partition 0 --partition 1":       "only one --partition",
 		"offsets set --table shop.orders --to latest --connect-control-topic sink": "only with --group",
-		"check --brokers " + r.addr + " --topic orders --topic clicks":             "only one --topic",
-		"check --brokers " + r.addr + " --topic orders" + both:                     "write a config file",
+		"check --brokers " + r.broker.Addr + " --topic orders --topic clicks":      "only one --topic",
+		"check --brokers " + r.broker.Addr + " --topic orders" + both:              "write a config file",
 		"-c other.yaml status --config ingest.yaml":                                "only one --config",
 		"compact --dry-run --dry-run=false":                                        "only one --dry-run",
 		"compact --table=":                                                         "--table is empty",
 		"scan --table shop.orders --limit 0":                                       "at least 1",
-		"doctor -c ingest.yaml --url " + r.addr:                                    "not both",
+		"doctor -c ingest.yaml --url " + r.broker.Addr:                             "not both",
 		"demo -c ingest.yaml":                                                      "reads no config",
 		"version -c ingest.yaml":                                                   "reads no config",
 	} {

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -76,7 +75,7 @@ tables:
   - {name: shop.users_v2, topics: users, mode: upsert, key: id}
   - {name: shop.users_v3, topics: users, mode: upsert, key: id, format_version: 3}
   - {name: shop.lossy, topics: lossy, on_data_loss: continue}
-`, g.addr, goldenCatalog, g.endpoint, fields))
+`, g.broker.Addr, goldenCatalog, g.endpoint, fields))
 }
 
 // goldenRounds hold "ID" or "ID,further JSON" by topic. Records go to partition ID%2, and "-ID" is a tombstone.
@@ -103,11 +102,9 @@ func (g *golden) produceRounds(from, to int) {
 				records = append(records, record)
 			}
 		}
-		require.NoError(g, g.client.ProduceSync(g.Context(), records...).FirstErr())
+		g.broker.Produce(records...)
 		if round == 1 { // record 2 of lossy goes before it is read
-			var lost kadm.Offsets
-			lost.AddOffset("lossy", 0, 2, -1)
-			require.NoError(g, must(g.admin().DeleteRecords(g.Context(), lost)).Error())
+			require.NoError(g, g.broker.DeleteRecords("lossy", 0, 2))
 		}
 	}
 }

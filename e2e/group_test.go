@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -31,8 +30,7 @@ func guardedRig(t *testing.T, kafka string, onControl ...kmsg.ACLOperation) *rig
 		rights = append(rights, right)
 	}
 	r := newRig(t, kfake.EnableSASL(), kfake.EnableACLs(), kfake.User("PLAIN", "ann", "word", rights...), kfake.Superuser("PLAIN", "root", "word"))
-	r.client = must(kgo.NewClient(kgo.SeedBrokers(r.addr), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.SASL(plain.Auth{User: "root", Pass: "word"}.AsMechanism())))
-	t.Cleanup(r.client.Close)
+	r.broker.Client = r.broker.NewClient(kgo.SASL(plain.Auth{User: "root", Pass: "word"}.AsMechanism()))
 	r.configureGroup("sasl: {mechanism: plain, username: ann, password: word}, "+kafka, "interval: 1s", "")
 	return r
 }
@@ -43,15 +41,15 @@ func (r *rig) configureGroup(kafka, checkpoint, more string) {
 kafka: {brokers: [%q], instance_id: '${MEMBER:-}', session_timeout: 1m, %s}
 http: {listen: '127.0.0.1:0'}
 tables: [{name: shop.orders, topics: [orders], checkpoint: {%s}}]
-%s`, r.addr, kafka, checkpoint, more))
+%s`, r.broker.Addr, kafka, checkpoint, more))
 }
 
 // pair starts two members, and returns when each lists both with a partition. The one that the group names comes first.
 func (r *rig) pair(names ...string) (named, other *process) {
 	var members []*process
 	for _, name := range names {
-		cmd := exec.Command(binary(), "run")
-		cmd.Env = append(cmd.Environ(), "MEMBER="+name)
+		cmd := r.command("run")
+		cmd.Env = append(cmd.Env, "MEMBER="+name)
 		p := r.spawn(cmd)
 		p.await("its place in the group", func() bool { return p.report().Group.Members > 0 })
 		members = append(members, p)
@@ -185,7 +183,7 @@ func TestDoctorBlamesTheCommittersCatalog(t *testing.T) {
 	catalog.delay.Store(int64(1500 * time.Millisecond))
 	var doctor string
 	sender.await("the catalog to be blamed", func() bool {
-		require.NoError(t, r.client.ProduceSync(t.Context(), &kgo.Record{Topic: "orders", Partition: partition, Value: []byte(`{"id":1}`)}).FirstErr())
+		r.broker.Produce(&kgo.Record{Topic: "orders", Partition: partition, Value: []byte(`{"id":1}`)})
 		if _, body := sender.get("/api/status"); strings.Contains(body, "slow_committer") {
 			doctor = r.run(0, "doctor --url "+committer.address()+" --url "+sender.address()).stdout
 		}

@@ -34,7 +34,7 @@ func TestADaemonNeedsItsListenAddress(t *testing.T) {
 	r.produce("orders", 0, 2)
 	configure := func(listen any) {
 		const config = "kafka: {brokers: %q}\nhttp: {listen: %q}\ntables: [{name: shop.orders, topics: orders}]"
-		r.writeConfig(fmt.Sprintf(config, r.addr, listen))
+		r.writeConfig(fmt.Sprintf(config, r.broker.Addr, listen))
 	}
 	configure(r.serve(http.NotFound).Listener.Addr())
 	require.Contains(t, r.run(0, "run --until-caught-up").stderr, "serving HTTP")

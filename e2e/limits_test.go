@@ -25,7 +25,6 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -150,7 +149,7 @@ func (r *rig) sendBatch(topic string, partition int32, codec string, records int
 		Topic: topic, TopicID: r.broker.TopicInfo(topic).TopicID,
 		Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: raw}},
 	}}
-	require.Zero(r, must(request.RequestWith(r.Context(), r.client.Broker(0))).Topics[0].Partitions[0].ErrorCode)
+	require.Zero(r, must(request.RequestWith(r.Context(), r.broker.Client.Broker(0))).Topics[0].Partitions[0].ErrorCode)
 }
 
 func (r *rig) sendValue(topic string, value content) {
@@ -158,67 +157,7 @@ func (r *rig) sendValue(topic string, value content) {
 }
 
 func (r *rig) createTopics(names ...string) {
-	require.NoError(r, must(kadm.NewClient(r.client).CreateTopics(r.Context(), 2, 1, nil, names...)).Error())
-}
-
-func TestLimitsOfABatch(t *testing.T) {
-	r := newRoomyRig(t)
-	huge := record(content{{"a", 1024 * mib}}, 0)
-	const crowd = 16_000_000
-	bombs := []struct {
-		topic, codec string
-		records      int
-		compressed   []byte
-	}{
-		{"gzip", "gzip", 1, compress("gzip", huge)},
-		{"lz4", "lz4", 1, compress("lz4", huge)},
-		{"zstd", "zstd", 1, compress("zstd", huge)},
-		{"snappy", "snappy", 1, compress("snappy", record(content{{"a", 129 * mib}}, 0))}, // it packs 21 to 1 at best
-		{"claim", "snappy", 1, append(wire.AppendUvarint(nil, 2047*mib), 0, 'a')},
-		// These are within the limit as bytes, and take gigabytes as records.
-		{"headers", "zstd", 1, compress("zstd", record(literal("{}"), 60_000_000))},
-		{"records", "zstd", crowd, compress("zstd", content{{"\x0c\x00\x00\x00\x01\x01\x00", crowd}})},
-	}
-	tables := []string{"orders" + often}
-	for _, b := range bombs {
-		r.createTopics(b.topic)
-		r.sendValue(b.topic, literal(`{"id":0}`))
-		r.sendBatch(b.topic, 0, b.codec, b.records, b.compressed)
-		r.sendValue(b.topic, literal(`{"id":1}`))
-		tables = append(tables, b.topic+often)
-	}
-	r.configure(tables...)
-	daemon := r.capped("run")
-	for i, b := range bombs {
-		daemon.await(b.topic+" to halt", func() bool { return daemon.progress(i+1).State == "halted" })
-		daemon.awaitLog(`halted" table=shop.` + b.topic + ` .*partition 0 has a batch that decompresses to more than 128 MiB.*ingest offsets set`)
-	}
-	r.produce("orders", 0, 10)
-	daemon.awaitRows(0, 10)
-	for i, b := range bombs {
-		require.Equal(t, 1, daemon.progress(i+1).Rows, "%s stands right at the batch", b.topic)
-	}
-
-	r.run(0, "offsets set --table shop.gzip --partition 0 --to 2 --yes")
-	daemon.awaitRows(1, 2)
-	daemon.stopWithinCap(1)
-	r.holds("shop.gzip", 0, 2)
-	require.Regexp(t, `(?s)^shop.gzip: partial.*2 records: 2 in the table.*\(skipped\)`, r.capped("verify --table shop.gzip").exit(0).stdout)
-}
-
-// Kafka counts compressed bytes, so one fetch brings all of these.
-func TestLimitsOfAFetch(t *testing.T) {
-	r := newRoomyRig(t)
-	const batches = 30
-	for id := range batches {
-		padded := content{{fmt.Sprintf(`{"id":%d}`, id), 1}, {" ", 24 * mib}}
-		r.sendBatch("orders", int32(id%2), "zstd", 1, compress("zstd", record(padded, 0)))
-	}
-	r.configure("orders" + often)
-	daemon := r.capped("run")
-	daemon.awaitRows(0, batches)
-	daemon.stopWithinCap(0)
-	r.holds("shop.orders", 0, batches)
+	require.NoError(r, must(r.broker.Admin.CreateTopics(r.Context(), 2, 1, nil, names...)).Error())
 }
 
 // excess is a value past a limit, and the reason that its dead letter must have.
@@ -385,37 +324,6 @@ func TestLimitsOfASchema(t *testing.T) {
 		values = append(values, excess{"invalid_schema", literal(framed(id, varint(7)))})
 	}
 	newRoomyRig(t).refuses(registry, ", format: avro", avroID, values...)
-}
-
-func TestLimitsOfAConfig(t *testing.T) {
-	r := newRig(t)
-	aliases, merges := "a0: &a0 [x, x]\n", "a0: &a0 {x: y}\n"
-	for i := 1; i < 60; i++ {
-		aliases += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i, i-1)
-		merges += fmt.Sprintf("a%d: &a%[1]d {<<: [*a%d, *a%[2]d]}\n", i, i-1)
-	}
-	table := "kafka: {brokers: " + r.addr + "}\ntables:\n  - name: shop.orders\n    topics: orders\n    "
-	for _, c := range []struct{ text, want string }{
-		{"# " + strings.Repeat("a", 8*mib), "8 MiB"},
-		{"tables: [" + strings.Repeat("a,", 4*mib-10) + "]", "values"},
-		{aliases, "values"},
-		{merges, "values"},
-		{"a: &a [*a]", "line 1|:1"},
-		{"tables: " + strings.Repeat("[", 101) + strings.Repeat("]", 101), "100 levels"},
-		{"tables: " + strings.Repeat("[", 100_000), "depth|levels"},
-		{table + "schema: {a: " + strings.Repeat("list<", mib) + "int" + strings.Repeat(">", mib) + "}", "nest"},
-		{table + "where: {" + members(65, "%s: 1") + "}", "64"},
-		{table + "writers: 1025", "1024"},
-		{table + "checkpoint: {max_in_flight: 1025}", "1024"},
-		{table + "checkpoint: {interval: 25h}", "24h"},
-		{"memory: 127MiB\n" + table, "128 ?MiB"},
-	} {
-		r.writeConfig(c.text)
-		message := r.capped("run --until-caught-up").exit(2).stderr
-		require.Less(t, len(message), 4096, "%.50s: %.200s", c.text, message)
-		require.Regexp(t, c.want, message, "%.200s", c.text)
-	}
-	require.Contains(t, r.capped("run -c /dev/zero").exit(2).stderr, "8 MiB")
 }
 
 func TestLimitsOfAStatus(t *testing.T) {

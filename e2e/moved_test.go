@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"ingest/catalog"
 )
 
 const briefHistory = ", retention: {snapshots: 1, file_grace: 1s}"
@@ -50,9 +48,7 @@ func TestNoFileIsDeletedOnNessie(t *testing.T) {
 	r.land(0, 20, 10)
 	r.compact("") // marks the files that it replaces
 
-	cat := must(catalog.Open(t.Context(), catalog.Config{Warehouse: r.dir + "/warehouse"}))
-	defer cat.Close()
-	meta, location, err := cat.Table("shop.orders").LoadVersion(t.Context())
+	meta, location, err := r.catalog().Table("shop.orders").LoadVersion(t.Context())
 	require.NoError(t, err)
 	nessie := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if strings.HasSuffix(req.URL.Path, "/config") {

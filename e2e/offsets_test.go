@@ -23,7 +23,7 @@ func TestOffsetsSetSaysFirstWhatItWouldDo(t *testing.T) {
 	var old kadm.Offsets
 	old.AddOffset("orders", 0, 7, -1)
 	old.AddOffset("orders", 1, 3, -1)
-	require.NoError(t, r.admin().CommitAllOffsets(t.Context(), "old-sink", old))
+	require.NoError(t, r.broker.Admin.CommitAllOffsets(t.Context(), "old-sink", old))
 	before := r.disk()
 
 	for target, steps := range map[string]string{

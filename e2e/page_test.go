@@ -40,7 +40,7 @@ func (r *rig) trickle(topic string) {
 			if id%50 == 0 {
 				value = value[:5]
 			}
-			r.client.Produce(context.Background(), &kgo.Record{Topic: topic, Partition: int32(id % 2), Value: value}, nil)
+			r.broker.Client.Produce(context.Background(), &kgo.Record{Topic: topic, Partition: int32(id % 2), Value: value}, nil)
 		}
 	})
 	r.Cleanup(feeding.Wait)
@@ -64,11 +64,11 @@ tables:
   - {name: shop.history, topics: [history], rate_limit: 20, checkpoint: {interval: 500ms}}
   - {name: %q, topics: [clicks], on_error: halt, schema: {id: long}}
   - {name: 'cdc.{topic}', topic_pattern: 'absent.*'}
-`, r.addr, hostile))
+`, r.broker.Addr, hostile))
 	r.trickle("orders")
 	r.produce("history", 0, 20000)
 	bad := &kgo.Record{Topic: "clicks", Value: []byte(`{"id":"<script>alert(1)</script>"}`)}
-	require.NoError(t, r.client.ProduceSync(t.Context(), bad).FirstErr())
+	r.broker.Produce(bad)
 	daemon := r.start("run")
 
 	var broken atomic.Bool
@@ -223,7 +223,7 @@ func TestPageWithManyTablesAndPartitions(t *testing.T) {
 	}
 	r := newRig(t, kfake.SeedTopics(1, topics...), kfake.SeedTopics(2000, "wide"))
 	r.configure(append(topics, "wide"+seldom)...)
-	require.NoError(t, r.client.ProduceSync(t.Context(), &kgo.Record{Topic: "wide", Partition: 1999, Value: []byte(`{"id":1}`)}).FirstErr())
+	r.broker.Produce(&kgo.Record{Topic: "wide", Partition: 1999, Value: []byte(`{"id":1}`)})
 	daemon := r.start("run")
 	b := r.browser()
 	b.window(1280, 1200, "light")

@@ -70,7 +70,7 @@ func TestSighupReloadsTheConfig(t *testing.T) {
 func TestStatusListsPatternsWithNoTable(t *testing.T) {
 	r := newRig(t)
 	r.writeConfig(fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: '127.0.0.1:0'}\ntables:\n"+
-		"- {name: 'a.{topic}', topic_pattern: none}\n- {name: 'a.{topic}', topic_pattern: neither}\n- {name: 'b.{topic}_dlq', topic_pattern: orders}\n", r.addr))
+		"- {name: 'a.{topic}', topic_pattern: none}\n- {name: 'a.{topic}', topic_pattern: neither}\n- {name: 'b.{topic}_dlq', topic_pattern: orders}\n", r.broker.Addr))
 	p := r.start("run")
 	p.awaitLog("topic refused")
 	require.Equal(t, []string{"halted", "waiting", "a.{topic} (2)"}, []string{p.progress(0).State, p.progress(1).State, p.progress(2).Table})

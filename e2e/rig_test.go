@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"io/fs"
@@ -13,59 +14,54 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/kafkatest"
+	"ingest/internal/testkit/tabletest"
 )
 
-// patience only ends a test that hangs.
-const patience = 2 * time.Minute
-
-var binDir string
-
 func TestMain(m *testing.M) {
-	binDir = must(os.MkdirTemp("", "ingest-e2e"))
-	defer os.RemoveAll(binDir)
+	// The tests spend much of their time waiting for timers in the binary. A -parallel flag overrides this.
+	_ = flag.Set("test.parallel", strconv.Itoa(3*runtime.GOMAXPROCS(0)))
 	m.Run()
 }
 
+// binary builds ingest and returns its path. The file is kept, so that the next run need not link it again.
 var binary = sync.OnceValue(func() string {
 	// `go test` keeps a result until a file changes that the test has looked at.
 	_ = filepath.WalkDir("..", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && path != ".." && (entry.Name() == "e2e" || entry.Name()[0] == '.') {
+		if err == nil && entry.IsDir() && path != ".." && (entry.Name() == "e2e" || entry.Name() == "bin" || entry.Name()[0] == '.') {
 			return fs.SkipDir
 		}
 		_, _ = os.Stat(path)
 		return nil
 	})
-	path := filepath.Join(binDir, "ingest")
+	path := must(filepath.Abs("../bin/e2e/ingest"))
 	if out, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "../cmd/ingest").CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("go build: %v\n%s", err, out))
 	}
 	return path
 })
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+func must[T any](value T, err error) T { return testkit.Must(value, err) }
 
-// rig is a working directory, and a broker whose topics orders and clicks have two partitions each.
+// rig runs the binary in a working directory, with a broker whose topics orders and clicks have two partitions each.
 type rig struct {
 	*testing.T
 	dir    string
-	broker *kfake.Cluster
-	addr   string
-	client *kgo.Client
+	broker *kafkatest.Broker
+	env    []string // more variables for the binary
 }
 
 func newRig(t *testing.T, options ...kfake.Opt) *rig {
@@ -75,15 +71,13 @@ func newRig(t *testing.T, options ...kfake.Opt) *rig {
 
 // setUp is newRig for a test that arranges its own concurrency.
 func setUp(t *testing.T, options ...kfake.Opt) *rig {
-	broker := must(kfake.NewCluster(append(options, kfake.NumBrokers(1), kfake.SeedTopics(2, "orders", "clicks"))...))
-	t.Cleanup(broker.Close)
-	r := &rig{T: t, dir: t.TempDir(), broker: broker, addr: broker.ListenAddrs()[0]}
-	r.client = must(kgo.NewClient(kgo.SeedBrokers(r.addr), kgo.RecordPartitioner(kgo.ManualPartitioner())))
-	t.Cleanup(r.client.Close)
-	return r
+	return &rig{T: t, dir: testkit.Dir(t), broker: kafkatest.New(t, append(options, kfake.SeedTopics(2, "orders", "clicks"))...)}
 }
 
-func (r *rig) admin() *kadm.Client { return kadm.NewClient(r.client) }
+// catalog opens the binary's default catalog.
+func (r *rig) catalog() *tabletest.Catalog {
+	return tabletest.Open(r, filepath.Join(r.dir, "warehouse"))
+}
 
 func (r *rig) writeConfig(text string) {
 	require.NoError(r, os.WriteFile(filepath.Join(r.dir, "ingest.yaml"), []byte(text), 0o600))
@@ -91,7 +85,7 @@ func (r *rig) writeConfig(text string) {
 
 // configure writes a config with one table shop.TOPIC for each "TOPIC" or "TOPIC, further: settings".
 func (r *rig) configure(tables ...string) {
-	text := fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: '127.0.0.1:0'}\nshutdown_timeout: 1h\ntables:\n", r.addr)
+	text := fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: '127.0.0.1:0'}\nshutdown_timeout: 1h\ntables:\n", r.broker.Addr)
 	for _, table := range tables {
 		topic, settings, _ := strings.Cut(table, ",")
 		text += fmt.Sprintf("  - {name: shop.%s, topics: [%[1]s], %s}\n", topic, settings)
@@ -114,15 +108,15 @@ func (r *rig) produce(topic string, from, to int) {
 	for id := from; id < to; id++ {
 		records = append(records, &kgo.Record{Topic: topic, Partition: int32(id % 2), Timestamp: timeOf(id), Value: fmt.Appendf(nil, `{"id":%d}`, id)})
 	}
-	require.NoError(r, r.client.ProduceSync(r.Context(), records...).FirstErr())
+	r.broker.Produce(records...)
 }
 
-// send puts values into partition 0 of orders.
+// send puts values into partition 0 of orders, each in a batch of its own.
 func (r *rig) send(values ...string) { r.sendTo("orders", values...) }
 
 func (r *rig) sendTo(topic string, values ...string) {
 	for _, value := range values {
-		require.NoError(r, r.client.ProduceSync(r.Context(), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
+		r.broker.Send(topic, value)
 	}
 }
 
@@ -151,9 +145,14 @@ type process struct {
 	exited         chan struct{}
 }
 
-// start runs ingest with the space-separated arguments.
-func (r *rig) start(args string) *process {
-	return r.spawn(exec.Command(binary(), strings.Fields(args)...))
+// start runs ingest with the space-separated arguments. That takes about 0.15 s of CPU before the command does anything,
+// mostly for iceberg-go to parse Substrait's function definitions, so a test with many starts belongs among the campaigns.
+func (r *rig) start(args string) *process { return r.spawn(r.command(strings.Fields(args)...)) }
+
+func (r *rig) command(args ...string) *exec.Cmd {
+	cmd := exec.Command(binary(), args...)
+	cmd.Env = append(os.Environ(), r.env...)
+	return cmd
 }
 
 func (r *rig) spawn(cmd *exec.Cmd) *process {
@@ -180,7 +179,7 @@ func (p *process) exit(status int) result {
 	p.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(patience):
+	case <-time.After(testkit.Patience):
 		p.Fatalf("%s did not exit", p.cmd.Args)
 	}
 	require.Equal(p, status, p.cmd.ProcessState.ExitCode(), "exit status of %s", p.cmd.Args)
@@ -206,7 +205,7 @@ func (p *process) signal(s os.Signal) { require.NoError(p, p.cmd.Process.Signal(
 // await polls until done, while the process runs.
 func (p *process) await(what string, done func() bool) {
 	p.Helper()
-	for limit := time.After(patience); !done(); {
+	for limit := time.After(testkit.Patience); !done(); {
 		select {
 		case <-p.exited:
 			require.True(p, done(), "exited before %s", what)
@@ -224,8 +223,10 @@ func (p *process) awaitLog(pattern string) (match []string) {
 	return match
 }
 
+func (p *process) address() string { return p.awaitLog(`"serving HTTP" address=(\S+)\n`)[1] }
+
 func (p *process) get(path string) (status int, body string) {
-	response, err := http.Get("http://" + p.awaitLog(`"serving HTTP" address=(\S+)\n`)[1] + path)
+	response, err := http.Get("http://" + p.address() + path)
 	require.NoError(p, err)
 	defer response.Body.Close()
 	return response.StatusCode, string(must(io.ReadAll(response.Body)))
@@ -258,11 +259,24 @@ func (p *process) awaitRows(table, rows int) {
 	p.await(fmt.Sprint(rows, " rows"), func() bool { return p.progress(table).Rows >= rows })
 }
 
+// scan returns a table's rows as `ingest scan --json` prints them. Starting the binary costs far more than reading a
+// small table, so that is done only for a config that names a catalog.
+func (r *rig) scan(table string) []string {
+	r.Helper()
+	if config, _ := os.ReadFile(filepath.Join(r.dir, "ingest.yaml")); bytes.Contains(config, []byte("catalog:")) {
+		return slices.Collect(strings.Lines(r.run(0, "scan --json --table "+table).stdout))
+	}
+	cat := r.catalog()
+	defer cat.Close() // now, so that the binary alone has the database open
+	require.True(r, cat.Table(table).Exists(), "no table %s", table)
+	return cat.Table(table).JSON()
+}
+
 // holds demands exactly these ids, given as pairs of from and to.
 func (r *rig) holds(table string, spans ...int) {
 	r.Helper()
 	var got, want []int
-	for line := range strings.Lines(r.run(0, "scan --json --table "+table).stdout) {
+	for _, line := range r.scan(table) {
 		got = append(got, parse[struct{ ID int }](r, line).ID)
 	}
 	for span := range slices.Chunk(spans, 2) {
@@ -273,6 +287,11 @@ func (r *rig) holds(table string, spans ...int) {
 	slices.Sort(got)
 	slices.Sort(want)
 	require.Equal(r, want, got)
+}
+
+// forget deletes the records before an offset from a partition of orders, as retention would.
+func (r *rig) forget(partition int32, before int64) {
+	require.NoError(r, r.broker.DeleteRecords("orders", partition, before))
 }
 
 // squeeze makes aligned columns comparable.

@@ -7,32 +7,23 @@ import (
 
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
-
-	"ingest/catalog"
 )
 
 // outside leaves shop.orders as another engine would that made two commits on top of a snapshot, and expired all others.
-func (r *rig) outside(warehouse string, pick func(table.Metadata) *table.Snapshot) table.Metadata {
-	cat := must(catalog.Open(r.Context(), catalog.Config{Warehouse: warehouse}))
+func (r *rig) outside(pick func(table.Metadata) *table.Snapshot) table.Metadata {
+	cat := r.catalog()
 	defer cat.Close()
 	orders := cat.Table("shop.orders")
-	meta := must(orders.Load(r.Context()))
-	parent := pick(meta)
+	parent := pick(orders.Meta())
 	for range 2 {
-		next := *parent
+		meta, next := orders.Meta(), *parent
 		next.ParentSnapshotID, next.SnapshotID, next.SequenceNumber = &parent.SnapshotID, parent.SnapshotID/2, meta.LastSequenceNumber()+1
 		next.TimestampMs, next.Summary = meta.LastUpdatedMillis(), &table.Summary{Operation: table.OpDelete}
-		meta, parent = must(orders.Commit(r.Context(), nil, []table.Update{
-			table.NewAddSnapshotUpdate(&next), table.NewSetSnapshotRefUpdate(table.MainBranch, next.SnapshotID, table.BranchRef, 0, 0, 0),
-		})), &next
+		addSnapshot(orders, next)
+		parent = &next
 	}
-	var old []int64
-	for _, s := range meta.Snapshots() {
-		if s.SnapshotID != parent.SnapshotID {
-			old = append(old, s.SnapshotID)
-		}
-	}
-	return must(orders.Commit(r.Context(), nil, []table.Update{table.NewRemoveSnapshotsUpdate(old, false)}))
+	orders.ExpireSnapshots()
+	return orders.Meta()
 }
 
 func TestRemediesForARollbackBehindExpiry(t *testing.T) {
@@ -40,7 +31,7 @@ func TestRemediesForARollbackBehindExpiry(t *testing.T) {
 		t.Run(remedy, func(t *testing.T) {
 			r := loaded(t)
 			r.run(0, "run --until-caught-up")
-			meta := r.outside(r.dir+"/warehouse", func(meta table.Metadata) *table.Snapshot {
+			meta := r.outside(func(meta table.Metadata) *table.Snapshot {
 				return meta.SnapshotByID(*meta.CurrentSnapshot().ParentSnapshotID)
 			})
 			r.holds("shop.orders", 0, 10)

@@ -17,20 +17,20 @@ func TestDemo(t *testing.T) {
 	const dir = "it's a ${demo}"
 	var out result
 	for range 2 { // the second starts afresh
-		out = r.spawn(exec.Command(binary(), "demo", "--duration", "200ms", "--dir", dir)).exit(0)
+		out = r.spawn(r.command("demo", "--duration", "200ms", "--dir", dir)).exit(0)
 	}
 	require.Empty(t, out.stderr)
 	require.Contains(t, out.stdout, "order_id")
 	rows := regexp.MustCompile(`Sent \d+ records: (\d+) are rows`).FindStringSubmatch(out.stdout)
 	require.NotNil(t, rows)
-	all := r.spawn(exec.Command(binary(), "scan", "--json", "-c", dir+"/ingest.yaml")).exit(0).stdout
+	all := r.spawn(r.command("scan", "--json", "-c", dir+"/ingest.yaml")).exit(0).stdout
 	require.Len(t, regexp.MustCompile(`(?m)^\{`).FindAllString(all, -1), parse[int](r, rows[1]))
 
 	commands := regexp.MustCompile(`(?m)^  ingest scan .*$`).FindAllString(out.stdout, -1)
 	require.Len(t, commands, 2)
 	for i, shows := range []string{"placed_at", "to be agreed"} {
 		shell := exec.Command("sh", "-c", commands[i])
-		shell.Env = append(os.Environ(), "PATH="+binDir)
+		shell.Env = append(os.Environ(), "PATH="+filepath.Dir(binary()))
 		require.Contains(t, r.spawn(shell).exit(0).stdout, shows)
 	}
 }
@@ -72,7 +72,7 @@ func TestUntilCaughtUp(t *testing.T) {
 func TestNoConfigFile(t *testing.T) {
 	r := newRig(t)
 	r.produce("orders", 0, 10)
-	flags := " --brokers " + r.addr + " --topic orders"
+	flags := " --brokers " + r.broker.Addr + " --topic orders"
 	require.Contains(t, r.run(0, "status"+flags).stdout, "not created yet")
 	require.Contains(t, r.run(1, "scan --table default.orders").stderr, "no table default.orders")
 	require.Len(t, r.disk(), 1, "looking creates nothing")

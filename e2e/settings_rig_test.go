@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -62,7 +61,6 @@ func (s settings) yaml() string {
 type scene struct {
 	*rig
 	trace output
-	env   []string
 	// shown reports whether the trace has the effect that the test looks for. It is nil where that should not come.
 	shown func() bool
 }
@@ -88,12 +86,12 @@ func newScene(t *testing.T, brokerTLS bool) *scene {
 	secure.StartTLS()
 	t.Cleanup(plain.Close)
 	t.Cleanup(secure.Close)
-	options := []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}
+	var options []kfake.Opt
 	if brokerTLS {
 		options = append(options, kfake.TLS(secure.TLS))
 	}
 	s.rig = setUp(t, options...)
-	s.env = []string{"BROKER=" + s.addr, "HTTP=" + plain.URL, "HTTPS=" + secure.URL, "AWS_REGION=us-east-1", "AWS_EC2_METADATA_DISABLED=true"}
+	s.env = []string{"BROKER=" + s.broker.Addr, "HTTP=" + plain.URL, "HTTPS=" + secure.URL, "AWS_REGION=us-east-1", "AWS_EC2_METADATA_DISABLED=true"}
 	key := must(x509.MarshalPKCS8PrivateKey(secure.TLS.Certificates[0].PrivateKey))
 	for name, content := range map[string][]byte{
 		"cert.pem":   pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw}),
@@ -131,12 +129,6 @@ func (s *scene) hear(request kmsg.Request) (kmsg.Response, error, bool) {
 	return nil, nil, false
 }
 
-func (s *scene) start(args string) *process {
-	cmd := exec.Command(binary(), strings.Fields(args)...)
-	cmd.Env = append(os.Environ(), s.env...)
-	return s.spawn(cmd)
-}
-
 // finish waits for a process, whatever its exit status.
 func (s *scene) finish(p *process) {
 	p.await("the exit", p.ended)
@@ -170,7 +162,7 @@ func sending(next func(*scene), values ...string) func(*scene) {
 			}
 			records = append(records, record)
 		}
-		require.NoError(s, s.client.ProduceSync(s.Context(), records...).FirstErr())
+		s.broker.Produce(records...)
 		next(s)
 	}
 }

@@ -3,13 +3,11 @@ package e2e
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 )
 
 // effect is what one key does. The act is played twice: with the key at value, the trace must
@@ -55,16 +53,12 @@ func effects() map[string]effect {
 	)
 	single := func(values ...string) func(*scene) {
 		return func(s *scene) {
-			_, _ = s.admin().CreateTopic(s.Context(), 1, 1, nil, "single") // it may be there
+			_, _ = s.broker.Admin.CreateTopic(s.Context(), 1, 1, nil, "single") // it may be there
 			s.sendTo("single", values...)
 			run(s)
 		}
 	}
-	loseRecords := func(s *scene) {
-		var before kadm.Offsets
-		before.AddOffset("orders", 0, 3, -1)
-		must(s.admin().DeleteRecords(s.Context(), before))
-	}
+	loseRecords := func(s *scene) { s.forget(0, 3) }
 	manyRows := make([]string, 20_000)
 	for i := range manyRows {
 		manyRows[i] = fmt.Sprintf(`{"id":%d,"hash":"%x"}`, i, uint64(i)*0x9e3779b97f4a7c15)
@@ -187,26 +181,9 @@ func withDefaults(command string) func(*scene) {
 	}
 }
 
-func TestEverySettingTakesEffect(t *testing.T) {
-	t.Parallel()
-	all := effects()
-	require.ElementsMatch(t, configKeys(), slices.Collect(maps.Keys(all)), "each key needs an effect")
-	base := settings{"kafka.brokers": "'${BROKER}'", "http.listen": "'127.0.0.1:0'", "tables.name": "shop.orders", "tables.topics": "orders"}
-	for key, e := range all {
-		for name, value := range map[string]string{"with": e.value, "without": e.other} {
-			t.Run(key+" "+name, func(t *testing.T) {
-				t.Parallel()
-				s, shows := newScene(t, regexp.MustCompile(`^kafka\.tls\.`).MatchString(key)), regexp.MustCompile(e.shows)
-				if name == "with" {
-					s.shown = func() bool { return shows.MatchString(s.trace.String()) }
-				}
-				config := base.with(e.beside).with(settings{key: value}).yaml()
-				s.writeConfig(config)
-				e.act(s)
-				require.Equal(t, name == "with", shows.MatchString(s.trace.String()), "%s\n%.6000s", config, &s.trace)
-			})
-		}
-	}
+// TestEverySettingTakesEffect, a campaign, plays the effects.
+func TestEverySettingHasAnEffect(t *testing.T) {
+	require.ElementsMatch(t, configKeys(), slices.Collect(maps.Keys(effects())), "each key needs an effect")
 }
 
 func TestASettingThatWouldDoNothingIsRefused(t *testing.T) {
@@ -234,7 +211,7 @@ func TestASettingThatWouldDoNothingIsRefused(t *testing.T) {
 		{settings{"schema_registry": https + "username: a, password: b, token: c}"}, "schema_registry.token: cannot be used"},
 		{settings{"schema_registry": "{url: 'http://a:b@127.0.0.1:1', username: c, password: d}"}, "schema_registry.url: has a login"},
 	} {
-		r.writeConfig(settings{"kafka.brokers": r.addr, "tables.name": "shop.orders", "tables.topics": "orders"}.with(c.settings).yaml())
+		r.writeConfig(settings{"kafka.brokers": r.broker.Addr, "tables.name": "shop.orders", "tables.topics": "orders"}.with(c.settings).yaml())
 		require.Contains(t, r.run(2, "check").stderr, "ingest.yaml:1: "+c.problem)
 	}
 }

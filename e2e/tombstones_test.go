@@ -25,12 +25,12 @@ func (r *rig) stock(value string, ids ...int) {
 		if id > 0 {
 			record.Value = fmt.Appendf(nil, value, id)
 		}
-		require.NoError(r, r.client.ProduceSync(r.Context(), record).FirstErr())
+		r.broker.Produce(record)
 	}
 }
 
 func (r *rig) keepTombstones(millis string) {
-	must(r.admin().AlterTopicConfigs(r.Context(), []kadm.AlterConfig{{Name: "delete.retention.ms", Value: &millis}}, "stock"))
+	must(r.broker.Admin.AlterTopicConfigs(r.Context(), []kadm.AlterConfig{{Name: "delete.retention.ms", Value: &millis}}, "stock"))
 }
 
 const (
@@ -93,7 +93,7 @@ func TestCleanedTombstoneDeepInABacklogHalts(t *testing.T) {
 	for id := 10; id < 1500; id++ {
 		records = append(records, &kgo.Record{Topic: "stock", Key: fmt.Append(nil, id), Value: fmt.Appendf(nil, plainRow, id)})
 	}
-	require.NoError(t, r.client.ProduceSync(t.Context(), records...).FirstErr())
+	r.broker.Produce(records...)
 	r.stock(plainRow, -2, 3)
 	r.broker.Compact()
 	require.Contains(t, r.run(1, "run --until-caught-up").stderr, "offset 1492")
@@ -113,8 +113,7 @@ func TestCompactionThatCannotHideATombstoneIsNoLoss(t *testing.T) {
 		r := withCompactedTopic(t, upsertByID, "0")
 		r.stock(plainRow, 1, 2)
 		r.run(0, "run --until-caught-up")
-		client := must(kgo.NewClient(kgo.SeedBrokers(r.addr), kgo.TransactionalID("t"), kgo.TransactionTimeout(time.Minute)))
-		defer client.Close()
+		client := r.broker.NewClient(kgo.TransactionalID("t"), kgo.TransactionTimeout(time.Minute))
 		require.NoError(t, client.BeginTransaction())
 		require.NoError(t, client.ProduceSync(t.Context(), &kgo.Record{Topic: "stock", Key: []byte(`{"id":1}`)}).FirstErr())
 		require.NoError(t, client.EndTransaction(t.Context(), kgo.TryAbort))

@@ -11,16 +11,10 @@ import (
 )
 
 func TestCheckWarnsOfUpstreamRisks(t *testing.T) {
-	r := newRig(t)
-	broker := must(kfake.NewCluster(kfake.NumBrokers(3)))
-	defer broker.Close()
-	r.addr = broker.ListenAddrs()[0]
-	r.client = must(kgo.NewClient(kgo.SeedBrokers(r.addr), kgo.RecordPartitioner(kgo.ManualPartitioner())))
-	defer r.client.Close()
-	must(r.admin().CreateTopic(t.Context(), 2, 3, map[string]*string{"min.insync.replicas": new("2")}, "safe"))
-	must(r.admin().CreateTopic(t.Context(), 2, 1, map[string]*string{"min.insync.replicas": new("1"), "retention.ms": new("3600000")}, "risky"))
-	careless := must(kgo.NewClient(kgo.SeedBrokers(r.addr), kgo.DisableIdempotentWrite()))
-	defer careless.Close()
+	r := newRig(t, kfake.NumBrokers(3))
+	must(r.broker.Admin.CreateTopic(t.Context(), 2, 3, map[string]*string{"min.insync.replicas": new("2")}, "safe"))
+	must(r.broker.Admin.CreateTopic(t.Context(), 2, 1, map[string]*string{"min.insync.replicas": new("1"), "retention.ms": new("3600000")}, "risky"))
+	careless := r.broker.NewClient(kgo.DisableIdempotentWrite())
 	require.NoError(t, careless.ProduceSync(t.Context(), &kgo.Record{Topic: "risky", Value: []byte(`{"id":1}`)}).FirstErr())
 	r.produce("safe", 0, 2)
 	r.configure("safe", "risky")
@@ -29,7 +23,7 @@ func TestCheckWarnsOfUpstreamRisks(t *testing.T) {
 	r.run(0, "run --until-caught-up") // the producer shows also with nothing left to read
 	require.Regexp(t, `(?s)replication factor 1.*min.insync.replicas=1.*retention of 1h.*without idempotence`, r.run(0, "check").stdout)
 
-	broker.ControlKey(int16(kmsg.DescribeConfigs), func(request kmsg.Request) (kmsg.Response, error, bool) {
+	r.broker.ControlKey(int16(kmsg.DescribeConfigs), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		response := request.ResponseKind().(*kmsg.DescribeConfigsResponse)
 		response.Resources = []kmsg.DescribeConfigsResponseResource{{
 			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "risky", ErrorCode: kerr.TopicAuthorizationFailed.Code,
@@ -43,7 +37,7 @@ func TestCheckJudgesEventTime(t *testing.T) {
 	r := newRig(t)
 	r.configure("orders, event_time: at")
 	require.Contains(t, r.run(0, "check").stdout, "unless the first records bring")
-	r.stamped(r.client, 0, 1)
+	r.stamped(r.broker.Client, 0, 1)
 	require.NotContains(t, r.run(0, "check").stdout, "event_time")
 	r.run(0, "run --until-caught-up")
 	r.configure("orders, event_time: id")

@@ -27,12 +27,12 @@ func TestVerifyCost(t *testing.T) {
 		value := fmt.Appendf(nil, `{"id":%d,"placed_at":"%s","status":"paid","total":%d.5,"customer":{"id":%d,"country":"DE"},"items":[{"sku":"s%d","quantity":2}]}`,
 			id, timeOf(n).Format("2006-01-02T15:04:05Z"), random.IntN(400), random.IntN(5000), random.IntN(100))
 		if records = append(records, &kgo.Record{Topic: "orders", Partition: int32(id % 2), Value: value}); len(records) == 10_000 || n == *verifyRecords-1 {
-			require.NoError(t, r.client.ProduceSync(t.Context(), records...).FirstErr())
+			r.broker.Produce(records...)
 			records = nil
 		}
 	}
 	r.writeConfig(fmt.Sprintf(`{kafka: {brokers: %q}, http: {listen: 'off'}, memory: '${MEMORY:-512MiB}', tables: [
-  {name: shop.append, topics: orders}, {name: shop.upsert, topics: orders, mode: upsert, key: [id]}]}`, r.addr))
+  {name: shop.append, topics: orders}, {name: shop.upsert, topics: orders, mode: upsert, key: [id]}]}`, r.broker.Addr))
 	r.run(0, "run --until-caught-up")
 	for _, memory := range []string{"512MiB", "128MiB"} {
 		for _, args := range []string{"shop.append", "shop.append --deep", "shop.upsert --deep"} {

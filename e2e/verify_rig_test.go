@@ -1,11 +1,9 @@
 package e2e
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -14,20 +12,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"ingest/catalog"
 	"ingest/committer"
 	"ingest/internal/command/verify"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/table/sink"
+	"ingest/internal/testkit/tabletest"
 	"ingest/writer"
 )
 
@@ -95,20 +90,12 @@ func (r audited) change(id int, value string) {
 	if value != "" {
 		record.Value = []byte(value)
 	}
-	require.NoError(r, r.client.ProduceSync(r.Context(), record).FirstErr())
+	r.broker.Produce(record)
 }
 
-func (r audited) forget(partition int32, before int64) {
-	var offsets kadm.Offsets
-	offsets.AddOffset("orders", partition, before, -1)
-	must(r.admin().DeleteRecords(r.Context(), offsets))
-}
-
-func (r audited) open(name string) (*catalog.Table, *committer.Committer) {
-	cat := must(catalog.Open(r.Context(), catalog.Config{Warehouse: filepath.Join(r.dir, "warehouse")}))
-	r.Cleanup(func() { _ = cat.Close() })
-	t := cat.Table(name)
-	return t, committer.New(must(t.Load(r.Context())), committer.Config{Table: t, Log: slog.New(slog.DiscardHandler)})
+func (r audited) open(name string) (*tabletest.Table, *committer.Committer) {
+	t := r.catalog().Table(name)
+	return t, committer.New(t.Meta(), committer.Config{Table: t})
 }
 
 type auditedRow = map[string]any
@@ -116,7 +103,7 @@ type auditedRow = map[string]any
 // rows returns a table's rows by "PARTITION:OFFSET".
 func (r audited) rows(name string) map[string]auditedRow {
 	rows := map[string]auditedRow{}
-	for line := range strings.Lines(r.run(0, "scan --json --table "+name).stdout) {
+	for _, line := range r.scan(name) {
 		row := parse[auditedRow](r.rig, line)
 		rows[fmt.Sprint(row["_kafka_partition"], ":", row["_kafka_offset"])] = row
 	}
@@ -128,13 +115,11 @@ func (r audited) tamper(name string, edit func(rows map[string]auditedRow)) {
 	rows := r.rows(name)
 	edit(rows)
 	t, c := r.open(name)
-	schema := c.Metadata().CurrentSchema()
-	text := must(json.Marshal(slices.AppendSeq([]auditedRow{}, maps.Values(rows))))
-	batch, _, err := array.RecordFromJSON(memory.DefaultAllocator, must(table.SchemaToArrowSchema(schema, nil, true, false)), bytes.NewReader(text))
-	require.NoError(r, err)
-	w := must(sink.NewWriter(t, c.Metadata(), writer.Config{Schema: schema, Memory: writer.NewBudget(64 << 20).Account(), Workers: 1}))
-	require.NoError(r, w.Write(r.Context(), batch))
-	files := must(w.Close(r.Context()))
+	var lines []string
+	for _, row := range rows {
+		lines = append(lines, string(must(json.Marshal(row))))
+	}
+	files := t.WriteFiles(lines...)
 	must(c.Replace(r.Context(), func(_ context.Context, meta table.Metadata, entries []iceberg.ManifestEntry) (committer.Replacement, error) {
 		replacement := committer.Replacement{Add: files, Sequence: meta.LastSequenceNumber()}
 		for _, entry := range entries {
@@ -159,7 +144,12 @@ func (r audited) forge(edit func(summary iceberg.Properties)) {
 	next.Summary = &table.Summary{Operation: table.OpAppend, Properties: maps.Clone(next.Summary.Properties)}
 	delete(next.Summary.Properties, "added-records")
 	edit(next.Summary.Properties)
-	must(t.Commit(r.Context(), nil, []table.Update{table.NewAddSnapshotUpdate(&next), table.NewSetSnapshotRefUpdate(table.MainBranch, next.SnapshotID, table.BranchRef, 0, 0, 0)}))
+	addSnapshot(t, next)
+}
+
+// addSnapshot commits a snapshot as the current one.
+func addSnapshot(t *tabletest.Table, s table.Snapshot) {
+	t.Update(table.NewAddSnapshotUpdate(&s), table.NewSetSnapshotRefUpdate(table.MainBranch, s.SnapshotID, table.BranchRef, 0, 0, 0))
 }
 
 func editOffsets(from, to string) func(iceberg.Properties) {
@@ -178,18 +168,4 @@ func (r audited) inProcess(adjust func(*verify.Config)) verify.Report {
 	}
 	adjust(&options)
 	return verify.Run(r.Context(), options)
-}
-
-// afterLoad is a table that runs a hook after each Load.
-type afterLoad struct {
-	sink.Table
-	hook func(table.Metadata)
-}
-
-func (t afterLoad) Load(ctx context.Context) (table.Metadata, error) {
-	meta, err := t.Table.Load(ctx)
-	if err == nil {
-		t.hook(meta)
-	}
-	return meta, err
 }

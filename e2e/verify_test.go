@@ -8,12 +8,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/apache/iceberg-go"
-	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/avro"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -25,6 +23,7 @@ import (
 	"ingest/committer"
 	"ingest/internal/command/verify"
 	"ingest/internal/table/sink"
+	"ingest/internal/testkit"
 )
 
 func TestVerifyNamesWrongRows(t *testing.T) {
@@ -35,7 +34,7 @@ func TestVerifyNamesWrongRows(t *testing.T) {
 	before := r.disk()
 	require.Equal(t, map[string]int{"in_table": 20, "dead_lettered": 2, "filtered": 1}, r.verify("--deep", "sound").Records)
 	require.Equal(t, before, r.disk())
-	require.Len(t, must(r.admin().ListGroups(t.Context())), 1)
+	require.Len(t, must(r.broker.Admin.ListGroups(t.Context())), 1)
 
 	r.tamper("shop.orders", func(rows map[string]auditedRow) { rows["1:7"]["id"] = 1000 })
 	r.verify("", "sound")
@@ -159,11 +158,11 @@ func TestVerifySaysWhatNoTableHasRead(t *testing.T) {
 	r.catchUp()
 	r.produce("orders", 2, 5)
 	r.produce("clicks", 0, 4)
-	config := fmt.Sprintf("kafka: {brokers: %q}\ntables:\n  - {name: shop.orders, topics: [orders, clicks]}\n", r.addr)
+	config := fmt.Sprintf("kafka: {brokers: %q}\ntables:\n  - {name: shop.orders, topics: [orders, clicks]}\n", r.broker.Addr)
 	r.writeConfig(config)
 	require.Contains(t, r.run(0, "verify").stdout, "The table has yet to read 7 later offsets.")
 
-	must(r.admin().CreateTopic(t.Context(), 1, 1, nil, "audit-dlq"))
+	must(r.broker.Admin.CreateTopic(t.Context(), 1, 1, nil, "audit-dlq"))
 	r.writeConfig(config + "  - {name: 'shop.{topic}', topic_pattern: 'audit.*'}")
 	require.Regexp(t, `(?s)shop.orders: sound.*Not audited: .*audit-dlq`, r.run(1, "verify").stdout)
 }
@@ -194,9 +193,9 @@ func TestVerifyATopicThatWasMadeAnew(t *testing.T) {
 	r := newAudited(t, "on_data_loss: continue")
 	r.produce("orders", 0, 6)
 	r.catchUp()
-	must(r.admin().DeleteTopic(t.Context(), "orders"))
-	must(r.admin().CreateTopic(t.Context(), 2, 1, nil, "orders"))
-	r.client.PurgeTopicsFromClient("orders")
+	must(r.broker.Admin.DeleteTopic(t.Context(), "orders"))
+	must(r.broker.Admin.CreateTopic(t.Context(), 2, 1, nil, "orders"))
+	r.broker.Client.PurgeTopicsFromClient("orders")
 	r.produce("orders", 10, 14)
 	r.verify("", "inconclusive", "kafka_gap", "gone 0:0-2", "gone 1:0-2", "no_records")
 	r.catchUp()
@@ -271,8 +270,8 @@ func TestVerifyDedup(t *testing.T) {
 
 func TestVerifyDebezium(t *testing.T) {
 	r := newAudited(t, "mode: debezium")
-	must(r.admin().DeleteTopic(t.Context(), "orders"))
-	must(r.admin().CreateTopic(t.Context(), 1, 1, nil, "orders"))
+	must(r.broker.Admin.DeleteTopic(t.Context(), "orders"))
+	must(r.broker.Admin.CreateTopic(t.Context(), 1, 1, nil, "orders"))
 	event := func(op string, id int, body string) {
 		after := fmt.Sprintf(`{"id":%d,"body":%q}`, id, body)
 		if body == "" {
@@ -341,7 +340,7 @@ func TestVerifyLateAndSkippedRecords(t *testing.T) {
 	at := func(partition int32, days ...int) {
 		for _, day := range days {
 			value := fmt.Appendf(nil, `{"at":"2020-01-%02dT00:00:00Z"}`, day)
-			require.NoError(t, r.client.ProduceSync(t.Context(), &kgo.Record{Topic: "orders", Partition: partition, Value: value}).FirstErr())
+			r.broker.Produce(&kgo.Record{Topic: "orders", Partition: partition, Value: value})
 		}
 	}
 	at(0, 5, 10)
@@ -357,8 +356,7 @@ func TestVerifyLateAndSkippedRecords(t *testing.T) {
 
 func TestVerifyTransactions(t *testing.T) {
 	r := newAudited(t, "format: raw")
-	producer := must(kgo.NewClient(kgo.SeedBrokers(r.addr), kgo.TransactionalID("audited"), kgo.RecordPartitioner(kgo.ManualPartitioner())))
-	defer producer.Close()
+	producer := r.broker.NewClient(kgo.TransactionalID("audited"))
 	for _, end := range []kgo.TransactionEndTry{kgo.TryCommit, kgo.TryAbort, kgo.TryCommit, kgo.TryAbort} {
 		require.NoError(t, producer.BeginTransaction())
 		require.NoError(t, producer.ProduceSync(t.Context(), &kgo.Record{Topic: "orders", Value: []byte{0}}, &kgo.Record{Topic: "orders"}).FirstErr())
@@ -375,7 +373,7 @@ func TestVerifyTransactions(t *testing.T) {
 
 func TestVerifyACompactedTopic(t *testing.T) {
 	r := newAudited(t, "")
-	must(r.admin().AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: "cleanup.policy", Value: new("compact")}}, "orders"))
+	must(r.broker.Admin.AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: "cleanup.policy", Value: new("compact")}}, "orders"))
 	for _, id := range []int{0, 1, 1, 2, 1, 3} {
 		r.change(id, fmt.Sprintf(`{"id":%d}`, id))
 	}
@@ -394,13 +392,13 @@ func TestVerifyWithoutTheRegistry(t *testing.T) {
 		server := httptest.NewServer(registry.Handler())
 		t.Cleanup(server.Close)
 		r.writeConfig(fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: 'off'}\nschema_registry: {url: %q}\n"+
-			"tables: [{name: shop.orders, topics: orders, format: avro, on_error: skip}]", r.addr, server.URL))
+			"tables: [{name: shop.orders, topics: orders, format: avro, on_error: skip}]", r.broker.Addr, server.URL))
 		return server
 	}
 	server := use(registry)
 	for id := range 2 {
 		value := append([]byte{0, 0, 0, 0, 1}, must(must(avro.Parse(schema)).Encode(map[string]any{"id": int64(id)}))...)
-		require.NoError(t, r.client.ProduceSync(t.Context(), &kgo.Record{Topic: "orders", Timestamp: timeOf(id), Value: value}).FirstErr())
+		r.broker.Produce(&kgo.Record{Topic: "orders", Timestamp: timeOf(id), Value: value})
 	}
 	r.catchUp()
 	r.verify("--deep", "sound")
@@ -408,33 +406,6 @@ func TestVerifyWithoutTheRegistry(t *testing.T) {
 	require.Contains(t, r.verify("", "inconclusive", "unread 0:0-1", "no_records").Error, "registry")
 	use(other)
 	r.verify("", "inconclusive", "unknown_schema 0:0-1", "no_records")
-}
-
-func TestVerifyBesideADaemon(t *testing.T) {
-	for _, mode := range []string{"mode: append", "mode: upsert, key: [id]"} {
-		t.Run(mode, func(t *testing.T) {
-			r := newAudited(t, mode+", schema: {id: long}, retention: {snapshots: 2}"+often)
-			r.produce("orders", 0, 50)
-			daemon := r.start("run")
-			daemon.awaitRows(0, 50)
-			for round := range 3 {
-				verify, compact := r.start("verify --deep"), r.start("compact --full")
-				for !verify.ended() {
-					r.produce("orders", 10*round, 10*round+30)
-					r.send(`{"id":"bad"}`)
-					select {
-					case <-verify.exited:
-					case <-time.After(20 * time.Millisecond): // paces the load
-					}
-				}
-				require.Contains(t, verify.exit(0).stdout, "shop.orders: sound")
-				compact.exit(0)
-			}
-			daemon.signal(syscall.SIGTERM)
-			daemon.exit(0)
-			r.verify("--deep", "sound")
-		})
-	}
 }
 
 func TestVerifyRandomHistoriesOnDisk(t *testing.T) {
@@ -458,7 +429,7 @@ func TestVerifyRandomHistoriesOnDisk(t *testing.T) {
 			}
 			records = append(records, record)
 		}
-		require.NoError(t, r.client.ProduceSync(t.Context(), records...).FirstErr())
+		r.broker.Produce(records...)
 		r.catchUp()
 	}
 	want.InTable = int64(len(rows))
@@ -484,20 +455,15 @@ func TestVerifyIsOvertaken(t *testing.T) {
 	r.catchUp()
 
 	// By maintenance, which deletes the snapshot that it has just chosen.
-	var once sync.Once
-	report := r.inProcess(func(cfg *verify.Config) {
-		open := cfg.Open
-		cfg.Open = func(name string) sink.Table {
-			return afterLoad{open(name), func(meta table.Metadata) {
-				once.Do(func() {
-					r.produce("orders", 10, 20)
-					r.catchUp()
-					r.run(0, "compact")
-					require.NoError(t, os.RemoveAll(strings.TrimPrefix(meta.CurrentSnapshot().ManifestList, "file://")))
-				})
-			}}
-		}
-	})
+	cat := r.catalog()
+	chosen := cat.Table("shop.orders").Meta().CurrentSnapshot()
+	cat.Faults.Next("shop.orders load", testkit.After(func() {
+		r.produce("orders", 10, 20)
+		r.catchUp()
+		r.run(0, "compact")
+		require.NoError(t, os.RemoveAll(strings.TrimPrefix(chosen.ManifestList, "file://")))
+	}))
+	report := r.inProcess(func(cfg *verify.Config) { cfg.Open = func(name string) sink.Table { return cat.Table(name) } })
 	require.Equal(t, verify.Sound, report.Verdict, "%+v", report)
 	require.Equal(t, verify.Records{Total: 20, InTable: 20}, report.Records)
 

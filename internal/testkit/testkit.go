@@ -11,6 +11,7 @@ package testkit
 import (
 	"log/slog"
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -41,10 +42,21 @@ func Eventually(t testing.TB, what string, done func() bool) {
 // Logger returns a logger that writes to the test's output.
 func Logger(t testing.TB) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }
 
-// Dir returns a directory that is removed when the test ends. Unlike t.TempDir, it leaves the test's name out of the
-// path: that can hold a #, where iceberg-go's writer ends a location.
+// Dir returns a directory that is removed when the test ends. Unlike t.TempDir, it is in memory if there is room, and its
+// path lacks the test's name: that can hold a #, where iceberg-go's writer ends a location.
 func Dir(t testing.TB) string {
-	dir := Must(os.MkdirTemp("", "ingest-test"))
+	dir := Must(os.MkdirTemp(scratch(), "ingest-test"))
 	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
 	return dir
+}
+
+// scratch returns Linux's shared memory, unless it is small or TMPDIR is set. On a disk, each commit waits for
+// several calls of fsync.
+func scratch() string {
+	const shared, needed = "/dev/shm", 4 << 30
+	var stat syscall.Statfs_t
+	if os.Getenv("TMPDIR") == "" && syscall.Statfs(shared, &stat) == nil && stat.Bavail*uint64(stat.Bsize) >= needed {
+		return shared
+	}
+	return os.TempDir()
 }

@@ -1,10 +1,11 @@
+//go:build interop
+
 package e2e
 
 import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"ingest/internal/daemon/health"
+	"ingest/internal/testkit"
 )
 
 // TestDoctorNamesFaults gives each fault a daemon of its own. They mostly wait
@@ -55,10 +57,9 @@ const (
 // examine starts a daemon for shop.events, with more of a config and of the table's settings.
 func (r *rig) examine(config, settings string) *process {
 	r.writeConfig(fmt.Sprintf("kafka: {brokers: [%q]}\nhttp: {listen: '127.0.0.1:0'}\n%s"+
-		"defaults: {compaction: {enabled: false}}\ntables:\n  - {name: shop.events, topics: [events], %s}\n", r.addr, config, settings))
-	cmd := exec.Command(binary(), "run")
-	cmd.Env = append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true", "AWS_PROFILE=", "AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull)
-	return r.spawn(cmd)
+		"defaults: {compaction: {enabled: false}}\ntables:\n  - {name: shop.events, topics: [events], %s}\n", r.broker.Addr, config, settings))
+	r.env = []string{"AWS_EC2_METADATA_DISABLED=true", "AWS_PROFILE=", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull}
+	return r.start("run")
 }
 
 // events makes so many records for each partition, of that age.
@@ -77,7 +78,7 @@ func (r *rig) stream(value string, counts ...int) {
 	sending.Go(func() {
 		for tick := time.Tick(100 * time.Millisecond); r.Context().Err() == nil; <-tick {
 			for _, record := range events(value, 0, counts...) {
-				r.client.TryProduce(r.Context(), record, nil) // the broker may be gone
+				r.broker.Client.TryProduce(r.Context(), record, nil) // the broker may be gone
 			}
 		}
 	})
@@ -92,8 +93,6 @@ func (r *rig) flowing(config, settings string) *process {
 	p.awaitRows(0, 1)
 	return p
 }
-
-func (p *process) address() string { return p.awaitLog(`"serving HTTP" address=(\S+)\n`)[1] }
 
 type diagnosis struct {
 	Tables []struct{ Findings []health.Finding }
@@ -199,8 +198,7 @@ func kafkaDown(r *rig) {
 // A fetch takes a round trip and brings only so much of each partition. Both
 // limits are scaled down, to where one partition outruns them and three do not.
 func hotPartition(r *rig) {
-	r.client = must(kgo.NewClient(kgo.SeedBrokers(r.addr), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(1<<10)))
-	r.Cleanup(r.client.Close)
+	r.broker.Client = r.broker.NewClient(kgo.ProducerBatchMaxBytes(1 << 10))
 	p := r.flowing("", eachSecond)
 	r.broker.ControlKey(kmsg.Fetch.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		for _, topic := range request.(*kmsg.FetchRequest).Topics {
@@ -217,9 +215,7 @@ func hotPartition(r *rig) {
 
 func openTransaction(r *rig) {
 	p := r.flowing("", eachSecond)
-	producer := must(kgo.NewClient(kgo.SeedBrokers(r.addr), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.TransactionalID("forgetful"), kgo.TransactionTimeout(2*patience)))
-	r.Cleanup(producer.Close)
+	producer := r.broker.NewClient(kgo.TransactionalID("forgetful"), kgo.TransactionTimeout(2*testkit.Patience))
 	require.NoError(r, producer.BeginTransaction())
 	first := must(producer.ProduceSync(r.Context(), events(goodEvent, 0, 0, 1)...).First())
 	require.Contains(r, p.diagnosed("open_transaction"), fmt.Sprintf("offset %d in partition 1", first.Offset))
@@ -234,7 +230,7 @@ func badRecords(r *rig) {
 // The smallest doubles take thousands of times as long to parse as to fetch or to write.
 func cpuBoundDecode(r *rig) {
 	value := `{"readings":[` + strings.Repeat("4.9e-324,", 500) + `0]}`
-	require.NoError(r, r.client.ProduceSync(r.Context(), events(value, time.Minute, 2500, 2500, 2500, 2500)...).FirstErr())
+	r.broker.Produce(events(value, time.Minute, 2500, 2500, 2500, 2500)...)
 	r.examine("", eachSecond+", writers: 1, evolve: false, schema: {readings: list<double>}").diagnosed("cpu_decode")
 }
 
@@ -242,12 +238,12 @@ func cpuBoundDecode(r *rig) {
 func retentionNear(r *rig) {
 	require.NoError(r, r.broker.DeleteTopic("events"))
 	require.NoError(r, r.broker.CreateTopic("events", 4, map[string]string{"retention.ms": fmt.Sprint(time.Hour.Milliseconds())}))
-	require.NoError(r, r.client.ProduceSync(r.Context(), events(goodEvent, 55*time.Minute, 5000, 5000, 5000, 5000)...).FirstErr())
+	r.broker.Produce(events(goodEvent, 55*time.Minute, 5000, 5000, 5000, 5000)...)
 	require.Contains(r, r.examine("", eachSecond+", rate_limit: 20").diagnosed("retention", "rate_limit"), "By retention.ms")
 }
 
 func haltedTable(r *rig) {
 	p := r.flowing("", eachSecond+", on_error: halt")
-	require.NoError(r, r.client.ProduceSync(r.Context(), events("not JSON", 0, 1)...).FirstErr())
+	r.broker.Produce(events("not JSON", 0, 1)...)
 	require.Contains(r, p.diagnosed("halted"), "is a bad record")
 }
