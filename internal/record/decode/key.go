@@ -35,7 +35,8 @@ func (f *Field) FindKey(name string) (*Field, error) {
 	case !nested || i < 0:
 		return nil, nil
 	case f.Children[i].Kind != Struct:
-		cause := fmt.Sprintf("the key cannot be inside %q, which is a %s and no struct", f.Children[i].Path, f.Children[i].source.Type.Type())
+		outer := f.Children[i]
+		cause := fmt.Sprintf("the key cannot be inside %q, which is a %s and no struct", outer.Path, outer.source.Type.Type())
 		return nil, Advise(NoKey, cause, "choose another key")
 	}
 	return f.Children[i].FindKey(rest)
@@ -179,7 +180,8 @@ func NewKey(schema *iceberg.Schema, opts Options) (*Key, error) {
 	k := &Key{Root: rootOf(schema, opts)}
 	k.Columns = k.Root.markKey(opts.Key)
 	if len(k.Columns) != len(opts.Key) {
-		return nil, Advise(NoKey, fmt.Sprintf("not all of the identifier fields %v are columns outside lists and maps", opts.Key), "change them")
+		return nil, Advise(NoKey, fmt.Sprintf("not all of the identifier fields %v are columns outside lists and maps", opts.Key),
+			"change them")
 	}
 	slices.SortFunc(k.Columns, func(a, b *Field) int { return a.keyIndex - b.keyIndex })
 	var fields []iceberg.NestedField

@@ -75,7 +75,8 @@ func (d *typedDecoder) rows(b *Batch, from int) (result record.Changes, growth *
 		refusal := in.Refusal
 		if refusal == nil {
 			if in.Schema != schema {
-				schema, p = in.Schema, r.plans.Get(in.Schema, func() *plan { return newPlan(in.Writer(), r.rows.Root, r.opts, timesSeen{}) })
+				schema = in.Schema
+				p = r.plans.Get(schema, func() *plan { return newPlan(in.Writer(), r.rows.Root, r.opts, timesSeen{}) })
 			}
 			r.rows.Seek(i)
 			refusal = r.read(p, in)

@@ -93,7 +93,8 @@ func (d *debezium) readKey(b *Batch, in *decode.Input, e *event) (halt error) {
 	if refusal != nil && !d.customKey {
 		in.Refuse(&decode.Refusal{Reason: decode.NoKey, Message: "the Kafka key cannot be read: " + b.discreet(refusal).Message})
 	} else if b.cfg.HaltOnStaleRow && d.customKey && lacksBefore && key.IsObject() && b.isIncomplete(e.key) {
-		in.Refuse(decode.Advise(decode.Missing, "`key` has columns outside the source's key, and the update does not say what they were before",
+		in.Refuse(decode.Advise(decode.Missing,
+			"`key` has columns outside the source's key, and the update does not say what they were before",
 			"give the source table REPLICA IDENTITY FULL"))
 	}
 	return nil

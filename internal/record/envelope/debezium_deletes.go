@@ -105,7 +105,8 @@ func (d *debezium) tombstone(b *Batch, i int, e *event) {
 	if refusal == nil {
 		refusal = b.delete(i, e.key)
 	}
-	if last := b.Inputs[max(i-1, 0)].Record; i > 0 && b.events[i-1].op == opDelete && last.Topic == r.Topic && bytes.Equal(last.Key, r.Key) {
+	last := b.Inputs[max(i-1, 0)].Record
+	if i > 0 && b.events[i-1].op == opDelete && last.Topic == r.Topic && bytes.Equal(last.Key, r.Key) {
 		return
 	}
 	b.noKey(i, refusal, "a tombstone does not say which row it is for",

@@ -216,7 +216,8 @@ func notEnvelope(env *outerFields, fields []string) *decode.Refusal {
 	case env.op != nil && env.textRows:
 		what, remedy = "its rows are JSON text, as from the MongoDB connector", mongoRemedy
 	case env.op != nil && env.hasRows:
-		what, remedy = "its `op` is none of r, c, u, d, t and m, or it lacks the row in `after`", "have the connector send its events unchanged"
+		what = "its `op` is none of r, c, u, d, t and m, or it lacks the row in `after`"
+		remedy = "have the connector send its events unchanged"
 	case otherTool(fields) != "":
 		what, remedy = otherTool(fields), logRemedy
 	case has("ddl") || has("tableChanges"):

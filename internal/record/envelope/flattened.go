@@ -39,6 +39,8 @@ func (u upsert) readFlattened(b *Batch) {
 	for i := range b.Inputs {
 		in := &b.Inputs[i]
 		if in.Payload == nil {
+			// A tombstone need not pass the stages, unless one of them may reject its key.
+			in.NoRow = in.IsNull() && b.cfg.KeyFormat == config.Raw
 			continue
 		}
 		var op byte

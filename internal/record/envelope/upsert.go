@@ -73,9 +73,11 @@ func (u upsert) prepare(b *Batch) error {
 
 func (u upsert) apply(b *Batch, i int) {
 	switch in, e := &b.Inputs[i], b.event(i); {
+	case e == nil && in.Pending():
+		b.add(record.Put, i)
 	case e != nil && e.op == opDelete && in.Reject == nil:
 		markedDelete(b, i, e)
-	case e != nil && in.Pending():
+	case in.Pending():
 		e.key = b.newValues()
 		b.keepUnchanged(e, in.Record, nil)
 		b.add(record.Put, i)
@@ -84,7 +86,7 @@ func (u upsert) apply(b *Batch, i int) {
 		if values := b.newValues(); b.fromRow(in.Value, values) == nil && b.fromKafkaKey(in.Record, values) == nil {
 			_ = b.delete(i, values)
 		}
-	case in.Filtered, in.Reject != nil && in.Reject.Reason == decode.Tombstone.String():
+	case in.Reject == nil, in.Reject.Reason == decode.Tombstone.String(): // a tombstone, whichever step found that
 		in.Reject = nil
 		values := b.newValues()
 		refusal := b.fromKafkaKey(in.Record, values)

@@ -118,7 +118,10 @@ func (f *Format) addIdentifierFields(
 		_, err = f.Key(schema)
 	}
 	if err != nil {
-		cause, remedy := cmp.Or(decode.AsRefusal(err), &decode.Refusal{Message: err.Error()}).Parts()
+		cause, remedy := err.Error(), ""
+		if refusal := decode.AsRefusal(err); refusal != nil {
+			cause, remedy = refusal.Parts()
+		}
 		return nil, &checkpoint.Halt{
 			Cause:  "cannot create the table from its first records: " + cause,
 			Remedy: cmp.Or(remedy, "correct the config"),
@@ -134,7 +137,7 @@ func (f *Format) noneReadable(ctx context.Context, sample []decode.Input) (halt 
 		if refusal == nil && in.Writer() == nil {
 			refusal = json.Check(in.Payload)
 		}
-		if refusal == nil || in.NoRow {
+		if refusal == nil || in.NoRow && !in.IsNull() {
 			return nil
 		} else if halt == nil && refusal.Reason != decode.Tombstone {
 			halt = f.Unusable(ctx, in.Record, refusal)

@@ -69,7 +69,8 @@ func (f *Format) Key(schema *iceberg.Schema) ([]int, error) {
 	case len(ids) == 0:
 		ids = identifiers
 	case len(identifiers) > 0 && !slices.Equal(ids, identifiers):
-		cause := fmt.Sprintf("the key is %s, but the table's identifier fields are %s", columnNames(schema, ids), columnNames(schema, identifiers))
+		cause := fmt.Sprintf("the key is %s, but the table's identifier fields are %s",
+			columnNames(schema, ids), columnNames(schema, identifiers))
 		return nil, decode.Advise(decode.NoKey, cause, "make them the same, or write to a new table")
 	}
 	if _, err := decode.NewKey(schema, decode.Options{Key: ids, Filter: f.Filter.Filter}); err != nil {

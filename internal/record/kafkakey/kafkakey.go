@@ -213,7 +213,7 @@ func (k *Reader) typed(format string, r *record.Record) (Key, *decode.Refusal) {
 
 // render returns an Avro or Protobuf key, and its text as a string column would hold it. That is nil for a null key.
 func (k *Reader) render(format string, r *record.Record) (value decode.Value, text []byte, err error) {
-	if value, err = k.open[format](r); err == nil {
+	if err = k.open[format](r, &value); err == nil {
 		text, err = k.renderer.Text(value.Writer(), value.Payload)
 	} else if errors.Is(err, wire.ErrTombstone) {
 		err = nil

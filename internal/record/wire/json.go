@@ -31,12 +31,14 @@ func jsonSource(client *registry.Client, unwrap, tombstones bool) Source {
 	var connect json.Unwrapper
 	schemas := registry.NewCache(client, compileJSONSchema)
 	return func(ctx context.Context) Opener {
-		return func(r *record.Record) (v decode.Value, err error) {
+		return func(r *record.Record, v *decode.Value) (err error) {
 			b := r.Value
-			if len(r.Headers) == 0 && len(b) >= 8 && b[0] == '{' && b[1] == '"' && string(b[2:8]) != "schema" && string(b[2:8]) != "payloa" {
-				return decode.Value{Payload: b}, nil // nearly every record of a topic of bare JSON
+			if len(r.Headers) == 0 && len(b) >= 8 && b[0] == '{' && b[1] == '"' &&
+				string(b[2:8]) != "schema" && string(b[2:8]) != "payloa" {
+				v.Payload = b // nearly every record of a topic of bare JSON
+				return nil
 			} else if tombstones && string(b) == connectTombstone {
-				return v, nil
+				return nil
 			}
 			var schema *json.Schema
 			// Binary data and UTF-16 can pass for a prefix, and those get a better message without it.
@@ -52,7 +54,7 @@ func jsonSource(client *registry.Client, unwrap, tombstones bool) Source {
 			} else if schema != nil {
 				v.Schema = schema
 			}
-			return v, err
+			return err
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -70,11 +71,12 @@ func (p part) source(client *registry.Client) (Source, error) {
 
 // only returns a source that gives every payload the same schema. With tombstones, it refuses null.
 func (p part) only(schema decode.Schema, tombstones bool) Source {
-	open := func(r *record.Record) (decode.Value, error) {
+	open := func(r *record.Record, v *decode.Value) error {
 		if tombstones && p.of(r) == nil {
-			return decode.Value{}, ErrTombstone
+			return ErrTombstone
 		}
-		return decode.Value{Payload: p.of(r), Schema: schema}, nil
+		v.Payload, v.Schema = p.of(r), schema
+		return nil
 	}
 	return func(context.Context) Opener { return open }
 }
@@ -130,38 +132,57 @@ type framed struct {
 	id     registry.ID
 	schema registered
 	path   []int
-	writer decode.Schema // of the message at path
+	writer decode.Schema // the Avro schema, or the message at path
+	// A record of topic without headers has that writer if it starts with prefix, unless that is nil.
+	topic  string
+	prefix []byte
 }
 
-func (f *framed) resolve(r *record.Record) (v decode.Value, err error) {
+func (f *framed) resolve(r *record.Record, v *decode.Value) (err error) {
+	data := f.of(r)
+	if f.prefix != nil && len(r.Headers) == 0 && bytes.HasPrefix(data, f.prefix) && r.Topic == f.topic {
+		v.Payload, v.Schema = data[len(f.prefix):], f.writer
+		return nil
+	}
+	f.prefix = nil
 	frame, ok := registry.Unframe(r, f.key)
-	switch data := f.of(r); {
+	switch {
 	case data == nil, len(data) == 0 && !ok:
-		return v, ErrTombstone
+		return ErrTombstone
 	case !ok:
-		return v, f.unframed(data)
+		return f.unframed(data)
 	case frame.ID != f.id || f.schema == registered{}:
 		f.id, f.writer = frame.ID, nil
 		if f.schema, err = f.cache.Get(f.ctx, frame.ID, r.Timestamp); err != nil {
-			return v, err
+			return err
 		}
 	}
-	if f.schema.avro != nil {
-		return decode.Value{Payload: frame.Payload, Schema: f.schema.avro}, nil
+	if v.Payload = frame.Payload; f.schema.avro != nil {
+		f.writer = f.schema.avro
+	} else if v.Payload, err = f.message(&frame); err != nil {
+		return err
 	}
+	if v.Schema = f.writer; len(r.Headers) == 0 {
+		f.prefix, f.topic = data[:len(data)-len(v.Payload)], r.Topic
+	}
+	return nil
+}
+
+// message sets f.writer to the Protobuf message that a frame names, and returns the message's bytes.
+func (f *framed) message(frame *registry.Frame) (_ []byte, err error) {
 	var buf [8]int
 	path, payload, ok := frame.Message(buf[:0])
 	if !ok && f.key {
-		return v, ErrKeyIndexes
+		return nil, ErrKeyIndexes
 	} else if !ok {
-		return v, errValueIndexes
+		return nil, errValueIndexes
 	}
 	if f.writer == nil || !slices.Equal(path, f.path) {
 		f.path = append(f.path[:0], path...)
 		if f.writer, err = f.schema.protobuf.Message(f.path); err != nil {
 			f.writer = nil
-			return v, decode.Refuse(decode.Malformed, "schema %s: %v", frame.ID, err)
+			return nil, decode.Refuse(decode.Malformed, "schema %s: %v", frame.ID, err)
 		}
 	}
-	return decode.Value{Payload: payload, Schema: f.writer}, nil
+	return payload, nil
 }

@@ -15,8 +15,9 @@ import (
 	"ingest/internal/record/registry"
 )
 
-// Opener opens one part of the records of one batch, on one goroutine. Any error but a *decode.Refusal is an outage.
-type Opener func(*record.Record) (decode.Value, error)
+// Opener opens one part of the records of one batch, on one goroutine. It fills a zero Value, as returning one made
+// decoding measurably slower. Any error but a *decode.Refusal is an outage.
+type Opener func(*record.Record, *decode.Value) error
 
 // Source returns the Opener for a batch. It keeps the schemas, and is safe for concurrent use.
 type Source func(context.Context) Opener
@@ -74,11 +75,12 @@ func (v *Values) Infer(declared *iceberg.Schema, opts decode.Options, sample *de
 	return decode.InferTyped(declared, opts, sample)
 }
 
-// Into sets in to a record and its opened value, or to why that cannot be opened. The error is an outage.
+// Into fills a zero Input with a record and its opened value, or with why that cannot be opened. The error is an
+// outage.
 func (open Opener) Into(in *decode.Input, r *record.Record) (err error) {
-	if *in = (decode.Input{Record: r}); len(r.Value) > decode.MaxRecordSize {
+	if in.Record = r; len(r.Value) > decode.MaxRecordSize {
 		err = decode.RefuseSize(r.Value)
-	} else if in.Value, err = open(r); err == nil {
+	} else if err = open(r, &in.Value); err == nil {
 		return nil
 	}
 	in.Value, in.Refusal = decode.Value{}, decode.AsRefusal(err)
