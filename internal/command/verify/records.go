@@ -13,7 +13,6 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/kafka/source"
-	"ingest/internal/parquet/rows"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/retry"
@@ -49,22 +48,17 @@ func (a *audit) readRecords(ctx context.Context) error {
 
 func (a *audit) newRecordReader() (r *recordReader, err error) {
 	r = &recordReader{audit: a}
-	schema, cfg := a.meta.CurrentSchema(), a.Table
+	cfg := a.Table
 	for _, d := range []*record.Decoder{&r.decoder, &r.fixed} {
 		if *d, err = mapping.DecoderFor(cfg, a.format, a.meta); err != nil {
 			return nil, err
 		}
 		cfg.Evolve = false
 	}
-	if a.Watermark.OnLate == config.Drop && a.EventTime != "" {
-		if _, err := mapping.EventTimePath(schema, a.EventTime); err != nil {
-			return nil, err
-		}
-		column, _ := schema.FindFieldByName(a.EventTime)
-		field, _ := rows.FindField(schema, column.ID)
-		r.eventTime = field.Path()
+	if a.Watermark.OnLate == config.Drop {
+		r.eventTime, err = mapping.EventTimePath(a.meta.CurrentSchema(), a.EventTime)
 	}
-	return r, nil
+	return r, err
 }
 
 // partitionReader reads one log.
@@ -269,9 +263,9 @@ func (p *partitionReader) makeFacts(result record.Changes) error {
 var factTypes = [...]factType{record.Put: isPut, record.Delete: isDelete, record.Truncate: isTruncate}
 
 // eventOf returns a record's event time. It reports false if there is none; such a record is never late.
-func (r *recordReader) eventOf(record *record.Record, is factType, batch arrow.RecordBatch, row int) (time.Time, bool) {
+func (r *recordReader) eventOf(from *record.Record, is factType, batch arrow.RecordBatch, row int) (time.Time, bool) {
 	if r.eventTime == nil {
-		return record.Timestamp, record.Timestamp.UnixMilli() >= 0
+		return from.Timestamp, from.Timestamp.UnixMilli() >= 0
 	} else if is != isPut {
 		return time.Time{}, false
 	}
