@@ -10,12 +10,12 @@ import (
 
 // An order appends the bytes that facts are sorted by first, always the same number of them. Facts that agree in those are
 // sorted by partition, offset, type and timestamp.
-type order func(dst []byte, f *fact) []byte
+type order func(dst []byte, f fact) []byte
 
-func byOffset(dst []byte, _ *fact) []byte { return dst }
-func byKind(dst []byte, f *fact) []byte   { return append(dst, byte(f.kind)) }
+func byOffset(dst []byte, _ fact) []byte { return dst }
+func byKind(dst []byte, f fact) []byte   { return append(dst, byte(f.kind)) }
 
-func byKey(dst []byte, f *fact) []byte {
+func byKey(dst []byte, f fact) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(dst, f.key.Hi), f.key.Lo)
 }
 
@@ -42,7 +42,7 @@ func (s *sorter) add(facts ...fact) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := 0; i < len(facts) && s.err == nil; i++ {
-		s.record = facts[i].appendTo(s.order(s.record[:0], &facts[i]))
+		s.record = facts[i].appendTo(s.order(s.record[:0], facts[i]))
 		s.err = s.records.Add(s.record)
 	}
 	return s.err
@@ -54,7 +54,7 @@ func (s *sorter) drain(ctx context.Context, visit func(*fact)) error {
 		return s.err
 	}
 	var f fact
-	start := len(s.order(nil, &f))
+	start := len(s.order(nil, f))
 	return s.records.Drain(ctx, s.room, func(record []byte) error {
 		f = parseFact(record[start:])
 		visit(&f)

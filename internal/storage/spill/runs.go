@@ -1,7 +1,9 @@
 package spill
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -48,18 +50,16 @@ func (r *runs) write(cfg *Config, produce func(emit func([]byte) error) error) (
 		}
 	}
 	w := s2.NewWriter(r.file, s2.WriterConcurrency(1), s2.WriterBlockSize(runBlockBytes))
-	var length [4]byte
+	out := bufio.NewWriter(w) // its small writes cost less than S2's
 	err = produce(func(record []byte) error {
-		_, err := w.Write(binary.LittleEndian.AppendUint32(length[:0], uint32(len(record))))
-		if err == nil {
-			_, err = w.Write(record)
-		}
+		_, _ = out.Write(binary.LittleEndian.AppendUint32(out.AvailableBuffer(), uint32(len(record)))) // the next Write fails too
+		_, err := out.Write(record)
 		return explain(err)
 	})
 	if err != nil {
 		return err
 	}
-	if err := w.Close(); err != nil {
+	if err := cmp.Or(out.Flush(), w.Close()); err != nil {
 		return explain(err)
 	}
 	end, err := r.file.Seek(0, io.SeekCurrent)

@@ -51,7 +51,8 @@ type Sorter struct {
 	longest int // of all records
 
 	blocks     [][]byte // hold the records that are in memory
-	blockBytes int64
+	spare      [][]byte // blocks of the last run, which are used again
+	blockBytes int64    // of both
 	slots      []slot
 	runs       runs
 }
@@ -87,20 +88,31 @@ func (s *Sorter) Add(record []byte) error {
 // grow makes room for a record of that size. If memory is full, it first writes the held records to disk.
 func (s *Sorter) grow(size int) error {
 	limit := s.memory.Share() / s.cfg.Divisor
-	if s.memory.Bytes >= limit && len(s.slots) > 0 {
+	tooLarge := s.memory.Bytes > limit+limit/8 // as when the share has shrunk
+	if len(s.slots) > 0 && (tooLarge || s.memory.Bytes >= limit && len(s.spare) == 0) {
 		if err := s.runs.write(&s.cfg, s.emitHeld); err != nil {
 			return err
 		}
+		if s.blocks, s.spare, s.slots = nil, s.blocks, s.slots[:0]; tooLarge {
+			s.free()
+		}
 	}
-	block := make([]byte, 0, max(size, int(min(limit/16, 64<<10))))
-	s.blocks, s.blockBytes, s.slots = append(s.blocks, block), s.blockBytes+int64(cap(block)), slices.Grow(s.slots, 64)
+	var block []byte
+	if len(s.spare) > 0 {
+		block, s.spare[0], s.spare = s.spare[0][:0], nil, s.spare[1:]
+	}
+	if had := cap(block); had == 0 || had < size {
+		block = make([]byte, 0, max(size, int(min(limit/16, 64<<10))))
+		s.blockBytes += int64(cap(block) - had)
+	}
+	s.blocks, s.slots = append(s.blocks, block), slices.Grow(s.slots, 64)
 	s.memory.Set(s.blockBytes + int64(cap(s.slots))*int64(unsafe.Sizeof(slot{})))
 	return nil
 }
 
 func (s *Sorter) record(e slot) []byte { return s.blocks[e.block][e.at:][:e.length] }
 
-// emitHeld emits the records that are in memory, in order, and frees them.
+// emitHeld emits the records that are in memory, in order.
 func (s *Sorter) emitHeld(emit func([]byte) error) error {
 	slices.SortFunc(s.slots, func(a, b slot) int {
 		if a.prefix[0] != b.prefix[0] {
@@ -115,12 +127,11 @@ func (s *Sorter) emitHeld(emit func([]byte) error) error {
 			return err
 		}
 	}
-	s.free()
 	return nil
 }
 
 func (s *Sorter) free() {
-	s.blocks, s.blockBytes, s.slots = nil, 0, nil
+	s.blocks, s.spare, s.blockBytes, s.slots = nil, nil, 0, nil
 	s.memory.Set(0)
 }
 
@@ -134,6 +145,7 @@ func (s *Sorter) Drain(ctx context.Context, room int64, visit func(record []byte
 	if err := s.runs.write(&s.cfg, s.emitHeld); err != nil {
 		return err
 	}
+	s.free()
 	const maxFanIn = 128
 	each := int64(runReaderBytes + s.longest)
 	fanIn := int(min(max(room/each, 2), maxFanIn))

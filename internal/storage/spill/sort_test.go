@@ -85,6 +85,18 @@ func TestSortsRecordsLargerThanItsMemory(t *testing.T) {
 	requireDrains(t, s, 1000, records)
 }
 
+func TestFollowsAShrinkingShare(t *testing.T) {
+	records := randomRecords(12_000)
+	s, memory := sorterOf(t, 400<<10, records[:10_000])
+	require.NotEmpty(t, s.spare)
+	memory.share = 40 << 10
+	for _, record := range records[10_000:] {
+		require.NoError(t, s.Add(record))
+	}
+	require.Less(t, memory.used, 2*memory.share)
+	requireDrains(t, s, 1<<20, records)
+}
+
 func TestDrainKeepsToItsRoom(t *testing.T) {
 	const room = 100 << 10
 	s, memory := sorterOf(t, 1<<30, randomRecords(10_000))
