@@ -59,7 +59,7 @@ func (f *Format) Infer(
 	if err := f.Filter.Apply(ctx, &rows); err != nil {
 		return nil, err
 	}
-	if !slices.ContainsFunc(rows.Inputs, func(in decode.Input) bool { return in.Pending() || in.Filtered }) {
+	if !slices.ContainsFunc(rows.Inputs, func(in decode.Input) bool { return in.Reject == nil }) {
 		rows.Inputs = slices.Clone(b.Inputs) // all will be dead letters, but their fields may still be known
 	}
 	opts.Filter = f.Filter.Filter
