@@ -69,19 +69,20 @@ test:
 	go test ./...
 
 # These are behind a tag because they are slow: they start the binary hundreds of times, or wait for its clocks.
+# Few run at once, as some compare rates and delays.
 CAMPAIGNS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' e2e/campaign_*_test.go | paste -sd'|' -)
 
 campaigns:
-	go test -tags interop -run '^($(CAMPAIGNS))$$' -count 1 ./e2e $(ARGS)
+	go test -tags interop -run '^($(CAMPAIGNS))$$' -count 1 -parallel 3 ./e2e $(ARGS)
 
 # These are behind a tag because they need Chromium and Prometheus, and `test` needs only Go.
 monitoring:
 	go test -tags interop -run '^Test(Page|Alerts|Dashboard)' -count 1 -parallel 4 ./e2e $(ARGS)
 
 # -short cuts only the length of the longest seeded tests, which `test` runs whole.
-# The tests in e2e are left out, as the binary that they drive has no race detector.
+# The tests in e2e are left out, as the binary that they drive has no race detector. The tag is the build's.
 race:
-	go test -race -short -timeout 30m $$(go list ./... | grep -v /e2e)
+	go test -tags disable_grpc_modules -race -short -timeout 30m $$(go list ./... | grep -v /e2e)
 
 lint: lint-go lint-python
 
