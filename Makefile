@@ -74,6 +74,7 @@ CAMPAIGNS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' e2e/campaign_*
 
 campaigns:
 	go test -tags interop -run '^($(CAMPAIGNS))$$' -count 1 -parallel 3 ./e2e $(ARGS)
+	go test -run TestOneRowCommitsLevelOff -count 1 ./internal/maintain -commits 5000
 
 # These are behind a tag because they need Chromium and Prometheus, and `test` needs only Go.
 monitoring:

@@ -3,9 +3,7 @@ package committer
 import (
 	"context"
 	"fmt"
-	"time"
 
-	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
@@ -21,13 +19,9 @@ type Replay struct {
 	// Behind holds offsets that the table must still be at or past. If it has gone back,
 	// it will read the dead letters' records from Kafka again.
 	Behind checkpoint.Offsets
-	// Files hold the letters' rows.
-	Files []iceberg.DataFile
-	// Written is when the first of them was stored. Zero means now.
-	Written time.Time
-	// Batches are appended in the same snapshot, for letters whose records were read again.
+	// Batches hold the letters' rows. They have ranges only if the letters' records were read again.
 	Batches []checkpoint.Batch
-	// Edit, unless nil, chooses the snapshot's files in place of Files and those of Batches.
+	// Edit, unless nil, chooses the snapshot's files in place of those of Batches.
 	Edit Editor
 }
 
@@ -41,7 +35,7 @@ func Replayed(meta table.Metadata) (string, error) {
 // Replay commits r as one snapshot. It returns checkpoint.ErrStale if the table's
 // mark is no longer r.From or its offsets do not fit, and otherwise retries like Append.
 func (c *Committer) Replay(ctx context.Context, r Replay) error {
-	all := join(append([]checkpoint.Batch{{Files: r.Files, Written: r.Written}}, r.Batches...))
+	all := join(r.Batches)
 	advance := c.advancer(ctx, all.Ranges)
 	return c.appendFiles(ctx, all, r.Edit, func(at streamState) (streamState, error) {
 		if at.replayed != r.From {

@@ -19,7 +19,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/keys"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 	"ingest/internal/table/sink"
 	"ingest/internal/testkit"
 	"ingest/internal/testkit/tabletest"
@@ -36,13 +36,13 @@ const (
 // keyed is what the model knows of a table with keys.
 type keyed struct {
 	rule    keys.Rule
-	records map[int64]record // by id
+	records map[int64]change // by id
 	daemons [2]*daemon
 	foreign int64 // rows that other engines have added
 }
 
-type record struct {
-	op        decode.Op
+type change struct {
+	op        record.Op
 	key, note int64
 }
 
@@ -65,7 +65,7 @@ func TestKeyedModel(t *testing.T) {
 			m := newModel(t, seed,
 				iceberg.NestedField{ID: keyField, Name: "key", Type: iceberg.PrimitiveTypes.Int64},
 				iceberg.NestedField{ID: noteField, Name: "note", Type: iceberg.PrimitiveTypes.Int64})
-			m.keyed = &keyed{rule: keys.LastWins, records: map[int64]record{}}
+			m.keyed = &keyed{rule: keys.LastWins, records: map[int64]change{}}
 			if seed&8 != 0 {
 				m.keyed.rule = keys.FirstWins
 			}
@@ -140,18 +140,18 @@ func (m *model) damage(dir string) {
 }
 
 // recordAt gives the same record when an offset is read again.
-func (m *model) recordAt(id int64) record {
+func (m *model) recordAt(id int64) change {
 	r, known := m.keyed.records[id]
 	if known {
 		return r
 	}
-	r = record{decode.Put, m.random.Int64N(25), id}
+	r = change{record.Put, m.random.Int64N(25), id}
 	switch n := m.random.IntN(100); {
 	case m.keyed.rule == keys.FirstWins:
 	case n == 0:
-		r.op = decode.Truncate
+		r.op = record.Truncate
 	case n < 15:
-		r.op = decode.Delete
+		r.op = record.Delete
 	case n < 40:
 		r.note = leftOut
 	}
@@ -167,14 +167,14 @@ func (m *model) after(end int64) state {
 		for other, note := range notes {
 			switch same := m.keyed.records[other].key == r.key; {
 			case same && m.keyed.rule == keys.FirstWins:
-				r.op = decode.Delete
-			case same || r.op == decode.Truncate:
+				r.op = record.Delete
+			case same || r.op == record.Truncate:
 				if delete(notes, other); r.note == leftOut {
 					r.note = note
 				}
 			}
 		}
-		if r.op == decode.Put {
+		if r.op == record.Put {
 			notes[id] = r.note
 		}
 	}
@@ -204,14 +204,14 @@ func parse(schema *iceberg.Schema, rows []string) arrow.RecordBatch {
 	return tabletest.Arrow(schema, rows...)
 }
 
-func (r record) row(id int64) string {
+func (r change) row(id int64) string {
 	return fmt.Sprintf(`{"id":%d,"parity":%d,"key":%d,"note":%d}`, id, id%2, r.key, r.note)
 }
 
 // insert adds a row as another engine would, even if its key has one.
 func (m *model) insert() {
 	id := foreignIDs + m.keyed.foreign
-	r, notes := record{decode.Put, m.random.Int64N(25), id}, m.live()
+	r, notes := change{record.Put, m.random.Int64N(25), id}, m.live()
 	for other, note := range notes {
 		if m.keyed.records[other].key == r.key {
 			r.note = note // so that either row may fill a note that is left out
@@ -229,17 +229,17 @@ func (m *model) insert() {
 func (m *model) batch(base, end int64) (checkpoint.Batch, *keys.Log) {
 	meta := m.Meta()
 	schema := meta.CurrentSchema()
-	var result decode.Result
+	var result record.Changes
 	var rows, deleted []string
 	for id := base; id < end; id++ {
 		r := m.recordAt(id)
 		result.Ops = append(result.Ops, r.op)
 		switch r.op {
-		case decode.Delete:
+		case record.Delete:
 			deleted = append(deleted, fmt.Sprintf(`{"key":%d}`, r.key))
-		case decode.Put:
+		case record.Put:
 			if r.note == leftOut {
-				result.Unchanged = append(result.Unchanged, decode.Unchanged{Row: len(rows), Fields: []int{noteField}})
+				result.Unchanged = append(result.Unchanged, record.Unchanged{Row: len(rows), Fields: []int{noteField}})
 			}
 			rows = append(rows, r.row(id))
 		}

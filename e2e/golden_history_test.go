@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 )
 
 // The golden archives hold offsets in these topics, so the topics' IDs and the
@@ -116,7 +116,7 @@ func (g *golden) writeHistory() map[string]string {
 		g.run(0, "run --until-caught-up")
 		switch round {
 		case 0:
-			g.store.put("shop.db/events/data/"+stamp.For("s3://lake/shop.db/events").UUID()+"-"+goldenStray, "no snapshot names this")
+			g.store.put("shop.db/events/data/"+ice.StampFor("s3://lake/shop.db/events").UUID()+"-"+goldenStray, "no snapshot names this")
 			g.run(0, "compact --table shop.events")
 		case 1:
 			g.dropping("level")
@@ -126,7 +126,7 @@ func (g *golden) writeHistory() map[string]string {
 	files := g.store.under("")
 	// Only a commit to a REST catalog sets this property.
 	lossy := newestMetadata(files, "lossy")
-	property := fmt.Sprintf(`"ingest.last-commit":%q,"ingest.created"`, stamp.For("a REST catalog").UUID())
+	property := fmt.Sprintf(`"ingest.last-commit":%q,"ingest.created"`, ice.StampFor("a REST catalog").UUID())
 	files[lossy] = strings.Replace(files[lossy], `"ingest.created"`, property, 1)
 	files[goldenCatalog] = string(must(os.ReadFile(filepath.Join(g.dir, goldenCatalog))))
 	return files

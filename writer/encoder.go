@@ -13,7 +13,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 )
 
 // waveSize is the most partitions in a wave, the group that is encoded between two checks of
@@ -50,7 +50,7 @@ type encoder struct {
 func newEncoder(ctx context.Context, w *Writer) *encoder {
 	e := &encoder{
 		w:     w,
-		name:  stamp.For(w.cfg.Location).UUID(),
+		name:  ice.StampFor(w.cfg.Location).UUID(),
 		open:  map[*partition]struct{}{},
 		slots: make(chan struct{}, maxUploads),
 		sent:  make(chan struct{}, 1),

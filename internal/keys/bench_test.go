@@ -15,7 +15,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/compaction"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 	"ingest/internal/testkit"
 )
 
@@ -48,7 +48,7 @@ func benchmarkUpserts(b *testing.B, version, batch, rows int) {
 		}
 		builder.Field(1).AppendNulls(n)
 		builder.Field(2).AppendNulls(n)
-		batches, logs := r.batches(decode.Result{Rows: builder.NewRecordBatch()})
+		batches, logs := r.batches(record.Changes{Rows: builder.NewRecordBatch()})
 		start := cpuTime()
 		testkit.Must(r.x.Append(b.Context(), c, batches, logs))
 		return cpuTime() - start

@@ -13,7 +13,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/internal/parquet/rows"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 )
 
 // keyCodec encodes a key's values as bytes that are equal exactly when the values are. The encoding stays the same when a
@@ -222,7 +222,7 @@ func countRows(record arrow.RecordBatch) int {
 	return int(record.NumRows())
 }
 
-func countOps(r decode.Result) (rows, ops int) {
+func countOps(r record.Changes) (rows, ops int) {
 	if r.Ops != nil {
 		return countRows(r.Rows), len(r.Ops)
 	}
@@ -230,19 +230,19 @@ func countOps(r decode.Result) (rows, ops int) {
 }
 
 // eachOp calls visit for a result's operations, with the row that holds the key of each.
-func (f *keyCodec) eachOp(r decode.Result, visit func(op decode.Op, from arrowKeys, row int) error) (err error) {
-	var from [decode.Truncate + 1]arrowKeys
-	var taken [decode.Truncate + 1]int
+func (f *keyCodec) eachOp(r record.Changes, visit func(op record.Op, from arrowKeys, row int) error) (err error) {
+	var from [record.Truncate + 1]arrowKeys
+	var taken [record.Truncate + 1]int
 	rows, ops := countOps(r)
-	have := [...]int{decode.Put: rows, decode.Delete: countRows(r.Deleted), decode.Truncate: ops}
+	have := [...]int{record.Put: rows, record.Delete: countRows(r.Deleted), record.Truncate: ops}
 	if rows > 0 {
-		from[decode.Put], err = f.inRows(r.Rows)
+		from[record.Put], err = f.inRows(r.Rows)
 	}
-	if have[decode.Delete] > 0 && err == nil {
-		from[decode.Delete], err = f.inKeys(r.Deleted)
+	if have[record.Delete] > 0 && err == nil {
+		from[record.Delete], err = f.inKeys(r.Deleted)
 	}
 	for i := 0; i < ops && err == nil; i++ {
-		op := decode.Put
+		op := record.Put
 		if r.Ops != nil {
 			op = r.Ops[i]
 		}
@@ -252,7 +252,7 @@ func (f *keyCodec) eachOp(r decode.Result, visit func(op decode.Op, from arrowKe
 		err = visit(op, from[op], taken[op])
 		taken[op]++
 	}
-	if err == nil && taken[decode.Put] < rows {
+	if err == nil && taken[record.Put] < rows {
 		return errors.New("a decoder gave more rows than operations")
 	}
 	return err

@@ -17,7 +17,7 @@ import (
 	"ingest/committer"
 	"ingest/compaction"
 	"ingest/internal/iceberg/live"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 	"ingest/internal/table/sink"
 	"ingest/internal/testkit"
 	"ingest/internal/testkit/committest"
@@ -80,7 +80,7 @@ func recordOf(schema *iceberg.Schema, rows []string) arrow.RecordBatch {
 
 // result reads operations: "1=a" puts, "1=a@p" in part p, "1=?" with its body
 // unchanged, "2=?1" after its key was 1; "-1" deletes, and "*" truncates.
-func (r *fixture) result(script string) (out decode.Result) {
+func (r *fixture) result(script string) (out record.Changes) {
 	schema := r.table.Meta().CurrentSchema()
 	id := schema.Field(0).Name
 	keys := func(ids ...string) arrow.RecordBatch {
@@ -95,15 +95,15 @@ func (r *fixture) result(script string) (out decode.Result) {
 		body, part, _ := strings.Cut(value, "@")
 		switch {
 		case op == "*":
-			out.Ops = append(out.Ops, decode.Truncate)
+			out.Ops = append(out.Ops, record.Truncate)
 		case !put:
-			out.Ops, deleted = append(out.Ops, decode.Delete), append(deleted, op[1:])
+			out.Ops, deleted = append(out.Ops, record.Delete), append(deleted, op[1:])
 		default:
 			if old, unchanged := strings.CutPrefix(body, "?"); unchanged {
 				body = "?"
-				out.Unchanged = append(out.Unchanged, decode.Unchanged{Row: len(puts), Fields: []int{bodyField}, OldKey: keys(strings.Fields(old)...)})
+				out.Unchanged = append(out.Unchanged, record.Unchanged{Row: len(puts), Fields: []int{bodyField}, OldKey: keys(strings.Fields(old)...)})
 			}
-			out.Ops, puts = append(out.Ops, decode.Put), append(puts, fmt.Sprintf(`{%q:%s,"part":%q,"body":%q}`, id, key, part, body))
+			out.Ops, puts = append(out.Ops, record.Put), append(puts, fmt.Sprintf(`{%q:%s,"part":%q,"body":%q}`, id, key, part, body))
 		}
 	}
 	out.Rows, out.Deleted = recordOf(schema, puts), keys(deleted...)
@@ -111,7 +111,7 @@ func (r *fixture) result(script string) (out decode.Result) {
 }
 
 // batches makes a batch of each result, from the table's position on.
-func (r *fixture) batches(results ...decode.Result) (batches []checkpoint.Batch, logs []*Log) {
+func (r *fixture) batches(results ...record.Changes) (batches []checkpoint.Batch, logs []*Log) {
 	meta := r.table.Meta()
 	first, account := r.table.Next(), writer.NewBudget(1<<30).Account()
 	for i, result := range results {
@@ -132,7 +132,7 @@ func (r *fixture) batches(results ...decode.Result) (batches []checkpoint.Batch,
 }
 
 func (r *fixture) try(ctx context.Context, c *committer.Committer, scripts ...string) (Counts, error) {
-	var results []decode.Result
+	var results []record.Changes
 	for _, script := range scripts {
 		results = append(results, r.result(script))
 	}

@@ -21,7 +21,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/apache/iceberg-go"
@@ -148,26 +147,25 @@ func (x *Index) Sync(ctx context.Context, c *committer.Committer) error {
 
 // Append is c.Append for a table with keys. logs are the closed Logs of the batches, in their order.
 func (x *Index) Append(ctx context.Context, c *committer.Committer, batches []checkpoint.Batch, logs []*Log) (Counts, error) {
-	return x.commit(ctx, c, filesOf(nil, batches), logs, nil, func(edit committer.Editor) error {
+	return x.commit(ctx, c, filesOf(batches), logs, nil, func(edit committer.Editor) error {
 		return c.Edit(ctx, edit, batches...)
 	})
 }
 
-// Replay is c.Replay for a table with keys. logs are those of r.Files and then of r.Batches.
+// Replay is c.Replay for a table with keys. logs are those of r.Batches.
 //
 // check, unless nil, is called before each attempt to commit, when c's Metadata is that attempt's parent. It may call
 // Read, and may abort the commit by returning checkpoint.ErrStale.
 func (x *Index) Replay(
 	ctx context.Context, c *committer.Committer, r committer.Replay, logs []*Log, check func(context.Context) error,
 ) (Counts, error) {
-	return x.commit(ctx, c, filesOf(r.Files, r.Batches), logs, check, func(edit committer.Editor) error {
+	return x.commit(ctx, c, filesOf(r.Batches), logs, check, func(edit committer.Editor) error {
 		r.Edit = edit
 		return c.Replay(ctx, r)
 	})
 }
 
-func filesOf(files []iceberg.DataFile, batches []checkpoint.Batch) []iceberg.DataFile {
-	files = slices.Clone(files)
+func filesOf(batches []checkpoint.Batch) (files []iceberg.DataFile) {
 	for _, b := range batches {
 		files = append(files, b.Files...)
 	}

@@ -16,7 +16,7 @@ import (
 	"ingest/committer"
 	"ingest/compaction"
 	"ingest/internal/iceberg/deletes"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 	"ingest/internal/testkit"
 	"ingest/writer"
 )
@@ -231,8 +231,8 @@ func TestLongAndCompositeKeys(t *testing.T) {
 			r.cfg.Dir = t.TempDir()
 		}
 		r.restart()
-		record := recordOf(r.table.Meta().CurrentSchema(), append([]string{base}, rows...))
-		batches, logs := r.batches(decode.Result{Rows: record.NewSlice(1, record.NumRows())})
+		batch := recordOf(r.table.Meta().CurrentSchema(), append([]string{base}, rows...))
+		batches, logs := r.batches(record.Changes{Rows: batch.NewSlice(1, batch.NumRows())})
 		require.EqualValues(t, min(i, 1)*(len(rows)-1), testkit.Must(r.x.Append(t.Context(), r.table.Committer(), batches, logs)).Replaced)
 	}
 }
@@ -361,7 +361,7 @@ func TestAReplayChecksEachParent(t *testing.T) {
 	defer other.Close()
 	var seen []string
 	c := r.racing(func() { r.commit("1=b") })
-	counts, err := other.Replay(t.Context(), c, committer.Replay{To: "mark", Files: batches[0].Files}, logs, func(ctx context.Context) error {
+	counts, err := other.Replay(t.Context(), c, committer.Replay{To: "mark", Batches: []checkpoint.Batch{{Files: batches[0].Files}}}, logs, func(ctx context.Context) error {
 		return other.Read(ctx, c, keys, []int{bodyField}, func(i int, rows arrow.RecordBatch, row int) error {
 			seen = append(seen, fmt.Sprint(i, rows.Column(0).ValueStr(row)))
 			return nil

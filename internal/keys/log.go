@@ -12,7 +12,7 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"ingest/checkpoint"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 	"ingest/internal/storage/spill"
 	"ingest/writer"
 )
@@ -78,7 +78,7 @@ func NewLog(key Columns, memory *writer.Account) *Log {
 // Add notes a result that was decoded for schema, and writes its rows to w, which
 // may be nil if there are none. All of w's rows must come through here. The
 // result stays the caller's. After an error the Log is of no use.
-func (l *Log) Add(ctx context.Context, schema *iceberg.Schema, w *writer.Writer, r decode.Result) error {
+func (l *Log) Add(ctx context.Context, schema *iceberg.Schema, w *writer.Writer, r record.Changes) error {
 	rows, ops := countOps(r)
 	if ops == 0 {
 		return nil
@@ -97,12 +97,12 @@ func (l *Log) Add(ctx context.Context, schema *iceberg.Schema, w *writer.Writer,
 		}
 	}
 	unchanged := r.Unchanged
-	err = f.eachOp(r, func(op decode.Op, from arrowKeys, row int) error {
+	err = f.eachOp(r, func(op record.Op, from arrowKeys, row int) error {
 		switch op {
-		case decode.Truncate:
+		case record.Truncate:
 			l.add(rowAddress{File: truncateAll})
 			return nil
-		case decode.Delete:
+		case record.Delete:
 			l.keys = from.append(l.keys, row)
 			l.add(rowAddress{File: deleteKey})
 			return nil
@@ -123,7 +123,7 @@ func (l *Log) Add(ctx context.Context, schema *iceberg.Schema, w *writer.Writer,
 
 var errKeyChanged = fmt.Errorf("%w: its key has changed", checkpoint.ErrStale)
 
-func (l *Log) noteUnchanged(f *keyCodec, u decode.Unchanged, key []byte) error {
+func (l *Log) noteUnchanged(f *keyCodec, u record.Unchanged, key []byte) error {
 	if u.OldKey != nil {
 		from, err := f.inKeys(u.OldKey)
 		if err != nil {

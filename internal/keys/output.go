@@ -8,7 +8,7 @@ import (
 
 	"ingest/internal/iceberg/deletes"
 	"ingest/internal/parquet/rows"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 	"ingest/internal/storage/spill"
 	"ingest/internal/table/sink"
 	"ingest/writer"
@@ -80,7 +80,7 @@ func (o *output) write(ctx context.Context, b *rows.Batch) (err error) {
 			return err
 		}
 	}
-	if err := o.log.Add(ctx, o.schema, o.writer, decode.Result{Rows: b.Record()}); err != nil {
+	if err := o.log.Add(ctx, o.schema, o.writer, record.Changes{Rows: b.Record()}); err != nil {
 		return err
 	}
 	o.held.Set(o.account.Used())

@@ -11,17 +11,17 @@ import (
 
 	"ingest/committer"
 	"ingest/internal/parquet/rows"
-	"ingest/internal/record/decode"
+	"ingest/internal/record"
 )
 
 // Of returns the encoded key of each operation in a result that was decoded for schema. The keys can be compared, and
 // passed to Read. The key of a truncate is empty, as is one that contains a null.
-func Of(key Columns, schema *iceberg.Schema, r decode.Result) (keys []string, err error) {
+func Of(key Columns, schema *iceberg.Schema, r record.Changes) (keys []string, err error) {
 	f, err := newKeyCodec(schema, key)
 	if err != nil {
 		return nil, err
 	}
-	err = f.eachOp(r, func(_ decode.Op, from arrowKeys, row int) error {
+	err = f.eachOp(r, func(_ record.Op, from arrowKeys, row int) error {
 		keys = append(keys, string(from.append(nil, row)))
 		return nil
 	})

@@ -2,6 +2,7 @@ package maintain
 
 import (
 	"context"
+	"flag"
 	"io/fs"
 	"path/filepath"
 	"strings"
@@ -21,6 +22,8 @@ import (
 	"ingest/internal/testkit/tabletest"
 	"ingest/writer"
 )
+
+var oneRowCommits = flag.Int("commits", 600, "of TestOneRowCommitsLevelOff; 600 reach the second tier of merges, and 5,000 the third")
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -78,7 +81,7 @@ func TestOneRowCommitsLevelOff(t *testing.T) {
 	})
 	compact := r.compactor(func() bool { return false })
 	var early int
-	commits := 600 // enough to merge merged files twice; the planner's own tests go on to larger tiers
+	commits := *oneRowCommits
 	if testing.Short() {
 		commits = 100
 	}

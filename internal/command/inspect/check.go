@@ -13,7 +13,6 @@ import (
 	"ingest/internal/daemon"
 	"ingest/internal/kafka/source"
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 	"ingest/internal/record/format"
 	"ingest/internal/table/mapping"
 )
@@ -180,7 +179,7 @@ func (c *Check) try(
 	for _, field := range result.Ignored {
 		c.warn("field %q would be left out, as the table lacks it and %s", field, mapping.WhyLeftOut(cfg))
 	}
-	if i := slices.IndexFunc(result.Rejects, func(r decode.Reject) bool { return r.Halts }); i >= 0 {
+	if i := slices.IndexFunc(result.Rejects, func(r record.Reject) bool { return r.Halts }); i >= 0 {
 		r := sample[result.Rejects[i].Index]
 		return fmt.Errorf("the table would halt at topic %q partition %d offset %d: %s",
 			r.Topic, r.Partition, r.Offset, result.Rejects[i].Message)

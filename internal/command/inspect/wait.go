@@ -16,7 +16,6 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/daemon"
 	ice "ingest/internal/iceberg"
-	"ingest/internal/iceberg/stored"
 	"ingest/internal/kafka/source"
 	"ingest/internal/retry"
 )
@@ -55,7 +54,7 @@ func Wait(ctx context.Context, s *daemon.Services, cfg *config.Config, through t
 		attempt, cancel := context.WithTimeout(parent, limit)
 		complete, err := w.check(attempt)
 		cancel()
-		if err == nil || stored.IsNewer(err) {
+		if err == nil || errors.Is(err, checkpoint.ErrNewer) {
 			return complete, err
 		}
 		if ctx.Err() != nil {

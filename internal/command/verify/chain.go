@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -42,7 +43,7 @@ func (a *audit) followChain() (chain []chainLink) {
 		var err error
 		switch {
 		case now.summary[stored.KeyOffsets] != "":
-			if now.offsets, err = checkpoint.Parse(now.summary[stored.KeyOffsets]); stored.IsNewer(err) {
+			if now.offsets, err = checkpoint.Parse(now.summary[stored.KeyOffsets]); errors.Is(err, checkpoint.ErrNewer) {
 				a.report.fail(err)
 				return chain
 			} else if err != nil {

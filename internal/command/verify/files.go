@@ -18,7 +18,6 @@ import (
 
 	"ingest/catalog"
 	ice "ingest/internal/iceberg"
-	"ingest/internal/iceberg/figures"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/sink"
@@ -169,7 +168,7 @@ func (c *fileCheck) snapshot(ctx context.Context, s *table.Snapshot, current boo
 	}
 	manifests, err := iceberg.ReadManifestList(bytes.NewReader(data))
 	// Avro has no end marker, so a list that was cut after its header reads as an empty one.
-	if err != nil || len(manifests) == 0 && figures.DataFiles.Of(s) > 0 {
+	if err != nil || len(manifests) == 0 && ice.DataFiles.Of(s) > 0 {
 		c.addBadFile(list, damagedFile)
 		return nil
 	}

@@ -16,6 +16,7 @@ import (
 	"ingest/internal/iceberg/live"
 	"ingest/internal/keys"
 	"ingest/internal/parquet/rows"
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 )
 
@@ -114,7 +115,7 @@ func (r *rowReader) readGroup(ctx context.Context, files snapshotFiles, inputs [
 }
 
 func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive func(int) bool, as factType) ([]fact, error) {
-	names, err := r.keysOf(r.schema, decode.Result{Rows: batch})
+	names, err := r.keysOf(r.schema, record.Changes{Rows: batch})
 	if err != nil {
 		return nil, err
 	}
@@ -164,7 +165,7 @@ func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive fu
 }
 
 // keysOf returns the key of each operation of a result, or nil in append mode.
-func (a *audit) keysOf(schema *iceberg.Schema, result decode.Result) ([]string, error) {
+func (a *audit) keysOf(schema *iceberg.Schema, result record.Changes) ([]string, error) {
 	if a.keyIDs == nil {
 		return nil, nil
 	}

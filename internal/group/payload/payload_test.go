@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 	"ingest/internal/table/deadletter"
 )
 
@@ -47,7 +46,7 @@ func TestPayloadArrivesUnchanged(t *testing.T) {
 		{Topic: "pumps", Partition: 2, Offset: 7, Timestamp: at, Value: []byte{}, Headers: []record.Header{{Key: "null"}, {Key: "empty", Value: []byte{}}}},
 		{Topic: "pumps", Timestamp: at, Key: []byte{}, Value: []byte{0xff}},
 	} {
-		sent.Letters = append(sent.Letters, deadletter.NewLetter(r, "id", decode.Reject{Reason: "why", Message: "because"}))
+		sent.Letters = append(sent.Letters, deadletter.NewLetter(r, "id", record.Reject{Reason: "why", Message: "because"}))
 		sent.Skips.Add(r)
 	}
 	got, err := Unpack(packOf(t, sent, "append"), meta, "append", nil)

@@ -15,7 +15,7 @@ import (
 	"github.com/apache/iceberg-go/table/dv"
 	"golang.org/x/sync/errgroup"
 
-	"ingest/internal/iceberg/stamp"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/tableprop"
 	"ingest/internal/parquet/rows"
 	"ingest/writer"
@@ -64,7 +64,7 @@ func dataPath(meta table.Metadata) string {
 func writeVector(ctx context.Context, store writer.Store, meta table.Metadata, t Target) ([]iceberg.DataFile, error) {
 	w := dv.NewDVWriter(putter{ctx: ctx, store: store}, func(id int32) *iceberg.PartitionSpec { return meta.PartitionSpecByID(int(id)) })
 	w.Load(t.File.FilePath(), t.Positions, t.File.SpecID(), t.File.Partition())
-	return w.Flush(ctx, fmt.Sprintf("%s/%s-deletes.puffin", dataPath(meta), stamp.For(meta.Location()).UUID()))
+	return w.Flush(ctx, fmt.Sprintf("%s/%s-deletes.puffin", dataPath(meta), ice.StampFor(meta.Location()).UUID()))
 }
 
 // putter is the part of a file system that dv.DVWriter uses.

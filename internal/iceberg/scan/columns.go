@@ -6,6 +6,8 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
+
+	ice "ingest/internal/iceberg"
 )
 
 // Columns visits the named columns of the current snapshot, with deletes applied.
@@ -13,7 +15,7 @@ import (
 func Columns(ctx context.Context, meta table.Metadata, fs table.FSysF, filter iceberg.BooleanExpression, names []string,
 	visit func(arrow.RecordBatch) error,
 ) error {
-	if meta.CurrentSnapshot() == nil {
+	if ice.HeadOf(meta).Snapshot == nil {
 		return nil
 	}
 	tbl := table.New(nil, meta, "", fs, nil)

@@ -10,6 +10,8 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
+
+	ice "ingest/internal/iceberg"
 )
 
 const batchRows = 4096
@@ -19,7 +21,7 @@ const batchRows = 4096
 // an error nothing more is yielded.
 func Rows(ctx context.Context, meta table.Metadata, fs icebergio.IO, limit int64) iter.Seq2[arrow.RecordBatch, error] {
 	return func(yield func(arrow.RecordBatch, error) bool) {
-		if meta.CurrentSnapshot() == nil {
+		if ice.HeadOf(meta).Snapshot == nil {
 			return
 		}
 		tbl := table.New(nil, meta, "", func(context.Context) (icebergio.IO, error) { return fs, nil }, nil)

@@ -4,7 +4,6 @@ package stored
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -47,9 +46,6 @@ var (
 
 // Forms returns them all.
 func Forms() []Form { return []Form{Offsets, EventTimes, Replayed, Marks} }
-
-// IsNewer reports whether err is the halt for a value from a newer ingest. Retrying cannot resolve it.
-func IsNewer(err error) bool { return errors.Is(err, checkpoint.ErrNewer) }
 
 // Admit returns a *checkpoint.Halt if version is newer than the form's.
 func (f Form) Admit(version int) error {

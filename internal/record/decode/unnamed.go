@@ -3,6 +3,8 @@ package decode
 import (
 	"fmt"
 	"slices"
+
+	"ingest/internal/record"
 )
 
 // unnamed is a field that a payload has and its own schema lacks, such as an unknown Protobuf field number.
@@ -28,7 +30,7 @@ func (r *Row) refuseUnnamed() {
 }
 
 // reportUnnamed adds an accepted record's unnamed fields to result. listed holds those already reported for the batch.
-func (r *Row) reportUnnamed(result *Result, listed []unnamed) []unnamed {
+func (r *Row) reportUnnamed(result *record.Changes, listed []unnamed) []unnamed {
 	result.Unknown += len(r.unnamed)
 	for _, u := range r.unnamed {
 		if len(listed) < MaxIgnored && !slices.Contains(listed, u) {

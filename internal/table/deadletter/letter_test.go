@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/testkit"
 	"ingest/internal/testkit/committest"
@@ -48,11 +47,11 @@ func TestWhatIsWithheldIsNotStored(t *testing.T) {
 		both     = " (the key is withheld) (headers are withheld)"
 	)
 	for name, c := range map[string]struct {
-		reject decode.Reject
+		reject record.Reject
 		note   string
 	}{
-		"cut":      {decode.Reject{Message: "bad", Value: []byte(`{"id":"x"}`)}, cut},
-		"withheld": {decode.Reject{Message: "bad", Withheld: true}, withheld},
+		"cut":      {record.Reject{Message: "bad", Value: []byte(`{"id":"x"}`)}, cut},
+		"withheld": {record.Reject{Message: "bad", Withheld: true}, withheld},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
@@ -109,7 +108,7 @@ func TestLettersCrossTheWireUnchanged(t *testing.T) {
 func TestCausesGroupByReasonAndField(t *testing.T) {
 	var causes deadletter.Causes
 	mismatch := func(offset int64, field string) {
-		reject := decode.Reject{Reason: "type_mismatch", Message: fmt.Sprintf("field %q: not a long", field)}
+		reject := record.Reject{Reason: "type_mismatch", Message: fmt.Sprintf("field %q: not a long", field)}
 		causes.Add(deadletter.NewLetter(recordAt(offset), committest.TopicID, reject))
 	}
 	causes.Add(lettersAt(1)[0])

@@ -13,7 +13,6 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/internal/record"
-	"ingest/internal/record/decode"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/sink"
 	"ingest/internal/testkit"
@@ -54,7 +53,7 @@ func recordAt(offset int64) *record.Record {
 	return &record.Record{Topic: committest.Topic, Offset: offset, Timestamp: time.Unix(offset, 0).UTC(), Value: fmt.Append(nil, "bad ", offset)}
 }
 
-var notJSON = decode.Reject{Reason: "invalid_json", Message: "not JSON"}
+var notJSON = record.Reject{Reason: "invalid_json", Message: "not JSON"}
 
 func letterOf(r *record.Record) deadletter.Letter {
 	return deadletter.NewLetter(r, committest.TopicID, notJSON)

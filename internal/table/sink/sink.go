@@ -55,24 +55,17 @@ func (e existing) Commit(ctx context.Context, reqs []table.Requirement, updates 
 func Classify(err error) error {
 	switch {
 	case errors.Is(err, catalog.ErrNoTable):
-		return catalogHalt{err, &checkpoint.Halt{
+		return &checkpoint.Halt{
+			Kind:   err,
 			Cause:  "the table was dropped or renamed while ingest was writing it",
 			Remedy: "restore it, or restart ingest to create it anew and fill it from `start`",
-		}}
+		}
 	case errors.Is(err, catalog.ErrRefused):
-		return catalogHalt{err, &checkpoint.Halt{
+		return &checkpoint.Halt{
+			Kind:   err,
 			Cause:  err.Error(),
 			Remedy: "correct the table, or correct the config and send SIGHUP or restart ingest",
-		}}
+		}
 	}
 	return err
 }
-
-// catalogHalt is a halt that still matches the catalog's error.
-type catalogHalt struct {
-	cause error
-	halt  *checkpoint.Halt
-}
-
-func (h catalogHalt) Error() string   { return h.halt.Error() }
-func (h catalogHalt) Unwrap() []error { return []error{h.halt, h.cause} }
