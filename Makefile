@@ -30,9 +30,12 @@ export BENCH_PEERS := $(INGEST_CACHE)/peers-$(call digest,e2e/bench/peers/pom.xm
 
 .PHONY: build test campaigns monitoring race lint lint-go lint-python rig registry interop bench
 
+# This leaves out Envoy's API and gRPC's load balancers, which Google's storage client needs only over gRPC. We use HTTP.
+TAGS := disable_grpc_modules
+export GOFLAGS += -tags=$(TAGS)
+
 # The profile is not named default.pgo, which would make `go test` compile every dependency twice.
-# The tag leaves out Envoy's API and gRPC's load balancers, which Google's storage client needs only over gRPC. We use HTTP.
-GO_BUILD := CGO_ENABLED=0 go build -tags disable_grpc_modules -trimpath -pgo cmd/ingest/cpu.pprof
+GO_BUILD := CGO_ENABLED=0 go build -trimpath -pgo cmd/ingest/cpu.pprof
 
 build:
 	$(GO_BUILD) -o bin/ingest ./cmd/ingest
@@ -63,7 +66,7 @@ install:
 		bin/ingest completion fish > share/fish/vendor_completions.d/ingest.fish
 
 test-release:
-	go test -tags interop -run '^TestRelease' -count 1 -timeout 30m ./e2e $(ARGS)
+	go test -tags interop,$(TAGS) -run '^TestRelease' -count 1 -timeout 30m ./e2e $(ARGS)
 
 test:
 	go test ./...
@@ -73,17 +76,17 @@ test:
 CAMPAIGNS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' e2e/campaign_*_test.go | paste -sd'|' -)
 
 campaigns:
-	go test -tags interop -run '^($(CAMPAIGNS))$$' -count 1 -parallel 3 ./e2e $(ARGS)
+	go test -tags interop,$(TAGS) -run '^($(CAMPAIGNS))$$' -count 1 -parallel 3 ./e2e $(ARGS)
 	go test -run TestOneRowCommitsLevelOff -count 1 ./internal/maintain -commits 5000
 
 # These are behind a tag because they need Chromium and Prometheus, and `test` needs only Go.
 monitoring:
-	go test -tags interop -run '^Test(Page|Alerts|Dashboard)' -count 1 -parallel 4 ./e2e $(ARGS)
+	go test -tags interop,$(TAGS) -run '^Test(Page|Alerts|Dashboard)' -count 1 -parallel 4 ./e2e $(ARGS)
 
 # -short cuts only the length of the longest seeded tests, which `test` runs whole.
 # The tests in e2e are left out, as the binary that they drive has no race detector. The tag is the build's.
 race:
-	go test -tags disable_grpc_modules -race -short -timeout 30m $$(go list ./... | grep -v /e2e)
+	go test -race -short -timeout 30m $$(go list ./... | grep -v /e2e)
 
 lint: lint-go lint-python
 
