@@ -81,8 +81,11 @@ func (d *Decoder) rows(b *decode.Batch) (result record.Changes, fits bool) {
 	defer d.release(r)
 	r.rows.Start(b)
 	var scratch record.Record
-	for i, input := range b.Pending() {
-		if input.Refusal != nil {
+	for i := range b.Inputs { // the body is too large to be inlined into b.Pending
+		input := &b.Inputs[i]
+		if !input.Pending() {
+			continue
+		} else if input.Refusal != nil {
 			result.Rejects = append(result.Rejects, *input.Refusal.Reject(i))
 			continue
 		}
