@@ -35,8 +35,8 @@ func (s *Schema) Read(row *decode.Row, slot *decode.Slot, payload []byte) {
 
 func (r *reader) malformed(what string) {
 	if !r.Failed() {
-		r.Fail(decode.Malformed, fmt.Sprintf("invalid Avro at byte %d of %d: %s; "+
-			"check that it was written with this schema", r.i, len(r.b), what))
+		r.Malformed(fmt.Sprintf("invalid Avro at byte %d of %d: %s", r.i, len(r.b), what),
+			"check that it was written with this schema")
 	}
 	r.i = len(r.b)
 }

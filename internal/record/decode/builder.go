@@ -5,8 +5,6 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
-
-	"ingest/internal/record"
 )
 
 // Builder makes one batch of rows at a time. Between batches it holds no
@@ -16,8 +14,6 @@ type Builder struct {
 	Root *Column
 	// Kafka has the columns that Fill fills.
 	Kafka []*Column
-	// Record is the record being read.
-	Record *record.Record
 
 	table      *Table
 	batch      *Batch
@@ -62,7 +58,7 @@ func (b *Builder) Finish() arrow.RecordBatch {
 		b.Discard()
 		return nil
 	}
-	b.last, b.batch, b.Record = b.size, nil, nil
+	b.last, b.batch = b.size, nil
 	arrays := make([]arrow.Array, len(b.Root.Columns))
 	for i, c := range b.Root.Columns {
 		data := c.finish(b.table.arrow.Field(i).Type, n)
@@ -78,6 +74,6 @@ func (b *Builder) Finish() arrow.RecordBatch {
 
 // Discard drops the rows.
 func (b *Builder) Discard() {
-	b.batch, b.Record = nil, nil
+	b.batch = nil
 	b.Root.discard()
 }

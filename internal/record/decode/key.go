@@ -248,7 +248,7 @@ func (b *Builder) AppendKey(values [][]byte, r *record.Record) *Refusal {
 		}
 		if reason != OK {
 			b.Root.Truncate(b.Root.n)
-			return &Refusal{Reason: reason, Message: c.Explain(reason, value)}
+			return c.refusal(reason, value)
 		}
 	}
 	b.Root.Close()

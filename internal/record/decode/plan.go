@@ -78,7 +78,7 @@ func newBinder(opts Options) *binder {
 func newPlan(w Writer, root *Column, opts Options, times timesSeen) *plan {
 	p, t := &plan{writer: w}, opts.Filter.mark(w.Type())
 	if t.Kind != Struct && t.Kind != OneOf {
-		p.refusal = &Refusal{NotObject, "the value's schema is not a record, so it has no fields to make columns of"}
+		p.refusal = &Refusal{Reason: NotObject, Message: "the value's schema is not a record, so it has no fields to make columns of"}
 		return p
 	}
 	b := newBinder(opts)
@@ -88,8 +88,8 @@ func newPlan(w Writer, root *Column, opts Options, times timesSeen) *plan {
 	}
 	p.ignored = b.ignored
 	if b.budget < 0 || NewGrowth(root.Field).Merge(b.growth) != nil {
-		p.refusal = &Refusal{TooManyColumns, fmt.Sprintf("the value's schema would take the table past %d columns; "+
-			"declare its largest nested fields as string, or declare the columns to keep and set `evolve: false`", MaxColumns)}
+		p.refusal = Advise(TooManyColumns, fmt.Sprintf("the value's schema would take the table past %d columns", MaxColumns),
+			"declare its largest nested fields as string, or declare the columns to keep and set `evolve: false`")
 	} else if b.growth.Needed() {
 		p.growth = b.growth
 	}

@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -71,13 +72,37 @@ func (r Reason) String() string {
 type Refusal struct {
 	Reason  Reason
 	Message string
+
+	cause, remedy string // the two parts of Message, if it has a remedy
 }
 
 func (r *Refusal) Error() string { return r.Message }
 
 // Refuse returns a *Refusal.
 func Refuse(reason Reason, format string, args ...any) error {
-	return &Refusal{reason, fmt.Sprintf(format, args...)}
+	return &Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Advise returns a refusal whose message is its cause, followed by what the user can do about it.
+func Advise(reason Reason, cause, remedy string) *Refusal {
+	return &Refusal{reason, cause + "; " + remedy, cause, remedy}
+}
+
+// Parts returns the two parts of the message. Not every refusal has a remedy.
+func (r *Refusal) Parts() (cause, remedy string) { return cmp.Or(r.cause, r.Message), r.remedy }
+
+// Or returns r with a further remedy.
+func (r *Refusal) Or(remedy string) *Refusal {
+	if r.remedy == "" {
+		return Advise(r.Reason, r.Message, remedy)
+	}
+	return Advise(r.Reason, r.cause, r.remedy+"; "+remedy)
+}
+
+// AsRefusal returns the *Refusal in err, or nil.
+func AsRefusal(err error) *Refusal {
+	refusal, _ := errors.AsType[*Refusal](err)
+	return refusal
 }
 
 // RefuseSize is the *Refusal of a value that has more than MaxRecordSize bytes.
@@ -87,7 +112,7 @@ func RefuseSize(value []byte) error {
 
 // Outage returns err if it is worth a retry, as when the registry is down, and nil if it is a *Refusal.
 func Outage(err error) error {
-	if _, refused := errors.AsType[*Refusal](err); refused {
+	if AsRefusal(err) != nil {
 		return nil
 	}
 	return err
@@ -97,45 +122,55 @@ func Outage(err error) error {
 var beyondTime = regexp.MustCompile(`^"(-?infinity|24:00:00)"$`)
 
 // Explain returns the message for a value that f refused. value is the text as the record has it.
-func (f *Field) Explain(r Reason, value []byte) string {
+func (f *Field) Explain(r Reason, value []byte) string { return f.refusal(r, value).Message }
+
+func (f *Field) refusal(r Reason, value []byte) *Refusal {
+	cause, remedy := f.explain(r, value)
+	if remedy == "" {
+		return &Refusal{Reason: r, Message: cause}
+	}
+	return Advise(r, cause, remedy)
+}
+
+func (f *Field) explain(r Reason, value []byte) (cause, remedy string) {
 	field, want := "field "+strconv.Quote(Excerpt([]byte(f.Path))), f.source.Type.String()
 	if f.Kind >= Struct {
 		want = f.source.Type.Type()
 	}
 	switch r {
 	case NoKey:
-		return f.explainNoKey()
+		return f.explainNoKey(), ""
 	case Missing:
-		return fmt.Sprintf("%s: null or absent, expected a required %s", field, want)
+		return fmt.Sprintf("%s: null or absent, expected a required %s", field, want), ""
 	case InvalidUTF8:
-		return fmt.Sprintf("%s: %s is not valid Unicode, expected %s", field, Excerpt(value), want)
+		return fmt.Sprintf("%s: %s is not valid Unicode, expected %s", field, Excerpt(value), want), ""
 	case OutOfRange:
-		return fmt.Sprintf("%s: %s is out of range for %s", field, Excerpt(value), want)
+		return fmt.Sprintf("%s: %s is out of range for %s", field, Excerpt(value), want), ""
 	case Inexact:
-		return fmt.Sprintf("%s: %s would have to be rounded to fit %s", field, Excerpt(value), want)
+		return fmt.Sprintf("%s: %s would have to be rounded to fit %s", field, Excerpt(value), want), ""
 	case NoUnit:
-		return fmt.Sprintf("%s: the unit of the number %s cannot be told, expected %s; have the producer send RFC 3339 text, "+
-			"or a schema with a type such as timestamp-millis, or keep the number: declare the field as long, for a new table",
-			field, Excerpt(value), want)
+		return fmt.Sprintf("%s: the unit of the number %s cannot be told, expected %s", field, Excerpt(value), want),
+			"have the producer send RFC 3339 text, or a schema with a type such as timestamp-millis, " +
+				"or keep the number: declare the field as long, for a new table"
 	case NoZone:
-		return fmt.Sprintf("%s: %s has an offset, which a %s cannot hold; have the producer send it without one, "+
-			"or declare the field as timestamptz, for a new table", field, Excerpt(value), want)
+		return fmt.Sprintf("%s: %s has an offset, which a %s cannot hold", field, Excerpt(value), want),
+			"have the producer send it without one, or declare the field as timestamptz, for a new table"
 	case Converted:
-		remedy := "to keep such values as they are, declare the field as string, for a new table"
+		remedy = "to keep such values as they are, declare the field as string, for a new table"
 		if !f.isKey() {
 			remedy += ". To convert them, declare it as " + want
 		}
-		return fmt.Sprintf("%s: %s would not read back the same as %s; %s", field, Excerpt(value), want, remedy)
+		return fmt.Sprintf("%s: %s would not read back the same as %s", field, Excerpt(value), want), remedy
 	case TooLarge:
-		return fmt.Sprintf("%s: the record's lists and maps hold more than %d values; declare it as string", field, MaxValues)
+		return fmt.Sprintf("%s: the record's lists and maps hold more than %d values", field, MaxValues), "declare it as string"
 	}
 	if (f.Kind == Time || f.Kind == Date || f.Kind == Timestamp) && beyondTime.Match(value) {
-		want += "; to keep such values, declare the field as string, for a new table"
+		remedy = "to keep such values, declare the field as string, for a new table"
 	}
 	if f.Kind == Binary || f.Kind == Fixed {
 		want += " in base64"
 	}
-	return fmt.Sprintf("%s: got %s, expected %s", field, Excerpt(value), want)
+	return fmt.Sprintf("%s: got %s, expected %s", field, Excerpt(value), want), remedy
 }
 
 // Excerpt returns the start of a user's bytes as printable, valid UTF-8.
@@ -158,4 +193,13 @@ func Excerpt(b []byte) string {
 		out.WriteString("…")
 	}
 	return out.String()
+}
+
+// Listed spells names for a message.
+func Listed(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = strconv.Quote(Excerpt([]byte(name)))
+	}
+	return "[" + strings.Join(quoted, ", ") + "]"
 }

@@ -47,7 +47,14 @@ func (r *Row) shrink() {
 // Fail rejects the record.
 func (r *Row) Fail(reason Reason, message string) {
 	if r.refusal == nil {
-		r.refusal = &Refusal{reason, message}
+		r.refusal = &Refusal{Reason: reason, Message: message}
+	}
+}
+
+// Malformed rejects a record that does not follow its schema.
+func (r *Row) Malformed(cause, remedy string) {
+	if r.refusal == nil {
+		r.refusal = Advise(Malformed, cause, remedy)
 	}
 }
 

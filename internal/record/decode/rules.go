@@ -11,7 +11,7 @@ import (
 // The type rules: each method converts one kind of input to the column's type
 // and appends it, or appends nothing and gives the reason.
 
-// Null appends a null. A key column gets the value from the record's Supplement instead.
+// Null appends a null. A key column gets the value from Batch.KeyOf instead.
 func (c *Column) Null() Reason {
 	if c.Required {
 		if c.keyed {

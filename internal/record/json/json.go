@@ -182,6 +182,10 @@ func (r *reader) check(value []byte) ([]byte, bool) {
 	if end >= 0 {
 		r.errorAt = skipSpace(b, end)
 	}
+	var looks, remedy string
+	if end < 0 || r.errorAt != len(b) {
+		looks, remedy = decode.Looks(value)
+	}
 	switch valid := end >= 0 && r.errorAt == len(b); {
 	case valid && b[start] == '{':
 		return b, true
@@ -191,8 +195,8 @@ func (r *reader) check(value []byte) ([]byte, bool) {
 		r.reject(decode.NotObject, fmt.Sprintf("got %s, expected a JSON object", decode.Excerpt(b[start:end])))
 	case r.tooDeep:
 		r.reject(decode.TooDeep, fmt.Sprintf("the value is nested more than %d levels deep", decode.MaxDepth))
-	case decode.Looks(value) != "":
-		r.reject(decode.WrongFormat, "the value is not JSON: it looks like "+decode.Looks(value))
+	case looks != "":
+		r.reject(decode.WrongFormat, "the value is not JSON: it looks like "+looks+"; "+remedy)
 	case r.errorAt >= len(b):
 		r.reject(decode.InvalidJSON, "the JSON ends too early, after "+decode.Excerpt(b[max(len(b)-30, 0):]))
 	default:

@@ -78,7 +78,6 @@ func (r *reader) record(record *record.Record, b []byte) bool {
 	if at(b, i) != '{' {
 		return false
 	}
-	r.rows.Record = record
 	i = r.object(r.root, b, i)
 	ok := i >= 0 && skipSpace(b, i) == len(b)
 	for _, c := range r.rows.Kafka {

@@ -152,7 +152,7 @@ func (w *walker) packed(f *field, s *decode.Slot, b []byte) {
 	for i := 0; i < len(b); {
 		var bits uint64
 		if bits, i = number(f.wire, b, i); i < 0 {
-			w.Fail(decode.Malformed, fmt.Sprintf("%s ends inside a number; %s", f.name, checkSchema))
+			w.Malformed(fmt.Sprintf("%s ends inside a number", f.name), checkSchema)
 			return
 		}
 		element := w.Element(s)

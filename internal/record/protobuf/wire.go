@@ -55,7 +55,7 @@ func (w *walker) unnamed(m *message, tag uint64) {
 func (w *walker) scanField(m *message, locations []location, b []byte, i int) int {
 	tag, value, end := w.token(b, i)
 	if end < 0 {
-		w.Fail(decode.Malformed, fmt.Sprintf("a message %s is cut short or is not Protobuf; %s", m.name, checkSchema))
+		w.Malformed(fmt.Sprintf("a message %s is cut short or is not Protobuf", m.name), checkSchema)
 		return -1
 	}
 	f := m.field(protowire.Number(tag >> 3))
@@ -64,8 +64,8 @@ func (w *walker) scanField(m *message, locations []location, b []byte, i int) in
 		return end
 	}
 	if wire := protowire.Type(tag & 7); wire != f.wire && (wire != protowire.BytesType || !f.packable) {
-		w.Fail(decode.Malformed, fmt.Sprintf("%s has wire type %d, which a field of type %s cannot have; %s",
-			f.name, wire, f.kind, checkSchema))
+		w.Malformed(fmt.Sprintf("%s has wire type %d, which a field of type %s cannot have",
+			f.name, wire, f.kind), checkSchema)
 		return -1
 	}
 	if f.oneof != 0 {

@@ -214,7 +214,8 @@ func (c *Client) unknown(ctx context.Context, cause error) error {
 		return fmt.Errorf("the schema registry at %s has no schemas at all; "+
 			"check that schema_registry.url names the one that the producers use", c.cfg)
 	}
-	return decode.Refuse(decode.UnknownSchema, "%v in the registry at %s; check that the producer uses this registry", cause, c.cfg)
+	return decode.Advise(decode.UnknownSchema, fmt.Sprintf("%v in the registry at %s", cause, c.cfg),
+		"check that the producer uses this registry")
 }
 
 func (c *Client) fetchOnce(ctx context.Context, id ID) (*Schema, error) {

@@ -16,7 +16,7 @@ import (
 // unframed returns the refusal of data that lacks the schema registry's ID.
 func (p part) unframed(data []byte) error {
 	cause := fmt.Sprintf("the %s has no schema ID, in a prefix or a header: ", p)
-	looks, remedy, _ := strings.Cut(decode.Looks(data), "; ")
+	looks, remedy := decode.Looks(data)
 	if looks == "" && IsText(data) {
 		looks, remedy = "plain text", "set `format: raw`"
 	} else if looks == "" {
@@ -63,7 +63,7 @@ func (e *Explainer) Reword(ctx context.Context, reject *record.Reject, r *record
 
 // OtherFormat returns a refusal that names the format of an unreadable value, or nil.
 func (e *Explainer) OtherFormat(ctx context.Context, r *record.Record) *decode.Refusal {
-	looks, remedy, _ := strings.Cut(decode.Looks(r.Value), "; ")
+	looks, remedy := decode.Looks(r.Value)
 	frame, isFramed := registry.Unframe(r, false)
 	if isFramed && e.Formats != nil && !e.registryDown {
 		format, err := e.Formats.Get(ctx, frame.ID, time.Time{})
