@@ -15,7 +15,7 @@
 //     file older than half of that period is not committed.
 //
 // A commit is prepared, then sent. Each kind of change only says how to turn a loaded table into
-// requirements and updates, and one loop, in send.go, sends them, reloads and looks.
+// requirements and updates, and one loop, in send.go, sends them and checks after an error whether they landed.
 //
 // iceberg-go's transactions are not used: they can rebase onto another parent
 // by themselves, which would skip the offset check and double rows.

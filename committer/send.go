@@ -14,13 +14,13 @@ import (
 	"ingest/internal/retry"
 )
 
-// transaction is one change to the table, across all the attempts that it takes. Every change is made by send.
+// transaction is one change to the table, across all the attempts that it takes. A Committer makes every change through send.
 type transaction struct {
 	// prepare returns the request that makes the change to head. It is called for each attempt.
 	prepare func(ctx context.Context, head ice.Head) ([]table.Requirement, []table.Update, error)
 	// landed, if set, reports whether head shows that an attempt has succeeded, whatever the catalog answered.
 	landed func(head ice.Head) bool
-	// precompute, if set, is slow work that prepare needs done for the same head. Config.Timeout does not apply to it.
+	// precompute, if set, does slow work before prepare, which then gets the same head. Config.Timeout does not apply to it.
 	precompute func(ctx context.Context, head ice.Head) error
 	// maxFailures is how many attempts may fail other than by losing a race. Zero means no limit.
 	maxFailures int
@@ -42,7 +42,7 @@ var (
 	errOvertaken = errors.New("another commit came first")
 )
 
-// send makes attempts until one succeeds. After any error it loads the table and looks, as the error may hide a success.
+// send makes attempts until one succeeds. An error may hide a success, so after each it reloads the table and asks tx.landed.
 func (c *Committer) send(ctx context.Context, tx *transaction) error {
 	delay := retry.NewBackOff()
 	for attempt := 1; ; attempt++ {

@@ -118,7 +118,7 @@ func (a *Account) share() int64 {
 	return b.floor + max(0, min(pool/(others+1), pool-lent))
 }
 
-// Full reports whether the account has used up its Share, so that intake should pause.
+// Full reports whether the account has used up its Share, so that the caller should stop adding rows.
 func (a *Account) Full() bool {
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()

@@ -71,7 +71,7 @@ func (e *encoder) run() {
 		p.file = nil
 	}
 	if e.err != nil {
-		e.w.release() // intake may be waiting for memory, and must get to see the error
+		e.w.release() // the caller may be waiting for memory, and must get to see the error
 		return
 	}
 	for _, u := range e.closed {

@@ -113,7 +113,7 @@ func (r *checkedWriter) writeRecord(record arrow.RecordBatch) error {
 	return r.Write(r.t.Context(), record)
 }
 
-// pace holds back intake as a pipeline does.
+// pace applies backpressure as a pipeline does.
 func (r *checkedWriter) pace() {
 	if r.cfg.Memory.Full() {
 		r.Spill(r.t.Context())

@@ -17,7 +17,7 @@ func (e *encoder) unspill(partitions []*partition, end bool) {
 	}
 	slices.SortFunc(todo, byAge)
 	for len(todo) > 0 && e.ctx.Err() == nil {
-		// Backpressure on intake does not limit these pages, so bound their memory here.
+		// Backpressure on the caller does not limit these pages, so bound their memory here.
 		most := e.w.cfg.Memory.Share() / 8
 		e.awaitUploads(most)
 		n, size := 1, spilledSize(todo[0].fragments)

@@ -46,7 +46,7 @@ type session struct {
 	self   string
 	member *group.Member[*batch]
 
-	// The consumer and the assemble stage.
+	// What the Stream and the assembler hold in package stream.
 	cursors             []*checkpoint.Range // by partition; nil unless assigned
 	generation          int
 	syncing, stopping   bool

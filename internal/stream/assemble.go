@@ -23,7 +23,7 @@ type assembler struct {
 	*parts
 	batchQueue
 	paths *format.PathChecker
-	goal  []source.Log // as in Pipeline
+	goal  []source.Log // see Pipeline.goal
 	began time.Time
 
 	open *batch
@@ -38,7 +38,7 @@ type assembler struct {
 	closingFiles sync.WaitGroup // the goroutines that close sealed batches
 }
 
-// run takes jobs until the last barrier. pressure asks it to free memory.
+// run takes jobs until the last barrier. A signal on pressure asks it to free memory.
 func (a *assembler) run(ctx context.Context, jobs <-chan *job, pressure <-chan struct{}) error {
 	a.open, a.timer, a.warned = newBatch(a.writer), time.NewTimer(time.Hour), map[string]bool{}
 	a.timer.Stop()
@@ -205,7 +205,7 @@ func (a *assembler) firstTime(what string) bool {
 	return true
 }
 
-// freeMemory frees memory while intake is paused: it seals the open batch if that is full, and otherwise spills its rows.
+// freeMemory frees memory while the Stream waits for it: it seals the open batch if that is full, and otherwise spills its rows.
 func (a *assembler) freeMemory(ctx context.Context) error {
 	if a.open.Full() {
 		return a.seal(ctx)

@@ -12,7 +12,7 @@ import (
 // batch is one checkpoint's work: open while the assembler adds to it, then sealed while its files close and it waits
 // for its commit.
 type batch struct {
-	*tablewriter.Batch // of a batch received from another member, only the Payload is set
+	*tablewriter.Batch // in a batch received from another member, only Payload is set
 
 	packed  []byte   // the encoded payload, cached once it has been sent
 	barrier *barrier // the barrier that sealed the batch, if any
@@ -47,5 +47,5 @@ func (b *batch) pack(mode string, key *payload.Key) ([]byte, error) {
 // batchQueue takes sealed batches from the assembler to the commit stage.
 type batchQueue struct {
 	sealed chan *batch
-	slots  chan struct{} // one per sealed batch that is not yet committed
+	slots  chan struct{} // a semaphore, with one slot taken for each sealed batch that is not yet committed
 }

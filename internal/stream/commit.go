@@ -26,9 +26,9 @@ type commitStage struct {
 	*carried
 	batchQueue
 	rosters  <-chan group.Roster
-	assigned *atomic.Bool // as in session
+	assigned *atomic.Bool // see session.assigned
 	publish  func(checkpoint.Offsets)
-	goal     []source.Log // as in Pipeline
+	goal     []source.Log // see Pipeline.goal
 
 	member  *group.Member[*batch]
 	offsets checkpoint.Offsets // the table's, as last seen
@@ -60,7 +60,7 @@ type carried struct {
 	denied      error              // why the control topic could not be used
 }
 
-// run goes on until no sealed batch is left. It calls done once the table has reached the goal, or is idle.
+// run commits sealed batches until none is left and no more will come. It calls done once the table has reached the goal, or is idle.
 func (c *commitStage) run(ctx, stop context.Context, view group.View, done func()) error {
 	c.sequence, c.offsets, c.moved = view.Sequence, view.Offsets, time.Now()
 	c.member = group.NewMember[*batch](group.Config{
@@ -247,7 +247,7 @@ func (c *commitStage) hold(bytes int64) {
 	}
 }
 
-// free releases the uncommitted batches, but for c.storing, whose files are still being closed. No task may be running.
+// free releases the uncommitted batches except c.storing, whose files are still being closed. No task may be running.
 func (c *commitStage) free() {
 	for _, b := range c.inFlight {
 		b.Release()

@@ -157,7 +157,7 @@ func TestStalledStorePausesIntake(t *testing.T) {
 	cfg.Memory, cfg.UntilCaughtUp = writer.NewBudget(4<<20).Account(), true
 	r := w.start(cfg, "a")
 	w.eventually("the budget is full", func() bool { return stall.Held() > 0 && cfg.Memory.Full() })
-	// An intake that did not pause would read the rest well within this.
+	// A Stream that did not pause would read the rest well within this.
 	for began := time.Now(); time.Since(began) < 500*time.Millisecond; time.Sleep(10 * time.Millisecond) {
 		if p := r.Progress(); p.Unread < p.Backlog/2 {
 			t.Fatalf("only %d of %d records are unread, though the budget holds a quarter of them", p.Unread, p.Backlog)

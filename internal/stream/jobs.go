@@ -11,7 +11,7 @@ import (
 	"ingest/internal/table/tablewriter"
 )
 
-// job is a chunk on its way from the Stream to the assembler, or else a barrier.
+// job is one item in the assembler's queue: a chunk with its decoded changes, or else a barrier.
 type job struct {
 	chunk     source.Chunk
 	decoded   chan struct{} // closed once layout and result are set

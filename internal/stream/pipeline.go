@@ -49,7 +49,7 @@ type Member struct {
 	Leave bool
 }
 
-// parts are what a table's stages share. Each is safe for concurrent use, in the way that its type describes.
+// parts is the state that a Pipeline shares with its session's goroutines. Each field's type says how it may be used concurrently.
 type parts struct {
 	cfg      Config
 	writer   *tablewriter.Writer // nil until the table has been seen
@@ -68,7 +68,7 @@ type Pipeline struct {
 
 	// These belong to Run's goroutine, which lends paths and carried to a session's stages.
 	member      Member
-	format      *format.Format      // nil until its files have been read
+	format      *format.Format      // nil until the config's schema files have been read
 	paths       *format.PathChecker // likewise
 	carried     carried
 	unsampled   checkpoint.Offsets // until the table exists: no record before these offsets can be sampled

@@ -15,7 +15,8 @@ import (
 	"ingest/internal/kafka/source"
 )
 
-// session is one attempt to stream into a table. It runs three stages, each on one goroutine:
+// session is one attempt to stream into a table. It runs three stages, each on one goroutine (a shape.Stage is something else,
+// a step of decoding):
 //
 //	Stream ──jobs──► assembler ──batches──► commitStage
 //
@@ -25,10 +26,10 @@ import (
 // buffered records.
 type session struct {
 	*parts
-	id uuid.UUID // the table's
+	id uuid.UUID // the table's UUID
 
 	jobs     chan *job
-	decoders chan struct{} // one per chunk that is being decoded
+	decoders chan struct{} // a semaphore, with one slot taken for each chunk that is being decoded
 	decoding sync.WaitGroup
 	pressure chan struct{} // tells the assembler that the Stream is waiting for memory
 	closing  chan struct{} // closed when the assembler takes no more jobs

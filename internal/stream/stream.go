@@ -18,7 +18,8 @@ import (
 	"ingest/internal/kafka/source"
 )
 
-// probePeriod is how often a busy Stream looks for what its polls cannot show.
+// probePeriod is how often a busy Stream calls source.Consumer.SkipEmpty and Subscriber.Probe. A quiet one does so after each
+// poll that times out.
 const probePeriod = 30 * time.Second
 
 // Subscriber takes what a Stream reads.
@@ -26,7 +27,7 @@ type Subscriber interface {
 	source.Owner
 	// AwaitRoom blocks while the subscriber cannot take more. That is the backpressure.
 	AwaitRoom(context.Context)
-	// Deliver takes the chunks of one poll, and must recycle them. backlog is as for source.Consumer.Backlog.
+	// Deliver takes the chunks of one poll, and must recycle them. backlog is the result of source.Consumer.Backlog.
 	Deliver(ctx context.Context, chunks []source.Chunk, backlog time.Duration) error
 	// GoalRead says that all assigned partitions have been delivered up to the Stream's goal.
 	GoalRead(context.Context)
@@ -41,10 +42,10 @@ type Stream struct {
 	meter      *metrics.Table
 	rateLimit  int           // records per second; zero for none
 	quiet      time.Duration // how long to wait for a record before probing
-	goal       []source.Log  // may be nil
+	goal       []source.Log  // with Config.UntilCaughtUp: the logs whose ends are to be reached; otherwise nil
 }
 
-// run polls until reading ends or Kafka fails. A delivery that is under way may go on until ctx ends.
+// run polls until the context reading is cancelled, or Kafka fails. A delivery that is under way may go on until ctx is cancelled.
 func (s *Stream) run(ctx, reading context.Context) error {
 	limiter, pollLimit := rate.NewLimiter(rate.Inf, 0), 0
 	if s.rateLimit > 0 {

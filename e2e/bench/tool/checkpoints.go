@@ -16,7 +16,7 @@ func checkpoints(ctx context.Context, count, rows int, path string) error {
 
 	maintaining, stop := context.WithCancel(ctx)
 	var loop sync.WaitGroup
-	// Checkpoints of this size leave a daemon's intake waiting, not strained.
+	// With checkpoints this small a daemon has no backpressure, so it never reports that it is strained.
 	loop.Go(func() { f.keeper.Run(maintaining, func() bool { return false }) })
 	for range count {
 		files := f.write(ctx, rows)

@@ -140,7 +140,7 @@ func slowService(r *Report) *Finding {
 			}
 		}
 	}
-	// With a long interval, a store that lacks bandwidth stops intake before it delays a checkpoint.
+	// With a long interval, a store that lacks bandwidth pauses reading before it delays a checkpoint.
 	upload, write := r.stageNamed("upload"), r.stageNamed("write")
 	if r.behindNow() && upload.Busy >= 0.5 && write.Blocked >= 0.5 {
 		slowStore.Evidence = fmt.Sprintf("Uploads run %s of the time, and writing waits for them %s of it. %s",

@@ -10,8 +10,8 @@ type Activity int
 const (
 	Fetching        Activity = iota // waiting for records that Kafka is known to have
 	Limited                         // held by rate_limit
-	AwaitingMemory                  // intake is paused
-	AwaitingQueue                   // the queue of the assemble goroutine is full
+	AwaitingMemory                  // polling is paused, as the memory budget is full
+	AwaitingQueue                   // the assembler's queue of jobs is full
 	AwaitingDecoder                 // all decoders are at work
 	Decoding
 	Assembling
@@ -82,7 +82,7 @@ func (t *Table) advance(now time.Time) {
 	committing := is(Committing) || len(t.inFlight) > 0 && t.inFlight[0].stored
 	downstream := is(uploading) || committing
 	writing := is(Assembling) && !is(Sealing) || is(Closing) && !is(uploading) || held && !downstream
-	// A full queue holds decoders up only if assemble is not itself waiting for one.
+	// A full queue holds decoders up only if the assembler is not itself waiting for one.
 	queued := is(AwaitingQueue) && (is(Assembling) || is(Sealing))
 	paused := is(AwaitingMemory) || is(AwaitingQueue) || is(AwaitingDecoder)
 

@@ -48,7 +48,7 @@ type Ahead struct {
 	Newest int64
 }
 
-// Ahead finds the letters that lie ahead of offsets, and with track those that came late. There usually are none.
+// Ahead finds the letters that lie ahead of offsets and, if track is set, those that came late. There usually are none.
 func (q *Queue) Ahead(ctx context.Context, offsets checkpoint.Offsets, track bool) (Ahead, error) {
 	ahead := Ahead{unread: map[log][]int64{}, late: map[id]int64{}}
 	if track {

@@ -1,4 +1,5 @@
-// Package sink defines the interface through which a pipeline uses an Iceberg table. Tests implement it to inject faults.
+// Package sink defines the interface through which pipelines and commands use an Iceberg table. Package tabletest
+// implements it to inject faults.
 package sink
 
 import (

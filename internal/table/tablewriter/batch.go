@@ -33,7 +33,7 @@ type Batch struct {
 	store   timedStore
 	files   *writer.Writer // nil until there is a row
 	rangeOf map[partition]int
-	held    int64 // bytes counted in the memory account for what is not in files
+	held    int64 // bytes charged to the memory account by Hold; files and Keys charge their own
 }
 
 type partition struct {
@@ -72,7 +72,7 @@ func (b *Batch) Extend(ranges []checkpoint.Range) error {
 // Layout returns the layout of the batch's rows, or nil if it has none.
 func (b *Batch) Layout() *Layout { return b.layout }
 
-// Add writes what records were decoded to, for the layout l. The caller deals with their rejects.
+// Add writes the changes that l's decoder returned. The caller handles their rejects.
 func (b *Batch) Add(ctx context.Context, l *Layout, result record.Changes) (err error) {
 	w, cfg := b.owner, &b.owner.cfg
 	hasRows := result.Rows != nil && result.Rows.NumRows() > 0

@@ -17,12 +17,12 @@ import (
 // Committed says what a commit did.
 type Committed struct {
 	keys.Counts
-	// LettersStored is when the batches' dead letters were in their table.
+	// LettersStored is when the batches' dead letters had been committed to the dead-letter table.
 	LettersStored time.Time
 }
 
-// Commit commits batches from any members as one snapshot, on a table whose current position is offsets. recheckLetters
-// says that dead letters which this Writer does not know of may have been stored since its last commit.
+// Commit commits batches from any members as one snapshot, on a table whose current position is offsets. Set recheckLetters
+// if dead letters may have been stored without this Writer's knowledge, such as by another member.
 func (w *Writer) Commit(ctx context.Context, sealed []Sealed, offsets checkpoint.Offsets, recheckLetters bool) (done Committed, err error) {
 	var letters []deadletter.Letter
 	var skipped []deadletter.Skipped
@@ -87,7 +87,7 @@ func (w *Writer) append(
 	}
 }
 
-// Replay settles dead letters in the commit of a batch.
+// Replay holds the receipts that are committed with a batch, and the conditions of that commit.
 type Replay struct {
 	Receipts []deadletter.Receipt
 	// Mark is what committer.Replayed returned when the dead letters were chosen, and Behind the table's offsets then.

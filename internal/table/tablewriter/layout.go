@@ -22,7 +22,7 @@ import (
 type Layout struct {
 	Meta      table.Metadata
 	Decoder   record.Decoder
-	EventTime []int // the path to that column; nil for the Kafka timestamp
+	EventTime []int // the field indexes that lead to the event-time column; nil to use the Kafka timestamp
 }
 
 // LayoutKey returns a string that changes whenever the table's files must be written differently.
@@ -46,7 +46,7 @@ func (w *Writer) SetLayout(meta table.Metadata) error {
 	return err
 }
 
-// Follow is SetLayout, unless meta has the same layout or an older one. Both halves of the Writer may call it.
+// Follow calls SetLayout, unless meta has the current layout or an older one. Both halves of the Writer may call it.
 func (w *Writer) Follow(meta table.Metadata) error {
 	w.layoutMu.Lock()
 	defer w.layoutMu.Unlock()
@@ -63,8 +63,8 @@ func (w *Writer) Follow(meta table.Metadata) error {
 	return err
 }
 
-// Evolve commits the schema that records need which were decoded for the layout from, and switches to it. If another
-// writer has changed the schema first, it switches to that one. Either way, the records must be decoded again.
+// Evolve commits the schema needs, which the decoder of the layout from returned as record.Changes.Needs, and switches to it.
+// If another writer has changed the schema first, it switches to that one. Either way, the records must be decoded again.
 func (w *Writer) Evolve(ctx context.Context, from *Layout, needs *iceberg.Schema) error {
 	if path := decode.MistakenForPath(w.cfg.Schema, needs, from.Meta.LastColumnID()); path != "" {
 		return &checkpoint.Halt{
@@ -86,7 +86,7 @@ func (w *Writer) Evolve(ctx context.Context, from *Layout, needs *iceberg.Schema
 	return err
 }
 
-// AddConfiguredColumns gives the table the columns that only the config has. It uses both halves of the Writer.
+// AddConfiguredColumns adds the columns that the config has and the table lacks. It uses both halves of the Writer.
 func (w *Writer) AddConfiguredColumns(ctx context.Context) error {
 	for {
 		before := w.Committer.Metadata()

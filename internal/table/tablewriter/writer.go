@@ -1,5 +1,5 @@
-// Package tablewriter is the one way for decoded records into a table. It evolves the schema to fit them, writes them to
-// batches of files, and commits those with their dead letters and the deletes that their keys cause.
+// Package tablewriter writes decoded records to a table, for both streaming and replays. It evolves the schema to fit them,
+// writes them to batches of files, and commits those with their dead letters and the deletes that their keys cause.
 package tablewriter
 
 import (
@@ -37,7 +37,7 @@ type Config struct {
 
 // Hooks are optional calls from a Writer to its owner.
 type Hooks struct {
-	// LogEnds is as in committer.Config.
+	// LogEnds is passed on as committer.Config.LogEnds.
 	LogEnds func(context.Context) map[string][]int64
 	// Indexing is told how far the key index has read the table.
 	Indexing func(keys.Progress)
@@ -45,8 +45,8 @@ type Hooks struct {
 
 // Writer writes to one table that exists.
 //
-// It has two halves, which two goroutines may use at once: layouts and batches, and commits. Committer, Letters and
-// Index belong to the second.
+// It has two halves, which two goroutines may use at once. The writing half evolves the schema and fills batches. The
+// committing half commits them, and owns Committer, Letters and Index.
 type Writer struct {
 	Table     sink.Table
 	Format    *format.Format
