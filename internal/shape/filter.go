@@ -92,7 +92,10 @@ func (s *scanner) scan(in *decode.Input) (cut []byte, refusal *decode.Refusal) {
 	if refusal := s.probe.Read(w, in.Payload); refusal != nil || !s.filter.Cuts() {
 		return nil, refusal
 	}
-	cut, ok := w.(decode.Cutter).Cut(make([]byte, 0, len(in.Payload)), s.filter, in.Payload)
+	cutter, ok := w.(decode.Cutter)
+	if ok {
+		cut, ok = cutter.Cut(make([]byte, 0, len(in.Payload)), s.filter, in.Payload)
+	}
 	if !ok {
 		return nil, decode.ErrUncut
 	} else if bytes.Equal(cut, in.Payload) {

@@ -101,7 +101,7 @@ func (a *assembler) take(ctx context.Context, j *job) error {
 
 // checkPaths runs mapping.CheckPaths on the first records that a process reads, and on any that bring new fields.
 func (a *assembler) checkPaths(ctx context.Context, j *job) error {
-	if !a.paths.Due() && j.result.Needs == nil {
+	if !a.paths.Due() && j.changes.Needs == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
@@ -115,22 +115,22 @@ func (a *assembler) ensureSchema(ctx context.Context, j *job) error {
 	for {
 		now := a.writer.Layout()
 		if j.layout != now {
-			j.result.Release()
+			j.changes.Release()
 			a.decode(ctx, j, now)
 		}
 		if j.decodeErr != nil {
 			// Commit the records before this job. The next session reads the job's records again, after a pause.
 			return cmp.Or(a.seal(ctx), j.decodeErr)
 		}
-		if open := a.open.Layout(); open != nil && (open != now || j.result.Needs != nil) {
+		if open := a.open.Layout(); open != nil && (open != now || j.changes.Needs != nil) {
 			if err := a.seal(ctx); err != nil {
 				return err
 			}
 		}
-		if j.result.Needs == nil {
+		if j.changes.Needs == nil {
 			return nil
 		}
-		if err := a.writer.Evolve(ctx, now, j.result.Needs); err != nil {
+		if err := a.writer.Evolve(ctx, now, j.changes.Needs); err != nil {
 			return cmp.Or(a.seal(ctx), err)
 		}
 	}
@@ -141,13 +141,13 @@ func (a *assembler) accept(ctx context.Context, j *job) error {
 	if err := a.add(ctx, j); err != nil {
 		return err
 	}
-	for _, reject := range j.result.Rejects {
+	for _, reject := range j.changes.Rejects {
 		a.reject(j, reject)
 	}
 	a.handleLate(j)
-	a.open.filtered += int64(len(j.result.Filtered))
-	a.open.unknown += int64(j.result.Unknown)
-	for _, field := range j.result.Ignored {
+	a.open.filtered += int64(len(j.changes.Filtered))
+	a.open.unknown += int64(j.changes.Unknown)
+	for _, field := range j.changes.Ignored {
 		if a.progress.noteUnknown(field) {
 			a.cfg.Log.Warn("records have a field that the table lacks; it is left out", "field", field, "why", mapping.WhyLeftOut(a.cfg.Table))
 		}
@@ -167,7 +167,7 @@ func (a *assembler) add(ctx context.Context, j *job) error {
 	a.measure(j)
 	a.schedule(false)
 	a.progress.update(func(now *health.Progress) { now.Unread = max(0, now.Unread-source.Covered(a.goal, ranges)) })
-	return a.open.Add(ctx, j.layout, j.result)
+	return a.open.Add(ctx, j.layout, j.changes)
 }
 
 func (a *assembler) reject(j *job, reject record.Reject) {

@@ -14,7 +14,7 @@ import (
 func (s *parts) decode(ctx context.Context, j *job, l *tablewriter.Layout) {
 	defer s.meter.End(s.meter.Begin(metrics.Decoding))
 	j.layout, j.events, j.late = l, nil, nil
-	if j.result, j.decodeErr = l.Decoder.Decode(ctx, j.chunk.Records); j.decodeErr != nil || j.result.Needs != nil {
+	if j.changes, j.decodeErr = l.Decoder.Decode(ctx, j.chunk.Records); j.decodeErr != nil || j.changes.Needs != nil {
 		return
 	}
 	if l.EventTime != nil {
@@ -25,13 +25,13 @@ func (s *parts) decode(ctx context.Context, j *job, l *tablewriter.Layout) {
 		return
 	}
 	j.watermark = w.Time
-	for _, change := range j.result.All() {
+	for _, change := range j.changes.All() {
 		i, r := change.Source, j.chunk.Records[change.Source]
 		if _, event := j.times(i); event != metrics.NoTime && w.Late(r.Topic, r.Partition, r.Offset, time.UnixMicro(event)) {
 			j.late = append(j.late, i)
 		}
 	}
 	if j.late = slices.Compact(j.late); len(j.late) > 0 && s.cfg.Watermark.OnLate != config.Keep {
-		j.decodeErr = j.result.Select(func(i int) bool { _, late := slices.BinarySearch(j.late, i); return !late })
+		j.decodeErr = j.changes.Select(func(i int) bool { _, late := slices.BinarySearch(j.late, i); return !late })
 	}
 }

@@ -75,14 +75,14 @@ func columnTimes(rows arrow.RecordBatch, path []int) []int64 {
 // eventTimes returns the value of the event-time column for each record, or metrics.NoTime for a record without a row.
 func (j *job) eventTimes() []int64 {
 	var byRow []int64
-	if j.result.Rows != nil {
-		byRow = columnTimes(j.result.Rows, j.layout.EventTime)
+	if j.changes.Rows != nil {
+		byRow = columnTimes(j.changes.Rows, j.layout.EventTime)
 	}
 	if len(byRow) == len(j.chunk.Records) {
 		return byRow
 	}
 	times := slices.Repeat([]int64{metrics.NoTime}, len(j.chunk.Records))
-	for _, change := range j.result.All() {
+	for _, change := range j.changes.All() {
 		if change.Op == record.Put {
 			times[change.Source] = byRow[change.Row]
 		}

@@ -20,7 +20,7 @@ func (a *assembler) firstHaltingRecord(ctx context.Context, j *job) (index int, 
 	what := "is a truncate, which has no order with the records of the table's other Kafka partitions"
 	remedy := "give the topic one partition and mirror it anew; " +
 		"or, to delete the older rows yourself by _source_timestamp once the table has caught up,"
-	bad := j.result.Rejects
+	bad := j.changes.Rejects
 	halts := func(r record.Reject) bool { return r.Halts || a.cfg.OnError == config.Halt }
 	if i := slices.IndexFunc(bad, halts); i >= 0 && (index < 0 || bad[i].Index < index) {
 		index, what = bad[i].Index, fmt.Sprintf("is a bad record (%s): %s", bad[i].Reason, bad[i].Message)
@@ -45,7 +45,7 @@ func (a *assembler) takeBefore(ctx context.Context, j *job, index int) error {
 	j.chunk.Records, j.chunk.Ranges = j.chunk.Records[:index], j.chunk.RangesBefore(index)
 	j.late = slices.DeleteFunc(j.late, func(i int) bool { return i >= index })
 	a.stampRanges(j)
-	if err := j.result.Select(func(i int) bool { return i < index }); err != nil {
+	if err := j.changes.Select(func(i int) bool { return i < index }); err != nil {
 		return err
 	}
 	if err := a.accept(ctx, j); err != nil {
@@ -58,7 +58,7 @@ func (a *assembler) takeBefore(ctx context.Context, j *job, index int) error {
 // otherwise -1. Kafka does not order the other partitions' records relative to the truncate, so it cannot be applied
 // correctly.
 func (a *assembler) unorderedTruncate(ctx context.Context, j *job) (int, error) {
-	first := slices.Index(j.result.Ops, record.Truncate)
+	first := slices.Index(j.changes.Ops, record.Truncate)
 	if first < 0 {
 		return -1, nil
 	}
@@ -68,5 +68,5 @@ func (a *assembler) unorderedTruncate(ctx context.Context, j *job) (int, error) 
 	if err != nil || len(logs) == 1 && len(logs[0].Partitions) == 1 {
 		return -1, err
 	}
-	return j.result.Sources[first], nil
+	return j.changes.Sources[first], nil
 }

@@ -14,10 +14,10 @@ import (
 // job is one item in the assembler's queue: a chunk with its decoded changes, or else a barrier.
 type job struct {
 	chunk     source.Chunk
-	decoded   chan struct{} // closed once layout and result are set
+	decoded   chan struct{} // closed once layout and changes are set
 	layout    *tablewriter.Layout
-	result    record.Changes
-	decodeErr error // why decoding gave no result, such as an unreachable schema registry
+	changes   record.Changes
+	decodeErr error // why decoding gave nothing, such as an unreachable schema registry
 	timing
 
 	barrier *barrier
@@ -33,7 +33,7 @@ type barrier struct {
 func (j *job) held() int64 { return 2 * j.chunk.Bytes }
 
 func (s *parts) release(j *job) {
-	j.result.Release()
+	j.changes.Release()
 	j.chunk.Recycle()
 	s.cfg.Memory.Add(-j.held())
 }

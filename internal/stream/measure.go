@@ -56,18 +56,18 @@ func (a *assembler) measure(j *job) {
 		}
 	}
 	var bad map[string]int64
-	if len(j.result.Rejects)+len(j.late) > 0 {
+	if len(j.changes.Rejects)+len(j.late) > 0 {
 		bad = map[string]int64{}
 	}
-	for _, reject := range j.result.Rejects {
+	for _, reject := range j.changes.Rejects {
 		bad[reject.Reason]++
 	}
 	if len(j.late) > 0 && a.cfg.Watermark.OnLate == config.DeadLetter {
 		bad[reasonLate] = int64(len(j.late))
 	}
 	var rows int64
-	if j.result.Rows != nil {
-		rows = j.result.Rows.NumRows()
+	if j.changes.Rows != nil {
+		rows = j.changes.Rows.NumRows()
 	}
 	a.open.measured.Sample(records, j.times)
 	a.meter.Decoded(&a.open.measured, int64(records), rows, j.chunk.Payload(), int64(len(j.late)), bad)

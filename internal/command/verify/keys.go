@@ -5,8 +5,6 @@ import (
 	"slices"
 
 	"github.com/zeebo/xxh3"
-
-	"ingest/internal/config"
 )
 
 // keyChecker compares each key's history with its rows. It receives the steps (puts and deletes) sorted by key, then
@@ -133,7 +131,7 @@ func (c *keyChecker) endPartition() {
 	}
 	c.partitions++
 	winner, log := l.last, c.logs[l.log]
-	if c.Mode == config.Dedup {
+	if c.KeepsFirst() {
 		if winner = l.first; !winner.ok {
 			winner = l.earliest
 		}
@@ -165,7 +163,7 @@ func (c *keyChecker) finish() {
 		if c.rowWinner.flags&edited == 0 {
 			c.recount(missing, &c.rowWinner.fact, &c.report.Records.Missing)
 		}
-	case c.Mode == config.Dedup && c.rows == 1: // any log's first record may have won, or another engine's row
+	case c.KeepsFirst() && c.rows == 1: // any log's first record may have won, or another engine's row
 	case c.rowWinner.ok && c.partitions > 1:
 		c.mark(keyMoved, &c.row.fact)
 	case c.rowWinner.ok:
@@ -177,7 +175,7 @@ func (c *keyChecker) finish() {
 		c.recount(keyMoved, &c.expectedPut.fact, &c.report.Records.Unaudited)
 	case c.mayBeGone && c.rows == 0:
 		c.recount(maybeDeleted, &c.expectedPut.fact, &c.report.Records.Unaudited)
-	case c.missesUpdates && c.Mode != config.Dedup:
+	case c.missesUpdates && !c.KeepsFirst():
 		c.recount(undecided, &c.expectedPut.fact, &c.report.Records.Unaudited)
 	default:
 		c.recount(missing, &c.expectedPut.fact, &c.report.Records.Missing)

@@ -188,7 +188,7 @@ func (a *audit) reportLogs() {
 		a.report.addSpan(unread, l, l.to, l.next, "")
 		// In upsert and Debezium tables a key's last record decides its row, so records removed by log compaction do
 		// not matter.
-		if empty := l.to - l.from - l.records; empty > 0 && l.mayCompact && (a.Mode == config.Append || a.Mode == config.Dedup) {
+		if empty := l.to - l.from - l.records; empty > 0 && l.mayCompact && !a.KeepsLast() {
 			a.report.add(emptyOffsets, Finding{Topic: l.topic, Partition: &l.partition, Count: empty})
 		}
 		for _, s := range l.skips {

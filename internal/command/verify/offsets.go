@@ -257,7 +257,7 @@ func (c *offsetChecker) step(f fact, how flags) {
 	if !f.hasKey() {
 		return
 	}
-	if f.flags = how; c.Mode != config.Debezium || f.what != isPut {
+	if f.flags = how; !c.Mirrors() || f.what != isPut {
 		f.values = nil
 	}
 	_ = c.steps.add(f) // drain returns the error

@@ -31,7 +31,7 @@ type Input struct {
 	// Refusal says why the record cannot be used. If the input is still pending, the decoder rejects it.
 	Refusal *Refusal
 
-	// Any of these ends the input's way.
+	// An input with any of these set goes no further.
 	Reject   *record.Reject
 	Filtered bool // `where` leaves it out
 	NoRow    bool // its value is not to be decoded: it is a delete, say, or has an unreadable key

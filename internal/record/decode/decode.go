@@ -1,8 +1,8 @@
 // Package decode holds what all record formats share on the way from bytes to
 // Arrow: column buffers, the type rules, the Kafka columns and schema growth.
 //
-// A format compiles a [Table] once, walks each record, and hands the values to
-// the [Column]s of a [Builder]. What the table lacks goes into a [Growth].
+// A decoder compiles a [Table] once, walks each record, and hands the values to the [Column]s of a [Builder]. What the
+// table lacks goes into a [Growth]. A format with schemas of its own only implements [Writer], and gets all that.
 package decode
 
 import "github.com/apache/iceberg-go"

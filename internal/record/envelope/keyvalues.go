@@ -97,7 +97,8 @@ func (b *Batch) fromRow(row decode.Value, values [][]byte) *decode.Refusal {
 
 // appendKey appends a key, whose Kafka columns come from r.
 func (b *Batch) appendKey(to *decode.Builder, r *record.Record, values [][]byte) (refusal *decode.Refusal) {
-	if slices.ContainsFunc(b.key.Columns, func(c *decode.Field) bool { return strings.EqualFold(c.Path, kafkakey.Column) }) {
+	isWholeKey := func(c *decode.Field) bool { return strings.EqualFold(c.Path, kafkakey.Column) }
+	if b.cfg.KeyFormat != config.Raw && slices.ContainsFunc(b.key.Columns, isWholeKey) {
 		withText := *r
 		if withText.Key, refusal = b.keys.Text(r); refusal != nil {
 			return refusal

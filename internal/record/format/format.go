@@ -1,4 +1,4 @@
-// Package format puts together the way of a table's records: its envelope, its stages and its decoder. It also infers a
+// Package format puts together the path of a table's records: its envelope, its stages and its decoder. It also infers a
 // new table's columns from a sample of them.
 package format
 
@@ -52,7 +52,7 @@ type decoder struct {
 	rows   decode.RowDecoder
 }
 
-// Decode is the whole way of a record from its bytes to its changes.
+// Decode is the whole path of a record from its bytes to its changes.
 func (d *decoder) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
 	b, err := d.reader.Open(ctx, records, d.key)
 	if err != nil {

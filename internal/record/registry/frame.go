@@ -2,12 +2,10 @@ package registry
 
 import (
 	"encoding/binary"
-	"math"
 	"slices"
 	"strconv"
 
 	"github.com/google/uuid"
-	"github.com/twmb/franz-go/pkg/sr"
 
 	"ingest/internal/record"
 )
@@ -77,7 +75,7 @@ func cutID(b []byte, topic string, key bool) (id ID, rest []byte, ok bool) {
 }
 
 // Message appends the message indexes, which locate a Protobuf message within its file, to path, and returns the
-// message's bytes.
+// message's bytes. franz-go's sr package can read them too, but allocates for each record.
 func (f *Frame) Message(path []int) (_ []int, payload []byte, ok bool) {
 	const deepest = 100
 	b := f.Payload
@@ -86,9 +84,22 @@ func (f *Frame) Message(path []int) (_ []int, payload []byte, ok bool) {
 			return append(path, 0), f.Payload, true
 		}
 	}
-	indexes, payload, err := new(sr.ConfluentHeader).DecodeIndex(b, deepest)
-	if f.inHeader {
-		payload = f.Payload
+	count, size := binary.Varint(b)
+	if size <= 0 || count < 0 || count > deepest {
+		return nil, nil, false
 	}
-	return append(path, indexes...), payload, err == nil && slices.Min(indexes) >= 0 && slices.Max(indexes) <= math.MaxInt32
+	if b = b[size:]; count == 0 {
+		path = append(path, 0)
+	}
+	for range count {
+		index, size := binary.Varint(b)
+		if size <= 0 || index < 0 || index != int64(int32(index)) {
+			return nil, nil, false
+		}
+		path, b = append(path, int(index)), b[size:]
+	}
+	if f.inHeader {
+		b = f.Payload
+	}
+	return path, b, true
 }

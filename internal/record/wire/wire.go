@@ -1,5 +1,5 @@
 // Package wire opens the values and keys of records: it takes off the registry's framing or Kafka Connect's wrapper, and
-// finds each payload's schema. It is the one place that chooses between JSON, Avro, Protobuf and raw.
+// finds each payload's schema.
 package wire
 
 import (

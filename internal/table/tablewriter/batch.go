@@ -73,9 +73,9 @@ func (b *Batch) Extend(ranges []checkpoint.Range) error {
 func (b *Batch) Layout() *Layout { return b.layout }
 
 // Add writes the changes that l's decoder returned. The caller handles their rejects.
-func (b *Batch) Add(ctx context.Context, l *Layout, result record.Changes) (err error) {
+func (b *Batch) Add(ctx context.Context, l *Layout, changes record.Changes) (err error) {
 	w, cfg := b.owner, &b.owner.cfg
-	hasRows := result.Rows != nil && result.Rows.NumRows() > 0
+	hasRows := changes.Rows != nil && changes.Rows.NumRows() > 0
 	if hasRows && b.files == nil {
 		b.layout = l
 		b.files, err = sink.NewWriter(&b.store, l.Meta, writer.Config{
@@ -91,9 +91,9 @@ func (b *Batch) Add(ctx context.Context, l *Layout, result record.Changes) (err 
 		if b.Keys == nil {
 			b.Keys = keys.NewLog(w.Format.Key, cfg.Memory)
 		}
-		return b.Keys.Add(ctx, l.Meta.CurrentSchema(), b.files, result)
+		return b.Keys.Add(ctx, l.Meta.CurrentSchema(), b.files, changes)
 	case hasRows:
-		return b.files.Write(ctx, result.Rows)
+		return b.files.Write(ctx, changes.Rows)
 	}
 	return nil
 }
