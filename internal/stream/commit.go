@@ -222,6 +222,7 @@ func (c *commitStage) releaseCommitted() {
 			n--
 			c.countOwn(b)
 		}
+		b.packed = nil // the slice keeps b reachable for a while
 		if b.Release(); b.barrier != nil {
 			close(b.barrier.committed)
 		}

@@ -3,6 +3,7 @@ package stream
 import (
 	"time"
 
+	"ingest/freshness"
 	"ingest/internal/config"
 	"ingest/internal/daemon/health"
 	"ingest/internal/daemon/metrics"
@@ -23,11 +24,11 @@ func newMeter(cfg *Config, describe func(*health.Report)) *metrics.Table {
 }
 
 // describe completes the meter's report.
-func (p *Pipeline) describe(r *health.Report) {
+func (p *Pipeline) describe(r *health.Report, rule freshness.WatermarkRule) {
 	r.Progress = p.Progress()
-	r.Keyed, r.MemoryUsed, r.MemoryShare = p.cfg.Keyed(), p.cfg.Memory.Used(), p.cfg.Memory.Share()
+	r.MemoryUsed, r.MemoryShare = p.cfg.Memory.Used(), p.cfg.Memory.Share()
 
-	now, w, rule := time.Now(), p.latest.watermark.Load(), p.cfg.WatermarkRule()
+	now, w := time.Now(), p.latest.watermark.Load()
 	if !w.Time.IsZero() {
 		r.Watermark.At, r.Watermark.Delay = w.Time, now.Sub(w.Time).Seconds()
 	}

@@ -97,7 +97,8 @@ func New(cfg Config) *Pipeline {
 	}
 	cfg.Log = cfg.Log.With("table", cfg.Name)
 	p := new(Pipeline)
-	p.meter = newMeter(&cfg, p.describe)
+	keyed, rule := cfg.Keyed(), cfg.WatermarkRule() // a report must not copy p.cfg, which SetTopics changes
+	p.meter = newMeter(&cfg, func(r *health.Report) { r.Keyed = keyed; p.describe(r, rule) })
 	p.cfg, p.table, p.progress.now = cfg, cfg.Open(cfg.Name), health.Progress{Table: cfg.Name, State: health.Starting}
 	p.pace.meter, p.pace.changed, p.pace.retuned = p.meter, make(chan struct{}, 1), make(chan struct{}, 1)
 	p.SetPace(cfg.Checkpoint.Interval, cfg.Checkpoint.Freshness)

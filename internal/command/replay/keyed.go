@@ -3,6 +3,7 @@ package replay
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -28,6 +29,9 @@ type effect struct {
 // effects returns the effects of each of count records: none if it is rejected or filtered, two if it changes its row's
 // key, and otherwise one.
 func (p *pass) effects(schema *iceberg.Schema, count int, result record.Changes) ([][]effect, error) {
+	if result.Needs != nil {
+		return nil, errors.New("the table's later records need another schema: replay again")
+	}
 	names, err := keys.Of(p.writer.Format.Key, schema, result)
 	if err != nil {
 		return nil, err

@@ -9,7 +9,6 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/google/uuid"
 
-	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
@@ -120,7 +119,7 @@ func (w *Writer) changeSchema(ctx context.Context, base table.Metadata, schema *
 			return loaded, false, nil
 		}
 		// Any concurrent snapshot, even ours, can win the catalog's compare-and-swap, so try again.
-		if loadErr != nil || errors.Is(err, catalog.ErrRefused) || !retry.Sleep(ctx, delay.NextBackOff()) {
+		if loadErr != nil || !errors.Is(err, table.ErrCommitFailed) || !retry.Sleep(ctx, delay.NextBackOff()) {
 			return nil, false, sink.Classify(err)
 		}
 	}
