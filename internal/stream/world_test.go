@@ -3,9 +3,12 @@ package stream
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -30,7 +33,11 @@ import (
 	"ingest/writer"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
+func TestMain(m *testing.M) {
+	// The tests spend much of their time waiting for checkpoints and rebalances. A -parallel flag overrides this.
+	_ = flag.Set("test.parallel", strconv.Itoa(3*runtime.GOMAXPROCS(0)))
+	goleak.VerifyTestMain(m, goleak.IgnoreCurrent())
+}
 
 const (
 	topic     = "pumps"
