@@ -114,9 +114,9 @@ func (r *fixture) replay(settings string) Outcome {
 	return out
 }
 
-func (r *fixture) meta(name string) table.Metadata { return r.catalog.Table(name).Meta() }
+func (r *fixture) meta() table.Metadata { return r.catalog.Table(name).Meta() }
 
-func (r *fixture) head() int64 { return r.meta(name).CurrentSnapshot().SnapshotID }
+func (r *fixture) head() int64 { return r.meta().CurrentSnapshot().SnapshotID }
 
 func (r *fixture) scan(name string) string {
 	return strings.Join(r.catalog.Table(name).JSON(), "\n") + "\n"
@@ -130,12 +130,12 @@ func (r *fixture) holds(letters int64, ids ...int) {
 		got = append(got, row.ID)
 	}
 	require.ElementsMatch(r, ids, got)
-	require.Equal(r, letters, testkit.Must(testkit.Must(deadletter.NewQueue(name, r.open).Pending(r.Context(), r.meta(name))).Count(r.Context())))
+	require.Equal(r, letters, testkit.Must(testkit.Must(deadletter.NewQueue(name, r.open).Pending(r.Context(), r.meta())).Count(r.Context())))
 }
 
 // buryOurSnapshots commits as another engine would, and expires all other snapshots.
 func (r *fixture) buryOurSnapshots() {
-	meta := r.meta(name)
+	meta := r.meta()
 	var old []int64
 	for _, s := range meta.Snapshots() {
 		old = append(old, s.SnapshotID)
@@ -146,13 +146,13 @@ func (r *fixture) buryOurSnapshots() {
 	next.Summary = &table.Summary{Operation: table.OpReplace, Properties: map[string]string{"total-records": next.Summary.Properties["total-records"]}}
 	r.catalog.Table(name).Update(table.NewAddSnapshotUpdate(&next), table.NewSetSnapshotRefUpdate(table.MainBranch, next.SnapshotID, table.BranchRef, 0, 0, 0))
 	r.catalog.Table(name).Update(table.NewRemoveSnapshotsUpdate(old, false))
-	require.Len(r, r.meta(name).Snapshots(), 1)
+	require.Len(r, r.meta().Snapshots(), 1)
 }
 
 func (r *fixture) rewind(to int64) {
-	from := testkit.Must(committer.Recover(r.meta(name)))
+	from := testkit.Must(committer.Recover(r.meta()))
 	moved := from.Move("pumps", from["pumps"].ID, map[int32]checkpoint.Position{0: {Next: to, Epoch: checkpoint.NoEpoch}})
-	require.NoError(r, committer.New(r.meta(name), committer.Config{Table: r.catalog.Table(name)}).Move(r.Context(), committer.Move{From: from, To: moved}))
+	require.NoError(r, committer.New(r.meta(), committer.Config{Table: r.catalog.Table(name)}).Move(r.Context(), committer.Move{From: from, To: moved}))
 }
 
 func (r *fixture) dropTable(name string) {

@@ -152,7 +152,7 @@ func TestMarkStaysSmall(t *testing.T) {
 	r.send(values...)
 	r.ingest(strict)
 	require.EqualValues(t, 2000, r.replay(lenient).Replayed)
-	require.Less(t, len(testkit.Must(committer.Replayed(r.meta(name)))), 200)
+	require.Less(t, len(testkit.Must(committer.Replayed(r.meta()))), 200)
 }
 
 func TestLostReceiptsStopTheReplay(t *testing.T) {

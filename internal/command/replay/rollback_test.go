@@ -37,16 +37,16 @@ func TestLettersWaitAgainAfterARollbackThatHalts(t *testing.T) {
 			theirs := r.head()
 			r.replay(lenient)
 			r.catalog.Table(name).RollBack(theirs)
-			for entry := range r.meta(name).PreviousFiles() {
+			for entry := range r.meta().PreviousFiles() {
 				if !c.log {
 					require.NoError(t, os.Remove(strings.TrimPrefix(entry.MetadataFile, "file://")))
 				}
 			}
 			require.ErrorIs(t, r.tryIngest(strict), committer.ErrUnsettled)
 
-			from, _ := committer.Recover(r.meta(name))
+			from, _ := committer.Recover(r.meta())
 			to := from.Move("pumps", from["pumps"].ID, map[int32]checkpoint.Position{0: {Next: 3, Epoch: checkpoint.NoEpoch}})
-			mover := committer.New(r.meta(name), committer.Config{Table: r.catalog.Table(name)})
+			mover := committer.New(r.meta(), committer.Config{Table: r.catalog.Table(name)})
 			require.NoError(t, mover.Move(t.Context(), committer.Move{From: from, To: to}))
 			r.holds(c.waiting, 0, 1)
 

@@ -294,7 +294,8 @@ func TestAPageOfManyValuesIsDecodedInPieces(t *testing.T) {
 	data := rawFile(t, schema.NewInt32Node("c", optional, 1), defs, nil, make([]int32, rows))
 	pages, err := testkit.Must(pqfile.NewParquetReader(bytes.NewReader(data))).RowGroup(0).GetColumnPageReader(0)
 	require.NoError(t, err)
-	require.True(t, pages.Next() && pages.Next(), "a dictionary and a data page")
+	require.True(t, pages.Next(), "a dictionary page")
+	require.True(t, pages.Next(), "a data page")
 	require.EqualValues(t, rows, pages.Page().NumValues())
 	cfg := Config{FS: fs, Schema: parse(t, column("int")), Memory: account}
 	require.NoError(t, Scan(t.Context(), cfg, []iceberg.DataFile{fs.add(t, data, rows)}, func(int, *Batch) error {
