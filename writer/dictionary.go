@@ -84,6 +84,11 @@ func (d *dictionary) encode(sc *scratch, n int, s *settings, final bool) bool {
 	if n >= probeValues && len(d.slots) < sparseSlots {
 		d.rehash(sparseSlots)
 	}
+	if d.memory() < int64(n)*512 { // other partitions have evicted it from the CPU cache
+		touch(sc, d.slots)
+		touch(sc, d.starts)
+		touch(sc, d.plain)
+	}
 	probe := min(n, max(0, probeValues-before))
 	rest := d.add(sc.plain, sc.indexes[:probe])
 	repeats := probeValues - d.entries

@@ -155,12 +155,13 @@ func afterWave(todo []*partition, n int, finished func(*partition) bool) []*part
 // encodeWave encodes as many of each partition's pending rows as its row group has room for.
 func (e *encoder) encodeWave(r *round, wave []*partition, last bool) {
 	s, columns := &e.w.settings, e.w.layout.columns
-	rows, counts := make([][]span, len(wave)), make([]int64, len(wave))
+	rows, counts, total := make([][]span, len(wave)), make([]int64, len(wave)), int64(0)
 	for i, p := range wave {
 		f := e.fileOf(p)
 		rows[i], p.pending = cutSpans(p.pending, f.room(s, r.size/r.rows))
 		counts[i] = countRows(rows[i])
 		f.groupRows += counts[i]
+		total += counts[i]
 	}
 	// Partitions with a quarter of the rows or more are few, so only the others count as crowded.
 	minor := *s
@@ -169,6 +170,9 @@ func (e *encoder) encodeWave(r *round, wave []*partition, last bool) {
 	parts := min(len(wave), 1+4*e.w.cfg.Workers/len(columns))
 	e.parallel(len(columns)*parts, func(sc *scratch, task int) error {
 		col := task / parts
+		if sc.warmed = len(wave) > parts && total > r.rows/4; sc.warmed {
+			sc.warm(&r.columns[col])
+		}
 		for i := task % parts; i < len(wave); i += parts {
 			final := last && len(wave[i].pending) == 0
 			own := s

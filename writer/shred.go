@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"github.com/parquet-go/parquet-go/format"
 )
@@ -22,6 +23,7 @@ type scratch struct {
 	compressed []byte
 	framer     framer
 	spilled    []byte // fragments on their way to or from the disk
+	warmed     bool   // the column is in the cache
 	touched    byte   // keeps the compiler from dropping loads that only fill the cache
 
 	// While shredding.
@@ -36,6 +38,7 @@ func getScratch() *scratch { return scratches.Get().(*scratch) }
 
 // putScratch returns sc to the pool, unless huge values have made its buffers too large to keep.
 func putScratch(sc *scratch) {
+	sc.warmed = false
 	if cap(sc.plain)+cap(sc.body)+cap(sc.defs)+cap(sc.spilled)+cap(sc.encoded)+cap(sc.compressed)+12*cap(sc.framer.matches) <= 12<<20 {
 		scratches.Put(sc)
 	}
@@ -156,7 +159,7 @@ func (sc *scratch) keep(lo, hi int32) {
 
 // gather copies n values to sc.plain.
 func (sc *scratch) gather(c *column, views []view, spans []span, n int) {
-	if len(spans)*8 > n && c.physical != format.Boolean {
+	if !sc.warmed && len(spans)*8 > n && c.physical != format.Boolean {
 		sc.prefetch(c, views, spans)
 	}
 	out := slices.Grow(sc.plain[:0], max(n*c.width, 64))
@@ -236,6 +239,24 @@ func (sc *scratch) prefetch(c *column, views []view, spans []span) {
 		}
 	}
 	sc.touched = sum
+}
+
+// warm loads a whole column into the CPU cache in order, which is faster than letting
+// each partition's scattered reads do it.
+func (sc *scratch) warm(src *source) {
+	for i := range src.views {
+		touch(sc, src.views[i].data)
+		touch(sc, src.views[i].offsets)
+	}
+}
+
+// touch loads s into the cache, faster than look-ups in random order would.
+func touch[T byte | int32 | uint32](sc *scratch, s []T) {
+	var sum T
+	for i := 0; i < len(s); i += 64 / int(unsafe.Sizeof(sum)) {
+		sum += s[i]
+	}
+	sc.touched = byte(sum)
 }
 
 // bigEndian converts an Arrow decimal, which is little-endian, to big-endian.

@@ -13,6 +13,9 @@ func (b *Builder) ahead(i int) {
 	}
 }
 
+// PrefetchStart prefetches the first bytes of a value, which say how it is framed.
+func PrefetchStart(value []byte) { prefetch(value[:min(len(value), 1)]) }
+
 // aheadRows is how many rows pass between two prefetches of the columns.
 const aheadRows = 16
 

@@ -10,7 +10,7 @@ func (c *Column) Variant(text []byte) Reason {
 	if !validUnicode(text) {
 		return InvalidUTF8
 	}
-	value, err := jsonlite.Parse(stringOf(text))
+	value, err := jsonlite.Parse(string(text))
 	if err != nil {
 		return Mismatch
 	}
@@ -36,7 +36,7 @@ func buildVariant(b *variant.Builder, value *jsonlite.Value) Reason {
 	switch start := b.Offset(); value.Kind() {
 	case jsonlite.Number:
 		var n Number
-		n.Scan(bytesOf(value.JSON()), 0)
+		n.Scan([]byte(value.JSON()), 0)
 		return n.appendTo(b)
 	case jsonlite.Object:
 		last := make(map[string]*jsonlite.Value, value.Len()) // of a repeated key, the last counts

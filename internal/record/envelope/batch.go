@@ -36,6 +36,8 @@ func (r *Reader) Open(ctx context.Context, records []*record.Record, key *decode
 	b := &Batch{Reader: r, ctx: ctx, open: r.Values.Open(ctx), keyValues: keyValues{key: key, keys: r.Keys.NewReader(ctx)}}
 	b.Inputs = slices.Grow(*inputsPool.Get().(*[]decode.Input), len(records))[:len(records)]
 	for i, record := range records {
+		const ahead = 16
+		decode.PrefetchStart(records[min(i+ahead, len(records)-1)].Value)
 		if err := b.open.Into(&b.Inputs[i], record); err != nil {
 			return nil, err
 		}

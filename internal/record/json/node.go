@@ -1,6 +1,10 @@
 package json
 
-import "ingest/internal/record/decode"
+import (
+	"encoding/binary"
+
+	"ingest/internal/record/decode"
+)
 
 // Limits on the keys that a struct's node caches beyond its own fields' names: their number, and the bytes of each.
 const (
@@ -16,9 +20,10 @@ type node struct {
 	children []*node
 	expected []*decode.Column // children that cannot just be left out
 
-	start key             // its next is the likely first key
-	keys  map[string]*key // by quoted
-	spare key             // stands for each key that is not remembered
+	start key    // its next is the likely first key
+	slots []*key // a hash table with open addressing
+	count int
+	spare key // stands for each key that is not remembered
 }
 
 // key is a member's name, exactly as records write it.
@@ -28,16 +33,17 @@ type key struct {
 	head, mask [2]uint64
 
 	quoted string // as in the record, with its quotes
-	child  *node  // nil for an unknown field
-	next   *key   // the key that followed it last time
+	hash   uint64
+	child  *node // nil for an unknown field
+	next   *key  // the key that followed it last time
 
 	leftOut   bool   // an unknown field that is to get no column
 	path      string // of an unknown field, once it is needed
 	ignoredIn uint64 // the reader's epoch in which that was last listed
 }
 
-func newKey(quoted []byte) *key {
-	k := &key{quoted: string(quoted)}
+func newKey(quoted []byte, hash uint64) *key {
+	k := &key{quoted: string(quoted), hash: hash}
 	for i, ch := range []byte(k.quoted + ":")[:min(len(quoted)+1, 16)] {
 		k.head[i/8] |= uint64(ch) << (i % 8 * 8)
 		k.mask[i/8] |= 0xff << (i % 8 * 8)
@@ -67,9 +73,28 @@ func newNode(c *decode.Column, depth int) *node {
 		}
 	}
 	if c.Kind == decode.Struct {
-		n.keys = map[string]*key{}
+		n.slots = make([]*key, 16)
 	}
 	return n
+}
+
+func hashKey(b []byte) uint64 {
+	const odd = 0x9e3779b97f4a7c15
+	h := uint64(len(b))
+	switch {
+	case len(b) >= 8:
+		for i := 0; i+8 < len(b); i += 8 {
+			h = (h ^ binary.LittleEndian.Uint64(b[i:])) * odd
+			h ^= h >> 32
+		}
+		h ^= binary.LittleEndian.Uint64(b[len(b)-8:])
+	case len(b) >= 4:
+		h ^= uint64(binary.LittleEndian.Uint32(b))<<32 | uint64(binary.LittleEndian.Uint32(b[len(b)-4:]))
+	default:
+		h ^= uint64(b[1]) << 8
+	}
+	h *= odd
+	return (h ^ h>>32) * odd >> 32
 }
 
 // findKey reads the key at b[i], in a padded text, when it is not the predicted one.
@@ -84,8 +109,11 @@ func (r *reader) findKey(n *node, b []byte, i int) (*key, int) {
 		}
 	}
 	quoted := b[i:end]
-	if k := n.keys[string(quoted)]; k != nil {
-		return k, end
+	hash, mask := hashKey(quoted), uint64(len(n.slots)-1)
+	for slot := hash; n.slots[slot&mask] != nil; slot++ {
+		if k := n.slots[slot&mask]; k.hash == hash && (k.leads(b, i) || k.quoted == string(quoted)) {
+			return k, end
+		}
 	}
 	name, ok := r.unquote(quoted, t)
 	if !ok {
@@ -93,9 +121,9 @@ func (r *reader) findKey(n *node, b []byte, i int) (*key, int) {
 	}
 	k := &n.spare
 	index, exact := n.column.Lookup(name)
-	if exact && t&escaped == 0 || len(n.keys) < len(n.children)+maxLearned && len(quoted) <= maxLearnedSize {
-		k = newKey(quoted)
-		n.keys[k.quoted] = k
+	if exact && t&escaped == 0 || n.count < len(n.children)+maxLearned && len(quoted) <= maxLearnedSize {
+		k = newKey(quoted, hash)
+		n.learn(k)
 	}
 	k.child, k.path, k.ignoredIn = nil, "", 0
 	if index >= 0 {
@@ -104,6 +132,27 @@ func (r *reader) findKey(n *node, b []byte, i int) (*key, int) {
 		k.path = ignoredPath(n.column.Field, string(name))
 	}
 	return k, end
+}
+
+func (n *node) learn(k *key) {
+	if n.count++; n.count*4 > len(n.slots) {
+		old := n.slots
+		n.slots = make([]*key, 2*len(old))
+		for _, known := range old {
+			if known != nil {
+				n.insert(known)
+			}
+		}
+	}
+	n.insert(k)
+}
+
+func (n *node) insert(k *key) {
+	slot, mask := k.hash, uint64(len(n.slots)-1)
+	for n.slots[slot&mask] != nil {
+		slot++
+	}
+	n.slots[slot&mask] = k
 }
 
 func ignoredPath(parent *decode.Field, name string) string {
