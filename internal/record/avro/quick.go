@@ -31,6 +31,9 @@ type step struct {
 	size   int   // of a column's value
 	factor int64 // from an integer to the column's unit
 	limit  int64 // of an integer's magnitude
+	// direct is set if a struct or a list can skip Row.Open and Row.Close: no column is required or has a default, and
+	// nothing inside can nest deeper than the table.
+	direct bool
 
 	node   *node
 	slot   *decode.Slot
@@ -39,7 +42,7 @@ type step struct {
 }
 
 func newStep(n *node, s *decode.Slot) step {
-	st := step{branch: -1, node: n, slot: s, factor: 1}
+	st := step{branch: -1, node: n, slot: s, direct: true, factor: 1}
 	var kind decode.Kind
 	st.column, kind = s.Column()
 	if n.op == opUnion && n.fields == nil && len(n.parts) <= 2 {
@@ -49,6 +52,7 @@ func newStep(n *node, s *decode.Slot) step {
 	}
 	switch {
 	case s.Wraps():
+		st.direct = false
 	case n.op == opString && kind == decode.String:
 		st.action = putText
 	case n.op == opInt && kind == decode.Int:
@@ -69,13 +73,16 @@ func newStep(n *node, s *decode.Slot) step {
 	case n.op == opBool && kind == decode.Bool:
 		st.action = putBool
 	case n.op == opRecord && kind == decode.Struct && !n.empty:
-		st.action = putStruct
+		st.action, st.direct = putStruct, !slices.ContainsFunc(st.column.Columns, (*decode.Column).Expected)
 	case n.op == opArray && kind == decode.List && !n.parts[0].empty:
 		st.action = putList
+	default:
+		st.direct = n.typ.Primitive != nil
 	}
 	if st.action >= putStruct {
 		for i, part := range n.parts {
 			st.steps = append(st.steps, newStep(part, s.Part(i)))
+			st.direct = st.direct && st.steps[i].direct
 		}
 	}
 	return st
@@ -140,7 +147,7 @@ func (r *reader) run(steps []step, row int) {
 }
 
 func (r *reader) nested(st *step) {
-	if !r.Open(st.slot) {
+	if !st.direct && !r.Open(st.slot) {
 		return
 	}
 	if st.action == putStruct {
@@ -155,7 +162,11 @@ func (r *reader) nested(st *step) {
 			}
 		}
 	}
-	r.Close(st.slot)
+	if st.direct {
+		st.column.Close()
+	} else {
+		r.Close(st.slot)
+	}
 }
 
 const highBits = 0x8080808080808080

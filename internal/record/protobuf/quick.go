@@ -43,6 +43,7 @@ const (
 	putText
 	putWord
 	putStruct
+	putTimestamp
 	putEntry
 )
 
@@ -81,6 +82,8 @@ func (st *step) choose() {
 	case kind == protoreflect.Int64Kind && column == decode.Long, kind == protoreflect.DoubleKind && column == decode.Double:
 		st.action, st.size = putWord, 8
 	case st.message == nil:
+	case st.message.known == timestamp:
+		st.action = putTimestamp
 	case st.message.known == ordinary && len(st.message.fields) > 0 && column == decode.Struct:
 		st.action, st.fastPlan = putStruct, newFastPlan(st.message, st.valueSlot)
 	}
@@ -167,6 +170,8 @@ func (w *walker) quickly(r *fastPlan, b []byte) bool {
 			if !w.quickly(st.fastPlan, spanned(b, v)) {
 				return false
 			}
+		case putTimestamp:
+			w.timestamp(st, spanned(b, v))
 		case putEntry:
 			if !w.entry(st.field, st.slot, spanned(b, v)) {
 				return false
@@ -203,4 +208,22 @@ func (w *walker) uncommon(r *fastPlan, b []byte, i int) (st *step, v uint64, pac
 		return nil, 0, false, -1
 	}
 	return &r.steps[f.index], v, packed, end
+}
+
+// timestamp reads a Timestamp, on a fast path if it is just seconds followed by nanos.
+func (w *walker) timestamp(st *step, b []byte) {
+	const secondsTag, nanosTag = 1 << 3, 2 << 3
+	var seconds, nanos uint64
+	i := 0
+	if len(b) > 0 && b[0] == secondsTag {
+		seconds, i = varint(b, 1)
+	}
+	if uint(i) < uint(len(b)) && b[i] == nanosTag {
+		nanos, i = varint(b, i+1)
+	}
+	if i == len(b) && nanos < 1e9 {
+		w.Timestamp(st.valueSlot, int64(seconds), int64(nanos))
+	} else {
+		w.message(st.message, st.valueSlot, b)
+	}
 }
