@@ -26,7 +26,7 @@ type runner struct {
 	maintainsTable atomic.Bool
 	changed        chan struct{}
 
-	// These are guarded by the mutex of the list that the runner is in.
+	// Daemon.mu guards these for a named table, and patternWatcher.mu for a table of a topic pattern.
 	cfg  config.Table
 	stop context.CancelFunc // stops the newest run; nil before the first
 	done chan struct{}      // closed when that run has ended

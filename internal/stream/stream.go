@@ -45,7 +45,7 @@ type Stream struct {
 	goal       []source.Log  // with Config.UntilCaughtUp: the logs whose ends are to be reached; otherwise nil
 }
 
-// run polls until the context reading is cancelled, or Kafka fails. A delivery that is under way may go on until ctx is cancelled.
+// run polls until Kafka fails or the caller cancels reading. Cancelling ctx also interrupts a delivery that is under way.
 func (s *Stream) run(ctx, reading context.Context) error {
 	limiter, pollLimit := rate.NewLimiter(rate.Inf, 0), 0
 	if s.rateLimit > 0 {

@@ -32,7 +32,7 @@ func newDebezium(cfg config.Table) envelope { return &debezium{customKey: len(cf
 
 func (d *debezium) traits() Traits {
 	return Traits{
-		Deletes: true, SourceTime: true, MirrorsKey: !d.customKey, scalarKeys: !d.customKey,
+		SourceTime: true, MirrorsKey: !d.customKey, scalarKeys: !d.customKey,
 		rowFields: []string{"before", "after"}, echoes: []string{"source.query"}, // the statement, with its values
 	}
 }

@@ -41,10 +41,6 @@ type envelope interface {
 
 // Traits is what code outside an envelope must know of it.
 type Traits struct {
-	// Deletes says that a later record replaces or deletes the row of its key. A null value is then never a row.
-	Deletes bool
-	// FirstWins says that a later record of a key is a duplicate.
-	FirstWins bool
 	// SourceTime says that the table has config.SourceTimeColumn.
 	SourceTime bool
 	// MirrorsKey says that the table's key is whatever the Kafka keys hold.

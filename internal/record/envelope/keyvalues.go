@@ -64,7 +64,7 @@ func (b *Batch) fromKey(key kafkakey.Key, values [][]byte) *decode.Refusal {
 		if refusal := b.fromTyped(key.Value, values); refusal != nil {
 			return refusal
 		}
-	} else if b.FirstWins && !key.IsNull() {
+	} else if b.cfg.KeepsFirst() && !key.IsNull() {
 		// Such a key is often a user or device ID. Deduplicating by it would lose all but one of that user's records.
 		return &decode.Refusal{Reason: decode.NoKey, Message: "it names no column, and mode dedup takes such a key only as `_kafka_key`"}
 	}

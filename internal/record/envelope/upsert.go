@@ -12,8 +12,6 @@ import (
 // dedup is the envelope of plain rows that have a key. It looks at a Kafka key only if the value lacks a key column.
 type dedup struct{ plain }
 
-func (dedup) traits() Traits { return Traits{FirstWins: true} }
-
 func (dedup) prepare(b *Batch) error {
 	var values [][]byte
 	last := -1
@@ -64,7 +62,7 @@ func newUpsert(cfg config.Table) envelope {
 	return upsert{signs: newSubstringSet(eventSubstrings(cfg.Format, decode.NewUnavailable(cfg.UnavailableValue)))}
 }
 
-func (upsert) traits() Traits { return Traits{Deletes: true, scalarKeys: true} }
+func (upsert) traits() Traits { return Traits{scalarKeys: true} }
 
 func (u upsert) prepare(b *Batch) error {
 	u.readFlattened(b)

@@ -25,7 +25,7 @@ func (f *Format) Matching(ctx context.Context, sample []*record.Record, first bo
 	}
 	var anyRejected, anyFiltered bool
 	for _, in := range b.Inputs {
-		if in.Reject == nil && f.Deletes && in.IsNull() {
+		if in.Reject == nil && f.cfg.KeepsLast() && in.IsNull() {
 			continue
 		} else if in.Pending() {
 			kept = append(kept, in.Record)

@@ -62,8 +62,8 @@ func (w *Writer) Follow(meta table.Metadata) error {
 	return err
 }
 
-// Evolve commits the schema needs, which the decoder of the layout from returned as record.Changes.Needs, and switches to it.
-// If another writer has changed the schema first, it switches to that one. Either way, the records must be decoded again.
+// Evolve commits a schema that records need, and switches to it. from is the layout that they were decoded for. If another
+// writer has changed the schema first, Evolve switches to that one. Either way, the records must be decoded again.
 func (w *Writer) Evolve(ctx context.Context, from *Layout, needs *iceberg.Schema) error {
 	if path := decode.MistakenForPath(w.cfg.Schema, needs, from.Meta.LastColumnID()); path != "" {
 		return &checkpoint.Halt{
