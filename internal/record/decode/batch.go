@@ -22,7 +22,7 @@ func (v Value) Writer() Writer {
 	return w
 }
 
-// Input is one record on its way to a row.
+// Input is one record on its way to a row. With `unnest`, it is one of its record's rows.
 type Input struct {
 	// Record is as Kafka has it, and is never modified.
 	Record *record.Record
@@ -53,10 +53,12 @@ func (r *Refusal) Reject(i int) *record.Reject {
 	return &record.Reject{Index: i, Reason: r.Reason.String(), Message: r.Message}
 }
 
-// Batch has an Input for each of some records. Envelopes and stages change inputs in place and never remove one, so an
-// index means the same record from Kafka to the table.
+// Batch has an Input for each of some records, or with `unnest` one or more, side by side. Stages change inputs in place and
+// never remove one. They and the decoders know only indexes of inputs, which the envelope turns into those of records.
 type Batch struct {
 	Inputs []Input
+	// Origins, unless nil, says by input where it comes from. Otherwise input i is the whole of record i.
+	Origins []Origin
 	// Keys, unless nil, has by input what _kafka_key stores in place of the record's key.
 	Keys [][]byte
 	// SourceTimes, unless nil, has by input the value for config.SourceTimeColumn.
@@ -64,6 +66,20 @@ type Batch struct {
 	// KeyOf, unless nil, is asked when the value of input i lacks a key column. It returns a JSON value, or nil, for
 	// each of Options.Key.
 	KeyOf func(i int) [][]byte
+}
+
+// Origin places an input among the records of its batch.
+type Origin struct {
+	Source int // the index of its record
+	Index  int // its place among that record's inputs, which is the value of _kafka_index
+}
+
+// Origin returns where input i comes from.
+func (b *Batch) Origin(i int) Origin {
+	if b.Origins == nil {
+		return Origin{Source: i}
+	}
+	return b.Origins[i]
 }
 
 // Pending yields the inputs that go on to the decoder, with their indexes.
