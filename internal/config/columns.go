@@ -6,6 +6,9 @@ const (
 	SourceTimeColumn = "_source_timestamp"
 )
 
+// IndexColumn holds a row's place among the rows that `unnest` makes of one record, from 0.
+const IndexColumn = "_kafka_index"
+
 // AfterDot is the ID of a declared field whose name the config wrote after a dot, as total in order.total.
 const AfterDot = -2
 

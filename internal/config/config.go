@@ -122,9 +122,19 @@ type Table struct {
 	TopicPattern       *regexp.Regexp // anchored; nil if the entry names its topics
 	Template           string         // with TopicPattern, the entry's name
 	Origin             string         // the entry and the parts of the topics' names that Name was made from
-	Where              []Condition
+	ExcludeTopics      *regexp.Regexp // anchored; the topics that TopicPattern leaves alone, or nil
+	Unwrap             []string       // paths, in the order in which they are lifted
+	Unnest             string         // a path
+	Where              []Condition    // `where` as a mapping
+	WhereSQL           string         // `where` as text
+	Route              string         // SQL; see IsRouter
+	RouteTemplate      string         // with Route, the name with {route} still in it
+	RouteValue         string         // see IsRouted
+	MaxTables          int            // with Route
+	Columns            []Column       // in file order
+	Keep               []string
 	Drop               []string
-	UncheckedPaths     []string // of Where and Drop, which the records need not fit
+	UncheckedPaths     []string // paths that the records need not fit
 	Start              Start
 	Mode               string
 	Key                []string // columns; none with KeyHeader, and optional with Debezium
@@ -156,6 +166,13 @@ type Table struct {
 	Checkpoint         Checkpoint
 	Compaction         Compaction
 	Retention          Retention
+
+	rivals []string // with Route, the names and templates of the other entries that come first for a name
+}
+
+// Column is an entry under `columns`.
+type Column struct {
+	Name, SQL string
 }
 
 // Watermark says how event time advances.

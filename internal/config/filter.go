@@ -118,6 +118,9 @@ func (t Table) Paths() []string {
 	return paths
 }
 
+// Hides reports whether `drop`, `keep` or `columns` may keep a field's value from being stored.
+func (t Table) Hides() bool { return len(t.Drop)+len(t.Keep)+len(t.Columns) > 0 }
+
 // Unchecked reports whether path is under `unchecked_paths`, and so is accepted whatever fields the records have.
 func (t Table) Unchecked(path string) bool { return containsFold(t.UncheckedPaths, path) }
 

@@ -145,7 +145,7 @@ func (c *Config) Match(topics []string) (tables []Table, refused []Refusal) {
 			if !ok || named[topic] || !c.selectsFold(t.Name) {
 				continue
 			}
-			if why := t.nameProblem(taken); why != "" {
+			if why := nameProblem(t.Name, taken); why != "" && t.Templated() {
 				refused = append(refused, Refusal{topic, t.Name, why})
 			} else if i, ok := byOrigin[t.Origin]; ok {
 				tables[i].Topics = append(tables[i].Topics, topic)
@@ -159,12 +159,9 @@ func (c *Config) Match(topics []string) (tables []Table, refused []Refusal) {
 
 // nameProblem returns why a table name made from a template is refused, or "". The answer does not depend on other
 // topics.
-func (t Table) nameProblem(taken map[string]string) string {
+func nameProblem(name string, taken map[string]string) string {
 	const longest = 255 // in Glue, and in the SQL catalogs' columns
-	if !t.Templated() {
-		return ""
-	}
-	lower := strings.ToLower(t.Name)
+	lower := strings.ToLower(name)
 	parts := strings.Split(lower, ".")
 	if slices.Contains(parts, "") {
 		return "a part of that name is empty"
