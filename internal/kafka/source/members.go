@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -14,6 +15,14 @@ import (
 	"ingest/internal/daemon/health"
 	"ingest/internal/group"
 )
+
+// NewMembership prepares this process's place in the group of members. The caller must Close it. instanceID and scope are as
+// in group.MembershipConfig.
+func (c *Cluster) NewMembership(instanceID, scope string, log *slog.Logger) *group.Membership {
+	return group.NewMembership(c.options, c.client, group.MembershipConfig{
+		Group: group.MembersGroup(c.cfg.Group), InstanceID: instanceID, Scope: scope, SessionTimeout: c.cfg.SessionTimeout, Log: log,
+	})
+}
 
 // Membership is a table's consumer group, as Kafka describes it.
 type Membership struct {
