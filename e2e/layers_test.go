@@ -14,6 +14,7 @@ import (
 // layer of the longest folder that holds it, and may import only from that layer and those below.
 var layers = [][]string{
 	{"checkpoint", "freshness", "internal/storage", "internal/retry", "internal/pool", "internal/shell", "internal/daemon/health"},
+	{"internal/shape/sql"},
 	{"writer", "internal/parquet", "internal/iceberg"},
 	{"catalog", "committer", "compaction"},
 	{"internal/config"},

@@ -10,6 +10,9 @@ func (t Table) SameButPace(other Table) bool {
 	if t.TopicPattern != nil && other.TopicPattern != nil && t.Entry() == other.Entry() {
 		t.TopicPattern = other.TopicPattern
 	}
+	if t.ExcludeTopics != nil && other.ExcludeTopics != nil && t.ExcludeTopics.String() == other.ExcludeTopics.String() {
+		t.ExcludeTopics = other.ExcludeTopics
+	}
 	t.Checkpoint.Interval, t.Checkpoint.Freshness = other.Checkpoint.Interval, other.Checkpoint.Freshness
 	return reflect.DeepEqual(t, other)
 }

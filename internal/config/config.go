@@ -57,6 +57,8 @@ type Config struct {
 	// Set by Select.
 	entries []Table  // all tables and patterns, as they were before Select
 	only    []string // the chosen tables of patterns
+	routed  []string // the chosen tables of routers
+	whole   []string // the routers that were chosen with all their tables
 }
 
 // Kafka says how to reach the brokers.
@@ -167,7 +169,7 @@ type Table struct {
 	Compaction         Compaction
 	Retention          Retention
 
-	rivals []string // with Route, the names and templates of the other entries that come first for a name
+	rivals []string // see findRivals
 }
 
 // Column is an entry under `columns`.

@@ -14,16 +14,22 @@ type decoder struct {
 	getenv func(string) (string, bool)
 	// catalogOnly skips the settings that only reading from Kafka needs.
 	catalogOnly bool
-	keyChecks   []KeyCheck
-	problems    []problem
+	// offline reads only the tables.
+	offline   bool
+	keyChecks []KeyCheck
+	problems  []problem
+
+	// The file's text and the variables in it, as maskReferences returns them.
+	masked     string
+	references []string
 
 	hasRegistry bool
 	control     string // kafka.control_topic
 }
 
 type problem struct {
-	line int // 0: unknown
-	text string
+	line, column int // 0: unknown
+	text         string
 }
 
 // maxQuote is the most bytes of a value that a message repeats.
@@ -44,7 +50,7 @@ func (d *decoder) fail(n *node, format string, args ...any) {
 	if n.path != "" {
 		text = n.path + ": " + text
 	}
-	d.problems = append(d.problems, problem{n.line, text})
+	d.problems = append(d.problems, problem{n.line, n.column, text})
 }
 
 func (d *decoder) err() error {
@@ -57,6 +63,8 @@ func (d *decoder) err() error {
 		}
 		seen[p] = true
 		switch {
+		case p.column > 0:
+			errs = append(errs, fmt.Errorf("%s:%d:%d: %s", d.file, p.line, p.column, p.text))
 		case p.line > 0:
 			errs = append(errs, fmt.Errorf("%s:%d: %s", d.file, p.line, p.text))
 		case d.file != "":

@@ -1,12 +1,9 @@
 package config
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/apache/iceberg-go"
 )
 
 // MaxConditions is how many paths a table's `where` may test.
@@ -27,8 +24,8 @@ var (
 	negated = regexp.MustCompile(`^\s*(!=|<>)`)
 )
 
-// where reads conditions by path. A nested mapping adds its keys after a dot.
-func (d *decoder) where(dst *[]Condition) setter {
+// where reads a condition in SQL, or conditions by path. A nested mapping adds its keys after a dot.
+func (d *decoder) where(text *string, dst *[]Condition) setter {
 	add := func(n *node, c Condition) {
 		for _, other := range *dst {
 			if strings.EqualFold(c.Path, other.Path) || excludes(c, other) || excludes(other, c) {
@@ -43,7 +40,7 @@ func (d *decoder) where(dst *[]Condition) setter {
 			if len(*dst) > MaxConditions {
 				return
 			} else if operator.MatchString(c.key) && (prefix != "" || c.kind == mapping) {
-				d.fail(c, "reads like an operator, and `where` has none: list the values to keep. "+
+				d.fail(c, "reads like an operator, and `where` has none in this form: list the values to keep, or write it in SQL. "+
 					"For a field of that name, write its path with dots")
 			} else if c.kind == mapping && len(c.children) > 0 {
 				read(c, prefix+c.key+".")
@@ -53,11 +50,11 @@ func (d *decoder) where(dst *[]Condition) setter {
 		}
 	}
 	return func(n *node) {
-		if n.kind != mapping {
-			d.fail(n, "expected fields with the values to keep, such as {type: [placed, paid]}")
-			return
-		}
-		if read(n, ""); len(*dst) > MaxConditions {
+		if n.kind == list {
+			d.fail(n, `expected fields with the values to keep, such as {type: [placed, paid]}, or SQL, such as "total > 0"`)
+		} else if n.kind != mapping {
+			d.parsed(text, parseCondition)(n)
+		} else if read(n, ""); len(*dst) > MaxConditions {
 			d.fail(n, "has more fields than the limit of %d", MaxConditions)
 		}
 	}
@@ -78,7 +75,7 @@ func (d *decoder) condition(n *node, path string) Condition {
 	for _, v := range values {
 		switch {
 		case v.kind == scalar && negated.MatchString(v.text):
-			d.fail(v, "%q reads like a comparison, and `where` has none: list the values to keep", v.raw)
+			d.fail(v, "%q reads like a comparison, and `where` has none in this form: list the values to keep, or write it in SQL", v.raw)
 		case v.kind == scalar:
 			c.Values = append(c.Values, v.text)
 		case v.kind == null && v.raw != "":
@@ -90,7 +87,7 @@ func (d *decoder) condition(n *node, path string) Condition {
 	return c
 }
 
-func (d *decoder) drop(dst *[]string) setter {
+func (d *decoder) paths(dst *[]string) setter {
 	return func(n *node) {
 		items, _ := d.items(n)
 		for _, item := range items {
@@ -118,55 +115,11 @@ func (t Table) Paths() []string {
 	return paths
 }
 
-// Hides reports whether `drop`, `keep` or `columns` may keep a field's value from being stored.
-func (t Table) Hides() bool { return len(t.Drop)+len(t.Keep)+len(t.Columns) > 0 }
-
 // Unchecked reports whether path is under `unchecked_paths`, and so is accepted whatever fields the records have.
 func (t Table) Unchecked(path string) bool { return containsFold(t.UncheckedPaths, path) }
 
 func containsFold(all []string, one string) bool {
 	return slices.ContainsFunc(all, func(s string) bool { return strings.EqualFold(s, one) })
-}
-
-// checkFilter refuses rules that the entry's other settings contradict. own is the entry without the defaults.
-func (d *decoder) checkFilter(t Table, entry, own *node) {
-	for _, path := range t.UncheckedPaths {
-		if n := own.get("unchecked_paths"); !n.absent() && !containsFold(t.Paths(), path) {
-			d.fail(n, "has %q, which is under neither `where` nor `drop`", path)
-		}
-	}
-	for _, key := range []string{"where", "drop"} {
-		if n := entry.get(key); t.Format == Raw && len(n.children)+len(n.text) > 0 {
-			d.fail(n, "needs records with fields, and format is raw")
-		}
-	}
-	for _, c := range t.Where {
-		if isKafkaColumn(c.Path) {
-			d.fail(entry.get("where"), "%q is no field of a record's value, and `where` sees only those", c.Path)
-		}
-	}
-	for _, path := range t.Drop {
-		if isKafkaColumn(path) {
-			d.fail(entry.get("drop"), "%q is no field of a record's value; leave it out of kafka_columns instead", path)
-		}
-	}
-	var check func(prefix string, typ iceberg.Type)
-	check = func(prefix string, typ iceberg.Type) {
-		object, _ := structIn(typ)
-		for _, field := range cmp.Or(object, &iceberg.StructType{}).FieldList {
-			if t.drops(prefix + field.Name) {
-				d.fail(entry.get("drop"), "drops %q, which schema declares; remove it from one of them", field.Name)
-			} else {
-				check(prefix+field.Name+".", field.Type)
-			}
-		}
-	}
-	check("", &iceberg.StructType{FieldList: t.Schema})
-}
-
-// drops reports whether `drop` names the field at path, or one that holds it.
-func (t Table) drops(path string) bool {
-	return slices.ContainsFunc(t.Drop, func(dropped string) bool { return isInside(path+".", dropped) })
 }
 
 func isInside(path, outer string) bool {

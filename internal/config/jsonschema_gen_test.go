@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -201,6 +202,10 @@ func (g generator) value(path string) object {
 		return object{"type": []string{"array", "null"}, "items": object{"allOf": []any{ref("table")}, "required": []string{"name"}}}
 	case "defaults.key":
 		return oneOrMany(anyOf(ref("text"), object{"type": "object", "properties": object{"header": ref("text")}, "additionalProperties": false}))
+	case "defaults.where":
+		return anyOf(ref("conditions"), ref("text"))
+	case "defaults.columns":
+		return anyOf(object{"type": "object", "additionalProperties": ref("text")}, ref("unset"))
 	case "defaults.start":
 		return orUnset(object{"enum": []string{"earliest", "latest"}}, whole(anyCase("earliest", "latest")), matching(`^\s*\d{4}[-/]\d\d[-/]\d\d`))
 	}
@@ -230,8 +235,6 @@ func (g generator) value(path string) object {
 		return ref("boolean")
 	case says(`expected "key: value" lines$`) != nil:
 		return anyOf(ref("properties"), ref("unset"))
-	case says(`expected fields with the values to keep`) != nil:
-		return anyOf(ref("conditions"), ref("unset"))
 	case says(`expected "column: type" lines`) != nil:
 		return anyOf(ref("columns"), ref("unset"))
 	case g.complaint(path, "[qqqq]", `expected a single value`) == nil:
@@ -284,7 +287,8 @@ func (g generator) checkDefault(path, literal string) {
 		t := &c.Defaults
 		t.Start.Explicit, t.KafkaColumnsListed, t.Retention.Explicit, t.Retention.Limited = false, false, false, false
 		t.FormatVersionSet = false
-		t.Compaction.TargetFileSize = 0 // its default is the table's, or compaction's
+		t.Compaction.TargetFileSize = 0                     // its default is the table's, or compaction's
+		t.MaxTables = cmp.Or(t.MaxTables, defaultMaxTables) // only a router gets it
 		c.Tables = nil
 		return c
 	}

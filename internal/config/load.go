@@ -27,6 +27,12 @@ func LoadWithoutKafka(path string, checks ...KeyCheck) (*Config, error) {
 	return load(&decoder{file: path, getenv: os.LookupEnv, keyChecks: checks, catalogOnly: true})
 }
 
+// LoadOffline is Load for a command that uses no service. It reads only the tables, and needs no secret: in an expression
+// or a table property, a variable that is not set stays as it is written.
+func LoadOffline(path string, checks ...KeyCheck) (*Config, error) {
+	return load(&decoder{file: path, getenv: os.LookupEnv, keyChecks: checks, offline: true})
+}
+
 // Default returns the config of a command that has no file and needs no Kafka.
 func Default() *Config {
 	c := defaultConfig()
@@ -119,7 +125,7 @@ func (d *decoder) config(root *node) *Config {
 		d.fail(root, "expected settings such as these:\n\n%s", example)
 		return c
 	}
-	d.block(root, keys{
+	known := keys{
 		"kafka":            nil,
 		"schema_registry":  nil,
 		"catalog":          nil,
@@ -129,13 +135,29 @@ func (d *decoder) config(root *node) *Config {
 		"memory":           d.size(&c.Memory, 128<<20),
 		"shutdown_timeout": d.duration(&c.ShutdownTimeout, "1ms", "24h"),
 		"state_dir":        d.path(&c.StateDir),
-	})
-	c.Registry, d.hasRegistry = d.registry(root.get("schema_registry")), !root.get("schema_registry").absent()
+	}
+	if d.hasRegistry = !root.get("schema_registry").absent(); d.offline {
+		for key := range known {
+			known[key] = nil
+		}
+		d.block(root, known)
+		d.readTables(c, root)
+		return c
+	}
+	d.block(root, known)
+	c.Registry = d.registry(root.get("schema_registry"))
 	if !d.catalogOnly {
 		d.kafka(&c.Kafka, root.get("kafka"))
 		d.control = c.Kafka.ControlTopic
 	}
 	d.catalog(&c.Catalog, root.get("catalog"))
+	d.readTables(c, root)
+	d.checkCatalog(c, root.get("catalog"))
+	return c
+}
+
+// readTables reads `defaults` and `tables`.
+func (d *decoder) readTables(c *Config, root *node) {
 	c.Defaults = d.table(root.get("defaults")) // so a mistake shows even where every table overrides it
 	for _, t := range d.tables(root.get("tables"), root.get("defaults")) {
 		if t.Registry = c.Registry; t.TopicPattern != nil {
@@ -144,8 +166,6 @@ func (d *decoder) config(root *node) *Config {
 			c.Tables = append(c.Tables, t)
 		}
 	}
-	d.checkCatalog(c, root.get("catalog"))
-	return c
 }
 
 func (d *decoder) listen(dst *string) setter {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -40,10 +41,35 @@ func (d *decoder) topicPattern(dst **regexp.Regexp) setter {
 	})
 }
 
-// checkPattern checks that the placeholders in an entry's name match its topic_pattern.
-func (d *decoder) checkPattern(t *Table, entry *node) {
+// excludeTopics reads one regular expression, or a list of them. Unlike names, they are not split at commas.
+func (d *decoder) excludeTopics(dst **regexp.Regexp) setter {
+	return func(n *node) {
+		items := []*node{n}
+		if n.kind == list {
+			items = n.children
+		}
+		var anchored []string
+		for _, item := range items {
+			var one *regexp.Regexp
+			if item.kind == list || item.kind == mapping {
+				d.fail(item, "expected a regular expression, or a list such as [debug, 'test-.*']")
+			} else if d.topicPattern(&one)(item); one != nil {
+				anchored = append(anchored, one.String())
+			}
+		}
+		if len(anchored) > 0 {
+			d.topicPattern(dst)(&node{line: n.line, path: n.path, raw: n.raw, text: strings.Join(anchored, "|")})
+		}
+	}
+}
+
+// checkPattern checks that the placeholders in an entry's name match its topic_pattern. own is the entry without the defaults.
+func (d *decoder) checkPattern(t *Table, entry, own *node) {
 	name := entry.get("name")
 	if t.TopicPattern == nil {
+		if t.ExcludeTopics = nil; !own.get("exclude_topics").absent() && entry.get("topic_pattern").absent() {
+			d.fail(own.get("exclude_topics"), "has no effect without topic_pattern; take those topics out of `topics` instead")
+		}
 		if placeholder.MatchString(t.Name) && entry.get("topic_pattern").absent() {
 			d.fail(name, "%q has a placeholder, which needs topic_pattern", name.raw)
 		}
@@ -85,7 +111,7 @@ func (t Table) Entry() string { return t.Template + " " + t.TopicPattern.String(
 // For returns the table that a pattern entry makes for a topic, and whether the topic matches.
 func (t Table) For(topic string) (Table, bool) {
 	groups := t.TopicPattern.FindStringSubmatch(topic)
-	if groups == nil {
+	if groups == nil || t.ExcludeTopics != nil && t.ExcludeTopics.MatchString(topic) {
 		return Table{}, false
 	}
 	t.Topics, t.Origin = []string{topic}, t.Entry()
@@ -93,6 +119,12 @@ func (t Table) For(topic string) (Table, bool) {
 		text := groups[t.group(p)]
 		t.Origin += " " + text
 		return safeName(text)
+	})
+	t.RouteTemplate = placeholder.ReplaceAllStringFunc(t.RouteTemplate, func(p string) string {
+		if p == routePlaceholder {
+			return p
+		}
+		return safeName(groups[t.group(p)])
 	})
 	return t, true
 }
@@ -145,7 +177,7 @@ func (c *Config) Match(topics []string) (tables []Table, refused []Refusal) {
 			if !ok || named[topic] || !c.selectsFold(t.Name) {
 				continue
 			}
-			if why := nameProblem(t.Name, taken); why != "" && t.Templated() {
+			if why := cmp.Or(nameProblem(t.Name, taken), t.keptForRival(t.Name)); why != "" && t.Templated() {
 				refused = append(refused, Refusal{topic, t.Name, why})
 			} else if i, ok := byOrigin[t.Origin]; ok {
 				tables[i].Topics = append(tables[i].Topics, topic)

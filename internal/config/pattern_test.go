@@ -84,7 +84,7 @@ func TestPatternAndFilterProblems(t *testing.T) {
 		`name: 'a.{topic', topic_pattern: x`:                       "brace",
 		`name: 'a.{topic}', topics: x`:                             "needs topic_pattern",
 		`name: a.b, topics: x, topic_pattern: x`:                   "cannot stand beside topics",
-		`name: a.b, topics: x, where: 'a = 1'`:                     "expected fields with the values",
+		`name: a.b, topics: x, where: [a, b]`:                      "expected fields with the values",
 		`name: a.b, topics: x, where: {a: []}`:                     "expected a value or a list",
 		`name: a.b, topics: x, where: {a: b, c}`:                   "has no value",
 		`name: a.b, topics: x, drop: ['*.email']`:                  "no wildcards",

@@ -35,6 +35,7 @@ func (d *decoder) parse(data []byte) *node {
 		return nil
 	}
 	masked, references := maskReferences(harmlessTabs.ReplaceAllString(text, "$1"))
+	d.masked, d.references = masked, references
 	var doc *yaml.Node
 	for dec := yaml.NewDecoder(strings.NewReader(masked)); ; {
 		var next yaml.Node
@@ -59,7 +60,7 @@ func (d *decoder) parse(data []byte) *node {
 		d.fail(&node{}, "the file has no settings; start with these:\n\n%s", example)
 		return nil
 	}
-	b := builder{decoder: d, references: references}
+	b := builder{decoder: d}
 	root := b.build(doc, &node{line: doc.Line}, 0)
 	if b.tooBig {
 		return nil

@@ -24,6 +24,7 @@ func (d *decoder) tables(n, defaults *node) []Table {
 	}
 
 	var tables []Table
+	var nameNodes []*node // by table
 	// Names are compared in lower case, as Glue and some file systems do.
 	names := map[string]*node{}
 	for _, entry := range n.children {
@@ -45,8 +46,9 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		d.checkProperties(t, entry.get("properties"))
 		d.checkKey(&t, entry, own)
 		d.checkFormats(t, entry)
-		d.checkPattern(&t, entry)
-		d.checkFilter(t, entry, own)
+		d.checkRoute(&t, entry, own)
+		d.checkPattern(&t, entry, own)
+		d.checkShape(&t, entry, own)
 		if t.KeyFormat != Raw && !t.KafkaColumnsListed {
 			t.KafkaColumns = append(t.KafkaColumns, "key")
 		}
@@ -54,7 +56,7 @@ func (d *decoder) tables(n, defaults *node) []Table {
 		if format := own.get("key_format"); t.KeyFormat != Raw && !format.absent() && !usesKey {
 			d.fail(format, "has no effect, as kafka_columns lacks key; add that, or remove key_format")
 		}
-		tables = append(tables, t)
+		tables, nameNodes = append(tables, t), append(nameNodes, name)
 		key := strings.ToLower(t.Name)
 		if t.Templated() {
 			key = t.Entry() // several patterns may share a template, and Match checks the names
@@ -72,6 +74,10 @@ func (d *decoder) tables(n, defaults *node) []Table {
 			}
 		}
 	}
+	if route := defaults.get("route"); !route.absent() && !slices.ContainsFunc(tables, Table.IsRouter) {
+		d.fail(route, "has no effect, as no table has {route} in its name")
+	}
+	d.findRivals(tables, nameNodes)
 	return tables
 }
 
@@ -95,9 +101,16 @@ func (d *decoder) table(n *node) Table {
 		"name":            d.tableName(&t.Name),
 		"topics":          d.topics(&t.Topics),
 		"topic_pattern":   d.topicPattern(&t.TopicPattern),
-		"where":           d.where(&t.Where),
-		"drop":            d.drop(&t.Drop),
-		"unchecked_paths": d.drop(&t.UncheckedPaths),
+		"exclude_topics":  d.excludeTopics(&t.ExcludeTopics),
+		"unwrap":          d.paths(&t.Unwrap),
+		"unnest":          d.unnest(&t.Unnest),
+		"where":           d.where(&t.WhereSQL, &t.Where),
+		"route":           d.expression(&t.Route),
+		"max_tables":      d.integer(&t.MaxTables, 1, 100_000),
+		"columns":         d.columns(&t.Columns),
+		"keep":            d.paths(&t.Keep),
+		"drop":            d.paths(&t.Drop),
+		"unchecked_paths": d.paths(&t.UncheckedPaths),
 		"start":           d.start(&t.Start),
 		"format":          d.enum(&t.Format, formats),
 		"schema_file":     d.path(&t.SchemaFile),

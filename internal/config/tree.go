@@ -30,12 +30,14 @@ const (
 type node struct {
 	kind     kind
 	line     int
+	column   int    // set only for a message about a place inside a value
 	key      string // its key in the parent mapping
 	path     string // for messages: tables[0].checkpoint.interval
 	text     string
 	raw      string // text before variables were expanded; messages quote only this
 	inline   *node  // the {...} that it is written in, if any
 	children []*node
+	source   *yaml.Node // of a scalar
 }
 
 // absent reports whether the setting keeps its default: it is missing, null or empty.
@@ -114,9 +116,8 @@ var curlyQuoted = regexp.MustCompile(`^[“”„‘’].*[“”‘’]$`)
 // A builder converts the parser's nodes to ours.
 type builder struct {
 	*decoder
-	references []string
-	nodes      int
-	tooBig     bool
+	nodes  int
+	tooBig bool
 }
 
 // build fills n, whose line and path are already set, from y.
@@ -146,7 +147,7 @@ func (b *builder) build(y *yaml.Node, n *node, depth int) *node {
 		n.kind = mapping
 		b.entries(y, n, depth)
 	default:
-		n.raw = unmask(y.Value, b.references)
+		n.raw, n.source = unmask(y.Value, b.references), y
 		n.text = b.expand(n)
 		if y.Tag == "!!null" {
 			n.kind = null
@@ -230,6 +231,14 @@ func unclosed(s string) bool {
 // reference matches the escape $${, then ${VAR} or ${VAR:-default}, then any other ${.
 var reference = regexp.MustCompile(`\$\$\{|\$\{([A-Za-z_]\w*)(:-[^{}]*)?\}|\$\{`)
 
+var (
+	inTables = regexp.MustCompile(`^(tables|defaults)\b`)
+	inText   = regexp.MustCompile(`^[^.]+\.(where$|route$|columns\.|properties\.)`)
+)
+
+// mayStayUnset reports whether LoadOffline can do without a variable in the setting at path.
+func mayStayUnset(path string) bool { return !inTables.MatchString(path) || inText.MatchString(path) }
+
 func (b *builder) expand(n *node) string {
 	before := len(b.problems)
 	text := reference.ReplaceAllStringFunc(n.raw, func(s string) string {
@@ -246,7 +255,9 @@ func (b *builder) expand(n *node) string {
 		if value == "" && fallback != "" {
 			return strings.TrimPrefix(fallback, ":-")
 		}
-		if !set {
+		if !set && b.offline && mayStayUnset(n.path) {
+			return s
+		} else if !set {
 			b.fail(n, "the environment variable %s is not set; set it, or write ${%[1]s:-default}", name)
 		}
 		return value
