@@ -26,7 +26,9 @@ type Link struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	echo   chan struct{} // closed at the first empty record
-	echoed bool          // belongs to the caller of deliver
+	// These belong to the caller of deliver. stuck says that the last part found no room in time.
+	echoed, stuck bool
+
 	parts  chan []byte
 	joiner Joiner // belongs to the caller of Receive
 	swept  time.Time
@@ -116,14 +118,24 @@ func (t *Topic) ends(ctx context.Context, c *connection, partitions []int32) (ma
 	return from, nil
 }
 
+// linkPatience is how long the reader that all tables share waits for one of them. That table then loses messages until it
+// receives again, and their senders repeat them.
+const linkPatience = time.Second
+
 func (l *Link) deliver(part []byte) {
 	switch {
 	case len(part) == 0 && !l.echoed:
 		l.echoed = true
 		close(l.echo)
 	case len(part) > 0 && l.echoed: // before the echo, nobody receives from l.parts
+		if l.stuck && len(l.parts) == cap(l.parts) {
+			return
+		}
 		select {
 		case l.parts <- part:
+			l.stuck = false
+		case <-time.After(linkPatience):
+			l.stuck = true
 		case <-l.ctx.Done():
 		}
 	}

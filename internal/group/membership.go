@@ -76,6 +76,8 @@ type Membership struct {
 	name   string // empty until Kafka has named a member that has no InstanceID
 	// alone says that the group has no other member, and that no join is under way. New tables then need not wait for one.
 	alone bool
+	// othersRun is set while a join is held up. It has the tables that other members ran just before, and the rest need not wait.
+	othersRun map[tableKey]bool
 	// unsettled says that the claims may differ from those of the last join, or may soon.
 	unsettled bool
 	failure   error // why the group cannot be joined, until the next attempt

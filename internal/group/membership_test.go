@@ -267,6 +267,21 @@ func TestPlaceIsKeptForTheSessionTimeout(t *testing.T) {
 	f.share(6, last)
 }
 
+func TestDeadMemberDoesNotHoldUpATableThatItNeverRan(t *testing.T) {
+	f := newFleet(t)
+	dead := f.member("dead", "")
+	its := f.read(dead, "its")
+	f.share(6, its)
+	its.stop(false)
+	dead.Close(t.Context(), false)
+
+	m := f.member("", "")
+	shared := f.read(m, "its")
+	f.share(6, f.read(m, "other"))
+	f.share(6, f.read(m, "later"))
+	f.locked(func() { assert.Zero(t, shared.assigns) })
+}
+
 func TestRestartMovesNothing(t *testing.T) {
 	for name, scope := range map[string]string{"the same config": "before", "a table more": "after"} {
 		t.Run(name, func(t *testing.T) {

@@ -102,16 +102,20 @@ func (m *Membership) applyGrants(asked claims, answer grants) {
 		}
 	}
 	m.alone, m.unsettled = answer.Alone, true
+	m.grantAllIfAlone()
+}
+
+func (m *Membership) grantAllIfAlone() {
 	for _, p := range m.places {
 		m.grantIfAlone(p)
 	}
 	m.wakeAll()
 }
 
-// grantIfAlone gives a table all its partitions if there is no other member. One that comes later learns of that from the
-// claims of the next join.
+// grantIfAlone gives a table all its partitions if no other member runs it. One that comes later learns of that from the claims
+// of the next join.
 func (m *Membership) grantIfAlone(p *place) {
-	if m.alone && p.Counts != nil {
+	if p.Counts != nil && (m.alone || m.othersRun != nil && !m.othersRun[p.Key] && p.grant == nil) {
 		p.setGrant(m.loneGrant(p.Counts), time.Now())
 	}
 }

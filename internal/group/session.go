@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,6 +24,8 @@ const (
 	// joinGap is the least time between a rebalance and the next that this member asks for, so that tables which start, stop or
 	// flush at about the same time share one. The end of a hand-over does not wait for it.
 	joinGap = time.Second
+	// joinPatience is longer than a rebalance takes while all members are alive.
+	joinPatience = 3 * time.Second
 )
 
 // session is a Membership's conversation with the group's coordinator, in Kafka's classic group protocol. It belongs to the
@@ -111,6 +115,7 @@ func (m *Membership) join() ([]claim, error) {
 	if err := m.connect(); err != nil {
 		return nil, err
 	}
+	defer m.startIfHeldUp()()
 	s, asked := &m.session, claims{Name: m.cfg.InstanceID, Serial: rand.Uint64()}
 	m.mu.Lock()
 	m.alone, m.failure = false, nil
@@ -128,6 +133,9 @@ func (m *Membership) join() ([]claim, error) {
 	}
 	if err = kerr.ErrorForCode(joined.ErrorCode); err == nil || errors.Is(err, kerr.MemberIDRequired) {
 		s.memberID, s.generation, s.answered = joined.MemberID, joined.Generation, time.Now()
+		m.mu.Lock()
+		m.name = cmp.Or(m.cfg.InstanceID, s.memberID)
+		m.mu.Unlock()
 	}
 	if err != nil {
 		return nil, err
@@ -151,9 +159,46 @@ func (m *Membership) join() ([]claim, error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.name = cmp.Or(m.cfg.InstanceID, s.memberID)
 	m.applyGrants(asked, answer)
 	return asked.Tables, nil
+}
+
+// startIfHeldUp prepares for a join that takes long. Kafka waits for a dead member until its session ends, and that member may
+// belong to an unrelated deployment. So after joinPatience, new tables start alone unless another member is known to run them.
+// Should two members both do so, they read the same records until the join is done.
+func (m *Membership) startIfHeldUp() (joinEnded func()) {
+	m.mu.Lock()
+	waiting := slices.ContainsFunc(slices.Collect(maps.Values(m.places)), func(p *place) bool { return p.grant == nil && p.Follows == 0 })
+	m.mu.Unlock()
+	if !waiting {
+		return func() {}
+	}
+	ctx, cancel := context.WithTimeout(m.ctx, m.cfg.SessionTimeout/5)
+	defer cancel()
+	described, err := Describe(ctx, m.admin, m.cfg.Group)
+	if err != nil || described.Rebalancing || len(described.members) == 0 {
+		return func() {}
+	}
+	others, ended := map[tableKey]bool{}, false
+	for _, member := range described.members {
+		for _, c := range member.Tables {
+			others[c.Key] = true
+		}
+	}
+	timer := time.AfterFunc(joinPatience, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if !ended {
+			m.othersRun = others
+			m.grantAllIfAlone()
+		}
+	})
+	return func() {
+		timer.Stop()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.othersRun, ended = nil, true
+	}
 }
 
 // lead makes the assignments of all members.
