@@ -27,7 +27,7 @@ func (a *app) check(ctx context.Context, s *scope) error {
 		if err := findTables(ctx, s); err != nil {
 			return err
 		}
-		checks = inspect.Each(ctx, s.Services, s.cfg.Tables, inspect.CheckTable)
+		checks = inspect.CheckTables(ctx, s.Services, s.cfg)
 		ok = len(s.refused) == 0 && !slices.ContainsFunc(checks, func(c inspect.Check) bool { return c.Error != "" })
 	}
 
@@ -41,11 +41,25 @@ func (a *app) check(ctx context.Context, s *scope) error {
 	for _, refusal := range s.refused {
 		a.printf("error: %s", refusal)
 	}
-	if ok && len(checks) == 0 {
+	if ok && len(s.cfg.Tables) == 0 {
 		a.printf("warning: no topic matches a topic_pattern yet")
 	}
+	idle := 0
 	for _, c := range checks {
-		a.printCheck(c)
+		if c.Router != "" && c.Sampled == 0 && c.Error == "" && len(c.Warnings) == 0 && !slices.Contains(s.cfg.Routed(), c.Table) {
+			idle++
+		} else {
+			a.printCheck(c)
+		}
+	}
+	if idle > 0 {
+		a.printf("")
+		a.printf("Routed tables with no sampled record, and nothing wrong: %s", count(idle))
+	}
+	for _, name := range s.cfg.Routed() {
+		if ok && !slices.ContainsFunc(checks, func(c inspect.Check) bool { return c.Table == name }) {
+			a.printf("warning: no record has been routed to %s, and no sampled one would be", name)
+		}
 	}
 	result := map[string]any{"ok": ok, "services": reached.Services, "control_topic": reached.Control, "tables": checks}
 	return a.finish(s.withRefused(result), ok)
@@ -101,6 +115,12 @@ func (a *app) printCheck(c inspect.Check) {
 	a.printf("  to read: %s offsets, of which %s records were sampled", count(c.Lag), count(c.Sampled))
 	if c.Filtered > 0 {
 		a.printf("  `where` leaves out %s of those", count(c.Filtered))
+	}
+	if c.Routes != nil {
+		a.printf("  they go to %s tables", count(len(c.Routes)))
+	}
+	if c.Router != "" {
+		return // its guarantee is its router's
 	}
 	a.printf("  guarantee:")
 	for promise := range strings.SplitSeq(c.Guarantee, "; ") {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 
@@ -19,13 +20,14 @@ func (a *app) offsetsCommand() *cobra.Command {
 
 NEXT is the first offset that the table lacks. Kafka holds the offsets from START
 to END, and an open transaction keeps those from STABLE on unreadable. LAG counts
-the readable offsets that the table lacks.`,
-	}, readOnly, findTables, a.showOffsets)
+the readable offsets that the table lacks. A routed table that has all its records
+stands with its router.`,
+	}, readOnly, findTables, listTables, a.showOffsets)
 	return parentOf("offsets", "Show or move a table's position in Kafka", show, a.offsetsSetCommand())
 }
 
 func (a *app) showOffsets(ctx context.Context, s *scope) error {
-	tables := inspect.Each(ctx, s.Services, s.cfg.Tables, inspect.OffsetsOf)
+	tables := inspect.Each(ctx, s.Services, s.tables, inspect.OffsetsOf)
 	rows := [][]string{{"TABLE", "TOPIC", "PARTITION", "NEXT", "START", "STABLE", "END", "LAG"}}
 	for _, t := range tables {
 		for _, p := range t.Partitions {
@@ -71,7 +73,7 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 				target.Partition = &partition
 			}
 			target.Topic = a.topic
-			return a.connect(!yes, findTables, requireOneTable, func(ctx context.Context, s *scope) error {
+			return a.connect(!yes, findTables, requireOneTable, listTables, func(ctx context.Context, s *scope) error {
 				return a.setOffsets(ctx, s, target, yes)
 			})
 		},
@@ -95,14 +97,22 @@ func (a *app) offsetsSetCommand() *cobra.Command {
 }
 
 func (a *app) setOffsets(ctx context.Context, s *scope, target inspect.Target, yes bool) error {
-	ctx, cancel := context.WithTimeout(ctx, inspect.Timeout)
-	defer cancel()
-	move, err := inspect.MoveTable(ctx, s.Services, s.cfg.Tables[0], target, yes, a.log)
-	if err != nil {
+	if t := s.tables[0]; t.IsRouter() && !s.cfg.SelectsRouted(t.Table) {
+		return fmt.Errorf("%s: %w", t.Name, t.Err)
+	}
+	move, err := inspect.MoveTable(ctx, s.Services, s.tables[0], target, yes, a.log)
+	if move == nil {
 		return err
 	}
-	a.printMove(move)
-	if err := a.finish(move, true); err != nil || move.Applied || len(move.Steps) == 0 {
+	if len(move.Steps) > 0 || len(move.Tables) == 0 {
+		a.printMove(move)
+	}
+	for _, routed := range move.Tables {
+		a.printf("")
+		a.printf("%s:", routed.Table)
+		a.printMove(routed)
+	}
+	if err = errors.Join(err, a.finish(move, true)); err != nil || yes || len(move.Steps)+len(move.Tables) == 0 {
 		return err
 	}
 	return usagef("nothing was changed: add --yes to make this move")

@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"ingest/internal/command/inspect"
 	"ingest/internal/config"
 	"ingest/internal/daemon"
+	"ingest/internal/table/routes"
 )
 
 // A scope is what a command works on: the config with only the selected tables, and its services.
@@ -20,6 +22,8 @@ type scope struct {
 	*daemon.Services
 	cfg     *config.Config
 	refused []config.Refusal // the topics that findTables found no table for
+	// tables are cfg's, with each router followed by its routed tables, as listTables found them.
+	tables []routes.Table
 }
 
 // A step is a part of a command's work.
@@ -119,7 +123,20 @@ func findStoredTables(ctx context.Context, s *scope) error {
 	return nil
 }
 
-// requireOneTable fails unless the scope has exactly one table.
+// listTables sets the scope's tables. It comes after findTables or findStoredTables.
+func listTables(ctx context.Context, s *scope) error {
+	ctx, cancel := context.WithTimeout(ctx, inspect.Timeout)
+	defer cancel()
+	s.tables = daemon.Expand(ctx, s.Catalog, s.cfg, s.cfg.Tables)
+	for _, name := range s.cfg.Routed() {
+		if !slices.ContainsFunc(s.tables, func(t routes.Table) bool { return t.Name == name || t.Err != nil && t.CanRouteTo(name) }) {
+			return usagef("no record has been routed to table %q", name)
+		}
+	}
+	return nil
+}
+
+// requireOneTable fails unless the scope has exactly one table, or one routed entry.
 func requireOneTable(_ context.Context, s *scope) error {
 	if len(s.cfg.Tables) == 0 && len(s.refused) > 0 {
 		return s.refused[0]

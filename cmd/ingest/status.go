@@ -13,11 +13,11 @@ func (a *app) statusCommand() *cobra.Command {
 	return a.onTables(&cobra.Command{
 		Use:   "status",
 		Short: "Show each table's lag, freshness, watermark, figures, group and halt; needs no running daemon",
-	}, readOnly, findTables, a.status)
+	}, readOnly, findTables, listTables, a.status)
 }
 
 func (a *app) status(ctx context.Context, s *scope) error {
-	tables := inspect.Each(ctx, s.Services, s.cfg.Tables, inspect.StatusOf)
+	tables := inspect.Each(ctx, s.Services, s.tables, inspect.StatusOf)
 	rows := [][]string{
 		{"TABLE", "LAG", "FRESHNESS", "WATERMARK", "ROWS", "FILES", "SIZE", "SNAPSHOTS", "DEAD LETTERS", "MEMBERS", "LAST COMMIT"},
 	}
@@ -25,6 +25,9 @@ func (a *app) status(ctx context.Context, s *scope) error {
 		last, members := orDash(t.LastCommit, humanize.Time), "-"
 		if !t.Exists && t.Error == "" {
 			last = "not created yet"
+		}
+		if t.Routes != nil {
+			t.Table += " (" + count(*t.Routes) + " routes)"
 		}
 		if t.Group != nil && t.Group.Members != nil {
 			members = count(len(t.Group.Members))
@@ -41,10 +44,12 @@ func (a *app) status(ctx context.Context, s *scope) error {
 
 // finishWithProblems fails the command if a table could not be inspected. A halted table is reported, but is no failure.
 func finishWithProblems[T interface{ TableProblems() inspect.Problems }](a *app, s *scope, tables []T) error {
-	ok := true
+	ok, halts := true, map[string]string{}
 	for i, t := range tables {
-		name, problems := s.cfg.Tables[i].Name, t.TableProblems()
-		if problems.Halt != "" {
+		name, problems := s.tables[i].Name, t.TableProblems()
+		halts[name] = problems.Halt
+		// A router's halt is not repeated for each of its tables.
+		if problems.Halt != "" && (!s.tables[i].IsRouted() || halts[s.tables[i].RouterName()] != problems.Halt) {
 			a.printf("%s is halted: %s", name, problems.Halt)
 		}
 		if problems.Error != "" {

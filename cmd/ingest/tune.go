@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"strings"
@@ -27,10 +28,13 @@ func (a *app) tuneCommand() *cobra.Command {
 					return usagef("--interval: %s is not between 100ms and 24h", interval)
 				}
 			}
-			return a.connect(readOnly, findTables, requireOneTable, func(ctx context.Context, s *scope) error {
+			return a.connect(readOnly, findTables, requireOneTable, listTables, func(ctx context.Context, s *scope) error {
+				if t := s.tables[0]; t.IsRouter() {
+					return cmp.Or(t.Err, usagef("%s stands for many tables; choose one with --table", t.RouteTemplate))
+				}
 				ctx, cancel := context.WithTimeout(ctx, 5*inspect.Timeout)
 				defer cancel()
-				advice, err := tune.Table(ctx, s.Services, s.cfg.Tables[0], question)
+				advice, err := tune.Table(ctx, s.Services, s.tables[0].Table, question)
 				if err != nil {
 					return err
 				}

@@ -19,7 +19,8 @@ func (a *app) waitCommand() *cobra.Command {
 		Long: `Block until a table is complete through an event time, then print its snapshot ID.
 
 That is when its watermark has passed the time, or when the clock has passed the
-time plus watermark.lateness and the table has since caught up with Kafka.`,
+time plus watermark.lateness and the table has since caught up with Kafka. An entry
+with route is complete when its router and all its tables are.`,
 		Example: `  ingest wait --table shop.orders --through 2026-03-02T00:00:00Z --timeout 2h`,
 		RunE: func(*cobra.Command, []string) error {
 			at, err := parseTime("--through", through)

@@ -2,12 +2,16 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 
+	"ingest/catalog"
+	"ingest/compaction"
 	"ingest/internal/config"
 	"ingest/internal/maintain"
 	"ingest/internal/table/deadletter"
+	"ingest/internal/table/routes"
 )
 
 // MaintainOnce makes one pass over the config's tables, or the named ones, and
@@ -20,25 +24,33 @@ func MaintainOnce(
 		return nil, err
 	}
 	defer cat.Close()
-	tables, err := Stored(ctx, cat, cfg)
+	entries, err := Stored(ctx, cat, cfg)
 	if err != nil {
 		return nil, err
 	}
+	tables := Expand(ctx, cat, cfg, entries)
 	unlisted := map[string]bool{}
 	if len(names) > 0 {
-		var chosen []config.Table
-		for i, name := range names {
-			if table, listed := settingsOf(cfg, tables, name); !slices.Contains(names[:i], name) {
-				chosen, unlisted[name] = append(chosen, table), !listed
-			}
+		var chosen []routes.Table
+		for _, name := range names {
+			named, listed := tablesNamed(cfg, tables, name)
+			unlisted[name] = !listed
+			chosen = append(chosen, slices.DeleteFunc(named, func(t routes.Table) bool {
+				return slices.ContainsFunc(chosen, func(have routes.Table) bool { return have.Name == t.Name })
+			})...)
 		}
 		tables = chosen
 	}
 
 	maintenance := maintain.NewResources(cat, NewBudget(cfg.Memory), cfg.StateDir, log)
 	reports := []maintain.Report{}
-	for _, table := range tables {
-		log.Info("maintaining", "table", table.Name)
+	for _, t := range tables {
+		log.Info("maintaining", "table", t.Name)
+		table, err := maintainedAs(ctx, cat, t)
+		if err != nil {
+			reports = append(reports, maintain.Report{Table: t.Name, Rewrites: []compaction.Rewrite{}, Notes: []string{}, Error: err.Error()})
+			continue
+		}
 		report := maintenance.Maintainer(table).Once(ctx, opts)
 		if !report.Exists && report.Error == "" && unlisted[table.Name] {
 			report.Error = "the catalog has no such table; check the name, and the config's `catalog`"
@@ -58,6 +70,22 @@ func MaintainOnce(
 	return reports, nil
 }
 
+// maintainedAs returns the settings under which a table is maintained, or why it must be left alone.
+func maintainedAs(ctx context.Context, cat *catalog.Catalog, t routes.Table) (config.Table, error) {
+	if t.IsRouter() {
+		return routes.Config(t.Table), t.Err
+	} else if !t.IsRouted() {
+		return t.Table, nil
+	}
+	meta, err := cat.Table(t.Name).Load(ctx)
+	if errors.Is(err, catalog.ErrNoTable) {
+		return t.Table, nil
+	} else if err != nil {
+		return t.Table, err
+	}
+	return t.Table, routes.CheckOwner(t.Table, meta)
+}
+
 // ownedBy returns the maintenance settings of a table's dead-letter and receipts tables.
 func ownedBy(table config.Table) []config.Table {
 	receipts := maintain.DeadLetters(table)
@@ -65,16 +93,24 @@ func ownedBy(table config.Table) []config.Table {
 	return []config.Table{maintain.DeadLetters(table), receipts}
 }
 
-// settingsOf returns the settings of any table. It reports false if the config has no entry for it, and the defaults apply.
-func settingsOf(cfg *config.Config, tables []config.Table, name string) (config.Table, bool) {
-	for _, table := range tables {
-		for _, own := range append(ownedBy(table), table) {
+// tablesNamed returns the table of that name, or all those of a routed entry. It reports false if the config has no entry for
+// it, and the defaults apply.
+func tablesNamed(cfg *config.Config, tables []routes.Table, name string) (named []routes.Table, listed bool) {
+	for _, t := range tables {
+		if t.Name == name || t.Routes != nil && (t.RouteTemplate == name || t.RouterName() == name) {
+			named = append(named, t)
+		}
+		for _, own := range ownedBy(t.Table) {
 			if own.Name == name {
-				return own, true
+				named = append(named, routes.Table{Table: own})
 			}
 		}
 	}
+	if len(named) > 0 {
+		return named, true
+	}
 	table := cfg.Defaults
 	table.Name, table.SortBy = name, nil // that would change the order of a table that is not ours
-	return table, false
+	table.Route = ""
+	return []routes.Table{{Table: table}}, false
 }

@@ -8,6 +8,8 @@ import (
 
 	"ingest/catalog"
 	"ingest/internal/config"
+	"ingest/internal/table/routes"
+	"ingest/internal/table/sink"
 )
 
 // Stored returns cfg's named tables, then those in the catalog that its patterns
@@ -39,6 +41,18 @@ func Stored(ctx context.Context, cat *catalog.Catalog, cfg *config.Config) ([]co
 		}
 	}
 	return tables, nil
+}
+
+// Open returns a handle on a table of the catalog.
+func (s *Services) Open(name string) sink.Table { return s.Catalog.Table(name) }
+
+// Expand returns the tables that entries stand for: each one itself, and after a router its routed tables. Of those it keeps
+// the ones that cfg selects, and any router whose tables could not be listed.
+func Expand(ctx context.Context, cat *catalog.Catalog, cfg *config.Config, entries []config.Table) (tables []routes.Table) {
+	for _, entry := range entries {
+		tables = append(tables, routes.Expand(ctx, func(name string) sink.Table { return cat.Table(name) }, entry)...)
+	}
+	return slices.DeleteFunc(tables, func(t routes.Table) bool { return t.Routes != nil && t.Err == nil && !cfg.SelectsRouted(t.Table) })
 }
 
 // expandTemplate returns the names inside a namespace that the dot-separated parts of a table-name template can stand

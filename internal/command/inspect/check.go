@@ -15,12 +15,17 @@ import (
 	"ingest/internal/record"
 	"ingest/internal/record/format"
 	"ingest/internal/table/mapping"
+	"ingest/internal/table/routes"
 )
 
 // Check is what a daemon would do with one table.
 type Check struct {
 	Table  string `json:"table"`
 	Exists bool   `json:"exists"`
+	// Router names the router of a routed table.
+	Router string `json:"router,omitempty"`
+	// Routes has, for a router, how many of the sampled records go to each table.
+	Routes map[string]int `json:"routes,omitempty"`
 	// Columns are those that the table would have after the sampled records.
 	Columns     []Column `json:"columns"`
 	PartitionBy []string `json:"partition_by"`
@@ -36,6 +41,8 @@ type Check struct {
 	Guarantee string   `json:"guarantee"`
 	// Error is why the table would not run.
 	Error string `json:"error,omitempty"`
+
+	routed []routedSample // of a router
 }
 
 // Column is one top-level column.
@@ -57,16 +64,24 @@ type Rejected struct {
 }
 
 // CheckTable decodes a sample of the records that a table would read next, and changes nothing.
-func CheckTable(ctx context.Context, s *daemon.Services, cfg config.Table) Check {
+func CheckTable(ctx context.Context, s *daemon.Services, cfg routes.Table) Check {
+	return checkTable(ctx, s, cfg, nil)
+}
+
+func checkTable(ctx context.Context, s *daemon.Services, cfg routes.Table, shared *routedSample) Check {
 	c := Check{
-		Table: cfg.Name, Guarantee: guarantee(cfg),
+		Table: cfg.Name, Guarantee: guarantee(cfg.Table),
 		Columns: []Column{}, PartitionBy: []string{}, Rejected: []Rejected{}, Warnings: []string{}, Notes: []string{},
 	}
-	c.Error = errorText(c.fill(ctx, s, cfg))
+	if cfg.IsRouted() {
+		c.Router = cfg.RouterName()
+	}
+	c.Error = errorText(c.fill(ctx, s, cfg, shared))
 	return c
 }
 
-func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) error {
+// fill takes a sample of its own, unless it is given its part of a router's.
+func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg routes.Table, shared *routedSample) error {
 	v, err := loadView(ctx, s, cfg)
 	c.Exists = v.meta != nil
 	if err = cmp.Or(err, v.halt); err != nil {
@@ -77,19 +92,23 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 		return err
 	}
 	c.Lag = source.Lag(v.logs, next)
+	if shared != nil {
+		unread := slices.DeleteFunc(shared.records, func(r *record.Record) bool { return r.Offset < next[r.Topic].Next(r.Partition) })
+		return c.decode(ctx, v, shared.router.ForRoute(cfg.Table), unread)
+	}
 	sample, err := s.Kafka.Sample(ctx, v.logs, next)
 	if err != nil {
 		return err
 	}
 	c.Sampled = len(sample)
 	c.upstream(ctx, s.Kafka, v.logs, sample)
-	f, err := mapping.NewFormat(cfg, s.Kafka)
+	f, err := mapping.NewFormat(cfg.Table, s.Kafka)
 	if err != nil {
 		return err
 	}
-	c.replicaIdentity(ctx, cfg, f)
+	c.replicaIdentity(ctx, cfg.Table, f)
 	var current *iceberg.Schema
-	if c.Exists {
+	if c.Exists && !cfg.IsRouter() {
 		current = v.meta.CurrentSchema()
 	}
 	if err := mapping.CheckPaths(ctx, f.NewPathChecker(), s.Kafka, cfg.Topics, current, sample); err != nil {
@@ -101,7 +120,16 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg config.Table) 
 	if len(v.gaps) > 0 {
 		c.warn("records were lost, and on_data_loss is continue: %s", v.gaps)
 	}
+	if cfg.IsRouter() {
+		return c.route(ctx, s, cfg, f, sample)
+	}
+	return c.decode(ctx, v, f, sample)
+}
 
+// decode works out the table's columns, and tries the sample on them.
+func (c *Check) decode(ctx context.Context, v view, f *format.Format, sample []*record.Record) error {
+	cfg := v.cfg.Table
+	c.Sampled = len(sample)
 	if c.Exists {
 		stored := v.meta.CurrentSchema()
 		differences, err := mapping.Differences(cfg, v.meta, false)
@@ -165,29 +193,35 @@ func (c *Check) try(
 		_, have := stored.FindFieldByID(field.ID)
 		c.Columns = append(c.Columns, Column{field.Name, typeName(field.Type), field.Required, !have, inKey})
 	}
-	for _, reject := range result.Rejects {
-		i := slices.IndexFunc(c.Rejected, func(r Rejected) bool { return r.Reason == reject.Reason })
-		if i < 0 {
-			r := sample[reject.Index]
-			i, c.Rejected = len(c.Rejected), append(c.Rejected, Rejected{
-				Reason:  reject.Reason,
-				Example: fmt.Sprintf("topic %q partition %d offset %d: %s", r.Topic, r.Partition, r.Offset, reject.Message),
-			})
-		}
-		c.Rejected[i].Count++
-	}
 	for _, field := range result.Ignored {
 		c.warn("field %q would be left out, as the table lacks it and %s", field, mapping.WhyLeftOut(cfg))
 	}
-	if i := slices.IndexFunc(result.Rejects, func(r record.Reject) bool { return r.Halts }); i >= 0 {
-		r := sample[result.Rejects[i].Index]
-		return fmt.Errorf("the table would halt at topic %q partition %d offset %d: %s",
-			r.Topic, r.Partition, r.Offset, result.Rejects[i].Message)
-	}
-	if len(result.Rejects) > 0 && cfg.OnError == config.Halt {
-		return fmt.Errorf("the table would halt at a bad record, as on_error says: %s", c.Rejected[0].Example)
+	if err := c.reject(cfg, sample, result.Rejects); err != nil {
+		return err
 	}
 	return c.eventTime(cfg, schema, len(sample) > len(result.Filtered))
+}
+
+// reject counts the sample's bad records, and returns an error if the table would halt at one.
+func (c *Check) reject(cfg config.Table, sample []*record.Record, rejects []record.Reject) error {
+	describe := func(reject record.Reject) string {
+		r := sample[reject.Index]
+		return fmt.Sprintf("topic %q partition %d offset %d: %s", r.Topic, r.Partition, r.Offset, reject.Message)
+	}
+	for _, reject := range rejects {
+		i := slices.IndexFunc(c.Rejected, func(r Rejected) bool { return r.Reason == reject.Reason })
+		if i < 0 {
+			i, c.Rejected = len(c.Rejected), append(c.Rejected, Rejected{Reason: reject.Reason, Example: describe(reject)})
+		}
+		c.Rejected[i].Count++
+	}
+	if i := slices.IndexFunc(rejects, func(r record.Reject) bool { return r.Halts }); i >= 0 {
+		return fmt.Errorf("the table would halt at %s", describe(rejects[i]))
+	}
+	if len(rejects) > 0 && cfg.OnError == config.Halt {
+		return fmt.Errorf("the table would halt at a bad record, as on_error says: %s", c.Rejected[0].Example)
+	}
+	return nil
 }
 
 func (c *Check) warn(format string, args ...any) {

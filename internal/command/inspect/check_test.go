@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/internal/kafka/source"
+	"ingest/internal/table/routes"
 )
 
 // The test's broker is alone, which every check warns of.
@@ -15,7 +16,7 @@ var aloneWarnings = []string{
 }
 
 func (f *fixture) check(settings string) Check {
-	c := CheckTable(f.t.Context(), f.Services, f.with(settings))
+	c := CheckTable(f.t.Context(), f.Services, routes.Table{Table: f.with(settings)})
 	if c.Sampled > 0 {
 		require.Equal(f.t, aloneWarnings, c.Warnings[:len(aloneWarnings)])
 		c.Warnings = c.Warnings[len(aloneWarnings):]

@@ -11,6 +11,7 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/daemon"
+	"ingest/internal/table/routes"
 	"ingest/internal/testkit"
 	"ingest/internal/testkit/kafkatest"
 	"ingest/internal/testkit/tabletest"
@@ -51,6 +52,8 @@ func (f *fixture) with(settings string) config.Table {
 	f.cfg = testkit.Must(config.Parse("", []byte(text), nil))
 	return f.cfg.Tables[0]
 }
+
+func (f *fixture) only() routes.Table { return routes.Table{Table: f.cfg.Tables[0]} }
 
 // send gives the fixture's first record the timestamp minute(0), the second minute(1), and so on.
 func (f *fixture) send(partition int32, values ...string) {

@@ -8,7 +8,7 @@ import (
 // guarantee describes a table's delivery guarantee, as clauses joined by "; ".
 func guarantee(cfg config.Table) string {
 	which := ""
-	if len(cfg.Where) > 0 {
+	if len(cfg.Where) > 0 || cfg.WhereSQL != "" {
 		which = "that meets `where` "
 	}
 	effect := "lands exactly once"
@@ -20,8 +20,18 @@ func guarantee(cfg config.Table) string {
 	case cfg.KeepsFirst():
 		effect = "is read exactly once, and the first of each key stays"
 	}
+	if cfg.Route != "" {
+		effect += ", in the table of its route"
+	}
+	if cfg.Unnest != "" {
+		effect += "; it gives a row for each element of " + cfg.Unnest + ", and all of a table's or none"
+	}
+	letters := deadletter.TableName(cfg.Name)
+	if cfg.IsRouter() {
+		letters = "the dead letters of its table, or without a table to " + letters
+	}
 	out := "each committed Kafka record " + which + effect + "; a bad record " + map[string]string{
-		config.DeadLetter: "goes to " + deadletter.TableName(cfg.Name),
+		config.DeadLetter: "goes to " + letters,
 		config.Halt:       "halts the table",
 		config.Skip:       "is dropped (on_error: skip)",
 	}[cfg.OnError]
@@ -32,7 +42,7 @@ func guarantee(cfg config.Table) string {
 	case config.Drop:
 		out += "; a record behind the watermark is dropped (on_late: drop)"
 	case config.DeadLetter:
-		out += "; a record behind the watermark goes to " + deadletter.TableName(cfg.Name)
+		out += "; a record behind the watermark goes to " + letters
 	}
 	if cfg.OnDataLoss == config.Continue {
 		return out + "; records that Kafka deletes before they are read are passed over (on_data_loss: continue)"

@@ -20,9 +20,11 @@ func (v view) runtimeHalt(ctx context.Context, s *daemon.Services) (*checkpoint.
 	}
 	if v.logs == nil {
 		return nil, nil // the catalog or Kafka cannot be reached, which the caller reports
+	} else if v.cfg.Dropped(v.meta) {
+		return nil, nil // it starts anew at its next record
 	}
 	// A daemon has nowhere to store a halt note if the table does not exist, so try its first steps here.
-	if halt, ok := errors.AsType[*checkpoint.Halt](new(Check).fill(ctx, s, v.cfg)); ok {
+	if halt, ok := errors.AsType[*checkpoint.Halt](new(Check).fill(ctx, s, v.cfg, nil)); ok || v.cfg.IsRouted() {
 		return halt, nil
 	}
 	// Without permission to describe the group, both published and held are empty.

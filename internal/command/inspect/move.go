@@ -18,6 +18,7 @@ import (
 	ice "ingest/internal/iceberg"
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/deadletter"
+	"ingest/internal/table/routes"
 	"ingest/internal/table/sink"
 	"ingest/writer"
 )
@@ -42,6 +43,9 @@ type Target struct {
 	// Topic and Partition, if set, narrow the move.
 	Topic     string
 	Partition *int32
+
+	// back, for a routed table that follows its router, has the positions to go back to wherever the table is past them.
+	back checkpoint.Offsets
 }
 
 // Move is a planned change of a table's position.
@@ -55,6 +59,8 @@ type Move struct {
 	// Rebuild says that the move removes all rows.
 	Rebuild bool `json:"rebuild,omitempty"`
 	Applied bool `json:"applied"`
+	// Tables has the moves of a router's tables that must move with it. The others follow by themselves.
+	Tables []*Move `json:"tables,omitempty"`
 
 	view view
 	to   checkpoint.Offsets
@@ -73,10 +79,21 @@ type Step struct {
 	Repeated int64 `json:"repeated"`
 }
 
-// MoveTable says what moving a table does, and with apply does it.
-func MoveTable(
-	ctx context.Context, s *daemon.Services, cfg config.Table, target Target, apply bool, log *slog.Logger,
-) (m *Move, err error) {
+// MoveTable says what moving a table does, and with apply does it. It may be repeated if it is killed. After an error, the Move
+// is nil unless a router has moved and some of its tables have not.
+func MoveTable(ctx context.Context, s *daemon.Services, cfg routes.Table, target Target, apply bool, log *slog.Logger) (*Move, error) {
+	bounded, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	m, err := moveOne(bounded, s, cfg, target, apply, log)
+	if err != nil {
+		return nil, err
+	} else if cfg.IsRouter() {
+		return m, m.moveRouted(ctx, s, target, apply, log)
+	}
+	return m, nil
+}
+
+func moveOne(ctx context.Context, s *daemon.Services, cfg routes.Table, target Target, apply bool, log *slog.Logger) (m *Move, err error) {
 	// A running daemon may commit between the plan and the move.
 	for err = checkpoint.ErrStale; errors.Is(err, checkpoint.ErrStale); {
 		if m, err = planMove(ctx, s, cfg, target); err == nil && apply && len(m.Steps) > 0 {
@@ -86,7 +103,7 @@ func MoveTable(
 	return m, err
 }
 
-func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target Target) (*Move, error) {
+func planMove(ctx context.Context, s *daemon.Services, cfg routes.Table, target Target) (*Move, error) {
 	if target.Topic != "" && !slices.Contains(cfg.Topics, target.Topic) {
 		return nil, fmt.Errorf("table %s does not read topic %q: it reads %s", cfg.Name, target.Topic, strings.Join(cfg.Topics, ", "))
 	}
@@ -94,12 +111,25 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 	if err != nil {
 		return nil, err
 	}
-	if v.meta == nil {
+	follows := target.back != nil
+	switch {
+	case v.meta == nil && follows:
+		return &Move{}, nil
+	case v.meta == nil && cfg.IsRouted():
+		return nil, fmt.Errorf("table %s does not exist: `ingest run` creates it at its next record, and it can be moved then", cfg.Name)
+	case v.meta == nil:
 		return nil, fmt.Errorf("table %s does not exist yet: set `start` in the config to say where it begins", cfg.Name)
+	case cfg.IsRouted():
+		if err := routes.CheckOwner(cfg.Table, v.meta); err != nil {
+			return nil, fmt.Errorf("table %s: %w", cfg.Name, err)
+		}
 	}
 	unsettled := errors.Is(v.halt, committer.ErrUnsettled)
 	if _, err := committer.Recover(v.meta); err != nil && !errors.Is(err, committer.ErrUnsettled) {
 		return nil, err
+	}
+	if cfg.Err != nil && !unsettled {
+		return nil, cfg.Err
 	}
 	var wanted checkpoint.Offsets
 	var caution string
@@ -112,8 +142,8 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 		return nil, err
 	}
 
-	m := &Move{Table: cfg.Name, Steps: []Step{}, Lost: v.gaps.String(), view: v, to: v.offsets}
-	if rows := ice.HeadOf(v.meta).Total(ice.Records); unsettled || len(v.offsets) == 0 && (rows == nil || *rows > 0) {
+	m := &Move{Table: cfg.Name, Steps: []Step{}, Lost: v.gaps.String(), view: v, to: v.own}
+	if rows := ice.HeadOf(v.meta).Total(ice.Records); unsettled || len(v.own) == 0 && (rows == nil || *rows > 0) {
 		m.Caution = "nothing says which records the table's rows came from, so more may be skipped or read twice than is counted here"
 		if target.Group != "" && !unsettled {
 			m.Caution = "the records that are counted as skipped are those that the group has read into the table"
@@ -127,8 +157,8 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 		m.Caution = "the table's offsets are another topic's, and nothing shows where its rows end in this one, so the counts are estimates"
 	}
 	m.Caution = cmp.Or(caution, m.Caution)
-	if copied, _ := committer.Recover(v.meta); unsettled && copied.String() == v.offsets.String() {
-		for name, topic := range v.offsets { // the rows may be of any age
+	if copied, _ := committer.Recover(v.meta); unsettled && copied.String() == v.own.String() {
+		for name, topic := range v.own { // the rows may be of any age
 			m.to = m.to.WithTombstones(name, checkpoint.Tombstones{Retention: topic.Tombstones.Retention})
 		}
 	}
@@ -167,6 +197,9 @@ func planMove(ctx context.Context, s *daemon.Services, cfg config.Table, target 
 			}
 		}
 	}
+	if follows {
+		return m, nil
+	}
 	if len(m.Steps) == 0 && !target.AcceptLoss {
 		return nil, fmt.Errorf("nothing to move: no partition of %s matches, or the group has no offsets in them",
 			strings.Join(cfg.Topics, ", "))
@@ -200,6 +233,8 @@ func (t Target) resolve(ctx context.Context, s *daemon.Services, v view) (wanted
 		return v.gaps.Accept(nil), nil
 	case t.Unread:
 		return t.unread(v.gaps)
+	case t.back != nil:
+		return pastOf(v.offsets, t.back), nil
 	}
 	if t.Topic == "" && len(v.logs) > 1 {
 		return nil, errors.New("an offset belongs to one topic: add --topic")
@@ -263,6 +298,12 @@ func (m *Move) add(log source.Log, positions map[int32]checkpoint.Position) erro
 			return fmt.Errorf("topic %q partition %d cannot be read from offset %d: choose one from %d to %d",
 				log.Topic, p, to, b.Start, b.End)
 		}
+		if cfg := m.view.cfg; cfg.IsRouted() { // it would pass at once over the offsets that have no record for it
+			wanted := checkpoint.Offsets{log.Topic: {ID: log.ID, Positions: positions}}
+			if at := cfg.Routes.Effective(cfg.RouteValue, wanted)[log.Topic]; at.ID == log.ID && at.Next(p) <= b.End {
+				positions[p], to = at.Positions[p], at.Next(p)
+			}
+		}
 		from := b.Start
 		if next := before.Next(p); next != checkpoint.None {
 			from = next
@@ -285,7 +326,7 @@ func (m *Move) add(log source.Log, positions map[int32]checkpoint.Position) erro
 // since the plan, whose figures would then be wrong.
 func (m *Move) apply(ctx context.Context, s *daemon.Services, log *slog.Logger) (err error) {
 	reason := "set by hand:"
-	if m.Rebuild {
+	if m.Rebuild && !m.view.cfg.IsRouter() {
 		reason = "set by hand, with all rows removed:"
 	}
 	for _, step := range m.Steps {
@@ -299,10 +340,10 @@ func (m *Move) apply(ctx context.Context, s *daemon.Services, log *slog.Logger) 
 		reason += "; gap: " + m.Lost
 	}
 	main, cfg := s.Catalog.Table(m.Table), m.view.cfg
-	letters := deadletter.NewQueue(m.Table, func(name string) sink.Table { return s.Catalog.Table(name) })
+	letters := deadletter.NewQueue(m.Table, s.Open)
 	letters.Memory, letters.Log = writer.NewBudget(receiptMemory).Account(), log
 	letters.Timeout, letters.FileGrace = cfg.Checkpoint.Timeout, cfg.Retention.FileGrace
-	move := committer.Move{From: m.view.offsets, To: m.to, Reason: reason, Clear: m.Rebuild}
+	move := committer.Move{From: m.view.own, To: m.to, Reason: reason, Clear: m.Rebuild && !cfg.IsRouter()} // its rows list its tables
 	if move.To, err = letters.BeforeMove(ctx, main, m.view.meta, move); err != nil {
 		return err
 	}

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"ingest/checkpoint"
-	"ingest/internal/config"
 	"ingest/internal/daemon"
+	"ingest/internal/table/routes"
 )
 
 // Offsets is where one table stands in each of its partitions.
@@ -28,7 +28,7 @@ type Partition struct {
 }
 
 // OffsetsOf reports one table's positions.
-func OffsetsOf(ctx context.Context, s *daemon.Services, cfg config.Table) Offsets {
+func OffsetsOf(ctx context.Context, s *daemon.Services, cfg routes.Table) Offsets {
 	v, err := loadView(ctx, s, cfg)
 	var next checkpoint.Offsets
 	if err == nil {

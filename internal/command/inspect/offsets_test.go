@@ -13,10 +13,10 @@ import (
 
 func at(offset int64) *int64 { return &offset }
 
-func (f *fixture) offsets() Offsets { return OffsetsOf(f.t.Context(), f.Services, f.cfg.Tables[0]) }
+func (f *fixture) offsets() Offsets { return OffsetsOf(f.t.Context(), f.Services, f.only()) }
 
 func (f *fixture) move(target Target, apply bool) (*Move, error) {
-	return MoveTable(f.t.Context(), f.Services, f.cfg.Tables[0], target, apply, testkit.Logger(f.t))
+	return MoveTable(f.t.Context(), f.Services, f.only(), target, apply, testkit.Logger(f.t))
 }
 
 // openTransaction leaves a record in partition 1 that cannot be read.

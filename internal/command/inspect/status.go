@@ -9,10 +9,10 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/config"
 	"ingest/internal/daemon"
 	ice "ingest/internal/iceberg"
 	"ingest/internal/kafka/source"
+	"ingest/internal/table/routes"
 	"ingest/internal/table/sink"
 )
 
@@ -20,6 +20,9 @@ import (
 type Status struct {
 	Table  string `json:"table"`
 	Exists bool   `json:"exists"`
+	// Router names the router of a routed table. Routes counts the tables of a router.
+	Router string `json:"router,omitempty"`
+	Routes *int   `json:"routes,omitempty"`
 	// Lag counts the offsets that are readable in Kafka and not yet in the table.
 	Lag *int64 `json:"lag"`
 	// Freshness is the age in seconds of the oldest of those records, by its Kafka timestamp.
@@ -37,9 +40,14 @@ type Status struct {
 }
 
 // StatusOf reports on one table.
-func StatusOf(ctx context.Context, s *daemon.Services, cfg config.Table) Status {
+func StatusOf(ctx context.Context, s *daemon.Services, cfg routes.Table) Status {
 	v, err := loadView(ctx, s, cfg)
 	out := Status{Table: cfg.Name, Exists: v.meta != nil, Problems: Problems{Halt: errorText(v.halt)}}
+	if cfg.IsRouted() {
+		out.Router = cfg.RouterName()
+	} else if cfg.IsRouter() && cfg.Err == nil {
+		out.Routes = new(len(cfg.Routes.Values()))
+	}
 	if head := ice.HeadOf(v.meta); out.Exists {
 		out.Rows, out.Files, out.Bytes = head.Total(ice.Records), head.Total(ice.DataFiles), head.Total(ice.Bytes)
 		if deleted := head.Total(ice.PositionDeletes); out.Rows != nil && deleted != nil {

@@ -14,7 +14,7 @@ import (
 // status takes the freshness, which follows the clock, out of the result. It must be the age of oldest.
 func (f *fixture) status(oldest time.Time) Status {
 	least := time.Since(oldest).Seconds()
-	got := StatusOf(f.t.Context(), f.Services, f.cfg.Tables[0])
+	got := StatusOf(f.t.Context(), f.Services, f.only())
 	require.True(f.t, least <= *got.Freshness && *got.Freshness <= time.Since(oldest).Seconds(), "the freshness is %g", *got.Freshness)
 	got.Freshness = nil
 	return got
@@ -28,7 +28,7 @@ func TestStatusBeforeAndAfterARun(t *testing.T) {
 	require.Equal(t, Status{Table: name, Lag: new(int64(4))}, f.status(minute(0)))
 
 	require.NoError(t, f.run())
-	require.Equal(t, new(0.0), StatusOf(t.Context(), f.Services, f.cfg.Tables[0]).Freshness)
+	require.Equal(t, new(0.0), StatusOf(t.Context(), f.Services, f.only()).Freshness)
 	f.send(1, `{"id":4}`, `{"id":5}`)
 	meta, files, bytes := f.table.Meta(), f.table.Files(iceberg.ManifestContentData), int64(0)
 	for _, file := range files {
@@ -49,7 +49,7 @@ func TestStatusDoesNotCountReplacedRows(t *testing.T) {
 		f.send(0, `{"id":1}`, `{"id":2}`)
 		require.NoError(t, f.run())
 	}
-	require.Equal(t, new(int64(2)), StatusOf(t.Context(), f.Services, f.cfg.Tables[0]).Rows)
+	require.Equal(t, new(int64(2)), StatusOf(t.Context(), f.Services, f.only()).Rows)
 }
 
 func TestStatusTellsAHaltFromAnError(t *testing.T) {
@@ -58,7 +58,7 @@ func TestStatusTellsAHaltFromAnError(t *testing.T) {
 	require.Equal(t, Problems{Halt: lossHalt}, f.status(minute(6)).Problems)
 
 	f.cfg.Tables[0].Topics = []string{"missing"}
-	got := StatusOf(t.Context(), f.Services, f.cfg.Tables[0])
+	got := StatusOf(t.Context(), f.Services, f.only())
 	require.Equal(t, Problems{Error: `no such topic "missing": create it, or correct its name`}, got.Problems)
 	require.Equal(t, []*int64{new(int64(4)), nil}, []*int64{got.Rows, got.Lag})
 }

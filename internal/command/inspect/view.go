@@ -3,6 +3,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,10 +15,10 @@ import (
 	"ingest/catalog"
 	"ingest/checkpoint"
 	"ingest/committer"
-	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/position"
+	"ingest/internal/table/routes"
 )
 
 // Timeout bounds the time that a command spends on one table or service, so that it ends even during an outage.
@@ -25,7 +26,7 @@ const Timeout = time.Minute
 
 // Each reports on tables, several at once, in their order.
 func Each[T any](
-	ctx context.Context, s *daemon.Services, tables []config.Table, report func(context.Context, *daemon.Services, config.Table) T,
+	ctx context.Context, s *daemon.Services, tables []routes.Table, report func(context.Context, *daemon.Services, routes.Table) T,
 ) []T {
 	out := make([]T, len(tables))
 	var group errgroup.Group
@@ -55,39 +56,56 @@ func (p Problems) TableProblems() Problems { return p }
 
 // view is the state of one table and of its topics at one moment.
 type view struct {
-	cfg     config.Table
-	meta    table.Metadata // nil if the table does not exist
-	offsets checkpoint.Offsets
-	logs    []source.Log
-	gaps    source.Gaps
+	cfg  routes.Table
+	meta table.Metadata // nil if the table does not exist
+	// own is what the table stores, and offsets how far it has come. They differ only for a routed table.
+	own, offsets checkpoint.Offsets
+	logs         []source.Log
+	gaps         source.Gaps
 	// halt is why a daemon would not write the table as it stands.
 	halt error
 }
 
 // loadView fills in as much of a view as it can reach, and returns that along with any error.
-func loadView(ctx context.Context, s *daemon.Services, cfg config.Table) (v view, err error) {
+func loadView(ctx context.Context, s *daemon.Services, cfg routes.Table) (v view, err error) {
 	v.cfg = cfg
 	if v.meta, err = load(ctx, s.Catalog, cfg.Name); err != nil {
 		return v, err
 	}
 	if v.meta != nil {
-		v.offsets, err = committer.New(v.meta, committer.Config{Table: s.Catalog.Table(cfg.Name)}).Recover(ctx)
+		v.own, err = committer.New(v.meta, committer.Config{Table: s.Catalog.Table(cfg.Name)}).Recover(ctx)
 		if _, halted := errors.AsType[*checkpoint.Halt](err); halted {
 			v.halt = err
 		} else if err != nil {
 			return v, err
 		} else {
-			_, v.halt = position.StartFor(cfg, v.meta, v.offsets)
+			_, v.halt = position.StartFor(cfg.Table, v.meta, v.own)
 		}
+	}
+	v.offsets = cfg.Effective(v.meta, v.own)
+	if _, halted := errors.AsType[*checkpoint.Halt](cfg.Err); halted {
+		v.halt = cmp.Or(v.halt, cfg.Err)
+	} else if cfg.Err != nil {
+		return v, cfg.Err
+	} else if cfg.IsRouted() && v.meta != nil {
+		v.halt = cmp.Or(routes.CheckOwner(cfg.Table, v.meta), v.halt)
 	}
 	if v.logs, err = s.Kafka.Logs(ctx, cfg.Topics); err != nil {
 		return v, err
 	}
-	v.gaps, err = position.FindGaps(ctx, s.Kafka, cfg, v.meta, s.Catalog.Table(cfg.Name).FS, v.logs, v.offsets)
-	if v.halt == nil && !position.Accepts(cfg, v.gaps) {
-		v.halt = position.LossHalt(cfg.Name, v.gaps)
+	v.gaps, err = position.FindGaps(ctx, s.Kafka, cfg.Table, v.meta, s.Catalog.Table(cfg.Name).FS, v.logs, v.offsets)
+	if v.halt == nil && !position.Accepts(cfg.Table, v.gaps) {
+		name := cfg.Name
+		if cfg.IsRouted() && v.standsWithRouter() {
+			name = cfg.RouterName() // the loss is the router's, and moving that moves this table too
+		}
+		v.halt = position.LossHalt(name, v.gaps)
 	}
 	return v, err
+}
+
+func (v view) standsWithRouter() bool {
+	return routes.Reached(v.offsets, v.cfg.Routes.Offsets) && routes.Reached(v.cfg.Routes.Offsets, v.offsets)
 }
 
 // load returns nil for a table that does not exist.

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apache/iceberg-go/table"
+
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/freshness"
@@ -18,6 +20,7 @@ import (
 	ice "ingest/internal/iceberg"
 	"ingest/internal/kafka/source"
 	"ingest/internal/retry"
+	"ingest/internal/table/routes"
 )
 
 const (
@@ -38,6 +41,8 @@ type Complete struct {
 	Watermark  time.Time `json:"watermark,omitzero"`
 	// By is "watermark" or "caught_up".
 	By string `json:"by"`
+	// Tables has, for a router, the snapshot IDs of its tables.
+	Tables map[string]int64 `json:"tables,omitempty"`
 }
 
 // Wait returns once the config's only table is complete through an event time. It waits out outages and halts, except
@@ -76,6 +81,8 @@ type waiter struct {
 	through  time.Time
 	// goals holds each topic's end offsets as they were first seen after the clock passed through plus the lateness.
 	goals map[string]source.Log
+	// routed is set once a router has been complete.
+	routed *routedGoal
 }
 
 // check makes one attempt. Its error says why the table is not complete.
@@ -84,12 +91,24 @@ func (w *waiter) check(ctx context.Context) (Complete, error) {
 	if err != nil {
 		return Complete{}, err
 	}
-	passed := time.Now().After(w.through.Add(cfg.Watermark.Lateness))
+	if cfg.IsRouter() {
+		return w.checkRouted(ctx, cfg)
+	}
+	passed := w.clockHasPassed(cfg)
 	meta, err := load(ctx, w.services.Catalog, cfg.Name)
 	if err != nil {
 		return Complete{}, err
 	}
-	head := ice.HeadOf(meta)
+	return w.checkTable(ctx, routes.Table{Table: cfg}, meta, passed)
+}
+
+func (w *waiter) clockHasPassed(cfg config.Table) bool {
+	return time.Now().After(w.through.Add(cfg.Watermark.Lateness))
+}
+
+// checkTable is check for one version of a table. passed is what clockHasPassed said before that was loaded.
+func (w *waiter) checkTable(ctx context.Context, t routes.Table, meta table.Metadata, passed bool) (Complete, error) {
+	cfg, head := t.Table, ice.HeadOf(meta)
 	if head.Snapshot == nil {
 		return Complete{}, fmt.Errorf("table %s has no snapshot yet", cfg.Name)
 	}
@@ -102,10 +121,14 @@ func (w *waiter) check(ctx context.Context) (Complete, error) {
 	if err != nil {
 		return Complete{}, err
 	}
+	offsets = t.Effective(meta, offsets)
 	if cfg.Topics, err = w.sourceTopics(ctx, cfg, mark, offsets); err != nil {
 		return Complete{}, err
 	}
 	why := whyNotByWatermark(cfg, mark, offsets, w.through)
+	if cfg.IsRouter() && cfg.EventTime != "" {
+		why, complete.Watermark = errors.New("a router has no watermark of event_time"), time.Time{}
+	}
 	if why == nil {
 		return complete, nil
 	}

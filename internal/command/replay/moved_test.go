@@ -9,13 +9,14 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/daemon"
 	"ingest/internal/table/deadletter"
+	"ingest/internal/table/routes"
 	"ingest/internal/testkit"
 )
 
 // forwardMoves pass over the records before offset 3.
 func forwardMoves() map[string]func(*fixture) {
 	set := func(r *fixture, target inspect.Target) {
-		_, err := inspect.MoveTable(r.Context(), &daemon.Services{Kafka: r.kafka, Catalog: r.catalog.Catalog}, r.settings(strict), target, true, testkit.Logger(r))
+		_, err := inspect.MoveTable(r.Context(), &daemon.Services{Kafka: r.kafka, Catalog: r.catalog.Catalog}, routes.Table{Table: r.settings(strict)}, target, true, testkit.Logger(r))
 		require.NoError(r, err)
 	}
 	return map[string]func(*fixture){

@@ -50,15 +50,7 @@ func (x *Index) Effective(value string, own checkpoint.Offsets) checkpoint.Offse
 
 // Behind reports whether the router has seen a record for the table that the table, at its own offsets, lacks.
 func (x *Index) Behind(value string, own checkpoint.Offsets) bool {
-	effective := x.Effective(value, own)
-	for name, router := range x.Offsets {
-		for p, at := range router.Positions {
-			if !sameTopic(effective[name].ID, router.ID) || effective[name].Next(p) < at.Next {
-				return true
-			}
-		}
-	}
-	return false
+	return !Reached(x.Effective(value, own), x.Offsets)
 }
 
 // Start returns the first offset of a partition that the route's table reads by itself. Earlier records with that route are the

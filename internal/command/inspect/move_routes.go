@@ -1,0 +1,64 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+
+	"ingest/checkpoint"
+	"ingest/internal/daemon"
+	"ingest/internal/table/routes"
+)
+
+// moveRouted makes the moves that a router's move asks of its tables.
+//
+// When the router goes forward, none is needed: each table first reads what was routed to it, and then follows. When it goes
+// back, the tables go back with it, or they would lack the records that it now routes to them for the first time. The router
+// moves first, so that no table can pass those records again on the strength of its old notes.
+func (m *Move) moveRouted(ctx context.Context, s *daemon.Services, target Target, apply bool, log *slog.Logger) error {
+	router := m.view.cfg
+	x, err := routes.Read(ctx, s.Open(router.Name), m.view.meta)
+	if x == nil {
+		return fmt.Errorf("list the tables of %s: %w", router.Name, err)
+	}
+	follow := Target{
+		AcceptLoss: target.AcceptLoss, Rebuild: target.Rebuild, Topic: target.Topic, Partition: target.Partition, back: checkpoint.Offsets{},
+	}
+	for _, step := range m.Steps {
+		if to := m.to[step.Topic]; step.Skipped == 0 {
+			follow.back = follow.back.Move(step.Topic, to.ID, map[int32]checkpoint.Position{step.Partition: to.Positions[step.Partition]})
+		}
+	}
+	type result struct {
+		*Move
+		err error
+	}
+	var errs []error
+	for _, r := range Each(ctx, s, x.At(m.to).Tables(router.Table), func(ctx context.Context, s *daemon.Services, t routes.Table) result {
+		move, err := moveOne(ctx, s, t, follow, apply, log)
+		if err != nil {
+			err = fmt.Errorf("%s was not moved with its router: %w", t.Name, err)
+		}
+		return result{move, err}
+	}) {
+		if errs = append(errs, r.err); r.err == nil && len(r.Steps) > 0 {
+			m.Tables = append(m.Tables, r.Move)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// pastOf returns those of the positions in back that a table at offsets has passed.
+func pastOf(offsets, back checkpoint.Offsets) checkpoint.Offsets {
+	past := checkpoint.Offsets{}
+	for name, topic := range back {
+		topic.Positions = maps.Clone(topic.Positions)
+		maps.DeleteFunc(topic.Positions, func(p int32, to checkpoint.Position) bool {
+			return offsets[name].ID != topic.ID || offsets[name].Next(p) <= to.Next
+		})
+		past[name] = topic
+	}
+	return past
+}
