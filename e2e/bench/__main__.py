@@ -17,13 +17,14 @@ from pathlib import Path
 
 import yaml
 
-from bench import freshness, report, runs, setting
+from bench import freshness, report, runs, setting, thousand
 from bench.exact import RunError
 from bench.handover import REPEATS, handover
 from bench.maintenance import REWRITES, SPANS, Maintenance
 from bench.members import members
 from bench.results import Figures, Results, Run
 from bench.scenarios import CASES, RATIOS, SCENARIOS, many_tables
+from bench.shaping import SHAPES, Shaping
 from bench.stage import HERE, Stage
 from bench.systems import CEILINGS, OURS, PEERS, TITLES, Ours
 from bench.targets import judge
@@ -72,9 +73,15 @@ def _arguments() -> argparse.Namespace:
     add(
         "--limit",
         type=_positive,
-        help="seconds for one run (900 in main and upserts, 1800 in maintenance; elsewhere 300, or 90 for a peer)",
+        help="seconds for one run (900 in main, upserts and shaping, 1800 in maintenance; elsewhere 300, or 90 for a peer)",
     )
-    add("--phase", type=_positive, default=60, help="seconds in each phase of freshness (%(default)s)")
+    add(
+        "--phase",
+        type=_positive,
+        default=60,
+        help="seconds in each phase of freshness and thousand-* (%(default)s)",
+    )
+    add("--tables", type=_positive, default=1000, help="of thousand-* (%(default)s)")
     add("--handovers", type=_positive, default=REPEATS, help="of each kind in a run (%(default)s)")
     add("--binary", type=Path, help="measure this ingest")
     add(
@@ -97,12 +104,15 @@ def _arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if options.checkpoints < SPANS:
         parser.error(f"--checkpoints must be at least {SPANS}")
-    if options.phase < freshness.SHORTEST_PHASE:
-        parser.error(f"--phase must be at least {freshness.SHORTEST_PHASE}")
+    if options.tables < thousand.FEWEST:
+        parser.error(f"--tables must be at least {thousand.FEWEST}")
     if not options.workloads and not options.scenarios:
         options.workloads, options.scenarios = workloads, list(SCENARIOS)
     options.workloads = options.workloads or []
     options.cases = list(dict.fromkeys(c for name in options.scenarios or [] for c in SCENARIOS[name]))
+    shortest = freshness.SHORTEST_PHASE if "freshness" in options.cases else thousand.SHORTEST_PHASE
+    if options.phase < shortest:
+        parser.error(f"--phase must be at least {shortest}")
     options.side_records = options.records * SIDE_PERCENT // 100
     return options
 
@@ -146,6 +156,8 @@ def _plan(stage: Stage, ours: Ours, options: argparse.Namespace, kept: Results) 
     limit = options.limit or 300
     maintenance = Maintenance(stage, ours, options.checkpoints, options.limit or 1800)
     upserts = Upserts(stage, ours, options.records, options.limit or 900)
+    shaping = Shaping(stage, ours, options.records, options.limit or 900)
+    flink_sql = iter(["flink"] if "flink" in options.systems else [])  # once, as it is slow
     turns = count(kept.rounds("rewrite"))
     again = options.cases if options.repetitions else [case for case in options.cases if case in RATIOS]
     for case in options.cases + again * ((options.repetitions or 3) - 1):
@@ -157,6 +169,13 @@ def _plan(stage: Stage, ours: Ours, options: argparse.Namespace, kept: Results) 
             yield case, OURS, partial(handover, stage, ours, case.partition("-")[2], options.handovers)
         elif case.startswith("members-"):
             yield case, OURS, partial(members, stage, ours, int(case.partition("-")[2]))
+        elif case in SHAPES:
+            ran = [OURS] if OURS in options.systems else []
+            for system in [*ran, *(flink_sql if case == "shape-sql" else [])]:
+                yield case, system, partial(shaping.run, case, system)
+        elif case in thousand.WAYS:
+            size = options.tables, options.phase, limit
+            yield case, OURS, partial(thousand.thousand, stage, ours, case, *size)
         elif case == "checkpoints":
             yield case, OURS, maintenance.long_run
         elif case in REWRITES:
@@ -206,6 +225,10 @@ def _measure(options: argparse.Namespace, cache: Path, results: Results, saved: 
             stage.topic(dataset)
         if any(case.startswith("upsert") for case in options.cases):
             Upserts(stage, ours, options.records, 0).load()
+        if SHAPES.keys() & options.cases:
+            Shaping(stage, ours, options.records, 0).load()
+        if thousand.WAYS.keys() & options.cases:
+            stage.hashes(thousand.dataset(options.tables))
         if options.load_only:
             return
 

@@ -20,6 +20,9 @@ class Fingerprint(NamedTuple):
     checksum: int
 
 
+_SUMS = "SELECT count(*), count(DISTINCT id), coalesce(sum(hash), 0)"
+
+
 def json_source(connection: duckdb.DuckDBPyConnection, schema: pa.Schema) -> str:
     """Returns SQL that reads a file of JSON lines, named by one parameter, with the table's types."""
     types = connection.from_arrow(schema.empty_table()).types
@@ -27,9 +30,9 @@ def json_source(connection: duckdb.DuckDBPyConnection, schema: pa.Schema) -> str
     return f"read_json(?, format = 'newline_delimited', columns = {{{columns}}})"
 
 
-def _hashes(source: str, schema: pa.Schema) -> str:
+def _hashes(source: str, schema: pa.Schema, more: str = "") -> str:
     columns = ", ".join(f'"{name}"' for name in schema.names)
-    return f"(SELECT id, hash({columns}) AS hash FROM {source})"
+    return f"(SELECT id, hash({columns}) AS hash, {more} FROM {source})"
 
 
 class Checker:
@@ -48,6 +51,18 @@ class Checker:
 
     def of_json(self, path: Path, schema: pa.Schema) -> Fingerprint:
         return self._fingerprint(_hashes(json_source(self.connection, schema), schema), str(path))
+
+    def of_query(
+        self, path: Path, sent: pa.Schema, query: str, result: pa.Schema, part: str
+    ) -> list[Fingerprint]:
+        """`query` reads the file as `events`. Returns a fingerprint for each value of `part`, in their order."""
+        rows = f"(WITH events AS (FROM {json_source(self.connection, sent)}) {query})"
+        return self._by_part(_hashes(rows, result, f"{part} AS part"), str(path))
+
+    def of_dealt_hashes(self, path: Path, tables: int, each: int) -> list[Fingerprint]:
+        """Deals the first records out to so many tables, `each` to a table."""
+        rows = f"(SELECT *, id % {tables} AS part FROM read_parquet(?) WHERE id < {tables * each})"
+        return self._by_part(rows, str(path))
 
     def write_hashes(self, path: Path, schema: pa.Schema, target: Path) -> None:
         query = _hashes(json_source(self.connection, schema), schema)
@@ -97,8 +112,11 @@ class Checker:
             )
 
     def _fingerprint(self, hashes: str, *parameters: str) -> Fingerprint:
-        query = f"SELECT count(*), count(DISTINCT id), coalesce(sum(hash), 0) FROM {hashes}"
-        return Fingerprint(*self.connection.execute(query, parameters).fetchall()[0])
+        return Fingerprint(*self.connection.execute(f"{_SUMS} FROM {hashes}", parameters).fetchall()[0])
+
+    def _by_part(self, hashes: str, path: str) -> list[Fingerprint]:
+        query = f"{_SUMS} FROM {hashes} GROUP BY part ORDER BY part"
+        return [Fingerprint(*row) for row in self.connection.execute(query, [path]).fetchall()]
 
     def unsorted(self, path: str, column: str) -> bool:
         query = f"""

@@ -26,6 +26,12 @@ def memory(pid: int, field: str) -> int:
     return 0
 
 
+def bytes_written(pid: int) -> int:
+    """What the process has written to files and sockets, with `sendfile` too."""
+    counts = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
+    return int(counts["wchar"])
+
+
 def connections(pid: int, port: int) -> int:
     """Counts the process's TCP connections to a port."""
     held = set()

@@ -12,8 +12,10 @@ from bench.maintenance import REWRITES, SPANS
 from bench.members import PARTS, SIZES
 from bench.results import Results, Run, UnmeasuredError
 from bench.scenarios import CASES, TABLES
+from bench.shaping import SHAPES
 from bench.systems import OURS, PEERS, TITLES
 from bench.targets import MIB, judge
+from bench.thousand import PHASES, WAYS
 from bench.upserts import STEADY_PARTS, STEADY_SECONDS, VERSIONS
 from bench.workloads import WORKLOADS
 
@@ -44,6 +46,7 @@ _COLUMNS = {
     "round": ("Upserts in a round", 1, 0),
     "round_cpu": ("CPU of a round, ms", 0.001, 0),
     "cores": ("Cores", 1, 2),
+    "fetched": ("Bytes fetched per byte in Kafka", 1, 2),
 }
 
 
@@ -327,6 +330,47 @@ def _members(results: Results) -> list[str]:
     return blocks if cases else []
 
 
+def _shaping(results: Results) -> list[str]:
+    names = ["records", "per_cpu", "per_second", "rss", "fetched"]
+    rows = [
+        [title, name, *_cells(results, case, system, names), _warm_up(results, case, system)]
+        for case, title in SHAPES.items()
+        for system, name in {OURS: TITLES[OURS], "flink": "Flink SQL"}.items()
+        if results.of(case, system)
+    ]
+    headings = ["Case", "System", *_headings(names), "Warm-up"]
+    return ["### Shaping and splitting", _table(headings, rows)] if rows else []
+
+
+def _thousand(results: Results) -> list[str]:
+    columns: dict[str, tuple[str, float, int]] = {
+        "Start until all have committed, s": ("start", 1, 1),
+        "Peak RSS, MiB": ("rss", MIB, 0),
+        "Connections": ("connections", 1, 0),
+        "Cores": ("cores", 1, 2),
+        "Checkpoints a second": ("commits", 1, 0),
+        "Freshness of the median table, s": ("stale", 1, 1),
+        "Of the p99 table, s": ("stale_p99", 1, 1),
+    }
+    rows = [
+        [
+            way,
+            spread(results.values(case, OURS, "tables")),
+            title,
+            *_cells(results, case, OURS, []),
+            *(spread(results.values(case, OURS, f"{phase}_{n}"), u, d) for n, u, d in columns.values()),
+        ]
+        for case, way in WAYS.items()
+        if results.of(case, OURS)
+        for phase, title in PHASES.items()
+    ]
+    return (
+        ["### A thousand tables", _table(["Fed by", "Tables", "Phase", "Runs", *columns], rows)]
+        if rows
+        else []
+    )
+
+
 def figures(results: Results, image: str) -> str:
     blocks = [f"![Records per CPU second and peak RSS of each system]({image})"]
     blocks += ["### Targets", _table(["Target", "Outcome", "Measured"], judge(results))]
@@ -336,7 +380,7 @@ def figures(results: Results, image: str) -> str:
     blocks += _comparison(results, "recovery", "Start and recovery", ["first_commit", "recovery"])
     blocks += _freshness(results, image.replace(".svg", "-freshness.svg"))
     blocks += _alone(results) + _long_run(results) + _rewrites(results) + _upserts(results)
-    blocks += _handovers(results) + _members(results)
+    blocks += _handovers(results) + _members(results) + _shaping(results) + _thousand(results)
     blocks += ["### Hardware and versions", _table(["Part", "Version"], results.setting.items())]
     return "\n\n".join(blocks)
 

@@ -11,6 +11,7 @@ from bench.exact import RunError
 from bench.meter import Meter, connections, cpu_seconds, memory
 from bench.results import Figures
 from bench.runs import Conditions
+from bench.shaping import SHAPES
 from bench.stage import Stage
 from bench.systems import OURS, Job, Ours
 from bench.table import Table
@@ -59,7 +60,7 @@ CASES = {
 }
 
 # The cases that are judged by a ratio of rates, and so are repeated.
-RATIOS = ("plain", "avro", "protobuf", "by-24", "one-core", "delay-0", "delay-50", "rewrite")
+RATIOS = ("plain", "avro", "protobuf", "by-24", "one-core", "delay-0", "delay-50", "rewrite", *SHAPES)
 
 # Each scenario's cases. "tables" is many_tables, and those after it are in maintenance.py and upserts.py.
 SCENARIOS = {
@@ -81,6 +82,10 @@ SCENARIOS = {
     "upsert-steady": ["upsert-steady-v2", "upsert-steady-v3"],
     "handover": ["handover-append", "handover-upsert"],  # in handover.py
     "members": ["members-10", "members-30", "members-100"],  # in members.py
+    "shaping": ["shape-none", "shape-sql"],  # in shaping.py
+    "splitting": ["shape-none", "split-route", "split-where"],
+    "thousand-pattern": ["thousand-pattern"],  # in thousand.py
+    "thousand-route": ["thousand-route"],
 }
 
 

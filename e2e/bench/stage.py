@@ -6,12 +6,14 @@ import os
 import shutil
 import subprocess
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
+import pyarrow as pa
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.schema_registry import Schema
@@ -179,14 +181,29 @@ class Stage:
     def fingerprint(self, dataset: Dataset) -> Fingerprint:
         if dataset.ids:
             return self.checker.of_hashes(self.hashes(dataset))
-        path = self._path(dataset, ".fingerprint")
+        take = partial(self.checker.of_json, schema=SCHEMAS[dataset.shape])
+        return Fingerprint(*self._kept(dataset, ".fingerprint", take))
+
+    def fingerprints(
+        self, dataset: Dataset, query: str, result: pa.Schema, part: str = "0"
+    ) -> list[Fingerprint]:
+        """Returns those of a query's rows, as Checker.of_query does."""
+        digest = hashlib.sha256(repr([query, result.names, part]).encode()).hexdigest()[:8]
+        take = partial(
+            self.checker.of_query, sent=SCHEMAS[dataset.shape], query=query, result=result, part=part
+        )
+        return [Fingerprint(*row) for row in self._kept(dataset, f"-{digest}.fingerprints", take)]
+
+    def _kept(self, dataset: Dataset, suffix: str, take: Callable[[Path], object]) -> Any:
+        """Returns what `take` makes of the dataset's file, from the cache if it can."""
+        path = self._path(dataset, suffix)
         if not path.exists():
             found = self._path(dataset, ".jsonl").exists()
             file = self.file(dataset)
-            path.write_text(json.dumps(self.checker.of_json(file, SCHEMAS[dataset.shape])))
+            path.write_text(json.dumps(take(file)))
             if not found and file.stat().st_size > LARGEST_KEPT_FILE:
                 file.unlink()
-        return Fingerprint(*json.loads(path.read_text()))
+        return json.loads(path.read_text())
 
     def topic(self, dataset: Dataset) -> str:
         """Loads the dataset, unless an earlier benchmark did."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+import pyarrow as pa
 import yaml
 
 from bench.stage import HERE, Broker
@@ -50,6 +51,7 @@ class Job:
     interval: int = INTERVAL
     listen: str = "off"
     kafka: dict[str, str] = field(default_factory=dict)  # more for that section of ours
+    entries: list[dict[str, Any]] = field(default_factory=list)  # more for our `tables`
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ class Ours:
                 "checkpoint": {"interval": f"{job.interval}s"},
             }
             | self.defaults,
-            "tables": [{"name": table, "topics": [topic]} for table, topic in job.topics.items()],
+            "tables": [{"name": table, "topics": [topic]} for table, topic in job.topics.items()]
+            + job.entries,
         }
         (job.scope.directory / "ingest.yaml").write_text(yaml.safe_dump(config))
         return ["env", *self.environment, str(self.binary), "run", *arguments, *self.arguments]
@@ -100,10 +103,23 @@ class Ours:
         return ", ".join([*found, *changed, *self.environment, *self.arguments])
 
 
-def peer_command(system: str, job: Job) -> list[str]:
+def declared(schema: pa.Schema) -> dict[str, str]:
+    """Returns our `schema` setting for a table of these columns."""
+
+    def text(kind: pa.DataType) -> str:
+        if pa.types.is_struct(kind):
+            return f"struct<{', '.join(f'{member.name}: {text(member.type)}' for member in kind)}>"
+        if pa.types.is_list(kind):
+            return f"list<{text(kind.value_type)}>"
+        return "timestamptz" if pa.types.is_timestamp(kind) else str(kind)
+
+    return {column.name: text(column.type) for column in schema}
+
+
+def _job_values(job: Job) -> dict[str, object]:
     directory = job.scope.directory
     [(table, topic)] = job.topics.items()
-    values = _table_values(job.catalog, table) | {
+    return _table_values(job.catalog, table) | {
         "run": directory.name,
         "directory": directory,
         "broker": job.broker.address,
@@ -113,13 +129,22 @@ def peer_command(system: str, job: Job) -> list[str]:
         # The least that a broker allows by default, or the default where the collector pauses for long.
         "session": 45_000 if job.crowded else 6_000,
         "fanout": str(not job.crowded).lower(),
-        "batch": _SPARK_BATCH_VALUES // job.columns,
     }
 
+
+def _filled_in(job: Job, file: str, values: dict[str, object], more: str = "") -> str:
+    """Copies a file from peers/ into the job's directory, and returns its name."""
+    text = Template((HERE / "peers" / file).read_text()).substitute(values)
+    (job.scope.directory / file).write_text(text + more)
+    return file
+
+
+def peer_command(system: str, job: Job) -> list[str]:
+    directory = job.scope.directory
+    values = _job_values(job) | {"batch": _SPARK_BATCH_VALUES // job.columns}
+
     def settings(name: str, more: str = "") -> str:
-        file = f"{name}.properties"
-        (directory / file).write_text(Template((HERE / "peers" / file).read_text()).substitute(values) + more)
-        return file
+        return _filled_in(job, f"{name}.properties", values, more)
 
     if system == "connect":
         control = f"{directory.name}-control"
@@ -137,6 +162,13 @@ def peer_command(system: str, job: Job) -> list[str]:
     # Growing to hold 3,000 open writers would take many full collections. Spark sorts instead.
     least = "8g" if job.crowded and system != "spark" else "256m"
     return [*_java(system, directory, least, "12g" if job.crowded else "2g"), *arguments]
+
+
+def flink_sql_command(job: Job, query: str) -> list[str]:
+    """Inserts the rows of `query`, in which `events` is the topic of narrow records."""
+    values = _job_values(job) | {"query": query}
+    scripts = [_filled_in(job, file, values) for file in ("flink.properties", "flink.sql")]
+    return [*_java("flink", job.scope.directory, "256m", "2g"), "FlinkSql", *scripts]
 
 
 def spark_rewrite_command(scope: Scope, catalog: Catalog, table: str) -> list[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyiceberg.manifest import ManifestEntry
 
+from bench.exact import RunError
 from rig.catalogs import Catalog
 
 
@@ -26,7 +27,9 @@ class Table:
         schema: pa.Schema,
         partition_by: str | None = None,
         shuffle: bool = False,
+        create: bool = True,
     ) -> None:
+        """Without `create`, it is left to the system to create the table."""
         self.catalog, self.name, self.schema = catalog, f"bench.{name}", schema
         self._metadata = ""
         self._summaries: list[dict[str, str]] = []
@@ -39,6 +42,8 @@ class Table:
         catalog.client.create_namespace_if_not_exists("bench")
         if self._database:
             self._let_watch()
+        if not create:
+            return
         table = catalog.client.create_table(self.name, schema, properties=properties)
         if partition_by:
             table.update_spec().add_identity(partition_by).commit()
@@ -77,7 +82,9 @@ class Table:
             query = (
                 "SELECT metadata_location FROM iceberg_tables WHERE table_namespace || '.' || table_name = ?"
             )
-            return str(database.execute(query, [self.name]).fetchone()[0])
+            if not (found := database.execute(query, [self.name]).fetchone()):
+                raise RunError(f"no table {self.name}")
+            return str(found[0])
 
     def snapshots(self) -> list[dict[str, str]]:
         """Returns the summaries of a table in SQLite, oldest first. A remote table is not watched, and has none."""

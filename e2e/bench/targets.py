@@ -10,6 +10,8 @@ from bench.group_report import group_targets
 from bench.maintenance import REWRITES, SPANS
 from bench.results import Results, UnmeasuredError
 from bench.scenarios import CASES, TABLES
+from bench.shaping import SHAPES
+from bench.shaping_report import shaping_targets
 from bench.systems import OURS, PEERS, TITLES
 from bench.upserts import LEVELS, STEADY_PARTS, VERSIONS
 from bench.workloads import WORKLOADS
@@ -222,7 +224,7 @@ class _Judge:
 
 def judge(results: Results) -> list[Verdict]:
     j = _Judge(results)
-    others = [case for case in [*CASES, "tables", *REWRITES] if results.of(case, OURS)]
+    others = [case for case in [*CASES, "tables", *REWRITES, *SHAPES] if results.of(case, OURS)]
     targets: dict[str, Callable[[], Finding]] = {
         "Records per CPU second: 5 times the fastest JVM peer": partial(j.faster_than_peers, 5),
         "Records per CPU second: 1.2 times pyarrow": partial(j.faster, "pyarrow", 1.2),
@@ -257,6 +259,7 @@ def judge(results: Results) -> list[Verdict]:
         "Steady upserts level off: second half's peaks within 1.5 times the first's, and 10 s of Kafka": j.keeps_up,
         **freshness_targets(j.worst),
         **group_targets(results, j.worst),
+        **shaping_targets(results, j.ours, j.worst),
         "Method: a JVM's warm-up is under a tenth of its main run": j.warm_up,
     }
     verdicts = []

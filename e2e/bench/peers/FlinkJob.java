@@ -1,4 +1,5 @@
 import java.io.FileReader;
+import java.io.IOException;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.Properties;
@@ -19,8 +20,7 @@ import org.apache.iceberg.flink.sink.FlinkSink;
 /** Streams JSON from Kafka into an Iceberg table. The argument is a properties file. */
 public final class FlinkJob {
   public static void main(String[] args) throws Exception {
-    Properties settings = new Properties();
-    settings.load(new FileReader(args[0]));
+    Properties settings = load(args[0]);
 
     var catalog =
         CatalogLoader.custom(
@@ -49,7 +49,13 @@ public final class FlinkJob {
     flink.execute();
   }
 
-  private static Map<String, String> section(Properties settings, String prefix) {
+  static Properties load(String path) throws IOException {
+    Properties settings = new Properties();
+    settings.load(new FileReader(path));
+    return settings;
+  }
+
+  static Map<String, String> section(Properties settings, String prefix) {
     Map<String, String> section = new HashMap<>();
     for (String key : settings.stringPropertyNames()) {
       if (key.startsWith(prefix)) {
