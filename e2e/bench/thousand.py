@@ -103,25 +103,24 @@ class _Run:
         self._stage, self._scope, self._limit = stage, scope, limit
         self._port = free_port()
         self._brake = self._start_brake()
-        direct = replace(sqlite_catalog(scope), properties=stage.s3.properties)
-        braked = replace(
-            direct, properties=direct.properties | {"s3.endpoint": f"http://{HOST}:{self._port}"}
-        )
-        self._tables = [Table(direct, f"t_{n}", _SCHEMA, create=False) for n in range(count)]
-        # Only this one is made beforehand, so as to put it behind the brake.
-        direct.client.create_table(
+        catalog = sqlite_catalog(scope)
+        self._tables = [Table(catalog, f"t_{n}", _SCHEMA, create=False) for n in range(count)]
+        # Only this one is made beforehand, so as to put it on S3, behind the brake.
+        replace(catalog, properties=stage.s3.properties).client.create_table(
             self._tables[SLOW].name,
             _SCHEMA,
             location=f"s3://{BUCKET}/{scope.directory.name}",
             properties={"ingest.route": str(SLOW)} if routed else {},
         )
-        path = direct.settings["uri"].removeprefix("sqlite:///")
+        path = catalog.settings["uri"].removeprefix("sqlite:///")
         self._database = scope.cleanup.enter_context(closing(sqlite3.connect(path, timeout=30)))
         self._load = _Load(stage, scope, count, routed)
         job = Job(
-            scope, stage.broker, braked, {}, 0, entries=[self._load.entry | {"schema": declared(_SCHEMA)}]
+            scope, stage.broker, catalog, {}, 0, entries=[self._load.entry | {"schema": declared(_SCHEMA)}]
         )
-        self._command = replace(ours, memory=MEMORY, defaults=_DEFAULTS | ours.defaults).command(job)
+        environment = [f"AWS_ENDPOINT_URL_S3=http://{HOST}:{self._port}", *ours.environment]
+        ours = replace(ours, memory=MEMORY, environment=environment, defaults=_DEFAULTS | ours.defaults)
+        self._command = ours.command(job)
         self._locations: dict[int, str] = {}
         self._rows = [0] * count
         self._peaks = [0.0] * count  # of the age of a table's oldest missing record, in this window
