@@ -28,7 +28,7 @@ export BENCH_CACHE := $(INGEST_CACHE)/bench
 export BENCH_TOOL  := $(CURDIR)/bin/bench-tool
 export BENCH_PEERS := $(INGEST_CACHE)/peers-$(call digest,e2e/bench/peers/pom.xml e2e/bench/peers/*.java)
 
-.PHONY: build test campaigns monitoring race lint lint-go lint-python rig registry interop bench
+.PHONY: build test campaigns monitoring race untimed lint lint-go lint-python rig registry interop interop-all bench
 
 # This leaves out Envoy's API and gRPC's load balancers, which Google's storage client needs only over gRPC. We use HTTP.
 TAGS := disable_grpc_modules
@@ -68,8 +68,10 @@ install:
 test-release:
 	go test -tags interop,$(TAGS) -run '^TestRelease' -count 1 -timeout 30m ./e2e $(ARGS)
 
+PACKAGES ?= ./...
+
 test:
-	go test ./...
+	go test -timeout 30m $(PACKAGES)
 
 # These are behind a tag because they are slow: they start the binary hundreds of times, or wait for its clocks.
 # Few run at once, as some compare rates and delays.
@@ -77,16 +79,28 @@ CAMPAIGNS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/\1/p' e2e/campaign_*
 
 campaigns:
 	go test -tags interop,$(TAGS) -run '^($(CAMPAIGNS))$$' -count 1 -parallel 3 ./e2e $(ARGS)
-	go test -run TestOneRowCommitsLevelOff -count 1 ./internal/maintain -commits 5000
 
 # These are behind a tag because they need Chromium and Prometheus, and `test` needs only Go.
 monitoring:
 	go test -tags interop,$(TAGS) -run '^Test(Page|Alerts|Dashboard)' -count 1 -parallel 4 ./e2e $(ARGS)
 
 # -short cuts only the length of the longest seeded tests, which `test` runs whole.
-# The tests in e2e are left out, as the binary that they drive has no race detector. The tag is the build's.
+# The tests in e2e are left out, as the binary that they drive has no race detector. `lint` runs vet.
+RACE_PACKAGES = $$(go list $(PACKAGES) | grep -v /e2e)
+
 race:
-	go test -race -short -timeout 30m $$(go list ./... | grep -v /e2e)
+	go test -race -short -vet=off -timeout 30m $(RACE_PACKAGES)
+
+# These tests need no broker and wait for no clock, so they pass however little CPU they get.
+UNTIMED := ./checkpoint ./compaction/... ./writer/... ./internal/config ./internal/iceberg/... ./internal/keys \
+	./internal/parquet/... ./internal/record/... ./internal/shape/... ./internal/storage/spill
+
+# Go keeps the results and the compiled packages, so a later `make test race` has only the rest to do.
+untimed:
+	$(MAKE) test race PACKAGES='$(UNTIMED)'
+	go test -run TestOneRowCommitsLevelOff -count 1 -timeout 30m ./internal/maintain -commits 5000
+	go list -export -test -deps $(PACKAGES) >/dev/null
+	go list -export -test -deps -race $(RACE_PACKAGES) >/dev/null
 
 lint: lint-go lint-python
 
@@ -104,6 +118,9 @@ registry:
 
 # ARGS goes to pytest: make interop ARGS='-k sasl -x'
 interop: rig build
+	cd e2e && exec $(VENV)/bin/python -m pytest -m 'not slow' $(ARGS)
+
+interop-all: rig build
 	cd e2e && exec $(VENV)/bin/python -m pytest $(ARGS)
 
 # For the options: make bench ARGS=--help

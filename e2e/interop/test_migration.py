@@ -11,6 +11,7 @@ from rig.connect import IcebergSink
 from rig.process import Scope
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["sqlite"], indirect=True)
 def test_takeover(job: Job, tmp_path: Path) -> None:
     kafka = job.rig.kafka
