@@ -125,7 +125,7 @@ func TestTwoMembersAreShown(t *testing.T) {
 	r.broker.ControlKey(kmsg.DescribeGroups.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		r.broker.KeepControl()
 		response := request.ResponseKind().(*kmsg.DescribeGroupsResponse)
-		response.Groups = []kmsg.DescribeGroupsResponseGroup{{Group: "ingest.shop.orders", ErrorCode: kerr.GroupAuthorizationFailed.Code}}
+		response.Groups = []kmsg.DescribeGroupsResponseGroup{{Group: "ingest.members", ErrorCode: kerr.GroupAuthorizationFailed.Code}}
 		return response, nil, true
 	})
 	require.Regexp(t, `\nshop.orders: its members are not known: .*grant this user`, r.run(0, "status").stdout)

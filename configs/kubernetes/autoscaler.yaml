@@ -1,5 +1,5 @@
 # Scales daemon.yaml on lag. It needs KEDA, which reads the offsets that ingest
-# copies to each table's consumer group. They are there while an idle table's group is empty too.
+# copies to each table's consumer group. That group has no members, which is no fault.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
@@ -28,5 +28,5 @@ spec:
         # Per pod. Offsets move only at a commit, so a table that keeps up lags by up to an
         # interval's records. Take about twice what one pod can read in an interval.
         lagThreshold: "2000000"
-        offsetResetPolicy: latest # Kafka forgets the offsets of a group that stays empty, and that is no lag
+        offsetResetPolicy: latest # Kafka forgets the offsets of a table that stays idle, and that is no lag
         excludePersistentLag: "true" # more pods do not help a table that is halted, or in an outage

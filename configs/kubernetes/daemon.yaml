@@ -46,7 +46,7 @@ spec:
   serviceName: ingest
   replicas: 2 # remove this with autoscaler.yaml, or each apply resets it
   podManagementPolicy: Parallel # members have no order
-  minReadySeconds: 20 # lets the groups settle between the steps of a rollout
+  minReadySeconds: 20 # lets the group settle between the steps of a rollout
   selector:
     matchLabels: {app.kubernetes.io/name: ingest}
   template:

@@ -313,13 +313,13 @@ def test_three_daemons_and_three_brokers_fail_in_turn(rig, brokers, scope):
     group.restart(leaver)
     victim = group.settle()[users]
 
-    # The upsert table's committer dies with the broker that coordinates the groups, as the records change.
+    # The upsert table's committer dies with the broker that coordinates the group, as the records change.
     for feed in feeds:
         brokers.add_partitions(feed.topic, PARTITIONS + 3)
         feed.use_partitions(PARTITIONS + 3)
         feed.fields.append("added")
         feed.send()
-    dead = brokers.coordinator(f"ingest.{users.table}")
+    dead = brokers.coordinator("ingest.members")
     paused, witness = (node for node in NODES if node != dead)
     group.daemons.remove(victim)
     victim.process.kill()

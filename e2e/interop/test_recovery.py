@@ -88,7 +88,6 @@ def test_halts_on_a_topic_created_again(job):
 
 
 def test_a_daemon_that_slept_past_its_session_doubles_nothing(job):
-    kafka = job.rig.kafka
     job.create_topic(2)
     job.kafka["session_timeout"] = "6s"
     land(job, range(100))
@@ -105,8 +104,9 @@ def test_a_daemon_that_slept_past_its_session_doubles_nothing(job):
     ids = count(300)
 
     def sharing():
-        job.produce_ids(islice(ids, 2))  # with nothing to read, the sleeper would rest outside the group
-        return kafka.group_assignments(job.group) == [1, 1]
+        job.produce_ids(islice(ids, 2))
+        [status] = job.ingest.report("status")
+        return [member["partitions"] for member in status["group"]["members"] or []] == [1, 1]
 
     sleeper.wait_for("the two to share", sharing)
     job.produce_ids(islice(ids, 100))

@@ -104,6 +104,9 @@ func grantRoles(seats []*seat, tables map[tableKey][]*seat) {
 	}
 }
 
+// Rank orders the members of a table. The one with the highest is its committer.
+func Rank(table, member string) uint64 { return mix(hashOf(member), uint64(seedOf(table))) }
+
 func (s *seat) rank() uint64 {
 	if s.claim.Absent {
 		return 0

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -78,14 +76,11 @@ func members(ctx context.Context, count int) {
 
 func (c *crowd) topic() string { return c.cfg.Tables[0].Topics[0] }
 
-// names returns instance IDs that rank below the daemon's in group.Balancer, so that it is the committer.
+// names returns instance IDs that rank below the daemon's, so that it is the committer.
 func (c *crowd) names(count int) (out []string) {
-	rank := func(member string) []byte {
-		sum := sha256.Sum256([]byte(c.cfg.Tables[0].Name + "\x00" + member))
-		return sum[:]
-	}
+	table := c.cfg.Tables[0].Name
 	for n := 0; len(out) < count; n++ {
-		if name := fmt.Sprint("simulated-", n); bytes.Compare(rank(name), rank(c.cfg.Kafka.InstanceID)) < 0 {
+		if name := fmt.Sprint("simulated-", n); group.Rank(table, name) < group.Rank(table, c.cfg.Kafka.InstanceID) {
 			out = append(out, name)
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/internal/group"
 	"ingest/internal/group/payload"
@@ -61,20 +60,9 @@ func (c *crowd) simulate(ctx context.Context, name string, witness bool) {
 	s.member.Link(true, nil)
 	go s.listen(ctx, witness)
 
-	client := must(kgo.NewClient(
-		kgo.SeedBrokers(c.cfg.Kafka.Brokers...),
-		kgo.ConsumerGroup(kafka.Group(table.Name)),
-		kgo.InstanceID(name),
-		kgo.Balancers(group.NewBalancer(table.Name, c.meta.TableUUID().String(), s.rebalanced)),
-		kgo.SessionTimeout(kafka.SessionTimeout()),
-		kgo.HeartbeatInterval(table.Checkpoint.Interval/4),
-		kgo.DisableAutoCommit(),
-		kgo.OnPartitionsAssigned(s.assigned),
-		kgo.OnPartitionsRevoked(s.revoked),
-		kgo.OnPartitionsLost(func(context.Context, *kgo.Client, map[string][]int32) { log.Fatal(name, " lost its session") }),
-	))
-	client.PauseFetchTopics(c.topic())
-	client.AddConsumeTopics(c.topic())
+	kafka.NewMembership(name, "", nil).Subscribe(group.Subscription{
+		Table: table.Name, UUID: c.meta.TableUUID().String(), Topics: table.Topics, Interval: table.Checkpoint.Interval,
+	}, s)
 
 	for {
 		wake := time.Hour
@@ -102,7 +90,8 @@ func (s *simulated) listen(ctx context.Context, witness bool) {
 	}
 }
 
-func (s *simulated) rebalanced(r group.Roster) {
+// SetRoster implements group.Listener.
+func (s *simulated) SetRoster(r group.Roster) {
 	s.events <- func() {
 		s.member.SetRoster(r)
 		s.led = r.Committer == s.cfg.Kafka.InstanceID
@@ -110,7 +99,11 @@ func (s *simulated) rebalanced(r group.Roster) {
 	}
 }
 
-func (s *simulated) assigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
+// Fail implements group.Listener.
+func (s *simulated) Fail(err error) { log.Fatal(s.name, ": ", err) }
+
+// Assign implements group.Listener.
+func (s *simulated) Assign(_ context.Context, added map[string][]int32) {
 	s.events <- func() {
 		for _, p := range added[s.topic()] {
 			s.held[p].Store(true)
@@ -121,11 +114,8 @@ func (s *simulated) assigned(_ context.Context, _ *kgo.Client, added map[string]
 	}
 }
 
-// revoked returns once the table has the member's batches.
-func (s *simulated) revoked(_ context.Context, _ *kgo.Client, taken map[string][]int32) {
-	if len(taken[s.topic()]) == 0 {
-		return
-	}
+// Revoke implements group.Listener. It returns once the table has the member's batches.
+func (s *simulated) Revoke(_ context.Context, taken map[string][]int32) {
 	flushed := make(chan struct{})
 	s.events <- func() {
 		for _, p := range taken[s.topic()] {

@@ -7,10 +7,11 @@ import (
 	"ingest/internal/kafka/source"
 )
 
-// Group is a table's consumer group, as Kafka describes it.
+// Group says who runs a table, as Kafka describes it.
 type Group struct {
+	// Name is the consumer group that gets the table's offsets.
 	Name string `json:"name"`
-	// Members is empty while no daemon runs, and while the table is idle. It is nil if Kafka does not say.
+	// Members is empty while no daemon runs the table. It is nil if Kafka does not say.
 	Members []health.MemberReport `json:"members"`
 	// Committer names the member that commits for all, if one does.
 	Committer   string `json:"committer,omitempty"`
@@ -19,12 +20,15 @@ type Group struct {
 	Note string `json:"note,omitempty"`
 }
 
-func groupOf(ctx context.Context, kafka *source.Cluster, table string) *Group {
-	found := kafka.Memberships(ctx, table)[0]
+func groupOf(ctx context.Context, kafka *source.Cluster, table, uuid string) *Group {
+	found := kafka.Memberships(ctx, uuid)[0]
 	if found.Err != nil {
 		return &Group{Name: kafka.Group(table), Note: "its members are not known: " + found.Err.Error()}
 	}
 	g := &Group{Name: kafka.Group(table), Members: found.Members, Committer: found.Committer, Rebalancing: found.Rebalancing}
+	if g.Rebalancing && len(g.Members) == 0 {
+		g.Members, g.Note = nil, "its members are not known while Kafka rebalances them"
+	}
 	if len(g.Members) <= 1 {
 		return g
 	}

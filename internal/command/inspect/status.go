@@ -73,7 +73,7 @@ func StatusOf(ctx context.Context, s *daemon.Services, cfg routes.Table) Status 
 		}
 	}
 	if err == nil && out.Exists {
-		out.Group = groupOf(ctx, s.Kafka, cfg.Name)
+		out.Group = groupOf(ctx, s.Kafka, cfg.Name, v.meta.TableUUID().String())
 	}
 	if err == nil {
 		next, nextErr := v.next(ctx, s)

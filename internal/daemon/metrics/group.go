@@ -30,22 +30,22 @@ func (t *Table) SetGroup(report health.GroupReport) {
 	t.group, t.regrouped = report, t.regrouped || report != t.group
 }
 
-// listMembers asks Kafka for the members of each group that has changed and has more than one. Every member hears of
-// every rebalance, so a stable group causes no requests.
+// listMembers asks Kafka for the members of each table that has more than one, if they have changed. Every member hears
+// of every change, so a stable group causes no requests.
 func listMembers(ctx context.Context, describe func(context.Context, ...string) []source.Membership, all []*Table) {
 	var tables []*Table
-	var names []string
+	var uuids []string
 	for _, t := range all {
 		t.mu.Lock()
-		if t.regrouped && t.group.Members > 1 {
-			t.regrouped, tables, names = false, append(tables, t), append(names, t.cfg.Name)
+		if t.regrouped && t.group.Members > 1 && t.meta != nil {
+			t.regrouped, tables, uuids = false, append(tables, t), append(uuids, t.meta.TableUUID().String())
 		}
 		t.mu.Unlock()
 	}
 	if len(tables) == 0 {
 		return
 	}
-	for i, found := range describe(ctx, names...) {
+	for i, found := range describe(ctx, uuids...) {
 		tables[i].setMembers(found)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
 	"github.com/stretchr/testify/require"
 
 	"ingest/internal/daemon/health"
@@ -16,6 +18,7 @@ import (
 
 func newSender() *clockedTable {
 	r := newClockedTable(0)
+	r.meta, _ = table.NewMetadata(iceberg.NewSchema(0), nil, table.UnsortedSortOrder, "file:///t", nil)
 	r.SetGroup(health.GroupReport{Role: "sender", Member: "m298", Committer: "m299", Members: 300})
 	return r
 }
@@ -25,8 +28,8 @@ func TestOnlyGroupsThatHaveChangedAreDescribed(t *testing.T) {
 	alone.SetGroup(health.GroupReport{Role: "alone", Members: 1})
 	alone.Assigned(nil)
 	asked := func(answer source.Membership) (tables int) {
-		listMembers(t.Context(), func(_ context.Context, names ...string) []source.Membership {
-			require.Len(t, names, 1)
+		listMembers(t.Context(), func(_ context.Context, uuids ...string) []source.Membership {
+			require.Equal(t, []string{sender.meta.TableUUID().String()}, uuids)
 			tables++
 			return []source.Membership{answer}
 		}, []*Table{alone.Table, sender.Table, resting.Table})

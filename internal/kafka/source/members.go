@@ -1,15 +1,11 @@
 package source
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
-	"strings"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"ingest/internal/daemon/health"
@@ -24,57 +20,38 @@ func (c *Cluster) NewMembership(instanceID, scope string, log *slog.Logger) *gro
 	})
 }
 
-// Membership is a table's consumer group, as Kafka describes it.
+// Membership says who runs a table, as Kafka describes the group of members.
 type Membership struct {
 	// Members are in the order of their names.
 	Members []health.MemberReport
-	// Committer is empty if the group has no members or is rebalancing. During a rebalance, Members list no partitions either.
+	// Committer is empty if the table has no members or is rebalancing. During a rebalance, Members list no partitions either,
+	// and may be incomplete.
 	Committer   string
 	Rebalancing bool
 	Err         error
 }
 
-// Memberships describes the groups of one or more tables, in one request to each coordinator.
-func (c *Cluster) Memberships(ctx context.Context, tables ...string) []Membership {
+// Memberships describes the members of the tables with these UUIDs, in one request.
+func (c *Cluster) Memberships(ctx context.Context, uuids ...string) []Membership {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
-	groups := make([]string, len(tables))
-	for i, table := range tables {
-		groups[i] = c.Group(table)
-	}
-	described, failure := c.admin.DescribeGroups(ctx, groups...)
-	out := make([]Membership, len(tables))
-	for i, name := range groups {
-		group, answered := described[name]
-		if !answered {
-			group.Err = cmp.Or(failure, errors.New("its coordinator gave no answer"))
+	name, out := group.MembersGroup(c.cfg.Group), make([]Membership, len(uuids))
+	described, err := group.Describe(ctx, c.client, name)
+	for i, uuid := range uuids {
+		if err != nil {
+			out[i].Err = kafkaError(fmt.Sprintf("describe group %q", name), err)
+			continue
 		}
-		if out[i] = membershipOf(group); group.Err != nil && !errors.Is(group.Err, kerr.GroupIDNotFound) {
-			out[i].Err = kafkaError(fmt.Sprintf("describe group %q", name), group.Err)
-		}
-	}
-	return out
-}
-
-func membershipOf(described kadm.DescribedGroup) Membership {
-	out := Membership{Members: []health.MemberReport{}, Rebalancing: len(described.Members) > 0 && described.State != "Stable"}
-	for _, m := range described.Members {
-		member := health.MemberReport{Name: m.MemberID, Host: strings.TrimPrefix(m.ClientHost, "/"), Assigned: map[string][]int32{}}
-		if m.InstanceID != nil {
-			member.Name = *m.InstanceID
-		}
-		if assignment, ok := m.Assigned.AsConsumer(); ok && !out.Rebalancing {
-			out.Committer = cmp.Or(out.Committer, group.RosterOf(assignment.UserData).Committer)
-			for _, topic := range assignment.Topics {
-				if len(topic.Partitions) > 0 {
-					member.Assigned[topic.Topic] = slices.Sorted(slices.Values(topic.Partitions))
-					member.Partitions += len(topic.Partitions)
-				}
+		members, committer, settled := described.Table(uuid)
+		out[i] = Membership{Members: []health.MemberReport{}, Committer: committer, Rebalancing: !settled}
+		for _, m := range members {
+			report := health.MemberReport{Name: m.Name, Host: m.Host, Assigned: m.Partitions}
+			for _, partitions := range m.Partitions {
+				report.Partitions += len(partitions)
 			}
+			out[i].Members = append(out[i].Members, report)
 		}
-		out.Members = append(out.Members, member)
 	}
-	slices.SortFunc(out.Members, func(a, b health.MemberReport) int { return cmp.Compare(a.Name, b.Name) })
 	return out
 }
 
