@@ -75,7 +75,7 @@ func effects() map[string]effect {
 		"kafka.brokers":         {value: "'${BROKER}'", act: check, shows: "kafka: ok"},
 		"kafka.group":           {value: "team", act: runTwo, shows: `"Group":"team.shop.orders"`},
 		"kafka.control_topic":   {value: "chatter", act: check, shows: "control topic: .*chatter"},
-		"kafka.instance_id":     {value: "first", act: runTwo, shows: `"InstanceID":"first"`},
+		"kafka.instance_id":     {value: "first", act: runTwo, shows: `"InstanceID":"first-`},
 		"kafka.rack":            {value: "north", act: runTwo, shows: "fetch rack=north"},
 		"kafka.session_timeout": {value: "7s", act: runTwo, shows: `"SessionTimeoutMillis":7000`},
 

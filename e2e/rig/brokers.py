@@ -1,6 +1,7 @@
 """Three Apache Kafka brokers that replicate every topic, with the authorizer on."""
 
 from collections.abc import Iterable
+from functools import reduce
 from itertools import count
 
 from confluent_kafka import KafkaException
@@ -107,7 +108,11 @@ class Brokers(Kafka):
         return {frozenset(partition.isrs) for partition in partitions.values()}
 
     def coordinator(self, group: str) -> int:
-        return int(self.admin.describe_consumer_groups([group])[group].result().coordinator.id)
+        """Finds it by Java's hash of the name, as brokers do. librdkafka describes only groups of consumers."""
+        topic = "__consumer_offsets"
+        partitions = self.admin.list_topics(topic, timeout=30).topics[topic].partitions
+        code = reduce(lambda so_far, letter: (so_far * 31 + ord(letter)) % 2**32, group, 0)
+        return int(partitions[min(code, 2**32 - code) % len(partitions)].leader)
 
     def grant(self, user: str, kind: str, name: str, *operations: str) -> None:
         """`kind` is topic or group. A name that ends in * is a prefix."""

@@ -213,6 +213,17 @@ func (m *Membership) lose(err error, lasting bool) {
 	}
 }
 
+// failWaiting fails the tables that have no grant yet.
+func (m *Membership) failWaiting(err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range m.places {
+		if p.grant == nil && p.Follows == 0 {
+			m.failReaders(p, err)
+		}
+	}
+}
+
 // wakeAll has every subscriber look for a change.
 func (m *Membership) wakeAll() {
 	for _, p := range m.places {

@@ -387,6 +387,24 @@ func TestRefusalIsReportedAndOvercome(t *testing.T) {
 	f.readOn(a, "t")
 }
 
+func TestGroupThatKafkaCannotStoreStopsNoRunningTable(t *testing.T) {
+	f := newFleet(t)
+	running := f.read(f.member("a", ""), "t")
+	f.share(6, running)
+	var refused atomic.Int32
+	f.broker.ControlKey(kmsg.SyncGroup.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		f.broker.KeepControl()
+		refused.Add(1)
+		response := request.ResponseKind().(*kmsg.SyncGroupResponse)
+		response.ErrorCode = kerr.UnknownServerError.Code
+		return response, nil, true
+	})
+	joiner := f.read(f.member("b", ""), "t")
+	f.await("an error", func() bool { return joiner.err != nil && refused.Load() > 6 })
+	require.ErrorContains(t, joiner.err, "too many members and tables")
+	f.locked(func() { assert.Len(t, running.held, 6) })
+}
+
 func TestOneInstanceIDTwice(t *testing.T) {
 	f := newFleet(t)
 	f.session = 2 * time.Second

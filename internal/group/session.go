@@ -81,6 +81,8 @@ func (m *Membership) stayJoined() {
 			if wait = 0; retry.Sleep(m.ctx, min(m.cfg.SessionTimeout, 10*time.Second)) {
 				s.memberID = ""
 			}
+		case errors.Is(err, kerr.UnknownServerError):
+			m.failWaiting(m.explain(err)) // Kafka could not store the group, so no partition has moved
 		case refused && !refusal.Retriable:
 			m.lose(m.explain(err), true)
 		default:
