@@ -156,21 +156,26 @@ func take(batch arrow.RecordBatch, rows []int) (_ arrow.RecordBatch, err error) 
 	}
 	columns := make([]arrow.Array, batch.NumCols())
 	for i, whole := range batch.Columns() {
-		var runs []arrow.Array
-		for from, to := 0, 1; from < len(rows); to++ {
-			if to == len(rows) || rows[to] != rows[to-1]+1 {
-				runs, from = append(runs, array.NewSlice(whole, int64(rows[from]), int64(rows[to-1]+1))), to
-			}
-		}
-		columns[i], err = array.Concatenate(runs, memory.DefaultAllocator)
-		for _, run := range runs {
-			run.Release()
-		}
-		if err != nil {
+		if columns[i], err = Take(whole, rows); err != nil {
 			return nil, err
 		}
 	}
 	return array.NewRecordBatch(batch.Schema(), columns, int64(len(rows))), nil
+}
+
+// Take copies one or more values of an array, whose indexes ascend, into a new one.
+func Take(whole arrow.Array, rows []int) (arrow.Array, error) {
+	var runs []arrow.Array
+	for from, to := 0, 1; from < len(rows); to++ {
+		if to == len(rows) || rows[to] != rows[to-1]+1 {
+			runs, from = append(runs, array.NewSlice(whole, int64(rows[from]), int64(rows[to-1]+1))), to
+		}
+	}
+	taken, err := array.Concatenate(runs, memory.DefaultAllocator)
+	for _, run := range runs {
+		run.Release()
+	}
+	return taken, err
 }
 
 // Release returns the buffers of the rows and keys to their pool, and leaves c without operations.

@@ -66,6 +66,12 @@ type Batch struct {
 	// KeyOf, unless nil, is asked when the value of input i lacks a key column. It returns a JSON value, or nil, for
 	// each of Options.Key.
 	KeyOf func(i int) [][]byte
+	// KeyText, unless nil, returns what _kafka_key stores in place of a record's key.
+	KeyText func(*record.Record) ([]byte, *Refusal)
+	// Unavailable, unless nil, returns the fields of input i that its source left out because they did not change.
+	Unavailable func(i int) []string
+	// Computed, unless nil, has the values for Options.Computed.
+	Computed *Computed
 }
 
 // Origin places an input among the records of its batch.

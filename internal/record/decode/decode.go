@@ -33,6 +33,8 @@ type Options struct {
 	FormatVersion int
 	// Filter names the fields that a writer's schema must give no column for.
 	Filter *Filter
+	// Computed has the entries under `columns`, whose values come in Batch.Computed.
+	Computed []ComputedColumn
 	// Key has the field IDs of the key's columns, ascending. A record must have a value for each.
 	Key []int
 	// KeyHeader, unless empty, names the header that fills config.HeaderKeyColumn.

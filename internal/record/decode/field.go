@@ -58,6 +58,10 @@ type Field struct {
 	mapKey    bool          // Iceberg lets nothing in a map's key change
 	freeForm  bool          // is a string that holds JSON text
 
+	computed bool     // an expression fills this top-level column
+	unquoted bool     // its values are computed, perhaps from hidden fields, so no message quotes one
+	replaced []string // at the root, the names under `columns`
+
 	keyed          bool // is or holds a column of Options.Key
 	keyIndex       int
 	noEpochSeconds bool // from Debezium, what looks like epoch seconds is a finer unit near 1970
@@ -106,6 +110,7 @@ func rootOf(schema *iceberg.Schema, opts Options) *Field {
 		root.applyPastSchema(past.Fields())
 	}
 	root.markDeclared(Fields(iceberg.NewSchema(0, FitPaths(opts.Declared, schema.Fields())...)))
+	root.MarkComputed(opts.Computed)
 	return root
 }
 
@@ -319,5 +324,5 @@ func (f *Field) Match(names []string) []int {
 // Expected reports whether a record that omits the field needs attention: the
 // field is required or has a default.
 func (f *Field) Expected() bool {
-	return f.kafka == notKafka && (f.Required || f.fill != nil)
+	return f.kafka == notKafka && !f.computed && (f.Required || f.fill != nil)
 }

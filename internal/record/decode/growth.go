@@ -107,7 +107,7 @@ func (g *Growth) Merge(record *Growth) error {
 		g.widen(f, typ)
 	}
 	for f, s := range record.unknown {
-		g.Unknown(f).merge(s)
+		g.Unknown(f).Merge(s)
 	}
 	return nil
 }

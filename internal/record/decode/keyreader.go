@@ -29,7 +29,7 @@ func (f *Field) keyPart() *Field {
 	part.Required, part.keyed, part.Children = false, false, nil
 	part.exact, part.folded = map[string]int{}, map[string]int{}
 	for i, child := range f.Children {
-		if !child.keyed || !slices.Contains([]Kind{Struct, String, Binary, Fixed, UUID, Int, Long}, child.Kind) {
+		if !child.keyed || child.computed || !slices.Contains([]Kind{Struct, String, Binary, Fixed, UUID, Int, Long}, child.Kind) {
 			continue
 		}
 		for _, names := range [][2]map[string]int{{f.exact, part.exact}, {f.folded, part.folded}} {

@@ -64,6 +64,8 @@ type binder struct {
 	times     timesSeen
 	depth     int
 	budget    int // shared parts can make a small schema stand for countless columns
+
+	forExpression bool // the columns are the inputs of expressions
 }
 
 type detachedKey struct {
@@ -181,12 +183,12 @@ func (b *binder) bindStruct(t *Type, c *Column) *Slot {
 	var unknown Type
 	for i, index := range matchParts(c.Field, t) {
 		part := t.Parts[i]
-		if index >= 0 && !part.dropped {
+		if c.FilledBy(part.Name, index) >= 0 && !part.dropped {
 			s.parts = append(s.parts, b.bind(part.Type, c.Columns[index]))
 			continue
 		}
 		s.parts = append(s.parts, b.detached(part.Type, toNothing))
-		if part.dropped || t.marker { // a struct that exists needs no stand-in for a field
+		if part.dropped || c.Replaces(part.Name) || t.marker { // a struct that exists needs no stand-in for a field
 			continue
 		}
 		if b.opts.Evolve && !c.StaysOut(part.Name) && !slices.ContainsFunc(part.Aliases, c.StaysOut) {
@@ -196,7 +198,7 @@ func (b *binder) bindStruct(t *Type, c *Column) *Slot {
 		}
 	}
 	if len(unknown.Parts) > 0 {
-		b.growth.Unknown(c.Field).merge(b.fieldShapes(&unknown))
+		b.growth.Unknown(c.Field).Merge(b.fieldShapes(&unknown))
 	}
 	for _, child := range c.Columns {
 		if child.Expected() {
@@ -263,6 +265,8 @@ func (b *binder) shape(t *Type) *Shape {
 		return &Shape{seen: seenList, key: t.Parts[0].Type.Primitive, element: b.shape(t.Parts[1].Type)}
 	}
 	switch v3 := b.opts.FormatVersion >= 3; {
+	case b.forExpression && t.Primitive != iceberg.UnknownType{}:
+		return &Shape{seen: seenWritten, written: ExpressionType(t.Primitive)}
 	case t.Nanos && v3 && !b.times.far[t]:
 		return &Shape{seen: seenWritten, written: iceberg.TimestampTzNsType{}}
 	case t.Nanos && (v3 || b.times.finer):

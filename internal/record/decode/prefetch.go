@@ -3,13 +3,18 @@ package decode
 // ahead prefetches the payload two inputs after i, and the column memory that the next rows will be written to. Neither
 // is in the CPU cache, and there are more columns than the hardware prefetcher can track.
 func (b *Builder) ahead(i int) {
-	const most = 2 << 10 // the hardware prefetcher handles the rest of a long record
-	if i+2 < len(b.batch.Inputs) {
-		next := b.batch.Inputs[i+2].Payload
-		prefetch(next[:min(len(next), most)])
-	}
+	b.batch.PrefetchAfter(i)
 	if rows := b.Root.n; rows%aheadRows == 0 && rows > 0 {
 		b.Root.ahead(rows)
+	}
+}
+
+// PrefetchAfter prefetches the payload two inputs after i.
+func (b *Batch) PrefetchAfter(i int) {
+	const most = 2 << 10 // the hardware prefetcher handles the rest of a long record
+	if i+2 < len(b.Inputs) {
+		next := b.Inputs[i+2].Payload
+		prefetch(next[:min(len(next), most)])
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"ingest/internal/shape/sql"
 )
 
 // Reason says why a value or a record was refused.
@@ -35,6 +37,8 @@ const (
 	NoKey
 	NotDebezium
 	CannotDrop
+	ExpressionFailed
+	NoRoute
 	// These are a Mismatch with a message of their own.
 	NoUnit    // a number for a time
 	NoZone    // a time with an offset, for a column without a zone
@@ -43,28 +47,30 @@ const (
 
 func (r Reason) String() string {
 	return [...]string{
-		OK:             "ok",
-		Tombstone:      "tombstone",
-		WrongFormat:    "wrong_format",
-		InvalidJSON:    "invalid_json",
-		NotObject:      "not_object",
-		InvalidUTF8:    "invalid_utf8",
-		Mismatch:       "type_mismatch",
-		OutOfRange:     "out_of_range",
-		Inexact:        "precision_loss",
-		Missing:        "missing_required",
-		TooLarge:       "too_large",
-		TooDeep:        "too_deep",
-		TooManyColumns: "too_many_columns",
-		Malformed:      "malformed",
-		UnknownSchema:  "unknown_schema",
-		InvalidSchema:  "invalid_schema",
-		NoKey:          "no_key",
-		NotDebezium:    "not_debezium",
-		CannotDrop:     "cannot_drop",
-		NoUnit:         "type_mismatch",
-		NoZone:         "type_mismatch",
-		Converted:      "type_mismatch",
+		OK:               "ok",
+		Tombstone:        "tombstone",
+		WrongFormat:      "wrong_format",
+		InvalidJSON:      "invalid_json",
+		NotObject:        "not_object",
+		InvalidUTF8:      "invalid_utf8",
+		Mismatch:         "type_mismatch",
+		OutOfRange:       "out_of_range",
+		Inexact:          "precision_loss",
+		Missing:          "missing_required",
+		TooLarge:         "too_large",
+		TooDeep:          "too_deep",
+		TooManyColumns:   "too_many_columns",
+		Malformed:        "malformed",
+		UnknownSchema:    "unknown_schema",
+		InvalidSchema:    "invalid_schema",
+		NoKey:            "no_key",
+		NotDebezium:      "not_debezium",
+		CannotDrop:       "cannot_drop",
+		ExpressionFailed: "expression_failed",
+		NoRoute:          "no_route",
+		NoUnit:           "type_mismatch",
+		NoZone:           "type_mismatch",
+		Converted:        "type_mismatch",
 	}[r]
 }
 
@@ -137,6 +143,9 @@ func (f *Field) explain(r Reason, value []byte) (cause, remedy string) {
 	if f.Kind >= Struct {
 		want = f.source.Type.Type()
 	}
+	if f.unquoted {
+		field, value = "column "+strconv.Quote(Excerpt([]byte(f.Path))), []byte("the computed value")
+	}
 	switch r {
 	case NoKey:
 		return f.explainNoKey(), ""
@@ -149,9 +158,11 @@ func (f *Field) explain(r Reason, value []byte) (cause, remedy string) {
 	case Inexact:
 		return fmt.Sprintf("%s: %s would have to be rounded to fit %s", field, Excerpt(value), want), ""
 	case NoUnit:
-		return fmt.Sprintf("%s: the unit of the number %s cannot be told, expected %s", field, Excerpt(value), want),
-			"have the producer send RFC 3339 text, or a schema with a type such as timestamp-millis, " +
-				"or keep the number: declare the field as long, for a new table"
+		if f.unquoted {
+			return fmt.Sprintf("%s: the unit of the computed number cannot be told, expected %s", field, want),
+				"put the expression inside epoch_ms() for milliseconds, or to_timestamp() for seconds"
+		}
+		return fmt.Sprintf("%s: the unit of the number %s cannot be told, expected %s", field, Excerpt(value), want), f.unitRemedy()
 	case NoZone:
 		return fmt.Sprintf("%s: %s has an offset, which a %s cannot hold", field, Excerpt(value), want),
 			"have the producer send it without one, or declare the field as timestamptz, for a new table"
@@ -171,6 +182,17 @@ func (f *Field) explain(r Reason, value []byte) (cause, remedy string) {
 		want += " in base64"
 	}
 	return fmt.Sprintf("%s: got %s, expected %s", field, Excerpt(value), want), remedy
+}
+
+// unitRemedy says how to give a unit to the numbers in a time column.
+func (f *Field) unitRemedy() string {
+	const others = "have the producer send RFC 3339 text, or a schema with a type such as timestamp-millis, " +
+		"or keep the number: declare the field as long, for a new table"
+	name := sql.Input{Path: []sql.Step{{Name: recordName(f.source)}}}.String()
+	if f.Path != f.source.Name || strings.Contains(name, `"`) {
+		return "compute a top-level column from it under `columns` with epoch_ms() or to_timestamp(), and drop the field; or " + others
+	}
+	return fmt.Sprintf("for milliseconds set `columns: {%s: epoch_ms(%[1]s)}`, and for seconds use to_timestamp; or %s", name, others)
 }
 
 // Excerpt returns the start of a user's bytes as printable, valid UTF-8.

@@ -10,6 +10,9 @@ import (
 type Row struct {
 	root   *Column
 	evolve bool
+	// tolerate is set if the values are the inputs of expressions. It hears of each one that its column refuses, which is then
+	// null and does not fail the record.
+	tolerate func(*Field)
 
 	refusal *Refusal
 	growth  *Growth // what the values need, if anything
@@ -64,6 +67,9 @@ func (r *Row) Failed() bool { return r.refusal != nil }
 // failOrEvolve rejects the record because of a value, unless making f optional or wider would let the value fit.
 func (r *Row) failOrEvolve(f *Field, reason Reason, value []byte) {
 	if r.refusal != nil {
+		return
+	} else if r.tolerate != nil {
+		r.tolerate(f)
 		return
 	}
 	if r.evolve && r.growth == nil {

@@ -110,26 +110,49 @@ func (s *Shape) field(name string) *Shape {
 	return f
 }
 
-func (s *Shape) merge(other *Shape) {
+// Merge adds what another shape has seen.
+func (s *Shape) Merge(other *Shape) {
 	s.seen |= other.seen
-	if s.written != nil && other.written != nil && !s.written.Equals(other.written) {
-		s.seen |= seenText
-	}
-	if other.written != nil {
+	if s.written == nil {
 		s.written = other.written
+	} else if other.written != nil {
+		s.written = commonType(s.written, other.written)
 	}
 	if other.key != nil {
 		s.key = other.key
 	}
 	if other.element != nil {
-		s.List().merge(other.element)
+		s.List().Merge(other.element)
 	}
 	for _, name := range other.names {
-		s.field(name).merge(other.fields[name])
+		s.field(name).Merge(other.fields[name])
 	}
 	for lower := range other.clashes {
 		s.clash(lower)
 	}
+}
+
+// commonType returns the type of column for values of two types, as an expression gives for 1 and for 1.5.
+func commonType(a, b iceberg.Type) iceberg.Type {
+	rank := func(t iceberg.Type) (rank, scale int) {
+		switch t := t.(type) {
+		case iceberg.Int32Type, iceberg.Int64Type:
+			return 1, 0
+		case iceberg.DecimalType:
+			return 2, t.Scale()
+		case iceberg.Float32Type, iceberg.Float64Type:
+			return 3, 0
+		}
+		return 4, 0
+	}
+	if a.Equals(b) {
+		return a
+	}
+	rankA, scaleA := rank(a)
+	rankB, scaleB := rank(b)
+	return []iceberg.Type{
+		1: iceberg.Int64Type{}, 2: iceberg.DecimalTypeOf(maxDecimalDigits, max(scaleA, scaleB)), 3: iceberg.Float64Type{}, 4: iceberg.StringType{},
+	}[max(rankA, rankB)]
 }
 
 // typed reports whether s has seen more than nulls and empty containers.
@@ -198,7 +221,7 @@ func (s *Shape) columns() *Shape {
 		if _, ok := first[lower]; !ok || s.clashes[lower] {
 			first[lower] = name
 		}
-		out.field(first[lower]).merge(s.fields[name])
+		out.field(first[lower]).Merge(s.fields[name])
 	}
 	return out
 }

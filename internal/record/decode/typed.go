@@ -31,7 +31,10 @@ func newTyped(schema *iceberg.Schema, opts Options) (*typedDecoder, error) {
 		return nil, err
 	}
 	d := &typedDecoder{schema: schema, opts: opts}
-	d.readers.New = func() any { return &typedReader{Row: Row{evolve: opts.Evolve}, rows: table.NewBuilder(), opts: opts} }
+	d.readers.New = func() any {
+		rows := table.NewBuilder()
+		return &typedReader{Row: Row{evolve: opts.Evolve}, rows: rows, computer: NewComputer(rows, opts), opts: opts}
+	}
 	return d, nil
 }
 
@@ -97,6 +100,7 @@ func (d *typedDecoder) rows(b *Batch, from int) (result record.Changes, growth *
 		}
 	}
 	result.Rows = r.rows.Finish()
+	r.computer.Report(&result)
 	return result, nil, 0
 }
 
@@ -112,9 +116,10 @@ func addIgnored(have, paths []string) []string {
 // typedReader decodes one batch at a time, on one goroutine.
 type typedReader struct {
 	Row
-	rows  *Builder
-	opts  Options
-	plans Memo[Schema, *plan]
+	rows     *Builder
+	computer *Computer // nil without computed columns
+	opts     Options
+	plans    Memo[Schema, *plan]
 }
 
 // read appends the record's row, which is incomplete if the schema must grow.
@@ -140,10 +145,23 @@ func (r *typedReader) read(p *plan, in *Input) *Refusal {
 			r.failOrEvolve(f, reason, value)
 		}
 	}
+	if r.computer != nil && r.refusal == nil {
+		r.compute(row)
+	}
 	if r.refusal != nil {
 		r.root.Truncate(row)
 	}
 	return r.refusal
+}
+
+func (r *typedReader) compute(row int) {
+	growth, refusal, _ := r.computer.Fill(row)
+	if r.refusal = refusal; growth != nil {
+		if r.growth != nil {
+			_ = growth.Merge(r.growth) // that adds no column
+		}
+		r.growth = growth
+	}
 }
 
 // needs returns the growth for the record that was just read.
@@ -192,6 +210,7 @@ func InferTyped(declared *iceberg.Schema, opts Options, sample *Batch) *iceberg.
 	for _, w := range writers {
 		root := Fields(schema)
 		root.markDeclared(Fields(declared))
+		root.MarkComputed(opts.Computed)
 		if p := newPlan(w, newColumn(root), opts, times); p.growth != nil {
 			schema = p.growth.Apply(schema, 0)
 		}

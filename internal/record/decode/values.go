@@ -233,6 +233,9 @@ func (f *Field) PerSecond() int64 { return pow10(f.scale) }
 func (r *Row) Timestamp(s *Slot, seconds, nanos int64) {
 	reason := OK
 	if s.kind == Timestamp {
+		if r.tolerate != nil {
+			nanos -= nanos % 1000 // see ExpressionType
+		}
 		if reason = s.column.integer(instant{seconds: seconds, nanos: nanos}.units(s.column.scale)); reason == OK {
 			return
 		}

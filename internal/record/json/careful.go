@@ -59,8 +59,8 @@ func (r *reader) matchMembers(f *decode.Field, b []byte, i int) (m members, chil
 	children = f.Match(m.names)
 	var unknown members
 	for k, name := range m.names {
-		switch {
-		case children[k] >= 0:
+		switch children[k] = f.FilledBy(name, children[k]); {
+		case children[k] >= 0, f.Replaces(name):
 		case r.evolve && !f.StaysOut(name):
 			unknown.names, unknown.values = append(unknown.names, name), append(unknown.values, m.values[k])
 		default:

@@ -61,7 +61,7 @@ func (d *Decoder) adopt(s *Schema, b *decode.Batch) *Decoder {
 	if err != nil || schema == d.schema {
 		return d
 	}
-	r := newReader(next.table, true)
+	r := newReader(next.table, next.opts)
 	r.rows.Start(b)
 	defer r.rows.Discard()
 	for i, in := range b.Pending() {

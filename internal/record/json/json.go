@@ -42,7 +42,7 @@ func New(schema *iceberg.Schema, opts decode.Options) (*Decoder, error) {
 		return nil, err
 	}
 	d := &Decoder{schema: schema, opts: opts, table: table}
-	d.readers.New = func() any { return newReader(table, opts.Evolve) }
+	d.readers.New = func() any { return newReader(table, opts) }
 	return d, nil
 }
 
@@ -112,6 +112,7 @@ func (d *Decoder) rows(b *decode.Batch) (result record.Changes, fits bool) {
 	if len(r.ignored) > 0 {
 		result.Ignored, result.Unknown = slices.Clone(r.ignored), r.unknowns
 	}
+	r.computer.Report(&result)
 	return result, true
 }
 
@@ -148,6 +149,7 @@ func Infer(declared *iceberg.Schema, opts decode.Options, sample *decode.Batch) 
 		declared = decode.Describe(declared, opts, s.root.typ, s.finerTimes(sample))
 	}
 	root := decode.Fields(declared)
+	root.MarkComputed(opts.Computed)
 	growth := decode.NewGrowth(root)
 	r := &reader{careful: true, evolve: true}
 	for _, in := range sample.Pending() {

@@ -37,6 +37,7 @@ type key struct {
 	child  *node // nil for an unknown field
 	next   *key  // the key that followed it last time
 
+	replaced  bool   // a field whose place a computed column takes
 	leftOut   bool   // an unknown field that is to get no column
 	path      string // of an unknown field, once it is needed
 	ignoredIn uint64 // the reader's epoch in which that was last listed
@@ -126,7 +127,7 @@ func (r *reader) findKey(n *node, b []byte, i int) (*key, int) {
 		n.learn(k)
 	}
 	k.child, k.path, k.ignoredIn = nil, "", 0
-	if index >= 0 {
+	if k.replaced = n.column.Replaces(string(name)); n.column.FilledBy(string(name), index) >= 0 {
 		k.child = n.children[index]
 	} else if k.leftOut = !r.evolve || n.column.StaysOut(string(name)); k.leftOut && (k != &n.spare || len(r.ignored) < decode.MaxIgnored) {
 		k.path = ignoredPath(n.column.Field, string(name))

@@ -13,8 +13,12 @@ const padding = 64
 // pad returns a copy of a record that the quick pass reads without bounds checks. A zero byte follows it, which ends
 // every token, so no position passes that byte and no read passes the padding.
 func (r *reader) pad(b []byte) []byte {
-	r.padded = append(append(slices.Grow(r.padded[:0], len(b)+padding), b...), 0)
+	r.padded = padInto(r.padded, b)
 	return r.padded[:len(b)]
+}
+
+func padInto(buffer, b []byte) []byte {
+	return append(append(slices.Grow(buffer[:0], len(b)+padding), b...), 0)
 }
 
 // pointerAt, byteAt and wordAt read a padded text.

@@ -20,6 +20,8 @@ type reader struct {
 	hashes []uint64
 	seed   maphash.Seed
 
+	computer *decode.Computer // nil without computed columns
+
 	ignored  []string
 	unknowns int    // how often those were met
 	epoch    uint64 // changes whenever ignored loses entries
@@ -35,9 +37,13 @@ type reader struct {
 	message        string
 }
 
-func newReader(table *decode.Table, evolve bool) *reader {
+func newReader(table *decode.Table, opts decode.Options) *reader {
 	rows := table.NewBuilder()
-	return &reader{rows: rows, root: newNode(rows.Root, 0), evolve: evolve, seed: maphash.MakeSeed(), epoch: 1}
+	r := &reader{rows: rows, root: newNode(rows.Root, 0), evolve: opts.Evolve, seed: maphash.MakeSeed(), epoch: 1}
+	if r.computer = decode.NewComputer(rows, opts); r.computer != nil {
+		r.computer.AsJSON = (&renamer{reader: r, opts: opts}).append
+	}
+	return r
 }
 
 // reset clears the state of the last batch, and frees large buffers.
@@ -84,6 +90,9 @@ func (r *reader) record(record *record.Record, b []byte) bool {
 		if f, value, reason := r.rows.Fill(c, record); reason != decode.OK {
 			ok = ok && r.failOrEvolve(f, reason, value)
 		}
+	}
+	if ok && r.computer != nil {
+		ok = r.compute()
 	}
 	if !ok {
 		r.undo()
@@ -188,7 +197,9 @@ func (r *reader) object(n *node, b []byte, i int) int {
 func (r *reader) unknown(n *node, k *key, b []byte, i int) int {
 	r.sawScalar = false
 	i = r.skip(b, i, n.depth+1)
-	if !k.leftOut && r.sawScalar {
+	if k.replaced {
+		return i
+	} else if !k.leftOut && r.sawScalar {
 		return -1
 	}
 	if r.unknowns++; k.leftOut && k.ignoredIn != r.epoch {

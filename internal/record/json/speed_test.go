@@ -118,7 +118,7 @@ func TestNoAllocationPerRecord(t *testing.T) {
 			t.Fatal(err)
 		}
 		// A reader of our own, because the race detector makes pools drop things.
-		r, batch := newReader(d.table, opts.Evolve), batchOf(w.records)
+		r, batch := newReader(d.table, opts), batchOf(w.records)
 		perBatch := testing.AllocsPerRun(3, func() {
 			r.rows.Start(batch)
 			for _, record := range w.records {
