@@ -53,6 +53,11 @@ type reached struct {
 	plain bool       // it lies only within structs
 }
 
+// isPlain reports whether the path ends at a primitive, outside any union.
+func (r reached) isPlain() bool {
+	return r.plain && len(r.rest) == 0 && r.typ.Primitive != nil && !r.typ.JSON
+}
+
 // follow returns what a path leads to in t. It may name a union's branch or pass over it, and so lead to several parts. All have
 // the same rest.
 func (t *Type) follow(path []sql.Step) (all []reached) {
@@ -244,7 +249,7 @@ func newPickPlan(t *Type, wanted []Wanted) *pickPlan {
 			shape.Merge(b.shape(found.typ))
 		}
 		switch picked.Type = NullValue; {
-		case w.Use == ForCondition && (len(all) != 1 || !all[0].plain || len(all[0].rest) > 0 || len(t.Find(Dotted(w.Path))) != 1):
+		case w.Use == ForCondition && (len(all) != 1 || !all[0].isPlain() || len(t.Find(Dotted(w.Path))) != 1):
 			picked.Failure = Undecided
 		case w.Use == ForRename && len(all) > 0 && len(all[0].rest) == 0 && (len(all) > 1 || !all[0].typ.isSimple()):
 			picked.Type = typedField

@@ -3,6 +3,7 @@ package decode
 import (
 	"fmt"
 	"math"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -249,6 +250,16 @@ func (v *Vector) Take(inputs []int32) (arrow.Array, error) {
 		}
 	}
 	return c.array(from.DataType(), c.n), nil
+}
+
+// Clone returns a copy of a finished vector, which shares its arrays and is released separately.
+func (v *Vector) Clone() *Vector {
+	for _, values := range v.Parts {
+		if values.Array != nil {
+			values.Array.Retain()
+		}
+	}
+	return &Vector{Cells: slices.Clone(v.Cells), Parts: v.Parts}
 }
 
 // Release returns the arrays' memory to its pool.

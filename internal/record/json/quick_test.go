@@ -40,7 +40,7 @@ func TestQuickValuesAgreeWithCarefulPass(t *testing.T) {
 			values = append(values, record)
 		}
 		records := recordsOf(values...)
-		quick, careful := newReader(table, false), newReader(table, false)
+		quick, careful := newReader(table, decode.Options{}), newReader(table, decode.Options{})
 		quick.rows.Start(batchOf(records))
 		careful.rows.Start(batchOf(records))
 		for _, record := range records {

@@ -264,7 +264,7 @@ func samePasses(t *testing.T, schema *iceberg.Schema, neighbour, value string) {
 		t.Fatalf("%q changed its neighbours: %q", value, got.rows)
 	}
 	compiled, _ := decode.Compile(schema, fixed)
-	r := newReader(compiled, false)
+	r := newReader(compiled, decode.Options{})
 	r.rows.Start(batchOf(records))
 	for _, record := range records {
 		r.carefully(record)

@@ -1,0 +1,335 @@
+package shape
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"ingest/internal/config"
+	"ingest/internal/record/decode"
+	"ingest/internal/shape/sql"
+)
+
+// Expressions is the stage of `where`, `columns`, `keep` and `drop`, and works out `route`. It reads all that the expressions
+// need in one pass over each row, before its Filter takes any field out, and evaluates them on whole columns.
+type Expressions struct {
+	// Columns has the entries under `columns`, for decode.Options.
+	Columns []decode.ComputedColumn
+
+	source
+	filter       Filter
+	where, route *expression // nil if unset
+	columns      []*expression
+	rows, routes *fieldReader // nil if there is no expression for it to read for
+	readsHidden  bool
+	selector     selector
+}
+
+// NewExpressions compiles a table's expressions. filter has its other rules.
+func NewExpressions(cfg config.Table, filter Filter) (*Expressions, error) {
+	x := &Expressions{filter: filter, source: source{
+		raw: cfg.Format == config.Raw, textKeys: cfg.KeyFormat != "" && cfg.KeyFormat != config.Raw, debezium: cfg.Mode == config.Debezium,
+	}}
+	if cfg.WhereSQL != "" {
+		e, err := sql.Parse(cfg.WhereSQL)
+		if err != nil {
+			return nil, fmt.Errorf("where: %w", err)
+		}
+		x.where = newExpression("`where`", e, decode.ForExpression)
+		x.where.bind = e.BindCondition
+	}
+	if cfg.Route != "" {
+		e, err := sql.Parse("CAST((" + cfg.Route + "\n) AS VARCHAR)")
+		if err != nil {
+			return nil, fmt.Errorf("route: %w", err)
+		}
+		x.route = newExpression("`route`", e, decode.ForExpression)
+		x.routes = newFieldReader(x.source, inputsOf(x.where, x.route))
+	}
+	for _, c := range cfg.Columns {
+		if err := x.addColumn(c); err != nil {
+			return nil, fmt.Errorf("columns: %s: %w", c.Name, err)
+		}
+	}
+	if x.where != nil || x.columns != nil {
+		x.rows = newFieldReader(x.source, inputsOf(x.where), inputsOf(x.columns...))
+	}
+	x.readsHidden = slices.ContainsFunc(inputsOf(x.all()...), x.isHidden)
+	x.selector.init(x, cfg.Where)
+	return x, nil
+}
+
+func (x *Expressions) addColumn(c config.Column) error {
+	e, err := sql.Parse(c.SQL)
+	if err != nil {
+		return err
+	}
+	column, use := decode.ComputedColumn{Name: c.Name}, decode.ForExpression
+	if in, renames := e.Path(); renames {
+		if use = decode.ForRename; x.isField(newInput(in, use)) {
+			column.Renames = in.Path
+		}
+	}
+	compiled := newExpression(fmt.Sprintf("the expression of column %q", c.Name), e, use)
+	column.Type = compiled.typ
+	x.Columns, x.columns = append(x.Columns, column), append(x.columns, compiled)
+	return nil
+}
+
+func (x *Expressions) all() []*expression {
+	return append([]*expression{x.where, x.route}, x.columns...)
+}
+
+func inputsOf(expressions ...*expression) (inputs []input) {
+	for _, e := range expressions {
+		if e != nil {
+			inputs = append(inputs, e.inputs...)
+		}
+	}
+	return inputs
+}
+
+// isHidden reports whether dead letters lack an input, or a part of it.
+func (x *Expressions) isHidden(in input) bool {
+	if !x.isField(in) {
+		return false
+	}
+	path := decode.Dotted(in.Path)
+	replaces := func(c decode.ComputedColumn) bool { return strings.EqualFold(c.Name, in.Path[0].Name) }
+	return slices.ContainsFunc(x.Columns, replaces) || x.filter.Field(path).Cuts() || x.filter.Field(path).Drops()
+}
+
+// ReadsHidden reports whether an expression reads a field that dead letters lack.
+func (x *Expressions) ReadsHidden() bool { return x.readsHidden }
+
+// ReadsKafka reports whether an expression reads the records' keys, and whether one reads their headers.
+func (x *Expressions) ReadsKafka() (key, headers bool) {
+	for _, in := range inputsOf(x.all()...) {
+		key, headers = key || in.column() == keyColumn, headers || in.column() == headersColumn
+	}
+	return key, headers
+}
+
+// Reading is an expression with the fields of a row that it reads.
+type Reading struct {
+	Paths [][]sql.Step
+	// Others says that it also reads a Kafka column or a header.
+	Others bool
+}
+
+func (x *Expressions) reading(e *expression) (r Reading) {
+	for _, in := range inputsOf(e) {
+		if x.isField(in) {
+			r.Paths = append(r.Paths, in.Path)
+		} else {
+			r.Others = true
+		}
+	}
+	return r
+}
+
+// ReadByWhere, ReadByRoute and ReadByColumn say what an expression reads. An unset one reads nothing.
+func (x *Expressions) ReadByWhere() Reading       { return x.reading(x.where) }
+func (x *Expressions) ReadByRoute() Reading       { return x.reading(x.route) }
+func (x *Expressions) ReadByColumn(k int) Reading { return x.reading(x.columns[k]) }
+
+// Among counts the paths that start at one of those top-level fields.
+func (r Reading) Among(fields []string) (n int) {
+	for _, path := range r.Paths {
+		if slices.ContainsFunc(fields, func(field string) bool { return strings.EqualFold(field, path[0].Name) }) {
+			n++
+		}
+	}
+	return n
+}
+
+// Only reports whether the expression reads some of those fields, and nothing else.
+func (r Reading) Only(fields []string) bool {
+	return !r.Others && len(r.Paths) > 0 && r.Among(fields) == len(r.Paths)
+}
+
+// Apply filters the inputs that do not meet `where`, takes the hidden fields out of the others, and sets b.Computed. It rejects
+// the inputs that cannot be read, and those for which an expression fails.
+func (x *Expressions) Apply(ctx context.Context, b *decode.Batch) error {
+	if x.rows == nil {
+		return x.filter.Apply(ctx, b)
+	}
+	f := x.read(x.rows, b)
+	defer f.release()
+	x.applyWhere(f, b)
+	whole := x.values(b)
+	if err := x.filter.Apply(ctx, b); err != nil {
+		return err
+	}
+	x.compute(f, b, whole, nil)
+	return nil
+}
+
+// Compute is Apply for some of the columns alone, whatever `where` says. With strict, it also rejects an input in which a field
+// that they read is null or absent.
+func (x *Expressions) Compute(b *decode.Batch, columns []int, strict bool) {
+	f := x.read(x.rows, b)
+	defer f.release()
+	for _, k := range columns {
+		for _, in := range x.columns[k].inputs {
+			for _, i := range f.rows {
+				if strict && x.isField(in) && f.vector(in).IsNull(int(i)) {
+					b.Inputs[i].Reject = decode.Advise(decode.NoKey, "it lacks a field that "+x.columns[k].what+" reads", "").Reject(0)
+				}
+			}
+		}
+	}
+	x.compute(f, b, x.values(b), columns)
+}
+
+// values returns the inputs' present values, if a rename may need them.
+func (x *Expressions) values(b *decode.Batch) []decode.Value {
+	if x.columns == nil {
+		return nil
+	}
+	values := make([]decode.Value, len(b.Inputs))
+	for i := range values {
+		values[i] = b.Inputs[i].Value
+	}
+	return values
+}
+
+var errRedacted = decode.Advise(decode.Missing, "an expression reads a field that this dead letter has lost",
+	"replay it while Kafka still has the record")
+
+// read rejects the inputs that are no rows, but for tombstones: those have no fields, and may still be filtered.
+func (x *Expressions) read(r *fieldReader, b *decode.Batch) *fields {
+	for i := 0; i < len(b.Inputs) && x.readsHidden; i++ {
+		if in := &b.Inputs[i]; in.Record.Redacted && in.Pending() {
+			in.Reject = errRedacted.Reject(0)
+		}
+	}
+	return r.read(b, func(i int, why *decode.Refusal) bool {
+		if why.Reason == decode.Tombstone {
+			b.Inputs[i].Refusal = why
+		} else {
+			b.Inputs[i].Reject = x.filter.Unreadable(why).Reject(0)
+		}
+		return why.Reason == decode.Tombstone
+	})
+}
+
+// readsUnavailable rejects input i, and reports so, if the expression reads a field that its source left out.
+func (x *Expressions) readsUnavailable(e *expression, b *decode.Batch, i int) bool {
+	if b.Unavailable == nil {
+		return false
+	}
+	for _, field := range b.Unavailable(i) {
+		if x.reading(e).Among([]string{field}) > 0 {
+			cause := fmt.Sprintf("%s reads field %q, which the source left out as unchanged", e.what, decode.Excerpt([]byte(field)))
+			b.Inputs[i].Refuse(decode.Advise(decode.Missing, cause, "give the source table REPLICA IDENTITY FULL"))
+			return true
+		}
+	}
+	return false
+}
+
+func (x *Expressions) applyWhere(f *fields, b *decode.Batch) {
+	if x.where == nil {
+		return
+	}
+	v := x.where.eval(f)
+	defer v.Release()
+	for _, i := range f.rows {
+		in := &b.Inputs[i]
+		switch values, at := v.At(int(i)); {
+		case x.readsUnavailable(x.where, b, int(i)):
+		case values.Failure == "":
+			met := values.Array.(*array.Boolean)
+			in.Filtered = met.IsNull(at) || !met.Value(at)
+		case in.Refusal == nil: // a tombstone is left to its envelope
+			in.Refuse(x.where.refusal(values.Failure))
+		}
+	}
+}
+
+// compute sets b.Computed for those columns, or with nil for all.
+func (x *Expressions) compute(f *fields, b *decode.Batch, whole []decode.Value, only []int) {
+	if x.columns == nil {
+		return
+	}
+	f.narrow(b)
+	b.Computed = &decode.Computed{Whole: whole}
+	for k, e := range x.columns {
+		var v *decode.Vector
+		switch {
+		case only != nil && !slices.Contains(only, k):
+			continue
+		case len(e.inputs) == 1 && e.inputs[0].use == decode.ForRename:
+			v = f.vector(e.inputs[0]).Clone()
+		default:
+			v = e.eval(f)
+		}
+		b.Computed.Vectors = append(b.Computed.Vectors, v)
+		if b.Unavailable != nil || slices.ContainsFunc(v.Parts, func(p decode.Values) bool { return p.Failure != "" }) {
+			x.checkColumn(e, v, f.rows, b)
+		}
+	}
+}
+
+// checkColumn rejects the rows for which a column's expression gave no value.
+func (x *Expressions) checkColumn(e *expression, v *decode.Vector, rows []int32, b *decode.Batch) {
+	reading := x.reading(e)
+	for _, i := range rows {
+		switch values, _ := v.At(int(i)); {
+		case !b.Inputs[i].Pending() || b.Inputs[i].Refusal != nil:
+		case b.Unavailable != nil && reading.Only(b.Unavailable(int(i))):
+			v.Cells[i] = decode.Cell{} // the column is unchanged too
+		case x.readsUnavailable(e, b, int(i)):
+		case values.Failure != "":
+			b.Inputs[i].Refuse(e.refusal(values.Failure))
+		}
+	}
+}
+
+// Route is the value of `route` for one input.
+type Route struct {
+	// Value is valid only during the call that it is given to.
+	Value string
+	// Refusal says why there is no value.
+	Refusal *decode.Refusal
+}
+
+var errNullRoute = decode.Advise(decode.NoRoute, "the route is null",
+	"give it a default, as in coalesce(…, 'other'), or leave such records out with `where`")
+
+// Routes calls visit with the route of each pending input. With filter, it first applies `where` as Apply does, and also visits
+// the inputs that this leaves out. With strict, there is no route if a field that it reads is null or absent.
+func (x *Expressions) Routes(ctx context.Context, b *decode.Batch, filter, strict bool, visit func(i int, route Route)) error {
+	f := x.read(x.routes, b)
+	defer f.release()
+	if filter {
+		x.applyWhere(f, b)
+	}
+	if filter && x.filter.Tests() {
+		if err := x.filter.Apply(ctx, b); err != nil {
+			return err
+		}
+	}
+	v := x.route.eval(f)
+	defer v.Release()
+	lacksField := func(i int) bool {
+		return slices.ContainsFunc(x.route.inputs, func(in input) bool { return x.isField(in) && f.vector(in).IsNull(i) })
+	}
+	for _, row := range f.rows {
+		i := int(row)
+		switch values, at := v.At(i); {
+		case b.Inputs[i].Reject != nil || x.readsUnavailable(x.route, b, i):
+		case values.Failure != "":
+			visit(i, Route{Refusal: x.route.refusal(values.Failure)})
+		case v.IsNull(i) || strict && lacksField(i):
+			visit(i, Route{Refusal: errNullRoute})
+		default:
+			visit(i, Route{Value: values.Array.(*array.String).Value(at)})
+		}
+	}
+	return nil
+}
