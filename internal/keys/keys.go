@@ -1,4 +1,4 @@
-// Package keys keeps one row per key in a table, without equality deletes.
+// Package keys keeps one row per key in a table, or with `unnest` one record's rows, without equality deletes.
 //
 // A [Log] records a batch's puts, deletes and truncates, and where their rows were written. At commit, an [Index] finds
 // the rows that are replaced, deleted or duplicates, and removes them with position deletes in the snapshot that adds the

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"slices"
 	"unsafe"
@@ -26,6 +27,9 @@ const (
 	deleteKey   = math.MaxUint32 - iota
 	truncateAll // this step has no key
 	oldKey      // the next step changes this key to another, and takes its unchanged values from this key's row
+	sameRecord  // the next step is a further row of the record that wrote the step before; neither has a key of its own
+
+	firstMarker = sameRecord
 )
 
 // step is one operation on a key: a row that was written for it, or one of the markers above.
@@ -51,6 +55,15 @@ func (s *steps) key(i uint32) []byte {
 		return s.keys[:s.list[0].end]
 	}
 	return s.keys[s.list[i-1].end:s.list[i].end]
+}
+
+// rowsOf yields a step that writes a row, and then the steps of its record's further rows.
+func (s *steps) rowsOf(step uint32) iter.Seq[uint32] {
+	return func(yield func(uint32) bool) {
+		for yield(step) && int(step)+2 < len(s.list) && s.list[step+1].File == sameRecord {
+			step += 2
+		}
+	}
 }
 
 func (s *steps) size() int64 {
@@ -97,7 +110,9 @@ func (l *Log) Add(ctx context.Context, schema *iceberg.Schema, w *writer.Writer,
 		}
 	}
 	unchanged := r.Unchanged
+	var i, first int // the index of the operation, and the step of its record's first row
 	err = f.eachOp(r, func(op record.Op, from arrowKeys, row int) error {
+		i++
 		switch op {
 		case record.Truncate:
 			l.add(rowAddress{File: truncateAll})
@@ -107,18 +122,40 @@ func (l *Log) Add(ctx context.Context, schema *iceberg.Schema, w *writer.Writer,
 			l.add(rowAddress{File: deleteKey})
 			return nil
 		}
+		if r.Grouped && followsPut(r, i-1) && l.addFurtherRow(uint32(first), from, row) {
+			return nil
+		}
 		if len(unchanged) > 0 && unchanged[0].Row == row {
 			if err := l.noteUnchanged(f, unchanged[0], from.append(nil, row)); err != nil {
 				return err
 			}
 			unchanged = unchanged[1:]
 		}
-		l.keys = from.append(l.keys, row)
+		l.keys, first = from.append(l.keys, row), len(l.list)
 		l.add(rowAddress{File: uint32(l.partitions[row])})
 		return nil
 	})
 	l.count()
 	return err
+}
+
+// followsPut reports whether the operation before i is a Put of the same record.
+func followsPut(r record.Changes, i int) bool {
+	return i > 0 && r.Sources != nil && r.Sources[i-1] == r.Sources[i] && (r.Ops == nil || r.Ops[i-1] == record.Put)
+}
+
+// addFurtherRow adds a row that comes and goes with that of the step first, unless their keys differ.
+func (l *Log) addFurtherRow(first uint32, from arrowKeys, row int) bool {
+	var buffer [64]byte
+	if key := from.append(buffer[:0], row); len(key) == 0 || !bytes.Equal(key, l.key(first)) {
+		return false
+	}
+	l.add(rowAddress{File: sameRecord})
+	if fields := l.unchanged[first]; fields != nil {
+		l.unchanged[uint32(len(l.list))] = fields
+	}
+	l.add(rowAddress{File: uint32(l.partitions[row])})
+	return true
 }
 
 var errKeyChanged = fmt.Errorf("%w: its key has changed", checkpoint.ErrStale)
@@ -164,7 +201,7 @@ func (l *Log) Close(w *writer.Writer, files []iceberg.DataFile) error {
 	}
 	for i := range l.list {
 		s := &l.list[i]
-		if s.File >= oldKey {
+		if s.File >= firstMarker {
 			continue
 		}
 		if int(s.File) >= len(next) || next[s.File].File == none {
@@ -225,7 +262,7 @@ func (l *Log) extend(more *Log) {
 	}
 	l.list = slices.Grow(l.list, len(more.list))
 	for _, s := range more.list {
-		if s.end += uint32(len(l.keys)); s.File < oldKey {
+		if s.end += uint32(len(l.keys)); s.File < firstMarker {
 			s.File += uint32(l.files)
 		}
 		l.list = append(l.list, s)

@@ -141,7 +141,7 @@ func (p *plan) applyRule(ctx context.Context) (err error) {
 	}
 	// A row with a null in its key never matches another, but a truncate still deletes it.
 	for i := range p.lastTruncate() {
-		if p.log.list[i].File < oldKey && len(p.log.key(i)) == 0 {
+		if p.log.list[i].File < firstMarker && len(p.log.key(i)) == 0 && (i == 0 || p.log.list[i-1].File != sameRecord) {
 			p.deleteRow(p.rowOf(i))
 			p.Deleted++
 		}
@@ -149,12 +149,19 @@ func (p *plan) applyRule(ctx context.Context) (err error) {
 	w := p.x.newRun(p.log.runBytes())
 	p.runs, err = w.finish(p.runs, p.x.eachKey(ctx, &p.log.steps, func(key []byte, same []item, live []rowAddress) {
 		if last := p.applySteps(key, same, live); last.exists && last.step >= 0 {
-			w.add(same[0].hash(), key, last.rowAddress)
-			if p.hasUnchanged(uint32(last.step)) {
-				p.unmerged = append(p.unmerged, uint32(last.step))
+			for step := range p.log.rowsOf(uint32(last.step)) {
+				w.add(same[0].hash(), key, p.rowOf(step))
+				if p.hasUnchanged(step) {
+					p.unmerged = append(p.unmerged, step)
+				}
 			}
 		}
 	}))
+	for _, step := range p.unmerged { // a record's rows take their unchanged values from the same row
+		if step > 1 && p.log.list[step-1].File == sameRecord {
+			p.previous[step] = p.previous[step-2]
+		}
+	}
 	return err
 }
 
@@ -177,7 +184,10 @@ func (p *plan) applySteps(key []byte, same []item, live []rowAddress) (now versi
 	}
 	end := func(count *int64) {
 		if now.exists && now.step >= 0 {
-			live = append(live[:0], now.rowAddress)
+			live = live[:0]
+			for step := range p.log.rowsOf(uint32(now.step)) {
+				live = append(live, p.rowOf(step))
+			}
 		}
 		for _, at := range live {
 			p.deleteRow(at)
@@ -224,7 +234,9 @@ func (p *plan) applySteps(key []byte, same []item, live []rowAddress) (now versi
 			}
 		default:
 			if now.exists && p.x.cfg.Rule == FirstWins {
-				p.deleteRow(p.rowOf(step))
+				for step := range p.log.rowsOf(step) {
+					p.deleteRow(p.rowOf(step))
+				}
 				p.Duplicates, p.matched[now.File] = p.Duplicates+1, true
 				continue
 			}
@@ -241,7 +253,7 @@ func (p *plan) applySteps(key []byte, same []item, live []rowAddress) (now versi
 	return now
 }
 
-// newest chooses among a key's live rows. Only another engine leaves several.
+// newest chooses among a key's live rows. Only another engine or `unnest` leaves several.
 func (p *plan) newest(live []rowAddress) rowAddress {
 	if len(live) == 1 {
 		return live[0]

@@ -23,7 +23,7 @@ func (l *Log) Pack() Packed {
 	p := Packed{Form: l.codecName, Keys: l.keys, Unchanged: l.unchanged}
 	var start uint32
 	for _, s := range l.list {
-		// The markers (deleteKey and so on) are the largest uint32 values. The subtraction wraps them to short varints.
+		// The markers (deleteKey and so on) are the largest uint32 values. The subtraction wraps the usual ones to short varints.
 		for _, n := range [...]uint32{s.end - start, s.File - oldKey, s.Pos} {
 			p.Steps = binary.AppendUvarint(p.Steps, uint64(n))
 		}
@@ -51,7 +51,10 @@ func (p Packed) Unpack(files []iceberg.DataFile, schema *iceberg.Schema, key Col
 		}
 		end += uint64(fields[0])
 		s := step{rowAddress{fields[1] + oldKey, fields[2]}, uint32(end)}
-		if s.File < oldKey {
+		if n := len(l.list); n > 0 && l.list[n-1].File == sameRecord && (s.File >= firstMarker || fields[0] > 0) {
+			return nil, errMismatch
+		}
+		if s.File < firstMarker {
 			if int(s.File) >= len(files) || int64(s.Pos) != next[s.File] {
 				return nil, errMismatch
 			}
@@ -68,7 +71,7 @@ func (p Packed) Unpack(files []iceberg.DataFile, schema *iceberg.Schema, key Col
 		}
 	}
 	for i := range p.Unchanged {
-		if int(i) >= len(l.list) || l.list[i].File >= oldKey {
+		if int(i) >= len(l.list) || l.list[i].File >= firstMarker {
 			return nil, errMismatch
 		}
 	}

@@ -28,7 +28,7 @@ const (
 )
 
 // Changes is what a batch of records does to a table. Each record is rejected, is filtered, or gives operations: one,
-// or a Delete and a Put if it changes its row's key. Changes holds no pointer into the records.
+// or a Delete and a Put if it changes its row's key, or with `unnest` any number. Changes holds no pointer into the records.
 type Changes struct {
 	// Rows is nil without a Put.
 	Rows arrow.RecordBatch
@@ -39,6 +39,9 @@ type Changes struct {
 	Ops []Op
 	// Sources has the index of each operation's record. It may be nil if operation i comes from record i.
 	Sources []int
+	// Grouped says that the Puts of one record are adjacent and share a key. They replace that key's rows together, and
+	// what Unchanged says of the first holds for all.
+	Grouped bool
 	// Unchanged is in the order of the rows.
 	Unchanged []Unchanged
 
@@ -75,6 +78,8 @@ type Reject struct {
 	Value []byte
 	// Withheld is set if the dropped fields could not be removed from the value, so none of it may be stored.
 	Withheld bool
+	// Lossy is set if Value may give other rows than the record would, as when it lacks what an expression reads.
+	Lossy bool
 	// Halts says that the table must stop at the record. Cause and Remedy are then set, as parts of the sentences
 	// "offset 7 <Cause>" and "<Remedy> skip it with…".
 	Halts         bool
