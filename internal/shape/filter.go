@@ -10,10 +10,12 @@ import (
 	"ingest/internal/record/json"
 )
 
-// Filter is the stage of `where` and `drop`.
+// Filter is the stage of `where` as a mapping, `drop` and `keep`. It counts all that `keep` does not list as dropped.
 type Filter struct {
-	*decode.Filter        // nil without either
+	*decode.Filter        // nil without any
 	Format         string // of the values, as messages spell it
+	// Hides says that the table hides fields, so that a message may quote only what has been through Apply.
+	Hides bool
 }
 
 // Apply filters the inputs that do not meet `where`, and takes the dropped fields out of the others. It rejects those
@@ -46,7 +48,7 @@ func (f Filter) Unreadable(refusal *decode.Refusal) *decode.Refusal {
 		decode.TooLarge, decode.TooDeep, decode.CannotDrop:
 		// These messages quote nothing of the value.
 	default:
-		if f.Cuts() {
+		if f.Hides {
 			return &decode.Refusal{Reason: refusal.Reason, Message: "the value cannot be read as a record in " + f.Format}
 		}
 	}

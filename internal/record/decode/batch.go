@@ -88,6 +88,16 @@ func (b *Batch) Origin(i int) Origin {
 	return b.Origins[i]
 }
 
+// HasJSON reports whether a pending input is JSON. `unwrap` and `unnest` make that of Avro or Protobuf that holds JSON text.
+func (b *Batch) HasJSON() bool {
+	for _, in := range b.Pending() {
+		if in.Refusal == nil && in.Writer() == nil {
+			return true
+		}
+	}
+	return false
+}
+
 // Pending yields the inputs that go on to the decoder, with their indexes.
 func (b *Batch) Pending() iter.Seq2[int, *Input] {
 	return func(yield func(int, *Input) bool) {

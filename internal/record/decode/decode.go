@@ -39,6 +39,8 @@ type Options struct {
 	Key []int
 	// KeyHeader, unless empty, names the header that fills config.HeaderKeyColumn.
 	KeyHeader string
+	// Unnest fills config.IndexColumn.
+	Unnest bool
 	// Debezium fills config.SourceTimeColumn, and refuses a number for a timestamp if it looks like epoch seconds.
 	Debezium bool
 }

@@ -9,7 +9,7 @@ import (
 	"ingest/internal/config"
 )
 
-// Filter is a table's `where` and `drop`, as a tree that follows the fields of
+// Filter is a table's `where`, `drop` and `keep`, as a tree that follows the fields of
 // its records. Letter case does not count, a map's keys are field names, and a
 // list's elements share the list's node. A nil Filter has no rules at all.
 type Filter struct {
@@ -17,10 +17,14 @@ type Filter struct {
 	drop   bool
 	cuts   bool   // it or a node below it is dropped
 	tests  []test // on this very field
+	// only says that it keeps nothing but what `keep` lists inside it, and holds that there is such a thing.
+	only, holds bool
+	opened      bool // `unwrap` or `unnest` looks inside its value, in ways that cutting cannot follow
 	// Bit sets of conditions. below has those on this node or under it. Only the root has the other two: nullable has
 	// those that null meets, and onDropped those on dropped fields.
 	below, nullable, onDropped uint64
 	paths                      []string // at the root, as they were written
+	computed                   []string // at the root, the names under `columns`
 }
 
 type test struct {
@@ -82,7 +86,12 @@ func (f *Filter) Field(name string) *Filter {
 	inside := false // of a dropped field
 	for f != nil {
 		first, rest, more := strings.Cut(name, ".")
-		if f = f.fields[strings.ToLower(first)]; !more {
+		if field := f.fields[strings.ToLower(first)]; field == nil && f.only {
+			f = unlisted
+		} else {
+			f = field
+		}
+		if !more {
 			break
 		}
 		name, inside = rest, inside || f.Drops()
@@ -94,10 +103,10 @@ func (f *Filter) Field(name string) *Filter {
 }
 
 // Drops reports whether the field is dropped, with all that it holds.
-func (f *Filter) Drops() bool { return f != nil && f.drop }
+func (f *Filter) Drops() bool { return f != nil && (f.drop || f.only && !f.holds) }
 
 // Cuts reports whether the field, or anything inside it, is dropped.
-func (f *Filter) Cuts() bool { return f != nil && f.cuts }
+func (f *Filter) Cuts() bool { return f != nil && (f.cuts || f.only) }
 
 // DropsOnlyFrom reports whether every field that f drops, wholly or in part, is a field of the struct t.
 func (f *Filter) DropsOnlyFrom(t *Type) bool {
@@ -106,7 +115,7 @@ func (f *Filter) DropsOnlyFrom(t *Type) bool {
 			return false
 		}
 	}
-	return true
+	return !f.only
 }
 
 // Inside returns the rules for the fields of f and none for f itself, or nil if there are none.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 
+	"ingest/internal/config"
 	"ingest/internal/record"
 )
 
@@ -26,9 +27,10 @@ const (
 	kafkaKey
 	kafkaHeaders
 	ingestedAt
-	// These two are reserved only in tables whose mode uses them, so they are not in kafkaNames.
+	// These are reserved only in tables whose settings use them, so they are not in kafkaNames.
 	headerKey
 	sourceTime
+	rowIndex
 )
 
 var kafkaNames = []string{
@@ -46,8 +48,11 @@ func kafkaColumnNamed(name string) kafkaColumn {
 }
 
 // KafkaField returns the optional column, with IDs unset, for topic, partition,
-// offset, timestamp, key, headers or ingested_at, and false for another name.
+// offset, timestamp, key, headers, index or ingested_at, and false for another name.
 func KafkaField(name string) (iceberg.NestedField, bool) {
+	if name == "index" {
+		return iceberg.NestedField{Name: config.IndexColumn, Type: rowIndex.usualType()}, true
+	}
 	column := ingestedAt
 	if name != "ingested_at" {
 		column = kafkaColumn(max(slices.Index(kafkaNames, "_kafka_"+name), 0))
@@ -62,7 +67,7 @@ func (k kafkaColumn) usualType() iceberg.Type {
 	switch k {
 	case kafkaTopic, headerKey:
 		return iceberg.StringType{}
-	case kafkaPartition:
+	case kafkaPartition, rowIndex:
 		return iceberg.Int32Type{}
 	case kafkaOffset:
 		return iceberg.Int64Type{}
@@ -84,7 +89,7 @@ func (f *Field) checkKafka() error {
 	switch f.kafka {
 	case kafkaTopic, kafkaKey, headerKey:
 		ok = f.holdsBytes()
-	case kafkaPartition:
+	case kafkaPartition, rowIndex:
 		ok = f.Kind == Int || f.Kind == Long || f.Kind == String
 	case kafkaOffset:
 		ok = f.Kind == Long || f.Kind == String
@@ -118,6 +123,8 @@ func (b *Builder) Fill(c *Column, r *record.Record) (*Field, []byte, Reason) {
 		c.count(int64(r.Partition))
 	case kafkaOffset:
 		c.count(r.Offset)
+	case rowIndex:
+		c.count(int64(b.batch.Origin(b.at).Index))
 	case kafkaTimestamp:
 		return c.time(r.Timestamp)
 	case ingestedAt:

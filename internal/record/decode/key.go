@@ -58,8 +58,8 @@ func (f *Field) checkKey() error {
 
 // CheckKeyName refuses a key column that the filter drops, or that differs for each record.
 func CheckKeyName(name string, filter *Filter) error {
-	if filter.Field(name).Drops() {
-		return Advise(NoKey, fmt.Sprintf("the key column %q is dropped", name), "remove it from `drop`, or choose another key")
+	if filter.Omits(name) {
+		return Advise(NoKey, fmt.Sprintf("the key column %q is dropped", name), "remove it from `drop`, list it under `keep`, or choose another key")
 	}
 	switch kafkaColumnNamed(name) {
 	case notKafka, kafkaKey, kafkaTopic, kafkaPartition:
@@ -99,6 +99,9 @@ func (f *Field) reserve(name string, as kafkaColumn) {
 func (f *Field) markMode(opts Options) {
 	if opts.KeyHeader != "" {
 		f.reserve(config.HeaderKeyColumn, headerKey)
+	}
+	if opts.Unnest {
+		f.reserve(config.IndexColumn, rowIndex)
 	}
 	if opts.Debezium {
 		f.reserve(config.SourceTimeColumn, sourceTime)

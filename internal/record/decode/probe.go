@@ -22,7 +22,7 @@ func (f *Filter) Part(t *Type, i int) *Filter {
 		part = part.and(f.Field(alias))
 	}
 	if t.Kind == OneOf {
-		return part.and(f)
+		return part.and(f).ofScalar(t.Parts[i].Type)
 	}
 	return part.Of(t.Parts[i].Type)
 }
@@ -44,15 +44,20 @@ func (t *Type) Find(path string) (found []*Type) {
 	return found
 }
 
-// and returns the rules of both.
+// and returns the rules of both: it drops what either has under `drop`, and keeps what either has under `keep`.
 func (f *Filter) and(other *Filter) *Filter {
 	if f == nil {
 		return other
-	} else if other == nil {
+	} else if other == nil || other == unlisted {
 		return f
+	} else if f == unlisted {
+		return other
+	} else if f.only != other.only {
+		f, other = f.withOnly(false), other.withOnly(false)
 	}
 	both := &Filter{
 		fields: map[string]*Filter{}, drop: f.drop || other.drop, cuts: f.cuts || other.cuts,
+		only: f.only, holds: f.holds || other.holds, opened: f.opened || other.opened,
 		tests: slices.Concat(f.tests, other.tests), below: f.below | other.below,
 	}
 	maps.Copy(both.fields, f.fields)

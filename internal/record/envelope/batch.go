@@ -23,6 +23,9 @@ type Batch struct {
 	// events has, by input, the event of each record that is more than a plain row. It is nil if none is.
 	events []*event
 
+	// grouped says that the key names a whole record, with all the rows that `unnest` makes of it.
+	grouped bool
+
 	keyValues
 	out     record.Changes
 	puts    int
@@ -31,8 +34,17 @@ type Batch struct {
 
 var inputsPool = sync.Pool{New: func() any { return new([]decode.Input) }}
 
-// Open finds each record's row. key is nil if the table has none, or if the batch is only looked at. An error is an outage.
+// Open finds each record's rows. key is nil if the table has none, or if the batch is only looked at. An error is an outage.
 func (r *Reader) Open(ctx context.Context, records []*record.Record, key *decode.Key) (*Batch, error) {
+	b, err := r.openWhole(ctx, records, key)
+	if err == nil && r.reshaper != nil {
+		b.reshape()
+	}
+	return b, err
+}
+
+// openWhole is Open before `unwrap` and `unnest`.
+func (r *Reader) openWhole(ctx context.Context, records []*record.Record, key *decode.Key) (*Batch, error) {
 	b := &Batch{Reader: r, ctx: ctx, open: r.Values.Open(ctx), keyValues: keyValues{key: key, keys: r.Keys.NewReader(ctx)}}
 	b.Inputs = slices.Grow(*inputsPool.Get().(*[]decode.Input), len(records))[:len(records)]
 	for i, record := range records {

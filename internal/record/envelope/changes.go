@@ -2,8 +2,10 @@ package envelope
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
+	"ingest/internal/config"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/wire"
@@ -11,43 +13,85 @@ import (
 
 // Changes takes what the decoder made of the pending inputs, and returns what all the records do to the table. An error
 // is an outage.
-func (b *Batch) Changes(rows record.Changes) (record.Changes, error) {
-	if b.out = rows; rows.Needs == nil && (b.events != nil || rows.Len() < len(b.Inputs)) {
-		b.applyAll()
+func (b *Batch) Changes(rows record.Changes) (_ record.Changes, err error) {
+	if b.out = rows; rows.Needs == nil && (b.events != nil || b.Origins != nil || rows.Len() < len(b.Inputs)) {
+		err = b.applyAll()
 	}
-	if b.keys.Outage != nil {
+	if err = cmp.Or(b.keys.Outage, err); err != nil {
 		b.out.Release()
-		return record.Changes{}, b.keys.Outage
+		return record.Changes{}, err
 	}
 	return b.out, nil
 }
 
-func (b *Batch) applyAll() {
+func (b *Batch) applyAll() (err error) {
 	out, explainer := &b.out, wire.Explainer{Values: b.Values}
 	for i, reject := range out.Rejects {
 		b.Inputs[reject.Index].Reject = &out.Rejects[i]
 	}
 	out.Rejects, out.Ops, out.Sources = nil, make([]record.Op, 0, len(b.Inputs)), make([]int, 0, len(b.Inputs))
-	for i := 0; i < len(b.Inputs) && b.keys.Outage == nil; i++ {
-		in, ops := &b.Inputs[i], len(out.Ops)
-		if in.Reject != nil && !in.NoRow {
-			explainer.Reword(b.ctx, in.Reject, in.Record)
+	var undone []int // the rejected records that have operations
+	for first, end := 0, 1; first < len(b.Inputs) && b.keys.Outage == nil; first, end = end, end+1 {
+		for end < len(b.Origins) && b.Origins[end].Index > 0 {
+			end++
 		}
-		if b.envelope.apply(b, i); in.Reject != nil {
-			in.Reject.Index = i
-			b.redact(i)
-			b.haltIfStale(i)
-			out.Rejects = append(out.Rejects, *in.Reject)
+		ops, source := len(out.Ops), b.Origin(first).Source
+		if i := b.applyRecord(first, end, &explainer); i >= 0 {
+			if out.Rejects = append(out.Rejects, b.reject(i)); len(out.Ops) > ops {
+				undone = append(undone, source)
+			}
 		} else if len(out.Ops) == ops {
-			out.Filtered = append(out.Filtered, i)
+			out.Filtered = append(out.Filtered, source)
 		}
 	}
-	if b.deleted != nil {
+	if out.Grouped = b.grouped; b.deleted != nil {
 		out.Deleted = b.deleted.Finish()
 	}
-	if b.puts == len(out.Ops) {
+	if undone != nil {
+		rejects := slices.Clone(out.Rejects)
+		err = out.Select(func(source int) bool { _, found := slices.BinarySearch(undone, source); return !found })
+		out.Rejects = rejects
+	} else if b.puts == len(out.Ops) {
 		out.Ops = nil
 	}
+	return err
+}
+
+// applyRecord adds the operations of one record's inputs, and returns the first of those that is rejected, or -1.
+func (b *Batch) applyRecord(first, end int, explainer *wire.Explainer) (rejected int) {
+	// If the rows share a key, one input does to it what the record does: the first with a row, or else the very first.
+	leader := first
+	if b.grouped {
+		leader += max(slices.IndexFunc(b.Inputs[first:end], func(in decode.Input) bool { return in.Pending() }), 0)
+	}
+	rejected = -1
+	for i := first; i < end; i++ {
+		in := &b.Inputs[i]
+		if in.Reject != nil && rejected >= 0 {
+			continue
+		} else if in.Reject != nil && !in.NoRow {
+			explainer.Reword(b.ctx, in.Reject, in.Record)
+		}
+		if !b.grouped || i == leader || in.Reject != nil {
+			b.envelope.apply(b, i)
+		} else if in.Pending() {
+			b.add(record.Put, i)
+		}
+		if in.Reject != nil && rejected < 0 {
+			if rejected = i; end-first > 1 {
+				in.Reject.Message = fmt.Sprintf("%s %d: %s", config.IndexColumn, i-first, in.Reject.Message)
+			}
+		}
+	}
+	return rejected
+}
+
+// reject completes the reject of input i as that of its record: without hidden fields, and halting if a row may go stale.
+func (b *Batch) reject(i int) record.Reject {
+	b.Inputs[i].Reject.Index = b.Origin(i).Source
+	b.redact(i)
+	b.haltIfStale(i)
+	return *b.Inputs[i].Reject
 }
 
 // event returns the event of input i, or nil if it is a plain row.
@@ -60,7 +104,7 @@ func (b *Batch) event(i int) *event {
 
 // add appends an operation of input i. Each pending input has a row, and so must get one Put.
 func (b *Batch) add(op record.Op, i int) {
-	if b.out.Ops, b.out.Sources = append(b.out.Ops, op), append(b.out.Sources, i); op == record.Put {
+	if b.out.Ops, b.out.Sources = append(b.out.Ops, op), append(b.out.Sources, b.Origin(i).Source); op == record.Put {
 		b.puts++
 	}
 }
@@ -85,10 +129,10 @@ func (b *Batch) noKey(i int, refusal *decode.Refusal, what, remedy string) {
 	}
 }
 
-// discreet returns the refusal of a Kafka key, or a neutral one under `drop`: it may quote a key that repeats a dropped field.
+// discreet returns the refusal of a Kafka key, or a neutral one if fields are hidden: it may quote a key that repeats one.
 func (b *Batch) discreet(refusal *decode.Refusal) *decode.Refusal {
-	if b.Filter.Cuts() && !isDoubtfulKey(refusal) {
-		const withheld = "the cause is withheld, as it may quote a dropped field (`ingest check` without `drop` shows it)"
+	if b.Filter.Hides && !isDoubtfulKey(refusal) {
+		const withheld = "the cause is withheld, as it may quote a dropped field (`ingest check` without `drop`, `keep` and `columns` shows it)"
 		return &decode.Refusal{Reason: refusal.Reason, Message: withheld}
 	}
 	return refusal
@@ -101,11 +145,11 @@ func (b *Batch) noteIgnored(what string) {
 	}
 }
 
-// redact keeps the dropped fields out of the dead letter of input i. It starts again from the record, since a replay
+// redact keeps the hidden fields out of the dead letter of input i. It starts again from the record, since a replay
 // needs the whole envelope, and its placeholders for unchanged values.
 func (b *Batch) redact(i int) {
 	in, whole := &b.Inputs[i], decode.Input{}
-	if !b.Filter.Cuts() {
+	if !b.Filter.Hides {
 		return
 	} else if e := b.event(i); e != nil && e.uncuttable {
 		in.Reject.Withheld = true
@@ -113,6 +157,7 @@ func (b *Batch) redact(i int) {
 		b.keys.Outage = err
 	} else {
 		b.deadLetters.Redact(in.Reject, &whole)
+		in.Reject.Lossy = b.NeedsWholeRecords()
 	}
 }
 

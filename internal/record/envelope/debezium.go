@@ -214,7 +214,7 @@ func (d *debezium) sample(b *Batch) ([]string, error) {
 		}
 		switch key, refusal := b.keys.Read(r); {
 		case refusal != nil:
-			cause = "the Kafka keys cannot be read (" + refusal.Message + ")"
+			cause = "the Kafka keys cannot be read (" + b.discreet(refusal).Message + ")"
 		case key.IsObject():
 			return memberNames(key.Text), nil
 		case !key.IsNull():

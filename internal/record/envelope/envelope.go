@@ -84,7 +84,8 @@ type Reader struct {
 
 	cfg         config.Table
 	envelope    envelope
-	deadLetters shape.Filter // has the paths of `drop` as a whole value has them
+	reshaper    *shape.Reshaper // nil without `unwrap` and `unnest`
+	deadLetters shape.Filter    // has the hidden fields as a whole value has them
 	unavailable *decode.Unavailable
 	topics      sync.Map // of *topic, by name
 }
@@ -93,18 +94,18 @@ type Reader struct {
 func NewReader(cfg config.Table) (r *Reader, err error) {
 	e := envelopeOf(cfg)
 	r = &Reader{cfg: cfg, envelope: e, Traits: e.traits(), unavailable: decode.NewUnavailable(cfg.UnavailableValue)}
-	r.Filter = shape.Filter{Filter: decode.NewFilter(cfg.Where, cfg.Drop), Format: wire.Names[cfg.Format]}
-	if r.deadLetters = r.Filter; r.rowFields != nil {
-		drop := r.echoes
-		for _, field := range r.rowFields {
-			for _, path := range cfg.Drop {
-				drop = append(drop, field+"."+path)
-			}
-		}
-		r.deadLetters.Filter = decode.NewFilter(nil, drop)
+	r.Filter = shape.Filter{Filter: decode.RowFilter(cfg), Format: wire.Names[cfg.Format], Hides: cfg.Hides()}
+	r.reshaper, r.deadLetters = shape.NewReshaper(cfg, r.Filter), r.Filter
+	if r.deadLetters.Filter = decode.LetterFilter(cfg); r.rowFields != nil {
+		r.deadLetters.Filter = r.deadLetters.Nest(r.rowFields, r.echoes)
 	}
 	if r.Values, err = wire.NewValues(cfg, r.rowFields != nil); err == nil {
 		r.Keys, err = kafkakey.New(cfg, r.Values)
 	}
 	return r, err
+}
+
+// NeedsWholeRecords reports whether a record without its hidden fields, its key or its headers may give other rows.
+func (r *Reader) NeedsWholeRecords() bool {
+	return r.cfg.Reshapes() || len(r.cfg.Keep)+len(r.cfg.Columns) > 0 || r.cfg.WhereSQL != "" || r.cfg.Route != ""
 }

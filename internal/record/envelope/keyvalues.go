@@ -40,10 +40,15 @@ func (k *keyValues) isIncomplete(values [][]byte) bool {
 	return slices.ContainsFunc(k.key.InValues, func(f *decode.Field) bool { return values[f.KeyIndex()] == nil })
 }
 
+var errKeyOfElement = decode.Advise(decode.NoKey, "the Kafka key names a record, and `key` names an element of its list",
+	"to replace and delete a record's rows together, set `key` to the record's own columns")
+
 // fromKafkaKey reads r's Kafka key.
 func (b *Batch) fromKafkaKey(r *record.Record, values [][]byte) *decode.Refusal {
 	if !b.isIncomplete(values) {
 		return nil
+	} else if b.Origins != nil && !b.grouped && b.cfg.KeepsLast() {
+		return errKeyOfElement
 	}
 	keyIsUUID := len(values) == 1 && b.key.Columns[0].Kind == decode.UUID
 	if len(r.Key) == 16 && keyIsUUID && b.cfg.KeyFormat == config.Raw && !wire.IsText(r.Key) {

@@ -36,6 +36,7 @@ func (f *Format) NewDecoder(schema *iceberg.Schema, opts decode.Options) (_ reco
 		d.stages = append(d.stages, f.Keys)
 	}
 	opts.Filter, opts.KeyHeader, opts.Debezium = f.Filter.Filter, f.cfg.KeyHeader, f.SourceTime
+	opts.Unnest = f.cfg.Unnest != ""
 	if opts.Key, err = f.Key(schema); err == nil && opts.Key != nil {
 		d.key, err = decode.NewKey(schema, opts)
 	}
@@ -76,7 +77,7 @@ func (f *Format) Meets(ctx context.Context, r *record.Record) (bool, error) {
 		return true, nil
 	}
 	b, err := f.tested(ctx, []*record.Record{r})
-	return err != nil || !b.Inputs[0].Filtered, err
+	return err != nil || slices.ContainsFunc(b.Inputs, func(in decode.Input) bool { return !in.Filtered }), err
 }
 
 // tested returns the records after `where`.
@@ -92,7 +93,7 @@ func (f *Format) tested(ctx context.Context, records []*record.Record) (*envelop
 // headers they store. Headers that only say how to read a record, such as schema IDs, count as stored.
 func (f *Format) RowsHold(schema *iceberg.Schema, reject record.Reject) (key bool, header func(name string) bool) {
 	has := func(column string) bool { _, ok := schema.FindFieldByNameCaseInsensitive(column); return ok }
-	mirrorsKey := f.MirrorsKey && !reject.Withheld
+	mirrorsKey := f.MirrorsKey && !reject.Withheld && len(f.cfg.Columns) == 0 // one of those may hash a key column
 	return has(kafkakey.Column) || mirrorsKey, func(name string) bool {
 		switch name {
 		case "__value_schema_id", "__key_schema_id", "__op":

@@ -10,6 +10,7 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"ingest/checkpoint"
+	"ingest/internal/config"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
@@ -27,7 +28,7 @@ func (f *Format) Matching(ctx context.Context, sample []*record.Record, first bo
 	for _, in := range b.Inputs {
 		if in.Reject == nil && f.cfg.KeepsLast() && in.IsNull() {
 			continue
-		} else if in.Pending() {
+		} else if in.Pending() && (kept == nil || kept[len(kept)-1] != in.Record) {
 			kept = append(kept, in.Record)
 		}
 		anyRejected, anyFiltered = anyRejected || in.Reject != nil, anyFiltered || in.Filtered
@@ -111,6 +112,9 @@ func (f *Format) addIdentifierFields(
 				break
 			}
 		}
+	}
+	if f.cfg.GroupsRows(names) {
+		names = append(names, config.IndexColumn) // identifier fields must tell all rows apart
 	}
 	ids, err := findKey(schema, names)
 	if err == nil {

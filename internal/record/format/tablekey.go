@@ -21,8 +21,12 @@ func ModeColumns(cfg config.Table) (fields []iceberg.NestedField) {
 	if envelope.TraitsOf(cfg).SourceTime {
 		fields = append(fields, iceberg.NestedField{Name: config.SourceTimeColumn, Type: iceberg.TimestampTzType{}})
 	}
+	if cfg.Unnest != "" {
+		index, _ := decode.KafkaField("index")
+		fields = append(fields, index)
+	}
 	for _, name := range cfg.Key {
-		if short, ok := strings.CutPrefix(strings.ToLower(name), "_kafka_"); ok {
+		if short, ok := strings.CutPrefix(strings.ToLower(name), "_kafka_"); ok && short != "index" {
 			if field, ok := KafkaField(cfg, short); ok {
 				fields = append(fields, field)
 			}
@@ -53,13 +57,16 @@ func (f *Format) keyNames() []string {
 }
 
 // Key returns the field IDs of the table's key, ascending: the config's columns,
-// or else the identifier fields. In append mode there are none.
+// or else the identifier fields. In append mode there are none. With `unnest`, config.IndexColumn is not among them.
 func (f *Format) Key(schema *iceberg.Schema) ([]int, error) {
 	if !f.cfg.Keyed() {
 		return nil, nil
 	}
 	ids, err := findKey(schema, f.keyNames())
 	identifiers := slices.Compact(slices.Sorted(slices.Values(schema.IdentifierFieldIDs)))
+	if err == nil && f.cfg.Unnest != "" {
+		ids, err = f.unnestKey(schema, ids, identifiers)
+	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -73,8 +80,26 @@ func (f *Format) Key(schema *iceberg.Schema) ([]int, error) {
 			columnNames(schema, ids), columnNames(schema, identifiers))
 		return nil, decode.Advise(decode.NoKey, cause, "make them the same, or write to a new table")
 	}
+	if index, ok := schema.FindFieldByName(config.IndexColumn); ok && f.cfg.Unnest != "" {
+		ids = slices.DeleteFunc(ids, func(id int) bool { return id == index.ID })
+	}
 	if _, err := decode.NewKey(schema, decode.Options{Key: ids, Filter: f.Filter.Filter}); err != nil {
 		return nil, err
+	}
+	return ids, nil
+}
+
+// unnestKey checks the key of a table with `unnest`, and returns the columns that tell its rows apart.
+func (f *Format) unnestKey(schema *iceberg.Schema, ids, identifiers []int) ([]int, error) {
+	if len(ids) == 0 {
+		ids = identifiers
+	}
+	names := namesOf(schema, ids)
+	if err := f.cfg.CheckUnnestKey(names); err != nil {
+		return nil, decode.Advise(decode.NoKey, "the table's key does not suit `unnest`", err.Error())
+	}
+	if index, ok := schema.FindFieldByName(config.IndexColumn); ok && len(ids) > 0 && f.cfg.GroupsRows(names) {
+		ids = slices.Compact(slices.Sorted(slices.Values(append([]int{index.ID}, ids...))))
 	}
 	return ids, nil
 }
@@ -113,9 +138,13 @@ func nearestColumn(root *decode.Field, name string) string {
 }
 
 func columnNames(schema *iceberg.Schema, ids []int) string {
+	return decode.Listed(namesOf(schema, ids))
+}
+
+func namesOf(schema *iceberg.Schema, ids []int) []string {
 	names := make([]string, len(ids))
 	for i, id := range ids {
 		names[i], _ = schema.FindColumnName(id)
 	}
-	return decode.Listed(names)
+	return names
 }

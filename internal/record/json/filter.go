@@ -2,17 +2,21 @@ package json
 
 import (
 	"bytes"
+	"unsafe"
 
 	"ingest/internal/record/decode"
 )
 
-// FilterScanner applies a table's `where` and `drop` to JSON. It serves one goroutine.
+// FilterScanner applies a table's `where`, `drop` and `keep` to JSON. It serves one goroutine.
 type FilterScanner struct {
 	// Verdict has the results of `where` for the last record. Scan clears it first.
 	Verdict decode.Verdict
 
 	syntax
 	cuts []span // in order
+
+	described *Schema // of the last record that had one
+	rules     *decode.Filter
 }
 
 // span is a part of the JSON to leave out, or to replace.
@@ -53,11 +57,22 @@ func (s *FilterScanner) apply(b []byte) (cut []byte, err *decode.Refusal) {
 // It reports false if one seems to be there, and the text is not JSON.
 func CutText(f *decode.Filter, text []byte) ([]byte, bool) {
 	cut, err := new(FilterScanner).inText(f.Inside(), text, 0)
-	if cut == nil {
+	if f.HidesScalars() && (err != nil || !startsNested(text)) {
+		return nil, true
+	} else if cut == nil {
 		cut = text
 	}
 	return cut, err == nil
 }
+
+// startsNested reports whether text starts as an object or an array does.
+func startsNested(text []byte) bool {
+	text = bytes.TrimPrefix(text, byteOrderMark)
+	ch := at(text, skipSpace(text, 0))
+	return ch == '{' || ch == '['
+}
+
+var null = []byte("null")
 
 // inText is Scan for the content of a string.
 func (s *FilterScanner) inText(f *decode.Filter, text []byte, depth int) (cut []byte, err *decode.Refusal) {
@@ -67,7 +82,7 @@ func (s *FilterScanner) inText(f *decode.Filter, text []byte, depth int) (cut []
 		s.Verdict.Add(inner.Verdict)
 		return inner.apply(text)
 	}
-	if f.NamedIn(text) {
+	if f.HidesScalars() || f.NamedIn(text) {
 		return nil, decode.ErrUncut
 	}
 	return nil, nil
@@ -85,19 +100,26 @@ func (s *FilterScanner) text(f *decode.Filter, b []byte, from, to, depth int) {
 	if inside == nil {
 		return
 	}
-	if cut, err := s.inText(inside, text, depth); err != nil || !ok && inside.Cuts() {
+	switch cut, err := s.inText(inside, text, depth); {
+	case f.HidesScalars() && (err != nil || !startsNested(text)):
+		s.cuts = append(s.cuts, span{from: from, to: to, with: null})
+	case err != nil || !ok && inside.Cuts():
 		s.cuts = append(s.cuts, span{from: from, to: to, uncuttable: true})
-	} else if cut != nil {
+	case cut != nil:
 		s.cuts = append(s.cuts, span{from: from, to: to, with: decode.AppendQuoted(nil, cut)})
 	}
 }
 
 // ScanDescribed is Scan for a value that may have a schema. The rules apply to the value as the table stores it, which
-// is its plain form (see Schema.Plain), and cut is in that form too.
+// is its plain form (see Schema.Plain), and cut is in that form too. Each call must have the same f.
 func (s *FilterScanner) ScanDescribed(f *decode.Filter, schema *Schema, value []byte) (cut []byte, err *decode.Refusal) {
 	if schema == nil {
 		return s.Scan(f, value)
 	}
+	if schema != s.described {
+		s.described, s.rules = schema, f.AsJSON(schema.Type())
+	}
+	f = s.rules
 	plain, refusal := schema.Plain(value)
 	if refusal == nil {
 		return s.Scan(f, plain)
@@ -140,6 +162,9 @@ func (s *FilterScanner) value(f *decode.Filter, b []byte, i, depth int, inList b
 		return s.object(f, b, i, depth+1, inList)
 	}
 	end := s.skip(b, i, depth)
+	if end >= 0 && ch != '"' && ch != 'n' && f.HidesScalars() {
+		s.cuts = append(s.cuts, span{from: i, to: end, with: null})
+	}
 	switch {
 	case end < 0 || f == nil:
 	case ch == '"':
@@ -178,15 +203,19 @@ func (s *FilterScanner) object(f *decode.Filter, b []byte, i, depth int, inList 
 		if end < 0 {
 			return -1
 		}
-		var field *decode.Filter
-		if name, ok := s.unquote(b[i:end], t); ok {
-			field = f.Field(string(name))
+		name, ok := s.unquote(b[i:end], t)
+		if !ok {
+			name = b[i:end]
 		}
+		field := f.Field(unsafe.String(unsafe.SliceData(name), len(name)))
 		if field != nil && !inList {
 			s.Verdict.Forget(field) // of a repeated key, the last counts
 		}
-		cuts := len(s.cuts)
-		end = s.value(field, b, afterColon(b, end), depth, inList)
+		cuts, rules := len(s.cuts), field
+		if field.Drops() && !field.Tests() {
+			rules = nil // nothing inside it matters
+		}
+		end = s.value(rules, b, afterColon(b, end), depth, inList)
 		next := skipSpace(b, end)
 		last := at(b, next) == '}'
 		if !last && at(b, next) != ',' {

@@ -54,9 +54,9 @@ func (c *cutter) cut(out []byte, m *message, s *decode.Filter, b []byte, depth i
 		switch {
 		case rules.Drops() && f.presence == required:
 			out = c.empty(out, f, depth)
-		case rules.Drops():
+		case rules.Drops(), m.known == jsonValue && rules.HidesScalars() && f.wire != protowire.BytesType:
 		case rules.Cuts() && f.presence == mapped:
-			out = c.entry(out, f, rules, spanned(b, value), whole, depth)
+			out = c.entry(out, f, m.valueType(f), rules, spanned(b, value), whole, depth)
 		default:
 			out = c.inside(out, f, rules, b, value, whole, depth+1)
 		}
@@ -79,7 +79,15 @@ func (c *cutter) inside(out []byte, f *field, s *decode.Filter, b []byte, value 
 	return append(out, whole...)
 }
 
-func (c *cutter) entry(out []byte, f *field, s *decode.Filter, entry, whole []byte, depth int) []byte {
+// valueType returns the type of the values of the map f.
+func (m *message) valueType(f *field) *decode.Type {
+	if m.known != ordinary {
+		return m.typ
+	}
+	return m.typ.Parts[f.index].Type.Parts[1].Type
+}
+
+func (c *cutter) entry(out []byte, f *field, values *decode.Type, s *decode.Filter, entry, whole []byte, depth int) []byte {
 	keyField := &f.message.fields[0]
 	key := keyText(keyField, nil, 0)
 	c.each(f.message, entry, func(part *field, value uint64, _ []byte) {
@@ -87,7 +95,7 @@ func (c *cutter) entry(out []byte, f *field, s *decode.Filter, entry, whole []by
 			key = keyText(keyField, entry, value)
 		}
 	})
-	if s = s.Field(key); s.Drops() {
+	if s = s.Field(key).Of(values); s.Drops() {
 		return out
 	} else if !s.Cuts() {
 		return append(out, whole...)

@@ -33,12 +33,14 @@ type Values struct {
 	Formats  *registry.Cache[string]
 
 	part
+	mixed bool // some Avro or Protobuf values may become JSON
 }
 
 // NewValues reads the files that cfg names. It does not contact the registry. nested says that a row is a field of its
 // value, so that the declared columns say nothing of the value's own fields.
 func NewValues(cfg config.Table, nested bool) (v *Values, err error) {
 	v = &Values{part: part{format: cmp.Or(cfg.Format, config.JSON), file: cfg.SchemaFile, message: cfg.Message}}
+	v.mixed = v.Typed() && cfg.Reshapes()
 	if len(cfg.Registry.URLs) > 0 {
 		if v.Registry, err = registry.New(cfg.Registry); err != nil {
 			return nil, err
@@ -64,12 +66,27 @@ func (v *Values) NewDecoder(schema *iceberg.Schema, opts decode.Options) (decode
 	if v.format == config.JSON {
 		return json.New(schema, opts)
 	}
-	return decode.NewTyped(schema, opts)
+	typed, err := decode.NewTyped(schema, opts)
+	if err != nil || !v.mixed {
+		return typed, err
+	}
+	text, err := json.New(schema, opts)
+	return mixedDecoder{typed, text}, err
+}
+
+// mixedDecoder decodes batches that are all JSON, and those that have none.
+type mixedDecoder struct{ typed, text decode.RowDecoder }
+
+func (d mixedDecoder) Decode(b *decode.Batch) record.Changes {
+	if b.HasJSON() {
+		return d.text.Decode(b)
+	}
+	return d.typed.Decode(b)
 }
 
 // Infer returns the declared columns, and after them those that the sample has besides.
 func (v *Values) Infer(declared *iceberg.Schema, opts decode.Options, sample *decode.Batch) *iceberg.Schema {
-	if v.format == config.JSON {
+	if v.format == config.JSON || v.mixed && sample.HasJSON() {
 		return json.Infer(declared, opts, sample)
 	}
 	return decode.InferTyped(declared, opts, sample)

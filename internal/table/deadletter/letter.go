@@ -58,6 +58,8 @@ func NewLetter(r *record.Record, topicID string, reject record.Reject) Letter {
 	}
 	if reject.Withheld {
 		l.value, l.cause = nil, l.cause+noteValueWithheld
+	} else if reject.Value != nil && reject.Lossy {
+		l.value, l.cause = reject.Value, l.cause+noteLossy
 	} else if reject.Value != nil {
 		l.value, l.cause = reject.Value, l.cause+noteFieldsCut
 	}
@@ -72,13 +74,17 @@ func NewLetter(r *record.Record, topicID string, reject record.Reject) Letter {
 const (
 	noteValueWithheld   = " (the value is withheld, as it may hold dropped fields)"
 	noteFieldsCut       = " (dropped fields are cut from the value)"
+	noteLossy           = " (hidden fields are cut from the value, so a replay reads the record from Kafka)"
 	noteKeyWithheld     = " (the key is withheld)"
 	noteHeadersWithheld = " (headers are withheld)"
 )
 
 // Keeping returns a copy of the letter that has the record's key only if key is true, and only the headers that header accepts.
 func (l Letter) Keeping(key bool, header func(name string) bool) Letter {
-	message := strings.TrimSuffix(strings.TrimSuffix(l.cause, noteValueWithheld), noteFieldsCut)
+	message := l.cause
+	for _, note := range []string{noteValueWithheld, noteFieldsCut, noteLossy} {
+		message = strings.TrimSuffix(message, note)
+	}
 	ofValue := l.cause[len(message):]
 	if !key && l.key != nil {
 		l.key, message = nil, message+noteKeyWithheld
@@ -103,7 +109,8 @@ func (l Letter) Cut() bool { return strings.HasSuffix(l.cause, noteFieldsCut) }
 func (l Letter) Stranded() Letter {
 	why := "the letter lacks its value, key or headers, as they may have held dropped fields"
 	if key, headers := l.Lacks(); l.Cut() && !key && !headers {
-		why = "the letter does not meet `where`, perhaps only because fields were dropped from it; to add it, replay without `where`"
+		why = "the letter has lost its dropped fields, which `where` or another setting may need; " +
+			"to add it as it is, replay without `where`, `keep`, `columns`, `unwrap` and `unnest`"
 	}
 	return l.Held("not_in_kafka", "Kafka no longer has the record, and "+why)
 }
@@ -114,9 +121,15 @@ func (l Letter) Held(reason, why string) Letter {
 	return l
 }
 
-// Withheld reports whether only Kafka has the record's value.
+// Withheld reports whether only Kafka has a value from which the record's rows can be made.
 func (l Letter) Withheld() bool {
-	return l.value == nil && strings.HasSuffix(l.cause, noteValueWithheld)
+	return l.value == nil && strings.HasSuffix(l.cause, noteValueWithheld) || strings.HasSuffix(l.cause, noteLossy)
+}
+
+// Whole reports whether the letter has the record's value, key and headers just as Kafka had them.
+func (l Letter) Whole() bool {
+	key, headers := l.Lacks()
+	return !key && !headers && !l.Cut() && !l.Withheld()
 }
 
 // TopicID returns the ID that the record's topic had.
