@@ -61,7 +61,7 @@ func execute(args []string, stdout, stderr io.Writer) int {
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "ingest.yaml", "config `FILE`")
 	root.PersistentFlags().TextVar(&a.logLevel, "log-level", slog.LevelInfo, "`LEVEL`: debug, info, warn or error")
 	root.AddCommand(
-		a.demoCommand(), a.runCommand(), a.checkCommand(), a.scanCommand(), a.statusCommand(), a.tuneCommand(),
+		a.demoCommand(), a.runCommand(), a.checkCommand(), a.previewCommand(), a.scanCommand(), a.statusCommand(), a.tuneCommand(),
 		a.waitCommand(), a.verifyCommand(), a.doctorCommand(), a.compactCommand(), a.offsetsCommand(), a.dlqCommand(),
 	)
 	a.addVersion(root)

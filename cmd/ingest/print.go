@@ -61,10 +61,13 @@ func (a *app) finish(result any, ok bool) (err error) {
 	return err
 }
 
-func (a *app) printJSON(value any) error {
+func (a *app) printJSON(value any) error { return a.writeJSON(value, "  ") }
+
+// writeJSON prints a value, on one line if indent is empty.
+func (a *app) writeJSON(value any, indent string) error {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
-	encoder.SetIndent("", "  ")
+	encoder.SetIndent("", indent)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
 		return err

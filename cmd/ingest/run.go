@@ -51,6 +51,9 @@ func (a *app) runCommand() *cobra.Command {
 
 func (a *app) run(ctx context.Context, s *scope, untilCaughtUp bool, began time.Time, hangups <-chan os.Signal) error {
 	cfg, log := s.cfg, a.log
+	if routed := cfg.Routed(); len(routed) > 0 {
+		return usagef("%s is a routed table, and runs only with the others of its entry; give --table the entry's name, with {route}", routed[0])
+	}
 	defer daemon.LimitMemory(cfg.Memory)()
 	abort, stop, release := onSignals(ctx, log)
 	defer release()

@@ -108,11 +108,7 @@ func (d *decoder) fieldPath(n *node, path string) string {
 
 // Paths returns the field paths under `where` and `drop`.
 func (t Table) Paths() []string {
-	paths := slices.Clone(t.Drop)
-	for _, c := range t.Where {
-		paths = append(paths, c.Path)
-	}
-	return paths
+	return slices.Concat(t.Drop, t.pathsUnder("where"))
 }
 
 // Unchecked reports whether path is under `unchecked_paths`, and so is accepted whatever fields the records have.

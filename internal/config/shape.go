@@ -10,8 +10,11 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// MaxColumns is how many entries a table's `columns` may have.
-const MaxColumns = 1000
+// The most entries that a table may have under `columns`, and under `unwrap`.
+const (
+	maxColumns   = 1000
+	maxUnwrapped = 8
+)
 
 // bareWord matches what SQL reads as a field's name, unless YAML itself needs it in quotes or it names a Kafka column.
 var (
@@ -25,8 +28,8 @@ func (d *decoder) columns(dst *[]Column) setter {
 		if n.kind != mapping {
 			d.fail(n, `expected "column: expression" lines`)
 			return
-		} else if len(n.children) > MaxColumns {
-			d.fail(n, "has more columns than the limit of %d", MaxColumns)
+		} else if len(n.children) > maxColumns {
+			d.fail(n, "has more columns than the limit of %d", maxColumns)
 			return
 		}
 		seen := map[string]*node{}
@@ -77,34 +80,73 @@ func (d *decoder) checkShape(t *Table, entry, own *node) {
 		}
 	}
 	d.checkPaths(*t, entry, own)
-	for _, c := range t.Columns {
-		if t.drops(c.Name) {
-			d.fail(entry.get("drop"), "drops %q, which `columns` computes; remove it here, as the column replaces the field anyway", c.Name)
+	d.checkUnwrap(*t, entry)
+	for _, path := range t.Drop {
+		if t.computes(path) {
+			d.fail(entry.get("drop"), "drops %q, which `columns` computes; remove it here, as the column replaces the field anyway", path)
 		}
 	}
 	for _, path := range t.Keep {
-		if t.drops(path) && !t.computes(path) {
+		if t.computes(path) && strings.Contains(path, ".") {
+			d.fail(entry.get("keep"), "has %q, but a computed column is stored whole; compute only that part", path)
+		} else if t.drops(path) && !t.computes(path) {
 			d.fail(entry.get("keep"), "has %q, which `drop` removes; take it out of one of them", path)
 		}
 	}
 	d.checkStored(*t, entry)
 }
 
+// checkUnwrap refuses paths that name a field as it was before `unwrap`. They would miss it, and what was to be dropped
+// would be stored.
+func (d *decoder) checkUnwrap(t Table, entry *node) {
+	if len(t.Unwrap) > maxUnwrapped {
+		d.fail(entry.get("unwrap"), "has more paths than the limit of %d", maxUnwrapped)
+		return
+	}
+	for i, outer := range t.Unwrap {
+		if containsFold(t.Unwrap[:i], outer) {
+			d.fail(entry.get("unwrap"), "has %q twice", outer)
+		}
+		for _, key := range pathKeys[1:] {
+			for _, path := range t.pathsUnder(key) {
+				switch {
+				case t.Unchecked(path) || t.computes(path):
+				case isInside(path, outer):
+					d.fail(entry.get(key), "has %q, which `unwrap` makes %q; write that. For a field that stays inside %s, "+
+						"as the top has one of its name, list the path under unchecked_paths", path, path[len(outer)+1:], outer)
+				case strings.EqualFold(path, outer) && key != "drop":
+					d.fail(entry.get(key), "has %q, whose fields `unwrap` lifts to the top; name those, or list it under unchecked_paths", path)
+				}
+			}
+		}
+	}
+}
+
+// pathKeys are the settings that take paths, in the order in which a record meets them.
+var pathKeys = []string{"unwrap", "unnest", "where", "keep", "drop"}
+
+func (t Table) pathsUnder(key string) (paths []string) {
+	switch {
+	case key == "where":
+		for _, c := range t.Where {
+			paths = append(paths, c.Path)
+		}
+		return paths
+	case key == "unnest" && t.Unnest != "":
+		return []string{t.Unnest}
+	}
+	return map[string][]string{"unwrap": t.Unwrap, "keep": t.Keep, "drop": t.Drop}[key]
+}
+
 // checkPaths refuses paths that no record can have.
 func (d *decoder) checkPaths(t Table, entry, own *node) {
-	byKey := map[string][]string{"unwrap": t.Unwrap, "keep": t.Keep, "drop": t.Drop}
-	if t.Unnest != "" {
-		byKey["unnest"] = []string{t.Unnest}
-	}
-	for _, c := range t.Where {
-		byKey["where"] = append(byKey["where"], c.Path)
-	}
-	named := slices.Concat(fieldsRead(t.WhereSQL), fieldsRead(t.Route))
+	named := slices.Concat(d.checkInputs(t, t.WhereSQL, entry.get("where")), d.checkInputs(t, t.Route, entry.get("route")))
 	for _, c := range t.Columns {
-		named = append(named, fieldsRead(c.SQL)...)
+		named = append(named, d.checkInputs(t, c.SQL, entry.get("columns").get(c.Name))...)
 	}
-	for _, key := range []string{"unwrap", "unnest", "where", "keep", "drop"} {
-		if named = append(named, byKey[key]...); t.Format == Raw && len(byKey[key]) > 0 {
+	for _, key := range pathKeys {
+		paths := t.pathsUnder(key)
+		if named = append(named, paths...); t.Format == Raw && len(paths) > 0 {
 			d.fail(entry.get(key), "needs records with fields, and format is raw")
 		}
 		remedy := map[string]string{
@@ -112,7 +154,7 @@ func (d *decoder) checkPaths(t Table, entry, own *node) {
 			"keep":  "; list it under kafka_columns instead",
 			"drop":  "; leave it out of kafka_columns instead",
 		}[key]
-		for _, path := range byKey[key] {
+		for _, path := range paths {
 			if isKafkaColumn(path) {
 				d.fail(entry.get(key), "%q is no field of a record's value%s", path, remedy)
 			}
@@ -123,6 +165,29 @@ func (d *decoder) checkPaths(t Table, entry, own *node) {
 			d.fail(n, "has %q, which is under neither `where` nor `drop`, nor any other setting that names fields", path)
 		}
 	}
+}
+
+// readableColumns are the columns of ingest's own that an expression can read.
+var readableColumns = []string{"_kafka_topic", "_kafka_partition", "_kafka_offset", "_kafka_timestamp", "_kafka_key", "_kafka_headers"}
+
+// checkInputs refuses an expression that reads what is always null, and returns the paths that it reads.
+func (d *decoder) checkInputs(t Table, text string, n *node) []string {
+	paths := fieldsRead(text)
+	for _, path := range paths {
+		switch name, _, _ := strings.Cut(strings.ToLower(path), "."); {
+		case name == "" || slices.Contains(readableColumns, name):
+		case name == IndexColumn && t.Unnest != "":
+		case name == IndexColumn:
+			d.fail(n, "reads %s, which needs `unnest`", name)
+		case name == "_ingested_at":
+			d.fail(n, "reads %s, but a record must always give the same row; use _kafka_timestamp", name)
+		case isKafkaColumn(name):
+			d.fail(n, "reads %s, and an expression has only these Kafka columns: %s", name, strings.Join(readableColumns, ", "))
+		case t.Format == Raw && name != "value":
+			d.fail(n, "reads the field %s, and with format raw the only field is value", name)
+		}
+	}
+	return paths
 }
 
 // sortOrPartition matches an item of sort_by or partition_by. Its group is the column, as ts is in `day(ts) desc`.
