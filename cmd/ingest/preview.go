@@ -16,6 +16,7 @@ import (
 	"ingest/internal/command/preview"
 	"ingest/internal/config"
 	"ingest/internal/record"
+	"ingest/internal/table/routes"
 )
 
 // previewLimit is the default of --limit for records from Kafka.
@@ -68,7 +69,11 @@ func (p *previewer) ofKafka(ctx context.Context, s *scope) error {
 	if len(s.cfg.Tables)+len(s.refused) == 0 {
 		return errors.New("no topic matches a topic_pattern yet")
 	}
-	return p.print(s.cfg, inspect.Each(ctx, s.Services, s.cfg.Tables, preview.OfKafka), s.refused)
+	var entries []routes.Table
+	for _, t := range s.cfg.Tables {
+		entries = append(entries, routes.Table{Table: t})
+	}
+	return p.print(s.cfg, inspect.Each(ctx, s.Services, entries, preview.OfKafka), s.refused)
 }
 
 func (p *previewer) ofFile(ctx context.Context) error {

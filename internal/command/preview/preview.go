@@ -37,12 +37,12 @@ func (e Entry) Outcomes() (all []Outcome) {
 }
 
 // OfKafka previews the records that an entry would read next, against its tables as they are.
-func OfKafka(ctx context.Context, s *daemon.Services, cfg config.Table) Entry {
-	records, meta, err := inspect.NextRecords(ctx, s, cfg)
+func OfKafka(ctx context.Context, s *daemon.Services, entry routes.Table) Entry {
+	records, meta, err := inspect.NextRecords(ctx, s, entry)
 	if err != nil {
-		return Entry{Tables: []*Table{{Config: cfg, Err: err}}}
+		return Entry{Tables: []*Table{{Config: entry.Table, Err: err}}}
 	}
-	return (&trial{services: s, records: records}).entry(ctx, cfg, meta)
+	return (&trial{services: s, records: records}).entry(ctx, entry.Table, meta)
 }
 
 // A trial takes some records through one entry.
