@@ -49,6 +49,7 @@ func effects() map[string]effect {
 		upsert   = settings{"tables.mode": "upsert", "tables.key": "id"}
 		proto    = settings{"tables.format": "protobuf", "tables.schema_file": "pump.proto"}
 		protoKey = settings{"tables.key_format": "protobuf", "tables.key_schema_file": "pump.proto"}
+		routed   = settings{"tables.name": "'shop.{route}'", "tables.route": "zone"}
 		timed    = settings{"tables.event_time": "at", "tables.topics": "single"}
 	)
 	single := func(values ...string) func(*scene) {
@@ -118,9 +119,19 @@ func effects() map[string]effect {
 			value: "{header.X-Team: blue}", beside: settings{"catalog.uri": "'${HTTP}'"}, act: check, shows: `X-Team:\[blue\]`,
 		},
 
-		"tables.name":            {value: "shop.sales", other: "shop.orders", act: runTwo, shows: "file /warehouse/shop.db/sales"},
-		"tables.topics":          {value: "orders", other: "clicks", act: scanTwo, shows: `"zone":"eu"`},
-		"tables.topic_pattern":   {value: "ord.*", other: "cli.*", beside: settings{"tables.topics": ""}, act: scanTwo, shows: `"zone":"eu"`},
+		"tables.name":          {value: "shop.sales", other: "shop.orders", act: runTwo, shows: "file /warehouse/shop.db/sales"},
+		"tables.topics":        {value: "orders", other: "clicks", act: scanTwo, shows: `"zone":"eu"`},
+		"tables.topic_pattern": {value: "ord.*", other: "cli.*", beside: settings{"tables.topics": ""}, act: scanTwo, shows: `"zone":"eu"`},
+		"tables.exclude_topics": {
+			value: "cli.*", beside: settings{"tables.name": "'shop.{topic}'", "tables.topics": "", "tables.topic_pattern": "orders|clicks"},
+			act: check, shows: `control topic: .*\n\nshop.orders`,
+		},
+		"tables.unwrap":          {value: "data", act: sending(scan, `{"data":{"id":1}}`), shows: `(?m)^{"id":1`},
+		"tables.unnest":          {value: "items", act: sending(run, `{"items":[1,2,3]}`), shows: `"rows": 3`},
+		"tables.route":           {value: "zone", other: "id", beside: routed, act: runTwo, shows: "file /warehouse/shop.db/us/data"},
+		"tables.max_tables":      {value: "1", beside: routed, act: runTwo, shows: `"dead_letters": 1`},
+		"tables.columns":         {value: "{zone: upper(zone)}", act: scanTwo, shows: `"zone":"EU"`},
+		"tables.keep":            {value: "id", act: scanTwo, shows: `{"id":1,"_kafka`},
 		"tables.where":           {value: "{zone: eu}", act: runTwo, shows: `"filtered": 1`},
 		"tables.drop":            {value: "zone", act: scanTwo, shows: `{"id":1,"_kafka`},
 		"tables.unchecked_paths": {value: "zoen", beside: settings{"tables.drop": "zoen"}, act: runTwo, shows: `"rows": 2`},
@@ -204,6 +215,9 @@ func TestASettingThatWouldDoNothingIsRefused(t *testing.T) {
 		{settings{"tables.format": "raw", "tables.where": "{a: 1}"}, "tables[0].where: needs records with fields"},
 		{settings{"tables.unchecked_paths": "a"}, "tables[0].unchecked_paths: has \"a\", which is under neither"},
 		{settings{"tables.topic_pattern": "a.*"}, "tables[0].topic_pattern: cannot stand beside topics"},
+		{settings{"tables.exclude_topics": "a.*"}, "tables[0].exclude_topics: has no effect"},
+		{settings{"tables.route": "a"}, "tables[0].route: has no effect"},
+		{settings{"tables.max_tables": "5"}, "tables[0].max_tables: has no effect"},
 		{settings{"tables.checkpoint": "{interval: 1s, freshness: 5s}"}, "tables[0].checkpoint.freshness: picks the interval"},
 		{settings{"kafka.tls": "{enabled: false, ca_file: a}"}, "kafka.tls.enabled: is false"},
 		{settings{"kafka.sasl": "{mechanism: plain, username: a, password: b, region: c}"}, "kafka.sasl.region: is not used here"},

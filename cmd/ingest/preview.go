@@ -71,7 +71,7 @@ func (p *previewer) ofKafka(ctx context.Context, s *scope) error {
 	}
 	var entries []routes.Table
 	for _, t := range s.cfg.Tables {
-		entries = append(entries, routes.Table{Table: t})
+		entries = append(entries, routes.Expand(ctx, s.Open, t)[0])
 	}
 	return p.print(s.cfg, inspect.Each(ctx, s.Services, entries, preview.OfKafka), s.refused)
 }

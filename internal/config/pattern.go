@@ -24,7 +24,7 @@ type Refusal struct {
 
 func (r Refusal) Error() string {
 	return fmt.Sprintf("topic %q is not read into %s, as %s; "+
-		"give the topic an entry of its own, or narrow topic_pattern", r.Topic, r.Table, r.Why)
+		"give the topic an entry of its own, or narrow topic_pattern, as with exclude_topics", r.Topic, r.Table, r.Why)
 }
 
 func (d *decoder) topicPattern(dst **regexp.Regexp) setter {

@@ -1,10 +1,7 @@
 package inspect
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"slices"
 
 	"ingest/internal/config"
 	"ingest/internal/daemon"
@@ -47,48 +44,18 @@ func CheckTables(ctx context.Context, s *daemon.Services, cfg *config.Config) []
 
 // route splits a router's sample as a daemon would.
 func (c *Check) route(ctx context.Context, s *daemon.Services, cfg routes.Table, f *format.Format, sample []*record.Record) error {
-	routing, err := f.Route(ctx, sample, nil)
+	split, err := SplitSample(ctx, s, cfg, f, sample, nil)
 	if err != nil {
 		return err
 	}
-	admitted := cfg.Routes.At(cfg.Routes.Offsets)
-	rejects, taken := map[int]record.Reject{}, map[int]bool{}
-	for _, reject := range routing.Rejects {
-		rejects[reject.Index] = reject
-	}
-	for _, value := range routing.Values {
-		routed, reason, refused := admitted.Admit(cfg.Table, value)
-		if refused == nil && admitted.Notes(value) == nil {
-			if meta, err := load(ctx, s.Catalog, routed.Name); err != nil {
-				return err
-			} else if meta != nil {
-				reason, refused = routes.BadRoute, routes.CheckOwner(routed, meta)
-			}
-		}
-		if refused == nil {
-			admitted.Add(routes.Note{Route: value, Table: routed.Name})
-		}
-		for _, i := range routing.Records[value] {
-			if taken[i] = true; refused == nil {
-				continue
-			}
-			reject, err := f.Reject(ctx, sample[i], reason, refused.Error())
-			if err != nil {
-				return err
-			}
-			reject.Index = i
-			rejects[i] = reject
-		}
-	}
-	c.Routes, c.Filtered = map[string]int{}, len(sample)-len(routing.Rejects)-len(taken)-len(routing.Everywhere)
-	for _, t := range admitted.Tables(cfg.Table) {
+	c.Routes, c.Filtered = map[string]int{}, split.Filtered
+	for _, t := range split.Tables {
 		part := routedSample{table: t, router: f}
-		for _, i := range routing.Records[t.RouteValue] {
+		for _, i := range split.Records[t.RouteValue] {
 			part.records = append(part.records, sample[i])
 			c.Routes[t.Name]++
 		}
 		c.routed = append(c.routed, part)
 	}
-	byIndex := func(a, b record.Reject) int { return cmp.Compare(a.Index, b.Index) }
-	return c.reject(cfg.Table, sample, slices.SortedFunc(maps.Values(rejects), byIndex))
+	return c.reject(cfg.Table, sample, split.Rejects)
 }

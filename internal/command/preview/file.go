@@ -17,6 +17,7 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/record"
+	"ingest/internal/table/routes"
 )
 
 const maxFileSize = 64 << 20
@@ -191,7 +192,7 @@ func (f *File) Preview(ctx context.Context, cfg config.Table) Entry {
 	if typed(cfg.KeyFormat) && (!f.binary || cfg.KeySchemaFile == "") {
 		cfg.KeyFormat, cfg.KeySchemaFile, cfg.KeyMessage = config.JSON, "", ""
 	}
-	e := tr.entry(ctx, cfg, nil)
+	e := tr.entry(ctx, routes.Table{Table: cfg, Routes: &routes.Index{}}, nil)
 	e.Tables[0].Warnings = append(warnings, e.Tables[0].Warnings...)
 	return e
 }

@@ -42,7 +42,7 @@ func OfKafka(ctx context.Context, s *daemon.Services, entry routes.Table) Entry 
 	if err != nil {
 		return Entry{Tables: []*Table{{Config: entry.Table, Err: err}}}
 	}
-	return (&trial{services: s, records: records}).entry(ctx, entry.Table, meta)
+	return (&trial{services: s, records: records}).entry(ctx, entry, meta)
 }
 
 // A trial takes some records through one entry.
@@ -52,14 +52,14 @@ type trial struct {
 	memo     record.Memo
 }
 
-func (tr *trial) entry(ctx context.Context, cfg config.Table, meta table.Metadata) Entry {
-	t := &Table{Config: cfg, Exists: meta != nil}
+func (tr *trial) entry(ctx context.Context, cfg routes.Table, meta table.Metadata) Entry {
+	t := &Table{Config: cfg.Table, Exists: meta != nil}
 	var routed []*Table
-	f, err := tr.newFormat(ctx, cfg, meta)
+	f, err := tr.newFormat(ctx, cfg.Table, meta)
 	switch {
 	case err != nil:
 	case cfg.IsRouter():
-		routed, err = tr.route(ctx, t, f, meta)
+		routed, err = tr.route(ctx, t, cfg.Routes, f)
 	default:
 		err = tr.fill(ctx, t, f, meta)
 	}
@@ -85,70 +85,30 @@ func (tr *trial) newFormat(ctx context.Context, cfg config.Table, meta table.Met
 	return f, mapping.CheckPaths(ctx, f.NewPathChecker(), tr.services.Kafka, cfg.Topics, meta.CurrentSchema(), tr.records)
 }
 
-// route gives the router its dead letters, and returns its tables.
-func (tr *trial) route(ctx context.Context, router *Table, f *format.Format, meta table.Metadata) (tables []*Table, err error) {
-	index := &routes.Index{}
-	if meta != nil {
-		if index, err = routes.Read(ctx, tr.services.Catalog.Table(router.Config.Name), meta); err != nil {
-			return nil, err
-		}
-	}
-	routing, err := f.Route(ctx, tr.records, &tr.memo)
+// route gives the router its dead letters, and returns the tables that get records.
+func (tr *trial) route(ctx context.Context, router *Table, index *routes.Index, f *format.Format) (tables []*Table, err error) {
+	split, err := inspect.SplitSample(ctx, tr.services, routes.Table{Table: router.Config, Routes: index}, f, tr.records, &tr.memo)
 	if err != nil {
 		return nil, err
 	}
-	rejects := slices.Clone(routing.Rejects)
-	for _, value := range routing.Values {
-		cfg, reason, refusal := index.Admit(router.Config, value)
-		var stored table.Metadata
-		if refusal == nil {
-			if stored, err = tr.load(ctx, cfg.Name); err != nil {
-				return nil, err
-			} else if stored != nil {
-				reason, refusal = routes.BadRoute, routes.CheckOwner(cfg, stored)
-			}
-		}
-		if refusal == nil {
-			index.Add(routes.Note{Route: value, Table: cfg.Name})
-			t := &Table{Config: cfg, Exists: stored != nil}
-			t.Err, tables = tr.fill(ctx, t, f.ForRoute(cfg), stored), append(tables, t)
+	for _, reject := range split.Rejects {
+		router.Outcomes = append(router.Outcomes, router.rejected(reject, tr.records[reject.Index]))
+	}
+	router.Filtered = split.Filtered
+	end, halt := router.halt()
+	for _, routed := range split.Tables {
+		if indexes := split.Records[routed.RouteValue]; len(indexes) == 0 || indexes[0] >= end {
 			continue
 		}
-		for _, i := range routing.Records[value] {
-			reject, err := f.Reject(ctx, tr.records[i], reason, refusal.Error())
-			if err != nil {
-				return nil, err
-			}
-			reject.Index = i
-			rejects = append(rejects, reject)
+		meta, err := tr.load(ctx, routed.Name)
+		t := &Table{Config: routed.Table, Exists: meta != nil, Err: err}
+		if err == nil {
+			t.Err = tr.fill(ctx, t, f.ForRoute(routed.Table), meta)
 		}
-	}
-	slices.SortStableFunc(rejects, func(a, b record.Reject) int { return cmp.Compare(a.Index, b.Index) })
-	rejects = slices.CompactFunc(rejects, func(a, b record.Reject) bool { return a.Index == b.Index })
-	for _, reject := range rejects {
-		router.Outcomes = append(router.Outcomes, router.rejected(reject, reject.Index, tr.records[reject.Index]))
-	}
-	router.Filtered = len(tr.records) - placed(routing)
-	slices.SortFunc(tables, func(a, b *Table) int { return cmp.Compare(a.Config.Name, b.Config.Name) })
-
-	end, err := router.halt()
-	for _, t := range tables {
 		t.Outcomes = slices.DeleteFunc(t.Outcomes, func(o Outcome) bool { return o.index >= end })
+		tables = append(tables, t)
 	}
-	return tables, err
-}
-
-// placed counts the records that have a route or a reject.
-func placed(routing *format.Routing) int {
-	indexes := slices.Clone(routing.Everywhere)
-	for _, some := range routing.Records {
-		indexes = append(indexes, some...)
-	}
-	for _, reject := range routing.Rejects {
-		indexes = append(indexes, reject.Index)
-	}
-	slices.Sort(indexes)
-	return len(slices.Compact(indexes))
+	return tables, halt
 }
 
 // load returns nil for a table that does not exist.

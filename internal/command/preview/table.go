@@ -99,18 +99,21 @@ func (t *Table) decode(ctx context.Context, f *format.Format, meta table.Metadat
 	return err
 }
 
-// define returns a new table's first schema, or nil if a daemon would wait for other records.
+// define returns a new table's first schema, or nil if that takes other records.
 func (t *Table) define(ctx context.Context, f *format.Format, records []*record.Record) (*iceberg.Schema, error) {
 	kept, err := f.Matching(ctx, records, true)
 	if err != nil {
 		return nil, err
 	}
 	def, err := mapping.Define(ctx, t.Config, f, kept[:min(len(kept), sampleRecords)])
-	if len(kept) == 0 && (err != nil || len(t.Config.Schema) == 0 || !t.Config.Evolve) {
-		t.warn("no record gives a row, so the table would not be created yet")
+	if len(kept) > 0 {
+		return def.Schema, err
+	}
+	if t.warn("no record gives a row, so there is none to infer the table's columns from"); err != nil {
+		t.Filtered += len(records) // the columns that are missing may come with the first row
 		return nil, nil
 	}
-	return def.Schema, err
+	return def.Schema, nil
 }
 
 // collect turns the table's changes into outcomes.
@@ -129,16 +132,18 @@ func (t *Table) collect(records []*record.Record) {
 		t.Outcomes = append(t.Outcomes, o)
 	}
 	for _, reject := range t.changes.Rejects {
-		t.Outcomes = append(t.Outcomes, t.rejected(reject, reject.Index, records[reject.Index]))
+		t.Outcomes = append(t.Outcomes, t.rejected(reject, records[reject.Index]))
 	}
 	slices.SortStableFunc(t.Outcomes, func(a, b Outcome) int { return cmp.Compare(a.index, b.index) })
 }
 
 func (t *Table) keyIsInElement() bool { return false }
 
-func (t *Table) rejected(reject record.Reject, index int, r *record.Record) Outcome {
-	o := Outcome{Kind: DeadLetter, Record: r, Reason: reject.Reason, Message: reject.Message, table: t, index: index}
-	if reject.Halts || t.Config.OnError == config.Halt {
+func (t *Table) rejected(reject record.Reject, r *record.Record) Outcome {
+	o := Outcome{Kind: DeadLetter, Record: r, Reason: reject.Reason, Message: reject.Message, table: t, index: reject.Index}
+	if reject.Halts {
+		o.Kind, o.Message = Halt, "the record "+reject.Cause
+	} else if t.Config.OnError == config.Halt {
 		o.Kind = Halt
 	} else if t.Config.OnError == config.Skip {
 		o.Kind = Skipped
@@ -153,7 +158,7 @@ func (t *Table) halt() (index int, err error) {
 		return math.MaxInt, nil
 	}
 	t.Outcomes = t.Outcomes[:i+1]
-	return t.Outcomes[i].index, fmt.Errorf("it would halt at a bad record (%s); with `on_error: dead_letter` it goes on", t.Outcomes[i].Reason)
+	return t.Outcomes[i].index, fmt.Errorf("it would halt at a bad record (%s)", t.Outcomes[i].Reason)
 }
 
 func (t *Table) warn(format string, args ...any) {
