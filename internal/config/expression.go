@@ -108,21 +108,3 @@ func firstCharacter(source string, style yaml.Style) (size int, blank bool) {
 	r, size := utf8.DecodeRuneInString(source)
 	return size, unicode.IsSpace(r)
 }
-
-// fieldsRead returns the paths, without indexes, of the fields that an expression reads.
-func fieldsRead(text string) (paths []string) {
-	e, err := sql.Parse(text)
-	if err != nil {
-		return nil
-	}
-	for _, input := range e.Inputs() {
-		var names []string
-		for _, step := range input.Path {
-			if !step.IsIndex {
-				names = append(names, step.Name)
-			}
-		}
-		paths = append(paths, strings.Join(names, "."))
-	}
-	return paths
-}

@@ -89,6 +89,7 @@ func TestRouteProblems(t *testing.T) {
 		`{name: a.b, topics: t, max_tables: 2}`:                                     "max_tables: has no effect",
 		"{name: a.b, topics: t}\ndefaults: {route: x}":                              "4: defaults.route: has no effect",
 		`{name: "{route}.b", topics: t, route: x}`:                                  "in its namespace",
+		`{name: "a.{route}", topics: t, route: x.k, unnest: x, mode: upsert}`:       "route: reads the list under",
 		`{name: "a.{route}{route}", topics: t, route: x}`:                           "more than once",
 		`{name: "a.{route}_dlq", topics: t, route: x}`:                              "kept for dead letters",
 		`{name: "a.ingest_routes{route}", topics: t, route: x}`:                     "kept for the list of routes",

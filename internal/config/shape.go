@@ -81,6 +81,13 @@ func (d *decoder) checkShape(t *Table, entry, own *node) {
 	}
 	d.checkPaths(*t, entry, own)
 	d.checkUnwrap(*t, entry)
+	if err := t.CheckUnnestKey(t.Key); err != nil {
+		d.fail(entry.get("key"), "%v", err)
+	}
+	if t.KeepsLast() && t.ReadsElement(t.Route) {
+		d.fail(entry.get("route"), "reads the list under `unnest`, so with mode %s a row would stay in its table once its element "+
+			"has left the list; route by the record's own fields", t.Mode)
+	}
 	for _, path := range t.Drop {
 		if t.computes(path) {
 			d.fail(entry.get("drop"), "drops %q, which `columns` computes; remove it here, as the column replaces the field anyway", path)
@@ -172,10 +179,10 @@ var readableColumns = []string{"_kafka_topic", "_kafka_partition", "_kafka_offse
 
 // checkInputs refuses an expression that reads what is always null, and returns the paths that it reads.
 func (d *decoder) checkInputs(t Table, text string, n *node) []string {
-	paths := fieldsRead(text)
+	paths := PathsRead(text)
 	for _, path := range paths {
 		switch name, _, _ := strings.Cut(strings.ToLower(path), "."); {
-		case name == "" || slices.Contains(readableColumns, name):
+		case slices.Contains(readableColumns, name):
 		case name == IndexColumn && t.Unnest != "":
 		case name == IndexColumn:
 			d.fail(n, "reads %s, which needs `unnest`", name)

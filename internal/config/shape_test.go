@@ -69,6 +69,7 @@ func TestShapingSettingsThatContradictAreRefused(t *testing.T) {
 		"unwrap: data, unnest: data":                       "lifts to the top",
 		"unwrap: [a, A]":                                   "twice",
 		"unwrap: [a, b, c, d, e, f, g, h, i]":              "the limit of 8",
+		"unnest: a, mode: upsert, key: [id, a.sku]":        "key: \"a.sku\" comes from the list",
 		"keep: []":                                         "no field would be stored",
 		"keep: a.b, drop: a":                               `keep: has "a.b", which ` + "`drop` removes",
 		"keep: _kafka_offset":                              "list it under kafka_columns",

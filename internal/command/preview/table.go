@@ -125,7 +125,7 @@ func (t *Table) collect(records []*record.Record) {
 			key := t.keyOf(change.Row)
 			if first, seen := firstOf[key]; !seen {
 				firstOf[key] = change.Source
-			} else if first != change.Source || t.keyIsInElement() {
+			} else if first != change.Source || !t.changes.Grouped {
 				o.Kind = Duplicate
 			}
 		}
@@ -136,8 +136,6 @@ func (t *Table) collect(records []*record.Record) {
 	}
 	slices.SortStableFunc(t.Outcomes, func(a, b Outcome) int { return cmp.Compare(a.index, b.index) })
 }
-
-func (t *Table) keyIsInElement() bool { return false }
 
 func (t *Table) rejected(reject record.Reject, r *record.Record) Outcome {
 	o := Outcome{Kind: DeadLetter, Record: r, Reason: reject.Reason, Message: reject.Message, table: t, index: reject.Index}
