@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyiceberg.table import StaticTable
+from pyiceberg.table.snapshots import ancestors_of
 
 from bench import report
 from bench.__main__ import PAGE
@@ -14,6 +16,7 @@ from bench.exact import Checker, RunError
 from bench.maintenance import spans
 from bench.meter import Sample, idle, warm_up_share
 from bench.results import Results, Run
+from bench.snapshots import RETAINED, with_full_history
 from bench.table import Table
 from bench.targets import judge
 from bench.workloads import SCHEMAS
@@ -187,6 +190,40 @@ def test_steady_upserts_must_level_off_and_keep_pace(deleted, behind, expected):
     figures = {f"{name}@{part}": n for name, peaks in levels.items() for part, n in enumerate(peaks, 1)}
     results = Results([Run(f"upsert-steady-v{version}", "ingest", "first", figures) for version in (2, 3)])
     assert outcome(results, "Steady upserts") == expected
+
+
+def test_shaping_is_judged_against_the_plain_job_and_a_warm_flink():
+    def shaped(case, system, cpu, **more):
+        return Run(case, system, "first", {"records": 100, "cpu": cpu, "seconds": 1} | more)
+
+    results = Results([shaped("shape-none", "ingest", 10), shaped("shape-sql", "ingest", 11)])
+    results.add(shaped("shape-sql", "flink", 60, warm_up=0.2))
+    results.add(shaped("split-route", "ingest", 14, fetched=1.01))
+    results.add(shaped("split-where", "ingest", 16, fetched=2))
+    assert outcome(results, "A filter and five") == outcome(results, "20 tables by") == "met"
+    for target in ("They reach 5 times", "The same by `where`", "Both fetch"):
+        assert outcome(results, target) == "missed"
+    assert "| A filter and five computed columns | Flink SQL | 1 | 100 |" in report.figures(
+        results, "chart.svg"
+    )
+
+
+def test_a_thousand_tables_are_judged_by_the_worse_way():
+    def thousand(way, start):
+        figures = {"tables": 1000, "new_start": start, "history_stale_p99": 10, "trouble_stale_p99": 10.5}
+        return Run(f"thousand-{way}", "ingest", "first", figures)
+
+    results = Results([thousand("pattern", 20), thousand("route", 31)])
+    assert (outcome(results, "All have committed"), outcome(results, "A halted")) == ("missed", "met")
+    assert "| One topic, by `route` | 1,000 | New | 1 | 31.0 |" in report.figures(results, "chart.svg")
+
+
+def test_a_full_history_changes_no_row(tmp_path):
+    table = Table(sqlite_catalog(Scope(tmp_path, None)), "events", SCHEMA)
+    table.catalog.load(table.name).append(pa.Table.from_pylist([event(0)], SCHEMA))
+    aged = StaticTable.from_metadata(with_full_history(table.metadata()))
+    assert len(list(ancestors_of(aged.current_snapshot(), aged.metadata))) == RETAINED
+    assert aged.scan().to_arrow()["id"].to_pylist() == [0]
 
 
 def test_the_page_keeps_its_prose_and_shows_failures(tmp_path):
