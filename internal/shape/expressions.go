@@ -24,7 +24,6 @@ type Expressions struct {
 	where, route *expression // nil if unset
 	columns      []*expression
 	rows, routes *fieldReader // nil if there is no expression for it to read for
-	readsHidden  bool
 	selector     selector
 }
 
@@ -57,7 +56,6 @@ func NewExpressions(cfg config.Table, filter Filter) (*Expressions, error) {
 	if x.where != nil || x.columns != nil {
 		x.rows = newFieldReader(x.source, inputsOf(x.where), inputsOf(x.columns...))
 	}
-	x.readsHidden = slices.ContainsFunc(inputsOf(x.all()...), x.isHidden)
 	x.selector.init(x, cfg.Where)
 	return x, nil
 }
@@ -74,7 +72,7 @@ func (x *Expressions) addColumn(c config.Column) error {
 		}
 	}
 	compiled := newExpression(fmt.Sprintf("the expression of column %q", c.Name), e, use)
-	column.Type = compiled.typ
+	column.Type, column.ReadsFields = compiled.typ, len(x.reading(compiled).Paths) > 0
 	x.Columns, x.columns = append(x.Columns, column), append(x.columns, compiled)
 	return nil
 }
@@ -91,19 +89,6 @@ func inputsOf(expressions ...*expression) (inputs []input) {
 	}
 	return inputs
 }
-
-// isHidden reports whether dead letters lack an input, or a part of it.
-func (x *Expressions) isHidden(in input) bool {
-	if !x.isField(in) {
-		return false
-	}
-	path := decode.Dotted(in.Path)
-	replaces := func(c decode.ComputedColumn) bool { return strings.EqualFold(c.Name, in.Path[0].Name) }
-	return slices.ContainsFunc(x.Columns, replaces) || x.filter.Field(path).Cuts() || x.filter.Field(path).Drops()
-}
-
-// ReadsHidden reports whether an expression reads a field that dead letters lack.
-func (x *Expressions) ReadsHidden() bool { return x.readsHidden }
 
 // ReadsKafka reports whether an expression reads the records' keys, and whether one reads their headers.
 func (x *Expressions) ReadsKafka() (key, headers bool) {
@@ -164,25 +149,23 @@ func (x *Expressions) Apply(ctx context.Context, b *decode.Batch) error {
 	if err := x.filter.Apply(ctx, b); err != nil {
 		return err
 	}
-	x.compute(f, b, whole, nil)
+	x.compute(f, b, whole, x.columns)
 	return nil
 }
 
-// Compute is Apply for some of the columns alone, whatever `where` says. With strict, it also rejects an input in which a field
-// that they read is null or absent.
-func (x *Expressions) Compute(b *decode.Batch, columns []int, strict bool) {
+// Compute sets b.Computed to just one of the columns, whatever `where` says. If the inputs are partial rows, it gives no value
+// for one in which a field that it reads is null or absent.
+func (x *Expressions) Compute(b *decode.Batch, column int, partial bool) {
 	f := x.read(x.rows, b)
 	defer f.release()
-	for _, k := range columns {
-		for _, in := range x.columns[k].inputs {
-			for _, i := range f.rows {
-				if strict && x.isField(in) && f.vector(in).IsNull(int(i)) {
-					b.Inputs[i].Reject = decode.Advise(decode.NoKey, "it lacks a field that "+x.columns[k].what+" reads", "").Reject(0)
-				}
-			}
-		}
+	for _, i := range f.rows {
+		b.Inputs[i].NoRow = partial && x.lacksField(x.columns[column], f, int(i))
 	}
-	x.compute(f, b, x.values(b), columns)
+	x.compute(f, b, x.values(b), x.columns[column:column+1])
+}
+
+func (x *Expressions) lacksField(e *expression, f *fields, i int) bool {
+	return slices.ContainsFunc(e.inputs, func(in input) bool { return x.isField(in) && f.vector(in).IsNull(i) })
 }
 
 // values returns the inputs' present values, if a rename may need them.
@@ -197,16 +180,8 @@ func (x *Expressions) values(b *decode.Batch) []decode.Value {
 	return values
 }
 
-var errRedacted = decode.Advise(decode.Missing, "an expression reads a field that this dead letter has lost",
-	"replay it while Kafka still has the record")
-
 // read rejects the inputs that are no rows, but for tombstones: those have no fields, and may still be filtered.
 func (x *Expressions) read(r *fieldReader, b *decode.Batch) *fields {
-	for i := 0; i < len(b.Inputs) && x.readsHidden; i++ {
-		if in := &b.Inputs[i]; in.Record.Redacted && in.Pending() {
-			in.Reject = errRedacted.Reject(0)
-		}
-	}
 	return r.read(b, func(i int, why *decode.Refusal) bool {
 		if why.Reason == decode.Tombstone {
 			b.Inputs[i].Refusal = why
@@ -251,21 +226,18 @@ func (x *Expressions) applyWhere(f *fields, b *decode.Batch) {
 	}
 }
 
-// compute sets b.Computed for those columns, or with nil for all.
-func (x *Expressions) compute(f *fields, b *decode.Batch, whole []decode.Value, only []int) {
-	if x.columns == nil {
+// compute sets b.Computed for those columns.
+func (x *Expressions) compute(f *fields, b *decode.Batch, whole []decode.Value, columns []*expression) {
+	if columns == nil {
 		return
 	}
 	f.narrow(b)
 	b.Computed = &decode.Computed{Whole: whole}
-	for k, e := range x.columns {
+	for _, e := range columns {
 		var v *decode.Vector
-		switch {
-		case only != nil && !slices.Contains(only, k):
-			continue
-		case len(e.inputs) == 1 && e.inputs[0].use == decode.ForRename:
+		if len(e.inputs) == 1 && e.inputs[0].use == decode.ForRename {
 			v = f.vector(e.inputs[0]).Clone()
-		default:
+		} else {
 			v = e.eval(f)
 		}
 		b.Computed.Vectors = append(b.Computed.Vectors, v)
@@ -301,35 +273,40 @@ type Route struct {
 var errNullRoute = decode.Advise(decode.NoRoute, "the route is null",
 	"give it a default, as in coalesce(…, 'other'), or leave such records out with `where`")
 
-// Routes calls visit with the route of each pending input. With filter, it first applies `where` as Apply does, and also visits
-// the inputs that this leaves out. With strict, there is no route if a field that it reads is null or absent.
-func (x *Expressions) Routes(ctx context.Context, b *decode.Batch, filter, strict bool, visit func(i int, route Route)) error {
+// Routes applies `where` as Apply does, and then calls visit with the route of each input that was pending and is not rejected.
+func (x *Expressions) Routes(ctx context.Context, b *decode.Batch, visit func(i int, route Route)) error {
 	f := x.read(x.routes, b)
 	defer f.release()
-	if filter {
-		x.applyWhere(f, b)
-	}
-	if filter && x.filter.Tests() {
+	if x.applyWhere(f, b); x.filter.Tests() {
 		if err := x.filter.Apply(ctx, b); err != nil {
 			return err
 		}
 	}
+	x.visitRoutes(f, b, false, visit)
+	return nil
+}
+
+// RoutesOfImages is Routes without `where`. If the inputs are partial rows, there is no route for one in which a field that it
+// reads is null or absent.
+func (x *Expressions) RoutesOfImages(b *decode.Batch, partial bool, visit func(i int, route Route)) {
+	f := x.read(x.routes, b)
+	defer f.release()
+	x.visitRoutes(f, b, partial, visit)
+}
+
+func (x *Expressions) visitRoutes(f *fields, b *decode.Batch, partial bool, visit func(i int, route Route)) {
 	v := x.route.eval(f)
 	defer v.Release()
-	lacksField := func(i int) bool {
-		return slices.ContainsFunc(x.route.inputs, func(in input) bool { return x.isField(in) && f.vector(in).IsNull(i) })
-	}
 	for _, row := range f.rows {
 		i := int(row)
 		switch values, at := v.At(i); {
 		case b.Inputs[i].Reject != nil || x.readsUnavailable(x.route, b, i):
 		case values.Failure != "":
 			visit(i, Route{Refusal: x.route.refusal(values.Failure)})
-		case v.IsNull(i) || strict && lacksField(i):
+		case v.IsNull(i) || partial && x.lacksField(x.route, f, i):
 			visit(i, Route{Refusal: errNullRoute})
 		default:
 			visit(i, Route{Value: values.Array.(*array.String).Value(at)})
 		}
 	}
-	return nil
 }

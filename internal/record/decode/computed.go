@@ -17,6 +17,8 @@ type ComputedColumn struct {
 	Name string
 	// Renames is the path of the field that it takes as it is, or nil.
 	Renames []sql.Step
+	// ReadsFields says that its expression reads more than Kafka columns and headers.
+	ReadsFields bool
 	// Type is that of its expression, if that is the same for all records, or else nil.
 	Type *ValueType
 }

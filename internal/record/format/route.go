@@ -2,9 +2,14 @@ package format
 
 import (
 	"context"
+	"fmt"
+	"slices"
 
 	"ingest/internal/config"
 	"ingest/internal/record"
+	"ingest/internal/record/decode"
+	"ingest/internal/record/envelope"
+	"ingest/internal/record/wire"
 )
 
 // Routing says which routed tables a chunk's records go to. It is read-only.
@@ -20,23 +25,105 @@ type Routing struct {
 	Rejects []record.Reject
 }
 
-// Route returns where the records go. memo may be nil. An error is an outage or a *checkpoint.Halt.
-func (f *Format) Route(context.Context, []*record.Record, *record.Memo) (*Routing, error) {
-	return &Routing{}, nil
+// memoKeys are the keys under which a Format finds its work in a chunk's memo.
+type memoKeys struct {
+	routing string // shared by a router and the tables that ForRoute made of it
+	fields  string // shared by all tables that find the same rows in a record
+}
+
+func memoKeysOf(r *envelope.Reader, cfg config.Table) memoKeys {
+	return memoKeys{
+		routing: fmt.Sprintf("routing %s %p", cfg.RouterName(), r),
+		fields: fmt.Sprintf("fields %q %q %q %t %t", cfg.Registry.URLs, cfg.Unwrap,
+			[]string{cfg.Format, cfg.SchemaFile, cfg.Message, cfg.KeyFormat, cfg.KeySchemaFile, cfg.KeyMessage, cfg.Unnest},
+			cfg.Keyed(), wire.DeclaresWrapper(cfg.Schema)),
+	}
+}
+
+// Route returns where the records go. memo may be nil. An error is an outage.
+func (f *Format) Route(ctx context.Context, records []*record.Record, memo *record.Memo) (*Routing, error) {
+	found, err := memo.Do(f.memoKeys.routing, func() (any, error) {
+		routing := &Routing{Records: map[string][]int{}}
+		return routing, f.eachPortion(ctx, records, routing.add)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return found.(*Routing), nil
+}
+
+// add routes some records, of which the first has that index in its chunk.
+func (r *Routing) add(b *envelope.Batch, first int) error {
+	destinations, rejects, err := b.Destinations()
+	for _, reject := range rejects {
+		reject.Index += first
+		r.Rejects = append(r.Rejects, reject)
+	}
+	for i, to := range destinations {
+		index := first + b.Origin(i).Source
+		if to.Everywhere {
+			r.Everywhere = append(r.Everywhere, index)
+		}
+		if to.Moved {
+			r.note(to.Old, index)
+		}
+		if to.Routed {
+			r.note(to.Route, index)
+		}
+	}
+	return err
+}
+
+func (r *Routing) note(value string, index int) {
+	indexes := r.Records[value]
+	if indexes == nil {
+		r.Values = append(r.Values, value)
+	}
+	if indexes == nil || indexes[len(indexes)-1] != index {
+		r.Records[value] = append(indexes, index)
+	}
+}
+
+// eachPortion opens the records, as many at a time as fit in memory.
+func (f *Format) eachPortion(ctx context.Context, records []*record.Record, visit func(b *envelope.Batch, first int) error) error {
+	portions, err := f.Portions(ctx, records)
+	for first := 0; err == nil && len(portions) > 0; first, portions = first+len(portions[0]), portions[1:] {
+		var b *envelope.Batch
+		if b, err = f.Open(ctx, portions[0], nil); err == nil {
+			err = visit(b, first)
+			b.Release()
+		}
+	}
+	return err
 }
 
 // Select returns the ascending indexes of the records that may give this table a row, a delete or a reject, or reports that all
-// may. The others count as filtered, and need not be decoded. The caller must not modify indexes. All callers with one memo
-// must pass the same records. An error is an outage or a *checkpoint.Halt.
-func (f *Format) Select(context.Context, []*record.Record, *record.Memo) (indexes []int, all bool, err error) {
-	return nil, true, nil
-}
-
-// Reject returns the reject, with Index 0, of a record that the router turns away. It holds no hidden field, and halts if a row
-// may go stale. An error is an outage.
-func (f *Format) Reject(_ context.Context, _ *record.Record, reason, message string) (record.Reject, error) {
-	return record.Reject{Reason: reason, Message: message, Withheld: true}, nil
+// may. The others count as filtered, and need not be decoded. The caller must not modify indexes. An error is an outage.
+//
+// All callers with one memo must pass the same records, which are then read once for all of them. Without a memo, `where` is
+// left to the decoder.
+func (f *Format) Select(ctx context.Context, records []*record.Record, memo *record.Memo) (indexes []int, all bool, err error) {
+	switch {
+	case f.cfg.IsRouted():
+		routing, err := f.Route(ctx, records, memo)
+		if err != nil {
+			return nil, false, err
+		}
+		if indexes = routing.Records[f.cfg.RouteValue]; routing.Everywhere != nil {
+			indexes = slices.Sorted(slices.Values(slices.Concat(indexes, routing.Everywhere)))
+		}
+	case memo == nil || !f.Expressions.Tests() || f.cfg.KeepsLast(): // there, a record that `where` leaves out is a delete
+		return nil, true, nil
+	default:
+		indexes, err = f.Expressions.Select(memo, f.memoKeys.fields, len(records), func(visit func(*decode.Batch, int)) error {
+			return f.eachPortion(ctx, records, func(b *envelope.Batch, first int) error {
+				visit(&b.Batch, first)
+				return b.Outage()
+			})
+		})
+	}
+	return indexes, err == nil && len(indexes) == len(records), err
 }
 
 // ForRoute returns the Format of one of a router's tables. It shares the router's schemas and compiled expressions.
-func (f *Format) ForRoute(cfg config.Table) *Format { return &Format{f.Reader, cfg} }
+func (f *Format) ForRoute(cfg config.Table) *Format { return &Format{f.Reader.ForRoute(), cfg, f.memoKeys} }

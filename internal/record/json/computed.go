@@ -107,3 +107,12 @@ func (f *form) at(path []sql.Step) *form {
 	}
 	return f
 }
+
+// WithoutFields returns a copy of a batch in any format whose rows have only their computed values.
+func WithoutFields(b *decode.Batch) *decode.Batch {
+	out := decode.Batch{Inputs: slices.Clone(b.Inputs), Computed: b.Computed}
+	for _, in := range out.Pending() {
+		in.Value = decode.Value{Payload: []byte("{}")}
+	}
+	return &out
+}

@@ -90,7 +90,7 @@ func PickFields(f *decode.Field, object []byte, values [][]byte) {
 	var few [4]picked
 	found := few[:0]
 	json.Members(object, func(name, value []byte) {
-		if i, exact := f.Lookup(name); i >= 0 && f.Children[i].Keyed() {
+		if i, exact := f.Lookup(name); i >= 0 && f.Children[i].Keyed() && !f.Children[i].Computed() {
 			found = append(found, picked{f.Children[i], value, exact})
 		}
 	})

@@ -25,7 +25,7 @@ type Key struct {
 	Type *decode.Type // if it has a schema
 	// Written is the original JSON object, if applying its schema made Text differ from it.
 	Written []byte
-	Value   decode.Value // of Avro or Protobuf
+	Value   decode.Value // if it has a schema
 }
 
 // IsObject reports whether the key names its fields.
@@ -141,7 +141,7 @@ func (f *Format) JSON(data []byte, known bool) (key Key, ok bool, refusal *decod
 		if refusal != nil {
 			return key, false, refusal
 		} else if text[0] == '{' {
-			key = Key{Text: text, Type: schema.Type()}
+			key = Key{Text: text, Type: schema.Type(), Value: decode.Value{Payload: payload, Schema: schema}}
 			if !bytes.Equal(text, payload) {
 				key.Written = payload
 			}
