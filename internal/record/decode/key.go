@@ -172,10 +172,33 @@ type Key struct {
 	Root *Field
 	// Columns are in the order of Options.Key.
 	Columns []*Field
-	// InValues are those of Columns that are not filled from Kafka.
+	// InValues are those of Columns that are neither filled nor computed from Kafka alone.
 	InValues []*Field
+	// Computed has the entries under `columns` that are or hold key columns.
+	Computed []ComputedKey
 
 	flat *Table
+}
+
+// ComputedKey is a top-level column that an expression fills, and that is or holds a key column.
+type ComputedKey struct {
+	Index                int // in Options.Computed
+	Column               *Field
+	ReadsFields, Renames bool
+
+	// Decoder, which the caller must set, decodes that column alone. Schema and Options are what to make it with.
+	Decoder RowDecoder
+	Schema  *iceberg.Schema
+	Options Options
+}
+
+func newComputedKey(i int, column *Field, opts Options) ComputedKey {
+	c := opts.Computed[i]
+	c.Name = recordName(column.source)
+	return ComputedKey{
+		Index: i, Column: column, ReadsFields: c.ReadsFields, Renames: c.Renames != nil, Schema: iceberg.NewSchema(0, column.source),
+		Options: Options{Computed: []ComputedColumn{c}, Declared: opts.Declared, Past: opts.Past, Key: opts.Key, Debezium: opts.Debezium},
+	}
 }
 
 // NewKey prepares opts.Key, or says why those columns are no key.
@@ -187,6 +210,11 @@ func NewKey(schema *iceberg.Schema, opts Options) (*Key, error) {
 			"change them")
 	}
 	slices.SortFunc(k.Columns, func(a, b *Field) int { return a.keyIndex - b.keyIndex })
+	for i, c := range opts.Computed {
+		if column := k.Column([]byte(c.Name)); column != nil && column.keyed {
+			k.Computed = append(k.Computed, newComputedKey(i, column, opts))
+		}
+	}
 	var fields []iceberg.NestedField
 	for _, c := range k.Columns {
 		if err := c.checkKey(); err != nil {
@@ -195,7 +223,7 @@ func NewKey(schema *iceberg.Schema, opts Options) (*Key, error) {
 		if err := CheckKeyName(c.Path, opts.Filter); err != nil {
 			return nil, err
 		}
-		if !c.FromKafka() {
+		if !c.FromKafka() && !slices.ContainsFunc(k.Computed, func(o ComputedKey) bool { return o.Column == c && !o.ReadsFields }) {
 			k.InValues = append(k.InValues, c)
 		}
 		fields = append(fields, iceberg.NestedField{ID: c.source.ID, Name: c.Path, Type: c.source.Type, Required: true})

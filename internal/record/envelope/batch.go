@@ -54,28 +54,35 @@ func (r *Reader) openWhole(ctx context.Context, records []*record.Record, key *d
 			return nil, err
 		}
 	}
+	b.KeyText = b.keys.Text
 	r.envelope.unwrap(b)
 	return b, nil
 }
 
 // Release lets another batch use b's memory. It need not be called.
 func (b *Batch) Release() {
+	b.Computed.Release()
 	clear(b.Inputs)
 	inputsPool.Put(new(b.Inputs[:0]))
-	b.Inputs = nil
+	b.Inputs, b.Computed = nil, nil
 }
+
+// Outage returns the error, if any, that kept a Kafka key from being read. Nothing that follows from the batch may then be used.
+func (b *Batch) Outage() error { return b.keys.Outage }
 
 // Prepare comes before the stages. Any error but a *checkpoint.Halt is an outage.
 func (b *Batch) Prepare() error {
 	b.sampleKeyEncoding()
 	b.envelope.remember(b)
 	halt := b.envelope.prepare(b)
+	b.noteUnavailable()
 	return cmp.Or(b.keys.Outage, halt)
 }
 
 // Sample is Prepare for the first records of a new table. It returns the key's columns, unless the config names them.
 func (b *Batch) Sample() (key []string, err error) {
 	key, err = b.envelope.sample(b)
+	b.noteUnavailable()
 	return key, cmp.Or(b.keys.Outage, err)
 }
 

@@ -8,6 +8,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
+	"ingest/internal/record/json"
 	"ingest/internal/record/wire"
 )
 
@@ -102,6 +103,13 @@ func (b *Batch) event(i int) *event {
 	return b.events[i]
 }
 
+func (b *Batch) setEvent(i int, e *event) {
+	if b.events == nil {
+		b.events = make([]*event, len(b.Inputs))
+	}
+	b.events[i] = e
+}
+
 // add appends an operation of input i. Each pending input has a row, and so must get one Put.
 func (b *Batch) add(op record.Op, i int) {
 	if b.out.Ops, b.out.Sources = append(b.out.Ops, op), append(b.out.Sources, b.Origin(i).Source); op == record.Put {
@@ -114,7 +122,7 @@ func (b *Batch) delete(i int, values [][]byte) *decode.Refusal {
 	if b.deleted == nil {
 		b.deleted = b.key.NewBuilder()
 	}
-	refusal := b.appendKey(b.deleted, b.Inputs[i].Record, values)
+	refusal := b.appendKey(b.deleted, i, values)
 	if refusal == nil {
 		b.add(record.Delete, i)
 	}
@@ -131,7 +139,7 @@ func (b *Batch) noKey(i int, refusal *decode.Refusal, what, remedy string) {
 
 // discreet returns the refusal of a Kafka key, or a neutral one if fields are hidden: it may quote a key that repeats one.
 func (b *Batch) discreet(refusal *decode.Refusal) *decode.Refusal {
-	if b.Filter.Hides && !isDoubtfulKey(refusal) {
+	if b.Filter.Hides && !isDoubtfulKey(refusal) && refusal != errKeyNotComputed {
 		const withheld = "the cause is withheld, as it may quote a dropped field (`ingest check` without `drop`, `keep` and `columns` shows it)"
 		return &decode.Refusal{Reason: refusal.Reason, Message: withheld}
 	}
@@ -168,13 +176,19 @@ func (b *Batch) haltIfStale(i int) {
 	if !b.cfg.HaltOnStaleRow || in.Reject.Halts {
 		return
 	}
-	if (e == nil || e.op == 0) && len(in.Record.Key) == 0 {
-		values := b.newValues()
-		if b.fromRow(in.Value, values) != nil || b.checkKey(in.Record, values) != nil {
-			return
-		}
+	if (e == nil || e.op == 0) && len(in.Record.Key) == 0 && !b.mayHaveKey(i) {
+		return
 	}
 	in.Reject.Halts, in.Reject.Cause = true, "is a bad record ("+in.Reject.Reason+"): "+in.Reject.Message
 	in.Reject.Remedy = "going on would leave its row out of date, so correct the config or the table and restart ingest; " +
 		"or accept that: set `on_error: dead_letter` and replay it later, or"
+}
+
+// mayHaveKey reports whether the value of input i may name a row. A router does not know its tables' keys.
+func (b *Batch) mayHaveKey(i int) bool {
+	if b.key == nil {
+		return json.Check(b.renderer.JSON(b.Inputs[i].Value)) == nil
+	}
+	values := b.newValues()
+	return b.fromRow(ownImage, i, values) == nil && b.checkKey(i, values) == nil
 }

@@ -61,7 +61,7 @@ func (d *debezium) prepare(b *Batch) error {
 		if in.Reject != nil || e.op == opTruncate || e.op == opMessage {
 			continue
 		}
-		if err := d.readKey(b, in, e); err != nil {
+		if err := d.readKey(b, i, e); err != nil {
 			return err
 		}
 		b.refuseUnavailable(in, e)
@@ -70,7 +70,8 @@ func (d *debezium) prepare(b *Batch) error {
 }
 
 // readKey sets e.key, or rejects the input.
-func (d *debezium) readKey(b *Batch, in *decode.Input, e *event) (halt error) {
+func (d *debezium) readKey(b *Batch, i int, e *event) (halt error) {
+	in := &b.Inputs[i]
 	r, read := in.Record, b.keys.Read
 	if e.key = b.newValues(); mayBeMisread(r.Key) && wire.IsText(r.Key) { // Debezium's own keys are objects, and a binary one is refused
 		read = b.readKey
@@ -87,7 +88,7 @@ func (d *debezium) readKey(b *Batch, in *decode.Input, e *event) (halt error) {
 	}
 	// A scalar Kafka key does not name its column, so it is usable only if the table's key is the source's.
 	if refusal == nil && (key.IsObject() || !d.customKey) {
-		refusal = pickKey(b, e, key)
+		refusal = pickKey(b, i, key)
 	}
 	lacksBefore := e.op == opUpdate && e.before.Payload == nil
 	if refusal != nil && !d.customKey {
@@ -143,19 +144,19 @@ func (d *debezium) apply(b *Batch, i int) {
 		d.delete(b, i, e)
 	case in.Filtered:
 		// The row no longer meets `where`. A key that does not fit has no row, here and below.
-		values := d.previousKey(b, e)
+		values := d.previousKey(b, i)
 		if values == nil {
-			values, _ = b.keyOf(e, e.after)
+			values, _ = b.keyOf(ownImage, i)
 		}
 		if values != nil {
 			_ = b.delete(i, values)
 		}
 	default:
-		old := d.previousKey(b, e)
+		old := d.previousKey(b, i)
 		if old != nil {
 			_ = b.delete(i, old)
 		}
-		b.keepUnchanged(e, in.Record, old)
+		b.keepUnchanged(i, old)
 		b.add(record.Put, i)
 	}
 }
@@ -179,12 +180,13 @@ func remedyFor(e *event, reject *record.Reject) string {
 
 // previousKey returns the row's old key if an update changed it, or nil. When the source's primary key changes, Debezium
 // sends a delete and a create, but a change to a custom `key` arrives as a plain update.
-func (d *debezium) previousKey(b *Batch, e *event) [][]byte {
+func (d *debezium) previousKey(b *Batch, i int) [][]byte {
+	e := b.events[i]
 	if !d.customKey || e.op != opUpdate || e.before.Payload == nil || !b.isIncomplete(e.key) {
 		return nil
 	}
-	now, _ := b.keyOf(e, e.after)
-	if old, refusal := b.keyOf(e, e.before); refusal == nil && !b.isIncomplete(old) && !slices.EqualFunc(old, now, bytes.Equal) {
+	now, _ := b.keyOf(ownImage, i)
+	if old, refusal := b.keyOf(beforeImage, i); refusal == nil && !b.isIncomplete(old) && !slices.EqualFunc(old, now, bytes.Equal) {
 		return old
 	}
 	return nil

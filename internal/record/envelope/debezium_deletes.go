@@ -44,8 +44,9 @@ func (d *debezium) recallSchema(e *event, topic string) {
 	}
 }
 
-// pickKey sets e.key to what a row would store for the Kafka key's values.
-func pickKey(b *Batch, e *event, key kafkakey.Key) *decode.Refusal {
+// pickKey sets the key of the input's event to what a row would store for the Kafka key's values.
+func pickKey(b *Batch, input int, key kafkakey.Key) *decode.Refusal {
+	e := b.events[input]
 	if (e.op == opDelete || e.op == opTombstone) && e.schema != nil && key.Type == nil && key.IsObject() {
 		if plain, refusal := e.schema.Plain(key.Text); refusal == nil {
 			key.Text = plain
@@ -61,7 +62,7 @@ func pickKey(b *Batch, e *event, key kafkakey.Key) *decode.Refusal {
 			}
 		}
 	}
-	refusal := b.fromKey(key, e.key)
+	refusal := b.fromKey(input, key, e.key)
 	if refusal == nil && e.op == opTombstone && key.IsObject() && isAmbiguous(b, e, key) {
 		const doubt = "its key may be a decimal's digits or its base64, and no row of the topic has shown which"
 		e.doubt = &decode.Refusal{Reason: decode.NoKey, Message: doubt}
@@ -75,7 +76,7 @@ func isAmbiguous(b *Batch, e *event, key kafkakey.Key) bool {
 	return slices.ContainsFunc(b.key.Columns, func(column *decode.Field) bool {
 		value := e.key[column.KeyIndex()]
 		switch {
-		case value == nil:
+		case value == nil || column.Computed():
 			return false
 		case key.Type == nil:
 			isNumeric := column.Kind == decode.Decimal || column.Kind == decode.Int || column.Kind == decode.Long
@@ -118,9 +119,9 @@ func (d *debezium) delete(b *Batch, i int, e *event) {
 	var refusal *decode.Refusal
 	values := e.key
 	if !d.customKey || b.isIncomplete(values) {
-		values, refusal = b.keyOf(e, e.before)
+		values, refusal = b.keyOf(beforeImage, i)
 	}
-	if refusal == nil && d.customKey && b.isIncomplete(e.key) && b.lacksOldValues(e, b.Inputs[i].Record) {
+	if refusal == nil && d.customKey && b.isIncomplete(e.key) && b.lacksOldValues(e, b.Inputs[i].Record, b.keyReads) {
 		refusal = errNoOldValues
 	}
 	if refusal == nil {

@@ -81,23 +81,28 @@ type Reader struct {
 	Values *wire.Values
 	Keys   *kafkakey.Format
 	Filter shape.Filter
+	// Expressions is the stage that applies Filter and all of the table's SQL.
+	Expressions *shape.Expressions
 
 	cfg         config.Table
 	envelope    envelope
 	reshaper    *shape.Reshaper // nil without `unwrap` and `unnest`
 	deadLetters shape.Filter    // has the hidden fields as a whole value has them
 	unavailable *decode.Unavailable
-	topics      sync.Map // of *topic, by name
+	topics      *sync.Map // of *topic, by name
 }
 
 // NewReader reads the files that cfg names. It does not contact the registry.
 func NewReader(cfg config.Table) (r *Reader, err error) {
 	e := envelopeOf(cfg)
-	r = &Reader{cfg: cfg, envelope: e, Traits: e.traits(), unavailable: decode.NewUnavailable(cfg.UnavailableValue)}
+	r = &Reader{cfg: cfg, envelope: e, Traits: e.traits(), topics: new(sync.Map), unavailable: decode.NewUnavailable(cfg.UnavailableValue)}
 	r.Filter = shape.Filter{Filter: decode.RowFilter(cfg), Format: wire.Names[cfg.Format], Hides: cfg.Hides()}
 	r.reshaper, r.deadLetters = shape.NewReshaper(cfg, r.Filter), r.Filter
 	if r.deadLetters.Filter = decode.LetterFilter(cfg); r.rowFields != nil {
 		r.deadLetters.Filter = r.deadLetters.Nest(r.rowFields, r.echoes)
+	}
+	if r.Expressions, err = shape.NewExpressions(cfg, r.Filter); err != nil {
+		return nil, err
 	}
 	if r.Values, err = wire.NewValues(cfg, r.rowFields != nil); err == nil {
 		r.Keys, err = kafkakey.New(cfg, r.Values)
@@ -109,3 +114,6 @@ func NewReader(cfg config.Table) (r *Reader, err error) {
 func (r *Reader) NeedsWholeRecords() bool {
 	return r.cfg.Reshapes() || len(r.cfg.Keep)+len(r.cfg.Columns) > 0 || r.cfg.WhereSQL != "" || r.cfg.Route != ""
 }
+
+// ReadsKafka reports whether an expression reads the records' keys, and whether one reads their headers.
+func (r *Reader) ReadsKafka() (key, headers bool) { return r.Expressions.ReadsKafka() }

@@ -38,15 +38,15 @@ type event struct {
 	doubt       *decode.Refusal // why its key cannot be trusted
 }
 
-// keyOf returns the values of a row's key columns. Those that the row lacks come from the Kafka key.
-func (b *Batch) keyOf(e *event, row decode.Value) ([][]byte, *decode.Refusal) {
-	values := b.newValues()
-	if refusal := b.fromRow(row, values); refusal != nil {
+// keyOf returns the values of the key columns in an image of input i. Those that it lacks come from the Kafka key.
+func (b *Batch) keyOf(im image, i int) ([][]byte, *decode.Refusal) {
+	e, values := b.events[i], b.newValues()
+	if refusal := b.fromRow(im, i, values); refusal != nil {
 		return nil, refusal
 	}
-	for i, value := range values {
+	for k, value := range values {
 		if value == nil {
-			values[i] = e.key[i]
+			values[k] = e.key[k]
 		}
 	}
 	return values, nil
@@ -66,9 +66,9 @@ var errNoOldValues = &decode.Refusal{
 	Reason: decode.NoKey, Message: "`key` has columns outside the source's key, and the old row has only nulls, zeros and defaults there",
 }
 
-// lacksOldValues reports whether `before` lacks the real value of one of the table's key columns. Under Postgres's default
+// lacksOldValues reports whether `before` lacks the real value of a field that is needed. Under Postgres's default
 // replica identity, the columns outside the source's key hold only nulls, zeros, defaults and placeholders.
-func (b *Batch) lacksOldValues(e *event, r *record.Record) bool {
+func (b *Batch) lacksOldValues(e *event, r *record.Record, needs func(field []byte) bool) bool {
 	key, _ := b.keys.Read(r)
 	if key.Text == nil {
 		return false
@@ -82,8 +82,7 @@ func (b *Batch) lacksOldValues(e *event, r *record.Record) bool {
 		if slices.Contains(names, string(name)) || !key.IsObject() && bytes.Equal(bytes.Trim(value, `"`), bytes.Trim(key.Text, `"`)) {
 			return
 		}
-		column := b.key.Column(name)
-		needed = needed || column != nil && column.Keyed()
+		needed = needed || needs(name)
 		if !isZero(value) && !json.IsUnavailable(b.unavailable, value) {
 			filled = append(filled, string(name))
 		}

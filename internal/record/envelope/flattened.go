@@ -54,10 +54,7 @@ func (u upsert) readFlattened(b *Batch) {
 			continue
 		}
 		if e := flatEvent(b, in, op); e != nil {
-			if b.events == nil {
-				b.events = make([]*event, len(b.Inputs))
-			}
-			b.events[i] = e
+			b.setEvent(i, e)
 		}
 	}
 }
@@ -152,7 +149,7 @@ func (u upsert) sample(b *Batch) ([]string, error) {
 	for i, e := range b.events {
 		if in := &b.Inputs[i]; e != nil && in.Refusal != nil && in.Refusal.Reason == decode.WrongFormat {
 			return nil, cannotCreate(in.Record, in.Refusal)
-		} else if e != nil {
+		} else if e != nil && e.op != opMessage {
 			*in = decode.Input{Record: in.Record, Value: in.Value}
 		}
 	}
@@ -162,11 +159,11 @@ func (u upsert) sample(b *Batch) ([]string, error) {
 func markedDelete(b *Batch, i int, e *event) {
 	const what = "a delete does not say which row it is for"
 	r, values := b.Inputs[i].Record, b.newValues()
-	refusal := b.fromRow(e.before, values)
+	refusal := b.fromRow(beforeImage, i, values)
 	if refusal == nil {
-		refusal = b.fromKafkaKey(r, values)
+		refusal = b.fromKafkaKey(i, values)
 	}
-	if key, _ := b.keys.Read(r); refusal == nil && key.IsObject() && b.lacksOldValues(e, r) {
+	if key, _ := b.keys.Read(r); refusal == nil && key.IsObject() && b.lacksOldValues(e, r, b.keyReads) {
 		b.noKey(i, errNoOldValues, what, "give the source table REPLICA IDENTITY FULL")
 		return
 	}

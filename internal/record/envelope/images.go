@@ -82,6 +82,13 @@ func (b *Batch) imagesOf(im image, inputs []int) *decode.Batch {
 	return out
 }
 
+// noteUnavailable tells the stages of the events' placeholders, if there are any.
+func (b *Batch) noteUnavailable() {
+	if slices.ContainsFunc(b.events, func(e *event) bool { return e != nil && e.unavailable != nil }) {
+		b.Unavailable = b.unavailableFields
+	}
+}
+
 // unavailableFields returns the fields of input i that its source left out because they did not change.
 func (b *Batch) unavailableFields(i int) []string {
 	if e := b.event(i); e != nil {

@@ -52,7 +52,8 @@ func mayBeMisread(key []byte) bool {
 
 // guessesKeys reports whether a scalar Kafka key fills the table's key, and its encoding has to be guessed.
 func (b *Batch) guessesKeys() bool {
-	return b.scalarKeys && b.cfg.KeyFormat == config.Raw && len(b.key.InValues) == 1
+	return b.scalarKeys && b.cfg.KeyFormat == config.Raw && len(b.key.InValues) == 1 &&
+		!slices.ContainsFunc(b.key.Computed, func(c decode.ComputedKey) bool { return c.ReadsFields && !c.Renames })
 }
 
 // sampleKeyEncoding learns from a few records of each batch, so that it notices if a topic's keys change.
@@ -77,7 +78,7 @@ func (b *Batch) sampleKeyEncoding() {
 func (b *Batch) learnKeyEncoding(records []*record.Record, thorough bool) *Batch {
 	other, err := b.Open(b.ctx, records, b.key)
 	if err == nil && b.guessesKeys() {
-		err = b.Filter.Apply(b.ctx, &other.Batch)
+		err = b.Expressions.Apply(b.ctx, &other.Batch)
 	}
 	for i := 0; i < len(records) && err == nil && b.guessesKeys(); i++ {
 		var evidence keyEvidence
@@ -103,21 +104,19 @@ func (b *Batch) learnKeyEncoding(records []*record.Record, thorough bool) *Batch
 
 // compareKeys says how the Kafka key of input i compares with the key in its row, if it has both.
 func (b *Batch) compareKeys(i int, thorough bool) keyEvidence {
-	r, row, own := b.Inputs[i].Record, b.Inputs[i].Value, b.newValues()
-	if e := b.event(i); e != nil {
-		if row = e.after; row.Payload == nil {
-			row = e.before
-		}
+	r, im, own := b.Inputs[i].Record, ownImage, b.newValues()
+	if e := b.event(i); e != nil && e.after.Payload == nil {
+		im = beforeImage
 	}
-	if b.fromRow(row, own) != nil || b.isIncomplete(own) {
+	if b.fromRow(im, i, own) != nil || b.isIncomplete(own) {
 		return 0
 	}
-	if digits, refusal := kafkakey.Integer(r.Key); refusal == nil && b.sameKey(r, own, kafkakey.Key{Text: digits}) {
+	if digits, refusal := kafkakey.Integer(r.Key); refusal == nil && b.sameKey(i, own, kafkakey.Key{Text: digits}) {
 		return sameAsInteger
 	} else if r.Key[0] == 0 && !thorough {
 		return 0
 	}
-	if key, refusal := b.keys.Read(r); refusal == nil && b.sameKey(r, own, key) {
+	if key, refusal := b.keys.Read(r); refusal == nil && b.sameKey(i, own, key) {
 		return sameAsRead
 	} else if b.Inputs[i].Filtered {
 		return 0
@@ -125,16 +124,16 @@ func (b *Batch) compareKeys(i int, thorough bool) keyEvidence {
 	return differsFromRow
 }
 
-func (b *Batch) sameKey(r *record.Record, own [][]byte, key kafkakey.Key) bool {
+func (b *Batch) sameKey(i int, own [][]byte, key kafkakey.Key) bool {
 	other := b.newValues()
-	if b.fromKey(key, other) != nil {
+	if b.fromKey(i, key, other) != nil {
 		return false
 	}
 	if slices.EqualFunc(own, other, func(x, y []byte) bool { return bytes.Equal(bytes.Trim(x, `"`), bytes.Trim(y, `"`)) }) {
 		return true
 	}
 	both := b.key.NewBuilder()
-	if b.appendKey(both, r, own) != nil || b.appendKey(both, r, other) != nil {
+	if b.appendKey(both, i, own) != nil || b.appendKey(both, i, other) != nil {
 		both.Discard()
 		return false
 	}

@@ -7,7 +7,6 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"ingest/internal/config"
-	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/kafkakey"
 	"ingest/internal/record/wire"
@@ -19,9 +18,10 @@ type keyValues struct {
 	key      *decode.Key
 	keys     *kafkakey.Reader // its Outage is the batch's
 	renderer wire.Renderer
-	reader   *decode.KeyReader      // made when it is needed
-	evidence map[string]keyEvidence // by topic; see evidenceFor
-	spare    [][]byte               // preallocated for newValues
+	reader   *decode.KeyReader         // made when it is needed
+	evidence map[string]keyEvidence    // by topic; see evidenceFor
+	computed [][images][]computedValue // by decode.Key.Computed, image and input
+	spare    [][]byte                  // preallocated for newValues
 }
 
 // newValues returns a nil value for each key column.
@@ -43,8 +43,9 @@ func (k *keyValues) isIncomplete(values [][]byte) bool {
 var errKeyOfElement = decode.Advise(decode.NoKey, "the Kafka key names a record, and `key` names an element of its list",
 	"to replace and delete a record's rows together, set `key` to the record's own columns")
 
-// fromKafkaKey reads r's Kafka key.
-func (b *Batch) fromKafkaKey(r *record.Record, values [][]byte) *decode.Refusal {
+// fromKafkaKey reads the Kafka key of input i.
+func (b *Batch) fromKafkaKey(i int, values [][]byte) *decode.Refusal {
+	r := b.Inputs[i].Record
 	if !b.isIncomplete(values) {
 		return nil
 	} else if b.Origins != nil && !b.grouped && b.cfg.KeepsLast() {
@@ -52,7 +53,7 @@ func (b *Batch) fromKafkaKey(r *record.Record, values [][]byte) *decode.Refusal 
 	}
 	keyIsUUID := len(values) == 1 && b.key.Columns[0].Kind == decode.UUID
 	if len(r.Key) == 16 && keyIsUUID && b.cfg.KeyFormat == config.Raw && !wire.IsText(r.Key) {
-		return b.fromKey(kafkakey.Key{Raw: r.Key}, values) // even if it starts like a schema's ID
+		return b.fromKey(i, kafkakey.Key{Raw: r.Key}, values) // even if it starts like a schema's ID
 	}
 	key, refusal := b.readKey(r)
 	if refusal != nil && key.Raw != nil {
@@ -60,20 +61,26 @@ func (b *Batch) fromKafkaKey(r *record.Record, values [][]byte) *decode.Refusal 
 	} else if refusal != nil {
 		return refusal
 	}
-	return b.fromKey(key, values)
+	return b.fromKey(i, key, values)
 }
 
-// fromKey takes what a parsed Kafka key has.
-func (b *Batch) fromKey(key kafkakey.Key, values [][]byte) *decode.Refusal {
+// fromKey takes what the parsed Kafka key of input i has.
+func (b *Batch) fromKey(i int, key kafkakey.Key, values [][]byte) *decode.Refusal {
 	if key.IsObject() {
 		if refusal := b.fromTyped(key.Value, values); refusal != nil {
 			return refusal
 		}
+		b.fromComputed(keyImage, i, values)
+	} else if b.lacksComputed(values, false) {
+		return errKeyNotComputed // one bare value may be the expression's input as well as its result
 	} else if b.cfg.KeepsFirst() && !key.IsNull() {
 		// Such a key is often a user or device ID. Deduplicating by it would lose all but one of that user's records.
 		return &decode.Refusal{Reason: decode.NoKey, Message: "it names no column, and mode dedup takes such a key only as `_kafka_key`"}
 	}
-	return key.Pick(b.key, values)
+	if refusal := key.Pick(b.key, values); refusal != nil || !b.lacksComputed(values, true) {
+		return refusal
+	}
+	return errKeyNotComputed
 }
 
 // fromTyped takes the values for which an Avro or Protobuf row stores something other than its JSON form would, such as
@@ -88,20 +95,24 @@ func (b *Batch) fromTyped(row decode.Value, values [][]byte) *decode.Refusal {
 	return b.reader.Read(row.Writer(), row.Payload, values)
 }
 
-// fromRow takes what a row has, as far as it can be read.
-func (b *Batch) fromRow(row decode.Value, values [][]byte) *decode.Refusal {
+// fromRow takes what an image of input i has, as far as it can be read.
+func (b *Batch) fromRow(im image, i int, values [][]byte) *decode.Refusal {
+	row := b.rowIn(im, i)
 	if !b.isIncomplete(values) || row.Payload == nil {
 		return nil
 	}
 	refusal := b.fromTyped(row, values)
 	if refusal == nil {
 		kafkakey.PickFields(b.key.Root, b.renderer.JSON(row), values)
+		b.fromComputed(im, i, values)
 	}
 	return refusal
 }
 
-// appendKey appends a key, whose Kafka columns come from r.
-func (b *Batch) appendKey(to *decode.Builder, r *record.Record, values [][]byte) (refusal *decode.Refusal) {
+// appendKey appends a key, whose Kafka columns come from input i.
+func (b *Batch) appendKey(to *decode.Builder, i int, values [][]byte) (refusal *decode.Refusal) {
+	r := b.Inputs[i].Record
+	b.fromKafkaOnly(i, values)
 	isWholeKey := func(c *decode.Field) bool { return strings.EqualFold(c.Path, kafkakey.Column) }
 	if b.cfg.KeyFormat != config.Raw && slices.ContainsFunc(b.key.Columns, isWholeKey) {
 		withText := *r
@@ -114,15 +125,15 @@ func (b *Batch) appendKey(to *decode.Builder, r *record.Record, values [][]byte)
 }
 
 // checkKey says why values are not a valid key, or returns nil.
-func (b *Batch) checkKey(r *record.Record, values [][]byte) *decode.Refusal {
+func (b *Batch) checkKey(i int, values [][]byte) *decode.Refusal {
 	scratch := b.key.NewBuilder()
 	defer scratch.Discard()
-	return b.appendKey(scratch, r, values)
+	return b.appendKey(scratch, i, values)
 }
 
 // oneKey returns a key as a batch of one row, or nil if it is not valid.
-func (b *Batch) oneKey(r *record.Record, values [][]byte) arrow.RecordBatch {
+func (b *Batch) oneKey(i int, values [][]byte) arrow.RecordBatch {
 	one := b.key.NewBuilder()
-	_ = b.appendKey(one, r, values) // then there is no row
+	_ = b.appendKey(one, i, values) // then there is no row
 	return one.Finish()
 }

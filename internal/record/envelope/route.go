@@ -2,12 +2,14 @@ package envelope
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strings"
 	"sync"
 
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
+	"ingest/internal/record/wire"
 	"ingest/internal/shape"
 )
 
@@ -20,6 +22,18 @@ func (r *Reader) ForRoute() *Reader {
 	own := *r
 	own.envelope, own.topics = envelopeOf(r.cfg), new(sync.Map)
 	return &own
+}
+
+// Reject returns the reject, with Index 0, of a record that a router turns away. It holds no hidden field, and halts if a row
+// may go stale. An error is an outage.
+func (r *Reader) Reject(ctx context.Context, rejected *record.Record, reason, message string) (record.Reject, error) {
+	b, err := r.openWhole(ctx, []*record.Record{rejected}, nil)
+	if err != nil {
+		return record.Reject{}, err
+	}
+	defer b.Release()
+	b.events, b.Inputs[0].Reject = b.wholeEvents(), &record.Reject{Reason: reason, Message: message}
+	return b.reject(0), b.keys.Outage
 }
 
 // Destination is where an input goes. With nothing set, it changes no table.
@@ -49,9 +63,12 @@ func (b *Batch) Destinations() (to []Destination, rejects []record.Reject, err e
 	if err != nil {
 		return nil, nil, err
 	}
+	explainer := wire.Explainer{Values: r.Values}
 	for i := range r.Inputs {
 		if source := r.Origin(i).Source; r.Inputs[i].Reject != nil && (rejects == nil || rejects[len(rejects)-1].Index != source) {
-			r.reword(i)
+			if !r.Inputs[i].NoRow {
+				explainer.Reword(r.ctx, r.Inputs[i].Reject, r.Inputs[i].Record)
+			}
 			rejects = append(rejects, r.reject(i))
 		}
 	}
@@ -59,17 +76,15 @@ func (b *Batch) Destinations() (to []Destination, rejects []record.Reject, err e
 }
 
 func (b *Batch) route() (*router, error) {
-	scratch := *b
+	scratch, read := *b, b.Expressions.ReadByRoute()
 	scratch.Inputs, scratch.key = slices.Clone(b.Inputs), nil
 	if u, flattened := b.envelope.(upsert); flattened {
 		u.readFlattened(&scratch)
-	} else if b.events != nil {
+	} else if len(read.Paths) > 0 {
 		b.envelope.remember(b) // a tombstone's key is read by the schema of its topic's rows
 	}
-	if b.cfg.KeepsLast() {
-		scratch.Unavailable = scratch.unavailableFields
-	}
-	r := &router{&scratch, make([]Destination, len(b.Inputs)), map[string]string{}, b.Expressions.ReadByRoute()}
+	scratch.noteUnavailable()
+	r := &router{&scratch, make([]Destination, len(b.Inputs)), map[string]string{}, read}
 	if err := r.routeRows(); err != nil {
 		return nil, err
 	}

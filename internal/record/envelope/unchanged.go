@@ -55,11 +55,17 @@ func (b *Batch) refuseUnavailable(in *decode.Input, e *event) bool {
 
 // keepUnchanged records, before the Put of its row, the columns that the event left out. They keep their values from the previous row
 // with the same key or, if the key changed, from the row with the key old.
-func (b *Batch) keepUnchanged(e *event, r *record.Record, old [][]byte) {
-	unchanged := record.Unchanged{Row: b.puts}
+func (b *Batch) keepUnchanged(i int, old [][]byte) {
+	e, unchanged := b.events[i], record.Unchanged{Row: b.puts}
+	for k := 0; k < len(b.Expressions.Columns) && e.unavailable != nil; k++ {
+		column := b.key.Column([]byte(b.Expressions.Columns[k].Name))
+		if column != nil && !column.Keyed() && b.Expressions.ReadByColumn(k).Only(e.unavailable) {
+			unchanged.Fields = append(unchanged.Fields, column.ID())
+		}
+	}
 	for _, field := range e.unavailable {
 		column := b.key.Column([]byte(field))
-		if b.Filter.Field(field).Drops() || column != nil && column.Keyed() {
+		if b.Filter.Field(field).Drops() || b.key.Root.Replaces(field) || column != nil && (column.Keyed() || column.Computed()) {
 			continue
 		}
 		if column != nil {
@@ -73,11 +79,11 @@ func (b *Batch) keepUnchanged(e *event, r *record.Record, old [][]byte) {
 	if len(unchanged.Fields) == 0 {
 		return
 	}
-	if old == nil {
-		old = b.oldKey(e, r)
+	if old == nil && b.rowIn(oldKeyImage, i).Payload != nil {
+		old, _ = b.keyOf(oldKeyImage, i)
 	}
 	if old != nil {
-		unchanged.OldKey = b.oneKey(r, old)
+		unchanged.OldKey = b.oneKey(i, old)
 	}
 	b.out.Unchanged = append(b.out.Unchanged, unchanged)
 }
@@ -95,21 +101,21 @@ func (b *Batch) mayBeRenamed(e *event, added *decode.Field) bool {
 		has[b.key.Column([]byte(name))] = true
 	}
 	return slices.ContainsFunc(columns, func(f *decode.Field) bool {
-		return !has[f] && f.ID() < added.ID() && !f.FromKafka() && !f.Keyed() &&
+		return !has[f] && f.ID() < added.ID() && !f.FromKafka() && !f.Keyed() && !f.Computed() &&
 			f.Path != config.SourceTimeColumn && !b.Filter.Field(f.Path).Drops()
 	})
 }
 
-// oldKey reads the __debezium.oldkey header, which marks the create that follows the delete when a primary key
+// oldKeyFields reads the __debezium.oldkey header, which marks the create that follows the delete when a primary key
 // changes. Kafka Connect writes it as JSON, whatever the format of keys.
-func (b *Batch) oldKey(e *event, r *record.Record) [][]byte {
+func (b *Batch) oldKeyFields(e *event, r *record.Record) decode.Value {
 	i := slices.IndexFunc(r.Headers, func(h record.Header) bool { return h.Key == "__debezium.oldkey" })
 	if i < 0 {
-		return nil
+		return decode.Value{}
 	}
 	key, _, _ := b.keys.JSON(controlEscapes(r.Headers[i].Value), false)
 	if !key.IsObject() {
-		return nil
+		return decode.Value{}
 	}
 	old := decode.Value{Payload: key.Text}
 	if key.Type == nil && e.schema != nil {
@@ -117,8 +123,7 @@ func (b *Batch) oldKey(e *event, r *record.Record) [][]byte {
 	} else if key.Written != nil && b.isSchemaless(e) {
 		old.Payload = key.Written
 	}
-	values, _ := b.keyOf(e, old)
-	return values
+	return old
 }
 
 // controlEscapes escapes the control characters that Connect's default header converter leaves raw in JSON strings.

@@ -18,7 +18,7 @@ func (dedup) prepare(b *Batch) error {
 	b.KeyOf = func(i int) [][]byte {
 		if i != last {
 			last, values = i, b.newValues()
-			_ = b.fromKafkaKey(b.Inputs[i].Record, values) // apply explains it
+			_ = b.fromKafkaKey(i, values) // apply explains it
 		}
 		return values
 	}
@@ -27,20 +27,20 @@ func (dedup) prepare(b *Batch) error {
 
 func (d dedup) apply(b *Batch, i int) {
 	if in := &b.Inputs[i]; in.Reject != nil && !in.NoRow && in.Reject.Reason == decode.NoKey.String() {
-		in.Reject.Message = b.explainNoKey(in.Record, in.Reject.Message)
+		in.Reject.Message = b.explainNoKey(i, in.Reject.Message)
 	}
 	d.plain.apply(b, i)
 }
 
 // explainNoKey adds to a message why the Kafka key was of no help.
-func (b *Batch) explainNoKey(r *record.Record, message string) string {
+func (b *Batch) explainNoKey(i int, message string) string {
 	if header := b.cfg.KeyHeader; header != "" {
 		return fmt.Sprintf("the header %q, which is the key, is absent or empty; have the producer send it, or correct `key`", header)
 	}
 	values := b.newValues()
-	refusal := b.fromKafkaKey(r, values)
+	refusal := b.fromKafkaKey(i, values)
 	if refusal == nil && !b.isIncomplete(values) {
-		refusal = b.checkKey(r, values)
+		refusal = b.checkKey(i, values)
 	}
 	if refusal != nil {
 		message += ", and the Kafka key does not give it: " + b.discreet(refusal).Message
@@ -73,21 +73,22 @@ func (u upsert) apply(b *Batch, i int) {
 	switch in, e := &b.Inputs[i], b.event(i); {
 	case e == nil && in.Pending():
 		b.add(record.Put, i)
+	case e != nil && e.op == opMessage:
 	case e != nil && e.op == opDelete && in.Reject == nil:
 		markedDelete(b, i, e)
 	case in.Pending():
 		e.key = b.newValues()
-		b.keepUnchanged(e, in.Record, nil)
+		b.keepUnchanged(i, nil)
 		b.add(record.Put, i)
 	case in.Filtered && !isTombstone(in):
 		// A record without a key can have no row, and is just left out.
-		if values := b.newValues(); b.fromRow(in.Value, values) == nil && b.fromKafkaKey(in.Record, values) == nil {
+		if values := b.newValues(); b.fromRow(ownImage, i, values) == nil && b.fromKafkaKey(i, values) == nil {
 			_ = b.delete(i, values)
 		}
 	case in.Reject == nil, in.Reject.Reason == decode.Tombstone.String(): // a tombstone, whichever step found that
 		in.Reject = nil
 		values := b.newValues()
-		refusal := b.fromKafkaKey(in.Record, values)
+		refusal := b.fromKafkaKey(i, values)
 		if refusal == nil {
 			refusal = b.delete(i, values)
 		}

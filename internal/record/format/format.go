@@ -3,6 +3,7 @@
 package format
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -12,6 +13,7 @@ import (
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/envelope"
+	"ingest/internal/record/json"
 	"ingest/internal/record/kafkakey"
 	"ingest/internal/shape"
 )
@@ -20,25 +22,26 @@ import (
 // should outlive the decoders that it makes. It is safe for concurrent use.
 type Format struct {
 	*envelope.Reader
-	cfg config.Table
+	cfg      config.Table
+	memoKeys memoKeys
 }
 
 // New reads the files that cfg names. It does not contact the registry.
 func New(cfg config.Table) (*Format, error) {
 	r, err := envelope.NewReader(cfg)
-	return &Format{r, cfg}, err
+	return &Format{r, cfg, memoKeysOf(r, cfg)}, err
 }
 
 // NewDecoder returns a decoder, or an error if records cannot fill the table.
 func (f *Format) NewDecoder(schema *iceberg.Schema, opts decode.Options) (_ record.Decoder, err error) {
-	d := &decoder{reader: f.Reader, stages: []shape.Stage{f.Filter}}
+	d := &decoder{format: f, stages: []shape.Stage{f.Expressions}}
 	if keysAreText(f.cfg) && slices.ContainsFunc(schema.Fields(), isKeyColumn) {
 		d.stages = append(d.stages, f.Keys)
 	}
 	opts.Filter, opts.KeyHeader, opts.Debezium = f.Filter.Filter, f.cfg.KeyHeader, f.SourceTime
-	opts.Unnest = f.cfg.Unnest != ""
+	opts.Unnest, opts.Computed = f.cfg.Unnest != "", f.Expressions.Columns
 	if opts.Key, err = f.Key(schema); err == nil && opts.Key != nil {
-		d.key, err = decode.NewKey(schema, opts)
+		d.key, err = newKey(schema, opts)
 	}
 	if err == nil {
 		d.rows, err = f.Values.NewDecoder(schema, opts)
@@ -46,8 +49,26 @@ func (f *Format) NewDecoder(schema *iceberg.Schema, opts decode.Options) (_ reco
 	return d, err
 }
 
+func newKey(schema *iceberg.Schema, opts decode.Options) (*decode.Key, error) {
+	key, err := decode.NewKey(schema, opts)
+	for k := 0; err == nil && k < len(key.Computed); k++ {
+		c := &key.Computed[k]
+		c.Decoder, err = json.New(c.Schema, c.Options) // it takes computed values of any format
+	}
+	return key, err
+}
+
+// open finds the records' rows. For a routed table, it filters those of other routes.
+func (f *Format) open(ctx context.Context, records []*record.Record, key *decode.Key) (*envelope.Batch, error) {
+	b, err := f.Open(ctx, records, key)
+	if err == nil && f.cfg.IsRouted() {
+		err = b.KeepRoute(f.cfg.RouteValue)
+	}
+	return b, err
+}
+
 type decoder struct {
-	reader *envelope.Reader
+	format *Format
 	key    *decode.Key // nil without one
 	stages []shape.Stage
 	rows   decode.RowDecoder
@@ -55,7 +76,7 @@ type decoder struct {
 
 // Decode is the whole path of a record from its bytes to its changes.
 func (d *decoder) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
-	b, err := d.reader.Open(ctx, records, d.key)
+	b, err := d.format.open(ctx, records, d.key)
 	if err != nil {
 		return record.Changes{}, err
 	}
@@ -71,20 +92,20 @@ func (d *decoder) Decode(ctx context.Context, records []*record.Record) (record.
 	return b.Changes(d.rows.Decode(&b.Batch))
 }
 
-// Meets reports that `where` does not leave the record out.
+// Meets reports that the record is for this table, and that `where` does not leave it out.
 func (f *Format) Meets(ctx context.Context, r *record.Record) (bool, error) {
-	if !f.Filter.Tests() {
+	if !f.Expressions.Tests() && !f.cfg.IsRouted() {
 		return true, nil
 	}
 	b, err := f.tested(ctx, []*record.Record{r})
 	return err != nil || slices.ContainsFunc(b.Inputs, func(in decode.Input) bool { return !in.Filtered }), err
 }
 
-// tested returns the records after `where`.
+// tested returns the records after `where` and `columns`.
 func (f *Format) tested(ctx context.Context, records []*record.Record) (*envelope.Batch, error) {
-	b, err := f.Open(ctx, records, nil)
-	if err == nil && f.Filter.Tests() {
-		err = f.Filter.Apply(ctx, &b.Batch)
+	b, err := f.open(ctx, records, nil)
+	if err == nil && (f.Expressions.Tests() || f.Expressions.Columns != nil) {
+		err = cmp.Or(f.Expressions.Apply(ctx, &b.Batch), b.Outage())
 	}
 	return b, err
 }

@@ -13,7 +13,9 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
+	"ingest/internal/record/envelope"
 	"ingest/internal/record/json"
+	"ingest/internal/shape"
 )
 
 // Matching returns the records of a sample that a table can be created from: those that meet `where` and are not just
@@ -44,7 +46,7 @@ func (f *Format) Matching(ctx context.Context, sample []*record.Record, first bo
 func (f *Format) Infer(
 	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record,
 ) (*iceberg.Schema, error) {
-	b, err := f.Open(ctx, sample, nil)
+	b, err := f.open(ctx, sample, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -56,15 +58,12 @@ func (f *Format) Infer(
 		return nil, errors.New("the registry knows none of the first records' schemas, so the table is not created: " +
 			"check schema_registry.url, or declare a column under `schema` to go on")
 	}
-	rows := decode.Batch{Inputs: slices.Clone(b.Inputs)}
-	if err := f.Filter.Apply(ctx, &rows); err != nil {
+	rows, err := f.sampledRows(ctx, b)
+	if err != nil {
 		return nil, err
 	}
-	if !slices.ContainsFunc(rows.Inputs, func(in decode.Input) bool { return in.Reject == nil }) {
-		rows.Inputs = slices.Clone(b.Inputs) // all will be dead letters, but their fields may still be known
-	}
-	opts.Filter = f.Filter.Filter
-	schema := f.Values.Infer(declared, opts, &rows)
+	opts.Filter, opts.Computed = f.Filter.Filter, f.Expressions.Columns
+	schema := inferComputed(f.Values.Infer(declared, opts, rows), opts, rows)
 	if schema.NumFields() == 0 && len(f.cfg.KafkaColumns) == 0 {
 		err = f.noneReadable(ctx, b.Inputs) // why the table would have no column
 	}
@@ -76,6 +75,45 @@ func (f *Format) Infer(
 		err = cmp.Or(f.noneReadable(ctx, b.Inputs), err)
 	}
 	return schema, err
+}
+
+// sampledRows returns the sample's inputs after as many of the stages as leave some of them. If none does, all will be dead
+// letters, but their fields may still be known.
+func (f *Format) sampledRows(ctx context.Context, b *envelope.Batch) (*decode.Batch, error) {
+	for _, stage := range []shape.Stage{f.Expressions, f.Filter} {
+		rows := b.Batch
+		rows.Inputs = slices.Clone(b.Inputs)
+		if err := cmp.Or(stage.Apply(ctx, &rows), b.Outage()); err != nil {
+			return nil, err
+		} else if slices.ContainsFunc(rows.Inputs, func(in decode.Input) bool { return in.Reject == nil }) {
+			return &rows, nil
+		}
+	}
+	return &decode.Batch{Inputs: slices.Clone(b.Inputs)}, nil
+}
+
+// inferComputed adds the computed columns that are not declared, in the config's order. Each gets its expression's type or, if
+// that depends on the records, the one that holds its values in the sample.
+func inferComputed(schema *iceberg.Schema, opts decode.Options, rows *decode.Batch) *iceberg.Schema {
+	sampled := iceberg.NewSchema(0)
+	if rows.Computed != nil {
+		opts = decode.Options{Evolve: true, FormatVersion: opts.FormatVersion, Computed: opts.Computed}
+		if d, err := json.New(sampled, opts); err == nil {
+			result := d.Decode(json.WithoutFields(rows))
+			result.Release()
+			sampled = cmp.Or(result.Needs, sampled)
+		}
+	}
+	for _, c := range opts.Computed {
+		field, known := c.Field()
+		if !known {
+			field, known = sampled.FindFieldByName(c.Name)
+		}
+		if index, _ := decode.Fields(schema).Lookup([]byte(c.Name)); known && index < 0 {
+			schema, _ = decode.Extend(schema, 0, []iceberg.NestedField{field})
+		}
+	}
+	return schema
 }
 
 // noSchemaKnown reports whether the registry knows none of the sample's schemas. A wrong registry is then more likely than
@@ -99,7 +137,7 @@ func (f *Format) addIdentifierFields(
 	schema, _ = decode.Extend(schema, 0, ModeColumns(f.cfg))
 	keys := f.Keys.NewReader(ctx)
 	for _, name := range names {
-		if column, err := decode.Fields(schema).FindKey(name); column != nil || err != nil {
+		if column, err := decode.Fields(schema).FindKey(name); column != nil || err != nil || f.isComputed(name) {
 			continue
 		}
 		for _, r := range sample {

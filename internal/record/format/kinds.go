@@ -20,6 +20,10 @@ const (
 	objectKind // also text that holds one
 
 	anyKind = objectKind<<1 - 1
+
+	// These two say where a field's objects were: in a list, or not.
+	listKind = objectKind << 1
+	loneKind = objectKind << 2
 )
 
 func (k kind) String() string {
@@ -52,11 +56,11 @@ func pathTo(outer, name string) string {
 func (k fieldKinds) noteJSON(path string, text []byte, depth int) {
 	var value any
 	if stdjson.Unmarshal(decode.TrimBOM(text), &value) == nil {
-		k.noteValue(path, value, depth)
+		k.noteValue(path, value, loneKind, depth)
 	}
 }
 
-func (k fieldKinds) noteValue(path string, value any, depth int) {
+func (k fieldKinds) noteValue(path string, value any, where kind, depth int) {
 	if depth > decode.MaxDepth {
 		return
 	}
@@ -74,14 +78,14 @@ func (k fieldKinds) noteValue(path string, value any, depth int) {
 			k.noteJSON(path, []byte(value), depth+1)
 		}
 	case map[string]any:
-		k.note(path, objectKind)
+		k.note(path, objectKind|where)
 		for name, member := range value {
-			k.noteValue(pathTo(path, name), member, depth+1)
+			k.noteValue(pathTo(path, name), member, loneKind, depth+1)
 		}
 	case []any:
 		k.note(path, nullKind)
 		for _, element := range value {
-			k.noteValue(path, element, depth+1)
+			k.noteValue(path, element, listKind, depth+1)
 		}
 	default:
 		k.note(path, nullKind)

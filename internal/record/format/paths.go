@@ -17,6 +17,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
+	"ingest/internal/record/envelope"
 	"ingest/internal/record/json"
 	"ingest/internal/record/wire"
 )
@@ -24,10 +25,11 @@ import (
 // A mistyped `drop` path stores the field that it was meant to remove. A `where` that cannot hold
 // leaves out every record, and in a table with keys deletes its row. Only records can show either.
 
-// PathChecker compares the paths of `where` and `drop` with the fields that records have.
+// PathChecker compares the paths of `where`, `drop`, `keep` and expressions with the fields that records have.
 // It remembers those fields, and serves one goroutine.
 type PathChecker struct {
-	format *Format
+	format  *Format
+	readers []reader
 	// fields holds the fields of all records, and kept the fields of the records that meet `where`.
 	fields, kept fieldKinds
 	// met has the paths of the conditions that a record has met.
@@ -42,25 +44,38 @@ const checkedBytes = 4 << 20
 
 // NewPathChecker returns a PathChecker that has seen no record.
 func (f *Format) NewPathChecker() *PathChecker {
-	return &PathChecker{format: f, fields: fieldKinds{}, kept: fieldKinds{}, met: map[string]bool{}, symbols: map[string][]string{}}
+	return &PathChecker{
+		format: f, readers: f.readers(), fields: fieldKinds{}, kept: fieldKinds{}, met: map[string]bool{}, symbols: map[string][]string{},
+	}
+}
+
+// hasPaths is false for a routed table: it sees only some of the records, so its router's checker does the work.
+func (p *PathChecker) hasPaths() bool {
+	return !p.format.cfg.IsRouted() && (p.format.Filter.Filter != nil || len(p.readers) > 0)
 }
 
 // Due reports whether further records are worth a Check, even if they bring no new column.
-func (p *PathChecker) Due() bool { return p.format.Filter.Filter != nil && p.read < checkedBytes }
+func (p *PathChecker) Due() bool { return p.hasPaths() && p.read < checkedBytes }
 
 // Check adds the records' fields to those seen so far, and returns a *checkpoint.Halt if they show a path to be wrong.
 // The schema is the table's, or nil before there is one. Any other error is an outage.
 func (p *PathChecker) Check(ctx context.Context, schema *iceberg.Schema, records []*record.Record) error {
-	if p.format.Filter.Filter == nil {
+	if !p.hasPaths() {
 		return nil
 	}
 	if err := p.note(ctx, records); err != nil || len(p.fields) == 0 {
 		return err
 	}
 	cfg := p.format.cfg
-	columns := columnKinds(cfg.Schema)
-	if schema != nil {
-		maps.Copy(columns, columnKinds(schema.Fields()))
+	columns, stored := columnKinds(cfg.Schema), fieldKinds{}
+	if schema != nil && !cfg.IsRouter() { // a router's own table has other columns
+		stored = columnKinds(schema.Fields())
+		maps.Copy(columns, stored)
+	}
+	for _, path := range cfg.Keep {
+		if cause := p.keepMistake(strings.ToLower(path), columns); cause != "" && !cfg.Unchecked(path) {
+			return pathHalt("`keep`", path, cause)
+		}
 	}
 	for _, path := range cfg.Drop {
 		if cause := p.dropMistake(strings.ToLower(path), columns); cause != "" && !cfg.Unchecked(path) {
@@ -68,11 +83,11 @@ func (p *PathChecker) Check(ctx context.Context, schema *iceberg.Schema, records
 		}
 	}
 	for _, c := range cfg.Where {
-		if cause := p.conditionMistake(c, columns, schema != nil); cause != "" && !cfg.Unchecked(c.Path) {
+		if cause := p.conditionMistake(c, columns, schema != nil || cfg.IsRouter()); cause != "" && !cfg.Unchecked(c.Path) {
 			return pathHalt("`where`", c.Path, cause)
 		}
 	}
-	return nil
+	return p.checkExpressions(stored, schema != nil)
 }
 
 func pathHalt(setting, path, cause string) error {
@@ -84,12 +99,13 @@ func pathHalt(setting, path, cause string) error {
 
 // note adds the fields of the records' rows. Records that cannot be read add none.
 func (p *PathChecker) note(ctx context.Context, records []*record.Record) error {
-	b, err := p.format.Open(ctx, records, nil)
-	if err != nil {
-		return err
-	}
-	tested := decode.Batch{Inputs: slices.Clone(b.Inputs)}
-	if err := p.format.Filter.Apply(ctx, &tested); err != nil {
+	return p.format.eachPortion(ctx, records, func(b *envelope.Batch, _ int) error { return p.noteRows(ctx, b) })
+}
+
+func (p *PathChecker) noteRows(ctx context.Context, b *envelope.Batch) error {
+	tested := b.Batch
+	tested.Inputs = slices.Clone(b.Inputs)
+	if err := cmp.Or(p.format.Expressions.Apply(ctx, &tested), b.Outage()); err != nil {
 		return err
 	}
 	var renderer wire.Renderer
@@ -132,7 +148,13 @@ var comparison = regexp.MustCompile(`(?i)^\s*([!<>=~^*%]|not\s)|\*|%$`)
 func (p *PathChecker) noteSchema(t *decode.Type) {
 	p.fields.noteType(t)
 	p.kept.noteType(t)
-	for _, path := range p.format.cfg.Paths() {
+	paths := slices.Concat(p.format.cfg.Paths(), p.format.cfg.Keep)
+	for _, r := range p.readers {
+		for _, path := range r.Paths {
+			paths = append(paths, decode.Dotted(path))
+		}
+	}
+	for _, path := range paths {
 		lower := strings.ToLower(path)
 		for _, found := range t.Find(path) {
 			p.fields[lower] |= kindOfType(found)

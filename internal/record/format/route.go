@@ -126,4 +126,6 @@ func (f *Format) Select(ctx context.Context, records []*record.Record, memo *rec
 }
 
 // ForRoute returns the Format of one of a router's tables. It shares the router's schemas and compiled expressions.
-func (f *Format) ForRoute(cfg config.Table) *Format { return &Format{f.Reader.ForRoute(), cfg, f.memoKeys} }
+func (f *Format) ForRoute(cfg config.Table) *Format {
+	return &Format{f.Reader.ForRoute(), cfg, f.memoKeys}
+}

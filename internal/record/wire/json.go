@@ -17,8 +17,8 @@ import (
 // connectTombstone is how early versions of Kafka Connect wrap a null value.
 const connectTombstone = `{"schema":null,"payload":null}`
 
-// declaresWrapper reports whether the two fields of Kafka Connect's wrapper are declared as columns.
-func declaresWrapper(columns []iceberg.NestedField) bool {
+// DeclaresWrapper reports whether the two fields of Kafka Connect's wrapper are declared as columns.
+func DeclaresWrapper(columns []iceberg.NestedField) bool {
 	declares := func(name string) bool {
 		return slices.ContainsFunc(columns, func(f iceberg.NestedField) bool { return strings.EqualFold(f.Name, name) })
 	}

@@ -53,7 +53,7 @@ func NewValues(cfg config.Table, nested bool) (v *Values, err error) {
 	case cfg.Format == config.Raw:
 		v.Open = rawSource(cfg.Keyed())
 	default:
-		v.Open = jsonSource(v.Registry, nested || !declaresWrapper(cfg.Schema), cfg.Keyed())
+		v.Open = jsonSource(v.Registry, nested || !DeclaresWrapper(cfg.Schema), cfg.Keyed())
 	}
 	return v, err
 }

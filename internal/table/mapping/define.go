@@ -97,6 +97,7 @@ func WithConfiguredColumns(cfg config.Table, meta table.Metadata) (*iceberg.Sche
 			field.Required = false // older rows have no value for it
 			fields = append(fields, field)
 		}
+		fields = append(fields, computedEventTime(cfg)...)
 	}
 	if cfg.KafkaColumnsListed {
 		fields = append(fields, kafkaFields(cfg)...)

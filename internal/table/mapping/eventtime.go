@@ -6,6 +6,9 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"ingest/checkpoint"
+	"ingest/internal/config"
+	"ingest/internal/record/decode"
+	"ingest/internal/shape/sql"
 )
 
 // EventTimePath returns the field indexes that lead to column. For "a.b" they are a's index in the schema and b's in a.
@@ -31,6 +34,21 @@ func EventTimePath(schema *iceberg.Schema, column string) ([]int, error) {
 		Remedy: "name another column; or, if the table does not exist yet, declare this one as timestamptz under `schema`; " +
 			"then send SIGHUP or restart ingest",
 	}
+}
+
+// computedEventTime returns the column of `event_time`, if an expression of a known type fills it. Other computed columns appear
+// with their first value, but a table cannot start without this one.
+func computedEventTime(cfg config.Table) (fields []iceberg.NestedField) {
+	for _, c := range cfg.Columns {
+		if e, err := sql.Parse(c.SQL); c.Name == cfg.EventTime && err == nil {
+			if typ, known := e.Type(); known {
+				if field, ok := (decode.ComputedColumn{Name: c.Name, Type: decode.NewValueType(typ)}).Field(); ok {
+					fields = append(fields, field)
+				}
+			}
+		}
+	}
+	return fields
 }
 
 func pathTo(fields []iceberg.NestedField, id int) []int {

@@ -12,7 +12,7 @@ import (
 	"ingest/internal/record/format"
 )
 
-// CheckPaths returns a halt if the records show that a path under `where` or `drop` is a mistake.
+// CheckPaths returns a halt if the records show that a path under `where`, `drop` or `keep`, or in an expression, is a mistake.
 // A few records may just lack a rare field, so the topics' oldest and newest records are checked too before halting.
 func CheckPaths(ctx context.Context, paths *format.PathChecker, kafka *source.Cluster, topics []string,
 	schema *iceberg.Schema, records []*record.Record) error {
