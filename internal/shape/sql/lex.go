@@ -29,7 +29,7 @@ func (t token) String() string {
 	case endToken:
 		return "the end"
 	case stringToken:
-		return quote(t.text, "'")
+		return "a text in quotes" // which may be a secret
 	}
 	return quote(t.text, `"`)
 }

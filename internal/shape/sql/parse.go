@@ -392,7 +392,7 @@ func (p *parser) dataType() *dataType {
 	t := namedTypes[name]
 	switch {
 	case t == nil:
-		refuse(at, "unknown type %s%s", strings.ToUpper(name), suggestFrom(name, namedTypes))
+		refuse(at, "unknown type %s%s", strings.ToUpper(name), suggest(name, sortedKeys(namedTypes)...))
 	case name == "double":
 		p.accept("precision")
 	case name == "timestamp" && p.accept("with"):

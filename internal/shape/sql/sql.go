@@ -20,6 +20,7 @@ const (
 )
 
 // Error is a mistake in an expression. Line and Column count from 1, and Column counts characters.
+// Message quotes no string literal, as one may be a secret.
 type Error struct {
 	Line, Column int
 	Message      string
@@ -29,7 +30,7 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("line %d, column %d: %s", e.Line, e.Column, e.Message)
 }
 
-// Failure says why an expression has no value for a row. Message never quotes the row's values.
+// Failure says why an expression has no value for a row. Message quotes neither the row's values nor a literal.
 type Failure struct {
 	Row     int
 	Message string
@@ -141,23 +142,23 @@ func (e *Expr) Type() (Type, bool) {
 	return e.result.public(), true
 }
 
-// mistake is the panic with which the parser and the binder unwind to [Expr.catch].
+// mistake is the panic with which the parser and the binder unwind to [attempt].
 type mistake struct {
 	at      int // a byte offset
 	message string
 }
 
 func refuse(at int, format string, args ...any) {
-	panic(mistake{at, fmt.Sprintf(format, args...)})
+	panic(&mistake{at, fmt.Sprintf(format, args...)})
 }
 
-func (e *Expr) catch(f func()) (err error) {
+// attempt returns the mistake that f finds, or nil.
+func attempt(f func()) (found *mistake) {
 	defer func() {
 		switch m := recover().(type) {
 		case nil:
-		case mistake:
-			line, column := e.position(m.at)
-			err = &Error{Line: line, Column: column, Message: m.message}
+		case *mistake:
+			found = m
 		default:
 			panic(m)
 		}
@@ -166,7 +167,15 @@ func (e *Expr) catch(f func()) (err error) {
 	return nil
 }
 
-func (e *Expr) position(at int) (line, column int) {
+func (e *Expr) catch(f func()) error {
+	if m := attempt(f); m != nil {
+		return e.errorAt(m.at, m.message)
+	}
+	return nil
+}
+
+func (e *Expr) errorAt(at int, message string) *Error {
 	before := e.text[:at]
-	return 1 + strings.Count(before, "\n"), 1 + utf8.RuneCountInString(before[strings.LastIndexByte(before, '\n')+1:])
+	line := before[strings.LastIndexByte(before, '\n')+1:]
+	return &Error{Line: 1 + strings.Count(before, "\n"), Column: 1 + utf8.RuneCountInString(line), Message: message}
 }

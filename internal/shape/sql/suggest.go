@@ -17,9 +17,7 @@ func suggest(word string, names ...string) string {
 	return hint
 }
 
-func suggestFrom[T any](word string, known map[string]T) string {
-	return suggest(word, slices.Sorted(maps.Keys(known))...)
-}
+func sortedKeys[T any](m map[string]T) []string { return slices.Sorted(maps.Keys(m)) }
 
 // editDistance counts the insertions, deletions, replacements and swaps of neighbours that turn a into b.
 func editDistance(a, b string) int {

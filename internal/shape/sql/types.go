@@ -43,6 +43,7 @@ func (k kind) isNumber() bool  { return tinyintKind <= k && k <= doubleKind }
 func (k kind) isFloat() bool   { return k == floatKind || k == doubleKind }
 func (k kind) isInstant() bool { return dateKind <= k && k <= timestamptzKind }
 func (k kind) isText() bool    { return k == varcharKind || k == jsonKind }
+func (k kind) isBytes() bool   { return varcharKind <= k && k <= uuidKind }
 func (k kind) isNested() bool  { return listKind <= k && k <= opaqueKind }
 
 const maxPrecision = 38
@@ -53,31 +54,32 @@ type dataType struct {
 	arrow            arrow.DataType
 	precision, scale int         // an integer's precision is that of the DECIMAL that holds it
 	parts            []*dataType // a list's element, a map's key and value, or a struct's fields
-	loose            bool
-	nanos            bool // a timestamp counts nanoseconds
+	loose            bool        // text or JSON is from a record without types: see docs/expressions.md
 }
 
 var (
 	unknownType       = &dataType{kind: unknownKind, name: "a field"}
 	anyType           = &dataType{kind: anyKind, name: "ANY"}
+	anyListType       = &dataType{kind: listKind, name: "a list"}
+	anyDecimalType    = &dataType{kind: decimalKind, name: "DECIMAL"}
 	nullType          = &dataType{kind: nullKind, name: "NULL", arrow: arrow.Null}
 	booleanType       = &dataType{kind: booleanKind, name: "BOOLEAN", arrow: arrow.FixedWidthTypes.Boolean}
 	tinyintType       = &dataType{kind: tinyintKind, name: "TINYINT", arrow: arrow.PrimitiveTypes.Int32, precision: 3}
 	smallintType      = &dataType{kind: smallintKind, name: "SMALLINT", arrow: arrow.PrimitiveTypes.Int32, precision: 5}
 	integerType       = &dataType{kind: integerKind, name: "INTEGER", arrow: arrow.PrimitiveTypes.Int32, precision: 10}
 	bigintType        = &dataType{kind: bigintKind, name: "BIGINT", arrow: arrow.PrimitiveTypes.Int64, precision: 19}
-	decimalType       = decimalOf(18, 3)
 	floatType         = &dataType{kind: floatKind, name: "FLOAT", arrow: arrow.PrimitiveTypes.Float32}
 	doubleType        = &dataType{kind: doubleKind, name: "DOUBLE", arrow: arrow.PrimitiveTypes.Float64}
 	timeType          = &dataType{kind: timeKind, name: "TIME", arrow: arrow.FixedWidthTypes.Time64us}
 	dateType          = &dataType{kind: dateKind, name: "DATE", arrow: arrow.FixedWidthTypes.Date32}
 	timestampType     = &dataType{kind: timestampKind, name: "TIMESTAMP", arrow: &arrow.TimestampType{Unit: arrow.Microsecond}}
-	timestampNsType   = &dataType{kind: timestampNsKind, name: "TIMESTAMP_NS", arrow: &arrow.TimestampType{Unit: arrow.Nanosecond}, nanos: true}
+	timestampNsType   = &dataType{kind: timestampNsKind, name: "TIMESTAMP_NS", arrow: &arrow.TimestampType{Unit: arrow.Nanosecond}}
 	timestamptzType   = &dataType{kind: timestamptzKind, name: "TIMESTAMPTZ", arrow: arrow.FixedWidthTypes.Timestamp_us}
-	timestamptzNsType = &dataType{kind: timestamptzKind, name: "TIMESTAMPTZ_NS", arrow: arrow.FixedWidthTypes.Timestamp_ns, nanos: true}
+	timestamptzNsType = &dataType{kind: timestamptzKind, name: "TIMESTAMPTZ_NS", arrow: arrow.FixedWidthTypes.Timestamp_ns}
 	varcharType       = &dataType{kind: varcharKind, name: "VARCHAR", arrow: arrow.BinaryTypes.String}
 	looseType         = &dataType{kind: varcharKind, name: "VARCHAR", arrow: arrow.BinaryTypes.String, loose: true}
 	jsonType          = &dataType{kind: jsonKind, name: "JSON", arrow: arrow.BinaryTypes.String}
+	looseJSONType     = &dataType{kind: jsonKind, name: "JSON", arrow: arrow.BinaryTypes.String, loose: true}
 	blobType          = &dataType{kind: blobKind, name: "BLOB", arrow: arrow.BinaryTypes.Binary}
 	uuidType          = &dataType{kind: uuidKind, name: "UUID", arrow: extensions.NewUUIDType()}
 )
@@ -86,7 +88,7 @@ var (
 var namedTypes = map[string]*dataType{
 	"boolean": booleanType, "bool": booleanType, "tinyint": tinyintType, "smallint": smallintType,
 	"integer": integerType, "int": integerType, "int4": integerType, "bigint": bigintType, "long": bigintType, "int8": bigintType,
-	"decimal": decimalType, "numeric": decimalType, "float": floatType, "real": floatType, "double": doubleType,
+	"decimal": decimalOf(18, 3), "numeric": decimalOf(18, 3), "float": floatType, "real": floatType, "double": doubleType,
 	"time": timeType, "date": dateType, "timestamp": timestampType, "datetime": timestampType,
 	"timestamp_ns": timestampNsType, "timestamptz": timestamptzType,
 	"varchar": varcharType, "text": varcharType, "string": varcharType, "json": jsonType,
@@ -102,13 +104,15 @@ func decimalOf(precision, scale int) *dataType {
 
 func (t *dataType) String() string { return t.name }
 
+func (t *dataType) countsNanos() bool { return t == timestampNsType || t == timestamptzNsType }
+
 // is reports whether values of t and u are stored alike and mean the same.
 func (t *dataType) is(u *dataType) bool {
-	return t.name == u.name && (t.kind != opaqueKind || arrow.TypeEqual(t.arrow, u.arrow))
+	return t.name == u.name && t.loose == u.loose && (!t.kind.isNested() || arrow.TypeEqual(t.arrow, u.arrow))
 }
 
 func (t *dataType) public() Type {
-	return Type{Arrow: t.arrow, Loose: t.loose, JSON: t.kind == jsonKind}
+	return Type{Arrow: t.arrow, Loose: t == looseType, JSON: t.kind == jsonKind}
 }
 
 // String returns the type's name in SQL.
@@ -117,7 +121,7 @@ func (t Type) String() string { return t.internal().name }
 func (t Type) internal() *dataType {
 	switch internal := typeOf(t.Arrow); {
 	case internal.kind == varcharKind && t.JSON:
-		return jsonType
+		return looseJSONType
 	case internal.kind == varcharKind && t.Loose:
 		return looseType
 	default:
