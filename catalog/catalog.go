@@ -49,6 +49,10 @@ type Config struct {
 	Properties map[string]string
 	// ReadOnly refuses every write.
 	ReadOnly bool
+	// PackSnapshots keeps each table's old snapshots compressed, and parses one only when it is asked for. That saves most
+	// of a commit's CPU and a table's memory. The metadata is then not of iceberg-go's own types: to compare it with some
+	// that is, call its Equals, not the other's.
+	PackSnapshots bool
 }
 
 // service is one kind of catalog.

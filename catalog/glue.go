@@ -40,7 +40,7 @@ func openGlue(cfg Config, files *storage.Store) (service, error) {
 	if _, err := storage.ParseEndpoint(r.endpoint); err != nil && r.endpoint != "" {
 		return nil, fmt.Errorf("uri: %w, or leave it out for AWS's own", err)
 	}
-	m := &metastore{registry: r, files: files}
+	m := &metastore{registry: r, files: files, parse: parserFor(cfg)}
 	if cfg.Warehouse != "" {
 		var err error
 		if m.warehouse, _, err = storage.Root(cfg.Warehouse); err != nil {

@@ -15,6 +15,7 @@ import (
 
 	ice "ingest/internal/iceberg"
 	"ingest/internal/iceberg/escape"
+	"ingest/internal/iceberg/history"
 	"ingest/internal/storage"
 )
 
@@ -54,6 +55,7 @@ type metastore struct {
 	registry
 	files     *storage.Store
 	warehouse string
+	parse     parser
 }
 
 func (m *metastore) ping(ctx context.Context) error {
@@ -95,7 +97,7 @@ func (t *metastoreTable) current(ctx context.Context) (pointer, *version, error)
 	}
 	v := t.last.Load()
 	if v == nil || v.location != p.location {
-		if v, err = readVersion(ctx, t.files, p.location); err != nil {
+		if v, err = t.readVersion(ctx, p.location, v); err != nil {
 			return p, nil, err
 		}
 		t.last.Store(v)
@@ -124,7 +126,14 @@ func (t *metastoreTable) create(ctx context.Context, draft table.Metadata) (tabl
 	if err != nil {
 		return nil, refused(err)
 	}
-	next, err := writeVersion(ctx, t.files, meta, "", t.stamp)
+	data, err := history.Print(meta)
+	if err == nil {
+		meta, err = t.parse(data, nil)
+	}
+	if err != nil {
+		return nil, refused(err)
+	}
+	next, err := t.writeVersion(ctx, meta, data, "")
 	if err != nil {
 		return nil, err
 	}
@@ -156,11 +165,11 @@ func (t *metastoreTable) commit(ctx context.Context, reqs []table.Requirement, u
 	if len(updates) == 0 {
 		return base, nil
 	}
-	meta, err := table.UpdateTableMetadata(base, updates, old.location)
+	meta, data, err := history.Update(base, updates, old.location)
 	if err != nil {
 		return nil, classifyInvalidUpdate(err, base, updates)
 	}
-	next, err := writeVersion(ctx, t.files, meta, old.location, t.stamp)
+	next, err := t.writeVersion(ctx, meta, data, old.location)
 	if err != nil {
 		return nil, err
 	}

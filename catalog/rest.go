@@ -18,6 +18,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	ice "ingest/internal/iceberg"
+	"ingest/internal/iceberg/history"
 	"ingest/internal/iceberg/tableprop"
 	"ingest/internal/storage"
 )
@@ -182,16 +183,28 @@ type tableResponse struct {
 	Credentials []storage.Grant   `json:"storage-credentials"`
 }
 
+// decode spares encoding/json two passes over the metadata, which is nearly all of the answer, and is parsed later.
+func (a *tableResponse) decode(data []byte) error {
+	at, found := history.Members(data)["metadata"]
+	if !found {
+		return json.Unmarshal(data, a)
+	}
+	err := json.Unmarshal(at.Replace(data, []byte("null")), a)
+	a.Metadata = at.In(data)
+	return err
+}
+
 func (a *tableResponse) grants() []storage.Grant {
 	return append([]storage.Grant{{Config: a.Config}}, a.Credentials...)
 }
 
 func (t *restTable) parse(a *tableResponse) (table.Metadata, error) {
 	sum := sha256.Sum256(a.Metadata)
-	if last := t.last.Load(); last != nil && last.sum == sum {
+	last := cmp.Or(t.last.Load(), &parsedMetadata{})
+	if last.sum == sum {
 		return last.meta, nil
 	}
-	meta, err := table.ParseMetadataBytes(a.Metadata)
+	meta, err := parserFor(t.catalog.cfg)(a.Metadata, last.meta)
 	if err != nil {
 		return nil, fmt.Errorf("read the catalog's answer: %w", err)
 	}

@@ -188,7 +188,12 @@ func (c *restClient) send(ctx context.Context, method, address, contentType, bea
 	case out == nil:
 		return nil
 	}
-	if err := json.Unmarshal(data, out); err != nil {
+	if answer, ok := out.(*tableResponse); ok {
+		err = answer.decode(data)
+	} else {
+		err = json.Unmarshal(data, out)
+	}
+	if err != nil {
 		return fmt.Errorf("the answer is not an Iceberg catalog's; check the uri: %w", err)
 	}
 	return nil

@@ -85,7 +85,7 @@ func openSQL(cfg Config, files *storage.Store) (service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &metastore{registry: r, files: files, warehouse: warehouse}, nil
+	return &metastore{registry: r, files: files, warehouse: warehouse, parse: parserFor(cfg)}, nil
 }
 
 func (r *sqlRegistry) address() string { return r.database.address() + " " + r.name }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"path"
 	"strconv"
@@ -15,8 +14,8 @@ import (
 	"github.com/klauspost/compress/gzip"
 
 	ice "ingest/internal/iceberg"
+	"ingest/internal/iceberg/history"
 	"ingest/internal/iceberg/tableprop"
-	"ingest/internal/storage"
 )
 
 // version is one metadata file of a table.
@@ -25,12 +24,25 @@ type version struct {
 	meta     table.Metadata
 }
 
-func readVersion(ctx context.Context, files *storage.Store, location string) (*version, error) {
-	data, err := files.Get(ctx, location)
+// A parser reads a table's metadata from JSON. It may share parts of an earlier version, which may be nil.
+type parser func(doc []byte, earlier table.Metadata) (table.Metadata, error)
+
+func parserFor(cfg Config) parser {
+	if cfg.PackSnapshots {
+		return history.Parse
+	}
+	return func(doc []byte, _ table.Metadata) (table.Metadata, error) { return table.ParseMetadataBytes(doc) }
+}
+
+func (m *metastore) readVersion(ctx context.Context, location string, earlier *version) (*version, error) {
+	data, err := m.files.Get(ctx, location)
 	if err != nil {
 		return nil, err
 	}
-	meta, err := ice.ParseMetadata(data)
+	var meta table.Metadata
+	if data, err = ice.MetadataJSON(data); err == nil {
+		meta, err = m.parse(data, cmp.Or(earlier, &version{}).meta)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", location, err)
 	}
@@ -46,21 +58,8 @@ func metadataCodec(props iceberg.Properties) (string, error) {
 	return codec, nil
 }
 
-// encode skips json.Marshal's second pass over what MarshalJSON returns, which
-// is a sixth of a commit's CPU.
-func encode(meta table.Metadata) ([]byte, error) {
-	if m, ok := meta.(json.Marshaler); ok {
-		return m.MarshalJSON()
-	}
-	return json.Marshal(meta)
-}
-
-// writeVersion stores meta as the successor of the file at previous, if any.
-func writeVersion(ctx context.Context, files *storage.Store, meta table.Metadata, previous string, entry ice.Stamp) (*version, error) {
-	data, err := encode(meta)
-	if err != nil {
-		return nil, refused(err)
-	}
+// writeVersion stores meta, whose JSON is data, as the successor of the file at previous, if any.
+func (t *metastoreTable) writeVersion(ctx context.Context, meta table.Metadata, data []byte, previous string) (*version, error) {
 	props := meta.Properties()
 	extension := ".metadata.json"
 	// Under a codec that other engines cannot read, plain JSON is the safe choice.
@@ -72,8 +71,8 @@ func writeVersion(ctx context.Context, files *storage.Store, meta table.Metadata
 		data, extension = packed.Bytes(), ".gz"+extension
 	}
 	dir := tableprop.MetadataDir(props, meta.Location())
-	location := fmt.Sprintf("%s/%05d-%s%s", dir, nextNumber(previous), entry.UUID(), extension)
-	if err := files.Put(ctx, location, data); err != nil {
+	location := fmt.Sprintf("%s/%05d-%s%s", dir, nextNumber(previous), t.stamp.UUID(), extension)
+	if err := t.files.Put(ctx, location, data); err != nil {
 		return nil, err
 	}
 	return &version{location, meta}, nil

@@ -8,6 +8,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	ice "ingest/internal/iceberg"
+	"ingest/internal/iceberg/history"
 	"ingest/internal/iceberg/tableprop"
 )
 
@@ -47,7 +48,7 @@ func (r Retention) plan(meta table.Metadata, now time.Time) (out expiry) {
 	if _, err := Recover(meta); err != nil {
 		return out
 	}
-	snapshots := meta.Snapshots()
+	snapshots := history.Bare(meta)
 	byID := make(map[int64]*table.Snapshot, len(snapshots))
 	for i := range snapshots {
 		byID[snapshots[i].SnapshotID] = &snapshots[i]
@@ -80,7 +81,8 @@ func (r Retention) plan(meta table.Metadata, now time.Time) (out expiry) {
 		}
 		minKept, maxAge = valueOr(ref.MinSnapshotsToKeep, minKept), valueOr(ref.MaxSnapshotAgeMs, maxAge)
 		// Keep the newest snapshot with offsets on every branch, because any branch may become main.
-		minKept = max(minKept, 1+slices.IndexFunc(ancestors, ice.HasOffsets))
+		hasOffsets := func(s *table.Snapshot) bool { return ice.HasOffsets(meta.SnapshotByID(s.SnapshotID)) }
+		minKept = max(minKept, 1+slices.IndexFunc(ancestors, hasOffsets))
 		within := true
 		for i, s := range ancestors {
 			within = within && (i < minKept || i < maxKept && age(s) <= maxAge)

@@ -14,6 +14,7 @@ import (
 
 	"ingest/compaction/internal/rewrite"
 	"ingest/internal/iceberg/deletes"
+	"ingest/internal/iceberg/history"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/iceberg/tableprop"
 )
@@ -164,9 +165,9 @@ func (c *Compactor) countDeletes(f *file, path string, d iceberg.DataFile, reach
 // quietCommits old. A partition with nothing newer is quiet.
 func quietThrough(meta table.Metadata, now time.Time) int64 {
 	through := meta.LastSequenceNumber() - quietCommits
-	for _, s := range meta.Snapshots() {
+	for s := range history.Outlines(meta) {
 		if now.Sub(time.UnixMilli(s.TimestampMs)) >= quietTime {
-			through = max(through, s.SequenceNumber)
+			through = max(through, s.Sequence)
 		}
 	}
 	return through

@@ -32,7 +32,7 @@ func Connect(ctx context.Context, cfg *config.Config, readOnly bool) (*Services,
 // OpenCatalog is Connect for a command that needs no Kafka.
 func OpenCatalog(ctx context.Context, c config.Catalog, readOnly bool) (*catalog.Catalog, error) {
 	return catalog.Open(ctx, catalog.Config{
-		Type: c.Type, Name: c.Name, URI: c.URI, Warehouse: c.Warehouse, Properties: c.Properties, ReadOnly: readOnly,
+		Type: c.Type, Name: c.Name, URI: c.URI, Warehouse: c.Warehouse, Properties: c.Properties, ReadOnly: readOnly, PackSnapshots: true,
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"ingest/committer"
 	"ingest/compaction"
+	"ingest/internal/iceberg/history"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/iceberg/tableprop"
 	"ingest/internal/maintain/sweep"
@@ -140,7 +141,7 @@ func shapeOf(ctx context.Context, c *committer.Committer) (*Shape, error) {
 	if err != nil {
 		return nil, err
 	}
-	out := &Shape{Snapshots: int64(len(c.Metadata().Snapshots())), Manifests: int64(len(manifests))}
+	out := &Shape{Snapshots: int64(history.Len(c.Metadata())), Manifests: int64(len(manifests))}
 	for _, entry := range files {
 		f := entry.DataFile()
 		if out.Bytes += live.StoredSize(f); live.IsData(f) {

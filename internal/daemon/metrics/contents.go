@@ -8,6 +8,7 @@ import (
 
 	"ingest/internal/daemon/health"
 	ice "ingest/internal/iceberg"
+	"ingest/internal/iceberg/history"
 	"ingest/internal/iceberg/stored"
 	"ingest/internal/iceberg/tableprop"
 )
@@ -23,10 +24,13 @@ type move struct {
 
 // lastMove finds the newest move in the table's snapshots, so that a backfill is still known as one after a restart.
 func lastMove(meta table.Metadata) (last move, found bool) {
-	for _, s := range meta.Snapshots() {
-		reason, at := ice.Summary(&s)[stored.KeyMove], time.UnixMilli(s.TimestampMs)
+	for s := range history.Outlines(meta) {
+		if !s.Moves {
+			continue
+		}
+		reason, at := ice.Summary(meta.SnapshotByID(s.ID))[stored.KeyMove], time.UnixMilli(s.TimestampMs)
 		// Skipping a gap in the log is a move too, but it brings no planned backlog.
-		if reason == "" || strings.HasPrefix(reason, stored.MoveGap) || at.Before(last.at) {
+		if strings.HasPrefix(reason, stored.MoveGap) || at.Before(last.at) {
 			continue
 		}
 		if last, found = (move{at, plannedMove}), true; strings.HasPrefix(reason, stored.MoveStart) {
@@ -43,17 +47,12 @@ func contents(meta table.Metadata, targetFileSize int64) (c health.ContentReport
 		return c
 	}
 	c = health.ContentReport{
-		Snapshots: len(meta.Snapshots()), LastCommit: time.UnixMilli(head.TimestampMs).UTC(),
+		Snapshots: history.Len(meta), LastCommit: time.UnixMilli(head.TimestampMs).UTC(),
 		DataFiles: ice.DataFiles.Of(head), DeleteFiles: ice.DeleteFiles.Of(head), Bytes: ice.Bytes.Of(head),
-	}
-	// Index the snapshots: each scrape may walk the whole history, and Head.Ancestry would search it at every step.
-	snapshots, byID := meta.Snapshots(), map[int64]*table.Snapshot{}
-	for i := range snapshots {
-		byID[snapshots[i].SnapshotID] = &snapshots[i]
 	}
 	small := tableprop.TargetFileSize(meta.Properties(), targetFileSize) / 2
 	var deletes int64 // less those removed: a commit replaces deletion vectors, and merges delete files
-	for s := range ice.Ancestry(head, func(id int64) *table.Snapshot { return byID[id] }) {
+	for s := range ice.HeadOf(meta).Ancestry() {
 		if s.Summary != nil && s.Summary.Operation == table.OpReplace {
 			break
 		}

@@ -31,7 +31,7 @@ func New(t testing.TB) *Catalog { return Open(t, testkit.Dir(t)) }
 // Open returns the catalog in a warehouse, such as one that the binary wrote. Each call has Faults of its own, so two
 // calls can stand for two processes.
 func Open(t testing.TB, warehouse string) *Catalog {
-	cat := testkit.Must(catalog.Open(t.Context(), catalog.Config{Warehouse: warehouse}))
+	cat := testkit.Must(catalog.Open(t.Context(), catalog.Config{Warehouse: warehouse, PackSnapshots: true}))
 	t.Cleanup(func() { require.NoError(t, cat.Close()) })
 	return &Catalog{Catalog: cat, Dir: warehouse, Faults: testkit.NewFaults(t), t: t}
 }

@@ -1,0 +1,105 @@
+package history
+
+import (
+	"bytes"
+
+	"github.com/apache/iceberg-go/table"
+	"github.com/klauspost/compress/s2"
+
+	"ingest/internal/pool"
+)
+
+// blockBytes is how much JSON is compressed together. Neighbouring snapshots differ in little but their numbers.
+const blockBytes = 32 << 10
+
+// block holds consecutive snapshots. It never changes.
+type block struct {
+	outlines []Outline
+	ends     []int  // where each snapshot's JSON ends in the decompressed data
+	data     []byte // compressed
+}
+
+func (b *block) size() int { return b.ends[len(b.ends)-1] }
+
+// entry is a snapshot with its JSON, which iceberg-go has parsed or printed before.
+type entry struct {
+	Outline
+	text []byte
+	// from is the block that it came from, if any, and index its place there.
+	from  *block
+	index int
+}
+
+func (e entry) parse() (s table.Snapshot) {
+	if err := s.UnmarshalJSON(e.text); err != nil {
+		panic("a snapshot that was valid no longer parses: " + err.Error())
+	}
+	return s
+}
+
+var scratch pool.Slices[byte]
+
+// unpack returns the snapshots of blocks. Their text is valid until release is called.
+func unpack(blocks ...*block) (entries []entry, release func()) {
+	size, count := 0, 0
+	for _, b := range blocks {
+		size, count = size+b.size(), count+len(b.outlines)
+	}
+	buffer := scratch.Get(size)
+	entries = make([]entry, 0, count+1)
+	free := buffer[:size]
+	for _, b := range blocks {
+		text, err := s2.Decode(free[:b.size()], b.data)
+		if err != nil {
+			panic("snapshots that were compressed in memory no longer decompress: " + err.Error())
+		}
+		start := 0
+		for i, end := range b.ends {
+			entries, start = append(entries, entry{b.outlines[i], text[start:end], b, i}), end
+		}
+		free = free[b.size():]
+	}
+	return entries, func() { scratch.Put(buffer) }
+}
+
+// pack returns blocks that hold entries. It shares the full blocks that they came from, where it can.
+func pack(entries []entry) (blocks []*block) {
+	for len(entries) > 0 {
+		b := entries[0].from
+		if !startsWithBlock(entries) {
+			n, size := 1, len(entries[0].text)
+			for ; n < len(entries) && size < blockBytes && !startsWithBlock(entries[n:]); n++ {
+				size += len(entries[n].text)
+			}
+			b = compress(entries[:n], size)
+		}
+		blocks, entries = append(blocks, b), entries[len(b.outlines):]
+	}
+	return blocks
+}
+
+// startsWithBlock reports whether the first entries are all those of one full block, in its order.
+func startsWithBlock(entries []entry) bool {
+	b := entries[0].from
+	if b == nil || b.size() < blockBytes || len(entries) < len(b.outlines) {
+		return false
+	}
+	for i, e := range entries[:len(b.outlines)] {
+		if e.from != b || e.index != i {
+			return false
+		}
+	}
+	return true
+}
+
+func compress(entries []entry, size int) *block {
+	text := scratch.Get(size + s2.MaxEncodedLen(size))
+	defer scratch.Put(text)
+	b := &block{outlines: make([]Outline, len(entries)), ends: make([]int, len(entries))}
+	for i, e := range entries {
+		text = append(text, e.text...)
+		b.outlines[i], b.ends[i] = e.Outline, len(text)
+	}
+	b.data = bytes.Clone(s2.EncodeBetter(text[size:cap(text)], text))
+	return b
+}

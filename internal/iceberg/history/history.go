@@ -1,0 +1,158 @@
+// Package history keeps a table's old snapshots as compressed JSON, and parses one only when it is asked for.
+//
+// Snapshots are nine tenths of a table's metadata, and a commit needs only the newest. iceberg-go parses, copies and prints
+// all of them for each version. Here the versions of a table share them, and printing copies their text. All else, and every
+// rule about updates, is left to iceberg-go.
+//
+// The functions of this package also take iceberg-go's own metadata.
+package history
+
+import (
+	"encoding/json"
+	"iter"
+	"slices"
+
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/internal/iceberg/stored"
+)
+
+// packed is one version of a table's metadata. It never changes.
+type packed struct {
+	// Metadata has all but the snapshots. Of those it has the ones that refs name, and perhaps some others.
+	table.Metadata
+	blocks []*block // all snapshots, in order
+}
+
+func (m *packed) Snapshots() (all []table.Snapshot) {
+	entries, release := unpack(m.blocks...)
+	defer release()
+	for _, e := range entries {
+		all = append(all, e.parse())
+	}
+	return all
+}
+
+func (m *packed) SnapshotByID(id int64) *table.Snapshot {
+	if s := m.Metadata.SnapshotByID(id); s != nil {
+		return s
+	}
+	for _, b := range slices.Backward(m.blocks) {
+		if i := slices.IndexFunc(b.outlines, func(o Outline) bool { return o.ID == id }); i >= 0 {
+			entries, release := unpack(b)
+			defer release()
+			return new(entries[i].parse())
+		}
+	}
+	return nil
+}
+
+func (m *packed) MarshalJSON() ([]byte, error) {
+	entries, release := unpack(m.blocks...)
+	defer release()
+	return printWith(m.Metadata, entries)
+}
+
+// Equals parses both sides in full, as iceberg-go compares only its own types.
+func (m *packed) Equals(other table.Metadata) bool {
+	var both [2]table.Metadata
+	for i, meta := range []table.Metadata{m, other} {
+		data, err := Print(meta)
+		if err == nil {
+			both[i], err = table.ParseMetadataBytes(data)
+		}
+		if err != nil {
+			return false
+		}
+	}
+	return both[0].Equals(both[1])
+}
+
+// Print returns the metadata as JSON. It skips json.Marshal's second pass over what MarshalJSON returns.
+func Print(meta table.Metadata) ([]byte, error) {
+	if m, ok := meta.(json.Marshaler); ok {
+		return m.MarshalJSON()
+	}
+	return json.Marshal(meta)
+}
+
+// Outline is what is known of a snapshot without parsing it.
+type Outline struct {
+	ID, Sequence, TimestampMs int64
+	Parent                    int64 // if HasParent
+	HasParent                 bool
+	// Moves says that the snapshot set the table's offsets.
+	Moves bool
+}
+
+func outlineOf(s *table.Snapshot) Outline {
+	o := Outline{ID: s.SnapshotID, Sequence: s.SequenceNumber, TimestampMs: s.TimestampMs}
+	if o.HasParent = s.ParentSnapshotID != nil; o.HasParent {
+		o.Parent = *s.ParentSnapshotID
+	}
+	o.Moves = s.Summary != nil && s.Summary.Properties[stored.KeyMove] != ""
+	return o
+}
+
+// Outlines yields an Outline for each of meta.Snapshots().
+func Outlines(meta table.Metadata) iter.Seq[Outline] {
+	return func(yield func(Outline) bool) {
+		m, ok := meta.(*packed)
+		if !ok {
+			for _, s := range meta.Snapshots() {
+				if !yield(outlineOf(&s)) {
+					return
+				}
+			}
+			return
+		}
+		for _, b := range m.blocks {
+			for _, o := range b.outlines {
+				if !yield(o) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Bare returns meta.Snapshots() with only their IDs, parents, sequence numbers and times.
+func Bare(meta table.Metadata) []table.Snapshot {
+	all := make([]table.Snapshot, 0, Len(meta))
+	for o := range Outlines(meta) {
+		s := table.Snapshot{SnapshotID: o.ID, SequenceNumber: o.Sequence, TimestampMs: o.TimestampMs}
+		if o.HasParent {
+			s.ParentSnapshotID = new(o.Parent)
+		}
+		all = append(all, s)
+	}
+	return all
+}
+
+// Len returns the number of snapshots.
+func Len(meta table.Metadata) (n int) {
+	for range Outlines(meta) {
+		n++
+	}
+	return n
+}
+
+// Size estimates the bytes of memory that the metadata takes.
+func Size(meta table.Metadata) int64 {
+	// Parsed, a snapshot takes about 2 KiB, a column of a schema 256 bytes, and an entry in the log of metadata files as much.
+	const perSnapshot, perItem, perOutline = 2 << 10, 256, 64
+	size := 0
+	if m, ok := meta.(*packed); ok {
+		meta = m.Metadata
+		for _, b := range m.blocks {
+			size += len(b.data) + perOutline*len(b.outlines)
+		}
+	}
+	for range meta.PreviousFiles() {
+		size += perItem
+	}
+	for _, schema := range meta.Schemas() {
+		size += perItem * schema.NumFields()
+	}
+	return int64(size + perSnapshot*Len(meta))
+}

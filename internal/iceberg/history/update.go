@@ -1,0 +1,96 @@
+package history
+
+import (
+	"slices"
+
+	"github.com/apache/iceberg-go/table"
+)
+
+// Update is table.UpdateTableMetadata, and also returns the JSON of the result. location is that of base's file.
+func Update(base table.Metadata, updates []table.Update, location string) (next table.Metadata, doc []byte, err error) {
+	m, ok := base.(*packed)
+	if !ok {
+		if next, err = table.UpdateTableMetadata(base, updates, location); err == nil {
+			doc, err = Print(next)
+		}
+		return next, doc, err
+	}
+	entries, release := unpack(m.blocks...)
+	defer release()
+	if rest, all, ok := m.appendTo(entries, updates, location); ok {
+		doc, err = printWith(rest, all)
+		return &packed{rest, pack(all)}, doc, err
+	}
+	if doc, err = m.updateAll(entries, updates, location); err != nil {
+		return nil, nil, err
+	}
+	next, err = parse(doc, entries)
+	return next, doc, err
+}
+
+// showing is metadata that shows iceberg-go's builder other snapshots than its own.
+type showing struct {
+	table.Metadata
+	snapshots []table.Snapshot
+}
+
+func (s showing) Snapshots() []table.Snapshot { return s.snapshots }
+
+// appendTo applies a commit that sets properties, adds at most one snapshot and sets at most one ref. For that, the builder
+// needs only the snapshots that refs name. appendTo reports false for any other commit, and for one that fails.
+func (m *packed) appendTo(entries []entry, updates []table.Update, location string) (rest table.Metadata, all []entry, ok bool) {
+	left := map[string]int{
+		table.UpdateAddSnapshot: 1, table.UpdateSetSnapshotRef: 1,
+		table.UpdateSetProperties: len(updates), table.UpdateRemoveProperties: len(updates),
+	}
+	for _, update := range updates {
+		if left[update.Action()]--; left[update.Action()] < 0 {
+			return nil, nil, false
+		}
+	}
+	named := map[int64]bool{}
+	for _, ref := range m.Refs() {
+		named[ref.SnapshotID] = true
+	}
+	shown := slices.DeleteFunc(m.Metadata.Snapshots(), func(s table.Snapshot) bool { return !named[s.SnapshotID] })
+	rest, err := table.UpdateTableMetadata(showing{m.Metadata, shown}, updates, location)
+	if err != nil {
+		return nil, nil, false
+	}
+	for _, s := range rest.Snapshots()[len(shown):] {
+		added, err := entryOf(&s)
+		if err != nil || slices.ContainsFunc(entries, func(e entry) bool { return e.ID == s.SnapshotID }) {
+			return nil, nil, false
+		}
+		entries = append(entries, added)
+	}
+	return rest, entries, true
+}
+
+// updateAll applies any commit, and returns the JSON of the result. The builder sees a stand-in for each old snapshot.
+func (m *packed) updateAll(entries []entry, updates []table.Update, location string) ([]byte, error) {
+	const standIn = "-" // as a manifest list; it tells an old snapshot from a new one with the same ID
+	shown, byID := Bare(m), make(map[int64]*entry, len(entries))
+	for i := range shown {
+		shown[i].ManifestList, byID[entries[i].ID] = standIn, &entries[i]
+	}
+	next, err := table.UpdateTableMetadata(showing{m.Metadata, shown}, updates, location)
+	if err != nil {
+		return nil, err
+	}
+	snapshots := next.Snapshots()
+	all := make([]entry, len(snapshots))
+	for i, s := range snapshots {
+		if old := byID[s.SnapshotID]; old != nil && s.ManifestList == standIn {
+			all[i] = *old
+		} else if all[i], err = entryOf(&s); err != nil {
+			return nil, err
+		}
+	}
+	return printWith(next, all)
+}
+
+func entryOf(s *table.Snapshot) (entry, error) {
+	text, err := s.MarshalJSON()
+	return entry{Outline: outlineOf(s), text: text}, err
+}
