@@ -78,7 +78,7 @@ func TestLoadVersion(t *testing.T) {
 			if want := meta.Location() + "/metadata/current.metadata.json"; location != want {
 				t.Errorf("location %q, want %q", location, want)
 			}
-		} else if !testkit.Must(table.ParseMetadataBytes(testkit.Must(tbl.Get(t.Context(), location)))).Equals(meta) {
+		} else if !meta.Equals(testkit.Must(table.ParseMetadataBytes(testkit.Must(tbl.Get(t.Context(), location))))) {
 			t.Errorf("%s holds other metadata", location)
 		}
 		if Created(testkit.Must(tbl.Commit(t.Context(), nil, []table.Update{table.NewRemovePropertiesUpdate([]string{createdKey})}))) {

@@ -65,8 +65,17 @@ func (d *draft) rebase(parent ice.Head) *draft {
 	return d
 }
 
-func (d *draft) stage(name string, data []byte) metadataFile {
-	file := metadataFile{tableprop.MetadataDir(d.parent.Meta.Properties(), d.parent.Meta.Location()) + "/" + name, data}
+func (d *draft) locate(name string) string {
+	return tableprop.MetadataDir(d.parent.Meta.Properties(), d.parent.Meta.Location()) + "/" + name
+}
+
+// nextManifest returns the location for a manifest that is staged next.
+func (d *draft) nextManifest() string {
+	return d.locate(fmt.Sprintf("%s-m%d.avro", d.commitID, d.staged))
+}
+
+func (d *draft) stage(location string, data []byte) metadataFile {
+	file := metadataFile{location, data}
 	d.files, d.staged = append(d.files, file), d.staged+1
 	return file
 }

@@ -1,7 +1,6 @@
 package committer
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"ingest/internal/iceberg/live"
+	"ingest/internal/iceberg/manifest"
 )
 
 // manifestStore reads a table's manifests.
@@ -19,6 +19,8 @@ type manifestStore struct {
 	log   *slog.Logger
 	// lastList caches the last manifest list that we wrote, which the next commit usually needs as its parent's.
 	lastList metadataFile
+	// templates are from the manifests of added files that we wrote last. The next commit usually adds to the same partitions.
+	templates map[manifestGroup]manifest.Template
 	// unmergeable holds manifests that could not be decoded or encoded again.
 	unmergeable map[string]bool
 	// known caches the live entries of the manifests in the last call of entries.
@@ -36,7 +38,7 @@ func (s *manifestStore) list(ctx context.Context, snapshot *table.Snapshot) ([]i
 			return nil, fmt.Errorf("read manifest list: %w", err)
 		}
 	}
-	manifests, err := iceberg.ReadManifestList(bytes.NewReader(data))
+	manifests, err := manifest.ReadList(data)
 	if err != nil {
 		return nil, fmt.Errorf("decode %s: %w", snapshot.ManifestList, err)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/internal/iceberg/live"
+	"ingest/internal/iceberg/manifest"
 )
 
 // manifestKind is what the entries of one manifest must have in common.
@@ -44,7 +45,7 @@ func (d *draft) uuidFields(specID int32) uuidFields {
 }
 
 // addFiles drafts one manifest for each group of files.
-func (d *draft) addFiles(files []iceberg.DataFile, dataSequence *int64) ([]iceberg.ManifestFile, error) {
+func (s *manifestStore) addFiles(d *draft, files []iceberg.DataFile, dataSequence *int64) ([]iceberg.ManifestFile, error) {
 	groups := map[manifestGroup][]iceberg.DataFile{}
 	for _, f := range files {
 		group := manifestGroup{kindOfFile(f), d.uuidFields(f.SpecID()).signsOfFile(f)}
@@ -52,24 +53,63 @@ func (d *draft) addFiles(files []iceberg.DataFile, dataSequence *int64) ([]icebe
 	}
 	var out []iceberg.ManifestFile
 	for group, files := range groups {
-		sequence := dataSequence
-		if group.content != iceberg.ManifestContentData {
-			sequence = nil
+		var m iceberg.ManifestFile
+		var err error
+		if dataSequence != nil && group.content == iceberg.ManifestContentData {
+			m, err = d.writeAdded(group.manifestKind, files, dataSequence)
+		} else {
+			m, err = s.writeAdded(d, group, files)
 		}
-		m, err := d.writeManifest(group.manifestKind, func(w *iceberg.ManifestWriter) error {
-			for _, f := range files {
-				if err := w.Add(iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &d.id, sequence, nil, f)); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
 		if err != nil {
 			return nil, err
 		}
 		out = append(out, m)
 	}
 	return out, nil
+}
+
+// writeAdded is d.writeAdded without a sequence number. It is many times faster if the group's template fits.
+func (s *manifestStore) writeAdded(d *draft, group manifestGroup, files []iceberg.DataFile) (iceberg.ManifestFile, error) {
+	meta := d.parent.Meta
+	spec := meta.PartitionSpecByID(int(group.specID))
+	if spec == nil {
+		return d.writeAdded(group.manifestKind, files, nil) // which says what is wrong
+	}
+	added := manifest.Addition{
+		Version: meta.Version(), Content: group.content, Spec: withAvroNames(*spec), Schema: schemaFor(meta, *spec),
+		SnapshotID: d.id, Files: files,
+	}
+	shape, err := added.Shape()
+	if err != nil {
+		return nil, fmt.Errorf("encode manifest: %w", err)
+	}
+	if template := s.templates[group]; template.Shape == shape {
+		// It fails for files that are not of iceberg-go's own type.
+		if m, data, err := template.Write(added, d.nextManifest()); err == nil {
+			d.stage(m.FilePath(), data)
+			return m, nil
+		}
+	}
+	m, err := d.writeAdded(group.manifestKind, files, nil)
+	if err != nil {
+		return nil, err
+	}
+	if template, err := manifest.NewTemplate(shape, m, d.files[len(d.files)-1].data); err == nil {
+		s.templates[group] = template
+	}
+	return m, nil
+}
+
+// writeAdded stages a manifest that adds files. A nil sequence means the snapshot's own.
+func (d *draft) writeAdded(kind manifestKind, files []iceberg.DataFile, sequence *int64) (iceberg.ManifestFile, error) {
+	return d.writeManifest(kind, func(w *iceberg.ManifestWriter) error {
+		for _, f := range files {
+			if err := w.Add(iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &d.id, sequence, nil, f)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 func (d *draft) writeManifest(kind manifestKind, fill func(*iceberg.ManifestWriter) error) (iceberg.ManifestFile, error) {
@@ -94,7 +134,7 @@ func (d *draft) writeManifest(kind manifestKind, fill func(*iceberg.ManifestWrit
 	if err != nil {
 		return nil, fmt.Errorf("encode manifest: %w", err)
 	}
-	file := d.stage(fmt.Sprintf("%s-m%d.avro", d.commitID, d.staged), out.Bytes())
+	file := d.stage(d.nextManifest(), out.Bytes())
 	m, err := w.ToManifestFile(file.location, int64(len(file.data)))
 	if err != nil {
 		return nil, err

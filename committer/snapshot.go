@@ -1,7 +1,6 @@
 package committer
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -12,6 +11,7 @@ import (
 
 	"ingest/checkpoint"
 	ice "ingest/internal/iceberg"
+	"ingest/internal/iceberg/manifest"
 )
 
 // parallelCalls bounds the store requests that one snapshot makes at once.
@@ -89,7 +89,7 @@ func writeSnapshot(ctx context.Context, store *manifestStore, d *draft, next cha
 	if err != nil {
 		return nil, err
 	}
-	added, err := d.addFiles(next.add, next.sequence)
+	added, err := store.addFiles(d, next.add, next.sequence)
 	if err != nil {
 		return nil, err
 	}
@@ -120,29 +120,11 @@ func writeSnapshot(ctx context.Context, store *manifestStore, d *draft, next cha
 
 // writeList drafts the manifest list, and sets the snapshot's fields that follow from it.
 func (d *draft) writeList(snapshot *table.Snapshot, manifests []iceberg.ManifestFile) (metadataFile, error) {
-	var out bytes.Buffer
-	var w *iceberg.ManifestListWriter
-	var err error
-	firstRowID := d.parent.Meta.NextRowID()
-	if d.parent.Meta.Version() == 2 {
-		w, err = iceberg.NewManifestListWriterV2(&out, d.id, snapshot.SequenceNumber, snapshot.ParentSnapshotID)
-	} else {
-		w, err = iceberg.NewManifestListWriterV3(&out, d.id, snapshot.SequenceNumber, firstRowID, snapshot.ParentSnapshotID)
-	}
-	if err == nil {
-		err = w.AddManifests(manifests)
-	}
-	if err == nil {
-		err = w.Close()
-	}
+	data, err := manifest.WriteList(d.parent.Meta, snapshot, manifests)
 	if err != nil {
 		return metadataFile{}, fmt.Errorf("encode manifest list: %w", err)
 	}
-	if d.parent.Meta.Version() > 2 {
-		assigned := *w.NextRowID() - firstRowID
-		snapshot.FirstRowID, snapshot.AddedRows = &firstRowID, &assigned
-	}
-	list := d.stage(fmt.Sprintf("snap-%d-%d-%s.avro", d.id, d.staged, d.commitID), out.Bytes())
+	list := d.stage(d.locate(fmt.Sprintf("snap-%d-%d-%s.avro", d.id, d.staged, d.commitID)), data)
 	snapshot.ManifestList = list.location
 	return list, nil
 }

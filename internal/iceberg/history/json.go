@@ -18,7 +18,9 @@ type Span struct{ Start, End int }
 func (s Span) In(doc []byte) []byte { return doc[s.Start:s.End] }
 
 // Replace returns a copy of doc with another value in the span.
-func (s Span) Replace(doc, value []byte) []byte { return slices.Concat(doc[:s.Start], value, doc[s.End:]) }
+func (s Span) Replace(doc, value []byte) []byte {
+	return slices.Concat(doc[:s.Start], value, doc[s.End:])
+}
 
 // Members returns the values of a JSON object by key. It returns nil if doc is not an object, or if encoding/json might take
 // a key for another: it undoes escapes, ignores case, and merges repeated keys.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	ice "ingest/internal/iceberg"
+	"ingest/internal/iceberg/manifest"
 )
 
 // parallelReads bounds the manifests that are open at once.
@@ -64,7 +66,7 @@ func (h *fileWalker) walkSnapshots(ctx context.Context, snapshots []table.Snapsh
 		if s.ManifestList != "" && !first(s.ManifestList) {
 			return nil
 		}
-		listed, err := s.Manifests(h.fs)
+		listed, err := h.manifestsOf(s)
 		if err == nil && len(listed) == 0 && ice.DataFiles.Of(s) > 0 {
 			err = errCutShort
 		}
@@ -86,6 +88,22 @@ func (h *fileWalker) walkSnapshots(ctx context.Context, snapshots []table.Snapsh
 		}
 		return nil
 	})
+}
+
+func (h *fileWalker) manifestsOf(s *table.Snapshot) ([]iceberg.ManifestFile, error) {
+	if s.ManifestList == "" {
+		return s.Manifests(h.fs)
+	}
+	file, err := h.fs.Open(s.ManifestList)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(file)
+	if err != nil {
+		return nil, err
+	}
+	return manifest.ReadList(data)
 }
 
 // errCutShort is needed because Avro has no end marker: a file that was cut
