@@ -75,6 +75,7 @@ type connection interface {
 type Catalog struct {
 	service  service
 	readOnly bool
+	calls    throttle
 
 	mu     sync.Mutex
 	tables map[string]*Table // guarded by mu
@@ -97,7 +98,7 @@ func Open(_ context.Context, cfg Config) (*Catalog, error) {
 	if err != nil {
 		return nil, fmt.Errorf("catalog: %w", err)
 	}
-	c := &Catalog{readOnly: cfg.ReadOnly, tables: map[string]*Table{}}
+	c := &Catalog{readOnly: cfg.ReadOnly, calls: make(throttle, maxCalls), tables: map[string]*Table{}}
 	switch strings.ToLower(cfg.Type) {
 	case "", "sql":
 		c.service, err = openSQL(cfg, files)
@@ -133,7 +134,7 @@ func (c *Catalog) Table(name string) *Table {
 	defer c.mu.Unlock()
 	t, ok := c.tables[name]
 	if !ok {
-		t = &Table{name: name, readOnly: c.readOnly}
+		t = &Table{name: name, readOnly: c.readOnly, calls: c.calls}
 		var id identifier
 		if id, t.badName = parseIdentifier(name); t.badName == nil {
 			t.remote, t.stamp = c.service.table(id)

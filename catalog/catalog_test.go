@@ -16,7 +16,9 @@ import (
 
 func eachCatalog(t *testing.T, test func(*testing.T, Config)) {
 	t.Run("sqlite", func(t *testing.T) { test(t, Config{Warehouse: t.TempDir() + "/a b%zz", PackSnapshots: true}) })
-	t.Run("rest", func(t *testing.T) { test(t, Config{Type: "rest", URI: newFakeREST(t, t.TempDir()).url + "/", PackSnapshots: true}) })
+	t.Run("rest", func(t *testing.T) {
+		test(t, Config{Type: "rest", URI: newFakeREST(t, t.TempDir()).url + "/", PackSnapshots: true})
+	})
 	t.Run("glue", func(t *testing.T) {
 		_, cfg := newFakeGlue(t)
 		cfg.PackSnapshots = true

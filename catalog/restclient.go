@@ -54,7 +54,7 @@ func newRESTClient(base *url.URL, props map[string]string, files *storage.Store)
 	c := &restClient{
 		http: &http.Client{
 			Timeout:   timeout,
-			Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 32, IdleConnTimeout: time.Minute},
+			Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: maxCalls, IdleConnTimeout: time.Minute},
 			// A redirect can turn a commit into a load, whose answer reads as success.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},

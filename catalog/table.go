@@ -26,6 +26,7 @@ type remoteTable interface {
 type Table struct {
 	name     string
 	readOnly bool
+	calls    throttle // the catalog's
 	badName  error
 	remote   remoteTable // nil with badName
 	stamp    ice.Stamp
@@ -43,6 +44,7 @@ func (t *Table) LoadVersion(ctx context.Context) (meta table.Metadata, location 
 	if t.badName != nil {
 		return nil, "", t.fail("load", t.badName)
 	}
+	defer t.calls.admit(ctx)()
 	v, err := t.remote.load(ctx)
 	if err != nil {
 		return nil, "", t.fail("load", err)
@@ -66,7 +68,9 @@ func (t *Table) Create(ctx context.Context, def Definition) (table.Metadata, err
 	if err != nil {
 		return nil, t.fail("create", refused(err))
 	}
+	done := t.calls.admit(ctx)
 	meta, err := t.remote.create(ctx, draft)
+	done()
 	if errors.Is(err, errExists) {
 		if meta, err = t.Load(ctx); !errors.Is(err, ErrNoTable) {
 			return meta, err
@@ -83,6 +87,7 @@ func (t *Table) Commit(ctx context.Context, reqs []table.Requirement, updates []
 	if err := t.writable(); err != nil {
 		return nil, t.fail("commit to", err)
 	}
+	defer t.calls.admit(ctx)()
 	meta, err := t.remote.commit(ctx, reqs, updates)
 	return meta, t.fail("commit to", err)
 }

@@ -23,7 +23,7 @@ func TestRandomHistories(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			r := newFixture(t, catalog.Definition{FormatVersion: 2 + int(seed%2)})
-			h := &history{fixture: r, random: rand.New(rand.NewPCG(seed, 0)), faults: rand.New(rand.NewPCG(seed, 1))}
+			h := &scenario{fixture: r, random: rand.New(rand.NewPCG(seed, 0)), faults: rand.New(rand.NewPCG(seed, 1))}
 			r.Faults.Always("load|commit|get|put", h.disturb)
 			for range 3 {
 				h.processes = append(h.processes, &process{Committer: r.through(r.Table)})
@@ -40,7 +40,7 @@ func TestRandomHistories(t *testing.T) {
 	}
 }
 
-type history struct {
+type scenario struct {
 	*fixture
 	random    *rand.Rand
 	processes []*process
@@ -61,7 +61,7 @@ type process struct {
 
 type mark struct{ snapshot, next int64 }
 
-func (h *history) disturb(ctx context.Context, op testkit.Op, call func() error) error {
+func (h *scenario) disturb(ctx context.Context, op testkit.Op, call func() error) error {
 	h.mu.Lock()
 	roll := h.faults.IntN(16)
 	h.mu.Unlock()
@@ -77,7 +77,7 @@ func (h *history) disturb(ctx context.Context, op testkit.Op, call func() error)
 	return call()
 }
 
-func (h *history) step() {
+func (h *scenario) step() {
 	p := h.processes[h.random.IntN(len(h.processes))]
 	switch roll := h.random.IntN(20); {
 	case roll == 0 && len(h.marks) > 0:
@@ -105,7 +105,7 @@ func (h *history) step() {
 	}
 }
 
-func (h *history) commit(p *process, crash bool) {
+func (h *scenario) commit(p *process, crash bool) {
 	batch := *p.sealed
 	span := batch.Ranges[0]
 	ctx, kill := context.WithCancel(h.Context())

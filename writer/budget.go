@@ -12,12 +12,12 @@ import (
 // a pool from which accounts borrow what they use above their floor. With 1 GiB and four tables, each has
 // a floor of 128 MiB. A stalled table can therefore hold the whole pool, but never another table's floor.
 type Budget struct {
-	limit int64
 	// encoders has a slot per core. Each running encoder needs a few MiB of
 	// scratch space, which must not multiply with the number of tables.
 	encoders chan struct{}
 
 	mu        sync.Mutex
+	limit     int64
 	accounts  map[*Account]struct{}
 	floor     int64
 	borrowed  int64         // the sum of what accounts use above the floor
@@ -32,6 +32,14 @@ func NewBudget(bytes int64) *Budget {
 		encoders: make(chan struct{}, runtime.GOMAXPROCS(0)),
 		accounts: map[*Account]struct{}{},
 	}
+}
+
+// Resize changes the number of bytes. Accounts that then use more than their Share are Full until they have freed the rest.
+func (b *Budget) Resize(bytes int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.limit = bytes
+	b.divide()
 }
 
 // Account opens an account, which lowers the floor of the others.

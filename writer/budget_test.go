@@ -70,3 +70,16 @@ func TestWait(t *testing.T) {
 		}
 	})
 }
+
+func TestResizeChangesTheShares(t *testing.T) {
+	b := NewBudget(1000)
+	a := b.Account()
+	a.Add(600)
+	if b.Resize(500); !a.Full() || a.Share() != 500 {
+		t.Errorf("with less memory: full %t, share %d", a.Full(), a.Share())
+	}
+	go b.Resize(700)
+	if err := a.Wait(t.Context()); err != nil {
+		t.Error(err)
+	}
+}

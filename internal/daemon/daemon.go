@@ -97,6 +97,7 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 	watching, stopWatching := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() { metrics.Watch(watching, d.services.Kafka, d.Meters) })
+	watcher.Go(func() { d.countTables(watching) })
 	defer watcher.Wait()
 	defer stopWatching()
 

@@ -11,3 +11,14 @@ func TestHeapGivesWayToMappedCode(t *testing.T) {
 		}
 	}
 }
+
+func TestBuffersGiveWayToTables(t *testing.T) {
+	for _, c := range []struct {
+		tables, want int64
+		fit          bool
+	}{{0, 208, true}, {200, 108, true}, {312, 52, true}, {400, 52, false}, {900, 52, false}} {
+		if got, fit := buffersBeside(512<<20, c.tables<<20); got>>20 != c.want || fit != c.fit {
+			t.Errorf("beside %d MiB of tables: %d MiB of buffers and %t, want %d and %t", c.tables, got>>20, fit, c.want, c.fit)
+		}
+	}
+}

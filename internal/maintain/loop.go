@@ -24,6 +24,8 @@ const (
 	// While ingestion needs the CPU, compaction sleeps yieldFactor times as long as it has just worked. It never stops
 	// entirely, or a table that is always behind would pile up small files.
 	yieldFactor = 3
+	// sweepSpacing is the mean time between the first sweeps of many tables. Half are dead-letter tables, which seldom exist.
+	sweepSpacing = 1500 * time.Millisecond
 )
 
 // commitTrigger signals on its channel once for every so many commits.
@@ -46,20 +48,49 @@ func (a commitTrigger) count() {
 	}
 }
 
-// Run maintains the table until ctx ends. Each job has its own goroutine, so that a long compaction does not delay
+// Run maintains the table until ctx ends. Each job has a goroutine while it runs, so that a long compaction does not delay
 // expiry. A job that fails does not stop ingestion. strained reports whether ingestion needs the CPU.
 func (m *Maintainer) Run(ctx context.Context, strained func() bool) {
-	var jobs sync.WaitGroup
-	jobs.Go(func() {
-		m.repeat(ctx, "expire snapshots", m.expiryDue.fired, min(max(m.cfg.Retention.Age/4, time.Second), idlePeriod), m.expire)
-	})
-	jobs.Go(func() {
-		m.repeat(ctx, "delete dead files", nil, min(m.cfg.Retention.FileGrace/4, time.Hour), m.deleteFiles)
-	})
+	expiryPeriod := min(max(m.cfg.Retention.Age/4, time.Second), idlePeriod)
+	expiry := newSchedule("expire snapshots", m.expire, m.expiryDue.fired, expiryPeriod, time.Minute)
+	// A sweep reads the whole history, so the first ones are spread over a time that grows with the number of tables.
+	spread := max(time.Minute, time.Duration(m.maintainers.Load())*sweepSpacing)
+	sweep := newSchedule("delete dead files", m.deleteFiles, nil, min(m.cfg.Retention.FileGrace/4, time.Hour), spread)
+	compact := &schedule{}
 	if m.cfg.Compaction.Enabled {
-		jobs.Go(func() { m.repeat(ctx, "compact", m.compactionDue.fired, idlePeriod, m.compactor(strained)) })
+		compact = newSchedule("compact", m.compactor(strained), m.compactionDue.fired, idlePeriod, time.Minute)
 	}
-	jobs.Wait()
+	var jobs sync.WaitGroup
+	defer jobs.Wait()
+	ended := make(chan *schedule, 3)
+	for {
+		var due *schedule
+		select {
+		case <-ctx.Done():
+			return
+		case s := <-ended:
+			s.fired, s.timer = s.trigger, time.After(s.period)
+			continue
+		case <-expiry.fired:
+			due = expiry
+		case <-expiry.timer:
+			due = expiry
+		case <-sweep.timer:
+			due = sweep
+		case <-compact.fired:
+			due = compact
+		case <-compact.timer:
+			due = compact
+		}
+		due.fired, due.timer = nil, nil
+		jobs.Go(func() {
+			if err := m.attempt(ctx, due.do); err != nil && ctx.Err() == nil {
+				m.log.Warn("cannot "+due.what+"; ingestion goes on", "error", err)
+				retry.Sleep(ctx, min(time.Minute, m.cfg.Retention.FileGrace))
+			}
+			ended <- due
+		})
+	}
 }
 
 // Expire removes the snapshots that are due, for a process that ends before its loop would.
@@ -71,23 +102,25 @@ func (m *Maintainer) Expire(ctx context.Context) {
 
 type job func(context.Context, *committer.Committer) error
 
-// repeat runs a job whenever its trigger fires or a period has passed.
-func (m *Maintainer) repeat(ctx context.Context, what string, fired <-chan struct{}, period time.Duration, do job) {
-	// The first run comes soon, in case the daemon is short-lived, and with jitter, so that the tables do not all run at once.
-	wait := min(period, time.Minute+rand.N(time.Minute))
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-fired:
-		case <-time.After(wait):
-		}
-		wait = period
-		if err := m.attempt(ctx, do); err != nil && ctx.Err() == nil {
-			m.log.Warn("cannot "+what+"; ingestion goes on", "error", err)
-			retry.Sleep(ctx, min(time.Minute, m.cfg.Retention.FileGrace))
-		}
+// schedule runs a job whenever its trigger fires or a period has passed.
+type schedule struct {
+	what    string
+	do      job
+	trigger <-chan struct{}
+	period  time.Duration
+	// These are nil while the job runs.
+	fired <-chan struct{}
+	timer <-chan time.Time
+}
+
+// newSchedule makes the first run come soon, in case the daemon is short-lived, and at a random time within spread, so that
+// the tables do not all run at once.
+func newSchedule(what string, do job, trigger <-chan struct{}, period, spread time.Duration) *schedule {
+	first := time.Minute + rand.N(spread)
+	if first > period {
+		first = period - rand.N(period/2+1)
 	}
+	return &schedule{what: what, do: do, trigger: trigger, period: period, fired: trigger, timer: time.After(first)}
 }
 
 // attempt runs a job, unless the table does not exist, or is halted, which its pipeline reports.

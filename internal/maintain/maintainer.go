@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/iceberg-go/table"
@@ -28,6 +29,7 @@ type Resources struct {
 	log      *slog.Logger
 	// These semaphores let one table at a time compact and one sweep, so that memory does not grow with the number of tables.
 	rewriting, sweeping chan struct{}
+	maintainers         atomic.Int64 // how many were made
 }
 
 // NewResources returns Resources that borrow from memory, and keep temporary files in spillDir.
@@ -51,6 +53,7 @@ type Maintainer struct {
 
 // Maintainer returns the Maintainer of cfg's table. It starts nothing.
 func (r *Resources) Maintainer(cfg config.Table) *Maintainer {
+	r.maintainers.Add(1)
 	every := int64(commitsPerPass)
 	// A maintenance commit can delay a checkpoint by more than a tight freshness target allows, so make fewer of them.
 	if target := cfg.Checkpoint.Freshness; target > 0 && target <= tightTarget {

@@ -280,7 +280,9 @@ func (p *pass) decode(ctx context.Context, records []*record.Record) (result rec
 		if err := p.writer.Evolve(ctx, layout, result.Needs); err != nil {
 			return result, err
 		}
-		p.writer.Reset(p.writer.Layout().Meta)
+		if err := p.writer.Committer.Refresh(ctx); err != nil {
+			return result, err
+		}
 	}
 }
 

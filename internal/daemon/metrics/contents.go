@@ -2,9 +2,11 @@ package metrics
 
 import (
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/apache/iceberg-go/table"
+	"github.com/google/uuid"
 
 	"ingest/internal/daemon/health"
 	ice "ingest/internal/iceberg"
@@ -41,7 +43,7 @@ func lastMove(meta table.Metadata) (last move, found bool) {
 }
 
 // contents describes the table from its snapshots' summaries alone, so it makes no call to the store.
-func contents(meta table.Metadata, targetFileSize int64) (c health.ContentReport) {
+func (d *debt) contents(meta table.Metadata, targetFileSize int64) (c health.ContentReport) {
 	head := ice.HeadOf(meta).Snapshot
 	if head == nil {
 		return c
@@ -50,17 +52,50 @@ func contents(meta table.Metadata, targetFileSize int64) (c health.ContentReport
 		Snapshots: history.Len(meta), LastCommit: time.UnixMilli(head.TimestampMs).UTC(),
 		DataFiles: ice.DataFiles.Of(head), DeleteFiles: ice.DeleteFiles.Of(head), Bytes: ice.Bytes.Of(head),
 	}
-	small := tableprop.TargetFileSize(meta.Properties(), targetFileSize) / 2
-	var deletes int64 // less those removed: a commit replaces deletion vectors, and merges delete files
-	for s := range ice.HeadOf(meta).Ancestry() {
+	c.CompactionDebt = min(d.count(meta, tableprop.TargetFileSize(meta.Properties(), targetFileSize)/2), c.DataFiles+c.DeleteFiles)
+	return c
+}
+
+// debt counts the small data files and the delete files that were added since the last compaction. It keeps the count for
+// the last head that it saw, so that a scrape parses only the snapshots that are new.
+type debt struct {
+	mu      sync.Mutex // guards the rest
+	table   uuid.UUID
+	head    int64
+	small   int64 // the size below which a file counts
+	files   int64
+	deletes int64 // less those removed: a commit replaces deletion vectors, and merges delete files
+}
+
+func (d *debt) count(meta table.Metadata, small int64) int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	head := ice.HeadOf(meta)
+	var files, deletes int64
+	for s := range head.Ancestry() {
+		if s.SnapshotID == d.head && meta.TableUUID() == d.table && small == d.small {
+			files, deletes = files+d.files, deletes+d.deletes
+			break
+		}
 		if s.Summary != nil && s.Summary.Operation == table.OpReplace {
 			break
 		}
 		if added := ice.AddedDataFiles.Of(s); added > 0 && ice.AddedBytes.Of(s)/added < small {
-			c.CompactionDebt += added
+			files += added
 		}
 		deletes += ice.AddedDeleteFiles.Of(s) - ice.RemovedDeleteFiles.Of(s)
 	}
-	c.CompactionDebt = min(c.CompactionDebt+max(0, deletes), c.DataFiles+c.DeleteFiles)
-	return c
+	d.table, d.head, d.small, d.files, d.deletes = meta.TableUUID(), head.ID(), small, files, deletes
+	return files + max(0, deletes)
+}
+
+// MetadataBytes estimates the memory that the table's metadata takes.
+func (t *Table) MetadataBytes() int64 {
+	t.mu.Lock()
+	meta := t.meta
+	t.mu.Unlock()
+	if meta == nil {
+		return 0
+	}
+	return history.Size(meta)
 }

@@ -48,7 +48,7 @@ func (t *Table) report(sums *totals) health.Report {
 	now := t.lock()
 	t.advance(now)
 	t.countMissed(now)
-	w := window{&t.totals, &t.past[0], max(now.Sub(t.past[0].at).Seconds(), 1e-9)}
+	w := window{&t.totals, t.past[0], max(now.Sub(t.past[0].at).Seconds(), 1e-9)}
 	r := health.Report{
 		Progress: health.Progress{Table: t.cfg.Name}, Halts: int64(t.totals.counts[halts]), Window: w.seconds,
 		Freshness: t.freshness(now).Seconds(), Target: t.target.Seconds(),
@@ -74,7 +74,7 @@ func (t *Table) report(sums *totals) health.Report {
 	meta, committed := t.meta, t.committed
 	t.mu.Unlock()
 
-	r.Contents = contents(meta, t.cfg.TargetFileSize)
+	r.Contents = t.debt.contents(meta, t.cfg.TargetFileSize)
 	// A sender loads the table seldom, but hears of each commit that has a batch of its own.
 	if r.Group.Sends() && r.Checkpoints.Completed > 0 && committed.After(r.Contents.LastCommit) {
 		r.Contents.LastCommit = committed.UTC()

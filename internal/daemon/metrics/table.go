@@ -42,11 +42,12 @@ type Table struct {
 	// The count and size in Kafka's log of the fetched records. There may be an update for every record, so these take
 	// no lock.
 	storedRecords, storedBytes atomic.Int64
+	debt                       debt
 
 	mu       sync.Mutex // guards the rest
 	cfg      Config
 	totals   totals
-	past     []totals // earlier copies of totals; the first is about one window old
+	past     []*totals // earlier copies of totals, from mark; the first is about one window old
 	doing    [activities]int
 	services [services]service
 	inFlight []*Checkpoint // sealed, and not yet committed
@@ -122,6 +123,21 @@ func (t *totals) clone() totals {
 	return c
 }
 
+// mark returns a copy to subtract from later totals. It shares with the previous mark the buckets that have not changed.
+func (t *totals) mark(previous *totals) *totals {
+	c := *t
+	for i := range c.histograms {
+		h := &c.histograms[i]
+		if h.classic = nil; h.count == previous.histograms[i].count {
+			*h = previous.histograms[i]
+		} else {
+			h.native = slices.Clone(h.native)
+		}
+	}
+	c.bad, c.badCommitted, c.partitions = maps.Clone(t.bad), maps.Clone(t.badCommitted), slices.Clone(t.partitions)
+	return &c
+}
+
 // NewTable returns a meter. Pass it to Watch, which gives it Kafka's offsets and advances its window and history.
 func NewTable(cfg Config) *Table { return newTable(cfg, time.Now) }
 
@@ -130,7 +146,7 @@ func newTable(cfg Config, clock func() time.Time) *Table {
 	return &Table{
 		now: clock, cfg: cfg, step: time.Second,
 		totals:       totals{at: now, bad: map[string]int64{}, badCommitted: map[string]int64{}},
-		past:         []totals{{at: now}},
+		past:         []*totals{{at: now}},
 		stalledSince: now, surveyed: now, missedUntil: now, committed: now,
 	}
 }
@@ -223,7 +239,7 @@ func (t *Table) tick() {
 
 	window := max(shortestWindow, 3*t.interval)
 	if now.Sub(t.past[len(t.past)-1].at) >= window/windowSteps-time.Second/2 {
-		t.past = append(t.past, t.totals.clone())
+		t.past = append(t.past, t.totals.mark(t.past[len(t.past)-1]))
 	}
 	for len(t.past) > 1 && now.Sub(t.past[1].at) >= window {
 		t.past = slices.Delete(t.past, 0, 1)

@@ -155,6 +155,8 @@ func TestRandomHistoriesAgreeWithIcebergGo(t *testing.T) {
 				requireSame(t, plain, ours)
 			}
 			require.True(t, ours.Equals(plain))
+			require.Empty(t, Without(ours).Snapshots())
+			require.Equal(t, plain.LastSequenceNumber(), Without(ours).LastSequenceNumber())
 			require.False(t, ours.Equals(must(Parse(emptyTable(2), nil))))
 		})
 	}

@@ -1,6 +1,8 @@
 package history
 
 import (
+	"iter"
+	"maps"
 	"slices"
 
 	"github.com/apache/iceberg-go/table"
@@ -35,6 +37,28 @@ type showing struct {
 }
 
 func (s showing) Snapshots() []table.Snapshot { return s.snapshots }
+
+// Without returns meta with no snapshots, refs or logs, for a holder that outlives them. Its time of last update is not meta's.
+func Without(meta table.Metadata) table.Metadata {
+	if rest, err := table.UpdateTableMetadata(blank{showing{meta, nil}}, nil, ""); err == nil {
+		return rest
+	}
+	return meta
+}
+
+// blank shows iceberg-go's builder nothing of a table's past.
+type blank struct{ showing }
+
+func (blank) CurrentSnapshot() *table.Snapshot { return nil }
+func (blank) Refs() iter.Seq2[string, table.SnapshotRef] {
+	return maps.All(map[string]table.SnapshotRef{})
+}
+func (blank) SnapshotLogs() iter.Seq[table.SnapshotLogEntry] {
+	return slices.Values([]table.SnapshotLogEntry{})
+}
+func (blank) PreviousFiles() iter.Seq[table.MetadataLogEntry] {
+	return slices.Values([]table.MetadataLogEntry{})
+}
 
 // appendTo applies a commit that sets properties, adds at most one snapshot and sets at most one ref. For that, the builder
 // needs only the snapshots that refs name. appendTo reports false for any other commit, and for one that fails.

@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"ingest/checkpoint"
+	"ingest/internal/iceberg/history"
 	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/retry"
@@ -19,7 +20,7 @@ import (
 
 // Layout is the schema and partitioning that rows are decoded and written for.
 type Layout struct {
-	Meta      table.Metadata
+	Meta      table.Metadata // without snapshots, which would stay in memory long after they have expired
 	Decoder   record.Decoder
 	EventTime []int // the field indexes that lead to the event-time column; nil to use the Kafka timestamp
 }
@@ -40,7 +41,7 @@ func (w *Writer) SetLayout(meta table.Metadata) error {
 	}
 	decoder, err := mapping.DecoderFor(w.cfg.Table, w.Format, meta)
 	if err == nil {
-		w.layout.Store(&Layout{meta, decoder, eventTime})
+		w.layout.Store(&Layout{history.Without(meta), decoder, eventTime})
 	}
 	return err
 }
