@@ -250,7 +250,7 @@ func TestSummary(t *testing.T) {
 func TestABlankMetadataPathIsNone(t *testing.T) {
 	r := newFixture(t, catalog.Definition{})
 	r.Update(table.NewSetPropertiesUpdate(iceberg.Properties{table.WriteMetadataPathKey: ""}))
-	require.Equal(t, r.Meta().Location()+"/metadata/m.avro", newDraft(ice.HeadOf(r.Meta())).stage("m.avro", nil).location)
+	require.Equal(t, r.Meta().Location()+"/metadata/m.avro", newDraft(ice.HeadOf(r.Meta())).locate("m.avro"))
 }
 
 func TestAlterRetriesALostRaceButNoOutage(t *testing.T) {
