@@ -10,16 +10,12 @@ import (
 // of topic's partitions up to offset: it asks for more only after that.
 func (r *rig) watchFetches(topic string, offset int64) func() bool {
 	id := r.broker.TopicInfo(topic).TopicID
-	var joined atomic.Bool // before that, fetches are for the sample
 	var reached [2]atomic.Bool
 	r.broker.Control(func(request kmsg.Request) (kmsg.Response, error, bool) {
-		switch request := request.(type) {
-		case *kmsg.JoinGroupRequest:
-			joined.CompareAndSwap(false, request.Group == "ingest.shop."+topic)
-		case *kmsg.FetchRequest:
+		if request, ok := request.(*kmsg.FetchRequest); ok && request.MaxWaitMillis > 0 { // a sample's fetches do not wait
 			for _, t := range request.Topics {
 				for _, p := range t.Partitions {
-					if joined.Load() && (t.TopicID == id || t.Topic == topic) && p.FetchOffset >= offset {
+					if (t.TopicID == id || t.Topic == topic) && p.FetchOffset >= offset {
 						reached[p.Partition].Store(true)
 					}
 				}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,7 +15,6 @@ import (
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/kafka/source"
 	"ingest/internal/maintain"
-	"ingest/internal/stream"
 	"ingest/writer"
 )
 
@@ -45,7 +45,7 @@ func New(cfg *config.Config, services *Services, untilCaughtUp bool, log *slog.L
 	d.indexMemory = sync.OnceValue(d.budget.Account)
 	d.maintenance = maintain.NewResources(services.Catalog, d.budget, cfg.StateDir, log)
 	for _, table := range cfg.Tables {
-		d.named = append(d.named, d.newRunner(table))
+		d.named = append(d.named, d.newRunner(table, nil))
 	}
 	d.patterns = &patternWatcher{daemon: d, period: findPeriod, cfg: cfg, reloaded: make(chan struct{}, 1)}
 	return d
@@ -60,14 +60,27 @@ func (d *Daemon) Progress() []health.Progress {
 	return append(out, d.patterns.tableless()...)
 }
 
-// runners returns the named tables, and then those of topic patterns.
-func (d *Daemon) runners() []*runner {
+// runners returns the named tables, and then those of topic patterns. Routed tables follow their router.
+func (d *Daemon) runners() (all []*runner) {
 	d.mu.Lock()
 	named := d.named
 	d.mu.Unlock()
 	d.patterns.mu.Lock()
 	defer d.patterns.mu.Unlock()
-	return slices.Concat(named, d.patterns.tables)
+	for _, r := range slices.Concat(named, d.patterns.tables) {
+		all = append(append(all, r), r.routed.list()...)
+	}
+	return all
+}
+
+// scopeOf tells apart the processes that share a kafka.instance_id and run different tables.
+func scopeOf(cfg *config.Config) string {
+	var names []string
+	for _, t := range slices.Concat(cfg.Tables, cfg.Patterns) {
+		names = append(names, t.Name)
+	}
+	slices.Sort(names)
+	return strings.Join(names, " ")
 }
 
 // strained reports that some table has more to read than it can take in.
@@ -83,16 +96,20 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 		abort()
 	})()
 
-	member := stream.Member{InstanceID: d.cfg.Kafka.InstanceID}
-	if member.InstanceID == "" {
+	member := source.Member{InstanceID: d.cfg.Kafka.InstanceID, Leave: d.cfg.Kafka.InstanceID == ""}
+	if member.InstanceID != "" {
+		member.Scope = scopeOf(d.cfg)
+	} else {
 		id, release, err := source.ClaimInstance(d.cfg.StateDir)
 		if err != nil {
 			d.log.Warn("cannot use state_dir, so a restart after a kill will wait for kafka.session_timeout", "error", err)
 		} else {
 			defer release()
-			member = stream.Member{InstanceID: id, Leave: true}
+			member.InstanceID = id
 		}
 	}
+	reader := d.services.Kafka.NewReader(member, d.log)
+	defer reader.Close(ctx)
 
 	watching, stopWatching := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
@@ -102,7 +119,7 @@ func (d *Daemon) Run(ctx, stop context.Context) error {
 	defer stopWatching()
 
 	var running sync.WaitGroup
-	start := func(r *runner) { running.Go(r.restart(ctx, stop, member)) }
+	start := func(r *runner) { running.Go(r.restart(ctx, stop, reader)) }
 	d.mu.Lock()
 	d.start = start
 	for _, r := range d.named {

@@ -2,8 +2,8 @@ package daemon
 
 import "context"
 
-// lockTable waits until no other runner has the table, unless stop ends first. Two runners would join its consumer
-// group as the same member. The returned context ends shutdown_timeout after stop, so that an outage cannot keep the
+// lockTable waits until no other runner has the table, unless stop ends first. Two runners would both read
+// this member's partitions. The returned context ends shutdown_timeout after stop, so that an outage cannot keep the
 // lock held.
 func (d *Daemon) lockTable(ctx, stop context.Context, table string) (_ context.Context, unlock func(), locked bool) {
 	d.mu.Lock()

@@ -136,7 +136,7 @@ func (f *patternWatcher) refresh(ctx context.Context, begun bool, start func(*ru
 	})
 	for _, cfg := range fresh {
 		f.logChange(cfg.Name, nil, cfg.Topics)
-		t := d.newRunner(cfg)
+		t := d.newRunner(cfg, nil)
 		f.tables = append(f.tables, t)
 		start(t)
 	}

@@ -34,7 +34,7 @@ func (d *Daemon) Reload(next *config.Config) error {
 			d.named, old = append(d.named, old[i]), slices.Delete(old, i, i+1)
 			continue
 		}
-		t := d.newRunner(table)
+		t := d.newRunner(table, nil)
 		if d.named = append(d.named, t); d.start != nil {
 			d.start(t)
 		}
@@ -69,6 +69,7 @@ func (f *patternWatcher) applyConfig(start func(*runner)) *config.Config {
 		if i := slices.IndexFunc(f.cfg.Patterns, func(p config.Table) bool { return p.Entry() == t.cfg.Entry() }); i >= 0 {
 			now := f.cfg.Patterns[i]
 			now.Name, now.Origin, now.Topics, now.Start = t.cfg.Name, t.cfg.Origin, t.cfg.Topics, t.cfg.Start
+			now.RouteTemplate = t.cfg.RouteTemplate
 			if t.cfg.SameButPace(now) {
 				t.updateCheckpoint(now)
 				return false
@@ -91,6 +92,7 @@ func (r *runner) updateCheckpoint(now config.Table) {
 	}
 	r.cfg.Checkpoint = now.Checkpoint
 	r.SetPace(now.Checkpoint.Interval, now.Checkpoint.Freshness)
+	r.routed.setCheckpoint(now.Checkpoint)
 	if now.Checkpoint.Freshness > 0 {
 		r.daemon.log.Info("changed the freshness target", "table", r.name, "freshness", now.Checkpoint.Freshness)
 	} else {

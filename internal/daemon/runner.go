@@ -6,8 +6,10 @@ import (
 	"sync/atomic"
 
 	"ingest/internal/config"
+	"ingest/internal/kafka/source"
 	"ingest/internal/maintain"
 	"ingest/internal/stream"
+	"ingest/internal/table/routes"
 	"ingest/internal/table/sink"
 	"ingest/internal/table/tablewriter"
 	"ingest/writer"
@@ -25,6 +27,7 @@ type runner struct {
 	// that it may have changed.
 	maintainsTable atomic.Bool
 	changed        chan struct{}
+	routed         routedTables // of a router
 
 	// Daemon.mu guards these for a named table, and patternWatcher.mu for a table of a topic pattern.
 	cfg  config.Table
@@ -34,20 +37,26 @@ type runner struct {
 	err error // the result of the last run that has ended
 }
 
-func (d *Daemon) newRunner(table config.Table) *runner {
-	if table.Retention.FileGrace < 2*table.Checkpoint.Timeout {
+// newRunner returns a runner that has not started. route is nil unless the table is routed.
+func (d *Daemon) newRunner(table config.Table, route *stream.Route) *runner {
+	if route == nil && table.Retention.FileGrace < 2*table.Checkpoint.Timeout {
 		d.log.Warn("retention.file_grace is under twice checkpoint.timeout, "+
 			"so a very slow commit could name files that were deleted; raise it", "table", table.Name)
 	}
-	maintainer, letters := d.maintenance.Maintainer(table), d.maintenance.Maintainer(maintain.DeadLetters(table))
+	stored := table
+	if table.IsRouter() {
+		stored = routes.Config(table)
+	}
+	maintainer, letters := d.maintenance.Maintainer(stored), d.maintenance.Maintainer(maintain.DeadLetters(stored))
 	r := &runner{
 		name: table.Name, cfg: table, daemon: d, memory: d.budget.Account(),
 		maintainers: []*maintain.Maintainer{maintainer, letters}, changed: make(chan struct{}, 1),
 	}
 	r.halts = &haltRecorder{table: d.services.Catalog.Table(table.Name), log: d.log.With("table", table.Name)}
 	r.maintainsTable.Store(true)
+	r.routed.checkpoint = table.Checkpoint
 	var indexMemory *writer.Account
-	if table.Keyed() {
+	if stored.Keyed() {
 		indexMemory = d.indexMemory()
 	}
 	r.Pipeline = stream.New(stream.Config{
@@ -65,13 +74,15 @@ func (d *Daemon) newRunner(table config.Table) *runner {
 		UntilCaughtUp: d.untilCaughtUp,
 		Maintain:      r.setMaintainsTable,
 		SetHalt:       r.halts.set,
+		RunRouted:     r.runRouted,
+		Route:         route,
 	})
 	return r
 }
 
 // restart stops the table's run, if it has one. It returns the next run, which reads the topics that r.cfg has now. If
 // there are none, that only frees the runner.
-func (r *runner) restart(ctx, stop context.Context, member stream.Member) (run func()) {
+func (r *runner) restart(ctx, stop context.Context, reader *source.Reader) (run func()) {
 	if r.stop != nil {
 		r.stop()
 	}
@@ -86,7 +97,7 @@ func (r *runner) restart(ctx, stop context.Context, member stream.Member) (run f
 		}
 		if len(topics) > 0 {
 			r.SetTopics(topics)
-			r.err = r.run(ctx, own, member)
+			r.err = r.run(ctx, own, reader)
 		} else if r.err != nil && named && stop.Err() == nil {
 			r.daemon.log.Warn("a table that a reload has stopped did not end cleanly", "table", r.name, "error", r.err)
 		}
@@ -97,7 +108,7 @@ func (r *runner) restart(ctx, stop context.Context, member stream.Member) (run f
 }
 
 // run is the pipeline's Run, with maintenance beside it. It may be called again once it has returned.
-func (r *runner) run(ctx, stop context.Context, member stream.Member) error {
+func (r *runner) run(ctx, stop context.Context, reader *source.Reader) error {
 	ctx, unlock, locked := r.daemon.lockTable(ctx, stop, r.name)
 	if !locked {
 		return nil
@@ -108,7 +119,7 @@ func (r *runner) run(ctx, stop context.Context, member stream.Member) error {
 	var background sync.WaitGroup
 	background.Go(func() { r.maintain(maintaining) })
 	background.Go(func() { r.halts.retryUntil(maintaining) })
-	err := r.Run(ctx, stop, member)
+	err := r.Run(ctx, stop, reader)
 	stopMaintaining()
 	background.Wait()
 	for _, maintainer := range r.maintainers {

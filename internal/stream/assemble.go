@@ -25,6 +25,7 @@ type assembler struct {
 	paths *format.PathChecker
 	goal  []source.Log // see Pipeline.goal
 	began time.Time
+	hides bool // see config.Table.Hides
 
 	open *batch
 	// timer fires at the next checkpoint. It is stopped while open is empty, so an
@@ -89,6 +90,11 @@ func (a *assembler) take(ctx context.Context, j *job) error {
 	if err := a.ensureSchema(ctx, j); err != nil {
 		return err
 	}
+	if a.router != nil {
+		if err := a.route(ctx, j); err != nil {
+			return cmp.Or(a.seal(ctx), err)
+		}
+	}
 	index, halt, err := a.firstHaltingRecord(ctx, j)
 	if err != nil {
 		return err
@@ -106,7 +112,11 @@ func (a *assembler) checkPaths(ctx context.Context, j *job) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
 	defer cancel()
-	return mapping.CheckPaths(ctx, a.paths, a.cfg.Kafka, a.cfg.Topics, j.layout.Meta.CurrentSchema(), j.chunk.Records)
+	schema := j.layout.Meta.CurrentSchema()
+	if a.router != nil {
+		schema = nil // it checks for all its tables, and has none of their columns
+	}
+	return mapping.CheckPaths(ctx, a.paths, a.cfg.Kafka, a.cfg.Topics, schema, j.chunk.Records)
 }
 
 // ensureSchema makes sure that the job is decoded for the table's current schema, evolving the schema first if the records
@@ -145,11 +155,17 @@ func (a *assembler) accept(ctx context.Context, j *job) error {
 		a.reject(j, reject)
 	}
 	a.handleLate(j)
-	a.open.filtered += int64(len(j.changes.Filtered))
+	a.open.filtered += int64(len(j.changes.Filtered) + j.chunk.Unselected)
 	a.open.unknown += int64(j.changes.Unknown)
 	for _, field := range j.changes.Ignored {
 		if a.progress.noteUnknown(field) {
 			a.cfg.Log.Warn("records have a field that the table lacks; it is left out", "field", field, "why", mapping.WhyLeftOut(a.cfg.Table))
+		}
+	}
+	if a.router != nil {
+		if a.noteRoutes(j); len(a.open.admitted) > 0 && !a.due { // new tables wait for this batch
+			a.open.early, a.open.due = true, time.Now()
+			a.markDue()
 		}
 	}
 	if a.open.Full() {
@@ -188,7 +204,7 @@ func (a *assembler) reject(j *job, reject record.Reject) {
 // letter makes the dead letter of one of the job's records.
 func (a *assembler) letter(j *job, reject record.Reject) deadletter.Letter {
 	letter := deadletter.NewLetter(j.chunk.Records[reject.Index], j.chunk.RangeOf(reject.Index).TopicID, reject)
-	if len(a.cfg.Drop) == 0 {
+	if !a.hides {
 		return letter
 	}
 	// The key and the headers may repeat a dropped field, so the dead letter keeps only those that a row would hold.
@@ -236,13 +252,16 @@ func (a *assembler) sealInSlot(ctx context.Context) {
 	b := a.open
 	a.open = newBatch(a.writer)
 	a.clearDue()
+	if len(b.notes) > 0 && len(b.Ranges) > 0 {
+		b.err = a.writeNotes(ctx, b)
+	}
 	if len(b.Ranges) > 0 {
 		a.meter.Sealed(&b.measured, time.Since(b.due))
 	}
 	a.sealed <- b // never blocks: the channel has room for one batch per slot
 	a.closingFiles.Go(func() {
 		defer close(b.closed)
-		if b.Layout() == nil {
+		if b.Layout() == nil || b.err != nil {
 			return
 		}
 		defer a.meter.End(a.meter.Begin(metrics.Closing))

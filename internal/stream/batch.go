@@ -6,6 +6,7 @@ import (
 	"ingest/freshness"
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/group/payload"
+	"ingest/internal/table/routes"
 	"ingest/internal/table/tablewriter"
 )
 
@@ -19,6 +20,10 @@ type batch struct {
 	early   bool     // sealed ahead of schedule, so its commit is urgent
 
 	skipped, filtered, unknown int64 // as in health.Progress
+
+	// Of a router: its rows to be, and the routes whose tables start once those are committed.
+	notes    map[noteKey]routes.Note
+	admitted []string
 
 	pending  freshness.Pending
 	due      time.Time // when its checkpoint is due; zero until it has a range

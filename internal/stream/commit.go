@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -32,7 +31,6 @@ type commitStage struct {
 
 	member  *group.Member[*batch]
 	offsets checkpoint.Offsets // the table's, as last seen
-	moved   time.Time          // when they last changed
 
 	storing  *batch   // taken from sealed; its files are not stored yet
 	inFlight []*batch // uncommitted batches, in order; all but the empty ones were handed to member
@@ -60,9 +58,9 @@ type carried struct {
 	denied      error              // why the control topic could not be used
 }
 
-// run commits sealed batches until none is left and no more will come. It calls done once the table has reached the goal, or is idle.
+// run commits sealed batches until none is left and no more will come. It calls done once the table has reached the goal.
 func (c *commitStage) run(ctx, stop context.Context, view group.View, done func()) error {
-	c.sequence, c.offsets, c.moved = view.Sequence, view.Offsets, time.Now()
+	c.sequence, c.offsets = view.Sequence, view.Offsets
 	c.member = group.NewMember[*batch](group.Config{
 		Topics: c.cfg.Topics, Schedule: wallClockSchedule(time.Now(), c.cfg.Name, c.ownInterval()),
 		// With this heartbeat, a member gives up on its committer only well after the group would have replaced a dead one.
@@ -89,7 +87,7 @@ func (c *commitStage) run(ctx, stop context.Context, view group.View, done func(
 				return c.failure
 			}
 		}
-		if reached(c.goal, c.offsets) || c.idle() {
+		if reached(c.goal, c.offsets) {
 			done()
 		}
 		c.applyRole(working, &helpers)
@@ -220,7 +218,9 @@ func (c *commitStage) releaseCommitted() {
 		b := c.inFlight[0]
 		if len(b.Ranges) > 0 {
 			n--
-			c.countOwn(b)
+			if c.countOwn(b); len(b.admitted) > 0 {
+				c.router.start(b.admitted)
+			}
 		}
 		b.packed = nil // the slice keeps b reachable for a while
 		if b.Release(); b.barrier != nil {
@@ -232,11 +232,6 @@ func (c *commitStage) releaseCommitted() {
 }
 
 func (c *commitStage) observe(view group.View) {
-	for _, name := range c.cfg.Topics {
-		if !maps.Equal(view.Offsets[name].Positions, c.offsets[name].Positions) {
-			c.moved = time.Now()
-		}
-	}
 	c.sequence, c.offsets = view.Sequence, view.Offsets
 	c.publish(c.offsets)
 }

@@ -7,6 +7,7 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/daemon/metrics"
+	"ingest/internal/record"
 	"ingest/internal/table/tablewriter"
 )
 
@@ -14,6 +15,13 @@ import (
 func (s *parts) decode(ctx context.Context, j *job, l *tablewriter.Layout) {
 	defer s.meter.End(s.meter.Begin(metrics.Decoding))
 	j.layout, j.events, j.late = l, nil, nil
+	if s.router != nil {
+		if j.routing, j.decodeErr = s.router.format.Route(ctx, j.chunk.Records, j.chunk.Memo()); j.decodeErr == nil {
+			j.changes = record.Changes{Rejects: slices.Clone(j.routing.Rejects)}
+			s.stampRanges(j)
+		}
+		return
+	}
 	if j.changes, j.decodeErr = l.Decoder.Decode(ctx, j.chunk.Records); j.decodeErr != nil || j.changes.Needs != nil {
 		return
 	}

@@ -72,19 +72,22 @@ func columnTimes(rows arrow.RecordBatch, path []int) []int64 {
 	return times
 }
 
-// eventTimes returns the value of the event-time column for each record, or metrics.NoTime for a record without a row.
+// eventTimes returns each record's earliest value in the event-time column, or metrics.NoTime for a record without one.
 func (j *job) eventTimes() []int64 {
 	var byRow []int64
 	if j.changes.Rows != nil {
 		byRow = columnTimes(j.changes.Rows, j.layout.EventTime)
 	}
-	if len(byRow) == len(j.chunk.Records) {
+	if j.changes.Sources == nil && len(byRow) == len(j.chunk.Records) {
 		return byRow
 	}
 	times := slices.Repeat([]int64{metrics.NoTime}, len(j.chunk.Records))
 	for _, change := range j.changes.All() {
-		if change.Op == record.Put {
-			times[change.Source] = byRow[change.Row]
+		if change.Op != record.Put {
+			continue
+		}
+		if at := byRow[change.Row]; at != metrics.NoTime && (times[change.Source] == metrics.NoTime || at < times[change.Source]) {
+			times[change.Source] = at
 		}
 	}
 	return times
@@ -118,6 +121,10 @@ func (s *parts) stampRanges(j *job) (earliest int64) {
 				highest = max(highest, min(event, now))
 			}
 		}
+		// Without an event-time column, the records of other tables show as well as its own how far time has come.
+		if passed := r.EventTime.UnixMicro(); s.cfg.EventTime == "" && passed > 0 && passed <= now {
+			highest = max(highest, passed)
+		}
 		j.spans[n] = metrics.Span{Records: i - first, Oldest: min(oldest, newest), Newest: newest}
 		if r.Read, r.EventTime = j.read, (time.Time{}); highest != metrics.NoTime {
 			r.EventTime = time.UnixMicro(highest)
@@ -138,7 +145,7 @@ func (a *assembler) handleLate(j *job) {
 		}
 		_, event := j.times(i)
 		a.open.AddLetter(a.letter(j, record.Reject{
-			Index: i, Reason: reasonLate, Withheld: len(a.cfg.Drop) > 0,
+			Index: i, Reason: reasonLate, Withheld: a.hides,
 			Message: fmt.Sprintf("event time %s is before the watermark %s",
 				time.UnixMicro(event).UTC().Format(time.RFC3339Nano), j.watermark.Format(time.RFC3339Nano)),
 		}))

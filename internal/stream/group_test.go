@@ -347,7 +347,12 @@ func TestRestartedMemberReadsATopicThatWasAdded(t *testing.T) {
 	stay := func(cfg Config) (end func()) {
 		ctx, cancel := context.WithCancel(t.Context())
 		done := make(chan error)
-		go func() { done <- New(cfg).Run(t.Context(), ctx, Member{InstanceID: "static"}) }()
+		go func() {
+			reader := w.kafka.NewReader(source.Member{InstanceID: "static"}, cfg.Log)
+			err := New(cfg).Run(t.Context(), ctx, reader)
+			reader.Close(t.Context())
+			done <- err
+		}()
 		return func() { cancel(); w.check(<-done) }
 	}
 	end := stay(w.config())

@@ -48,8 +48,7 @@ func (c *commitStage) indexTask(stop context.Context) func(context.Context) erro
 	case c.role == group.Sender && c.indexed:
 		c.indexed, c.synced = false, false
 		return func(context.Context) error { c.writer.Close(); return nil }
-	// An idle table is not synced: its members leave the group one by one, and each would hold the role only briefly.
-	case (c.role == group.Alone || c.role == group.Committer) && !c.synced && !c.idle():
+	case (c.role == group.Alone || c.role == group.Committer) && !c.synced:
 		c.indexed, c.synced = true, true
 		return func(ctx context.Context) error { return c.syncIndex(ctx, stop) }
 	}

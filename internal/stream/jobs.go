@@ -8,6 +8,7 @@ import (
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/kafka/source"
 	"ingest/internal/record"
+	"ingest/internal/record/format"
 	"ingest/internal/table/tablewriter"
 )
 
@@ -17,7 +18,8 @@ type job struct {
 	decoded   chan struct{} // closed once layout and changes are set
 	layout    *tablewriter.Layout
 	changes   record.Changes
-	decodeErr error // why decoding gave nothing, such as an unreachable schema registry
+	routing   *format.Routing // of a router, whose changes are only rejects
+	decodeErr error           // why decoding gave nothing, such as an unreachable schema registry
 	timing
 
 	barrier *barrier

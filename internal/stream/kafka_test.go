@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,6 +19,7 @@ import (
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/position"
 	"ingest/internal/testkit"
+	"ingest/internal/testkit/tabletest"
 )
 
 func (w *world) transact(n int, end kgo.TransactionEndTry) (finish func()) {
@@ -413,48 +413,24 @@ func TestRevokeCommitsWhatIsBuffered(t *testing.T) {
 	w.assertExact()
 }
 
-func TestIdleTableRestsOutsideItsGroupAndWakes(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, 2)
-	w.produce(4)
-	w.mustCatchUp()
-	var joins atomic.Int32
-	w.broker.ControlKey(int16(kmsg.JoinGroup), func(kmsg.Request) (kmsg.Response, error, bool) {
-		joins.Add(1)
-		return nil, nil, false
-	})
-	cfg := w.config("checkpoint: {interval: 5s}")
-	cfg.Recheck = 2 * time.Second // longer than a round of watching
-	r := w.start(cfg, "a")
-	r.await(health.Running)
-	if n := joins.Load(); n != 0 {
-		t.Fatalf("a table with nothing to read joined its group %d times", n)
-	}
-
-	w.produce(4)
-	w.awaitNoLag()
-	w.eventually("the table has left its group", func() bool { return len(w.broker.GroupInfo("ingest."+tableName).Members) == 0 })
-	w.produce(4)
-	r.awaitBuffered()
-	r.finish()
-	w.assertExact()
-}
-
-// Were it let in, each table would get half of the partitions and say nothing.
-func TestAnotherTableOfTheSameNameCannotShareTheGroup(t *testing.T) {
+// Were they to share the partitions, each table would get half of the records and say nothing.
+func TestAnotherTableOfTheSameNameGetsEveryRecord(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 2)
 	w.produce(4)
 	w.start(w.config(), "a")
 	w.awaitNoLag()
 
-	cfg := newWorld(t, 1).config()
-	cfg.Kafka = w.kafka
-	stranger := w.start(cfg, "b")
-	w.eventually("the stranger is told why", func() bool { return strings.Contains(stranger.Progress().Error, "kafka.group") })
+	other := *w
+	other.catalog = tabletest.New(t)
+	other.start(other.config(), "b")
+	other.awaitNoLag()
 	w.produce(4)
-	w.awaitNoLag()
-	w.assertExact()
+	other.good = w.good
+	for _, w := range []*world{w, &other} {
+		w.awaitNoLag()
+		w.assertExact()
+	}
 }
 
 func TestAbortedRecordsBehindAnOpenTransactionAreNoLag(t *testing.T) {

@@ -71,7 +71,7 @@ func (a *assembler) measure(j *job) {
 		rows = j.changes.Rows.NumRows()
 	}
 	a.open.measured.Sample(records, j.times)
-	a.meter.Decoded(&a.open.measured, int64(records), rows, j.chunk.Payload(), int64(len(j.late)), bad)
+	a.meter.Decoded(&a.open.measured, int64(records+j.chunk.Unselected), rows, j.chunk.Payload(), int64(len(j.late)), bad)
 	a.meter.Buffered(j.chunk.Ranges, j.spans)
 }
 

@@ -2,7 +2,6 @@ package stream
 
 import (
 	"cmp"
-	"context"
 	"hash/fnv"
 	"sync"
 	"time"
@@ -20,9 +19,8 @@ type pace struct {
 
 	mu            sync.Mutex // guards the rest
 	fixed, target time.Duration
-	pacer         *freshness.Pacer   // nil without a target
-	shared        group.Schedule     // zero unless one member commits for several
-	wakeUp        context.CancelFunc // wakes a resting table; nil if it has never rested
+	pacer         *freshness.Pacer // nil without a target
+	shared        group.Schedule   // zero unless one member commits for several
 }
 
 // SetPace changes checkpoint.interval and checkpoint.freshness. A non-zero freshness target overrides the interval.
@@ -41,9 +39,6 @@ func (p *Pipeline) SetPace(interval, target time.Duration) {
 		p.pace.pacer = freshness.NewPacer(target)
 	default:
 		p.pace.pacer.SetTarget(target)
-	}
-	if p.pace.wakeUp != nil {
-		p.pace.wakeUp()
 	}
 	p.pace.announce()
 	notify(p.pace.retuned)
@@ -130,13 +125,6 @@ func (p *pace) observeGroupCommit(delay, took time.Duration) {
 		p.pacer.Observe(freshness.Pending{}, delay, took)
 		p.announce()
 	}
-}
-
-// onChange registers a function for SetPace to call when the pace changes.
-func (p *pace) onChange(wakeUp context.CancelFunc) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.wakeUp = wakeUp
 }
 
 // schedule sets the timer for the open batch's checkpoint. With a freshness target, the due time is recomputed for each

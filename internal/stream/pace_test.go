@@ -31,21 +31,6 @@ func TestNewPaceAppliesToBufferedRecords(t *testing.T) {
 	w.assertExact()
 }
 
-func TestTightTargetEndsARest(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, 1)
-	w.produce(2)
-	w.mustCatchUp()
-	cfg := w.config("checkpoint: {freshness: 1m}")
-	cfg.Recheck = time.Hour
-	r := w.start(cfg, "a")
-	r.await(health.Running)
-	members := func() int { return len(w.broker.GroupInfo("ingest." + tableName).Members) }
-	require.Zero(t, members())
-	r.SetPace(cfg.Checkpoint.Interval, time.Second)
-	w.eventually("the table waits in its group", func() bool { return members() == 1 })
-}
-
 func TestSlowCommitsShortenTheInterval(t *testing.T) {
 	t.Parallel()
 	const target, slowness = time.Second, 450 * time.Millisecond

@@ -13,11 +13,13 @@ import (
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/freshness"
+	"ingest/internal/config"
 	"ingest/internal/daemon/health"
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/kafka/source"
 	"ingest/internal/record/format"
 	"ingest/internal/retry"
+	"ingest/internal/table/routes"
 	"ingest/internal/table/sink"
 	"ingest/internal/table/tablewriter"
 )
@@ -39,19 +41,18 @@ type Config struct {
 	// SetHalt, if set, is called with each halt before Progress shows it. When a session may start, it is called with a
 	// nil halt and the table's metadata.
 	SetHalt func(context.Context, *checkpoint.Halt, table.Metadata)
-}
-
-// Member is this process's identity in a table's consumer group.
-type Member struct {
-	// InstanceID makes it a static member, whose partitions wait for its return.
-	InstanceID string
-	// Leave makes the member give up its partitions at a clean exit, even though it is static.
-	Leave bool
+	// RunRouted, which an entry with `route` needs, runs the Pipeline of one of its tables, with that Route. It returns when
+	// that has ended.
+	RunRouted func(ctx, stop context.Context, reader *source.Reader, cfg config.Table, route *Route)
+	// Route is set for a routed table.
+	Route *Route
 }
 
 // parts is the state that a Pipeline shares with its session's goroutines. Each field's type says how it may be used concurrently.
 type parts struct {
 	cfg      Config
+	reader   *source.Reader
+	router   *router             // nil unless the table is a router; cfg then describes the router's own table
 	writer   *tablewriter.Writer // nil until the table has been seen
 	latest   latest
 	pace     pace
@@ -67,7 +68,8 @@ type Pipeline struct {
 	table sink.Table
 
 	// These belong to Run's goroutine, which lends paths and carried to a session's stages.
-	member      Member
+	consumer    *source.Consumer    // the last session's, which is closed
+	expected    func()              // tells the topics' other tables not to wait for this one
 	format      *format.Format      // nil until the config's schema files have been read
 	paths       *format.PathChecker // likewise
 	carried     carried
@@ -97,12 +99,20 @@ func New(cfg Config) *Pipeline {
 	}
 	cfg.Log = cfg.Log.With("table", cfg.Name)
 	p := new(Pipeline)
+	if cfg.IsRouter() {
+		p.router = &router{entry: cfg.Table, table: cfg.Open(cfg.Name)}
+		cfg.Table = routes.Config(cfg.Table)
+		cfg.Writers, cfg.RateLimit = p.router.entry.Writers, p.router.entry.RateLimit
+	}
 	keyed, rule := cfg.Keyed(), cfg.WatermarkRule() // a report must not copy p.cfg, which SetTopics changes
 	p.meter = newMeter(&cfg, func(r *health.Report) { r.Keyed = keyed; p.describe(r, rule) })
 	p.cfg, p.table, p.progress.now = cfg, cfg.Open(cfg.Name), health.Progress{Table: cfg.Name, State: health.Starting}
 	p.pace.meter, p.pace.changed, p.pace.retuned = p.meter, make(chan struct{}, 1), make(chan struct{}, 1)
 	p.SetPace(cfg.Checkpoint.Interval, cfg.Checkpoint.Freshness)
-	p.latest.meter = p.meter
+	if p.latest.meter = p.meter; cfg.Route != nil {
+		p.progress.now.Router = cfg.RouterName()
+		cfg.Route.pipeline.Store(p)
+	}
 	p.latest.watermark.Store(&freshness.Watermark{})
 	return p
 }
@@ -133,8 +143,20 @@ func (p *Pipeline) Strained() bool {
 
 // Run streams until stop ends, and then commits what is buffered, giving up when ctx ends. It retries outages, and after a
 // halt waits for an operator to act. It returns an error if records that it read were left uncommitted.
-func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
-	p.member = member
+func (p *Pipeline) Run(ctx, stop context.Context, reader *source.Reader) error {
+	if p.reader = reader; p.cfg.Route != nil {
+		p.expected = p.cfg.Route.expected
+	} else {
+		p.expected = reader.Expect(p.cfg.Topics)
+	}
+	defer p.expected()
+	if p.router != nil {
+		return p.runRouter(ctx, stop)
+	}
+	return p.run(ctx, stop)
+}
+
+func (p *Pipeline) run(ctx, stop context.Context) error {
 	defer p.leave(ctx)
 	defer func() {
 		if p.writer != nil {
@@ -149,6 +171,7 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 	for stop.Err() == nil {
 		before := p.carried.checkpoints
 		err := p.runSession(ctx, stop)
+		p.expected()
 		p.progress.update(func(now *health.Progress) { now.Unindexed = 0 }) // a read that failed does not report its end
 		if p.carried.checkpoints != before {
 			delay.Reset()
@@ -159,9 +182,6 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 		case err == nil, errors.Is(err, errNothingToSample) && p.cfg.UntilCaughtUp:
 			p.progress.enter(health.Stopped, nil)
 			return nil
-		case errors.Is(err, errResting):
-			delay.Reset()
-			continue
 		case halted:
 			p.cfg.SetHalt(ctx, halt, nil)
 			p.meter.Halted()
@@ -184,9 +204,6 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 		case errors.Is(err, checkpoint.ErrStale):
 			p.cfg.Log.Info("reading again from the table's offsets", "why", err)
 		default:
-			if errors.Is(err, source.ErrGroupTaken) {
-				p.leave(ctx) // the group may be held by this member's own session from before the table was dropped
-			}
 			p.progress.enter(health.Retrying, err)
 			p.cfg.Log.Warn("retrying from the table's offsets", "error", err)
 		}
@@ -196,25 +213,30 @@ func (p *Pipeline) Run(ctx, stop context.Context, member Member) error {
 	return nil
 }
 
-// leave leaves the consumer group if configured to, and publishes the table's offsets to it. Correctness depends on
-// neither, so the timeout is short.
+// leave gives up the table's partitions, and publishes its offsets. Correctness depends on neither, so the timeout is short.
 func (p *Pipeline) leave(ctx context.Context) {
-	if p.writer == nil {
+	if p.consumer != nil {
+		p.consumer.Leave()
+	}
+	if p.writer == nil || p.cfg.Route != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	var err error
-	if p.member.Leave {
-		err = p.cfg.Kafka.Leave(ctx, p.cfg.Name, p.member.InstanceID)
-	}
 	// If a run was killed just after its last commit, the group's offsets lag behind the table's.
-	if _, unread := committer.Recover(p.writer.Committer.Metadata()); err == nil && unread == nil {
-		err = p.cfg.Kafka.Publish(ctx, p.cfg.Name, p.cfg.Topics, p.latest.offsets())
+	if _, unread := committer.Recover(p.writer.Committer.Metadata()); unread == nil {
+		if err := p.cfg.Kafka.Publish(ctx, p.cfg.Name, p.cfg.Topics, p.latest.offsets()); err != nil {
+			p.cfg.Log.Debug("cannot update the consumer group's offsets", "error", err)
+		}
 	}
-	if err != nil {
-		p.cfg.Log.Debug("cannot leave the consumer group", "error", err)
+}
+
+// entry returns the settings by which the topics' records are read.
+func (p *parts) entry() config.Table {
+	if p.router != nil {
+		return p.router.entry
 	}
+	return p.cfg.Table
 }
 
 func (p *Pipeline) runSession(ctx, stop context.Context) error {
@@ -229,7 +251,7 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 	}
 	p.latest.noteLoaded(p.writer.Committer.Metadata(), offsets) // prepare may have moved the offsets
 	p.cfg.SetHalt(stop, nil, p.writer.Committer.Metadata())
-	if p.cfg.UntilCaughtUp {
+	if p.cfg.UntilCaughtUp && p.cfg.Route == nil { // a routed table is stopped by its router
 		if p.goal == nil {
 			p.goal = logs
 		}
@@ -240,17 +262,11 @@ func (p *Pipeline) runSession(ctx, stop context.Context) error {
 			return nil
 		}
 	}
-	if p.rest(stop, logs, offsets) {
-		return errResting
-	}
 	if err := p.writer.SetLayout(p.writer.Committer.Metadata()); err != nil {
 		return err
 	}
 	p.progress.enter(health.Running, nil)
-	if err = p.stream(ctx, stop); err == nil && stop.Err() == nil && !p.cfg.UntilCaughtUp {
-		p.leave(ctx)
-		return errResting
-	}
+	err = p.stream(ctx, stop)
 	p.carried.synced = false // after a failure the index may have much to read
 	return err
 }

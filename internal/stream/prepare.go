@@ -13,6 +13,7 @@ import (
 	"ingest/committer"
 	"ingest/internal/iceberg/stored"
 	"ingest/internal/kafka/source"
+	"ingest/internal/record/format"
 	"ingest/internal/table/mapping"
 	"ingest/internal/table/position"
 	"ingest/internal/table/sink"
@@ -24,14 +25,13 @@ var errNothingToSample = errors.New("no record to create the table from")
 // prepare creates the table if need be, gives it a position in every topic, and checks that no records were lost. It
 // returns the table's offsets, and the logs that it checked them against.
 func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Log, error) {
-	if p.format == nil {
-		f, err := mapping.NewFormat(p.cfg.Table, p.cfg.Kafka)
-		if err != nil {
-			return nil, nil, err
-		}
-		p.format, p.paths = f, f.NewPathChecker()
+	if err := p.loadFormat(); err != nil {
+		return nil, nil, err
 	}
 	if err := p.open(ctx); err != nil {
+		return nil, nil, err
+	}
+	if err := p.checkOwner(p.writer.Committer.Metadata()); err != nil {
 		return nil, nil, err
 	}
 	if err := p.reportDifferences(); err != nil {
@@ -56,7 +56,37 @@ func (p *Pipeline) prepare(ctx context.Context) (checkpoint.Offsets, []source.Lo
 	if offsets, err = p.handleGaps(ctx, offsets, logs); err != nil {
 		return nil, nil, err
 	}
+	if p.router != nil {
+		if err := p.router.reset(ctx, p.writer.Committer.Metadata()); err != nil {
+			return nil, nil, err
+		}
+		if err := p.checkRule(ctx, offsets); err != nil {
+			return nil, nil, err
+		}
+		p.router.start(p.router.unstarted())
+	}
 	return offsets, logs, p.writer.AddConfiguredColumns(ctx)
+}
+
+// loadFormat reads the files that the config names, once.
+func (p *Pipeline) loadFormat() (err error) {
+	if p.format != nil {
+		return nil
+	}
+	var f *format.Format
+	if p.cfg.Route != nil {
+		f = p.cfg.Route.router.format.ForRoute(p.cfg.Table)
+	} else if f, err = mapping.NewFormat(p.entry(), p.cfg.Kafka); err != nil {
+		return err
+	}
+	if p.paths = f.NewPathChecker(); p.router != nil {
+		p.router.format = f
+		if f, err = mapping.NewFormat(p.cfg.Table, nil); err != nil {
+			return err
+		}
+	}
+	p.format = f
+	return nil
 }
 
 // open loads the table, creating it if this process has never seen it.
@@ -89,17 +119,13 @@ func (p *Pipeline) create(ctx context.Context) (table.Metadata, error) {
 	if err != nil {
 		return nil, err
 	}
-	from, err := p.cfg.Kafka.HoldStart(ctx, p.cfg.Name, logs, p.cfg.Start)
-	if err != nil {
-		return nil, err
-	}
-	sample, err := p.sample(ctx, logs, from)
+	sample, err := p.firstRecords(ctx, logs)
 	if err != nil {
 		return nil, err
 	}
 	def, err := mapping.Define(ctx, p.cfg.Table, p.format, sample)
 	// Without a sample, create the table only if it has a declared schema and evolve can add to it later.
-	if len(sample) == 0 && (err != nil || len(p.cfg.Schema) == 0 || !p.cfg.Evolve) {
+	if len(sample) == 0 && p.router == nil && (err != nil || len(p.cfg.Schema) == 0 || !p.cfg.Evolve) {
 		return nil, errNothingToSample
 	}
 	if err != nil {
@@ -115,6 +141,9 @@ func (p *Pipeline) create(ctx context.Context) (table.Metadata, error) {
 
 // start commits a first position for the topics that have none.
 func (p *Pipeline) start(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
+	if p.cfg.Route != nil {
+		return p.startRouted(ctx, offsets, logs)
+	}
 	fresh := slices.DeleteFunc(slices.Clone(logs), func(log source.Log) bool { _, known := offsets[log.Topic]; return known })
 	if len(fresh) == 0 {
 		return offsets, nil
@@ -148,12 +177,19 @@ func (p *Pipeline) start(ctx context.Context, offsets checkpoint.Offsets, logs [
 // handleGaps halts if Kafka has lost records that the table lacks. If the config accepts the loss, it instead commits
 // offsets past the gaps and returns them.
 func (p *Pipeline) handleGaps(ctx context.Context, offsets checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
-	gaps, err := position.FindGaps(ctx, p.cfg.Kafka, p.cfg.Table, p.writer.Committer.Metadata(), p.table.FS, logs, offsets)
+	effective, err := p.effective(ctx, offsets)
+	if err == nil && p.cfg.Route != nil { // the logs must be listed after the offsets, or the router's progress looks like a loss
+		logs, err = p.cfg.Kafka.Logs(ctx, p.cfg.Topics)
+	}
+	if err != nil {
+		return nil, err
+	}
+	gaps, err := position.FindGaps(ctx, p.cfg.Kafka, p.cfg.Table, p.writer.Committer.Metadata(), p.table.FS, logs, effective)
 	if err != nil || len(gaps) == 0 {
 		return offsets, err
 	}
 	lost := slices.DeleteFunc(slices.Clone(gaps), func(g source.Gap) bool { return g.TopicDeleted && p.drained[g.Topic] })
-	if !position.Accepts(p.cfg.Table, lost) {
+	if !position.Accepts(p.entry(), lost) {
 		return nil, position.LossHalt(p.cfg.Name, lost)
 	}
 	move := committer.Move{From: offsets, To: gaps.Accept(offsets), Reason: stored.MoveGap + gaps.String()}

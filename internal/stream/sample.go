@@ -10,11 +10,28 @@ import (
 	"ingest/internal/table/mapping"
 )
 
+// firstRecords returns the records to create the table from.
+func (p *Pipeline) firstRecords(ctx context.Context, logs []source.Log) (_ []*record.Record, err error) {
+	var from checkpoint.Offsets
+	if route := p.cfg.Route; route != nil {
+		if route.sample, err = p.format.Matching(ctx, route.sample, false); err != nil || len(route.sample) > 0 {
+			return route.sample, err
+		}
+		from, err = p.routedStart(ctx, logs)
+	} else {
+		from, err = p.cfg.Kafka.HoldStart(ctx, p.cfg.Name, logs, p.cfg.Start)
+	}
+	if err != nil || p.router != nil {
+		return nil, err
+	}
+	return p.sample(ctx, logs, from)
+}
+
 // sample returns records to infer a new table's schema from. Only records that match `where` and are not deletes will do,
 // and the first of those may be anywhere in the topics. So sample reads on until it finds some, and remembers how far it
 // found none, for the next attempt to resume there.
 func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoint.Offsets) (kept []*record.Record, err error) {
-	if len(p.cfg.Where) == 0 && !p.cfg.KeepsLast() {
+	if len(p.cfg.Where) == 0 && p.cfg.WhereSQL == "" && p.cfg.Route == nil && !p.cfg.KeepsLast() {
 		return p.checkedSample(ctx, logs, from)
 	}
 	// After the first match, at most moreSamples samples are read in all.
@@ -30,7 +47,7 @@ func (p *Pipeline) sample(ctx context.Context, logs []source.Log, from checkpoin
 		if err != nil || len(sample) == 0 {
 			return kept, err
 		}
-		matching, err := p.format.Matching(ctx, sample, p.unsampled == nil && samples == 0)
+		matching, err := p.format.Matching(ctx, sample, p.unsampled == nil && samples == 0 && p.cfg.Route == nil)
 		if err != nil {
 			return nil, err
 		}

@@ -13,6 +13,7 @@ import (
 	"ingest/committer"
 	"ingest/internal/group"
 	"ingest/internal/kafka/source"
+	"ingest/internal/record"
 )
 
 // session is one attempt to stream into a table. It runs three stages, each on one goroutine (a shape.Stage is something else,
@@ -26,7 +27,9 @@ import (
 // buffered records.
 type session struct {
 	*parts
-	id uuid.UUID // the table's UUID
+	id       uuid.UUID // the table's UUID
+	consumer *source.Consumer
+	ctx      context.Context // for the Consumer's calls that bring none
 
 	jobs     chan *job
 	decoders chan struct{} // a semaphore, with one slot taken for each chunk that is being decoded
@@ -36,6 +39,7 @@ type session struct {
 	over     chan struct{} // closed when nothing more will be committed
 
 	rosters  chan group.Roster
+	hurried  atomic.Bool // a routed table has been told that its router has caught up
 	assigned atomic.Bool // partitions have been assigned since the last batch
 }
 
@@ -46,25 +50,26 @@ func (p *Pipeline) stream(ctx, stop context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	ctx, abort := context.WithCancel(ctx)
+	defer abort()
 	s := &session{
-		parts: &p.parts, id: meta.TableUUID(), jobs: make(chan *job, 2*p.cfg.Writers), decoders: make(chan struct{}, p.cfg.Writers),
+		parts: &p.parts, ctx: ctx, id: meta.TableUUID(), jobs: make(chan *job, 2*p.cfg.Writers), decoders: make(chan struct{}, p.cfg.Writers),
 		pressure: make(chan struct{}, 1), closing: make(chan struct{}), over: make(chan struct{}), rosters: make(chan group.Roster, 1),
 	}
 	queue := batchQueue{make(chan *batch, p.cfg.Checkpoint.MaxInFlight), make(chan struct{}, p.cfg.Checkpoint.MaxInFlight)}
-	assembler := &assembler{parts: s.parts, batchQueue: queue, paths: p.paths, goal: p.goal, began: time.Now()}
-	consumer, err := p.cfg.Kafka.Join(source.ConsumerConfig{
-		Table: p.cfg.Name, TableUUID: s.id.String(), Topics: p.cfg.Topics, InstanceID: p.member.InstanceID,
-		Interval: p.pace.wanted(), Memory: p.cfg.Memory.Share, Observer: p.meter, Log: p.cfg.Log,
-	}, s)
-	if err != nil {
-		return err
-	}
+	assembler := &assembler{parts: s.parts, batchQueue: queue, paths: p.paths, goal: p.goal, began: time.Now(), hides: p.entry().Hides()}
+	s.consumer = p.reader.Join(p.consumerConfig(s.id), s)
+	p.consumer = s.consumer
 	defer func() { p.meter.SessionEnded(err != nil) }()
-	defer consumer.Close()
-	stream := &Stream{consumer: consumer, subscriber: s, meter: p.meter, rateLimit: p.cfg.RateLimit, quiet: p.cfg.Recheck, goal: p.goal}
+	defer s.consumer.Close()
+	stream := &Stream{consumer: s.consumer, subscriber: s, meter: p.meter, rateLimit: p.cfg.RateLimit, quiet: p.cfg.Recheck, goal: p.goal}
+	if route := p.cfg.Route; route != nil {
+		route.session.Store(s)
+		defer route.session.Store(nil)
+		s.consumer.Wake()
+		stream.rateLimit = 0 // the router's holds for all its tables
+	}
 
-	ctx, abort := context.WithCancel(ctx)
-	defer abort()
 	reading, stopReading := context.WithCancel(stop)
 	defer stopReading()
 	defer context.AfterFunc(ctx, stopReading)()
@@ -82,6 +87,9 @@ func (p *Pipeline) stream(ctx, stop context.Context) (err error) {
 		stopReading()
 	})
 	publish, finishPublishing := stream.publisher(ctx, p.cfg.Log)
+	if p.cfg.Route != nil {
+		publish = func(checkpoint.Offsets) {} // the router's stand for all its tables
+	}
 	commits := &commitStage{
 		parts: s.parts, batchQueue: queue, carried: &p.carried, rosters: s.rosters, assigned: &s.assigned, publish: publish, goal: p.goal,
 	}
@@ -106,18 +114,50 @@ func (p *Pipeline) stream(ctx, stop context.Context) (err error) {
 	return cmp.Or(commitErr, assembleErr, streamErr)
 }
 
+func (p *Pipeline) consumerConfig(id uuid.UUID) source.ConsumerConfig {
+	cfg := source.ConsumerConfig{
+		Table: p.cfg.Name, TableUUID: id.String(), Topics: p.cfg.Topics, Interval: p.pace.wanted, Memory: p.cfg.Memory.Share,
+		Assigned: p.expected, Observer: p.meter, Log: p.cfg.Log,
+	}
+	if route := p.cfg.Route; route != nil {
+		cfg.Follows, cfg.Sparse = route.routerID, true
+		cfg.Limit = func() checkpoint.Offsets { return *route.router.position.Load() }
+	}
+	return cfg
+}
+
 // Offsets implements Subscriber.
-func (s *session) Offsets(ctx context.Context) (checkpoint.Offsets, error) {
+func (s *session) Offsets(ctx context.Context) (own, from checkpoint.Offsets, _ error) {
 	meta, err := s.writer.Load(ctx, s.id)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	s.assigned.Store(true)
-	offsets, err := committer.Recover(meta)
-	if err == nil {
-		s.latest.noteLoaded(meta, offsets)
+	if own, err = committer.Recover(meta); err != nil {
+		return nil, nil, err
 	}
-	return offsets, err
+	s.latest.noteLoaded(meta, own)
+	if s.router != nil && s.router.lacks(own) {
+		if err := s.router.refresh(ctx, 0); err != nil {
+			return nil, nil, err
+		}
+		// The partitions may hold records for tables that their last owner began. Those tables skip what this member has turned
+		// away, so its dead letters are committed first.
+		if values := s.router.unstarted(); len(values) > 0 {
+			s.Flush(ctx)
+			s.router.start(values)
+		}
+	}
+	from, err = s.effective(ctx, own)
+	return own, from, err
+}
+
+// Select implements Subscriber.
+func (s *session) Select(records []*record.Record, memo *record.Memo, shared bool) (indexes []int, all bool, err error) {
+	if s.cfg.Route == nil && (!shared || s.router != nil) {
+		return nil, true, nil
+	}
+	return s.writer.Format.Select(s.ctx, records, memo)
 }
 
 // SetRoster implements Subscriber. Only the newest roster counts.

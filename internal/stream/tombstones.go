@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/apache/iceberg-go/table"
+
 	"ingest/checkpoint"
 	"ingest/committer"
 	"ingest/internal/kafka/source"
@@ -25,21 +27,41 @@ func (p *Pipeline) trackTombstones(ctx context.Context, offsets checkpoint.Offse
 		}
 		p.writer.Committer.NoteEnds(log.Topic, ends, asked)
 	}
-	renewed, err := position.RenewTombstones(ctx, p.cfg.Kafka, p.cfg.Table, p.writer.Committer.Metadata(), logs, offsets, asked)
+	renewed, err := p.renewTombstones(ctx, p.writer.Committer.Metadata(), logs, offsets, asked)
 	if err != nil || renewed.String() == offsets.String() {
 		return offsets, err
 	}
 	return renewed, p.writer.Committer.Move(ctx, committer.Move{From: offsets, To: renewed})
 }
 
+// renewTombstones is position.RenewTombstones, which for a routed table goes by how far it has really come.
+func (p *parts) renewTombstones(ctx context.Context, meta table.Metadata, logs []source.Log, own checkpoint.Offsets, asked time.Time,
+) (checkpoint.Offsets, error) {
+	effective, err := p.effective(ctx, own)
+	if err != nil {
+		return nil, err
+	}
+	renewed, err := position.RenewTombstones(ctx, p.cfg.Kafka, p.entry(), meta, logs, effective, asked)
+	for name, topic := range renewed {
+		if topic.Tombstones != effective[name].Tombstones {
+			own = own.WithTombstones(name, topic.Tombstones)
+		}
+	}
+	return own, err
+}
+
 // TombstonesExpired implements Subscriber.
 func (s *session) TombstonesExpired(topic string) bool {
-	return s.latest.offsets()[topic].Tombstones.Expired(time.Now())
+	offsets := s.latest.offsets()
+	if route := s.cfg.Route; route != nil {
+		offsets = route.effective(offsets)
+	}
+	return offsets[topic].Tombstones.Expired(time.Now())
 }
 
 // Probe implements Subscriber. It ends the session if trackTombstones has something to commit.
 func (s *session) Probe(ctx context.Context) error {
-	if !s.cfg.KeepsLast() {
+	if !s.entry().KeepsLast() {
 		return nil
 	}
 	offsets, asked := s.latest.offsets(), time.Now()
@@ -47,7 +69,7 @@ func (s *session) Probe(ctx context.Context) error {
 	if err != nil {
 		return nil //nolint:nilerr // the consumer's polls report an outage
 	}
-	renewed, err := position.RenewTombstones(ctx, s.cfg.Kafka, s.cfg.Table, s.latest.metadata(), logs, offsets, asked)
+	renewed, err := s.renewTombstones(ctx, s.latest.metadata(), logs, offsets, asked)
 	if err == nil && renewed.String() != offsets.String() {
 		return errTombstonesDue
 	}

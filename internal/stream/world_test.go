@@ -158,7 +158,12 @@ func (w *world) start(cfg Config, member string) *running {
 	stop, finish := context.WithCancel(ctx)
 	r := &running{Pipeline: New(cfg), w: w, abort: abort, stop: finish}
 	done := make(chan error, 1)
-	go func() { done <- r.Run(ctx, stop, Member{InstanceID: member, Leave: true}) }()
+	go func() {
+		reader := cfg.Kafka.NewReader(source.Member{InstanceID: member, Leave: true}, cfg.Log)
+		err := r.Run(ctx, stop, reader)
+		reader.Close(ctx)
+		done <- err
+	}()
 	r.wait = sync.OnceValue(func() error {
 		err := <-done
 		if used := cfg.Memory.Used(); used != 0 {

@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -91,10 +92,12 @@ func (r *fixture) killAt(table string) (revive func()) {
 }
 
 func (r *fixture) tryIngest(settings string) error {
+	reader := r.kafka.NewReader(source.Member{InstanceID: "a", Leave: true}, slog.New(slog.DiscardHandler))
+	defer reader.Close(r.Context())
 	return stream.New(stream.Config{Kafka: r.kafka, UntilCaughtUp: true, Config: tablewriter.Config{
 		Table: r.settings(settings), Open: r.open, Memory: writer.NewBudget(64 << 20).Account(), Log: testkit.Logger(r),
 		StateDir: filepath.Join(r.catalog.Dir, "state"), IndexMemory: writer.NewBudget(64 << 20).Account(),
-	}}).Run(r.Context(), r.Context(), stream.Member{InstanceID: "a", Leave: true})
+	}}).Run(r.Context(), r.Context(), reader)
 }
 
 func (r *fixture) ingest(settings string) { r.Helper(); require.NoError(r, r.tryIngest(settings)) }

@@ -81,6 +81,10 @@ type Progress struct {
 	State string `json:"state" public:"true"`
 	Error string `json:"error,omitempty"`
 
+	// Router names a routed table's router, and Routes counts the tables that a router runs.
+	Router string `json:"router,omitempty" public:"true"`
+	Routes int    `json:"routes,omitempty"`
+
 	Rows        int64 `json:"rows"`
 	DeadLetters int64 `json:"dead_letters"`
 	Skipped     int64 `json:"skipped"`

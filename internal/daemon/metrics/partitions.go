@@ -29,7 +29,9 @@ type partition struct {
 	committed     int64 // in the table
 	reached       int64 // how far this session has read
 	furthest      int64 // how far any session has read
-	empty         int64 // from committed up to here the log has no record
+	empty         int64 // from committed up to here the log has no record for the table
+	// passed is a run of offsets with no record for the table. It extends empty once the table has reached it.
+	passed struct{ from, to int64 }
 
 	buffered []bufferedRange
 	head     time.Time
@@ -141,7 +143,7 @@ func (p *partition) moveTo(now time.Time, committed int64) {
 	}
 	p.forget()
 	if committed < p.committed {
-		p.buffered, p.empty, p.reached, p.furthest = nil, -1, -1, -1
+		p.buffered, p.empty, p.reached, p.furthest, p.passed.to = nil, -1, -1, -1, -1
 	}
 	for len(p.buffered) > 0 && p.buffered[0].end <= committed {
 		// In a backlog, the next record is about as old as the last.
@@ -150,8 +152,24 @@ func (p *partition) moveTo(now time.Time, committed int64) {
 		}
 		p.buffered = slices.Delete(p.buffered, 0, 1)
 	}
-	if p.committed = committed; p.Stable > p.next() {
+	if p.committed = committed; committed >= p.passed.from && p.passed.to > committed {
+		p.empty = max(p.empty, p.passed.to)
+	}
+	if p.Stable > p.next() {
 		p.behind = now
+	}
+}
+
+// Passed notes ranges that a routed table has read, and that hold no record for it.
+func (t *Table) Passed(ranges []checkpoint.Range) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, r := range ranges {
+		p := t.partition(r.Topic, r.Partition)
+		if p.passed.from, p.passed.to = r.Base, r.End.Next; p.committed >= r.Base && r.End.Next > p.empty {
+			p.empty = r.End.Next
+			p.forget()
+		}
 	}
 }
 

@@ -54,7 +54,7 @@ type Table struct {
 	seals    int
 
 	interval, target time.Duration
-	waiting, resting bool
+	waiting          bool
 	stalledSince     time.Time // since when nothing has been read, after a start or a failure
 	recovery         time.Duration
 	meta             table.Metadata
@@ -189,16 +189,6 @@ func (t *Table) SetWaiting(waiting bool) {
 	defer t.mu.Unlock()
 	if t.waiting = waiting; waiting {
 		t.stalledSince = time.Time{}
-	}
-}
-
-// SetResting says whether the table has nothing to read, and is out of its group.
-func (t *Table) SetResting(resting bool) {
-	now := t.lock()
-	defer t.mu.Unlock()
-	if t.resting = resting; resting {
-		t.recovered(now)
-		t.clearFailures()
 	}
 }
 

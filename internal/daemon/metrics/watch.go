@@ -11,9 +11,8 @@ import (
 )
 
 const (
-	// A round takes a second. Resting tables, which wake by themselves, are surveyed every restingRounds rounds, and
-	// the topics' retention is read every retentionRounds.
-	restingRounds, retentionRounds = 5, 10
+	// A round takes a second. The topics' retention is read every retentionRounds.
+	retentionRounds = 10
 	// peeksPerRound bounds the fetches that are made only to learn a timestamp.
 	peeksPerRound = 16
 	// A partition is peeked at once it has been behind for this long with nothing on its way to the table.
@@ -52,16 +51,12 @@ func Watch(ctx context.Context, kafka *source.Cluster, tables func() []*Table) {
 	everySecond(func(round int) { survey(ctx, kafka, tables(), round) })
 }
 
-func survey(ctx context.Context, kafka *source.Cluster, all []*Table, round int) {
-	var tables []*Table
+func survey(ctx context.Context, kafka *source.Cluster, tables []*Table, round int) {
 	unique := map[string]bool{}
-	for _, t := range all {
+	for _, t := range tables {
 		t.mu.Lock()
-		if !t.resting || round%restingRounds == 0 {
-			tables = append(tables, t)
-			for _, topic := range t.cfg.Topics {
-				unique[topic] = true
-			}
+		for _, topic := range t.cfg.Topics {
+			unique[topic] = true
 		}
 		t.mu.Unlock()
 	}

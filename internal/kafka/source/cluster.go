@@ -33,7 +33,7 @@ type Cluster struct {
 	admin   *kadm.Client
 	control *group.Topic
 	pools   fetchPools
-	watch   watcher
+	samples sampleCache
 	// sampling limits concurrent calls of Sample, whose memory is in no table's budget.
 	sampling chan struct{}
 }

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"ingest/checkpoint"
 	"ingest/internal/record"
 )
@@ -87,24 +85,19 @@ func (c *Cluster) firstHole(ctx context.Context, key partitionKey, from, to int6
 	return min(from, to), nil
 }
 
-// addUntilHole is chunker.add for a table whose tombstones have expired. At a hole, it advances the cursor to the hole and
-// returns errHole.
-func (s *Consumer) addUntilHole(c *chunker, cursor *checkpoint.Range, records []*kgo.Record) error {
-	next := max(0, cursor.Base)
-	for i, r := range records {
-		if r.Offset > next { // a hole, or just an aborted transaction
-			if hole, err := s.cluster.firstHole(s.failed, partitionKey{cursor.Topic, cursor.Partition}, next, r.Offset); err != nil {
-				return err
-			} else if hole < r.Offset {
-				if c.add(cursor, records[:i]); hole > next {
-					cursor.End = checkpoint.Position{Next: hole, Epoch: checkpoint.NoEpoch}
-					c.closeRange(cursor)
-				}
-				return errHole
-			}
+// holeIn returns the first offset in [from, to) that compaction has removed, with errHole, or else to. It looks only at gaps,
+// which may also be aborted transactions. After any other error, the offset says how far there is no hole.
+func (s *Consumer) holeIn(key partitionKey, gaps [][2]int64, from, to int64) (int64, error) {
+	for _, gap := range gaps {
+		first, next := max(gap[0], from), min(gap[1], to)
+		if first >= next {
+			continue
 		}
-		next = r.Offset + 1
+		if hole, err := s.cluster.firstHole(s.failed, key, first, next); err != nil {
+			return first, err
+		} else if hole < next {
+			return hole, errHole
+		}
 	}
-	c.add(cursor, records)
-	return nil
+	return to, nil
 }

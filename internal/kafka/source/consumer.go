@@ -5,30 +5,25 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"ingest/checkpoint"
 	"ingest/internal/group"
+	"ingest/internal/record"
 )
-
-// maxBatchBytes is the most that one Kafka batch may decompress to.
-const maxBatchBytes = 128 << 20
-
-// ErrGroupTaken reports a group whose members write another table of the same name.
-var ErrGroupTaken = errors.New("kafka: the table's consumer group is in use for another table of the same name: " +
-	"if this lasts, give this deployment its own kafka.group")
 
 // Owner is whom a Consumer reads for. It decides where reading starts.
 type Owner interface {
-	// Offsets returns where to read from, fresh, when partitions are assigned.
-	Offsets(context.Context) (checkpoint.Offsets, error)
+	// Offsets is called when partitions are assigned. It returns the table's offsets, fresh, and where to read from. That is
+	// further on if the records in between are known to be other tables'.
+	Offsets(context.Context) (own, from checkpoint.Offsets, err error)
+	// Select returns the ascending indexes of the records that concern the table, or reports that all may. shared says that
+	// other tables read these records too, with the same memo.
+	Select(records []*record.Record, memo *record.Memo, shared bool) (indexes []int, all bool, err error)
 	// TombstonesExpired reports whether a record that compaction has removed from a topic may be a loss.
 	TombstonesExpired(topic string) bool
 	// SetRoster is called in each rebalance, before Flush. It must not block.
@@ -37,47 +32,48 @@ type Owner interface {
 	Flush(context.Context)
 }
 
-// ConsumerConfig says what a Consumer reads, and in which group.
+// ConsumerConfig says what a Consumer reads, and for which table.
 type ConsumerConfig struct {
-	Table      string
-	TableUUID  string
-	Topics     []string
-	InstanceID string
-	// Interval is the checkpoint interval. Heartbeats and fetch waits are tuned to handle a rebalance within a fraction of it.
-	Interval time.Duration
+	Table     string
+	TableUUID string
+	Topics    []string
+	// Follows is as in group.Subscription.
+	Follows string
+	// Sparse keeps offsets back until there is a record to deliver with them, so that an idle table has nothing to commit.
+	Sparse bool
+	// Limit, unless nil, returns the offsets up to which the table may read. Call Wake when they move.
+	Limit func() checkpoint.Offsets
+	// Interval returns the checkpoint interval. Waits for other tables and members are tuned to a fraction of it.
+	Interval func() time.Duration
 	// Memory returns the bytes that the owner may hold. Polls and chunks are sized to a fraction of it.
-	Memory   func() int64
+	Memory func() int64
+	// Assigned is called after each rebalance, once reading has been asked for.
+	Assigned func()
 	Observer Observer
 	Log      *slog.Logger
 }
 
-func (cfg ConsumerConfig) pollBytes() int64  { return min(cfg.Memory()/8, 16<<20) }
-func (cfg ConsumerConfig) chunkBytes() int64 { return min(max(cfg.Memory()/64, 32<<10), 1<<20) }
-
-// Consumer reads a table's topics as a member of its consumer group. The group
-// only shares out partitions: reading always starts at the table's offsets.
+// Consumer reads the partitions that the group gives this process for one table, always from the table's offsets.
 //
-// Its first error is final. By default franz-go would rewind or skip and carry on. Here the owner closes the Consumer
-// instead, and Cluster.Gaps decides whether anything was lost.
+// Its first error is final. The owner then closes it, and Cluster.Gaps decides whether anything was lost.
 type Consumer struct {
-	cfg     ConsumerConfig
-	owner   Owner
-	cluster *Cluster
-	client  *kgo.Client
-	memory  *fetchMemory
-	failed  context.Context
-	fail    context.CancelCauseFunc
-	// assignee is the member ID that the last assignment was made for.
-	assignee atomic.Value
+	cfg         ConsumerConfig
+	owner       Owner
+	reader      *Reader
+	cluster     *Cluster
+	unsubscribe func(leave bool)
+	failed      context.Context
+	fail        context.CancelCauseFunc
+	assigned    atomic.Bool
+	feed
 
-	mu sync.Mutex
-	// cursors, guarded by mu, hold for each assigned partition the empty range
-	// that its next records extend.
-	cursors map[partitionKey]*checkpoint.Range
-	// lastSeen, guarded by mu, holds the cursors as SkipEmpty last saw them.
-	lastSeen map[partitionKey]checkpoint.Range
-	// unfinished, guarded by mu, holds the partitions whose last fetch left readable records in Kafka.
-	unfinished map[partitionKey]lastRead
+	// polling is held while chunks are cut and delivered, and while partitions come or go. It comes before Reader.mu.
+	polling sync.Mutex
+	// mu comes after Reader.mu. Changing cursors takes both polling and mu, and reading them takes either.
+	mu      sync.Mutex
+	cursors map[partitionKey]*cursor
+	// lastSeen, guarded by polling, holds the cursors' positions as SkipEmpty last saw them.
+	lastSeen map[partitionKey]int64
 }
 
 type partitionKey struct {
@@ -92,139 +88,88 @@ func put[V any](m map[string]map[int32]V, key partitionKey, value V) {
 	m[key.topic][key.partition] = value
 }
 
-// Join joins the table's group. The caller must Close the Consumer.
-func (c *Cluster) Join(cfg ConsumerConfig, owner Owner) (*Consumer, error) {
+// Join tells the group that this process runs a table. The caller must Close the Consumer.
+func (r *Reader) Join(cfg ConsumerConfig, owner Owner) *Consumer {
 	s := &Consumer{
-		cfg: cfg, owner: owner, cluster: c, memory: newFetchMemory(&c.pools),
-		cursors:    map[partitionKey]*checkpoint.Range{},
-		lastSeen:   map[partitionKey]checkpoint.Range{},
-		unfinished: map[partitionKey]lastRead{},
+		cfg: cfg, owner: owner, reader: r, cluster: r.cluster, feed: feed{arrived: make(chan struct{}, 1)},
+		cursors: map[partitionKey]*cursor{}, lastSeen: map[partitionKey]int64{},
 	}
 	s.failed, s.fail = context.WithCancelCause(context.Background())
-	decompressor, err := newDecompressor(s.memory)
-	if err != nil {
-		return nil, err
-	}
-	limit := s.memory.fetchLimit(cfg.pollBytes() / 4) // the number of brokers is not known yet
-	options := append(slices.Clip(c.options),
-		kgo.ConsumerGroup(c.Group(cfg.Table)),
-		kgo.ConsumeTopics(cfg.Topics...),
-		kgo.Balancers(group.NewBalancer(cfg.Table, cfg.TableUUID, s.setRoster)),
-		kgo.SessionTimeout(c.cfg.SessionTimeout),
-		kgo.HeartbeatInterval(min(max(cfg.Interval/4, 100*time.Millisecond), c.cfg.SessionTimeout/3, 3*time.Second)),
-		kgo.DisableAutoCommit(),
-		kgo.BlockRebalanceOnPoll(),
-		kgo.AdjustFetchOffsetsFn(s.seek),
-		kgo.OnPartitionsAssigned(s.assigned),
-		kgo.OnPartitionsRevoked(s.revoked),
-		kgo.OnPartitionsLost(s.lost),
-
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		// Markers move the position past aborted records, so that lag reaches zero.
-		kgo.KeepControlRecords(),
-		kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
-		kgo.MetadataMaxAge(30*time.Second), // how soon added partitions are seen
-		kgo.MetadataMinAge(time.Second),
-		// A partition assigned later waits for the fetch that is under way.
-		kgo.FetchMaxWait(min(max(cfg.Interval/2, 500*time.Millisecond), 2*time.Second)),
-
-		kgo.FetchMaxBytes(limit),
-		kgo.FetchMaxPartitionBytes(limit),
-		kgo.WithDecompressor(decompressor),
-		kgo.WithPools(s.memory),
-		kgo.WithHooks(s.memory, &outageLog{log: cfg.Log}, observerHooks{cfg.Observer}),
-	)
-	if cfg.InstanceID != "" {
-		options = append(options, kgo.InstanceID(cfg.InstanceID))
-	}
-	s.client, err = kgo.NewClient(options...)
-	return s, err
+	s.unsubscribe = r.membership.Subscribe(group.Subscription{
+		Table: cfg.Table, UUID: cfg.TableUUID, Topics: cfg.Topics, Interval: cfg.Interval(), Follows: cfg.Follows,
+	}, listener{s})
+	return s
 }
 
-// Close stops reading. A static member keeps its place in the group.
+// Leave gives up the partitions of a closed Consumer, unless this member is to keep them across a restart.
+func (s *Consumer) Leave() { s.unsubscribe(s.reader.leave) }
+
+// Close stops reading, once Poll has returned. The table keeps its partitions for the next Consumer, for a while.
 func (s *Consumer) Close() {
 	s.fail(kgo.ErrClientClosed)
-	s.client.CloseAllowingRebalance()
+	s.unsubscribe(false)
+	s.reader.mu.Lock()
+	defer s.reader.mu.Unlock()
+	s.lane.remove(s)
+	s.discard(0, len(s.inbox))
 }
 
-// Poll waits for records, at most limit of them unless that is 0, and hands
-// them to deliver in chunks. No partition is revoked
-// meanwhile. Records that precede an error are delivered before it is returned.
+// Poll waits for records, at most limit of them unless that is 0, and hands them to deliver in chunks. No partition is
+// revoked meanwhile. Records that precede an error are delivered before it is returned.
 func (s *Consumer) Poll(ctx context.Context, limit int, deliver func([]Chunk) error) error {
-	if s.failed.Err() != nil {
-		return context.Cause(s.failed)
+	for s.failed.Err() == nil {
+		if polled, err := s.deliverInbox(limit, deliver); polled || err != nil {
+			return err
+		}
+		select {
+		case <-s.arrived:
+		case <-s.failed.Done():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
-	polling, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.failed, cancel)()
-	fetches := s.client.PollRecords(polling, limit)
-	defer s.client.AllowRebalance()
-
-	size := s.memory.fetchLimit(s.cfg.pollBytes() / int64(max(1, len(s.client.DiscoveredBrokers()))))
-	s.client.UpdateFetchMaxBytes(size, size)
-
-	if err := deliver(s.cut(fetches)); err != nil {
-		return err
-	}
-	if s.failed.Err() != nil {
-		return context.Cause(s.failed)
-	}
-	return ctx.Err()
+	return context.Cause(s.failed)
 }
 
-func (s *Consumer) cut(fetches kgo.Fetches) []Chunk {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c := chunker{size: s.cfg.chunkBytes()}
-	// After an error franz-go may have moved the partition's position, so
-	// whatever else this poll holds for it does not continue its range.
-	broken := map[partitionKey]bool{}
-	for _, fetch := range fetches {
-		for _, topic := range fetch.Topics {
-			for _, p := range topic.Partitions {
-				if _, rewound := errors.AsType[*kgo.ErrDataLoss](p.Err); rewound {
-					broken[partitionKey{topic.Topic, p.Partition}] = true
-				}
-			}
+func (s *Consumer) deliverInbox(limit int, deliver func([]Chunk) error) (polled bool, _ error) {
+	s.polling.Lock()
+	defer s.polling.Unlock()
+	deliveries := s.take()
+	if len(deliveries) == 0 {
+		return false, nil
+	}
+	chunks, used, failure := s.cut(deliveries, limit)
+	defer s.done(used)
+	if failure != nil {
+		s.fail(failure)
+	}
+	if s.reportPassed(); used == 0 && len(chunks) == 0 {
+		return false, failure // Limit holds it back
+	}
+	if err := deliver(chunks); err != nil {
+		return true, err
+	}
+	return true, context.Cause(s.failed)
+}
+
+// reportPassed tells the Observer of the offsets that a sparse table has read and kept back. The caller holds polling.
+func (s *Consumer) reportPassed() {
+	var passed []checkpoint.Range
+	for _, at := range s.cursors {
+		if at.End.Next != at.Base {
+			passed = append(passed, at.Range)
 		}
 	}
-	for _, fetch := range fetches {
-		for _, topic := range fetch.Topics {
-			for _, p := range topic.Partitions {
-				key := partitionKey{topic.Topic, p.Partition}
-				switch cursor := s.cursors[key]; {
-				case len(p.Records) == 0 || broken[key]:
-				case cursor == nil:
-					s.fail(fmt.Errorf("kafka: records of topic %q partition %d, which is not assigned", key.topic, key.partition))
-				case replaced(cursor.TopicID, topicID(topic.TopicID)):
-					s.fail(fmt.Errorf("kafka: topic %q has another ID than the table recorded", key.topic))
-				case p.Records[0].Offset < cursor.Base:
-					s.fail(fmt.Errorf("kafka: topic %q partition %d went back from offset %d to %d",
-						key.topic, key.partition, cursor.Base, p.Records[0].Offset))
-				case s.owner.TombstonesExpired(key.topic):
-					s.noteBacklog(key, p)
-					if err := s.addUntilHole(&c, cursor, p.Records); err != nil {
-						broken[key] = true
-						s.fail(err)
-					}
-				default:
-					s.noteBacklog(key, p)
-					c.add(cursor, p.Records)
-				}
-				if p.Err != nil && !errors.Is(p.Err, context.Canceled) && !errors.Is(p.Err, context.DeadlineExceeded) {
-					s.fail(fetchError(key, p.Err))
-				}
-			}
-		}
+	if passed != nil {
+		s.cfg.Observer.Passed(passed)
 	}
-	c.cut()
-	return c.chunks
+}
+
+func errWentBack(from, to int64) error {
+	return fmt.Errorf("it went back from offset %d to %d", from, to)
 }
 
 func fetchError(key partitionKey, err error) error {
-	if errors.Is(err, kerr.InconsistentGroupProtocol) {
-		return ErrGroupTaken
-	}
 	if key.topic == "" {
 		return kafkaError("consume", err)
 	}
@@ -245,7 +190,7 @@ func (s *Consumer) Behind(logs []Log) bool {
 	defer s.mu.Unlock()
 	for _, log := range logs {
 		for p, b := range log.Partitions {
-			if cursor := s.cursors[partitionKey{log.Topic, int32(p)}]; cursor != nil && b.after(cursor.Base) > 0 {
+			if at := s.cursors[partitionKey{log.Topic, int32(p)}]; at != nil && b.after(at.End.Next) > 0 {
 				return true
 			}
 		}
@@ -253,29 +198,59 @@ func (s *Consumer) Behind(logs []Log) bool {
 	return len(s.cursors) == 0
 }
 
-// Publish commits the table's offsets for the assigned partitions to the
-// group. Only lag tools read them.
-func (s *Consumer) Publish(ctx context.Context, offsets checkpoint.Offsets) (err error) {
-	commit := map[string]map[int32]kgo.EpochOffset{}
+// BetweenPolls calls do while no chunks are being delivered.
+func (s *Consumer) BetweenPolls(do func()) {
+	s.polling.Lock()
+	defer s.polling.Unlock()
+	do()
+}
+
+// Wake makes a Poll look at the Limit again.
+func (s *Consumer) Wake() { notify(s.arrived) }
+
+// AtLimit reports that there has been an assignment, and that each of its partitions has been read up to the Limit.
+func (s *Consumer) AtLimit() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	limit := s.cfg.Limit()
+	for key, at := range s.cursors {
+		if at.next() < limit[key.topic].Next(key.partition) {
+			return false
+		}
+	}
+	return s.assigned.Load()
+}
+
+// Backlog is zero if the polls so far have left no readable record in Kafka. Otherwise it is about the age of the oldest one.
+func (s *Consumer) Backlog() (age time.Duration) {
+	// What is left of a partition may be only aborted records, which no poll shows.
+	const forgetAfter = 5 * time.Second
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, at := range s.cursors {
+		if at.backlog > age && time.Since(at.readAt) <= forgetAfter {
+			age = at.backlog
+		}
+	}
+	return age
+}
+
+// Publish copies the table's offsets in the assigned partitions to its consumer group. Only lag tools read them.
+func (s *Consumer) Publish(ctx context.Context, offsets checkpoint.Offsets) error {
+	positions := map[string]map[int32]checkpoint.Position{}
 	s.mu.Lock()
 	for key := range s.cursors {
 		if p, ok := offsets[key.topic].Positions[key.partition]; ok {
-			put(commit, key, kgo.EpochOffset{Epoch: p.Epoch, Offset: p.Next})
+			put(positions, key, p)
 		}
 	}
 	s.mu.Unlock()
-	onDone := func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, sendErr error) {
-		if err = sendErr; err != nil {
-			return
-		}
-		for _, topic := range resp.Topics {
-			for _, p := range topic.Partitions {
-				if p.ErrorCode != 0 {
-					err = kerr.ErrorForCode(p.ErrorCode)
-				}
-			}
-		}
+	own := checkpoint.Offsets{}
+	for name, at := range positions {
+		own[name] = checkpoint.Topic{Positions: at}
 	}
-	s.client.CommitOffsetsSync(ctx, commit, onDone)
-	return err
+	if len(own) == 0 {
+		return nil
+	}
+	return s.cluster.commitGroup(ctx, s.cluster.Group(s.cfg.Table), own, func(checkpoint.Topic) string { return "ingest" })
 }

@@ -18,39 +18,33 @@ func (s *Consumer) SkipEmpty(ctx context.Context, deliver func([]Chunk) error) e
 	// The error is ignored, since the polls report an outage.
 	stable, _ := s.cluster.admin.ListCommittedOffsets(ctx, s.cfg.Topics...)
 
-	// A revoke flushes and then takes the lock. If it overtakes the delivery,
-	// the range is committed late or refused as stale; it holds no rows either way.
-	var behind []checkpoint.Range
-	s.mu.Lock()
-	for key, cursor := range s.cursors {
-		end, ok := stable.Lookup(key.topic, key.partition)
-		if ok && end.Err == nil && max(cursor.Base, 0) < end.Offset && s.lastSeen[key] == *cursor {
-			behind = append(behind, *cursor)
-		}
-		s.lastSeen[key] = *cursor
-	}
-	s.mu.Unlock()
-
+	s.polling.Lock()
+	defer s.polling.Unlock()
 	var chunk Chunk
-	for _, r := range behind {
-		key := partitionKey{r.Topic, r.Partition}
-		next := s.cluster.afterEmpty(ctx, key, max(r.Base, 0), true)
-		if next > max(r.Base, 0) && s.owner.TombstonesExpired(r.Topic) {
-			hole, err := s.cluster.firstHole(ctx, key, max(r.Base, 0), next)
+	for key, at := range s.cursors {
+		from := at.next()
+		seen, wasSeen := s.lastSeen[key]
+		s.lastSeen[key] = from
+		if end, ok := stable.Lookup(key.topic, key.partition); !ok || end.Err != nil || from >= end.Offset || !wasSeen || seen != from {
+			continue
+		}
+		next := s.cluster.afterEmpty(ctx, key, from, true)
+		if next > from && s.owner.TombstonesExpired(key.topic) {
+			hole, err := s.cluster.firstHole(ctx, key, from, next)
 			if err == nil && hole < next {
 				s.fail(errHole)
 			}
 			next = hole
 		}
-		s.mu.Lock()
-		if cursor := s.cursors[key]; next > max(r.Base, 0) && cursor != nil && *cursor == r {
-			cursor.End = checkpoint.Position{Next: next, Epoch: checkpoint.NoEpoch}
-			chunk.Ranges = append(chunk.Ranges, *cursor)
-			cursor.Base = next
+		if next > from {
+			s.mu.Lock()
+			if at.End = (checkpoint.Position{Next: next, Epoch: checkpoint.NoEpoch}); !s.cfg.Sparse {
+				chunk.closeRange(at)
+			}
+			s.mu.Unlock()
 		}
-		s.mu.Unlock()
 	}
-	if len(chunk.Ranges) == 0 {
+	if s.reportPassed(); len(chunk.Ranges) == 0 {
 		return nil
 	}
 	return deliver([]Chunk{chunk})

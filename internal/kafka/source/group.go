@@ -13,7 +13,7 @@ import (
 	"ingest/checkpoint"
 )
 
-// Group names a table's consumer group.
+// Group names the consumer group that holds a copy of a table's offsets. It has no members.
 func (c *Cluster) Group(table string) string { return c.cfg.Group + "." + table }
 
 // GroupOffsets returns what a consumer group has committed in logs.
@@ -58,7 +58,7 @@ func (c *Cluster) fetchOffsets(ctx context.Context, group string) (kadm.OffsetRe
 }
 
 // Publish copies a table's offsets in topics to its consumer group, for the
-// lag tools. It does nothing while the group has members: they publish their own.
+// lag tools. It does nothing while some other program is a member of that group.
 func (c *Cluster) Publish(ctx context.Context, table string, topics []string, offsets checkpoint.Offsets) error {
 	own := maps.Clone(offsets)
 	maps.DeleteFunc(own, func(topic string, _ checkpoint.Topic) bool { return !slices.Contains(topics, topic) })
@@ -97,17 +97,6 @@ func (c *Cluster) commitGroup(ctx context.Context, group string, offsets checkpo
 		return kafkaError(fmt.Sprintf("commit offsets of group %q", group), err)
 	}
 	return nil
-}
-
-// Leave removes a static member from a table's group, so that the others take
-// its partitions now and not after its session times out.
-func (c *Cluster) Leave(ctx context.Context, table, instanceID string) error {
-	// Only the request's own error counts: the member's says that it has left already.
-	_, err := c.admin.LeaveGroup(ctx, kadm.LeaveGroup(c.Group(table)).InstanceIDs(instanceID))
-	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.GroupIDNotFound) {
-		return nil
-	}
-	return err
 }
 
 // GroupPositions returns all that a consumer group has committed, by topic and partition.

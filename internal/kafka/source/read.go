@@ -28,6 +28,8 @@ type BatchTooLarge struct {
 	From, To int64
 }
 
+func (b *BatchTooLarge) Unwrap() error { return b.error }
+
 // Read visits the committed records of one partition in [from, to), outside any
 // group. id, unless empty, must be the topic's.
 func (c *Cluster) Read(ctx context.Context, topic, id string, partition int32, from, to int64, visit func(*record.Record) error) error {

@@ -2,79 +2,73 @@ package source
 
 import (
 	"context"
-	"errors"
-	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
 	"ingest/internal/group"
 )
 
-// This file has what a Consumer does in a rebalance, in the order that it happens to a partition.
+// listener is what a Consumer does in a rebalance. It implements group.Listener.
+type listener struct{ *Consumer }
 
-func (s *Consumer) setRoster(r group.Roster) {
-	s.assignee.Store(r.MemberID)
-	s.owner.SetRoster(r)
-}
+func (s listener) SetRoster(r group.Roster) { s.owner.SetRoster(r) }
 
-// assigned forces a rebalance if this static member has inherited its assignment from before a restart. Kafka does not
-// rebalance then, although the topics may have changed, or the restart may have interrupted a hand-over and left
-// partitions unowned. It waits a second first, because a rebalance would delay the start of reading.
-func (s *Consumer) assigned(_ context.Context, client *kgo.Client, added map[string][]int32) {
-	s.cfg.Observer.Assigned(added)
-	if self, _ := client.GroupMetadata(); s.assignee.Load() != self {
-		time.AfterFunc(time.Second, client.ForceRebalance)
+func (s listener) Fail(err error) { s.fail(err) }
+
+// Assign starts reading partitions at the table's offsets.
+func (s listener) Assign(ctx context.Context, added map[string][]int32) {
+	defer s.cfg.Assigned()
+	defer s.assigned.Store(true)
+	if s.cfg.Observer.Assigned(added); len(added) == 0 {
+		return
 	}
-}
-
-// seek replaces the group's offsets with the table's.
-func (s *Consumer) seek(ctx context.Context, assigned map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
-	offsets, err := s.owner.Offsets(ctx)
+	own, from, err := s.owner.Offsets(ctx)
 	if err != nil {
-		// An interrupted call is made again for the same partitions. Any other
-		// error would leave them unread, so it ends the Consumer.
-		if ctx.Err() == nil {
-			s.fail(err)
-		}
-		return nil, err
+		s.fail(err)
+		return
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for name, partitions := range assigned {
-		topic := offsets[name]
-		for p := range partitions {
-			at, known := topic.Positions[p]
-			if !known {
-				at = checkpoint.Position{Next: checkpoint.None, Epoch: checkpoint.NoEpoch}
-			}
-			s.cursors[partitionKey{name, p}] = &checkpoint.Range{
-				Topic: name, TopicID: topic.ID, Generation: topic.Generation, Partition: p, Base: at.Next, End: at,
-			}
-			partitions[p] = kgo.NewOffset().At(max(0, at.Next)).WithEpoch(at.Epoch)
+	s.changeCursors(added, func(key partitionKey) {
+		topic := own[key.topic]
+		at, known := from[key.topic].Positions[key.partition]
+		if !known {
+			at = checkpoint.Position{Next: checkpoint.None, Epoch: checkpoint.NoEpoch}
 		}
-	}
-	return assigned, nil
+		s.cursors[key] = &cursor{Range: checkpoint.Range{
+			Topic: key.topic, TopicID: topic.ID, Generation: topic.Generation, Partition: key.partition,
+			Base: topic.Next(key.partition), End: at,
+		}}
+	})
 }
 
-func (s *Consumer) revoked(ctx context.Context, _ *kgo.Client, revoked map[string][]int32) {
+// Revoke stops reading partitions, and has what was read of them committed.
+func (s listener) Revoke(ctx context.Context, revoked map[string][]int32) {
 	if len(revoked) == 0 || s.failed.Err() != nil {
 		return
 	}
+	s.changeCursors(revoked, func(key partitionKey) { delete(s.cursors, key) })
 	s.owner.Flush(ctx)
 	s.cfg.Observer.Revoked(revoked)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for topic, partitions := range revoked {
-		for _, p := range partitions {
-			delete(s.cursors, partitionKey{topic, p})
-		}
-	}
 }
 
-func (s *Consumer) lost(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
-	// If no partition was lost, the group's own error follows, and is more informative.
-	if len(lost) > 0 {
-		s.fail(errors.New("kafka: the consumer group took this member's partitions away"))
+// changeCursors calls change for each partition between two polls, and has the Consumer's lane follow.
+func (s *Consumer) changeCursors(partitions map[string][]int32, change func(partitionKey)) {
+	s.polling.Lock()
+	defer s.polling.Unlock()
+	s.reader.mu.Lock()
+	defer s.reader.mu.Unlock()
+	s.mu.Lock()
+	for topic, numbers := range partitions {
+		for _, p := range numbers {
+			change(partitionKey{topic, p})
+			delete(s.fed, partitionKey{topic, p})
+		}
+	}
+	s.mu.Unlock()
+	s.reportPassed()
+	if s.lane == nil {
+		s.fed = nil
+	}
+	// One that has dropped out first empties its inbox.
+	if s.lane != nil || len(s.inbox) == 0 {
+		s.joinLane()
 	}
 }

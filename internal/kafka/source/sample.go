@@ -3,10 +3,13 @@ package source
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"golang.org/x/sync/singleflight"
 
 	"ingest/checkpoint"
 	"ingest/internal/record"
@@ -16,89 +19,124 @@ import (
 const (
 	sampleRecords = 10_000
 	sampleBytes   = 4 << 20
-	sampleQuiet   = 2 * time.Second
 )
 
-// Sample returns the first committed records after from, drawn from all
-// partitions. It joins no group and does not wait for records to be produced.
+// sampleCache lets the new tables of one topic, which start together, share their samples.
+type sampleCache struct {
+	reading singleflight.Group
+	mu      sync.Mutex
+	full    map[string][]*record.Record // guarded by mu: samples that later records cannot change
+}
+
+func (c *sampleCache) get(key string) []*record.Record {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.full[key]
+}
+
+func (c *sampleCache) keep(key string, sample []*record.Record) {
+	const most, keepFor = 4, 3 * time.Second
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.full) >= most {
+		return
+	} else if c.full == nil {
+		c.full = map[string][]*record.Record{}
+	}
+	c.full[key] = sample
+	time.AfterFunc(keepFor, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.full, key)
+	})
+}
+
+// sampled is a partition that a sample has yet to read from next to end.
+type sampled struct {
+	topic     string
+	topicID   string
+	partition int32
+	next, end int64
+}
+
+// Sample returns the first committed records after from, drawn from all partitions. It does not wait for records to be
+// produced. The caller must not modify the records.
 func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offsets) ([]*record.Record, error) {
-	starts, unread := map[string]map[int32]kgo.Offset{}, map[partitionKey]int64{}
+	var unread []sampled
 	for _, log := range logs {
 		for i, b := range log.Partitions {
 			if p := int32(i); log.Lag(from[log.Topic], p) > 0 {
-				put(starts, partitionKey{log.Topic, p}, kgo.NewOffset().At(max(from[log.Topic].Next(p), b.Start)))
-				unread[partitionKey{log.Topic, p}] = b.Stable
+				unread = append(unread, sampled{log.Topic, log.ID, p, max(from[log.Topic].Next(p), b.Start), b.Stable})
 			}
 		}
 	}
 	if len(unread) == 0 {
 		return nil, nil
 	}
+	key := fmt.Sprint(unread)
+	if sample := c.samples.get(key); sample != nil {
+		return slices.Clone(sample), nil
+	}
+	select {
+	case result := <-c.samples.reading.DoChan(key, func() (any, error) {
+		sample, full, err := c.sample(ctx, unread)
+		if full {
+			c.samples.keep(key, sample)
+		}
+		return sample, err
+	}):
+		return slices.Clone(result.Val.([]*record.Record)), result.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// sample fetches a little of each partition in turn, and reports whether it has reached a sample's limits.
+func (c *Cluster) sample(ctx context.Context, unread []sampled) (sample []*record.Record, full bool, _ error) {
 	select {
 	case c.sampling <- struct{}{}:
 		defer func() { <-c.sampling }()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, false, ctx.Err()
 	}
-	gauge := new(fetchGauge)
-	client, err := kgo.NewClient(append(slices.Clip(c.options),
-		kgo.ConsumePartitions(starts),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.KeepControlRecords(),
-		kgo.WithDecompressor(boundedDecompressor{decompressorOf(c.client), gauge}),
-		kgo.WithHooks(gauge),
-		kgo.FetchMaxWait(100*time.Millisecond),
-		kgo.FetchMaxBytes(sampleBytes/16),
-		kgo.FetchMaxPartitionBytes(int32(max(1, sampleBytes/16/len(unread)))),
-	)...)
-	if err != nil {
-		return nil, err
-	}
-	defer client.Close()
-
-	var sample []*record.Record
-	began := time.Now()
-	for size := 0; len(unread) > 0 && len(sample) < sampleRecords && size < sampleBytes; {
-		quiet, cancel := context.WithTimeout(ctx, sampleQuiet)
-		fetches := client.PollFetches(quiet)
-		cancel()
-		if failed := fetches.Errors(); len(failed) > 0 {
-			err := failed[0].Err
-			silent := ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded)
-			switch {
-			case len(sample) > 0 && ctx.Err() == nil:
-				return sample, nil // the consumer will meet any error again
-			case !silent:
-				return nil, fetchError(partitionKey{failed[0].Topic, failed[0].Partition}, err)
-			case c.provenEmpty(ctx, starts, unread):
-				return nil, nil
-			case time.Since(began) > requestTimeout:
-				// A timeout does not prove that the log is empty, and the caller would take an empty sample for being caught up.
-				return nil, kafkaError("sample records", err)
-			}
+	topics, size, options := kadm.TopicDetails{}, 0, fetchOptions{size: int32(max(1, sampleBytes/16/len(unread)))}
+	for ; len(unread) > 0; unread = unread[1:] {
+		if len(sample) >= sampleRecords || size >= sampleBytes {
+			return sample, true, nil
 		}
-		for r := range fetches.RecordsAll() {
-			if key := (partitionKey{r.Topic, r.Partition}); r.Offset+1 >= unread[key] {
-				delete(unread, key)
-			}
-			if !r.Attrs.IsControl() {
-				sample, size = append(sample, new(recordOf(r))), size+len(r.Value)
-			}
+		at := unread[0]
+		records, next, err := c.sampleOnce(ctx, topics, at, options)
+		for _, r := range records {
+			sample, size = append(sample, r), size+len(r.Value)
+		}
+		if err != nil && len(sample) > 0 && ctx.Err() == nil {
+			break // the consumer will meet the error again
+		} else if err != nil {
+			return nil, false, fetchError(partitionKey{at.topic, at.partition}, err)
+		}
+		if at.next = next; next < at.end {
+			unread = append(unread, at)
 		}
 	}
-	return sample, nil
+	return sample, false, nil
 }
 
-// provenEmpty reports that each unread partition has no record from its start to its end.
-func (c *Cluster) provenEmpty(ctx context.Context, starts map[string]map[int32]kgo.Offset, unread map[partitionKey]int64) bool {
+// sampleOnce is fetchOnce with a timeout, which fails unless it gets further. topics caches the partitions' leaders.
+func (c *Cluster) sampleOnce(
+	ctx context.Context, topics kadm.TopicDetails, at sampled, options fetchOptions,
+) (records []*record.Record, next int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	for key, end := range unread {
-		if c.afterEmpty(ctx, key, starts[key.topic][key.partition].EpochOffset().Offset, false) < end {
-			return false
+	if _, known := topics[at.topic]; !known {
+		if topics[at.topic], _, err = c.describe(ctx, at.topic, at.topicID, at.partition); err != nil {
+			return nil, 0, err
 		}
 	}
-	return true
+	records, next, err = c.fetchOnce(ctx, topics[at.topic], topics[at.topic].Partitions[at.partition], at.next, options)
+	if err == nil && next <= at.next {
+		err = errors.New("the broker sent no records")
+	}
+	return records, next, err
 }
 
 // Newest samples about the given number of records from the ends of the logs.

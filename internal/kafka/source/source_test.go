@@ -2,57 +2,100 @@ package source
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"ingest/checkpoint"
+	"ingest/internal/record"
 )
 
-// However records are cut, the chunks' ranges chain without a hole, and each
-// record lies in a range of its own chunk.
-func TestChunksCoverEachRecordOnce(t *testing.T) {
-	for seed := range uint64(200) {
-		random := rand.New(rand.NewPCG(seed, 0))
-		offsets := checkpoint.Offsets{}.Move("t", "id", map[int32]checkpoint.Position{0: {Next: 5}})
-		c := chunker{size: 1 + random.Int64N(3000)}
-		want, total := map[int32]int64{}, 0
-		for partition := range int32(3) {
-			base := offsets["t"].Next(partition)
-			cursor := &checkpoint.Range{Topic: "t", TopicID: "id", Generation: offsets["t"].Generation, Partition: partition, Base: base, End: checkpoint.Position{Next: base}}
-			for range random.IntN(3) {
-				var records []*kgo.Record
-				for next, n := max(cursor.Base, 0), random.IntN(20); len(records) < n; next++ {
-					next += random.Int64N(3)
-					records = append(records, &kgo.Record{Topic: "t", Partition: partition, Offset: next, Value: make([]byte, random.IntN(100))})
-				}
-				total += len(records)
-				c.add(cursor, records)
-			}
-			want[partition] = cursor.Base
-		}
-		c.cut()
+// thirds is an Owner that takes the records whose offsets are multiples of three, or all.
+type thirds struct {
+	Owner
+	all bool
+}
 
-		for _, chunk := range c.chunks {
-			for i, record := range chunk.Records {
-				total--
-				if r := chunk.RangeOf(i); r.Partition != record.Partition || record.Offset < r.Base || record.Offset >= r.End.Next {
-					t.Fatalf("seed %d: offset %d is said to lie in %+v", seed, record.Offset, r)
+func (thirds) TombstonesExpired(string) bool { return false }
+
+func (o thirds) Select(records []*record.Record, _ *record.Memo, _ bool) (indexes []int, all bool, _ error) {
+	for i, r := range records {
+		if r.Offset%3 == 0 {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes, o.all, nil
+}
+
+// However records are fetched, cut and selected, and wherever a table starts, its chunks' ranges chain without a hole, and
+// each of its records lies in a range of one chunk.
+func TestChunksCoverEachRecordOnce(t *testing.T) {
+	for seed := range uint64(400) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		offsets := checkpoint.Offsets{}.Move("t", "id", map[int32]checkpoint.Position{0: {Next: 5}, 1: {Next: random.Int64N(30)}})
+		owner := thirds{all: random.IntN(2) == 0}
+		s := &Consumer{owner: owner, cursors: map[partitionKey]*cursor{}, cfg: ConsumerConfig{Memory: func() int64 { return 0 }}}
+		limit := checkpoint.Offsets{}.Move("t", "id", map[int32]checkpoint.Position{0: {}, 1: {}, 2: {}})
+		if s.cfg.Sparse = random.IntN(2) == 0; s.cfg.Sparse {
+			s.cfg.Limit = func() checkpoint.Offsets { return limit }
+		}
+		cutter := cutter{topic: "t", size: 1 + random.Int64N(3000)}
+		want, ends := map[[2]int64]bool{}, map[int32]int64{}
+		for partition := range int32(3) {
+			base, lane := offsets["t"].Next(partition), &laneCursor{}
+			s.cursors[partitionKey{"t", partition}] = &cursor{Range: checkpoint.Range{
+				Topic: "t", TopicID: "id", Generation: offsets["t"].Generation, Partition: partition, Base: base, End: checkpoint.Position{Next: base},
+			}}
+			for range random.IntN(3) {
+				fetched := kgo.FetchPartition{Partition: partition}
+				for next, n := lane.at.Next, 1+random.IntN(20); len(fetched.Records) < n; next++ {
+					if next += random.Int64N(3); next >= base && (owner.all || next%3 == 0) {
+						want[[2]int64{int64(partition), next}] = true
+					}
+					fetched.Records = append(fetched.Records, &kgo.Record{Topic: "t", Partition: partition, Offset: next, Value: make([]byte, random.IntN(100))})
 				}
-				before, err := offsets.Advance(chunk.RangesBefore(i))
-				if err != nil || before["t"].Next(record.Partition) != record.Offset {
-					t.Fatalf("seed %d: the ranges before offset %d lead to %v, %v", seed, record.Offset, before, err)
-				}
+				cutter.add("id", lane, fetched)
 			}
-			var err error
-			if offsets, err = offsets.Advance(chunk.Ranges); err != nil {
-				t.Fatalf("seed %d: %v", seed, err)
+			if ends[partition] = base; lane.at.Next > max(base, 0) {
+				ends[partition] = lane.at.Next
 			}
 		}
-		for partition, next := range want {
-			if got := offsets["t"].Next(partition); got != next || total != 0 {
-				t.Fatalf("seed %d: partition %d ends at %d, want %d; %d records are in no chunk", seed, partition, got, next, total)
+		var inbox []delivery
+		for _, p := range cutter.finish() {
+			inbox = append(inbox, delivery{piece: p})
+		}
+
+		for len(inbox) > 0 {
+			p := random.Int32N(3)
+			limit["t"].Positions[p] = checkpoint.Position{Next: limit["t"].Next(p) + random.Int64N(20)}
+			chunks, used, err := s.cut(inbox, random.IntN(20))
+			require.NoError(t, err)
+			inbox = inbox[used:]
+			for _, chunk := range chunks {
+				require.False(t, s.cfg.Sparse && len(chunk.Records) == 0, "seed %d", seed)
+				for i, r := range chunk.Records {
+					require.True(t, want[[2]int64{int64(r.Partition), r.Offset}], "seed %d", seed)
+					delete(want, [2]int64{int64(r.Partition), r.Offset})
+					require.False(t, s.cfg.Sparse && r.Offset >= limit["t"].Next(r.Partition), "seed %d", seed)
+					in := chunk.RangeOf(i)
+					require.True(t, in.Partition == r.Partition && in.Base <= r.Offset && r.Offset < in.End.Next, "seed %d", seed)
+					head := chunk
+					head.Ranges = slices.Clone(chunk.Ranges)
+					head.CutBefore(i)
+					before, err := offsets.Advance(head.Ranges)
+					require.NoError(t, err)
+					require.Equal(t, r.Offset, before["t"].Next(r.Partition), "seed %d", seed)
+				}
+				offsets, err = offsets.Advance(chunk.Ranges)
+				require.NoError(t, err, "seed %d", seed)
 			}
+		}
+		require.Empty(t, want, "seed %d", seed)
+		for partition, end := range ends {
+			require.Equal(t, end, s.cursors[partitionKey{"t", partition}].End.Next, "seed %d", seed)
+			require.True(t, s.cfg.Sparse || offsets["t"].Next(partition) == end, "seed %d", seed)
 		}
 	}
 }
@@ -99,10 +142,10 @@ func BenchmarkCut(b *testing.B) {
 		records[i] = &kgo.Record{Offset: int64(i), Value: make([]byte, 500)}
 	}
 	for b.Loop() {
-		c := chunker{size: 1 << 20}
-		c.add(&checkpoint.Range{}, records)
-		for _, chunk := range c.chunks {
-			chunk.Recycle()
+		c := cutter{size: 1 << 20}
+		c.add("", &laneCursor{}, kgo.FetchPartition{Records: records})
+		for _, p := range c.finish() {
+			p.release()
 		}
 	}
 	b.ReportMetric(float64(b.N*len(records))/b.Elapsed().Seconds(), "records/s")

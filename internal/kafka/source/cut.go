@@ -1,0 +1,166 @@
+package source
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+	"time"
+
+	"ingest/checkpoint"
+)
+
+// chunker makes one table's chunks of the pieces that it has been fed.
+type chunker struct {
+	*Consumer
+	size   int64              // of a chunk, roughly
+	room   int                // how many more records may be read
+	limit  checkpoint.Offsets // nil for none
+	open   Chunk
+	chunks []Chunk
+}
+
+// cut returns the chunks of deliveries, with at most limit records unless that is 0, and how many deliveries it has used up.
+// Chunks precede the error. The caller holds s.polling.
+func (s *Consumer) cut(deliveries []delivery, limit int) (_ []Chunk, used int, err error) {
+	c := chunker{Consumer: s, size: chunkBytes(s.cfg.Memory()), room: limit}
+	if limit == 0 {
+		c.room = math.MaxInt
+	}
+	if s.cfg.Limit != nil {
+		c.limit = s.cfg.Limit()
+	}
+	for _, d := range deliveries {
+		if err = d.err; err == nil {
+			err = c.add(d.piece)
+		}
+		if err != nil || c.room == 0 {
+			break // the piece may have more, and what has been read of it is skipped the next time
+		}
+		if used++; c.open.Bytes >= c.size/2 {
+			c.finish()
+		}
+	}
+	c.finish()
+	return c.chunks, used, err
+}
+
+// add takes the records of a piece that continue the table's cursors, and that its Owner selects.
+func (c *chunker) add(p *piece) error {
+	// The runs that this table needs, cut at its limit.
+	var runs []run
+	held := false
+	for _, run := range p.runs {
+		at := c.cursors[partitionKey{p.topic, run.partition}]
+		if at == nil || run.from > at.next() || run.end.Next < at.next() {
+			continue
+		}
+		if limit := max(c.limit[p.topic].Next(run.partition), at.next()); c.limit != nil && limit < run.end.Next {
+			if run.end, held = (checkpoint.Position{Next: limit, Epoch: checkpoint.NoEpoch}), true; limit == at.next() {
+				continue
+			}
+		}
+		runs = append(runs, run)
+	}
+	defer func() {
+		if held {
+			c.room = 0
+		}
+	}()
+	if len(runs) == 0 {
+		return nil
+	}
+	selected, all, err := c.owner.Select(p.records, &p.memo, p.readers > 1)
+	if err != nil {
+		return err
+	}
+	before := len(c.open.Records)
+	for _, run := range runs {
+		if err = c.addRun(p, run, selected, all); err != nil || c.room == 0 {
+			break
+		}
+	}
+	if added := c.open.Records[before:]; len(added) == len(p.records) {
+		c.open.Bytes += p.bytes
+	} else {
+		for _, r := range added {
+			c.open.Bytes += sizeOf(r)
+		}
+	}
+	if len(c.open.Records) > before {
+		p.refs.Add(1)
+		c.open.pieces = append(c.open.pieces, p)
+	}
+	return err
+}
+
+func (c *chunker) addRun(p *piece, run run, selected []int, all bool) (err error) {
+	key := partitionKey{p.topic, run.partition}
+	at := c.cursors[key]
+	if replaced(at.TopicID, p.topicID) {
+		return fmt.Errorf("kafka: topic %q has another ID than the table recorded", p.topic)
+	}
+	index := func(offset int64) int {
+		return run.first + sort.Search(run.last-run.first, func(i int) bool { return p.records[run.first+i].Offset >= offset })
+	}
+	first, last, end := index(at.next()), index(run.end.Next), run.end
+	// The client checks only its own position for truncation, and this table may be ahead of that.
+	if first > run.first && at.End.Epoch != checkpoint.NoEpoch {
+		if r := p.fetched[first-1]; r.Offset == at.End.Next-1 && r.LeaderEpoch > at.End.Epoch {
+			return fmt.Errorf("kafka: topic %q partition %d has another record at offset %d than the table read", p.topic, key.partition, r.Offset)
+		}
+	}
+	if last-first > c.room {
+		last = first + c.room
+		end = checkpoint.Position{Next: p.records[last-1].Offset + 1, Epoch: max(p.fetched[last-1].LeaderEpoch, checkpoint.NoEpoch)}
+	}
+	if len(run.gaps) > 0 && c.owner.TombstonesExpired(p.topic) {
+		var hole int64
+		if hole, err = c.holeIn(key, run.gaps, at.next(), end.Next); hole < end.Next {
+			last, end = index(hole), checkpoint.Position{Next: hole, Epoch: checkpoint.NoEpoch}
+		}
+	}
+	if end.Next == at.next() {
+		return err
+	}
+
+	before := len(c.open.Records)
+	if all {
+		c.open.Records = append(c.open.Records, p.records[first:last]...)
+	} else {
+		from, _ := slices.BinarySearch(selected, first)
+		for ; from < len(selected) && selected[from] < last; from++ {
+			c.open.Records = append(c.open.Records, p.records[selected[from]])
+		}
+	}
+	taken := len(c.open.Records) - before
+	c.room -= last - first
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if at.End, at.backlog, at.readAt = end, run.backlog, time.Now(); taken < last-first {
+		at.EventTime = p.records[last-1].Timestamp
+	}
+	if !c.cfg.Sparse {
+		c.open.Unselected += last - first - taken
+	}
+	if taken > 0 || !c.cfg.Sparse {
+		c.open.closeRange(at)
+	}
+	return err
+}
+
+// finish ends the open chunk. A sparse table's other partitions move on with it, as it has to commit anyway.
+func (c *chunker) finish() {
+	if len(c.open.Ranges) == 0 {
+		return
+	}
+	if c.cfg.Sparse {
+		c.mu.Lock()
+		for _, at := range c.cursors {
+			c.open.closeRange(at)
+		}
+		c.mu.Unlock()
+	}
+	c.chunks, c.open = append(c.chunks, c.open), Chunk{}
+}

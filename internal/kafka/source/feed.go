@@ -1,0 +1,110 @@
+package source
+
+import (
+	"slices"
+
+	"ingest/checkpoint"
+)
+
+// feed is a Consumer's end of a lane. Reader.mu guards it.
+type feed struct {
+	lane *lane // nil if the Consumer has no partitions, has dropped out or has failed
+	// fed says how far each partition has been put into inbox. It is valid only while the Consumer is in a lane.
+	fed     map[partitionKey]checkpoint.Position
+	inbox   []delivery
+	taken   int           // how many at the front of inbox are being delivered
+	slow    bool          // it has held up its lane, and has yet to catch up
+	arrived chan struct{} // signals a change of inbox or lane
+}
+
+// delivery is a piece, or else the error that ends the Consumer.
+type delivery struct {
+	piece   *piece
+	counted bool // in its lane's queued bytes
+	err     error
+}
+
+// uncount stops a lane from waiting for this delivery to be taken.
+func (d *delivery) uncount() {
+	if !d.counted {
+		return
+	}
+	d.counted = false
+	if d.piece.untaken--; d.piece.untaken == 0 {
+		d.piece.lane.queued -= d.piece.bytes
+		notify(d.piece.lane.wake)
+	}
+}
+
+// discard removes inbox[from:to].
+func (f *feed) discard(from, to int) {
+	for i := from; i < to; i++ {
+		if f.inbox[i].uncount(); f.inbox[i].piece != nil {
+			f.inbox[i].piece.release()
+		}
+	}
+	f.inbox = slices.Delete(f.inbox, from, to)
+}
+
+// leaveLane takes the Consumer out of its lane, which then does not wait for what is in its inbox.
+func (s *Consumer) leaveLane() {
+	s.lane.remove(s)
+	for i := range s.inbox {
+		s.inbox[i].uncount()
+	}
+	notify(s.arrived)
+}
+
+// dropOut takes a slow Consumer out of its lane. It keeps one piece to go on with, so that a stalled table holds little memory.
+func (s *Consumer) dropOut() {
+	s.cfg.Log.Debug("the table holds up others, so it goes on with a read of its own")
+	s.discard(max(1, s.taken), len(s.inbox))
+	s.slow = true
+	s.leaveLane()
+}
+
+// abandon makes err end the Consumer, once it has delivered the records before it.
+func (s *Consumer) abandon(err error) {
+	s.inbox = append(s.inbox, delivery{err: err})
+	s.leaveLane()
+}
+
+// take returns what has arrived. If that is nothing, it makes sure that the Consumer is in a lane. The caller holds
+// s.polling, and must call done.
+func (s *Consumer) take() []delivery {
+	r := s.reader
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s.lane == nil && len(s.inbox) == 0 {
+		s.fed = nil
+		s.joinLane()
+	}
+	s.taken = len(s.inbox)
+	return slices.Clone(s.inbox)
+}
+
+// done removes the first n deliveries, which take has returned.
+func (s *Consumer) done(n int) {
+	s.reader.mu.Lock()
+	defer s.reader.mu.Unlock()
+	s.discard(0, n)
+	s.taken = 0
+}
+
+// joinLane has the assigned partitions fed from where they have been fed to, or else from their cursors. The caller holds
+// Reader.mu.
+func (s *Consumer) joinLane() {
+	s.mu.Lock()
+	fed := make(map[partitionKey]checkpoint.Position, len(s.cursors))
+	for key, c := range s.cursors {
+		if fed[key] = (checkpoint.Position{Next: c.next(), Epoch: c.End.Epoch}); s.fed[key].Next > c.next() {
+			fed[key] = s.fed[key]
+		}
+	}
+	s.mu.Unlock()
+	if s.fed = fed; len(fed) == 0 || s.failed.Err() != nil {
+		s.lane.remove(s)
+	} else {
+		s.reader.move(s, s.reader.choose(s))
+	}
+}

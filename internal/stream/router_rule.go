@@ -1,0 +1,92 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+
+	"ingest/catalog"
+	"ingest/checkpoint"
+	"ingest/committer"
+	"ingest/internal/shell"
+)
+
+// A router's table records the settings that decide where a record goes, and the generations of its offsets at that time.
+const ruleProperty, ruleGenerationsProperty = "ingest.route-rule", "ingest.route-rule-generations"
+
+// checkRule halts if the entry routes in another way than before, while one of its tables stands elsewhere than the router.
+// The records in between would be routed twice, by both rules, or by neither. Setting the router's offsets lifts the halt.
+func (p *Pipeline) checkRule(ctx context.Context, offsets checkpoint.Offsets) error {
+	entry, generations := p.router.entry, ""
+	rule := "route: " + entry.Route
+	if len(entry.Unwrap) > 0 {
+		rule += "; unwrap: " + strings.Join(entry.Unwrap, ", ")
+	}
+	if entry.Unnest != "" {
+		rule += "; unnest: " + entry.Unnest
+	}
+	for _, topic := range slices.Sorted(maps.Keys(offsets)) {
+		generations += offsets[topic].Generation
+	}
+	was := p.writer.Committer.Metadata().Properties()
+	if was[ruleProperty] != rule && was[ruleGenerationsProperty] == generations {
+		if name, err := p.tableOutOfStep(ctx); err != nil {
+			return err
+		} else if name != "" {
+			return &checkpoint.Halt{
+				Cause: fmt.Sprintf("the routing has changed from %q, and table %s had not stopped where the others did, "+
+					"so its last records could be lost or stored twice", was[ruleProperty], name),
+				Remedy: "stop all members, run `ingest run --until-caught-up` once with the earlier routing, and then change it; " +
+					"or choose one position for all its tables with `ingest offsets set --table " + shell.Word(entry.Name) + "`",
+			}
+		}
+	}
+	return p.writer.Committer.Alter(ctx, func(meta table.Metadata) ([]table.Requirement, []table.Update, error) {
+		if now := meta.Properties(); now[ruleProperty] == rule && now[ruleGenerationsProperty] == generations {
+			return nil, nil, nil
+		}
+		set := iceberg.Properties{ruleProperty: rule, ruleGenerationsProperty: generations}
+		return nil, []table.Update{table.NewSetPropertiesUpdate(set)}, nil
+	})
+}
+
+// tableOutOfStep returns a routed table that lacks records before the router's position or has some after it, or else "".
+func (p *Pipeline) tableOutOfStep(ctx context.Context) (string, error) {
+	p.router.mu.Lock()
+	index := p.router.index.At(p.router.index.Offsets)
+	p.router.mu.Unlock()
+	for _, value := range index.Values() {
+		name := index.Notes(value)[0].Table
+		var own checkpoint.Offsets
+		meta, err := p.cfg.Open(name).Load(ctx)
+		if errors.Is(err, catalog.ErrNoTable) && index.Created(value) {
+			continue
+		} else if err == nil {
+			own, _ = committer.Recover(meta) // if they cannot be recovered, it counts as behind
+		} else if !errors.Is(err, catalog.ErrNoTable) {
+			return "", err
+		}
+		if index.Behind(value, own) || p.router.lacks(inGenerations(own, index.Offsets)) {
+			return name, nil
+		}
+	}
+	return "", nil
+}
+
+// inGenerations returns the offsets in the topics that other has too, under its generations.
+func inGenerations(offsets, other checkpoint.Offsets) checkpoint.Offsets {
+	out := checkpoint.Offsets{}
+	for name, topic := range offsets {
+		if theirs, ok := other[name]; ok && theirs.ID == topic.ID {
+			topic.Generation = theirs.Generation
+			out[name] = topic
+		}
+	}
+	return out
+}
