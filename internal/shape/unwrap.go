@@ -38,7 +38,7 @@ func (l *lifter) takeOut(members []decode.Piece, rest string, depth int) (_ []de
 	case l.refusal != nil:
 		return members, 0
 	case content == decode.HoldsFields && rest == "":
-		staying = l.divide(l.members(depth, object))
+		staying = l.divide(l.members(depth, object), l.level(depth+1))
 	case content == decode.HoldsFields:
 		staying, _ = l.takeOut(l.members(depth, object), rest, depth+1)
 	case content != decode.HoldsNothing:
@@ -48,7 +48,9 @@ func (l *lifter) takeOut(members []decode.Piece, rest string, depth int) (_ []de
 		return members, 0
 	}
 	if len(staying) > 0 {
-		joined, _ := l.join([]byte{}, object, staying)
+		scratch := l.level(depth)
+		joined, _ := l.join(scratch.joined[:0], object, staying)
+		scratch.joined, joined.Bytes = joined.Bytes, l.keep(joined.Bytes)
 		members[at] = named(member, joined)
 		return members, at + 1
 	} else if depth == 1 && len(l.lifted) == 0 && !slices.ContainsFunc(members, func(m decode.Piece) bool { return m.Name != member.Name }) {
@@ -58,8 +60,8 @@ func (l *lifter) takeOut(members []decode.Piece, rest string, depth int) (_ []de
 	return members, min(at, len(members))
 }
 
-// divide moves the fields whose names are free to l.lifted, and returns the others.
-func (l *lifter) divide(fields []decode.Piece) (staying []decode.Piece) {
+// divide moves the fields whose names are free to l.lifted, and returns the others in spare's memory.
+func (l *lifter) divide(fields []decode.Piece, spare *level) []decode.Piece {
 	isTaken := func(name string) bool {
 		return slices.ContainsFunc(l.taken, func(m decode.Piece) bool { return len(m.Name) == len(name) && strings.EqualFold(m.Name, name) })
 	}
@@ -70,13 +72,13 @@ func (l *lifter) divide(fields []decode.Piece) (staying []decode.Piece) {
 		}
 		isTaken = func(name string) bool { return names[strings.ToLower(name)] }
 	}
-	l.lifted = fields[:0]
+	l.lifted, spare.members = fields[:0], spare.members[:0]
 	for _, field := range fields {
 		if isTaken(field.Name) {
-			staying = append(staying, field)
+			spare.members = append(spare.members, field)
 		} else {
 			l.lifted = append(l.lifted, field)
 		}
 	}
-	return staying
+	return spare.members
 }

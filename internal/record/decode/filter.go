@@ -20,6 +20,8 @@ type Filter struct {
 	// only says that it keeps nothing but what `keep` lists inside it, and holds that there is such a thing.
 	only, holds bool
 	opened      bool // `unwrap` or `unnest` looks inside its value, in ways that cutting cannot follow
+	unwrapped   bool // its fields are the row's, so no path names its type
+	reshaped    bool // at the root: rows have the fields of a union's branch, and not the branch itself
 	// Bit sets of conditions. below has those on this node or under it. Only the root has the other two: nullable has
 	// those that null meets, and onDropped those on dropped fields.
 	below, nullable, onDropped uint64

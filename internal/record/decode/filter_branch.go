@@ -21,7 +21,9 @@ func branchNames(t *Type) []string {
 func (f *Filter) Of(t *Type) *Filter {
 	if f == nil || len(f.fields) == 0 {
 		return f
-	} else if t.Name == "" {
+	} else if f.paths != nil { // a row inside an envelope
+		return f.Root(t)
+	} else if t.Name == "" || f.unwrapped {
 		return f.ofScalar(t)
 	}
 	all := f

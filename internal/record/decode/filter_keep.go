@@ -21,34 +21,50 @@ func RowFilter(cfg config.Table) *Filter {
 	f := NewFilter(cfg.Where, drop).keeping(beforeUnwrap(cfg, cfg.Keep))
 	if f != nil {
 		f.computed = replaced
+		f.along(beforeUnwrap(cfg, cfg.Unwrap), func(node *Filter, last bool) { node.unwrapped = node.unwrapped || last })
 	}
 	return f
 }
 
 // LetterFilter returns the rules that take the hidden fields out of a row as its record has it, or nil if none is hidden.
+// Where it cannot tell whether a field is hidden, it takes it out.
 func LetterFilter(cfg config.Table) *Filter {
 	drop, keep := beforeUnwrap(cfg, slices.Concat(cfg.Drop, computedNames(cfg))), beforeUnwrap(cfg, cfg.Keep)
+	for _, path := range cfg.Drop {
+		if branch, rest, ok := strings.Cut(path, "."); ok { // it may start with the name of the record's type
+			for _, inner := range beforeUnwrap(cfg, []string{rest})[1:] {
+				drop = append(drop, branch+"."+inner)
+			}
+		}
+	}
 	unwrapped := beforeUnwrap(cfg, cfg.Unwrap)
 	for _, path := range unwrapped {
 		// To keep a struct is not to keep the fields that were lifted out of it.
-		if slices.ContainsFunc(keep, func(kept string) bool { return strings.HasPrefix(strings.ToLower(path)+".", strings.ToLower(kept)+".") }) {
+		holdsPath := func(kept string) bool { return strings.HasPrefix(strings.ToLower(path)+".", strings.ToLower(kept)+".") }
+		if slices.ContainsFunc(keep, holdsPath) {
 			drop = append(drop, path)
 		}
 	}
 	f := NewFilter(nil, drop).keeping(keep)
-	if f == nil {
-		return nil
+	if f != nil {
+		f.reshaped = cfg.Reshapes()
+		f.along(unwrapped, func(node *Filter, last bool) { node.opened, node.unwrapped = node.cuts, node.unwrapped || last })
+		f.along(beforeUnwrap(cfg, []string{cfg.Unnest}), func(node *Filter, _ bool) { node.opened = node.cuts })
 	}
-	for _, path := range append(unwrapped, beforeUnwrap(cfg, []string{cfg.Unnest})...) {
-		node := f
-		for name := range strings.SplitSeq(strings.ToLower(path), ".") {
+	return f
+}
+
+// along visits the nodes that f has on each of the paths.
+func (f *Filter) along(paths []string, visit func(node *Filter, last bool)) {
+	for _, path := range paths {
+		node, names := f, strings.Split(strings.ToLower(path), ".")
+		for i, name := range names {
 			if node = node.fields[name]; node == nil {
 				break
 			}
-			node.opened = node.cuts
+			visit(node, i == len(names)-1)
 		}
 	}
-	return f
 }
 
 // Nest returns the rules for a value that has a row in each of some fields, and loses the fields at the paths in drop.

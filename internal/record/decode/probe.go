@@ -16,6 +16,8 @@ type Cutter interface {
 func (f *Filter) Part(t *Type, i int) *Filter {
 	if f == nil || t.Kind == List {
 		return f
+	} else if t.Kind == OneOf && (f.unwrapped || f.reshaped) {
+		return f.Of(t.Parts[i].Type)
 	}
 	part := f.Field(t.Parts[i].Name)
 	for _, alias := range t.Parts[i].Aliases {
@@ -57,7 +59,7 @@ func (f *Filter) and(other *Filter) *Filter {
 	}
 	both := &Filter{
 		fields: map[string]*Filter{}, drop: f.drop || other.drop, cuts: f.cuts || other.cuts,
-		only: f.only, holds: f.holds || other.holds, opened: f.opened || other.opened,
+		only: f.only, holds: f.holds || other.holds, opened: f.opened || other.opened, unwrapped: f.unwrapped || other.unwrapped,
 		tests: slices.Concat(f.tests, other.tests), below: f.below | other.below,
 	}
 	maps.Copy(both.fields, f.fields)

@@ -40,7 +40,7 @@ func seeded(t *testing.T) *srfake.Registry {
 	return r
 }
 
-func tableWith(t *testing.T, r *srfake.Registry, settings string) config.Table {
+func tableWith(t testing.TB, r *srfake.Registry, settings string) config.Table {
 	t.Helper()
 	text := "kafka: {brokers: [x:1]}\ntables: [{name: a.b, topics: [t], " + settings + "}]\n"
 	if r != nil {
@@ -51,7 +51,7 @@ func tableWith(t *testing.T, r *srfake.Registry, settings string) config.Table {
 	return cfg.Tables[0]
 }
 
-func fileWith(t *testing.T, name, text string) string {
+func fileWith(t testing.TB, name, text string) string {
 	path := filepath.Join(t.TempDir(), name)
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
