@@ -1,4 +1,6 @@
-// Package group lets the members of a table's consumer group commit as one.
+// Package group lets several processes run a table, and commit as one.
+//
+// A [Membership] shares out each table's partitions, through one Kafka group for all tables.
 //
 // A rebalance names one member the committer. The others send it their sealed batches over a Kafka topic, the control
 // topic, and resend them until they are in the table. The committer commits them together, once per checkpoint, and
@@ -110,7 +112,7 @@ type Member[T any] struct {
 
 // NewMember returns a member that is alone, at a table that was loaded just now.
 func NewMember[T any](cfg Config, view View, now time.Time) *Member[T] {
-	return &Member[T]{cfg: cfg, roster: RosterOf(nil), schedule: cfg.Schedule, view: view, lastTask: now}
+	return &Member[T]{cfg: cfg, roster: Roster{Members: 1, Readers: 1}, schedule: cfg.Schedule, view: view, lastTask: now}
 }
 
 // Role returns the member's role, and for Direct the reason.

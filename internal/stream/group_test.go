@@ -83,7 +83,7 @@ func (w *world) group(settings ...string) []*peer {
 	return w.settled(w.join("a", "control", w.config(settings...)), w.join("b", "control", w.config(settings...)), w.join("c", "control", w.config(settings...)))
 }
 
-// patientGroup takes no checkpoint by the clock. With such an interval from the start, its members would rest.
+// patientGroup takes no checkpoint by the clock.
 func (w *world) patientGroup(settings ...string) []*peer {
 	peers := w.group(settings...)
 	for _, p := range peers {
