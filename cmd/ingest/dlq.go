@@ -9,30 +9,35 @@ import (
 	"ingest/internal/command/replay"
 	"ingest/internal/daemon"
 	"ingest/internal/table/deadletter"
-	"ingest/internal/table/sink"
+	"ingest/internal/table/routes"
 	"ingest/internal/table/tablewriter"
 )
 
 func (a *app) dlqCommand() *cobra.Command {
 	return parentOf("dlq", "List or replay dead letters",
 		a.onTables(&cobra.Command{Use: "list", Short: "Show the dead letters by cause, with an example of each"},
-			readOnly, findStoredTables, a.listLetters),
+			readOnly, findStoredTables, listTables, a.listLetters),
 		a.onTables(&cobra.Command{Use: "replay", Short: "Try the dead letters again under the present config, adding each exactly once"},
-			readWrite, findStoredTables, a.replayLetters),
+			readWrite, findStoredTables, listTables, a.replayLetters),
 	)
 }
 
 func (a *app) listLetters(ctx context.Context, s *scope) error {
 	all, ok := []inspect.Letters{}, true
-	for _, table := range s.cfg.Tables {
+	for _, table := range s.tables {
 		t := inspect.LettersOf(ctx, s.Catalog, table.Name)
+		if t.Error == "" && table.Err != nil {
+			t.Error = table.Err.Error()
+		}
 		if all = append(all, t); t.Error != "" {
 			ok = false
 			a.printf("%s: %s", t.Table, t.Error)
 			continue
 		}
-		a.printf("%s: %s dead letters", t.Table, count(t.Count))
-		a.printCauses(t.Causes)
+		if t.Count > 0 || s.isChosen(table) {
+			a.printf("%s: %s dead letters", t.Table, count(t.Count))
+			a.printCauses(t.Causes)
+		}
 	}
 	return a.finish(map[string]any{"tables": all}, ok)
 }
@@ -58,22 +63,43 @@ func (a *app) replayLetters(ctx context.Context, s *scope) error {
 	budget := daemon.NewBudget(cfg.Memory)
 	memory, indexMemory := budget.Account(), budget.Account()
 	all, ok := []replay.Outcome{}, true
-	for _, table := range cfg.Tables {
+	run := func(table routes.Table) {
 		t, failed := replay.Run(ctx, s.Kafka, tablewriter.Config{
-			Table: table, Memory: memory, Log: a.log, StateDir: cfg.StateDir, IndexMemory: indexMemory,
-			Open: func(name string) sink.Table { return s.Catalog.Table(name) },
-		})
+			Table: table.Table, Memory: memory, Log: a.log, StateDir: cfg.StateDir, IndexMemory: indexMemory, Open: s.Open,
+		}, table.Routes)
 		if failed != nil {
 			t.Error, ok = failed.Error(), false
 		}
-		all = append(all, t)
-		a.printReplay(t)
+		if all = append(all, t); s.isChosen(table) || !t.Idle() {
+			a.printReplay(t)
+		}
+	}
+	// Routers go first, as they hand their letters to their tables, and may create some.
+	for _, table := range s.tables {
+		if table.IsRouter() && cfg.SelectsRouted(table.Table) {
+			run(table)
+		}
+	}
+	if err := listTables(ctx, s); err != nil {
+		return err
+	}
+	for _, table := range s.tables {
+		if !table.IsRouter() {
+			run(table)
+		} else if table.Err != nil {
+			ok = false
+			a.log.Error("cannot list the routed tables, so their dead letters stay", "table", table.Name, "error", table.Err)
+		}
 	}
 	return a.finish(map[string]any{"tables": all}, ok)
 }
 
 func (a *app) printReplay(t replay.Outcome) {
-	a.printf("%s: %s replayed, %s still bad", t.Table, count(t.Replayed), count(t.Failing.Count()))
+	if t.Routed > 0 {
+		a.printf("%s: %s handed to their tables, %s still bad", t.Table, count(t.Routed), count(t.Failing.Count()))
+	} else {
+		a.printf("%s: %s replayed, %s still bad", t.Table, count(t.Replayed), count(t.Failing.Count()))
+	}
 	a.printCauses(t.Failing)
 	for _, line := range []struct {
 		n    int64

@@ -136,6 +136,11 @@ func listTables(ctx context.Context, s *scope) error {
 	return nil
 }
 
+// isChosen reports whether a table is worth a line even with nothing to say of it: it is not just one of a router's many.
+func (s *scope) isChosen(t routes.Table) bool {
+	return !t.IsRouted() || slices.Contains(s.cfg.Routed(), t.Name)
+}
+
 // requireOneTable fails unless the scope has exactly one table, or one routed entry.
 func requireOneTable(_ context.Context, s *scope) error {
 	if len(s.cfg.Tables) == 0 && len(s.refused) > 0 {

@@ -107,7 +107,7 @@ func (r *fixture) tryReplay(settings string) (Outcome, error) {
 	return Run(r.Context(), r.kafka, tablewriter.Config{
 		Table: r.settings(settings), Open: r.open, Memory: budget.Account(), Log: testkit.Logger(r),
 		StateDir: filepath.Join(r.catalog.Dir, "state"), IndexMemory: budget.Account(),
-	})
+	}, nil)
 }
 
 func (r *fixture) replay(settings string) Outcome {

@@ -145,6 +145,14 @@ func (r *historyReader) flush(ctx context.Context) error {
 	if r.batch, r.size = nil, 0; len(records) == 0 {
 		return nil
 	}
+	portions, err := r.format.Portions(ctx, records)
+	for i := 0; i < len(portions) && err == nil; i++ {
+		err = r.match(ctx, portions[i])
+	}
+	return err
+}
+
+func (r *historyReader) match(ctx context.Context, records []*record.Record) error {
 	result, err := r.decoder.Decode(ctx, records)
 	if err != nil {
 		return err

@@ -26,8 +26,10 @@ type effect struct {
 	unchanged []int // IDs of the columns that keep their values
 }
 
+func isPut(e effect) bool { return e.op == record.Put }
+
 // effects returns the effects of each of count records: none if it is rejected or filtered, two if it changes its row's
-// key, and otherwise one.
+// key, and otherwise one. With `unnest`, it has one for each row that has a key of its own.
 func (p *pass) effects(schema *iceberg.Schema, count int, result record.Changes) ([][]effect, error) {
 	if result.Needs != nil {
 		return nil, errors.New("the table's later records need another schema: replay again")
@@ -38,6 +40,9 @@ func (p *pass) effects(schema *iceberg.Schema, count int, result record.Changes)
 	}
 	effects := make([][]effect, count)
 	for i, change := range result.All() {
+		if result.Grouped && change.Op == record.Put && slices.ContainsFunc(effects[change.Source], isPut) {
+			continue
+		}
 		e := effect{op: change.Op, key: names[i]}
 		if change.Unchanged != nil {
 			e.unchanged = change.Unchanged.Fields
@@ -65,11 +70,16 @@ func (p *pass) applyInOrder(ctx context.Context, letters []deadletter.Letter, re
 		return err
 	}
 	applied := make([]bool, len(letters))
+	separate := p.Unnest != "" && !changes.Grouped
+	merge := p.mergeVerdicts
+	if separate {
+		merge = holdTogether
+	}
 	for i, candidates := range byLetter {
 		if len(candidates) == 0 {
 			continue
 		}
-		switch c := p.mergeVerdicts(candidates); c.verdict {
+		switch c := merge(candidates); c.verdict {
 		case apply:
 			applied[i] = true
 			p.settle(c.letter, deadletter.Replayed, &p.step.Replayed)
@@ -81,7 +91,12 @@ func (p *pass) applyInOrder(ctx context.Context, letters []deadletter.Letter, re
 			p.fail(c.letter.Held(c.holdReason.reason, c.holdReason.text))
 		}
 	}
-	if err := changes.Select(func(i int) bool { return applied[i] }); err != nil {
+	keep := func(i int) bool { return applied[i] }
+	if separate { // each operation has a candidate, and is selected as if it were a record
+		changes.Sources, changes.Rejects, changes.Filtered = nil, nil, nil
+		keep = func(i int) bool { return t.candidates[i].verdict == apply }
+	}
+	if err := changes.Select(keep); err != nil {
 		return err
 	}
 	if err := p.batch.Add(ctx, p.writer.Layout(), *changes); err != nil {
@@ -105,6 +120,17 @@ func (p *pass) mergeVerdicts(candidates []*candidate) *candidate {
 	}
 	first.verdict = last.verdict
 	return last
+}
+
+// holdTogether is mergeVerdicts for a dead letter whose elements have keys of their own. Each keeps its verdict, unless one must
+// wait. It returns the candidate that speaks for the letter.
+func holdTogether(candidates []*candidate) *candidate {
+	if i := slices.IndexFunc(candidates, func(c *candidate) bool { return c.verdict == held }); i >= 0 {
+		for _, c := range candidates {
+			c.hold(*candidates[i].holdReason)
+		}
+	}
+	return candidates[max(0, slices.IndexFunc(candidates, func(c *candidate) bool { return c.verdict == apply }))]
 }
 
 // inOrder sorts letters by offset within a Kafka partition, and by time between partitions.

@@ -4,10 +4,11 @@
 // deadletter). The new rows and the new mark are one commit, which succeeds only if the mark has not moved since the
 // dead letters were chosen. So a replay adds each dead letter at most once, even if it is killed or runs beside
 // another replay or a daemon. In a table with keys, a dead letter must also be the latest change of its key: see
-// order.go.
+// order.go. A router's dead letters first move to its tables: see router.go.
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +20,10 @@ import (
 	"ingest/internal/kafka/source"
 	"ingest/internal/keys"
 	"ingest/internal/record"
+	"ingest/internal/record/format"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/mapping"
+	"ingest/internal/table/routes"
 	"ingest/internal/table/tablewriter"
 )
 
@@ -37,6 +40,8 @@ type Outcome struct {
 	Table    string `json:"table"`
 	Replayed int64  `json:"replayed"`
 	Filtered int64  `json:"filtered"`
+	// Routed counts a router's dead letters that have moved to those of its tables.
+	Routed int64 `json:"routed,omitempty"`
 	// Superseded counts dead letters whose keys later records have changed. Duplicates counts those whose keys a dedup
 	// table already has.
 	Superseded int64 `json:"superseded"`
@@ -52,8 +57,14 @@ type Outcome struct {
 	Error   string            `json:"error,omitempty"`
 }
 
+// Idle reports that there was no letter to replay.
+func (o *Outcome) Idle() bool {
+	return o.Replayed+o.Routed+o.Filtered+o.Superseded+o.Duplicates+o.InTable+o.Ahead+o.Failing.Count() == 0 && o.Error == ""
+}
+
 func (o *Outcome) add(step Outcome) {
 	o.Replayed += step.Replayed
+	o.Routed += step.Routed
 	o.Filtered += step.Filtered
 	o.Superseded += step.Superseded
 	o.Duplicates += step.Duplicates
@@ -64,8 +75,8 @@ func (o *Outcome) add(step Outcome) {
 // Run replays all letters. After an error, the outcome counts what was committed.
 //
 // It reads Kafka only for records that a dead letter does not store in full, and for the records after a dead letter
-// when its key's row does not show which of the two is newer.
-func Run(ctx context.Context, kafka *source.Cluster, cfg tablewriter.Config) (Outcome, error) {
+// when its key's row does not show which of the two is newer. index is the router's, for a routed table.
+func Run(ctx context.Context, kafka *source.Cluster, cfg tablewriter.Config, index *routes.Index) (Outcome, error) {
 	out := Outcome{Table: cfg.Name, Failing: deadletter.Causes{}}
 	f, err := mapping.NewFormat(cfg.Table, kafka)
 	if err != nil {
@@ -77,9 +88,19 @@ func Run(ctx context.Context, kafka *source.Cluster, cfg tablewriter.Config) (Ou
 	} else if err != nil {
 		return out, err
 	}
+	target, written := routes.Table{Table: cfg.Table, Routes: index}, f
+	if cfg.IsRouted() {
+		err = routes.CheckOwner(cfg.Table, meta)
+	} else if cfg.IsRouter() {
+		cfg.Table = routes.Config(cfg.Table)
+		written, err = mapping.NewFormat(cfg.Table, nil)
+	}
+	if err != nil {
+		return out, err
+	}
 	// A replay moves no watermark, and counts the values that it cannot fill rather than halting at them.
 	cfg.EventTime, cfg.HaltOnStaleRow, cfg.Writers = "", false, 1
-	w := tablewriter.New(cfg, f, meta, tablewriter.Hooks{Indexing: func(p keys.Progress) {
+	w := tablewriter.New(cfg, written, meta, tablewriter.Hooks{Indexing: func(p keys.Progress) {
 		if p.Rebuild != "" {
 			cfg.Log.Info("building the key index", "table", cfg.Name, "rows", p.Done, "of", p.Rows)
 		}
@@ -87,7 +108,9 @@ func Run(ctx context.Context, kafka *source.Cluster, cfg tablewriter.Config) (Ou
 	defer w.Close()
 	for {
 		out.Ahead, out.Failing = 0, deadletter.Causes{}
-		p := &pass{Config: cfg, kafka: kafka, writer: w, out: &out, stuck: map[kafkaKey]int64{}, batch: w.NewBatch()}
+		p := &pass{
+			Config: cfg, target: target, format: f, kafka: kafka, writer: w, out: &out, stuck: map[kafkaKey]int64{}, batch: w.NewBatch(),
+		}
 		err := p.run(ctx)
 		if p.batch.Release(); !errors.Is(err, checkpoint.ErrStale) {
 			return out, err
@@ -103,6 +126,9 @@ func Run(ctx context.Context, kafka *source.Cluster, cfg tablewriter.Config) (Ou
 // conflicts with it.
 type pass struct {
 	tablewriter.Config
+	// target and format say how records are read. For a router, Config and writer are those of its own table instead.
+	target routes.Table
+	format *format.Format
 	kafka  *source.Cluster
 	writer *tablewriter.Writer
 	out    *Outcome
@@ -132,6 +158,12 @@ func (p *pass) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	if p.target.IsRouter() {
+		if p.target.Routes, err = routes.Read(ctx, p.writer.Table, p.writer.Committer.Metadata()); err != nil {
+			return err
+		}
+	}
+	effective := p.target.Effective(p.writer.Committer.Metadata(), p.offsets)
 	var chunk []deadletter.Letter
 	size, most := int64(0), int64(chunkBytes)
 	if p.Keyed() {
@@ -139,12 +171,16 @@ func (p *pass) run(ctx context.Context) (err error) {
 	}
 	err = pending.Each(ctx, func(l deadletter.Letter) (err error) {
 		switch {
-		case l.Ahead(p.offsets):
+		case l.Ahead(effective):
 			p.out.Ahead++
+		case l.Ahead(p.offsets):
+			return cmp.Or(catchUp(ctx, p.writer.Committer, p.offsets, effective), errCaughtUp)
 		case inTable(l):
 			p.settle(l, deadletter.ReadAgain, &p.step.InTable)
 		case !p.Keyed() && pending.MayBeInTable(l): // with keys, the key's row tells
 			p.fail(l.Held("may_be_in_table", mayBeInTable))
+		case !p.Keyed() && !pending.ShowsRows() && p.mayHaveRead(l):
+			p.fail(l.Held("may_be_in_table", mayHaveRead))
 		default:
 			chunk, size = append(chunk, l), size+l.Size()
 		}
@@ -185,6 +221,21 @@ func (p *pass) try(ctx context.Context, letters []deadletter.Letter) error {
 	if err != nil || len(letters) == 0 {
 		return err
 	}
+	if p.target.IsRouter() {
+		return p.route(ctx, letters, records)
+	}
+	portions, err := p.format.Portions(ctx, records)
+	for i := 0; i < len(portions) && err == nil; i++ {
+		n := len(portions[i])
+		if letters, err = letters[n:], p.add(ctx, letters[:n], portions[i]); err == nil && p.due() {
+			err = p.commit(ctx)
+		}
+	}
+	return err
+}
+
+// add is try for as many records as may be decoded at once.
+func (p *pass) add(ctx context.Context, letters []deadletter.Letter, records []*record.Record) error {
 	changes, err := p.decode(ctx, records)
 	if err != nil {
 		return err
@@ -199,8 +250,12 @@ func (p *pass) try(ctx context.Context, letters []deadletter.Letter) error {
 	if p.Keyed() {
 		return p.applyInOrder(ctx, letters, records, &changes)
 	}
+	last := -1
 	for _, change := range changes.All() {
-		p.settle(letters[change.Source], deadletter.Replayed, &p.step.Replayed)
+		if change.Source != last { // with unnest, a record has several
+			p.settle(letters[change.Source], deadletter.Replayed, &p.step.Replayed)
+		}
+		last = change.Source
 	}
 	if p.batch.Layout() == nil {
 		p.opened = time.Now()
@@ -230,19 +285,23 @@ func (p *pass) records(ctx context.Context, letters []deadletter.Letter) (kept [
 }
 
 // record returns the record to decode for a dead letter, or source.ErrUnreadable. A receipt is permanent, so `where`
-// may filter out only a complete record: a truncated dead letter may have lost the very field that matched.
+// may filter out only a complete record: a truncated dead letter may have lost the very field that matched. Nor
+// does an expression ever see a record that has lost something which it may read.
 func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter.Letter) (*record.Record, error) {
 	stored := l.Record()
 	if key, headers := l.Lacks(); key || headers {
 		schema, _ := mapping.WithConfiguredColumns(p.Table, p.writer.Committer.Metadata())
 		_, keyColumn := schema.FindFieldByNameCaseInsensitive("_kafka_key")
 		_, headersColumn := schema.FindFieldByNameCaseInsensitive("_kafka_headers")
-		if key && (keyColumn || p.Keyed()) || headers && headersColumn {
+		readsKey, readsHeaders := p.format.ReadsKafka()
+		if key && (keyColumn || readsKey || p.target.Keyed()) || headers && (headersColumn || readsHeaders) {
 			return fetcher.Record(ctx, stored.Topic, l.TopicID(), stored.Partition, stored.Offset)
 		}
 	}
-	if l.Cut() {
-		if meets, err := p.writer.Format.Meets(ctx, stored); meets || err != nil {
+	if l.Cut() && p.format.NeedsWholeRecords() {
+		return fetcher.Record(ctx, stored.Topic, l.TopicID(), stored.Partition, stored.Offset)
+	} else if l.Cut() {
+		if meets, err := p.format.Meets(ctx, stored); meets || err != nil {
 			return stored, err
 		}
 	} else if !l.Withheld() {
@@ -251,7 +310,7 @@ func (p *pass) record(ctx context.Context, fetcher *source.Fetcher, l deadletter
 	whole, unread := fetcher.Record(ctx, stored.Topic, l.TopicID(), stored.Partition, stored.Offset)
 	if l.Cut() && errors.Is(unread, source.ErrUnreadable) {
 		stored.Redacted = true
-		if meets, err := p.writer.Format.Meets(ctx, stored); meets || err != nil {
+		if meets, err := p.format.Meets(ctx, stored); meets || err != nil {
 			return stored, err
 		}
 	}

@@ -80,10 +80,12 @@ func (q *Queue) Ahead(ctx context.Context, offsets checkpoint.Offsets, track boo
 		}
 		filter = iceberg.NewOr(filter, iceberg.NewAnd(iceberg.EqualTo(iceberg.Reference(topicColumn), name), wanted))
 	}
-	err = eachRow(ctx, q.letters, meta, filter, append(idColumns(), storedColumn), func(r row) error {
-		if l := (Letter{id: r.id()}); l.Ahead(offsets) {
+	err = eachRow(ctx, q.letters, meta, filter, append(idColumns(), storedColumn, reasonColumn), func(r row) error {
+		switch l := r.letter(); {
+		case l.FromRouter():
+		case l.Ahead(offsets):
 			ahead.unread[l.log] = append(ahead.unread[l.log], l.offset)
-		} else if late(l.id, r.stored(), offsets) {
+		case late(l.id, r.stored(), offsets):
 			ahead.late[l.id] = r.stored()
 		}
 		if track {

@@ -101,8 +101,11 @@ func hasKafkaColumns(main table.Metadata) bool {
 // MayBeInTable reports that it is unknown whether a letter's row is in the main table: the letter was replayed, a rollback
 // may have removed the row, and the table has no Kafka columns to check.
 func (p *Pending) MayBeInTable(l Letter) bool {
-	return p.doubted.has(l.id) && !hasKafkaColumns(p.main)
+	return p.doubted.has(l.id) && !p.ShowsRows()
 }
+
+// ShowsRows reports whether the main table has the Kafka columns, by which InTable finds any letter's row.
+func (p *Pending) ShowsRows() bool { return hasKafkaColumns(p.main) }
 
 // InTable returns a test for whether a letter's record is already a row of the main table, which is at offsets. That
 // catches a letter without a receipt which a stale process stored after another had committed its record as a row. The
@@ -119,9 +122,9 @@ func (p *Pending) InTable(ctx context.Context, main sink.Table, offsets checkpoi
 	found, low, high := map[position]bool{}, int64(math.MaxInt64), int64(-1)
 	cameLate := idSet{}
 	test := func(l Letter) bool { return found[positionOf(l)] || cameLate.has(l.id) }
-	names := append(idColumns(), timestampColumn, storedColumn)
+	names := append(idColumns(), timestampColumn, storedColumn, reasonColumn)
 	err := eachRow(ctx, p.queue.letters, p.letters, iceberg.AlwaysTrue{}, names, func(r row) error {
-		if l := r.letter(); late(l.id, r.stored(), offsets) {
+		if l := r.letter(); !l.FromRouter() && late(l.id, r.stored(), offsets) {
 			cameLate.add(l.id)
 		} else if !p.settled.has(l.id) {
 			found[positionOf(l)], low, high = false, min(low, l.offset), max(high, l.offset)
