@@ -167,5 +167,5 @@ func (r audited) inProcess(adjust func(*verify.Config)) verify.Report {
 		Memory: writer.NewBudget(64 << 10).Account(), SpillDir: r.TempDir(), Deep: true, Progress: func(int64, int64) {},
 	}
 	adjust(&options)
-	return verify.Run(r.Context(), options)
+	return verify.Run(r.Context(), options)[0]
 }

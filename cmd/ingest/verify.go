@@ -10,7 +10,6 @@ import (
 
 	"ingest/internal/command/verify"
 	"ingest/internal/daemon"
-	"ingest/internal/table/sink"
 )
 
 func (a *app) verifyCommand() *cobra.Command {
@@ -32,7 +31,9 @@ and 1 if one is unsound or inconclusive, or a pattern's topic was refused a tabl
 					return err
 				}
 			}
-			return a.connect(readOnly, findTables, func(ctx context.Context, s *scope) error { return a.verify(ctx, s, options) })
+			return a.connect(readOnly, findTables, listTables, func(ctx context.Context, s *scope) error {
+				return a.verify(ctx, s, options)
+			})
 		},
 	}
 	a.tablesFlags(cmd, "only this `TABLE`")
@@ -48,17 +49,19 @@ func (a *app) verify(ctx context.Context, s *scope, options verify.Config) error
 	}
 	defer daemon.LimitMemory(s.cfg.Memory)()
 	options.Kafka, options.Memory, options.SpillDir = s.Kafka, daemon.NewBudget(s.cfg.Memory).Account(), s.cfg.StateDir
-	options.Open = func(name string) sink.Table { return s.Catalog.Table(name) }
+	options.Open, options.Selects = s.Open, s.cfg.SelectsRouted
 
 	reports := []verify.Report{}
 	for _, options.Table = range s.cfg.Tables {
 		var progress gauge
 		options.Progress = progress.set
 		stopMeter := a.meter.start("verifying", progress.get, a.log.With("table", options.Name))
-		report := verify.Run(ctx, options)
+		audited := verify.Run(ctx, options)
 		stopMeter()
-		reports, ok = append(reports, report), ok && report.Passed()
-		a.printAudit(report)
+		for _, report := range audited {
+			reports, ok = append(reports, report), ok && report.Passed()
+			a.printAudit(report)
+		}
 	}
 	for _, r := range s.refused {
 		a.printf("Not audited: %s", r)
@@ -74,6 +77,9 @@ func (a *app) printAudit(r verify.Report) {
 	}
 	if n := r.Records; n.Total > 0 {
 		parts := []string{count(n.InTable) + " in the table"}
+		if n.Routed > 0 {
+			parts[0] = count(n.Routed) + " routed to its tables"
+		}
 		for _, part := range []struct {
 			n    int64
 			text string

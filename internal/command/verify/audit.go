@@ -6,6 +6,8 @@
 // offsets that they have something to report on, and a last sort joins the marks into ranges (marks.go). All three
 // sorts spill to disk. Rows that other engines deleted or updated become facts too (edits.go).
 //
+// A router and its tables have an audit each, and share the sorts and one read of Kafka (entry.go).
+//
 // The audit uses neither the key index nor the writer's bookkeeping, since those are among the things that it checks.
 // It does use the same decoder as ingestion, so it cannot detect a bug in the decoder.
 package verify
@@ -15,11 +17,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"runtime"
-	"sync/atomic"
 	"time"
 
+	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/catalog"
@@ -31,11 +32,12 @@ import (
 	"ingest/internal/record/format"
 	"ingest/internal/table/deadletter"
 	"ingest/internal/table/mapping"
+	"ingest/internal/table/routes"
 	"ingest/internal/table/sink"
 	"ingest/writer"
 )
 
-// Config is one table's settings and the parts that an audit runs on.
+// Config is the settings of one table or routed entry, and the parts that an audit runs on.
 type Config struct {
 	config.Table
 	Kafka  *source.Cluster
@@ -44,6 +46,8 @@ type Config struct {
 	// SpillDir is where the sorts spill to, in unlinked temporary files.
 	SpillDir string
 
+	// Selects says which of a routed entry's tables to report on, the router among them.
+	Selects func(config.Table) bool
 	// Deep compares values too.
 	Deep bool
 	// From, unless zero, starts the audit of each partition at its first record with that timestamp or a later one.
@@ -55,78 +59,58 @@ type Config struct {
 // errExpired reports that maintenance has deleted files of the snapshot under audit.
 var errExpired = errors.New("the snapshot expired during the audit; raise retention.file_grace above the time that an audit takes")
 
-// Run audits the table's current snapshot, and changes nothing.
-func Run(ctx context.Context, cfg Config) Report {
-	const attempts = 3
-	for attempt := 1; ; attempt++ {
-		a := newAudit(cfg)
-		err := a.run(ctx)
-		a.close()
-		if (errors.Is(err, errExpired) || errors.Is(err, fs.ErrNotExist)) && attempt < attempts {
-			continue
-		}
-		if err != nil {
-			a.report.fail(err)
-		}
-		if r := a.report.Records; r.Total == r.Unaudited {
-			a.report.add(noRecords, Finding{})
-		}
-		return a.report
-	}
-}
-
-// audit is one attempt, on one snapshot.
+// audit is one attempt, on one snapshot of one table.
 type audit struct {
 	Config
+	*entry
+	id     int32 // its index in entry.audits
 	report Report
+	// ready says that the table has been read, and its facts are to be compared with Kafka's records.
+	ready bool
 
-	table   sink.Table
-	meta    table.Metadata
-	offsets checkpoint.Offsets
-	format  *format.Format
-	keyIDs  []int     // field IDs; nil in append mode
-	digest  *digester // nil unless Deep
+	table        sink.Table
+	meta         table.Metadata // nil once ready: an entry may have thousands of tables
+	schema       *iceberg.Schema
+	lastColumnID int
+	offsets      checkpoint.Offsets
+	format       *format.Format
+	keyIDs       []int     // field IDs; nil in append mode
+	digest       *digester // nil unless Deep
+	records      *recordReader
 
 	logs    []*log
+	byID    []*log // nil for a partition that only other tables of the entry have
 	byTopic map[string][]*log
 	// missesUpdates says that the table may have applied records that the audit has not seen, apart from those before
 	// the audited range. One of them may have deleted a key.
 	missesUpdates bool
 
-	// The three sorts: facts by offset, puts and deletes by key, and marks by kind.
-	allFacts, steps, marks *sorter
-	columns                map[findingKey][]string // the columns to name in each finding
-
-	done  atomic.Int64 // each row and offset counts twice: when it is read, and when it is checked
-	total int64
+	columns map[findingKey][]string // the columns to name in each finding
 }
 
-func newAudit(cfg Config) *audit {
-	return &audit{
-		Config: cfg, report: newReport(cfg), table: cfg.Open(cfg.Name), byTopic: map[string][]*log{}, columns: map[findingKey][]string{},
-		allFacts: newSorter(cfg, 2, byOffset), steps: newSorter(cfg, 4, byKey), marks: newSorter(cfg, 8, byKind),
-	}
-}
-
-func (a *audit) close() {
-	for _, s := range []*sorter{a.allFacts, a.steps, a.marks} {
-		s.records.Close()
-	}
-}
-
-func (a *audit) run(ctx context.Context) (err error) {
-	if a.meta, err = a.load(ctx, a.table); errors.Is(err, catalog.ErrNoTable) {
+// open does all of the audit that needs the table's files. That comes first, since they might be deleted during a long read of
+// Kafka.
+func (a *audit) open(ctx context.Context) (err error) {
+	defer func() { a.meta = nil }()
+	if a.meta, err = a.load(ctx, a.table); errors.Is(err, catalog.ErrNoTable) && !a.IsRouted() {
 		return errors.New("the table does not exist: `ingest run` creates it at its first record")
-	} else if err != nil {
+	} else if err != nil && !errors.Is(err, catalog.ErrNoTable) {
 		return fmt.Errorf("catalog: %w", err)
+	}
+	if a.IsRouted() && a.meta != nil {
+		if err := routes.CheckOwner(a.Table, a.meta); err != nil {
+			return err
+		}
 	}
 	head := ice.HeadOf(a.meta).Snapshot
 	if head == nil {
-		return nil
+		return a.reportEmpty(ctx)
 	}
-	a.report.SnapshotID = &head.SnapshotID
+	a.report.SnapshotID, a.schema, a.lastColumnID = &head.SnapshotID, a.meta.CurrentSchema(), a.meta.LastColumnID()
 	var unsettled error
-	a.offsets, unsettled = committer.New(a.meta, committer.Config{Table: a.table}).Recover(ctx)
+	if a.offsets, unsettled = committer.New(a.meta, committer.Config{Table: a.table}).Recover(ctx); unsettled == nil {
+		a.offsets = a.target().Effective(a.meta, a.offsets)
+	}
 	history := a.followChain()
 	// Ask Kafka right after loading the table. Later, a running daemon's progress and Kafka's retention could look like a gap.
 	unreachable := a.openLogs(ctx, history)
@@ -140,54 +124,59 @@ func (a *audit) run(ctx context.Context) (err error) {
 	if len(a.offsets) == 0 {
 		return errors.New("the table has no Kafka position: ingest has not written to it")
 	}
-	if a.format, err = mapping.NewFormat(a.Table, a.Kafka); err != nil {
+	if a.IsRouted() {
+		a.format = a.router.format.ForRoute(a.Table)
+	} else if a.format, err = mapping.NewFormat(a.Table, a.Kafka); err != nil {
 		return err
 	}
-	if a.keyIDs, err = a.format.Key(a.meta.CurrentSchema()); err != nil {
+	if a.IsRouter() {
+		return a.readRoutes(ctx, files)
+	}
+	return a.readRows(ctx, files)
+}
+
+// readRows makes facts of the table's rows and dead letters.
+func (a *audit) readRows(ctx context.Context, files snapshotFiles) (err error) {
+	if a.keyIDs, err = a.format.Key(a.schema); err != nil {
 		return err
 	}
 	if a.Deep {
-		a.digest = newDigester(a.meta, a.Drop)
+		a.digest = newDigester(a.meta, a.Table)
 	}
 	reader, ok := a.newRowReader()
-	if !ok {
+	if !ok || a.Unnest != "" && reader.index < 0 {
 		a.report.add(noKafkaColumns, Finding{})
 		return nil
 	}
-	return a.reconcile(ctx, reader, files)
-}
-
-// reconcile compares the table's rows and dead letters with Kafka's records. It reads the table first, since the
-// snapshot's files might be deleted during a long read of Kafka.
-func (a *audit) reconcile(ctx context.Context, reader *rowReader, files snapshotFiles) error {
-	for _, entry := range files.index.Data {
-		a.total += entry.DataFile().Count()
+	for _, file := range files.index.Data {
+		a.total.Add(file.DataFile().Count())
 	}
-	for _, l := range a.logs {
-		a.total += l.to - l.from
-	}
+	a.expectOffsets()
 	if err := reader.read(ctx, files, files.index.Data, isRow); err != nil {
 		return err
 	}
 	if err := reader.readEdits(ctx, files); err != nil {
 		return err
 	}
-	if err := cmp.Or(a.readLetters(ctx), a.readLetterEdits(ctx, files.lost)); err != nil {
-		return fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(a.Name), err)
+	if err := a.readLetters(ctx, files); err != nil {
+		return err
 	}
-	a.inferStarts(reader)
-	// If Kafka fails part way, still check the records that were read, and the rows against each other.
-	if err := a.readRecords(ctx); err != nil {
+	a.inferStarts(reader.unplaced, reader.columnsAdded)
+	// Without a decoder, the rows can still be checked against each other.
+	if a.records, err = a.newRecordReader(); err != nil {
 		a.report.fail(err)
 	}
-	a.reportLogs()
-	if err := a.checkOffsets(ctx); err != nil {
-		return err
+	a.ready = true
+	return nil
+}
+
+// expectOffsets adds the offsets to be read to the total of the progress. Those of a routed table are its router's.
+func (a *audit) expectOffsets() {
+	for _, l := range a.logs {
+		if !a.IsRouted() {
+			a.total.Add(l.to - l.from)
+		}
 	}
-	if err := a.checkKeys(ctx); err != nil {
-		return err
-	}
-	return a.reportMarks(ctx)
 }
 
 func (a *audit) load(ctx context.Context, t sink.Table) (table.Metadata, error) {
@@ -198,7 +187,14 @@ func (a *audit) load(ctx context.Context, t sink.Table) (table.Metadata, error) 
 
 // readLetters makes a fact of each dead letter. Call it after choosing the snapshot: dead letters are committed before
 // the offsets that cover them, so it then finds all of the snapshot's, and perhaps later ones.
-func (a *audit) readLetters(ctx context.Context) error {
+func (a *audit) readLetters(ctx context.Context, files snapshotFiles) error {
+	if err := cmp.Or(a.readLetterRows(ctx), a.readLetterEdits(ctx, files.lost)); err != nil {
+		return fmt.Errorf("dead-letter table %s: %w", deadletter.TableName(a.Name), err)
+	}
+	return nil
+}
+
+func (a *audit) readLetterRows(ctx context.Context) error {
 	pending, err := deadletter.NewQueue(a.Name, a.Open).Pending(ctx, a.meta)
 	if err != nil {
 		return err
@@ -212,14 +208,12 @@ func (a *audit) readLetters(ctx context.Context) error {
 		if settled {
 			f.what = isSettledLetter
 		}
-		return a.allFacts.add(f)
+		return a.allFacts.add(a.id, f)
 	})
 }
 
 // workers is how many files or partitions are read at once.
-func (a *audit) workers() int {
+func (c *Config) workers() int {
 	const each = 16 << 20
-	return int(max(1, min(int64(runtime.GOMAXPROCS(0)), 8, a.Memory.Share()/each)))
+	return int(max(1, min(int64(runtime.GOMAXPROCS(0)), 8, c.Memory.Share()/each)))
 }
-
-func (a *audit) advance(n int64) { a.Progress(min(a.done.Add(n)/2, a.total), a.total) }

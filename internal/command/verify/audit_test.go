@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"errors"
 
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
@@ -19,6 +20,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"ingest/writer"
+	"ingest/internal/config"
 )
 
 // FuzzFactsSort checks that the encoding keeps every field, and gives each of the three orders.
@@ -33,6 +35,7 @@ func FuzzFactsSort(f *testing.F) {
 			facts[n] = fact{
 				key: xxh3.Uint128{Hi: uint64(pick()), Lo: uint64(pick())}, offset: pick(), gap: pick(), millis: pick(),
 				log: random.Int32N(3) - 1, what: factType(random.IntN(3)), flags: flags(random.Uint32()), kind: kind(random.IntN(3)),
+				index: []int32{0, 254, 255, 256, math.MaxInt32}[random.IntN(5)],
 			}
 			if n%2 == 0 {
 				facts[n].values = fmt.Append(nil, n)
@@ -44,12 +47,12 @@ func FuzzFactsSort(f *testing.F) {
 			new(order(byKey)):    func(a, b fact) int { return cmp.Or(cmp.Compare(a.key.Hi, b.key.Hi), cmp.Compare(a.key.Lo, b.key.Lo)) },
 		} {
 			s := newSorter(Config{SpillDir: t.TempDir(), Memory: writer.NewBudget(32 << 10).Account()}, 1, *by)
-			require.NoError(t, s.add(facts...))
+			require.NoError(t, errors.Join(s.add(300, facts[:500]...), s.add(2, facts[500:]...)))
 			var got []fact
 			require.NoError(t, s.drain(t.Context(), func(f *fact) { got = append(got, *f) }))
 			require.True(t, slices.IsSortedFunc(got, func(a, b fact) int {
 				return cmp.Or(first(a, b), cmp.Compare(a.log, b.log), cmp.Compare(a.offset, b.offset),
-					cmp.Compare(a.what, b.what), cmp.Compare(a.millis, b.millis))
+					cmp.Compare(a.table, b.table), cmp.Compare(a.index, b.index), cmp.Compare(a.what, b.what), cmp.Compare(a.millis, b.millis))
 			}))
 			require.Equal(t, texts(facts), texts(got))
 		}
@@ -69,7 +72,7 @@ func TestSorterKeepsItsError(t *testing.T) {
 	require.NoError(t, os.WriteFile(file, nil, 0o600))
 	t.Setenv("TMPDIR", file)
 	s := newSorter(Config{SpillDir: file, Memory: writer.NewBudget(1).Account()}, 1, byOffset)
-	require.ErrorContains(t, s.add(fact{}, fact{}), "state_dir")
+	require.ErrorContains(t, s.add(0, fact{}, fact{}), "state_dir")
 	require.NoError(t, os.Remove(file))
 	require.ErrorContains(t, s.drain(t.Context(), func(*fact) {}), "state_dir")
 }
@@ -92,7 +95,7 @@ func TestDigestsTellValuesApart(t *testing.T) {
 		{"d":0} {"d":0.1} {"d":0.10000000000000002} {"d":"NaN"}`)
 	batch, _, err := array.RecordFromJSON(memory.DefaultAllocator, arrowSchema, strings.NewReader("["+strings.Join(rows, ",")+"]"))
 	require.NoError(t, err)
-	d, seen := newDigester(meta, nil), map[string]string{}
+	d, seen := newDigester(meta, config.Table{}), map[string]string{}
 	for i, row := range rows {
 		values := d.of(batch)(i)
 		require.Equal(t, values, d.of(batch.NewSlice(int64(i), int64(i)+1))(0), row)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -12,6 +13,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	"github.com/zeebo/xxh3"
 
+	"ingest/internal/config"
 	"ingest/internal/record/decode"
 )
 
@@ -82,12 +84,15 @@ func fieldsOf(t iceberg.Type) []iceberg.NestedField {
 	return nil
 }
 
-func newDigester(meta table.Metadata, drop []string) *digester {
+func newDigester(meta table.Metadata, cfg config.Table) *digester {
 	d, schema, firstSchema, dropped := &digester{}, meta.CurrentSchema(), firstSchemas(meta), map[int]bool{}
-	for _, path := range drop {
+	for _, path := range cfg.Drop {
 		if f, ok := schema.FindFieldByNameCaseInsensitive(path); ok {
 			dropped[f.ID] = true
 		}
+	}
+	if len(cfg.Keep) > 0 {
+		noteUnkept(cfg, schema.Fields(), "", dropped)
 	}
 	var build func(f iceberg.NestedField, column int, parent *node) *node
 	build = func(f iceberg.NestedField, column int, parent *node) *node {
@@ -117,6 +122,26 @@ func newDigester(meta table.Metadata, drop []string) *digester {
 		d.columns = append(d.columns, n)
 	}
 	return d
+}
+
+// noteUnkept adds the IDs of the outermost fields that `keep` leaves out. prefix is the path of their parent, with a dot.
+func noteUnkept(cfg config.Table, fields []iceberg.NestedField, prefix string, ids map[int]bool) {
+	for _, f := range fields {
+		path := prefix + strings.ToLower(f.Name)
+		computes := func(c config.Column) bool { return strings.EqualFold(c.Name, path) }
+		keeps := func(kept string) bool { return strings.EqualFold(kept, path) }
+		inner := f.Type
+		for list, ok := inner.(*iceberg.ListType); ok; list, ok = inner.(*iceberg.ListType) {
+			inner = list.Element
+		}
+		switch object, _ := inner.(*iceberg.StructType); {
+		case strings.HasPrefix(path, "_"), slices.ContainsFunc(cfg.Columns, computes), slices.ContainsFunc(cfg.Keep, keeps):
+		case !slices.ContainsFunc(cfg.Keep, func(kept string) bool { return strings.HasPrefix(strings.ToLower(kept), path+".") }):
+			ids[f.ID] = true
+		case object != nil:
+			noteUnkept(cfg, object.FieldList, path+".", ids)
+		}
+	}
 }
 
 // of returns a function that computes the digests of one row of batch.

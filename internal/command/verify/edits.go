@@ -54,7 +54,8 @@ func (r *rowReader) readEdits(ctx context.Context, files snapshotFiles) error {
 
 // readLetterEdits is readEdits for the dead-letter table, from which users delete the dead letters that they give up on.
 func (a *audit) readLetterEdits(ctx context.Context, lost map[string]bool) (err error) {
-	letters := &audit{Config: a.Config, table: a.Open(deadletter.TableName(a.Name)), logs: a.logs, byTopic: a.byTopic, allFacts: a.allFacts}
+	letters := &audit{Config: a.Config, entry: a.entry, id: a.id, logs: a.logs, byTopic: a.byTopic}
+	letters.table = a.Open(deadletter.TableName(a.Name))
 	if letters.meta, err = a.load(ctx, letters.table); errors.Is(err, catalog.ErrNoTable) {
 		return nil
 	} else if err != nil {
@@ -113,7 +114,7 @@ func differing(one, other *live.Index) []iceberg.ManifestEntry {
 	})
 }
 
-// edits are the rows of one Kafka offset as they were before and after other engines' snapshots.
+// edits are the rows of one Kafka offset and index as they were before and after other engines' snapshots.
 type edits []fact
 
 // balance returns how many matching rows other engines wrote, minus how many they removed.

@@ -15,7 +15,9 @@ type fact struct {
 	// spans them.
 	gap    int64
 	millis int64 // the Kafka timestamp, or noTime
-	log    int32 // an index into audit.logs, or noLog
+	log    int32 // the ID of a Kafka partition, or noLog
+	table  int32 // the ID of its audit; the sorter sets it
+	index  int32 // the row's place in its record; zero without `unnest`
 	what   factType
 	flags  flags
 	kind   kind   // of a mark
@@ -27,13 +29,13 @@ const (
 	noLog  = -1
 )
 
-// factType says what a fact stands for. The facts of one offset are checked in the order of these constants.
+// factType says what a fact stands for. The facts of one row are checked in the order of these constants.
 type factType uint8
 
 const (
 	isLetter        factType = iota
 	isSettledLetter          // it has a receipt
-	isOldKey                 // the delete that comes with a change of a row's key
+	isOldKey                 // a delete that comes before another operation, as with a change of a row's key
 
 	// A record is one of these, under the present config.
 	isPut
@@ -42,6 +44,7 @@ const (
 	isFiltered
 	isRejected
 	isUnknownSchema
+	isRouted // a router has a table for it
 
 	// A row as it was before or after a snapshot of another engine.
 	isBeforeEdit
@@ -57,7 +60,11 @@ const (
 	unmatched                   // it may delete its key only because of `where`
 	halts                       // it halts the table, so only a move of the offsets gets past it
 	wider                       // it has a field for which the table has no column
+	operates                    // it gives some operation, if not at this index
+	grouped                     // its rows share a key, and stay or go together
+	unnoted                     // its router did not route it when it was read
 
+	noIndex  // the row is older than `unnest`
 	ofLetter // the edit is of the dead-letter table
 
 	// The rest describe a step, which is a put or a delete in a key's history.
@@ -65,6 +72,7 @@ const (
 	maybe      // it may not have been applied
 	outOfOrder // it may have been applied after later ones
 	edited     // another engine has deleted its row, or given that another key
+	counted    // it is why its record counts as superseded
 )
 
 func keyOf(key string) xxh3.Uint128 {
@@ -79,10 +87,11 @@ func (f *fact) hasKey() bool { return f.key != xxh3.Uint128{} }
 // Flipping the sign bit makes the bytes of signed numbers sort as the numbers do.
 const signBit = 1 << 63
 
-// appendTo encodes a fact so that the bytes sort by partition, offset, type and timestamp.
+// appendTo encodes a fact so that the bytes sort by partition, offset, table, index, type and timestamp.
 func (f *fact) appendTo(dst []byte) []byte {
 	be := binary.BigEndian
-	dst = append(be.AppendUint64(be.AppendUint32(dst, uint32(f.log-noLog)), uint64(f.offset)^signBit), byte(f.what))
+	dst = be.AppendUint64(be.AppendUint32(dst, uint32(f.log-noLog)), uint64(f.offset)^signBit)
+	dst = append(appendSmall(appendSmall(dst, f.table), f.index), byte(f.what))
 	for _, n := range [...]uint64{uint64(f.millis) ^ signBit, f.key.Hi, f.key.Lo, uint64(f.gap)} {
 		dst = be.AppendUint64(dst, n)
 	}
@@ -92,9 +101,26 @@ func (f *fact) appendTo(dst []byte) []byte {
 // parseFact reverses appendTo. The fact shares no memory with b.
 func parseFact(b []byte) fact {
 	be := binary.BigEndian
+	table, rest := parseSmall(b[12:])
+	index, rest := parseSmall(rest)
 	return fact{
-		log: int32(be.Uint32(b)) + noLog, offset: int64(be.Uint64(b[4:]) ^ signBit), what: factType(b[12]),
-		millis: int64(be.Uint64(b[13:]) ^ signBit), key: xxh3.Uint128{Hi: be.Uint64(b[21:]), Lo: be.Uint64(b[29:])},
-		gap: int64(be.Uint64(b[37:])), kind: kind(b[45]), flags: flags(be.Uint16(b[46:])), values: append([]byte(nil), b[48:]...),
+		log: int32(be.Uint32(b)) + noLog, offset: int64(be.Uint64(b[4:]) ^ signBit), table: table, index: index, what: factType(rest[0]),
+		millis: int64(be.Uint64(rest[1:]) ^ signBit), key: xxh3.Uint128{Hi: be.Uint64(rest[9:]), Lo: be.Uint64(rest[17:])},
+		gap: int64(be.Uint64(rest[25:])), kind: kind(rest[33]), flags: flags(be.Uint16(rest[34:])), values: append([]byte(nil), rest[36:]...),
 	}
+}
+
+// appendSmall encodes a number that is usually small in one byte, and any other in five, so that the bytes sort as the numbers do.
+func appendSmall(dst []byte, n int32) []byte {
+	if uint32(n) < math.MaxUint8 {
+		return append(dst, byte(n))
+	}
+	return binary.BigEndian.AppendUint32(append(dst, math.MaxUint8), uint32(n))
+}
+
+func parseSmall(b []byte) (n int32, rest []byte) {
+	if b[0] < math.MaxUint8 {
+		return int32(b[0]), b[1:]
+	}
+	return int32(binary.BigEndian.Uint32(b[1:])), b[5:]
 }

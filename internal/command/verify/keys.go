@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"context"
 	"slices"
 
 	"github.com/zeebo/xxh3"
@@ -49,27 +48,16 @@ type partitionHistory struct {
 	values                []byte // the digests after the last step; nil if not known
 }
 
-func (a *audit) checkKeys(ctx context.Context) error {
-	c := &keyChecker{audit: a}
-	err := a.steps.drain(ctx, func(f *fact) {
-		if f.key != c.key {
-			c.finish()
-			c.keyHistory = keyHistory{key: f.key, current: partitionHistory{log: f.log}}
-		} else if f.log != c.current.log {
-			c.endPartition()
-			c.current = partitionHistory{log: f.log}
-		}
-		c.take(f)
-	})
-	if err == nil {
-		c.finish()
-	}
-	return err
-}
-
 func deletesKey(f *fact) bool { return f.what == isDelete || f.what == isOldKey }
 
 func (c *keyChecker) take(f *fact) {
+	if f.key != c.key {
+		c.finish()
+		c.keyHistory = keyHistory{key: f.key, current: partitionHistory{log: f.log}}
+	} else if f.log != c.current.log {
+		c.endPartition()
+		c.current = partitionHistory{log: f.log}
+	}
 	l := &c.current
 	if f.flags&hasRow != 0 {
 		if c.rows++; c.rows == 1 {
@@ -105,7 +93,7 @@ func (c *keyChecker) markIfHasOffset(k kind, f *fact) {
 
 // carryUnchanged fills in the values that an update leaves unchanged, from the key's previous step.
 func (c *keyChecker) carryUnchanged(f *fact) {
-	l, log := &c.current, c.logs[f.log]
+	l, log := &c.current, c.byID[f.log]
 	before := l.values
 	if l.values = nil; f.values == nil {
 		return
@@ -130,7 +118,7 @@ func (c *keyChecker) endPartition() {
 		return
 	}
 	c.partitions++
-	winner, log := l.last, c.logs[l.log]
+	winner, log := l.last, c.byID[l.log]
 	if c.KeepsFirst() {
 		if winner = l.first; !winner.ok {
 			winner = l.earliest
@@ -184,8 +172,10 @@ func (c *keyChecker) finish() {
 
 // recount marks a put that has no row, and moves it from the Superseded count, where offsetChecker put it, to another.
 func (c *keyChecker) recount(k kind, put *fact, count *int64) {
-	c.report.Records.Superseded--
-	*count++
+	if put.flags&counted != 0 {
+		c.report.Records.Superseded--
+		*count++
+	}
 	c.mark(k, put)
 }
 

@@ -14,11 +14,14 @@ import (
 
 // log is one Kafka partition that the table has read.
 type log struct {
-	id             int32 // its index in audit.logs
+	id             int32 // the same for all tables of the entry
 	topic, topicID string
 	partition      int32
 	next           int64 // the first offset that the snapshot lacks
 	offsetHistory
+	// For a routed table, start is the first offset that was routed to it, and created is where its own history began.
+	created int64
+	router  *log // the router's, or nil
 
 	ours       bool // the config lists the topic for this table
 	mayCompact bool
@@ -59,8 +62,11 @@ func (a *audit) openLogs(ctx context.Context, chain []chainLink) error {
 			count = max(count, p+1)
 		}
 		for p := range count {
+			if _, known := a.logIDs[partition{name, p}]; !known {
+				a.logIDs[partition{name, p}] = int32(len(a.logIDs))
+			}
 			l := &log{
-				id: int32(len(a.logs)), topic: name, topicID: at.ID, partition: p, next: max(at.Next(p), 0), ours: ours,
+				id: a.logIDs[partition{name, p}], topic: name, topicID: at.ID, partition: p, next: max(at.Next(p), 0), ours: ours,
 				mayCompact:    t.mayCompact,
 				offsetHistory: offsetHistoryOf(chain, name, p, a.Watermark.OnLate == config.Drop),
 				firstRow:      math.MaxInt64, earliest: math.MaxInt64, truncated: checkpoint.None, maybeTruncated: checkpoint.None,
@@ -76,9 +82,17 @@ func (a *audit) openLogs(ctx context.Context, chain []chainLink) error {
 					l.start = min(l.start, l.oldest)
 				}
 			}
-			l.begin(max(l.logStart, l.start, l.requestedFrom))
+			if l.begin(max(l.logStart, l.requestedFrom)); a.IsRouted() {
+				a.followRouter(l)
+			} else {
+				l.begin(l.start)
+			}
 			a.logs, a.byTopic[name] = append(a.logs, l), append(a.byTopic[name], l)
 		}
+	}
+	a.byID = make([]*log, len(a.logIDs))
+	for _, l := range a.logs {
+		a.byID[l.id] = l
 	}
 	return a.countUnstarted(ctx)
 }
@@ -143,21 +157,23 @@ func (a *audit) describe(ctx context.Context, name string) (t topicState, err er
 
 // inferStarts works out from the rows where the table began to read a partition, if no retained snapshot says so.
 // Records before that point are not expected to have rows.
-func (a *audit) inferStarts(rows *rowReader) {
-	if rows.unplaced > 0 {
-		a.report.add(unplacedRows, Finding{Count: rows.unplaced})
+func (a *audit) inferStarts(unplaced int64, columnsAdded bool) {
+	if unplaced > 0 {
+		a.report.add(unplacedRows, Finding{Count: unplaced})
 	}
 	for _, l := range a.logs {
 		first := min(l.firstRow, l.next)
 		switch {
-		case rows.unplaced > 0 && rows.columnsAdded:
+		case unplaced > 0 && columnsAdded:
 			l.start = max(l.start, first)
+		case a.IsRouted():
+			continue
 		case l.start != checkpoint.None:
 			// A time resolves to what Kafka has now, which may be long after the first row.
 			if !a.Start.Time.IsZero() && l.start <= l.logStart {
 				l.start = min(l.start, first)
 			}
-		case rows.unplaced > 0 || a.Start.Latest:
+		case unplaced > 0 || a.Start.Latest:
 			if l.start = first; l.oldest != checkpoint.None {
 				l.start = min(first, l.oldest)
 			}
@@ -182,10 +198,15 @@ func (a *audit) reportLogs() {
 			continue
 		}
 		start := min(max(l.start, 0), l.next)
-		a.report.addSpan(beforeStart, l, l.logStart, start, "")
+		if !a.IsRouted() {
+			a.report.addSpan(beforeStart, l, l.logStart, start, "")
+		}
 		a.report.addSpan(gone, l, start, l.logStart, "")
 		a.report.addSpan(beforeFrom, l, max(start, l.logStart), l.requestedFrom, "")
 		a.report.addSpan(unread, l, l.to, l.next, "")
+		if a.IsRouted() {
+			continue // most of these offsets are other tables', so only its own records are reported
+		}
 		// In upsert and Debezium tables a key's last record decides its row, so records removed by log compaction do
 		// not matter.
 		if empty := l.to - l.from - l.records; empty > 0 && l.mayCompact && !a.KeepsLast() {

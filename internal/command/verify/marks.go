@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"context"
 	"slices"
 )
 
@@ -13,7 +12,7 @@ type findingKey struct {
 
 // mark notes a finding of kind k at f's offset, and the columns that it concerns.
 func (a *audit) mark(k kind, f *fact, columns ...string) {
-	_ = a.marks.add(fact{kind: k, log: f.log, offset: f.offset, gap: f.gap}) // drain returns the error
+	_ = a.marks.add(a.id, fact{kind: k, log: f.log, offset: f.offset, gap: f.gap}) // drain returns the error
 	of := findingKey{k, f.log}
 	for _, name := range columns {
 		if !slices.Contains(a.columns[of], name) {
@@ -22,41 +21,41 @@ func (a *audit) mark(k kind, f *fact, columns ...string) {
 	}
 }
 
-// reportMarks joins the marks into ranges.
-func (a *audit) reportMarks(ctx context.Context) error {
-	var (
-		of   findingKey
-		open Finding
-		last int64
-	)
-	flush := func() {
-		if open.Count > 0 {
-			a.report.add(of.kind, open)
+// markJoiner joins a table's marks into ranges. It receives them sorted by kind, partition and offset.
+type markJoiner struct {
+	*audit
+	of    findingKey
+	found Finding
+	last  int64
+}
+
+func (j *markJoiner) take(f *fact) {
+	open := &j.found
+	if open.Count == 0 || j.of != (findingKey{f.kind, f.log}) {
+		j.finish()
+		l := j.byID[f.log]
+		j.of = findingKey{f.kind, f.log}
+		*open = Finding{Topic: l.topic, Partition: &l.partition, Columns: slices.Sorted(slices.Values(j.columns[j.of]))}
+		if (f.kind == missing || f.kind == changed) && !l.whole {
+			open.Detail = kinds[f.kind].detail + "; another engine's DELETE or UPDATE looks the same once its snapshot has expired"
 		}
+	} else if f.offset == j.last {
+		return
 	}
-	err := a.marks.drain(ctx, func(f *fact) {
-		if open.Count == 0 || of != (findingKey{f.kind, f.log}) {
-			flush()
-			l := a.logs[f.log]
-			of = findingKey{f.kind, f.log}
-			open = Finding{Topic: l.topic, Partition: &l.partition, Columns: slices.Sorted(slices.Values(a.columns[of]))}
-			if (f.kind == missing || f.kind == changed) && !l.whole {
-				open.Detail = kinds[f.kind].detail + "; another engine's DELETE or UPDATE looks the same once its snapshot has expired"
-			}
-		} else if f.offset == last {
-			return
-		}
-		switch joins := open.Count > 0 && f.offset-f.gap <= last+1; {
-		case joins && open.MoreRanges > 0:
-		case joins:
-			open.Ranges[len(open.Ranges)-1].Last = f.offset
-		case len(open.Ranges) < maxListed:
-			open.Ranges = append(open.Ranges, Range{f.offset, f.offset})
-		default:
-			open.MoreRanges++
-		}
-		open.Count, last = open.Count+1, f.offset
-	})
-	flush()
-	return err
+	switch joins := open.Count > 0 && f.offset-f.gap <= j.last+1; {
+	case joins && open.MoreRanges > 0:
+	case joins:
+		open.Ranges[len(open.Ranges)-1].Last = f.offset
+	case len(open.Ranges) < maxListed:
+		open.Ranges = append(open.Ranges, Range{f.offset, f.offset})
+	default:
+		open.MoreRanges++
+	}
+	open.Count, j.last = open.Count+1, f.offset
+}
+
+func (j *markJoiner) finish() {
+	if j.found.Count > 0 {
+		j.report.add(j.of.kind, j.found)
+	}
 }

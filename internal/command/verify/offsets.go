@@ -5,79 +5,160 @@ import (
 	"math"
 	"slices"
 
+	"github.com/zeebo/xxh3"
+
 	"ingest/internal/config"
 )
 
-// offsetChecker matches each record with its rows and dead letters. It receives the facts sorted by partition and offset.
+// offsetChecker matches each record with its rows and dead letters. It receives one table's facts, sorted by partition, offset
+// and index.
 type offsetChecker struct {
 	*audit
-	log *log
+	ofRouter *offsetChecker // nil unless the table is routed
+	log      *log
 	// filled says, by slot, that an earlier row of this partition has a value, which proves that the column existed by then.
 	filled []bool
 	offsetFacts
+	indexFacts
+	// routing is what the router knows of the current offset.
+	routing letterFacts
+	// history has the current offset's steps.
+	history []fact
+	taken   int
+}
+
+// letterFacts is a record as a whole, and its dead letters.
+type letterFacts struct {
+	whole            fact // the record's fact at index 0
+	wasRead          bool // whole is set
+	pending, settled bool
+	letterEdits      edits
 }
 
 // offsetFacts is what is known about the current offset.
 type offsetFacts struct {
-	offset           int64
-	letters          int
-	pending, settled bool
-	record, oldKey   fact
-	hasRecord        bool
+	letterFacts
+	offset  int64
+	letters int
+	outcome outcome
+	// Whether any of the record's rows is in the table, any has been excused for not being there, and any is older than `unnest`.
+	anyRow, anyAbsent, unindexed bool
+}
+
+// indexFacts is what is known about one row of the current offset. Without `unnest` there is only one.
+type indexFacts struct {
+	index     int32
+	record    fact
+	hasRecord bool
+	oldKeys   []fact
 	// row is the record's first row. stray is the last row that has this offset but does not come from the record.
 	row, stray   fact
 	rows, strays int
 	edits        edits
 }
 
-func (a *audit) checkOffsets(ctx context.Context) error {
-	const every = 4096
-	c, checked := &offsetChecker{audit: a}, 0
-	err := a.allFacts.drain(ctx, func(f *fact) {
-		if checked++; checked%every == 0 {
-			a.advance(every)
-		}
-		if f.log == noLog {
-			c.step(*f, hasRow)
-			return
-		}
-		if l := a.logs[f.log]; l != c.log || f.offset != c.offset {
-			c.finish()
-			if l != c.log && a.Deep {
-				c.filled = make([]bool, len(a.digest.slots))
-			}
-			c.log, c.offsetFacts = l, offsetFacts{offset: f.offset}
-		}
-		c.take(f)
-	})
-	if err == nil {
-		c.finish()
+// outcome is one of the counts in Records. A record with several rows counts under the highest of theirs.
+type outcome uint8
+
+const (
+	uncounted outcome = iota
+	asFiltered
+	asRouted
+	asDelete
+	asSuperseded
+	asInTable
+	asDeadLetter
+	asUnaudited
+	asMissing
+)
+
+func (r *Records) count(o outcome) {
+	if o != uncounted {
+		r.Total++
+		*[...]*int64{
+			asFiltered: &r.Filtered, asRouted: &r.Routed, asDelete: &r.Deletes, asSuperseded: &r.Superseded,
+			asInTable: &r.InTable, asDeadLetter: &r.DeadLettered, asUnaudited: &r.Unaudited, asMissing: &r.Missing,
+		}[o]++
 	}
-	return err
+}
+
+func (c *offsetChecker) count(o outcome) { c.outcome = max(c.outcome, o) }
+
+func (e *entry) checkOffsets(ctx context.Context) error {
+	var ofRouter *offsetChecker
+	return e.drain(ctx, e.allFacts, func(a *audit) checker {
+		c := &offsetChecker{audit: a, ofRouter: ofRouter}
+		if a == e.router {
+			ofRouter = c
+		}
+		return c
+	})
 }
 
 func (c *offsetChecker) take(f *fact) {
+	const every = 4096
+	if c.taken++; c.taken%every == 0 {
+		c.advance(every)
+	}
+	if f.log == noLog {
+		c.step(*f, hasRow)
+		c.addSteps()
+		return
+	}
+	if l := c.byID[f.log]; l != c.log || f.offset != c.offset {
+		c.finish()
+		if l != c.log && c.digest != nil {
+			c.filled = make([]bool, len(c.digest.slots))
+		}
+		c.log, c.offsetFacts, c.routing = l, offsetFacts{offset: f.offset}, letterFacts{}
+		// The router has the lowest ID, so its facts of an offset come first.
+		if r := c.ofRouter; r != nil && r.log == l.router && r.offset == f.offset {
+			c.routing = r.letterFacts
+		}
+	} else if f.index != c.index {
+		c.finishIndex()
+	}
+	c.index = f.index
 	switch {
 	case f.what == isLetter || f.what == isSettledLetter:
 		c.pending, c.settled = c.pending || f.what == isLetter, c.settled || f.what == isSettledLetter
 		if c.letters++; c.letters > 1 && f.offset >= c.log.requestedFrom {
 			c.mark(doubledLetter, f)
 		}
+	case f.flags&ofLetter != 0:
+		c.letterEdits = append(c.letterEdits, *f)
 	case f.what == isBeforeEdit || f.what == isAfterEdit:
 		c.edits = append(c.edits, *f)
-	case f.what == isRow && c.hasRecord && (f.millis == c.record.millis || f.millis == noTime):
-		if c.rows++; c.rows == 1 {
-			c.row = *f
-		} else {
-			c.mark(doubled, &c.record)
-		}
 	case f.what == isRow:
-		c.takeStray(f)
+		c.takeRow(f)
 	case f.offset < c.log.from: // retention overtook the audit
 	case f.what == isOldKey:
-		c.oldKey = *f
+		c.oldKeys = append(c.oldKeys, *f)
 	default:
-		c.record, c.hasRecord = *f, true
+		if c.record, c.hasRecord = *f, true; !c.wasRead {
+			c.whole, c.wasRead = *f, true
+		}
+	}
+}
+
+func (c *offsetChecker) takeRow(f *fact) {
+	// The record may be there, though it gives this table no such row.
+	switch r := &c.record; {
+	case c.hasRecord:
+	case c.wasRead:
+		if *r, c.hasRecord = c.whole, true; r.flags&operates != 0 {
+			r.what, r.key, r.values = isFiltered, xxh3.Uint128{}, nil
+		}
+	case c.routing.wasRead && c.routing.whole.what != isRouted && f.offset < c.log.to:
+		*r, c.hasRecord = c.routing.whole, true
+		r.what = isFiltered
+	}
+	if !c.hasRecord || f.millis != c.record.millis && f.millis != noTime {
+		c.takeStray(f)
+	} else if c.rows++; c.rows == 1 {
+		c.row, c.unindexed = *f, c.unindexed || f.flags&noIndex != 0
+	} else {
+		c.mark(doubled, &c.record)
 	}
 }
 
@@ -95,7 +176,7 @@ func (c *offsetChecker) takeStray(row *fact) {
 	case row.offset < l.from || row.offset >= l.to && !beyond:
 	case beyond && row.offset < l.rewoundFrom:
 		c.mark(rewound, row)
-	case !beyond && !c.hasRecord && l.mayCompact:
+	case !beyond && !c.hasRecord && !c.routing.wasRead && l.mayCompact:
 		c.mark(compacted, row)
 	case l.replaced || row.offset < l.rewoundFrom || c.predates(row):
 		c.mark(earlierLog, row)
@@ -121,38 +202,87 @@ func (c *offsetChecker) predates(row *fact) bool {
 	return row.millis != noTime && earliest != math.MaxInt64 && row.millis < earliest
 }
 
-// finish counts the current offset's record under one of the outcomes in Records.
+// finish counts the current offset's record under one of the outcomes in Records, and adds it to the histories of its keys.
 func (c *offsetChecker) finish() {
-	if !c.hasRecord {
-		// In dedup mode, a row that is gone may still be why later records of its key have none.
-		if i := slices.IndexFunc(c.edits, func(f fact) bool { return f.hasKey() && c.edits.removed(&f, 0) }); i >= 0 {
-			c.step(c.edits[i], edited)
-		}
-		return
+	c.finishIndex()
+	together := c.whole.flags&grouped != 0 || !c.wasRead && c.Unnest != ""
+	if c.anyRow && c.anyAbsent && (together || !c.Keyed()) { // a table has all of a record's rows, or none
+		c.count(asMissing)
+		c.mark(missing, &c.whole)
 	}
+	if together {
+		c.history = oneForEachKey(c.history)
+	}
+	if i := slices.IndexFunc(c.history, func(f fact) bool { return f.what == isPut }); i >= 0 && c.outcome == asSuperseded {
+		c.history[i].flags |= counted
+	}
+	c.report.Records.count(c.outcome)
+	c.addSteps()
+}
+
+// oneForEachKey keeps one of the steps of adjacent rows that share a key: the first, or the first that is in the table.
+func oneForEachKey(steps []fact) []fact {
+	kept := steps[:0]
+	for _, f := range steps {
+		last := len(kept) - 1
+		if last < 0 || deletesKey(&f) || deletesKey(&kept[last]) || f.key != kept[last].key || f.millis != kept[last].millis {
+			kept = append(kept, f)
+		} else if kept[last].flags&hasRow == 0 && f.flags&hasRow != 0 {
+			kept[last] = f
+		}
+	}
+	return kept
+}
+
+func (c *offsetChecker) finishIndex() {
+	if c.hasRecord {
+		c.judge()
+	} else if i := slices.IndexFunc(c.edits, func(f fact) bool { return f.hasKey() && c.edits.removed(&f, 0) }); i >= 0 {
+		c.step(c.edits[i], edited) // in dedup mode, a row that is gone may still be why later records of its key have none
+	}
+	c.indexFacts = indexFacts{}
+}
+
+// judge decides the outcome of the current record at the current index.
+func (c *offsetChecker) judge() {
 	if c.rows == 0 && len(c.edits) > 0 {
 		c.record.values = nil // a later update may have kept values that another engine had set
 	}
-	r, count := &c.record, &c.report.Records
+	r, l := &c.record, c.log
 	bad := r.what == isRejected || r.what == isUnknownSchema
-	count.Total++
+	turnedAway := r.flags&unnoted != 0 && !c.settled || c.IsRouted() && r.offset < l.start && !c.routing.settled
 	switch {
 	case c.rows > 0 && c.finishWithRow():
+	case c.unindexed:
+		c.leaveUnaudited(earlierConfig)
+		c.apply(maybe)
 	case c.pending:
-		count.DeadLettered++
+		c.count(asDeadLetter)
+		c.anyAbsent = c.anyAbsent || r.what == isPut
 		c.apply(maybe) // a paused process may have stored the letter after another took the record
-	case r.what == isFiltered, bad && c.OnError == config.Skip:
-		count.Filtered++
+	case c.routing.pending: // the router counts it
+		c.anyAbsent = c.anyAbsent || r.what == isPut
+		c.apply(maybe)
+	case r.what == isFiltered, (bad || turnedAway) && c.OnError == config.Skip:
+		c.count(asFiltered)
 	case r.what != isDelete && c.edits.removed(r, 0):
 		c.leaveUnaudited(otherEngineDeleted)
 		c.apply(edited)
-	case !c.settled && c.edits.removed(r, ofLetter):
+	case !c.settled && c.letterEdits.removed(r, ofLetter), turnedAway && c.routing.letterEdits.removed(r, ofLetter):
 		c.leaveUnaudited(otherEngineDeleted)
 		c.apply(maybe)
-	case c.log.skipped(r.offset):
-		count.Unaudited++
+	case c.IsRouted() && (l.skipped(r.offset) || l.router != nil && l.router.skipped(r.offset)):
+		c.leaveUnaudited(skipped)
 		c.apply(maybe)
-	case r.what == isRejected && r.flags&halts != 0 && !c.log.whole && !c.settled:
+	case l.skipped(r.offset):
+		c.count(asUnaudited)
+		c.apply(maybe)
+	case r.what == isRouted:
+		c.count(asRouted)
+	case c.IsRouted() && l.start <= r.offset && r.offset < l.created && c.letters == 0: // an earlier table of its name had it
+		c.leaveUnaudited(beforeStart)
+		c.apply(maybe)
+	case r.what == isRejected && r.flags&halts != 0 && !l.whole && !c.settled:
 		c.leaveUnaudited(skipped) // by a move that has expired
 	case r.flags&late != 0:
 		c.leaveUnaudited(maybeLate)
@@ -163,28 +293,32 @@ func (c *offsetChecker) finish() {
 	case bad && c.settled && c.Keyed():
 		c.leaveUnaudited(earlierConfig)
 	case r.what == isDelete || r.what == isTruncate:
-		count.Deletes++
+		c.count(asDelete)
 		c.apply(0)
 	case r.hasKey():
-		count.Superseded++ // unless its key's history says otherwise
+		c.count(asSuperseded) // unless its key's history says otherwise
+		c.anyAbsent = true
 		c.apply(0)
 	default:
-		count.Missing++
+		c.count(asMissing)
 		c.mark(missing, r)
 	}
 }
 
 func (c *offsetChecker) leaveUnaudited(why kind) {
-	c.report.Records.Unaudited++
+	c.count(asUnaudited)
 	c.mark(why, &c.record)
 }
 
-// finishWithRow is finish for a record that has a row. It reports false if the row cannot have come from the record.
+// finishWithRow is judge for a record that has a row. It reports false if the row cannot have come from the record.
 func (c *offsetChecker) finishWithRow() bool {
 	r := &c.record
 	switch {
+	case c.unindexed:
+		c.leaveUnaudited(earlierConfig)
 	case r.what == isPut && r.key == c.row.key:
-		c.report.Records.InTable++
+		c.count(asInTable)
+		c.anyRow = true
 		if r.flags&wider != 0 {
 			c.mark(noColumn, r, c.log.lacking...)
 		}
@@ -199,7 +333,8 @@ func (c *offsetChecker) finishWithRow() bool {
 		c.row.log = noLog // it is no step in the history of its new key
 	case r.what == isUnknownSchema:
 		c.leaveUnaudited(unknownSchema)
-	case r.what == isRejected || r.what == isFiltered || r.flags&unmatched != 0:
+	case r.what == isRejected || r.flags&unmatched != 0,
+		r.what == isFiltered && (r.flags&operates == 0 || c.filters() || c.Unnest == ""):
 		c.leaveUnaudited(earlierConfig)
 	default:
 		c.mark(unexpected, r)
@@ -244,7 +379,9 @@ func (c *offsetChecker) apply(how flags) {
 	}
 	switch {
 	case r.what != isTruncate:
-		c.step(c.oldKey, how&^hasRow)
+		for _, old := range c.oldKeys {
+			c.step(old, how&^hasRow)
+		}
 		c.step(*r, how)
 	case how&maybe == 0 && len(c.logs) == 1:
 		l.truncated = r.offset
@@ -260,5 +397,12 @@ func (c *offsetChecker) step(f fact, how flags) {
 	if f.flags = how; !c.Mirrors() || f.what != isPut {
 		f.values = nil
 	}
-	_ = c.steps.add(f) // drain returns the error
+	c.history = append(c.history, f)
+}
+
+func (c *offsetChecker) addSteps() {
+	if len(c.history) > 0 {
+		_ = c.steps.add(c.id, c.history...) // drain returns the error
+		c.history = c.history[:0]
+	}
 }

@@ -3,7 +3,9 @@ package verify
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -19,35 +21,19 @@ import (
 	"ingest/internal/table/mapping"
 )
 
-// recordReader makes a fact of each record in Kafka, decoded with the current config.
+// recordReader makes facts of one table's records in Kafka, decoded with the current config.
 type recordReader struct {
 	*audit
 	// fixed decodes without schema evolution. It takes the records that have a field for which the table has no
 	// column, because the column was dropped or never added.
 	decoder, fixed record.Decoder
 	eventTime      []int // the path to that column; nil for the Kafka timestamp
+	index          int   // of the column with each row's place in its record, or -1
 }
 
-// readRecords reads the partitions in parallel. It sets each log's to field to the offset that it reached.
-func (a *audit) readRecords(ctx context.Context) error {
-	r, err := a.newRecordReader()
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(a.workers())
-	for _, l := range a.logs {
-		group.Go(func() error {
-			p := &partitionReader{recordReader: r, log: l, next: l.from, last: l.from - 1}
-			defer func() { l.to = max(p.next, l.from) }()
-			if err != nil {
-				return err
-			}
-			return p.read(ctx)
-		})
-	}
-	return group.Wait()
-}
-
-func (a *audit) newRecordReader() (r *recordReader, err error) {
-	r = &recordReader{audit: a}
+func (a *audit) newRecordReader() (_ *recordReader, err error) {
+	r := &recordReader{audit: a}
+	r.index = slices.IndexFunc(a.schema.Fields(), func(f iceberg.NestedField) bool { return strings.EqualFold(f.Name, config.IndexColumn) })
 	cfg := a.Table
 	for _, d := range []*record.Decoder{&r.decoder, &r.fixed} {
 		if *d, err = mapping.DecoderFor(cfg, a.format, a.meta); err != nil {
@@ -56,42 +42,90 @@ func (a *audit) newRecordReader() (r *recordReader, err error) {
 		cfg.Evolve = false
 	}
 	if a.Watermark.OnLate == config.Drop {
-		r.eventTime, err = mapping.EventTimePath(a.meta.CurrentSchema(), a.EventTime)
+		if r.eventTime, err = mapping.EventTimePath(a.schema, a.EventTime); err != nil {
+			return nil, err
+		}
 	}
-	return r, err
+	return r, nil
 }
 
-// partitionReader reads one log.
+// readRecords reads each partition once for all tables, several in parallel. It sets each log's to field to the offset that it
+// reached.
+func (e *entry) readRecords(ctx context.Context) error {
+	readers := make([]*partitionReader, len(e.logIDs))
+	for _, a := range e.audits {
+		for _, l := range a.logs {
+			if !a.ready || a.records == nil || l.from == l.to {
+				l.to = l.from
+				continue
+			}
+			if readers[l.id] == nil {
+				readers[l.id] = &partitionReader{entry: e, log: l, next: l.from, earliest: math.MaxInt64}
+			}
+			p := readers[l.id]
+			p.tables = append(p.tables, &logReader{recordReader: a.records, log: l, last: l.from - 1})
+			p.next, p.to = min(p.next, l.from), max(p.to, l.to)
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(e.cfg.workers())
+	for _, p := range readers {
+		if p != nil {
+			group.Go(func() error {
+				defer p.finish()
+				return p.read(ctx)
+			})
+		}
+	}
+	return group.Wait()
+}
+
+// partitionReader reads one Kafka partition.
 type partitionReader struct {
-	*recordReader
-	log  *log
-	next int64 // all records before it have their facts
-	last int64 // the offset of the last of those
+	*entry
+	log    *log // of any of the tables
+	tables []*logReader
+	// All records before next have their facts. The read ends at to.
+	next, to int64
+	earliest int64 // the lowest timestamp so far
 
 	chunk []*record.Record
 	size  int
+}
+
+// logReader makes one table's facts of one partition.
+type logReader struct {
+	*recordReader
+	log   *log
+	last  int64 // the offset of the last record that has facts
 	facts []fact
+}
+
+func (p *partitionReader) finish() {
+	for _, t := range p.tables {
+		t.log.to, t.log.earliest = max(min(p.next, t.log.to), t.log.from), p.earliest
+	}
 }
 
 // read reads the audited range. It retries through a change of leader, and skips ahead if retention deletes the next records.
 func (p *partitionReader) read(ctx context.Context) error {
 	const attempts = 10 // in about 10 s
 	l, delay := p.log, retry.NewBackOff()
-	for failures := 0; p.next < l.to; {
+	for failures := 0; p.next < p.to; {
 		began := p.next
 		var localErr error // not Kafka's
 		p.chunk, p.size = nil, 0
-		err := p.Kafka.Read(ctx, l.topic, l.topicID, l.partition, p.next, l.to, func(r *record.Record) error {
+		err := p.cfg.Kafka.Read(ctx, l.topic, l.topicID, l.partition, p.next, p.to, func(r *record.Record) error {
 			localErr = p.add(ctx, r)
 			return localErr
 		})
 		if localErr != nil {
 			return localErr
 		} else if err == nil {
-			return p.flush(ctx, l.to)
+			return p.flush(ctx, p.to)
 		}
 		if batch, ok := errors.AsType[*source.BatchTooLarge](err); ok {
-			if err := p.skipBatch(ctx, max(batch.From, p.next), min(batch.To, l.to)); err != nil {
+			if err := p.skipBatch(ctx, max(batch.From, p.next), min(batch.To, p.to)); err != nil {
 				return err
 			}
 			continue
@@ -113,11 +147,13 @@ func (p *partitionReader) read(ctx context.Context) error {
 // skipBatch continues after a record batch that is too large to read. Such a batch halts the table, so if the table is
 // past it, a move must have skipped it.
 func (p *partitionReader) skipBatch(ctx context.Context, from, to int64) error {
-	if l := p.log; from < to && !l.skipped(from) {
-		l.skips = append(l.skips, skip{from, to, "a batch that is too large to read"})
-	}
 	err := p.flush(ctx, to)
-	p.last = to - 1
+	for _, t := range p.tables {
+		if l := t.log; from < min(to, l.to) && !l.skipped(from) {
+			l.skips = append(l.skips, skip{from, min(to, l.to), "a batch that is too large to read"})
+		}
+		t.last = to - 1
+	}
 	return err
 }
 
@@ -125,14 +161,18 @@ func (p *partitionReader) skipBatch(ctx context.Context, from, to int64) error {
 // records read so far are discarded, since a key's history must have no hole.
 func (p *partitionReader) followRetention(ctx context.Context) bool {
 	l := p.log
-	logs, err := p.Kafka.Logs(ctx, []string{l.topic})
+	logs, err := p.cfg.Kafka.Logs(ctx, []string{l.topic})
 	if err != nil || int(l.partition) >= len(logs[0].Partitions) || logs[0].Partitions[l.partition].Start <= p.next {
 		return false
 	}
-	l.logStart = min(logs[0].Partitions[l.partition].Start, l.next)
-	l.begin(l.logStart)
-	p.advance(2 * (l.from - p.next))
-	p.next, p.last, l.records = l.from, l.from-1, 0
+	start := logs[0].Partitions[l.partition].Start
+	for _, t := range p.tables {
+		t.log.logStart = min(start, t.log.next)
+		t.log.begin(t.log.logStart)
+		t.last, t.log.records = t.log.from-1, 0
+	}
+	p.advance(2 * (min(start, p.to) - p.next))
+	p.next = start
 	return true
 }
 
@@ -153,112 +193,196 @@ func (p *partitionReader) add(ctx context.Context, r *record.Record) error {
 
 // flush makes facts of the chunk, which has all records before end.
 func (p *partitionReader) flush(ctx context.Context, end int64) error {
-	if len(p.chunk) > 0 {
-		result, err := p.decoder.Decode(ctx, p.chunk)
-		needs := result.Needs
-		if err == nil && needs != nil {
-			result, err = p.fixed.Decode(ctx, p.chunk)
-		}
-		if err != nil {
-			return err
-		}
-		defer result.Release()
-		if err = p.makeFacts(result); err == nil && needs != nil && p.Deep {
-			err = p.flagWider(ctx)
-		}
-		if err != nil {
-			return err
-		}
-		if err := p.allFacts.add(p.facts...); err != nil {
+	memo := &record.Memo{}
+	for _, t := range p.tables {
+		if err := t.addFacts(ctx, p.chunk, memo); err != nil {
 			return err
 		}
 	}
+	for _, r := range p.chunk {
+		p.earliest = min(p.earliest, r.Timestamp.UnixMilli())
+	}
 	p.advance(2*(end-p.next) - int64(len(p.chunk)))
-	p.log.records += int64(len(p.chunk))
 	clear(p.chunk)
 	p.chunk, p.size, p.next = p.chunk[:0], 0, end
 	return nil
 }
 
+// addFacts makes the table's facts of a chunk. A routed table gets none for the records of other tables.
+func (r *logReader) addFacts(ctx context.Context, chunk []*record.Record, memo *record.Memo) error {
+	outside := func(offset int64) bool { return offset < r.log.from || offset >= r.log.to }
+	if len(chunk) == 0 {
+		return nil
+	} else if r.IsRouter() {
+		r.facts = r.facts[:0]
+		if err := r.routeFacts(ctx, chunk, memo); err != nil {
+			return err
+		}
+		r.facts = slices.DeleteFunc(r.facts, func(f fact) bool { return outside(f.offset) })
+		r.log.records += int64(len(r.facts))
+		return r.allFacts.add(r.id, r.facts...)
+	} else if r.IsRouted() {
+		indexes, all, err := r.format.Select(ctx, chunk, memo)
+		if err != nil {
+			return err
+		}
+		own := slices.Clone(chunk[:0])
+		for _, i := range indexes {
+			own = append(own, chunk[i])
+		}
+		if all {
+			own = slices.Clone(chunk)
+		}
+		if chunk = slices.DeleteFunc(own, func(record *record.Record) bool { return outside(record.Offset) }); len(chunk) == 0 {
+			return nil
+		}
+		defer func() { r.facts = nil }() // there may be thousands of tables
+	}
+	r.log.records += int64(len(chunk))
+	portions, err := r.format.Portions(ctx, chunk)
+	for i := 0; i < len(portions) && err == nil; i++ {
+		err = r.decode(ctx, portions[i])
+	}
+	return err
+}
+
+func (r *logReader) decode(ctx context.Context, records []*record.Record) error {
+	result, err := r.decoder.Decode(ctx, records)
+	needs := result.Needs
+	if err == nil && needs != nil {
+		result, err = r.fixed.Decode(ctx, records)
+	}
+	if err != nil {
+		return err
+	}
+	defer result.Release()
+	r.facts = r.facts[:0]
+	for _, record := range records {
+		r.facts = append(r.facts, r.factOf(record))
+	}
+	if needs != nil && r.Deep {
+		if err := r.flagWider(ctx, records, result); err != nil {
+			return err
+		}
+	}
+	if err := r.makeFacts(records, result); err != nil {
+		return err
+	}
+	return r.allFacts.add(r.id, r.facts...)
+}
+
+// factOf returns the fact of the table's next record, as if it were filtered.
+func (r *logReader) factOf(next *record.Record) fact {
+	f := fact{what: isFiltered, log: r.log.id, offset: next.Offset, gap: next.Offset - r.last - 1, millis: next.Timestamp.UnixMilli()}
+	r.last = next.Offset
+	return f
+}
+
+func (r *logReader) reject(f *fact, reject record.Reject) {
+	if f.what = isRejected; reject.Reason == decode.UnknownSchema.String() {
+		f.what = isUnknownSchema
+	}
+	if reject.Halts || r.OnError == config.Halt {
+		f.flags |= halts
+	}
+}
+
 // flagWider flags the records that have a field for which the table has no column. Digests cannot show that, as they
 // cover only the table's columns.
-func (p *partitionReader) flagWider(ctx context.Context) error {
-	for i := range p.chunk {
-		f := &p.facts[i]
-		if f.what != isPut {
+func (r *logReader) flagWider(ctx context.Context, records []*record.Record, fixed record.Changes) error {
+	last := -1
+	for _, change := range fixed.All() {
+		i := change.Source
+		if change.Op != record.Put || i == last {
 			continue
 		}
-		result, err := p.decoder.Decode(ctx, p.chunk[i:i+1])
+		last = i
+		result, err := r.decoder.Decode(ctx, records[i:i+1])
 		if err != nil {
 			return err
 		}
 		if result.Needs != nil {
-			f.flags |= wider
-			p.noteLacking(result.Needs.Fields(), "")
+			r.facts[i].flags |= wider
+			r.noteLacking(result.Needs.Fields(), "")
 		}
 		result.Release()
 	}
 	return nil
 }
 
-func (p *partitionReader) noteLacking(fields []iceberg.NestedField, prefix string) {
+func (r *logReader) noteLacking(fields []iceberg.NestedField, prefix string) {
 	const most = 10
 	for _, f := range fields {
-		if l, name := p.log, prefix+f.Name; f.ID <= p.meta.LastColumnID() {
-			p.noteLacking(fieldsOf(f.Type), name+".")
+		if l, name := r.log, prefix+f.Name; f.ID <= r.lastColumnID {
+			r.noteLacking(fieldsOf(f.Type), name+".")
 		} else if len(l.lacking) < most && !slices.Contains(l.lacking, name) {
 			l.lacking = append(l.lacking, name)
 		}
 	}
 }
 
-// makeFacts sets p.facts to a fact for each record of the chunk, followed by one for each key that an update has left.
-func (p *partitionReader) makeFacts(result record.Changes) error {
-	names, err := p.keysOf(p.meta.CurrentSchema(), result)
+// makeFacts fills in r.facts, which has one for each record, at index 0. It appends the facts of the records' other operations.
+// A delete has no index of its own, and takes the one after the record's last put.
+func (r *logReader) makeFacts(records []*record.Record, result record.Changes) error {
+	names, err := r.keysOf(r.schema, result)
 	if err != nil {
 		return err
 	}
-	values := p.digest.of(result.Rows)
-	p.facts = p.facts[:0]
-	for _, r := range p.chunk {
-		f := fact{what: isFiltered, log: p.log.id, offset: r.Offset, gap: r.Offset - p.last - 1, millis: r.Timestamp.UnixMilli()}
-		p.facts, p.last, p.log.earliest = append(p.facts, f), r.Offset, min(p.log.earliest, f.millis)
-	}
 	for _, reject := range result.Rejects {
-		f := &p.facts[reject.Index]
-		if f.what = isRejected; reject.Reason == decode.UnknownSchema.String() {
-			f.what = isUnknownSchema
-		}
-		if reject.Halts || p.OnError == config.Halt {
-			f.flags |= halts
-		}
+		r.reject(&r.facts[reject.Index], reject)
 	}
+	var (
+		values     = r.digest.of(result.Rows)
+		source, at = -1, 0 // the last operation's record and fact
+		blank      fact    // that record's fact before its first operation
+		unchanged  *record.Unchanged
+	)
 	for i, change := range result.All() {
-		r, f := p.chunk[change.Source], &p.facts[change.Source]
-		if f.what == isDelete { // the record changes its row's key
-			old := *f
-			old.what, old.flags, f.flags = isOldKey, 0, 0
-			p.facts = append(p.facts, old)
-			f = &p.facts[change.Source]
+		if change.Source != source {
+			if r.facts[change.Source].flags |= operates; result.Grouped {
+				r.facts[change.Source].flags |= grouped
+			}
+			source, at, blank, unchanged = change.Source, change.Source, r.facts[change.Source], nil
 		}
-		if f.what = factTypes[change.Op]; names != nil {
+		f, from := blank, records[source]
+		if f.what, f.index = factTypes[change.Op], r.facts[at].index; r.facts[at].what == isPut {
+			f.index++
+		}
+		if names != nil {
 			f.key = keyOf(names[i])
 		}
-		if p.Watermark.OnLate == config.Drop {
-			if event, ok := p.eventOf(r, f.what, result.Rows, change.Row); ok && p.log.mayBeLate(r.Offset, event) {
+		if r.Watermark.OnLate == config.Drop {
+			if event, ok := r.eventOf(from, f.what, result.Rows, change.Row); ok && r.log.mayBeLate(from.Offset, event) {
 				f.flags |= late
 			}
 		}
 		if f.what == isPut {
-			if f.values = values(change.Row); change.Unchanged != nil {
-				p.digest.markUnchanged(f.values, change.Unchanged.Fields)
+			if r.index >= 0 && r.Unnest != "" {
+				index, _ := integerAt(result.Rows.Column(r.index), change.Row)
+				f.index = int32(index)
 			}
-		} else if len(p.Where) > 0 && len(r.Value) > 0 {
+			if change.Unchanged != nil || !result.Grouped {
+				unchanged = change.Unchanged
+			}
+			if f.values = values(change.Row); unchanged != nil {
+				r.digest.markUnchanged(f.values, unchanged.Fields)
+			}
+		} else if (r.filters() || r.IsRouted()) && len(from.Value) > 0 {
 			f.flags |= unmatched
 		}
+		if before := &r.facts[at]; before.what == isFiltered && f.index == 0 {
+			*before = f
+			continue
+		} else if before.what == isDelete && before.index == f.index {
+			before.what = isOldKey
+		}
+		r.facts, at = append(r.facts, f), len(r.facts)
 	}
 	return nil
 }
+
+// filters reports whether the table has a `where`.
+func (a *audit) filters() bool { return len(a.Where) > 0 || a.WhereSQL != "" }
 
 var factTypes = [...]factType{record.Put: isPut, record.Delete: isDelete, record.Truncate: isTruncate}
 

@@ -18,6 +18,8 @@ const (
 type Report struct {
 	Table   string `json:"table"`
 	Verdict string `json:"verdict"`
+	// Router names the router of a routed table.
+	Router string `json:"router,omitempty"`
 	// SnapshotID is nil for a table without a snapshot.
 	SnapshotID *int64     `json:"snapshot_id"`
 	Deep       bool       `json:"deep"`
@@ -41,6 +43,7 @@ type Report struct {
 type Records struct {
 	Total        int64 `json:"total"`
 	InTable      int64 `json:"in_table"`
+	Routed       int64 `json:"routed,omitempty"` // by a router, to tables that account for them
 	DeadLettered int64 `json:"dead_lettered"`
 	Filtered     int64 `json:"filtered"`
 	Superseded   int64 `json:"superseded"`
@@ -146,6 +149,7 @@ var (
 	otherEngine        = newKind("other_engine", Partial, "retained snapshots in which another engine wrote or deleted rows")
 	otherEngineDeleted = newKind("other_engine_deleted", Partial, "records whose row or dead letter another engine has deleted")
 	otherEngineUpdated = newKind("other_engine_updated", Partial, "records whose row another engine has updated")
+	droppedTable       = newKind("dropped_table", Partial, "the routed table was dropped with its rows, and starts anew at its next record")
 	otherTopic         = newKind("other_topic", Partial, "offsets of a topic that the config does not give this table")
 	unplacedRows       = newKind("unplaced_rows", Partial,
 		"rows that name none of the table's partitions: another engine's, or older than the Kafka columns")
@@ -160,6 +164,9 @@ func newReport(cfg Config) Report {
 	r := Report{
 		Table: cfg.Name, Verdict: Sound, Deep: cfg.Deep,
 		Partitions: []Partition{}, Moves: []Move{}, Faults: []Finding{}, Unaudited: []Finding{},
+	}
+	if cfg.IsRouted() {
+		r.Router = cfg.RouterName()
 	}
 	if !cfg.From.IsZero() {
 		r.From = &cfg.From

@@ -12,6 +12,7 @@ import (
 	"github.com/apache/iceberg-go"
 	"golang.org/x/sync/errgroup"
 
+	"ingest/internal/config"
 	"ingest/internal/iceberg/deletes"
 	"ingest/internal/iceberg/live"
 	"ingest/internal/keys"
@@ -25,7 +26,7 @@ type rowReader struct {
 	*audit
 	schema *iceberg.Schema // the columns that are read
 	// The indexes of the Kafka columns in schema, or -1.
-	topic, partition, offset, timestamp int
+	topic, partition, offset, timestamp, index int
 	// columnsAdded says that the topic, partition or offset column was added after the table was created.
 	columnsAdded bool
 	flags        flags // set on each fact that it makes
@@ -36,7 +37,7 @@ type rowReader struct {
 
 // newRowReader reports false if the rows cannot be tied to records.
 func (a *audit) newRowReader() (*rowReader, bool) {
-	r := &rowReader{audit: a}
+	r := &rowReader{audit: a, index: -1}
 	whole, firstSchema := a.meta.CurrentSchema(), firstSchemas(a.meta)
 	ids := slices.Clone(a.keyIDs)
 	columns := map[*int]int{}
@@ -47,6 +48,9 @@ func (a *audit) newRowReader() (*rowReader, bool) {
 			ids, columns[index] = append(ids, have.ID), have.ID
 			r.columnsAdded = r.columnsAdded || index != &r.timestamp && firstSchema[have.ID] > 0
 		}
+	}
+	if have, ok := whole.FindFieldByNameCaseInsensitive(config.IndexColumn); ok {
+		ids, columns[&r.index] = append(ids, have.ID), have.ID
 	}
 	var fields []iceberg.NestedField
 	for i, f := range whole.Fields() {
@@ -110,7 +114,7 @@ func (r *rowReader) readGroup(ctx context.Context, files snapshotFiles, inputs [
 		if as == isRow {
 			r.advance(int64(2*b.Len() - len(facts)))
 		}
-		return r.allFacts.add(facts...)
+		return r.allFacts.add(r.id, facts...)
 	})
 }
 
@@ -139,6 +143,14 @@ func (r *rowReader) appendFacts(facts []fact, batch arrow.RecordBatch, isLive fu
 			continue
 		}
 		f.log, f.offset = l.id, offset
+		if r.index >= 0 {
+			index, ok := integerAt(batch.Column(r.index), i)
+			if ok {
+				f.index = int32(index)
+			} else if as == isRow && r.Unnest != "" {
+				f.flags |= noIndex
+			}
+		}
 		if first, known := firsts[l]; !known || offset < first {
 			firsts[l] = offset
 		}

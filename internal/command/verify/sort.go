@@ -9,7 +9,7 @@ import (
 )
 
 // An order appends the bytes that facts are sorted by first, always the same number of them. Facts that agree in those are
-// sorted by partition, offset, type and timestamp.
+// sorted by partition, offset, table, index, type and timestamp.
 type order func(dst []byte, f fact) []byte
 
 func byOffset(dst []byte, _ fact) []byte { return dst }
@@ -38,10 +38,12 @@ func newSorter(cfg Config, divisor int64, by order) *sorter {
 	})}
 }
 
-func (s *sorter) add(facts ...fact) error {
+// add adds facts of the audit with that ID.
+func (s *sorter) add(table int32, facts ...fact) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := 0; i < len(facts) && s.err == nil; i++ {
+		facts[i].table = table
 		s.record = facts[i].appendTo(s.order(s.record[:0], facts[i]))
 		s.err = s.records.Add(s.record)
 	}
