@@ -153,10 +153,16 @@ function partitionsView(table, now, expanded) {
   );
 }
 
+function routingView({ router, routes }) {
+  if (router) return h("p.note", { id: "routing" }, "Its records are routed by ", h("a", { href: linkTo(router) }, router), ".");
+  return routes > 0 && h("p.note", { id: "routing" }, `Routes records to ${plural(routes, "table")}. Its own rows say where they went, and its dead letters are the records with no table.`);
+}
+
 function detailView(table, now, expanded) {
   const { tone, label } = condition(table);
   return [
     h("div.title", h("h1", table.table), h(`span.pill.state.${tone}`, label), !table.findings.length && !table.error && h("span.note", "The diagnosis finds nothing wrong.")),
+    routingView(table),
     diagnosisView(table),
     measured(table) ? [
       freshnessView(table, now),

@@ -35,17 +35,38 @@ function summaryView(tables) {
   ];
 }
 
+const linkTo = (name) => `#${encodeURIComponent(name)}`;
+
+// How many of a router's tables are listed at once.
+const fewRouted = 30;
+
 function listView(tables, chosen, filter) {
   const words = filter.toLowerCase().split(/\s+/);
   const matching = tables.filter((table) => words.every((word) => `${table.table} ${condition(table).label}`.toLowerCase().includes(word)));
   if (!matching.length) return h("p.empty", "No table matches.");
-  return matching.map((table) => {
+  const line = (table) => {
     const { tone, label } = condition(table);
-    return h("a", { href: `#${encodeURIComponent(table.table)}`, title: visible(table.table), "aria-current": table.table === chosen },
+    return h(table.router ? "a.routed" : "a", { href: linkTo(table.table), title: visible(table.table), "aria-current": table.table === chosen },
       h("span.name", table.table),
       h("span.value", measured(table) ? duration(table.freshness_seconds) : none),
-      h(`span.state.${tone}`, label),
+      h(`span.state.${tone}`, label, table.routes > 0 && ` · ${plural(table.routes, "table")}`),
       sparkline(table),
     );
+  };
+  // A router leads its tables, in the place of the most urgent of them.
+  const entries = new Map();
+  for (const table of matching) {
+    const name = table.router ?? table.table;
+    if (!entries.has(name)) entries.set(name, []);
+    if (table.router) entries.get(name).push(table);
+  }
+  const named = new Map(tables.map((table) => [table.table, table]));
+  return [...entries].map(([name, routed]) => {
+    const listed = routed.filter((table, i) => i < fewRouted || table.table === chosen);
+    return [
+      named.has(name) && line(named.get(name)),
+      listed.map(line),
+      listed.length < routed.length && h("p.routed.note", `${count(routed.length - listed.length)} more; the filter finds them`),
+    ];
   });
 }

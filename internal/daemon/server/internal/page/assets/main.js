@@ -2,12 +2,15 @@
 
 const pause = 2000;
 const patience = 5000;
+// A list of more routed tables than this is asked for less often, as it costs the daemon time. The chosen table is not.
+const routedPerPause = 200;
 // From the origin, as a path that begins with two slashes would name a host.
 const api = location.origin + location.pathname.replace(/\/?$/, "/api/status");
 const $ = (selector) => document.querySelector(selector);
 
 let latest; // the last complete answer: {tables, chosen, detail, now}
 let outage; // why there is no newer one
+let listed; // the last answer for all tables, and until when it serves: {brief, until}
 let expanded = false;
 let pointing = false; // at the list
 let round = 0;
@@ -28,8 +31,12 @@ function linked() {
 }
 
 async function load() {
-  const brief = await status("brief");
-  const tables = brief.tables.sort(byUrgency);
+  if (!listed || performance.now() >= listed.until) {
+    const brief = await status("brief");
+    listed = { brief, until: performance.now() + pause * Math.floor(brief.tables.filter(({ router }) => router).length / routedPerPause) };
+  }
+  const { brief } = listed;
+  const tables = brief.tables.toSorted(byUrgency);
   // Without a link, the most urgent table is chosen once, so that the view does not jump.
   const chosen = linked() || (tables.find((table) => table.table === latest?.chosen) ?? tables[0])?.table;
   const full = tables.some((table) => table.table === chosen) ? await status(`table=${encodeURIComponent(chosen)}`) : brief;
