@@ -179,6 +179,39 @@ func TestPageShowsKeys(t *testing.T) {
 	require.Empty(t, b.complaints)
 }
 
+func TestPageGroupsRoutedTables(t *testing.T) {
+	const router = "events.ingest_routes"
+	var meters []*metrics.Table
+	add := func(p health.Progress) {
+		meters = append(meters, metrics.NewTable(metrics.Config{Name: p.Table, Describe: func(r *health.Report) { r.Progress = p }}))
+		meters[len(meters)-1].SetPace(time.Second, 0)
+	}
+	add(health.Progress{Table: "app.clicks", State: "running"})
+	add(health.Progress{Table: router, State: "running", Routes: 1000})
+	add(health.Progress{Table: "events.t999", State: "halted", Router: router})
+	for i := range 999 {
+		add(health.Progress{Table: fmt.Sprint("events.t", i), State: "running", Router: router})
+	}
+	daemon := httptest.NewServer(server.Handler(func() []*metrics.Table { return meters }, prom.NewRegistry()))
+	t.Cleanup(daemon.Close)
+	b := newRig(t).browser()
+	b.window(1280, 1000, "light")
+	b.open(daemon.URL)
+	b.sees("h1", "events.t999")
+	b.sees("nav p", "970 more")
+	names := b.texts("nav .name")
+	require.Len(t, names, 32)
+	require.Equal(t, []string{router, "events.t999", "events.t0", "app.clicks"}, append(names[:3], names[31]))
+	b.fits()
+	b.screenshot("routed")
+
+	b.click("#routing a")
+	b.sees("#routing", "1,000 tables")
+	b.enter("#filter", "t777")
+	require.Equal(t, []string{router, "events.t777"}, b.texts("nav .name"))
+	require.Empty(t, b.complaints)
+}
+
 func TestPageShowsTheGroup(t *testing.T) {
 	r := newRig(t)
 	r.configureGroup("", "interval: 1s", "")
