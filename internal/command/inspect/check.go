@@ -129,6 +129,11 @@ func (c *Check) fill(ctx context.Context, s *daemon.Services, cfg routes.Table, 
 // decode works out the table's columns, and tries the sample on them.
 func (c *Check) decode(ctx context.Context, v view, f *format.Format, sample []*record.Record) error {
 	cfg := v.cfg.Table
+	if portions, err := f.Portions(ctx, sample); err != nil {
+		return err
+	} else if len(portions) > 1 {
+		sample = portions[0] // `unnest` would make too many rows of it all
+	}
 	c.Sampled = len(sample)
 	if c.Exists {
 		stored := v.meta.CurrentSchema()

@@ -13,6 +13,11 @@ var errDropped = &checkpoint.Halt{
 	Remedy: "restore it, or restart ingest to create it anew and fill it from `start`",
 }
 
+var errRoutedDropped = &checkpoint.Halt{
+	Cause:  "ingest has written the table, as its router shows, and it has since been dropped or renamed",
+	Remedy: "restore it, or restart ingest to create it anew and fill it with what Kafka still has",
+}
+
 // runtimeHalt returns a halt that only running the table would reveal, such as one at a bad record, or nil.
 func (v view) runtimeHalt(ctx context.Context, s *daemon.Services) (*checkpoint.Halt, error) {
 	if v.meta != nil {
@@ -20,8 +25,10 @@ func (v view) runtimeHalt(ctx context.Context, s *daemon.Services) (*checkpoint.
 	}
 	if v.logs == nil {
 		return nil, nil // the catalog or Kafka cannot be reached, which the caller reports
+	} else if v.cfg.Dropped(v.meta) && v.standsWithRouter() {
+		return nil, nil // it is created again at its next record
 	} else if v.cfg.Dropped(v.meta) {
-		return nil, nil // it starts anew at its next record
+		return errRoutedDropped, nil
 	}
 	// A daemon has nowhere to store a halt note if the table does not exist, so try its first steps here.
 	if halt, ok := errors.AsType[*checkpoint.Halt](new(Check).fill(ctx, s, v.cfg, nil)); ok || v.cfg.IsRouted() {

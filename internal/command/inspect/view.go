@@ -82,7 +82,9 @@ func loadView(ctx context.Context, s *daemon.Services, cfg routes.Table) (v view
 			_, v.halt = position.StartFor(cfg.Table, v.meta, v.own)
 		}
 	}
-	v.offsets = cfg.Effective(v.meta, v.own)
+	if v.offsets, err = cfg.Effective(ctx, s.Kafka, v.own); err != nil {
+		return v, err
+	}
 	if _, halted := errors.AsType[*checkpoint.Halt](cfg.Err); halted {
 		v.halt = cmp.Or(v.halt, cfg.Err)
 	} else if cfg.Err != nil {

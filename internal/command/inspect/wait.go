@@ -121,7 +121,9 @@ func (w *waiter) checkTable(ctx context.Context, t routes.Table, meta table.Meta
 	if err != nil {
 		return Complete{}, err
 	}
-	offsets = t.Effective(meta, offsets)
+	if offsets, err = t.Effective(ctx, w.services.Kafka, offsets); err != nil {
+		return Complete{}, err
+	}
 	if cfg.Topics, err = w.sourceTopics(ctx, cfg, mark, offsets); err != nil {
 		return Complete{}, err
 	}

@@ -92,8 +92,9 @@ func (w *waiter) whyNotAtGoal(ctx context.Context, t routes.Table, meta table.Me
 			return fmt.Errorf("table %s: %w", t.Name, err)
 		}
 	}
-	if !routes.Reached(t.Effective(meta, own), w.routed.offsets) {
+	effective, err := t.Effective(ctx, w.services.Kafka, own)
+	if err == nil && !routes.Reached(effective, w.routed.offsets) {
 		return fmt.Errorf("table %s lacks records that were routed to it", t.Name)
 	}
-	return nil
+	return err
 }

@@ -163,7 +163,10 @@ func (p *pass) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	effective := p.target.Effective(p.writer.Committer.Metadata(), p.offsets)
+	effective, err := p.target.Effective(ctx, p.kafka, p.offsets)
+	if err != nil {
+		return err
+	}
 	var chunk []deadletter.Letter
 	size, most := int64(0), int64(chunkBytes)
 	if p.Keyed() {

@@ -134,18 +134,8 @@ func (p *pass) create(ctx context.Context, routed config.Table, f *format.Format
 	if err != nil {
 		return nil, err
 	}
-	t := p.Open(routed.Name)
-	meta, err := t.Create(ctx, def)
-	if err != nil || routes.CheckOwner(routed, meta) != nil {
-		return meta, err
-	}
-	p.Log.Info("created the table", "table", routed.Name)
-	start := routes.Table{Table: routed, Routes: p.target.Routes}.Effective(nil, nil)
-	err = catchUp(ctx, committer.New(meta, committer.Config{Table: sink.Existing(t), Timeout: p.Checkpoint.Timeout, Log: p.Log}), nil, start)
-	if errors.Is(err, checkpoint.ErrStale) {
-		err = nil // a daemon has started it
-	}
-	return meta, err
+	p.Log.Info("creating the table", "table", routed.Name)
+	return p.Open(routed.Name).Create(ctx, def)
 }
 
 // list adds a row for a new routed table to the step.

@@ -33,6 +33,11 @@ func trial(
 	if err != nil {
 		return nil, nil, err
 	}
+	portions, err := f.Portions(ctx, records)
+	if err != nil {
+		return nil, nil, err
+	}
+	records = portions[0] // `unnest` may make too many rows of them all
 	if meta == nil {
 		if meta, err = draft(ctx, cfg, f, records); err != nil {
 			return nil, nil, err

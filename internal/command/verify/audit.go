@@ -109,7 +109,7 @@ func (a *audit) open(ctx context.Context) (err error) {
 	a.report.SnapshotID, a.schema, a.lastColumnID = &head.SnapshotID, a.meta.CurrentSchema(), a.meta.LastColumnID()
 	var unsettled error
 	if a.offsets, unsettled = committer.New(a.meta, committer.Config{Table: a.table}).Recover(ctx); unsettled == nil {
-		a.offsets = a.target().Effective(a.meta, a.offsets)
+		a.offsets, unsettled = a.target().Effective(ctx, a.Kafka, a.offsets)
 	}
 	history := a.followChain()
 	// Ask Kafka right after loading the table. Later, a running daemon's progress and Kafka's retention could look like a gap.

@@ -19,9 +19,8 @@ type log struct {
 	partition      int32
 	next           int64 // the first offset that the snapshot lacks
 	offsetHistory
-	// For a routed table, start is the first offset that was routed to it, and created is where its own history began.
-	created int64
-	router  *log // the router's, or nil
+	// router is the log of a routed table's router. The table's start is then the first offset that was routed to it.
+	router *log
 
 	ours       bool // the config lists the topic for this table
 	mayCompact bool

@@ -279,9 +279,6 @@ func (c *offsetChecker) judge() {
 		c.apply(maybe)
 	case r.what == isRouted:
 		c.count(asRouted)
-	case c.IsRouted() && l.start <= r.offset && r.offset < l.created && c.letters == 0: // an earlier table of its name had it
-		c.leaveUnaudited(beforeStart)
-		c.apply(maybe)
 	case r.what == isRejected && r.flags&halts != 0 && !l.whole && !c.settled:
 		c.leaveUnaudited(skipped) // by a move that has expired
 	case r.flags&late != 0:

@@ -43,14 +43,18 @@ func (a *audit) reportEmpty(ctx context.Context) error {
 	} else if a.target().Dropped(a.meta) {
 		a.report.add(droppedTable, Finding{})
 	}
+	next, err := a.target().Effective(ctx, a.Kafka, nil)
+	if err != nil {
+		return err
+	}
 	logs, err := a.Kafka.Logs(ctx, a.Topics)
-	a.report.Lag = source.Lag(logs, a.target().Effective(a.meta, nil))
+	a.report.Lag = source.Lag(logs, next)
 	return err
 }
 
 // followRouter makes a routed table's log cover what its router's does. A replay can add rows from before the table began.
 func (a *audit) followRouter(l *log) {
-	l.created, l.start = l.start, l.next
+	l.start = l.next
 	if first, ok := a.routes.Start(a.RouteValue, l.topic, l.topicID, l.partition); ok {
 		l.start = min(first, l.next)
 	}

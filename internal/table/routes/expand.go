@@ -10,6 +10,7 @@ import (
 	"ingest/checkpoint"
 	"ingest/internal/config"
 	"ingest/internal/table/sink"
+	"ingest/internal/kafka/source"
 )
 
 // Table is any table that a command works on, with what its router knows, if it has or is one.
@@ -45,16 +46,22 @@ func (x *Index) Tables(router config.Table) (tables []Table) {
 	return tables
 }
 
-// Effective returns how far a table has come, given its metadata and its own offsets. Only for a routed table is that not own.
-// meta is nil if the table does not exist.
-func (t Table) Effective(meta table.Metadata, own checkpoint.Offsets) checkpoint.Offsets {
-	switch {
-	case !t.IsRouted():
-		return own
-	case t.Dropped(meta):
-		return t.Routes.Offsets
+// Effective returns how far a table has come, given its own offsets. Only for a routed table is that not own. One that was
+// dropped starts anew with what Kafka still has.
+func (t Table) Effective(ctx context.Context, kafka *source.Cluster, own checkpoint.Offsets) (checkpoint.Offsets, error) {
+	if !t.IsRouted() {
+		return own, nil
 	}
-	return t.Routes.Effective(t.RouteValue, own)
+	if len(own) == 0 && t.Routes.Created(t.RouteValue) {
+		logs, err := kafka.Logs(ctx, t.Topics)
+		if err == nil {
+			own, err = kafka.Resolve(ctx, logs, config.Start{})
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return t.Routes.Effective(t.RouteValue, own), nil
 }
 
 // Dropped reports whether a routed table has existed, and does no longer.

@@ -126,8 +126,7 @@ func (x *Index) Values() []string { return slices.Sorted(maps.Keys(x.notes)) }
 // Notes returns the notes of a route, or nil if it has no table. The caller must not modify them.
 func (x *Index) Notes(value string) []Note { return x.notes[value] }
 
-// Created reports whether the route's table has been seen to exist. If it is missing now, it was dropped, and starts anew from
-// the router's position.
+// Created reports whether the route's table has been seen to exist. If it is missing now, it was dropped.
 func (x *Index) Created(value string) bool {
 	return slices.ContainsFunc(x.notes[value], func(n Note) bool { return n.Created })
 }
