@@ -9,8 +9,8 @@ import (
 
 	"ingest/checkpoint"
 	"ingest/internal/config"
-	"ingest/internal/table/sink"
 	"ingest/internal/kafka/source"
+	"ingest/internal/table/sink"
 )
 
 // Table is any table that a command works on, with what its router knows, if it has or is one.
