@@ -296,6 +296,8 @@ func TestVerifyNamesWrongRowsOfUnnestedRecords(t *testing.T) {
 			findings := []string{"ev.lines missing [{0 0} {3 3}]", "ev.lines doubled [{1 1}]", "ev.lines unexpected [{3 3}]"}
 			if strings.Contains(settings, "where") {
 				findings[2] = "ev.lines earlier_config [{3 3}]"
+			} else if strings.Contains(settings, "items.n") {
+				findings[0] = "ev.lines missing [{0 0}]" // the other key has its row, if at the wrong index
 			}
 			r.audit(findings...)
 		})
