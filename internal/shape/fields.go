@@ -97,7 +97,7 @@ func newFieldReader(s source, inputs ...[]input) *fieldReader {
 		if k < r.fields {
 			wanted = append(wanted, decode.Wanted{Path: in.Path, Use: in.use})
 		} else if known {
-			r.kafka[k], _ = decode.NewKafkaPicker(column, decode.Options{Debezium: true}) // it takes each column's usual type
+			r.kafka[k], _ = decode.NewKafkaPicker(column, decode.Options{Debezium: true, Unnest: true}) // it takes each column's usual type
 		}
 	}
 	r.pickers.New = func() any { return &pickers{json: json.NewPicker(wanted), typed: decode.NewPicker(wanted)} }

@@ -47,7 +47,7 @@ func eventChunk(b *testing.B, format string) (records []*record.Record) {
 			1e6+id, at.Format("2006-01-02T15:04:05.000Z"), r.Uint64(), r.Uint64(), pick("page_view", "page_view", "search", "click", "purchase"),
 			r.IntN(24), r.IntN(3000), r.IntN(2e6), r.Uint64(), pick("US", "DE", "JP"), pick("New York", "München", "London", "Paris", "東京"),
 			r.IntN(4) == 0, pick("android", "ios", "windows"), pick("Chrome", "Safari", "Edge"), r.IntN(256), r.IntN(256), r.IntN(256),
-			r.IntN(50000), pick("null", "null", "null", `"lamp \"desk\""`), r.IntN(900), r.Float64()*300,
+			r.IntN(50000), pick("null", "null", "null", `"lamp \"desk\""`), r.IntN(805), r.Float64()*300,
 			pick("", item, item+","+item, item+","+item+","+item))
 		switch format {
 		case config.Avro:
@@ -120,12 +120,15 @@ func cpuTime(b *testing.B) int64 {
 }
 
 func BenchmarkColumns(b *testing.B) {
-	const shaped = `where: "latency_ms >= 0 AND kind <> 'test'", columns: {browser: lower(device.browser), cents: "(total * 100)::BIGINT", ` +
-		`country: customer.country, place: "region || '/' || customer.city", speed: "CASE WHEN latency_ms > 500 THEN 'slow' ELSE 'fast' END"}`
+	const shaped = `where: "latency_ms < 800 AND kind <> 'heartbeat'", columns: {gross: total * 1.25, country: lower(customer.country), ` +
+		`client: "device.platform || '/' || device.browser", speed: "CASE WHEN latency_ms < 100 THEN 'fast' ELSE 'slow' END", ` +
+		`term: "coalesce(query, 'none')"}`
 	for format, settings := range eventFormats {
 		records := eventChunk(b, format)
 		b.Run(format+"/plain", func(b *testing.B) { benchmarkTables(b, records, benchmarkFormat(b, "name: a.b, "+settings)) })
-		b.Run(format+"/shaped", func(b *testing.B) { benchmarkTables(b, records, benchmarkFormat(b, "name: a.b, "+settings+", "+shaped)) })
+		b.Run(format+"/shaped", func(b *testing.B) {
+			benchmarkTables(b, records, benchmarkFormat(b, "name: a.b, "+settings+", "+shaped))
+		})
 	}
 }
 

@@ -224,7 +224,7 @@ func TestMistypedNamesInExpressionsHalt(t *testing.T) {
 			`columns: {a: lower(phone)}`:                    "none of them has that field",
 			`columns: {a: "coalesce(phone, who.email)"}`:    "",
 			`columns: {a: "coalesce(le_vel, level)"}`:       "",
-			`columns: {a: level, b: upper(a)}`:              "cannot read another's column",
+			`columns: {a: level, b: upper(a)}`:              "cannot read a computed column",
 			`columns: {a: others.email}`:                    `"others" is a list`,
 			`columns: {a: "others[1].email", b: "tags.a"}`:  "",
 			`keep: [levle]`:                                 `"level" would not be stored`,

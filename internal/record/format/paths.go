@@ -32,6 +32,7 @@ type PathChecker struct {
 	readers []reader
 	// fields holds the fields of all records, and kept the fields of the records that meet `where`.
 	fields, kept fieldKinds
+	anyKept      bool
 	// met has the paths of the conditions that a record has met.
 	met map[string]bool
 	// symbols maps a path that leads to an enum to the symbols of all the enum's versions.
@@ -118,6 +119,7 @@ func (p *PathChecker) noteRows(ctx context.Context, b *envelope.Batch) error {
 		text := renderer.JSON(in.Value)
 		if p.fields.noteJSON("", text, 0); !tested.Inputs[i].Filtered {
 			p.kept.noteJSON("", text, 0)
+			p.anyKept = true
 		}
 		p.noteMet(text)
 		if w := in.Writer(); w != nil && !writers[w] {

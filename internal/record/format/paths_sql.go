@@ -48,12 +48,12 @@ func (p *PathChecker) checkExpressions(stored fieldKinds, tableExists bool) erro
 		idle := !slices.ContainsFunc(names, func(name string) bool { return p.fields[name]|stored[name] != 0 })
 		switch {
 		case r.column != "":
-			idle = idle && len(p.kept) > 0 && stored[strings.ToLower(r.column)] == 0
+			idle = idle && p.anyKept && stored[strings.ToLower(r.column)] == 0
 		case r.setting == "`where`":
-			idle = len(p.kept) == 0 && (tableExists || p.format.cfg.IsRouter())
+			idle = !p.anyKept && (tableExists || p.format.cfg.IsRouter())
 		}
 		for _, path := range r.Paths {
-			cause := p.inputMistake(path, names, stored, idle)
+			cause := p.inputMistake(r, path, names, stored, idle)
 			if dotted := decode.Dotted(path); cause != "" && !p.format.cfg.Unchecked(dotted) {
 				return pathHalt(r.setting, dotted, cause)
 			}
@@ -63,7 +63,7 @@ func (p *PathChecker) checkExpressions(stored fieldKinds, tableExists bool) erro
 }
 
 // inputMistake says why a path seems to be a mistake, or returns "". names has all that its expression reads.
-func (p *PathChecker) inputMistake(path []sql.Step, names []string, stored fieldKinds, idle bool) string {
+func (p *PathChecker) inputMistake(r reader, path []sql.Step, names []string, stored fieldKinds, idle bool) string {
 	name := p.nameOf(path)
 	if p.fields[name] != 0 {
 		indexed := slices.ContainsFunc(path, func(step sql.Step) bool { return step.IsIndex })
@@ -78,10 +78,10 @@ func (p *PathChecker) inputMistake(path []sql.Step, names []string, stored field
 		return !slices.Contains(names, field) && (isTypoOf(name, field) || idle && isAtAnotherDepth(name, field))
 	}
 	switch near := p.fields.first(meant); {
+	case p.format.isComputed(name) && idle && !strings.EqualFold(name, r.column):
+		return "they lack that field, and an expression cannot read a computed column"
 	case near != "":
 		return "they lack that field, and have " + quoted(near)
-	case p.format.isComputed(name) && idle:
-		return "they lack that field, and an expression cannot read another's column"
 	case idle && !stored.takesAnyField(name):
 		return "none of them has that field"
 	}
@@ -102,7 +102,7 @@ func (p *PathChecker) keepMistake(path string, columns fieldKinds) string {
 	}
 	if near := p.fields.first(lost); near != "" {
 		return "they lack that field, and " + quoted(near) + " would not be stored"
-	} else if len(p.kept) > 0 && columns[path] == 0 && !columns.takesAnyField(path) {
+	} else if p.anyKept && columns[path] == 0 && !columns.takesAnyField(path) {
 		return "none of them has that field"
 	}
 	return ""
