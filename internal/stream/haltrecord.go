@@ -42,7 +42,9 @@ func (a *assembler) firstHaltingRecord(ctx context.Context, j *job) (index int, 
 
 // takeBefore seals a batch with the job's records before index, so that the table's offset stops exactly at that record.
 func (a *assembler) takeBefore(ctx context.Context, j *job, index int) error {
-	j.chunk.CutBefore(index)
+	head := j.chunk.Cut(index)
+	defer head.Recycle()
+	j.chunk.Records, j.chunk.Ranges, j.chunk.Bytes = head.Records, head.Ranges, j.chunk.Bytes+head.Bytes // for release
 	j.late = slices.DeleteFunc(j.late, func(i int) bool { return i >= index })
 	a.stampRanges(j)
 	if err := j.changes.Select(func(i int) bool { return i < index }); err != nil {

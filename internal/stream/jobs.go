@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -42,6 +43,7 @@ func (s *parts) release(j *job) {
 
 // Deliver implements Subscriber. It queues chunks in order and decodes them in parallel.
 func (s *session) Deliver(ctx context.Context, chunks []source.Chunk, backlog time.Duration) (err error) {
+	chunks, unsplit := s.portions(ctx, chunks)
 	jobs := make([]*job, len(chunks))
 	when := timing{read: time.Now(), backlog: backlog}
 	for i, chunk := range chunks {
@@ -70,7 +72,29 @@ func (s *session) Deliver(ctx context.Context, chunks []source.Chunk, backlog ti
 			<-s.decoders
 		})
 	}
-	return err
+	return cmp.Or(err, unsplit)
+}
+
+// portions splits the chunks of which `unnest` would make too many rows at once. After an error it returns those before it.
+func (s *session) portions(ctx context.Context, chunks []source.Chunk) (out []source.Chunk, err error) {
+	if s.cfg.Unnest == "" {
+		return chunks, nil
+	}
+	for _, chunk := range chunks {
+		var parts [][]*record.Record
+		if err == nil {
+			parts, err = s.writer.Format.Portions(ctx, chunk.Records)
+		}
+		if err != nil {
+			chunk.Recycle()
+			continue
+		}
+		for ; len(parts) > 1; parts = parts[1:] {
+			out = append(out, chunk.Cut(len(parts[0])))
+		}
+		out = append(out, chunk)
+	}
+	return out, err
 }
 
 var errSessionOver = errors.New("the session has ended")

@@ -41,14 +41,22 @@ func (c *Chunk) Memo() *record.Memo {
 // RangeOf returns the range that holds the record at index i.
 func (c *Chunk) RangeOf(i int) checkpoint.Range { return c.Ranges[c.rangeIndex(i)] }
 
-// CutBefore ends the chunk just before the record at index i.
-func (c *Chunk) CutBefore(i int) {
+// Cut removes the records before index i, with their ranges, and returns them as a chunk. Both must be recycled.
+func (c *Chunk) Cut(i int) (head Chunk) {
 	n := c.rangeIndex(i)
-	c.Ranges[n].End, c.Ranges[n].EventTime = checkpoint.Position{Next: c.Records[i].Offset, Epoch: checkpoint.NoEpoch}, time.Time{}
-	if c.Ranges[n].End.Next > c.Ranges[n].Base {
-		n++
+	head = Chunk{Records: c.Records[:i:i], Ranges: slices.Clone(c.Ranges[:n]), pieces: c.pieces}
+	if part := c.Ranges[n]; c.Records[i].Offset > part.Base {
+		part.End, part.EventTime = checkpoint.Position{Next: c.Records[i].Offset, Epoch: checkpoint.NoEpoch}, time.Time{}
+		head.Ranges, c.Ranges[n].Base = append(head.Ranges, part), part.End.Next
 	}
-	c.Records, c.Ranges = c.Records[:i], c.Ranges[:n]
+	for _, r := range head.Records {
+		head.Bytes += sizeOf(r)
+	}
+	for _, p := range c.pieces {
+		p.refs.Add(1)
+	}
+	c.Records, c.Ranges, c.Bytes = c.Records[i:], c.Ranges[n:], c.Bytes-head.Bytes
+	return head
 }
 
 func (c *Chunk) rangeIndex(i int) int {

@@ -112,6 +112,7 @@ func (c *chunker) addRun(p *piece, run run, selected []int, all bool) (err error
 	}
 	if last-first > c.room {
 		last = first + c.room
+		run.backlog = max(1, time.Since(p.records[last].Timestamp))
 		end = checkpoint.Position{Next: p.records[last-1].Offset + 1, Epoch: max(p.fetched[last-1].LeaderEpoch, checkpoint.NoEpoch)}
 	}
 	if len(run.gaps) > 0 && c.owner.TombstonesExpired(p.topic) {

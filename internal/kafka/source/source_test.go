@@ -81,10 +81,11 @@ func TestChunksCoverEachRecordOnce(t *testing.T) {
 					require.False(t, s.cfg.Sparse && r.Offset >= limit["t"].Next(r.Partition), "seed %d", seed)
 					in := chunk.RangeOf(i)
 					require.True(t, in.Partition == r.Partition && in.Base <= r.Offset && r.Offset < in.End.Next, "seed %d", seed)
-					head := chunk
-					head.Ranges = slices.Clone(chunk.Ranges)
-					head.CutBefore(i)
-					before, err := offsets.Advance(head.Ranges)
+					tail := chunk
+					tail.Ranges = slices.Clone(chunk.Ranges)
+					before, err := offsets.Advance(tail.Cut(i).Ranges)
+					require.NoError(t, err)
+					_, err = before.Advance(tail.Ranges)
 					require.NoError(t, err)
 					require.Equal(t, r.Offset, before["t"].Next(r.Partition), "seed %d", seed)
 				}
