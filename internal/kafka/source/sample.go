@@ -25,29 +25,29 @@ const (
 type sampleCache struct {
 	reading singleflight.Group
 	mu      sync.Mutex
-	full    map[string][]*record.Record // guarded by mu: samples that later records cannot change
+	recent  map[string][]*record.Record // guarded by mu; by the offsets that were sampled
 }
 
 func (c *sampleCache) get(key string) []*record.Record {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.full[key]
+	return c.recent[key]
 }
 
 func (c *sampleCache) keep(key string, sample []*record.Record) {
 	const most, keepFor = 4, 3 * time.Second
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.full) >= most {
+	if len(c.recent) >= most {
 		return
-	} else if c.full == nil {
-		c.full = map[string][]*record.Record{}
+	} else if c.recent == nil {
+		c.recent = map[string][]*record.Record{}
 	}
-	c.full[key] = sample
+	c.recent[key] = sample
 	time.AfterFunc(keepFor, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(c.full, key)
+		delete(c.recent, key)
 	})
 }
 
@@ -79,8 +79,8 @@ func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offset
 	}
 	select {
 	case result := <-c.samples.reading.DoChan(key, func() (any, error) {
-		sample, full, err := c.sample(ctx, unread)
-		if full {
+		sample, err := c.sample(ctx, unread)
+		if len(sample) > 0 {
 			c.samples.keep(key, sample)
 		}
 		return sample, err
@@ -91,19 +91,16 @@ func (c *Cluster) Sample(ctx context.Context, logs []Log, from checkpoint.Offset
 	}
 }
 
-// sample fetches a little of each partition in turn, and reports whether it has reached a sample's limits.
-func (c *Cluster) sample(ctx context.Context, unread []sampled) (sample []*record.Record, full bool, _ error) {
+// sample fetches a little of each partition in turn.
+func (c *Cluster) sample(ctx context.Context, unread []sampled) (sample []*record.Record, _ error) {
 	select {
 	case c.sampling <- struct{}{}:
 		defer func() { <-c.sampling }()
 	case <-ctx.Done():
-		return nil, false, ctx.Err()
+		return nil, ctx.Err()
 	}
 	topics, size, options := kadm.TopicDetails{}, 0, fetchOptions{size: int32(max(1, sampleBytes/16/len(unread)))}
-	for ; len(unread) > 0; unread = unread[1:] {
-		if len(sample) >= sampleRecords || size >= sampleBytes {
-			return sample, true, nil
-		}
+	for ; len(unread) > 0 && len(sample) < sampleRecords && size < sampleBytes; unread = unread[1:] {
 		at := unread[0]
 		records, next, err := c.sampleOnce(ctx, topics, at, options)
 		for _, r := range records {
@@ -112,13 +109,13 @@ func (c *Cluster) sample(ctx context.Context, unread []sampled) (sample []*recor
 		if err != nil && len(sample) > 0 && ctx.Err() == nil {
 			break // the consumer will meet the error again
 		} else if err != nil {
-			return nil, false, fetchError(partitionKey{at.topic, at.partition}, err)
+			return nil, fetchError(partitionKey{at.topic, at.partition}, err)
 		}
 		if at.next = next; next < at.end {
 			unread = append(unread, at)
 		}
 	}
-	return sample, false, nil
+	return sample, nil
 }
 
 // sampleOnce is fetchOnce with a timeout, which fails unless it gets further. topics caches the partitions' leaders.
