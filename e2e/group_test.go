@@ -177,8 +177,8 @@ func TestDoctorBlamesTheCommittersCatalog(t *testing.T) {
 	catalog, config := r.restCatalog()
 	r.configureGroup("", "freshness: 1s", config)
 	r.produce("orders", 0, 10)
-	// West gets the role. Were east to start first, it would commit while it is alone.
-	committer, sender := r.pair("west", "east")
+	// East gets the role. Were west to start first, it would commit while it is alone.
+	committer, sender := r.pair("east", "west")
 	partition := sender.report().Partitions[0].Partition
 	catalog.delay.Store(int64(1500 * time.Millisecond))
 	var doctor string
