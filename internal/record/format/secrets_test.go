@@ -161,7 +161,7 @@ func shapeAtRandom(r *rand.Rand, cfg *config.Table, mustUnwrap bool) (stored fun
 		cfg.Keep = append(some(paths...), "id", "level")
 	}
 	hidden := slices.Clone(cfg.Drop)
-	for _, name := range some() {
+	for _, name := range some("note", "kind", "total") {
 		cfg.Columns, hidden = append(cfg.Columns, config.Column{Name: name, SQL: "sha256(" + name + ")"}), append(hidden, name)
 	}
 	return func(row fields) (words []string) {
