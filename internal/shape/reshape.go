@@ -20,11 +20,13 @@ const (
 // Reshaper applies `unwrap` and `unnest`. It makes new payloads of a payload's pieces, in the same format and under a
 // schema with the same types. It is safe for concurrent use.
 type Reshaper struct {
+	// Read has the paths that expressions and conditions read.
+	Read []string
+
 	unwrap []string
 	unnest string
 	evolve bool
 	filter Filter
-	read   []string // the paths that expressions read
 
 	layouts layouts
 	asJSON  decode.Memo[decode.Writer, *json.Schema]
@@ -36,9 +38,12 @@ func NewReshaper(cfg config.Table, filter Filter) *Reshaper {
 		return nil
 	}
 	r := &Reshaper{unwrap: cfg.Unwrap, unnest: cfg.Unnest, evolve: cfg.Evolve, filter: filter}
-	r.read = slices.Concat(config.PathsRead(cfg.WhereSQL), config.PathsRead(cfg.Route))
+	r.Read = slices.Concat(config.PathsRead(cfg.WhereSQL), config.PathsRead(cfg.Route))
 	for _, column := range cfg.Columns {
-		r.read = append(r.read, config.PathsRead(column.SQL)...)
+		r.Read = append(r.Read, config.PathsRead(column.SQL)...)
+	}
+	for _, condition := range cfg.Where {
+		r.Read = append(r.Read, condition.Path)
 	}
 	return r
 }

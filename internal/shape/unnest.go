@@ -88,7 +88,7 @@ func (p *Pass) blankUnneeded(schema decode.Schema, members []decode.Piece, unnes
 			rules = rules.Root(schema.Type())
 		}
 		isRead := func(path string) bool { found, _ := find(members[i:i+1], path); return found == 0 }
-		if field := rules.Field(member.Name); field.Drops() && !field.Tests() && !slices.ContainsFunc(p.read, isRead) {
+		if field := rules.Field(member.Name); field.Drops() && !field.Tests() && !slices.ContainsFunc(p.Read, isRead) {
 			members[i] = named(member, p.splitter.Null())
 		}
 	}

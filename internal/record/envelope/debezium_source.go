@@ -53,7 +53,7 @@ func (s *sourceTables) note(events []*event) bool {
 // WithoutOldRows returns the schema and name of each Postgres table whose last update in the
 // sample has no `before`, which means that the table lacks REPLICA IDENTITY FULL.
 func (r *Reader) WithoutOldRows(ctx context.Context, sample []*record.Record) (tables [][2]string, err error) {
-	b, err := r.Open(ctx, sample, nil)
+	b, err := r.openWhole(ctx, sample, nil)
 	if err != nil {
 		return nil, err
 	}

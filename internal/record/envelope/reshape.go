@@ -126,11 +126,20 @@ func spread[T any](byRecord []T, origins []decode.Origin) []T {
 	return byInput
 }
 
+// Blanks spells the settings that decide which fields `unnest` leaves out of the rows. Tables may share opened records only if
+// it is the same for them.
+func (r *Reader) Blanks() string {
+	if r.cfg.Unnest == "" || !r.Filter.Cuts() {
+		return ""
+	}
+	return fmt.Sprintf("%q", [][]string{r.cfg.Drop, r.cfg.Keep, r.reshaper.Read})
+}
+
 // portionBytes is how much memory the rows of several records may take at a time.
 const portionBytes = 8 << 20
 
 // Portions splits records into consecutive parts whose rows fit in memory together, as `unnest` can make much of little.
-// Without it there is one part. An error is an outage.
+// Without it there is one part. Each part has rows, unless no record has any. An error is an outage.
 func (r *Reader) Portions(ctx context.Context, records []*record.Record) (parts [][]*record.Record, err error) {
 	if r.cfg.Unnest == "" {
 		return [][]*record.Record{records}, nil
@@ -144,7 +153,7 @@ func (r *Reader) Portions(ctx context.Context, records []*record.Record) (parts 
 	for i := range b.Inputs {
 		if in := &b.Inputs[i]; hasValue(in) {
 			weight := pass.Weigh(in.Value, outsideValue(in.Record))
-			if size += weight; size > portionBytes && i > first {
+			if size += weight; size > portionBytes && weight > 0 && size > weight {
 				parts, first, size = append(parts, records[first:i:i]), i, weight
 			}
 		}

@@ -22,18 +22,24 @@ import (
 // deletes. If this is the table's first sample and no record can be read, it returns them all, so that they become
 // dead letters and are noticed.
 func (f *Format) Matching(ctx context.Context, sample []*record.Record, first bool) (kept []*record.Record, err error) {
-	b, err := f.tested(ctx, sample)
+	portions, err := f.Portions(ctx, sample)
 	if err != nil {
 		return nil, err
 	}
 	var anyRejected, anyFiltered bool
-	for _, in := range b.Inputs {
-		if in.Reject == nil && f.cfg.KeepsLast() && in.IsNull() {
-			continue
-		} else if in.Pending() && (kept == nil || kept[len(kept)-1] != in.Record) {
-			kept = append(kept, in.Record)
+	for _, records := range portions {
+		b, err := f.tested(ctx, records)
+		if err != nil {
+			return nil, err
 		}
-		anyRejected, anyFiltered = anyRejected || in.Reject != nil, anyFiltered || in.Filtered
+		for _, in := range b.Inputs {
+			if in.Reject == nil && f.cfg.KeepsLast() && in.IsNull() {
+				continue
+			} else if in.Pending() && (kept == nil || kept[len(kept)-1] != in.Record) {
+				kept = append(kept, in.Record)
+			}
+			anyRejected, anyFiltered = anyRejected || in.Reject != nil, anyFiltered || in.Filtered
+		}
 	}
 	if first && kept == nil && anyRejected && !anyFiltered {
 		return sample, nil
@@ -46,7 +52,11 @@ func (f *Format) Matching(ctx context.Context, sample []*record.Record, first bo
 func (f *Format) Infer(
 	ctx context.Context, declared *iceberg.Schema, opts decode.Options, sample []*record.Record,
 ) (*iceberg.Schema, error) {
-	b, err := f.open(ctx, sample, nil)
+	portions, err := f.Portions(ctx, sample)
+	if err != nil {
+		return nil, err
+	}
+	b, err := f.open(ctx, portions[0], nil)
 	if err != nil {
 		return nil, err
 	}

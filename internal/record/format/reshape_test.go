@@ -273,3 +273,25 @@ func TestUnnestIsLimited(t *testing.T) {
 	k = shapedTable(t, tableWith(t, nil, "unnest: v, drop: [pad]"), list(1, 1))
 	require.Len(t, k.apply(list(1<<20, 65)), 65, "a field that nothing needs is not repeated")
 }
+
+func TestExpressionsSeeEachRow(t *testing.T) {
+	order := keyed("1", `{"data":{"id":1,"items":[{"n":"2"},{"n":"0"},{"n":"3"}]}}`)
+	k := newTable(t, tableWith(t, nil, `mode: upsert, key: ref, unwrap: [data], unnest: items, where: "items.n <> '0'", keep: [], `+
+		`columns: {ref: "'o' || id", line: _kafka_index + 1, n: "items.n::INT"}`), order)
+	require.Equal(t, []string{`"o1" 1 2 0`, `"o1" 3 3 2`, `delete "o1"`, "2 expression_failed"},
+		k.apply(order, valued(`{"data":{"id":1,"items":[]}}`), valued(`{"data":{"id":1,"items":[{"n":"1"},{"n":"W1W"}]}}`)))
+	require.Empty(t, wordsIn(k.rejects[0].Message+string(k.rejects[0].Value)))
+}
+
+// One table leaves a large field out of its rows, which another that shares its pass must still see.
+func TestTablesThatUnnestShareNoBlanks(t *testing.T) {
+	text, memo := strings.Repeat("x", 1000), new(record.Memo)
+	records := allValued(`{"text":"`+text+`","v":[1]}`, `{"v":[2]}`)
+	for _, where := range []string{"v = 1", "text IS NOT NULL"} {
+		f, err := New(tableWith(t, nil, "unnest: v, drop: [text], where: "+where))
+		require.NoError(t, err)
+		selected, _, err := f.Select(t.Context(), records, memo)
+		require.NoError(t, err)
+		require.Equal(t, []int{0}, selected, where)
+	}
+}

@@ -35,7 +35,7 @@ func memoKeysOf(r *envelope.Reader, cfg config.Table) memoKeys {
 	return memoKeys{
 		routing: fmt.Sprintf("routing %s %p", cfg.RouterName(), r),
 		fields: fmt.Sprintf("fields %q %q %q %t %t", cfg.Registry.URLs, cfg.Unwrap,
-			[]string{cfg.Format, cfg.SchemaFile, cfg.Message, cfg.KeyFormat, cfg.KeySchemaFile, cfg.KeyMessage, cfg.Unnest},
+			[]string{cfg.Format, cfg.SchemaFile, cfg.Message, cfg.KeyFormat, cfg.KeySchemaFile, cfg.KeyMessage, cfg.Unnest, r.Blanks()},
 			cfg.Keyed(), wire.DeclaresWrapper(cfg.Schema)),
 	}
 }
