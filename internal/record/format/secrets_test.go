@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/apache/iceberg-go"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"ingest/internal/config"
@@ -202,6 +203,7 @@ func wordsIn(text string) []string {
 }
 
 // Under random settings, rows have exactly the words that are not hidden, and dead letters and messages have no others.
+// Damaged records do no harm.
 func TestHiddenFieldsReachNothing(t *testing.T) {
 	for _, format := range []string{"json", "connect", "avro", "protobuf"} {
 		for _, text := range []string{"", "string", "bytes"} {
@@ -247,7 +249,7 @@ func plantSecrets(t *testing.T, r *rand.Rand, cfg config.Table, encode func(fiel
 	require.Len(t, k.rejects, 2, settings)
 	for _, reject := range k.rejects {
 		if !cfg.Hides() {
-			return
+			break
 		}
 		letter := deadletter.NewLetter(records[reject.Index], "", reject).Keeping(k.format.RowsHold(k.schema, reject))
 		kept := letter.Record()
@@ -255,6 +257,12 @@ func plantSecrets(t *testing.T, r *rand.Rand, cfg config.Table, encode func(fiel
 		if k.format.NeedsWholeRecords() && string(kept.Value) != string(records[reject.Index].Value) {
 			require.True(t, letter.Withheld(), "a replay would use what is left: %s", settings)
 		}
+	}
+	for _, damaged := range records {
+		damaged.Value[r.IntN(len(damaged.Value))] = "\x00\x01\x02\x0a\x7f\xff\"[]{},\\"[r.IntN(13)]
+	}
+	if result, err := k.decode(records...); assert.NoError(t, err, settings) {
+		result.Release()
 	}
 }
 
