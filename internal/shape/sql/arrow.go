@@ -13,8 +13,8 @@ import (
 // load sets each of v's rows to the value at base+row in a.
 func (v *vector) load(a arrow.Array, base int, rows []int32) {
 	if a.NullN() == 0 {
-		for _, row := range rows {
-			v.null[row] = false
+		if len(rows) > 0 {
+			clear(v.null[rows[0] : rows[len(rows)-1]+1])
 		}
 	} else {
 		valid, first := a.NullBitmapBytes(), a.Data().Offset()+base
@@ -137,7 +137,7 @@ func newOutput(t *dataType, rows int) *output {
 	if fixed, ok := t.arrow.(arrow.FixedWidthDataType); ok && !t.kind.isNested() {
 		o.data = make([]byte, (rows*fixed.BitWidth()+7)/8)
 	} else if t.kind.isBytes() {
-		o.offsets = make([]int32, 1, rows+1)
+		o.offsets = make([]int32, rows+1)
 	}
 	return o
 }
@@ -146,11 +146,13 @@ func (o *output) add(r *run, v *vector, rows []int32) {
 	if o.offsets != nil {
 		o.addBytes(r, v, rows)
 	}
-	for _, row := range rows {
-		if v.isNull(row) || r.failed[row] {
-			o.nulls++
-		} else {
-			bitutil.SetBit(o.valid, r.base+int(row))
+	if len(r.failures) == 0 && !v.mayHaveNulls(len(rows)) {
+		bitutil.SetBitsTo(o.valid, int64(r.base), int64(len(rows)), true)
+	} else {
+		for _, row := range rows {
+			valid := !v.isNull(row) && !r.failed[row]
+			bitutil.SetBitTo(o.valid, r.base+int(row), valid)
+			o.nulls += int(truth(!valid))
 		}
 	}
 	switch k := o.t.kind; {
@@ -163,8 +165,10 @@ func (o *output) add(r *run, v *vector, rows []int32) {
 	case k == decimalKind:
 		slice[decimal](arrow.GetData[decimal](o.data)[r.base:]).copyRows(v, rows)
 	case k == booleanKind:
+		in := values[int64](v)
 		for _, row := range rows {
-			bitutil.SetBitTo(o.data, r.base+int(row), values[int64](v)[row&v.mask] != 0)
+			i := uint(r.base + int(row))
+			o.data[i/8] |= byte(in[row&v.mask]&1) << (i % 8)
 		}
 	case k == uuidKind:
 		for _, row := range rows {
@@ -187,7 +191,7 @@ func store[From number, To int32 | int64 | float32 | float64](o *output, v *vect
 }
 
 func (o *output) addBytes(r *run, v *vector, rows []int32) {
-	texts, size := values[string](v), len(o.data)
+	texts, ends, data, size := values[string](v), o.offsets[r.base+1:], o.data, len(o.data)
 	for _, row := range rows {
 		if !v.isNull(row) && !r.failed[row] {
 			if length := len(texts[row&v.mask]); size+length <= math.MaxInt32 {
@@ -196,18 +200,19 @@ func (o *output) addBytes(r *run, v *vector, rows []int32) {
 				r.failRow(row, 0, "the results for one batch of records exceed 2 GiB")
 			}
 		}
-		o.offsets = append(o.offsets, int32(size))
+		ends[row] = int32(size)
 	}
-	if size > cap(o.data) {
+	if size > cap(data) {
 		// Expect the other blocks to be like those so far, within reason.
-		expected := min(size/(r.base+len(rows))*o.rows+o.rows, 16*size)
-		o.data = slices.Grow(o.data, max(size, expected)-len(o.data))
+		expected := min((size/(r.base+len(rows))+2)*o.rows, 16*size)
+		data = slices.Grow(data, max(size, expected)-len(data))
 	}
 	for _, row := range rows {
-		if !v.isNull(row) && !r.failed[row] {
-			o.data = append(o.data, texts[row&v.mask]...)
+		if int(ends[row]) > len(data) {
+			data = append(data, texts[row&v.mask]...)
 		}
 	}
+	o.data = data
 }
 
 func (o *output) addSpans(in []nested, mask int32, base int, rows []int32) {

@@ -59,7 +59,8 @@ func widens(from, to kind) bool {
 type purpose uint8
 
 const (
-	forChoice purpose = iota // CASE, coalesce, least and greatest
+	forChoice  purpose = iota // CASE and coalesce
+	forExtreme                // least and greatest
 	forOrder
 	forEquality
 )
@@ -93,7 +94,7 @@ func (s site) commonType(p purpose, nodes ...*node) *dataType {
 		refuse(s.at, "cannot compare values of type %s; compare their parts, or to_json of each", common.t)
 	}
 	if p != forChoice && common.t.loose {
-		return varcharType
+		return looseType
 	}
 	return common.t
 }
@@ -139,7 +140,9 @@ func besideLoose(p purpose, n *node) *dataType {
 	switch t := n.t; {
 	case t.loose || n.isStringLiteral():
 		return looseType
-	case t.kind.isFloat(), t.kind.isNumber() && p == forChoice:
+	case t.kind.isInteger() && p == forChoice && !n.literal:
+		return looseType // as for an ID that is a number in one field and text in another
+	case t.kind.isFloat(), t.kind.isNumber() && p < forOrder:
 		return doubleType
 	case t.kind.isNumber():
 		return decimalOf(maxPrecision, max(t.scale, min(18, maxPrecision-t.precision+t.scale)))
@@ -154,7 +157,7 @@ func besideLoose(p purpose, n *node) *dataType {
 
 func commonDecimal(p purpose, x, y *dataType) *dataType {
 	whole, scale := max(x.precision-x.scale, y.precision-y.scale), max(x.scale, y.scale)
-	if p == forChoice && x.kind == decimalKind {
+	if p < forOrder && x.kind == decimalKind {
 		scale = min(scale, maxPrecision-whole)
 	}
 	return decimalOf(min(whole+scale, maxPrecision), scale)

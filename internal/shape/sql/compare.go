@@ -119,13 +119,11 @@ func inSet[T comparable](constants []*node) kernel {
 // extreme returns least or greatest, which ignore nulls.
 func extreme(r relation) function {
 	return func(s site, args []*node) *node {
-		t := s.unify(forChoice, args)
+		t := s.unify(forExtreme, args)
 		var compute kernel
 		switch {
 		case t == unknownType:
 			return open(s.at)
-		case t.kind.isNested():
-			refuse(s.at, "%s cannot compare values of type %s", s.name, t)
 		case t.kind.isFloat():
 			compute = pick(r, compareFloats)
 		case t.kind == decimalKind:

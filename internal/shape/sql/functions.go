@@ -1,9 +1,11 @@
 package sql
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -25,7 +27,7 @@ func init() {
 	} {
 		maps.Copy(functions, group)
 	}
-	for alias, name := range map[string]string{"len": "length", "substr": "substring", "ceiling": "ceil", "array_contains": "list_contains"} {
+	for alias, name := range map[string]string{"len": "length", "substr": "substring", "ceiling": "ceil"} {
 		functions[alias] = functions[name]
 	}
 }
@@ -69,7 +71,10 @@ func taking(least, most int, fn function) function {
 }
 
 func arguments(n int) string {
-	return [...]string{"no argument", "one argument", "two arguments", "three arguments", "four arguments", "five arguments", "six arguments"}[n]
+	if n == 1 {
+		return "1 argument"
+	}
+	return strconv.Itoa(n) + " arguments"
 }
 
 const unlimited = math.MaxInt
@@ -78,21 +83,22 @@ const unlimited = math.MaxInt
 type overload struct {
 	params []*dataType
 	bind   function
+	result *dataType // nil if it depends on the arguments
 }
 
 // with returns the overload that bind makes for these parameters.
-func with(bind function, params ...*dataType) overload { return overload{params, bind} }
+func with(bind function, params ...*dataType) overload { return overload{params: params, bind: bind} }
 
 // gives returns the overload that a kernel computes.
 func gives(result *dataType, compute kernel, params ...*dataType) overload {
-	return with(func(s site, args []*node) *node { return s.apply(result, compute, args...) }, params...)
+	return overload{params, func(s site, args []*node) *node { return s.apply(result, compute, args...) }, result}
 }
 
 // optional returns o, and its forms without up to n of its last parameters.
 func optional(n int, o overload) []overload {
 	var forms []overload
 	for ; n >= 0; n-- {
-		forms = append(forms, with(o.bind, o.params[:len(o.params)-n]...))
+		forms = append(forms, overload{o.params[:len(o.params)-n], o.bind, o.result})
 	}
 	return forms
 }
@@ -133,9 +139,9 @@ func (s site) bindOverload(o overload, args []*node) *node {
 		case param.arrow != nil:
 			cast[i] = s.coerce(arg, param)
 		case arg.t == unknownType:
-			return open(s.at)
+			return &node{t: cmp.Or(o.result, unknownType), at: s.at}
 		case arg.t == nullType && param != anyType:
-			return nullOf(s.at, nullType)
+			return nullOf(s.at, cmp.Or(o.result, nullType))
 		default:
 			cast[i] = arg
 		}

@@ -10,7 +10,7 @@ import (
 
 var nestedFunctions = map[string]function{
 	"[]":            site.subscript,
-	"list_contains": overloaded(with(site.listContains, anyListType, anyType), with(site.listContains, looseJSONType, anyType)),
+	"list_contains": overloaded(listContains...),
 	"to_json": taking(1, 1, func(s site, args []*node) *node {
 		if !canBeJSON(args[0].t) {
 			refuse(s.at, "to_json does not take %s", args[0].t)
@@ -95,7 +95,12 @@ func (s site) field(whole, key *node) *node {
 	}), whole)
 }
 
-func (s site) listContains(args []*node) *node {
+var listContains = []overload{
+	{[]*dataType{anyListType, anyType}, site.hasElement, booleanType},
+	{[]*dataType{looseJSONType, anyType}, site.hasElement, booleanType},
+}
+
+func (s site) hasElement(args []*node) *node {
 	return s.apply(booleanType, unary(func(_ *frame, index int64) int64 { return truth(index >= 0) }), s.search(args[0], args[1]))
 }
 
@@ -108,6 +113,9 @@ func (s site) search(whole, wanted *node) *node {
 	}
 	candidate := s.node(s.at, t, func(*frame, []int32) {})
 	common := s.commonType(forOrder, candidate, wanted)
+	if common == unknownType {
+		return open(s.at)
+	}
 	held := s.node(s.at, common, func(*frame, []int32) {})
 	// A JSON array may mix types, and an element of another type is simply not the one wanted.
 	matches := s.compare(equal, s.cast(s.at, candidate, common, t.loose), held)

@@ -145,31 +145,35 @@ const (
 	maxDataRegexpSize = 1_000 // of one that a record supplies
 )
 
-// regexpOptions returns the flags that the optional argument i stands for, and whether it has g.
-func (s site) regexpOptions(args []*node, i int) (flags resyntax.Flags, global bool) {
-	flags = resyntax.Perl
+type regexpOptions struct {
+	flags           string // such as (?i)
+	literal, global bool
+}
+
+// optionsArg reads the optional argument i.
+func (s site) optionsArg(args []*node, i int) (o regexpOptions) {
 	if len(args) <= i {
-		return flags, false
+		return o
 	}
 	for _, option := range constantArg[string](s, args[i], "options") {
 		switch {
 		case option == 'i':
-			flags |= resyntax.FoldCase
+			o.flags += "(?i)"
 		case option == 'c':
-			flags &^= resyntax.FoldCase
+			o.flags += "(?-i)"
 		case option == 's':
-			flags |= resyntax.DotNL
+			o.flags += "(?s)"
 		case option == 'm' || option == 'n' || option == 'p':
-			flags &^= resyntax.DotNL
+			o.flags += "(?-s)"
 		case option == 'l':
-			flags |= resyntax.Literal
+			o.literal = true
 		case option == 'g' && s.name == "regexp_replace":
-			global = true
+			o.global = true
 		default:
-			refuse(args[i].at, "%s has no option %q; there are i, c, s, m and l, and g for regexp_replace", s.name, option)
+			refuse(args[i].at, "the options of a regular expression are i, c, s and l, and g for regexp_replace")
 		}
 	}
-	return flags, global
+	return o
 }
 
 // regexps is a regular expression in the two forms that a search needs.
@@ -180,7 +184,7 @@ type regexps struct {
 	later *regexp.Regexp
 }
 
-func regexpCompiler(args []*node, flags resyntax.Flags, global bool) func(*frame) (regexps, bool) {
+func regexpCompiler(args []*node, o regexpOptions) func(*frame) (regexps, bool) {
 	limit := maxRegexpSize
 	if args[1].constant == nil {
 		limit = maxDataRegexpSize
@@ -190,15 +194,19 @@ func regexpCompiler(args []*node, flags resyntax.Flags, global bool) func(*frame
 		if len(source) > limit {
 			return r, tooLarge
 		}
-		tree, err := resyntax.Parse(source, flags)
+		if o.literal {
+			source = regexp.QuoteMeta(source)
+		}
+		source = o.flags + source
+		tree, err := resyntax.Parse(source, resyntax.Perl)
 		if err == nil && regexpSize(tree) > limit {
 			return r, tooLarge
 		}
 		if err == nil {
-			r.first, err = regexp.Compile(tree.String())
+			r.first, err = regexp.Compile(source)
 		}
-		if err == nil && global {
-			r.later, err = regexp.Compile("(?s:.)(" + tree.String() + ")")
+		if err == nil && o.global {
+			r.later, err = regexp.Compile("(?s:.)(" + source + ")")
 		}
 		if invalid, ok := errors.AsType[*resyntax.Error](err); ok {
 			return r, "the regular expression is not valid: " + invalid.Code.String()
@@ -223,8 +231,7 @@ func regexpSize(tree *resyntax.Regexp) int {
 }
 
 func (s site) regexpMatches(args []*node) *node {
-	flags, _ := s.regexpOptions(args, 2)
-	pattern := regexpCompiler(args, flags, false)
+	pattern := regexpCompiler(args, s.optionsArg(args, 2))
 	return s.apply(booleanType, unary(func(f *frame, text string) int64 {
 		r, ok := pattern(f)
 		return truth(ok && r.first.MatchString(text))
@@ -238,8 +245,7 @@ func (s site) regexpExtract(args []*node) *node {
 			refuse(args[2].at, "the group must be from 0 to 9")
 		}
 	}
-	flags, _ := s.regexpOptions(args, 3)
-	pattern := regexpCompiler(args, flags, false)
+	pattern := regexpCompiler(args, s.optionsArg(args, 3))
 	return s.apply(varcharType, unary(func(f *frame, text string) string {
 		if r, ok := pattern(f); ok {
 			return submatch(text, r.first.FindStringSubmatchIndex(text), group)
@@ -256,8 +262,7 @@ func submatch(text string, match []int, group int) string {
 }
 
 func (s site) regexpReplace(args []*node) *node {
-	flags, global := s.regexpOptions(args, 3)
-	pattern := regexpCompiler(args, flags, global)
+	pattern := regexpCompiler(args, s.optionsArg(args, 3))
 	// DuckDB ignores a replacement that names a group which is not there, and so leaves in place what should be masked.
 	const badReplacement = `a backslash in the replacement must be followed by another, or by the number of a group`
 	if args[1].constant != nil && args[2].constant != nil && !slices.ContainsFunc(args[1:3], (*node).isNull) {

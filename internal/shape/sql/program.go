@@ -13,6 +13,7 @@ import (
 const (
 	maxBlockRows   = 1024
 	maxBlockValues = 256 << 10
+	maxTextBuffer  = 256 << 10
 )
 
 // For each row, an expression may make baseBudget bytes of text, and budgetPerByte more for each byte that it reads.
@@ -58,6 +59,7 @@ func (p *Program) Eval(inputs []arrow.Array, rows int) (arrow.Array, []Failure) 
 	r.inputs = inputs
 	out := newOutput(p.root.t, rows)
 	for r.base = 0; r.base < rows; r.base += r.size {
+		r.used = 0
 		block := r.start(min(r.size, rows-r.base))
 		out.add(r, p.root.eval(r, block), block)
 	}
@@ -78,9 +80,10 @@ type run struct {
 	frames   []*frame
 	failures []Failure
 	failed   []bool
-	spent    []int // of each row's budget
-	budget   []int // 0 until a row has spent baseBudget
-	text     []byte
+	spent    []int  // of each row's budget
+	budget   []int  // 0 until a row has spent baseBudget
+	text     []byte // holds the texts that are made for a block
+	used     int    // of text
 }
 
 func newRun(e *Expr, size int) *run {
@@ -167,12 +170,7 @@ func (f *frame) withinBudget() bool {
 }
 
 // buffer returns an empty slice in which to make a text, for keep.
-func (f *frame) buffer() []byte {
-	if cap(f.text) < 128 {
-		f.text = make([]byte, 0, 128+16*f.size)
-	}
-	return f.text
-}
+func (f *frame) buffer() []byte { return f.text[f.used:f.used] }
 
 // keep returns the text that was appended to buffer. It is for a text whose size is in proportion to its arguments.
 // For any other, spend first and call keepPaid.
@@ -184,6 +182,9 @@ func (f *frame) keep(text []byte) string {
 }
 
 func (f *frame) keepPaid(text []byte) string {
-	f.text = text[len(text):]
+	if f.used += len(text); f.used > len(f.text) {
+		// The text has outgrown the buffer, and append has moved it.
+		f.text, f.used = make([]byte, min(2*len(f.text)+256, maxTextBuffer)), 0
+	}
 	return asString(text)
 }

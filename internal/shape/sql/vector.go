@@ -65,8 +65,9 @@ func (v *vector) mayHaveNulls(rows int) bool {
 
 func (v *vector) copyRows(from *vector, rows []int32) {
 	v.data.copyRows(from, rows)
+	out, in, mask := v.null, from.null, from.mask
 	for _, row := range rows {
-		v.null[row] = from.isNull(row)
+		out[row] = in[row&mask]
 	}
 }
 
