@@ -56,28 +56,28 @@ func (d *debt) contents(meta table.Metadata, targetFileSize int64) (c health.Con
 	return c
 }
 
-// debt counts the small data files and the delete files that were added since the last compaction. It keeps the count for
-// the last head that it saw, so that a scrape parses only the snapshots that are new.
+// debt counts the small data files and the delete files that retained snapshots have added since the last compaction.
+// It keeps the count for the last head that it saw, so that a scrape parses only the snapshots that are new.
 type debt struct {
-	mu      sync.Mutex // guards the rest
-	table   uuid.UUID
-	head    int64
-	small   int64 // the size below which a file counts
-	files   int64
-	deletes int64 // less those removed: a commit replaces deletion vectors, and merges delete files
+	mu           sync.Mutex // guards the rest
+	table        uuid.UUID
+	head, oldest int64 // the snapshots from which to which it counted
+	small        int64 // the size below which a file counts
+	files        int64
+	deletes      int64 // less those removed: a commit replaces deletion vectors, and merges delete files
 }
 
 func (d *debt) count(meta table.Metadata, small int64) int64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	head := ice.HeadOf(meta)
-	var files, deletes int64
+	var files, deletes, oldest int64
 	for s := range head.Ancestry() {
-		if s.SnapshotID == d.head && meta.TableUUID() == d.table && small == d.small {
-			files, deletes = files+d.files, deletes+d.deletes
+		if s.SnapshotID == d.head && meta.TableUUID() == d.table && small == d.small && meta.SnapshotByID(d.oldest) != nil {
+			files, deletes, oldest = files+d.files, deletes+d.deletes, d.oldest
 			break
 		}
-		if s.Summary != nil && s.Summary.Operation == table.OpReplace {
+		if oldest = s.SnapshotID; s.Summary != nil && s.Summary.Operation == table.OpReplace {
 			break
 		}
 		if added := ice.AddedDataFiles.Of(s); added > 0 && ice.AddedBytes.Of(s)/added < small {
@@ -85,7 +85,7 @@ func (d *debt) count(meta table.Metadata, small int64) int64 {
 		}
 		deletes += ice.AddedDeleteFiles.Of(s) - ice.RemovedDeleteFiles.Of(s)
 	}
-	d.table, d.head, d.small, d.files, d.deletes = meta.TableUUID(), head.ID(), small, files, deletes
+	d.table, d.head, d.oldest, d.small, d.files, d.deletes = meta.TableUUID(), head.ID(), oldest, small, files, deletes
 	return files + max(0, deletes)
 }
 

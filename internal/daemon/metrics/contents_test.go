@@ -15,6 +15,7 @@ type summaries struct {
 	debt
 	snapshots  []table.Snapshot
 	properties iceberg.Properties
+	expired    int64 // how many of the first snapshots
 }
 
 func (l *summaries) Snapshots() []table.Snapshot      { return l.snapshots }
@@ -23,7 +24,7 @@ func (l *summaries) TableUUID() uuid.UUID             { return uuid.Nil }
 func (l *summaries) Properties() iceberg.Properties   { return l.properties }
 
 func (l *summaries) SnapshotByID(id int64) *table.Snapshot {
-	if id < 0 {
+	if id < l.expired {
 		return nil
 	}
 	return &l.snapshots[id]
@@ -44,6 +45,16 @@ func TestReplacedDeleteFilesAreDebtOnce(t *testing.T) {
 	require.EqualValues(t, 7, l.contents(&l, 0).CompactionDebt)
 	l.add(iceberg.Properties{"removed-delete-files": "20"})
 	require.EqualValues(t, 1, l.contents(&l, 0).CompactionDebt, "older delete files do not pay for small files")
+}
+
+func TestExpiredSnapshotsAreNoDebt(t *testing.T) {
+	var l summaries
+	for debt := range 3 {
+		l.add(iceberg.Properties{"added-data-files": "1", "added-files-size": "10"})
+		require.EqualValues(t, debt+1, l.contents(&l, 0).CompactionDebt)
+	}
+	l.expired = 1
+	require.EqualValues(t, 2, l.contents(&l, 0).CompactionDebt)
 }
 
 func TestFilesAreSmallByTheTablesTargetSize(t *testing.T) {
