@@ -72,6 +72,8 @@ func (postgres) hasTables() string {
 	return `SELECT to_regclass('iceberg_tables') IS NOT NULL AND to_regclass('iceberg_namespace_properties') IS NOT NULL`
 }
 
+func (postgres) syncsInTurn() bool { return false }
+
 func (postgres) explain(err error) error {
 	// Class 22 is bad data, such as a name longer than its column.
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok && strings.HasPrefix(e.Code, "22") {

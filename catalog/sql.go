@@ -45,6 +45,8 @@ type database interface {
 	connect(ctx context.Context, create bool) (*sql.DB, error)
 	// hasTables is a query for whether both catalog tables exist.
 	hasTables() string
+	// syncsInTurn reports that transactions wait for each other's writes to disk.
+	syncsInTurn() bool
 	// explain prepares a driver's error for the user.
 	explain(err error) error
 	close() error
@@ -55,6 +57,7 @@ type sqlRegistry struct {
 	database
 	name   string
 	layout atomic.Pointer[sqlLayout] // nil until the tables are found, and after an error
+	queue  changeQueue
 }
 
 type sqlLayout struct {
@@ -204,22 +207,6 @@ func (r *sqlRegistry) swap(ctx context.Context, id identifier, old pointer, next
 		return `UPDATE iceberg_tables SET metadata_location = $4, previous_metadata_location = metadata_location` +
 			whereTable + ` AND metadata_location = $5`
 	}, r.name, id.namespace(), id.name, next.location, old.location)
-}
-
-// changeRow runs a statement and returns lost if that changed no row.
-func (r *sqlRegistry) changeRow(ctx context.Context, lost error, statement func(*sqlLayout) string, args ...any) error {
-	var changed int64
-	err := r.do(ctx, false, func(ctx context.Context, l *sqlLayout) error {
-		result, err := l.db.ExecContext(ctx, statement(l), args...)
-		if err == nil {
-			changed, err = result.RowsAffected()
-		}
-		return err
-	})
-	if err == nil && changed == 0 {
-		return lost
-	}
-	return err
 }
 
 func (r *sqlRegistry) namespaces(ctx context.Context, parent []string) (children []string, err error) {

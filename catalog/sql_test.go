@@ -1,11 +1,13 @@
 package catalog
 
 import (
+	"context"
 	"database/sql"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -102,6 +104,36 @@ func TestManyTables(t *testing.T) {
 		})
 	}
 	wg.Wait()
+}
+
+func TestChangesThatShareATransactionHaveTheirOwnOutcomes(t *testing.T) {
+	cfg := Config{Warehouse: t.TempDir()}
+	testkit.Must(open(t, cfg).Table("shop.orders").Create(t.Context(), orders()))
+	r, id := open(t, cfg).service.(*metastore).registry.(*sqlRegistry), testkit.Must(parseIdentifier("shop.orders"))
+	old := testkit.Must(r.get(t.Context(), id))
+	abandoned, abandon := context.WithCancel(t.Context())
+	abandon()
+
+	r.queue.running = true // so that all three wait for one transaction
+	wantError(t, r.swap(abandoned, id, old, &version{location: "abandoned"}), context.Canceled)
+	outcomes := map[string]chan error{"first": make(chan error, 1), "second": make(chan error, 1)}
+	for name, outcome := range outcomes {
+		go func() { outcome <- r.swap(t.Context(), id, old, &version{location: name}) }()
+	}
+	for waiting := 0; waiting < 3; runtime.Gosched() {
+		r.queue.mu.Lock()
+		waiting = len(r.queue.waiting)
+		r.queue.mu.Unlock()
+	}
+	r.drainQueue()
+
+	winner := testkit.Must(r.get(t.Context(), id)).location
+	if outcomes[winner] == nil {
+		t.Fatalf("the table points at %q", winner)
+	}
+	for name, outcome := range outcomes {
+		wantError(t, <-outcome, map[bool]error{false: errOvertaken}[name == winner])
+	}
 }
 
 func TestMetadataPropertiesAreHonoured(t *testing.T) {

@@ -118,6 +118,8 @@ func (*sqliteFile) hasTables() string {
 	return `SELECT count(*) = 2 FROM sqlite_master WHERE name IN ('iceberg_tables', 'iceberg_namespace_properties')`
 }
 
+func (*sqliteFile) syncsInTurn() bool { return true }
+
 func (f *sqliteFile) explain(err error) error { return fmt.Errorf("SQLite file %s: %w", f.path, err) }
 
 func (f *sqliteFile) close() error {

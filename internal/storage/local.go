@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"io/fs"
 	"os"
@@ -113,25 +114,27 @@ func (w *diskWriter) Close() error {
 // fsync is a variable so that a test can watch and fail it.
 var fsync = (*os.File).Sync
 
-// makingDirs keeps other writers from using a new directory until its entry has been synced.
-var makingDirs sync.Mutex
+// dirLocks keep other writers from using a new directory until its entry has been synced. A directory's lock is chosen by its
+// hash, so that a thousand new tables do not wait for each other's syncs.
+var (
+	dirLocks [256]sync.Mutex
+	dirSeed  = maphash.MakeSeed()
+)
 
 // MakeDir creates a directory and its parents, durably.
 func MakeDir(dir string) error {
-	makingDirs.Lock()
-	defer makingDirs.Unlock()
-	return makeDir(dir)
-}
-
-func makeDir(dir string) error {
+	lock, parent := &dirLocks[maphash.String(dirSeed, filepath.Clean(dir))%uint64(len(dirLocks))], filepath.Dir(dir)
+	lock.Lock()
 	_, err := os.Stat(dir)
-	parent := filepath.Dir(dir)
+	lock.Unlock()
 	if !errors.Is(err, fs.ErrNotExist) || parent == dir {
 		return err
 	}
-	if err := makeDir(parent); err != nil {
+	if err := MakeDir(parent); err != nil {
 		return err
 	}
+	lock.Lock()
+	defer lock.Unlock()
 	if err := os.Mkdir(dir, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"encoding/binary"
 	"math"
 	"slices"
 	"time"
@@ -60,6 +61,32 @@ func (h *histogram) clone() histogram {
 	c := *h
 	c.native, c.classic = slices.Clone(h.native), slices.Clone(h.classic)
 	return c
+}
+
+// pack appends what since needs of an old histogram, in about a byte for each bucket.
+func (h *histogram) pack(to []byte) []byte {
+	head := [...]int64{h.count, h.zeros, int64(math.Float64bits(h.sum)), int64(h.first), int64(len(h.native))}
+	for _, n := range head {
+		to = binary.AppendVarint(to, n)
+	}
+	for _, n := range h.native {
+		to = binary.AppendVarint(to, n)
+	}
+	return to
+}
+
+// unpack reverses pack, and returns the rest of from.
+func (h *histogram) unpack(from []byte) []byte {
+	next := func() int64 {
+		n, size := binary.Varint(from)
+		from = from[size:]
+		return n
+	}
+	h.count, h.zeros, h.sum, h.first, h.native = next(), next(), math.Float64frombits(uint64(next())), int(next()), make([]int64, next())
+	for i := range h.native {
+		h.native[i] = next()
+	}
+	return from
 }
 
 // since sums up what was observed after the clone old was taken.

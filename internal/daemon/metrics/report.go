@@ -48,7 +48,7 @@ func (t *Table) report(sums *totals) health.Report {
 	now := t.lock()
 	t.advance(now)
 	t.countMissed(now)
-	w := window{&t.totals, t.past[0], max(now.Sub(t.past[0].at).Seconds(), 1e-9)}
+	w := window{&t.totals, t.past[0].unpack(), max(now.Sub(t.past[0].at).Seconds(), 1e-9)}
 	r := health.Report{
 		Progress: health.Progress{Table: t.cfg.Name}, Halts: int64(t.totals.counts[halts]), Window: w.seconds,
 		Freshness: t.freshness(now).Seconds(), Target: t.target.Seconds(),

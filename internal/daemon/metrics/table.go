@@ -47,7 +47,7 @@ type Table struct {
 	mu       sync.Mutex // guards the rest
 	cfg      Config
 	totals   totals
-	past     []*totals // earlier copies of totals, from mark; the first is about one window old
+	past     []mark // the first is about one window old
 	doing    [activities]int
 	services [services]service
 	inFlight []*Checkpoint // sealed, and not yet committed
@@ -85,7 +85,7 @@ type totals struct {
 	at         time.Time
 	counts     [counters]float64
 	stages     [stages]stageTotals
-	histograms [histograms]histogram
+	histograms []histogram
 	// By reason: the bad records that were decoded, and those that were committed.
 	bad, badCommitted map[string]int64
 	partitions        []partitionTotals // by partition.index
@@ -116,6 +116,7 @@ const (
 
 func (t *totals) clone() totals {
 	c := *t
+	c.histograms = make([]histogram, histograms)
 	for i := range t.histograms {
 		c.histograms[i] = t.histograms[i].clone()
 	}
@@ -123,19 +124,28 @@ func (t *totals) clone() totals {
 	return c
 }
 
-// mark returns a copy to subtract from later totals. It shares with the previous mark the buckets that have not changed.
-func (t *totals) mark(previous *totals) *totals {
-	c := *t
-	for i := range c.histograms {
-		h := &c.histograms[i]
-		if h.classic = nil; h.count == previous.histograms[i].count {
-			*h = previous.histograms[i]
-		} else {
-			h.native = slices.Clone(h.native)
-		}
+// mark is a copy of totals, to subtract from later ones. A table keeps eight, so their histograms are packed.
+type mark struct {
+	totals // without histograms
+	packed []byte
+}
+
+func (t *totals) mark() mark {
+	m := mark{totals: *t}
+	for i := range t.histograms {
+		m.packed = t.histograms[i].pack(m.packed)
 	}
-	c.bad, c.badCommitted, c.partitions = maps.Clone(t.bad), maps.Clone(t.badCommitted), slices.Clone(t.partitions)
-	return &c
+	m.histograms, m.packed = nil, slices.Clone(m.packed)
+	m.bad, m.badCommitted, m.partitions = maps.Clone(t.bad), maps.Clone(t.badCommitted), slices.Clone(t.partitions)
+	return m
+}
+
+func (m mark) unpack() *totals {
+	m.histograms = make([]histogram, histograms)
+	for i := 0; len(m.packed) > 0; i++ {
+		m.packed = m.histograms[i].unpack(m.packed)
+	}
+	return &m.totals
 }
 
 // NewTable returns a meter. Pass it to Watch, which gives it Kafka's offsets and advances its window and history.
@@ -145,8 +155,8 @@ func newTable(cfg Config, clock func() time.Time) *Table {
 	now := clock()
 	return &Table{
 		now: clock, cfg: cfg, step: time.Second,
-		totals:       totals{at: now, bad: map[string]int64{}, badCommitted: map[string]int64{}},
-		past:         []*totals{{at: now}},
+		totals:       totals{at: now, histograms: make([]histogram, histograms), bad: map[string]int64{}, badCommitted: map[string]int64{}},
+		past:         []mark{{totals: totals{at: now}}},
 		stalledSince: now, surveyed: now, missedUntil: now, committed: now,
 	}
 }
@@ -229,7 +239,7 @@ func (t *Table) tick() {
 
 	window := max(shortestWindow, 3*t.interval)
 	if now.Sub(t.past[len(t.past)-1].at) >= window/windowSteps-time.Second/2 {
-		t.past = append(t.past, t.totals.mark(t.past[len(t.past)-1]))
+		t.past = append(t.past, t.totals.mark())
 	}
 	for len(t.past) > 1 && now.Sub(t.past[1].at) >= window {
 		t.past = slices.Delete(t.past, 0, 1)

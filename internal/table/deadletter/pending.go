@@ -92,8 +92,9 @@ func positionColumns() []string {
 }
 
 func hasKafkaColumns(main table.Metadata) bool {
+	schema := main.CurrentSchema() // a copy
 	return !slices.ContainsFunc(letterFields(), func(want iceberg.NestedField) bool {
-		have, ok := main.CurrentSchema().FindFieldByName(want.Name)
+		have, ok := schema.FindFieldByName(want.Name)
 		return slices.Contains(positionColumns(), want.Name) && (!ok || !have.Type.Equals(want.Type))
 	})
 }
