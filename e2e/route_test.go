@@ -291,3 +291,40 @@ func TestTwentyTablesFetchEachByteOnce(t *testing.T) {
 		})
 	}
 }
+
+// Were the tables to read on, the record would be behind them once the route is mended.
+func TestRoutedTablesStopWhereTheirRouterHalts(t *testing.T) {
+	r := newRig(t)
+	r.configureEntries(byKind + ", on_error: halt")
+	r.sendKind("a", 0, 2)
+	r.send(`{"id":2}`)
+	r.sendKind("a", 3, 5)
+	r.start("run --until-caught-up").exit(1)
+	require.Len(t, r.scan("shop.a"), 2)
+
+	r.configureEntries(`name: 'shop.{route}', route: "coalesce(kind, 'a')", on_error: halt`)
+	r.start("run --until-caught-up").exit(0)
+	require.Len(t, r.scan("shop.a"), 5)
+}
+
+func TestTheRouteChangesOnlyWhereAllItsTablesStand(t *testing.T) {
+	r := newRig(t)
+	run := func(route string, status int) result {
+		r.configureEntries("name: 'shop.{route}', route: " + route)
+		return r.start("run --until-caught-up").exit(status)
+	}
+	r.sendKind("a", 0, 2)
+	run("kind", 0)
+	first := r.snapshotOf("shop.a")
+	r.sendKind("a", 2, 4)
+	run("kind", 0)
+	r.with("shop.a", func(table *tabletest.Table) { table.RollBack(first) })
+
+	const changed = `"kind || '2'"`
+	require.Contains(t, run(changed, 1).stderr, "once with the earlier routing")
+	run("kind", 0)
+	r.sendKind("a", 4, 5)
+	run(changed, 0)
+	require.Len(t, r.scan("shop.a"), 4)
+	require.Len(t, r.scan("shop.a2"), 1)
+}

@@ -19,7 +19,6 @@ import (
 	"ingest/internal/kafka/source"
 	"ingest/internal/table/position"
 	"ingest/internal/testkit"
-	"ingest/internal/testkit/tabletest"
 )
 
 func (w *world) transact(n int, end kgo.TransactionEndTry) (finish func()) {
@@ -421,16 +420,12 @@ func TestAnotherTableOfTheSameNameGetsEveryRecord(t *testing.T) {
 	w.start(w.config(), "a")
 	w.awaitNoLag()
 
-	other := *w
-	other.catalog = tabletest.New(t)
+	other := w.beside()
 	other.start(other.config(), "b")
 	other.awaitNoLag()
 	w.produce(4)
-	other.good = w.good
-	for _, w := range []*world{w, &other} {
-		w.awaitNoLag()
-		w.assertExact()
-	}
+	w.awaitExact(w)
+	other.awaitExact(w)
 }
 
 func TestAbortedRecordsBehindAnOpenTransactionAreNoLag(t *testing.T) {

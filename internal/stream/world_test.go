@@ -52,6 +52,7 @@ type world struct {
 	producer *kgo.Client
 	catalog  *tabletest.Catalog
 	kafka    *source.Cluster
+	reader   *source.Reader // nil if each pipeline is a member of its own
 
 	partitions int32
 	nextID     int
@@ -159,9 +160,14 @@ func (w *world) start(cfg Config, member string) *running {
 	r := &running{Pipeline: New(cfg), w: w, abort: abort, stop: finish}
 	done := make(chan error, 1)
 	go func() {
-		reader := cfg.Kafka.NewReader(source.Member{InstanceID: member, Leave: true}, cfg.Log)
+		reader := w.reader
+		if reader == nil {
+			reader = cfg.Kafka.NewReader(source.Member{InstanceID: member, Leave: true}, cfg.Log)
+		}
 		err := r.Run(ctx, stop, reader)
-		reader.Close(ctx)
+		if w.reader == nil {
+			reader.Close(ctx)
+		}
 		done <- err
 	}()
 	r.wait = sync.OnceValue(func() error {

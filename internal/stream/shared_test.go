@@ -1,0 +1,101 @@
+package stream
+
+import (
+	"encoding/base64"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"ingest/internal/daemon/health"
+	"ingest/internal/kafka/source"
+	"ingest/internal/testkit"
+	"ingest/internal/testkit/tabletest"
+	"ingest/writer"
+)
+
+// shareReader makes the world's tables read as those of one process do.
+func (w *world) shareReader() {
+	w.reader = w.kafka.NewReader(source.Member{InstanceID: "shared", Leave: true}, testkit.Logger(w.t))
+	w.t.Cleanup(func() { w.reader.Close(w.t.Context()) })
+}
+
+// beside returns a world with the same topic and another catalog.
+func (w *world) beside() *world {
+	other := *w
+	other.catalog = tabletest.New(w.t)
+	return &other
+}
+
+// awaitExact demands that a world's table gets the records that were produced through from.
+func (w *world) awaitExact(from *world) {
+	w.t.Helper()
+	w.good, w.bad = from.good, from.bad
+	w.awaitNoLag()
+	w.assertExact()
+}
+
+func TestAStuckTableDropsOutOfTheSharedReadAndCatchesUp(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 2)
+	w.shareReader()
+	w.produce(2)
+	slow := w.beside()
+	cfg, faults := slow.withFaults(slow.config())
+	cfg.Memory = writer.NewBudget(2 << 20).Account()
+	stuck := slow.start(cfg, "")
+	healthy := w.config()
+	healthy.Memory = writer.NewBudget(2 << 20).Account()
+	w.start(healthy, "")
+	w.awaitExact(w)
+	slow.awaitExact(w)
+
+	store := faults.Hold("put|upload|write|close data")
+	noise, random := make([]byte, 15_000), rand.NewChaCha8([32]byte{})
+	for range 300 {
+		_, _ = random.Read(noise)
+		w.produceWith(1, `,"noise":"`+base64.StdEncoding.EncodeToString(noise)+`"`)
+	}
+	w.awaitExact(w)
+	stuck.awaitReport("the stuck table has stopped reading", func(r health.Report) bool { return r.MemoryUsed >= r.MemoryShare })
+	require.EqualValues(t, 2, stuck.Progress().Rows)
+
+	store.Open()
+	w.produce(4)
+	slow.awaitExact(w)
+	w.awaitExact(w)
+}
+
+// The tables start, stop and are killed at random, so that each joins the read behind it, in it or ahead of it.
+func TestTablesAtAnyPositionsShareARead(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 3)
+	w.shareReader()
+	w.produce(6)
+	random := rand.New(rand.NewPCG(7, 0))
+	worlds, runs := []*world{w.beside(), w.beside(), w.beside(), w.beside()}, make([]*running, 4)
+	start := func(i int) {
+		settings := []string{"where: id >= 0", "rate_limit: 2000", "evolve: true", "where: {zone: [z0, z1]}"}
+		runs[i] = worlds[i].start(worlds[i].config(settings[i]), "")
+	}
+	for step := range 24 {
+		w.produce(random.IntN(60))
+		w.produceBad(random.IntN(2))
+		switch i := random.IntN(len(runs)); {
+		case runs[i] == nil:
+			start(i)
+		case step%2 == 0:
+			worlds[i].awaitExact(w)
+		default:
+			runs[i].abort()
+			_, runs[i] = runs[i].wait(), nil
+		}
+	}
+	for i := slices.Index(runs, nil); i >= 0; i = slices.Index(runs, nil) {
+		start(i)
+	}
+	for _, other := range worlds {
+		other.awaitExact(w)
+	}
+}
