@@ -321,7 +321,7 @@ func TestTheRouteChangesOnlyWhereAllItsTablesStand(t *testing.T) {
 	r.with("shop.a", func(table *tabletest.Table) { table.RollBack(first) })
 
 	const changed = `"kind || '2'"`
-	require.Contains(t, run(changed, 1).stderr, "once with the earlier routing")
+	require.Contains(t, run(changed, 1).stderr, "once with the earlier settings")
 	run("kind", 0)
 	r.sendKind("a", 4, 5)
 	run(changed, 0)

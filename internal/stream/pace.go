@@ -97,6 +97,12 @@ func (p *pace) wanted() time.Duration {
 	return p.own()
 }
 
+func (p *pace) hasTarget() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.pacer != nil
+}
+
 // due returns when pending must be checkpointed to meet the freshness target, or false if checkpoints follow a fixed schedule.
 func (p *pace) due(pending freshness.Pending) (time.Time, bool) {
 	p.mu.Lock()
@@ -177,6 +183,19 @@ func (a *assembler) untilDue() time.Duration {
 		return wait
 	}
 	return gather
+}
+
+// NeededAt implements Subscriber. On a fixed schedule, that is shortly before the next checkpoint.
+func (s *session) NeededAt() time.Time {
+	const lead, longest = 500 * time.Millisecond, 10 * time.Second // the schedule may change
+	now := time.Now()
+	schedule, shared := s.pace.groupSchedule()
+	if s.cfg.UntilCaughtUp || s.router != nil || !shared && s.pace.hasTarget() {
+		return now
+	} else if !shared {
+		schedule = wallClockSchedule(now, s.cfg.Name, s.ownInterval())
+	}
+	return group.Earlier(schedule.Next(now).Add(-lead), now.Add(longest))
 }
 
 // wallClockSchedule returns checkpoints at the wall-clock multiples of interval. They are offset by a hash of the table's

@@ -123,6 +123,7 @@ func (p *Pipeline) checkOwner(meta table.Metadata) error {
 // drained reports that the table has read up to its router, or cannot.
 func (r *Route) drained() bool {
 	if s := r.session.Load(); s != nil {
+		s.consumer.Hurry()
 		return s.consumer.AtLimit()
 	}
 	p := r.pipeline.Load()

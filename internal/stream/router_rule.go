@@ -2,11 +2,11 @@ package stream
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
@@ -17,20 +17,15 @@ import (
 	"ingest/internal/shell"
 )
 
-// A router's table records the settings that decide where a record goes, and the generations of its offsets at that time.
+// A router's table records a hash of the settings that decide where a record goes, which may hold a secret, and the
+// generations of its offsets at that time.
 const ruleProperty, ruleGenerationsProperty = "ingest.route-rule", "ingest.route-rule-generations"
 
 // checkRule halts if the entry routes in another way than before, while one of its tables stands elsewhere than the router.
 // The records in between would be routed twice, by both rules, or by neither. Setting the router's offsets lifts the halt.
 func (p *Pipeline) checkRule(ctx context.Context, offsets checkpoint.Offsets) error {
 	entry, generations := p.router.entry, ""
-	rule := "route: " + entry.Route
-	if len(entry.Unwrap) > 0 {
-		rule += "; unwrap: " + strings.Join(entry.Unwrap, ", ")
-	}
-	if entry.Unnest != "" {
-		rule += "; unnest: " + entry.Unnest
-	}
+	rule := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", entry.Route, entry.Unwrap, entry.Unnest)))
 	for _, topic := range slices.Sorted(maps.Keys(offsets)) {
 		generations += offsets[topic].Generation
 	}
@@ -40,9 +35,9 @@ func (p *Pipeline) checkRule(ctx context.Context, offsets checkpoint.Offsets) er
 			return err
 		} else if name != "" {
 			return &checkpoint.Halt{
-				Cause: fmt.Sprintf("the routing has changed from %q, and table %s had not stopped where the others did, "+
-					"so its last records could be lost or stored twice", was[ruleProperty], name),
-				Remedy: "stop all members, run `ingest run --until-caught-up` once with the earlier routing, and then change it; " +
+				Cause: fmt.Sprintf("`route`, `unwrap` or `unnest` has changed, and table %s had not stopped where the others did, "+
+					"so its last records could be lost or stored twice", name),
+				Remedy: "stop all members, run `ingest run --until-caught-up` once with the earlier settings, and then change them; " +
 					"or choose one position for all its tables with `ingest offsets set --table " + shell.Word(entry.Name) + "`",
 			}
 		}

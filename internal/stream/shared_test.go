@@ -1,13 +1,19 @@
 package stream
 
 import (
+	"context"
 	"encoding/base64"
+	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"ingest/internal/config"
 	"ingest/internal/daemon/health"
 	"ingest/internal/kafka/source"
 	"ingest/internal/testkit"
@@ -65,6 +71,38 @@ func TestAStuckTableDropsOutOfTheSharedReadAndCatchesUp(t *testing.T) {
 	w.produce(4)
 	slow.awaitExact(w)
 	w.awaitExact(w)
+}
+
+// With this many tables, a trickle of records waits undecoded until its checkpoint is near, or until a stop.
+func TestManyRoutedTablesGatherTheirRecords(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 2)
+	cfg := w.config("checkpoint: {interval: 1h}")
+	text := "kafka: {brokers: [x:1]}\ntables: [{name: 'plant.r{route}', topics: [" + topic + "], route: id % 40, checkpoint: {interval: 1h}}]"
+	cfg.Table = testkit.Must(config.Parse("test.yaml", []byte(text), func(string) (string, bool) { return "", false })).Tables[0]
+	var running atomic.Int32
+	entry := cfg
+	cfg.RunRouted = func(ctx, stop context.Context, reader *source.Reader, table config.Table, route *Route) {
+		routed := entry
+		routed.Table, routed.Route = table, route
+		var once sync.Once
+		routed.Maintain = func(bool) { once.Do(func() { running.Add(1) }) }
+		assert.NoError(t, New(routed).Run(ctx, stop, reader))
+	}
+	w.produce(40)
+	router := w.start(cfg, "a")
+	w.eventually("all tables run", func() bool { return running.Load() == 40 })
+	for range 3 {
+		w.produce(40)
+		w.eventually("the router has read on", func() bool {
+			return source.Lag(testkit.Must(w.kafka.Logs(t.Context(), cfg.Topics)), *router.router.position.Load()) == 0
+		})
+	}
+	router.finish()
+	for i := range 40 {
+		rows := tabletest.Rows[struct{ ID int }](w.catalog.Table(fmt.Sprint("plant.r", i)))
+		require.ElementsMatch(t, []struct{ ID int }{{i}, {i + 40}, {i + 80}, {i + 120}}, rows)
+	}
 }
 
 // The tables start, stop and are killed at random, so that each joins the read behind it, in it or ahead of it.

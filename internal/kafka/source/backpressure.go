@@ -40,6 +40,11 @@ func (l *lane) awaitRoom(limit int64) {
 			l.reader.mu.Unlock()
 			return
 		}
+		for s := range l.consumers {
+			if len(s.inbox) > s.taken {
+				notify(s.urgent)
+			}
+		}
 		if patience, heldUp := l.patience(); !full || !heldUp {
 			since = time.Time{}
 		} else if since.IsZero() {

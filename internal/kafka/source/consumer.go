@@ -91,7 +91,8 @@ func put[V any](m map[string]map[int32]V, key partitionKey, value V) {
 // Join tells the group that this process runs a table. The caller must Close the Consumer.
 func (r *Reader) Join(cfg ConsumerConfig, owner Owner) *Consumer {
 	s := &Consumer{
-		cfg: cfg, owner: owner, reader: r, cluster: r.cluster, feed: feed{arrived: make(chan struct{}, 1)},
+		cfg: cfg, owner: owner, reader: r, cluster: r.cluster,
+		feed:    feed{arrived: make(chan struct{}, 1), urgent: make(chan struct{}, 1)},
 		cursors: map[partitionKey]*cursor{}, lastSeen: map[partitionKey]int64{},
 	}
 	s.failed, s.fail = context.WithCancelCause(context.Background())

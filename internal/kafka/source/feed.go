@@ -15,6 +15,10 @@ type feed struct {
 	taken   int           // how many at the front of inbox are being delivered
 	slow    bool          // it has held up its lane, and has yet to catch up
 	arrived chan struct{} // signals a change of inbox or lane
+
+	gathered int64         // about the bytes for this table that have arrived since the last take
+	hurried  bool          // see Hurry
+	urgent   chan struct{} // ends Gather
 }
 
 // delivery is a piece, or else the error that ends the Consumer.
@@ -53,6 +57,7 @@ func (s *Consumer) leaveLane() {
 		s.inbox[i].uncount()
 	}
 	notify(s.arrived)
+	notify(s.urgent)
 }
 
 // dropOut takes a slow Consumer out of its lane. It keeps one piece to go on with, so that a stalled table holds little memory.
@@ -79,7 +84,7 @@ func (s *Consumer) take() []delivery {
 		s.fed = nil
 		s.joinLane()
 	}
-	s.taken = len(s.inbox)
+	s.taken, s.gathered = len(s.inbox), 0
 	return slices.Clone(s.inbox)
 }
 

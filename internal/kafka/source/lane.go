@@ -315,6 +315,9 @@ func (l *lane) offer(p *piece) {
 			p.readers++
 			s.inbox = append(s.inbox, delivery{piece: p, counted: true})
 			notify(s.arrived)
+			if s.gathered += p.bytes / int64(len(l.byTopic[p.topic])); s.gathered >= gatherBytes {
+				notify(s.urgent)
+			}
 		}
 	}
 	if p.untaken = p.readers; p.readers > 0 {
