@@ -2,7 +2,6 @@ package shape
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -61,16 +60,23 @@ type Pass struct {
 	block    []byte   // see keep
 
 	// Of the value in hand.
-	splitter decode.Splitter
-	refusal  *decode.Refusal // errNeedsJSON if it must be tried again as JSON
-	rows     []decode.Value
-	weight   int
+	splitter      decode.Splitter
+	refusal       *decode.Refusal // errNeedsJSON if it must be tried again as JSON
+	extra         int
+	collects      bool // its rows are wanted, and not only their weight
+	rows          []decode.Value
+	count, weight int
 }
 
 // level is memory that one step of a walk uses again for each value.
 type level struct {
 	members []decode.Piece
 	joined  []byte
+
+	// See enter.
+	record decode.Piece
+	at     int
+	size   int // of the other members
 }
 
 // NewPass returns a Pass that has seen no value.
@@ -119,6 +125,7 @@ func (p *Pass) collect(v decode.Value, unnest string, extra int) ([]decode.Value
 
 // reshape sets p.refusal, or else p.weight and, with collect, p.rows.
 func (p *Pass) reshape(v decode.Value, unnest string, extra int, collect bool) {
+	p.extra, p.collects = extra, collect
 	if v, p.refusal = p.readable(v); p.refusal != nil && p.refusal.Reason == decode.Malformed {
 		p.refusal = errNotRecord
 		return
@@ -126,9 +133,9 @@ func (p *Pass) reshape(v decode.Value, unnest string, extra int, collect bool) {
 		p.refusal = p.filter.Unreadable(p.refusal)
 		return
 	}
-	if p.split(v, unnest, extra, collect); p.refusal == errNeedsJSON {
+	if p.split(v, unnest); p.refusal == errNeedsJSON {
 		if v, p.refusal = p.AsJSON(v); p.refusal == nil {
-			p.split(v, unnest, extra, collect)
+			p.split(v, unnest)
 		}
 	}
 }
@@ -162,10 +169,7 @@ func (p *Pass) leaveOut(unnamed *decode.Refusal) {
 	}
 }
 
-// rowOverhead is about what a row takes in a batch besides its payload.
-const rowOverhead = 100
-
-func (p *Pass) split(v decode.Value, unnest string, extra int, collect bool) {
+func (p *Pass) split(v decode.Value, unnest string) {
 	var ok bool
 	if p.splitter, ok = v.Schema.(decode.Splitter); !ok {
 		p.splitter = (*json.Schema)(nil)
@@ -186,26 +190,22 @@ func (p *Pass) split(v decode.Value, unnest string, extra int, collect bool) {
 	for i := 0; i < len(p.unwrap) && p.refusal == nil; i++ {
 		members = p.lift(members, p.unwrap[i])
 	}
-	if p.levels[0].members = members; p.refusal != nil {
+	if p.refusal != nil {
 		return
 	}
-	if unnest != "" && p.filter.Cuts() {
-		p.blankUnneeded(v.Schema, members, unnest)
+	at, rest := -1, ""
+	if unnest != "" {
+		at, rest = find(members, unnest)
 	}
-	rows := 0
-	p.rows, p.weight = p.rows[:0], 0
-	p.expandMembers(root, members, unnest, 0, func(row decode.Piece, schema decode.Schema) bool {
-		if rows, p.weight = rows+1, p.weight+len(row.Bytes)+extra+rowOverhead; rows > MaxRows || p.weight > MaxRowBytes && rows > 1 {
-			p.refusal = decode.Advise(decode.TooLarge,
-				fmt.Sprintf("`unnest` makes more than %d rows or %d MiB of this record", MaxRows, MaxRowBytes>>20),
-				"each row repeats the fields outside the list, so `drop` the large ones, or have the producer send shorter lists")
-			return false
-		}
-		if collect {
-			p.rows = append(p.rows, decode.Value{Payload: p.keep(row.Bytes), Schema: schema})
-		}
-		return true
-	})
+	if at >= 0 && p.filter.Cuts() {
+		p.blankUnneeded(v.Schema, members, at)
+	}
+	p.rows, p.count, p.weight = p.rows[:0], 0, 0
+	if p.enter(0, root, members, at); at < 0 {
+		p.addRow(decode.Piece{}, 1)
+	} else {
+		p.expand(members[at], rest, 1)
+	}
 }
 
 // keep returns a copy of a payload. Many share one allocation.

@@ -8,60 +8,86 @@ import (
 	"ingest/internal/record/decode"
 )
 
-// expandMembers calls emit, until it returns false, with the record once for each innermost element along path.
-func (p *Pass) expandMembers(record decode.Piece, members []decode.Piece, path string, depth int,
-	emit func(decode.Piece, decode.Schema) bool) bool {
+// The walk goes down the path of `unnest`, and notes in a level each record that it passes. At each innermost element, it joins
+// those records again around that element. Its functions report whether to go on.
+
+// enter notes a record, in whose member at the walk goes on. at is -1 if it ends here.
+func (p *Pass) enter(depth int, record decode.Piece, members []decode.Piece, at int) {
 	l := p.level(depth)
-	join := func() bool {
-		joined, schema := p.join(l.joined[:0], record, members)
-		l.joined = joined.Bytes
-		return emit(joined, schema)
+	l.record, l.members, l.at, l.size = record, members, at, 0
+	for i := range members {
+		if l.size += len(members[i].Name); i != at {
+			l.size += len(members[i].Bytes)
+		}
 	}
-	i, rest := find(members, path)
-	if i < 0 || path == "" {
-		return join()
-	}
-	member := members[i]
-	return p.expand(member, rest, depth+1, func(value decode.Piece) bool {
-		members[i] = named(member, value)
-		return join()
-	})
 }
 
-// expand is expandMembers for any value. A value that is not a list counts as its only element.
-func (p *Pass) expand(value decode.Piece, rest string, depth int, emit func(decode.Piece) bool) bool {
+// expand adds a row for each innermost element along rest. A value that is not a list counts as its only element.
+func (p *Pass) expand(value decode.Piece, rest string, depth int) bool {
 	inner, content := p.look(value)
 	switch {
 	case p.refusal != nil:
 		return false
 	case content == decode.HoldsNothing:
-		return emit(p.splitter.Null())
+		return p.addRow(p.splitter.Null(), depth)
 	case content == decode.HoldsElements:
-		return p.expandList(inner, rest, depth, emit)
+		return p.expandList(inner, rest, depth)
 	case content != decode.HoldsFields || rest == "":
-		return emit(value)
+		return p.addRow(value, depth)
 	}
 	members := p.members(depth, inner)
-	if i, _ := find(members, rest); i < 0 {
-		return p.refusal == nil && emit(value)
+	at, rest := find(members, rest)
+	if at < 0 {
+		return p.refusal == nil && p.addRow(value, depth)
 	}
-	return p.expandMembers(inner, members, rest, depth, func(joined decode.Piece, _ decode.Schema) bool { return emit(joined) })
+	p.enter(depth, inner, members, at)
+	return p.expand(members[at], rest, depth+1)
 }
 
-func (p *Pass) expandList(list decode.Piece, rest string, depth int, emit func(decode.Piece) bool) bool {
+func (p *Pass) expandList(list decode.Piece, rest string, depth int) bool {
 	if rest != "" && p.hasKeyInside(p.unnest[:len(p.unnest)-len(rest)]) {
 		return false
 	}
-	empty, more := true, true
+	before := p.count
 	p.splitter.Elements(list, func(element decode.Piece) bool {
-		if empty = false; rest == "" {
-			more = emit(element)
-		} else {
-			more = p.expand(element, rest, depth, emit)
+		if rest == "" {
+			return p.addRow(element, depth)
 		}
-		return more
+		return p.expand(element, rest, depth)
 	})
-	return more && (!empty || emit(p.splitter.Null()))
+	return p.refusal == nil && (p.count > before || p.addRow(p.splitter.Null(), depth))
+}
+
+// rowOverhead is about what a row takes in a batch besides its values.
+const rowOverhead = 100
+
+var errTooManyRows = decode.Advise(decode.TooLarge,
+	fmt.Sprintf("`unnest` makes more than %d rows or %d MiB of this record", MaxRows, MaxRowBytes>>20),
+	"each row repeats the fields outside the list, so `drop` the large ones, or have the producer send shorter lists")
+
+// addRow adds the row that has value inside the records of the levels above depth.
+func (p *Pass) addRow(value decode.Piece, depth int) bool {
+	p.count, p.weight = p.count+1, p.weight+len(value.Bytes)+p.extra+rowOverhead
+	for _, l := range p.levels[:depth] {
+		p.weight += l.size
+	}
+	if p.count > MaxRows || p.weight > MaxRowBytes && p.count > 1 {
+		p.refusal = errTooManyRows
+		return false
+	} else if !p.collects {
+		return true
+	}
+	var schema decode.Schema
+	for _, l := range slices.Backward(p.levels[:depth]) {
+		if l.at >= 0 {
+			member := &l.members[l.at]
+			member.Bytes, member.Form, member.Type = value.Bytes, value.Form, value.Type
+		}
+		value, schema = p.join(l.joined[:0], l.record, l.members)
+		l.joined = value.Bytes
+	}
+	p.rows = append(p.rows, decode.Value{Payload: p.keep(value.Bytes), Schema: schema})
+	return true
 }
 
 // hasKeyInside refuses the record if its key is inside one of the outer lists, whose path ends in a dot. Such a key names
@@ -76,9 +102,8 @@ func (p *Pass) hasKeyInside(list string) bool {
 }
 
 // blankUnneeded makes null of the large members that are neither stored nor read, so that no row repeats them.
-func (p *Pass) blankUnneeded(schema decode.Schema, members []decode.Piece, unnest string) {
+func (p *Pass) blankUnneeded(schema decode.Schema, members []decode.Piece, list int) {
 	const large = 256
-	list, _ := find(members, unnest)
 	for i, member := range members {
 		if len(member.Bytes) < large || i == list || member.Aliases != nil {
 			continue

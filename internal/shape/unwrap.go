@@ -53,17 +53,23 @@ func (l *lifter) takeOut(members []decode.Piece, rest string, depth int) (_ []de
 		scratch.joined, joined.Bytes = joined.Bytes, l.keep(joined.Bytes)
 		members[at] = named(member, joined)
 		return members, at + 1
-	} else if depth == 1 && len(l.lifted) == 0 && !slices.ContainsFunc(members, func(m decode.Piece) bool { return m.Name != member.Name }) {
-		return append(members[:0], named(member, l.splitter.Null())), 0
 	}
 	members = slices.DeleteFunc(members, func(m decode.Piece) bool { return m.Name == member.Name })
+	if depth == 1 && len(members)+len(l.lifted) == 0 {
+		return append(members, named(member, l.splitter.Null())), 0
+	}
 	return members, min(at, len(members))
 }
 
 // divide moves the fields whose names are free to l.lifted, and returns the others in spare's memory.
 func (l *lifter) divide(fields []decode.Piece, spare *level) []decode.Piece {
 	isTaken := func(name string) bool {
-		return slices.ContainsFunc(l.taken, func(m decode.Piece) bool { return len(m.Name) == len(name) && strings.EqualFold(m.Name, name) })
+		for i := range l.taken {
+			if taken := l.taken[i].Name; len(taken) == len(name) && strings.EqualFold(taken, name) {
+				return true
+			}
+		}
+		return false
 	}
 	if len(l.taken)*len(fields) > 1<<12 {
 		names := make(map[string]bool, len(l.taken))

@@ -140,7 +140,8 @@ func (b *Batch) noKey(i int, refusal *decode.Refusal, what, remedy string) {
 // discreet returns the refusal of a Kafka key, or a neutral one if fields are hidden: it may quote a key that repeats one.
 func (b *Batch) discreet(refusal *decode.Refusal) *decode.Refusal {
 	if b.Filter.Hides && !isDoubtfulKey(refusal) && refusal != errKeyNotComputed {
-		const withheld = "the cause is withheld, as it may quote a dropped field (`ingest check` without `drop`, `keep` and `columns` shows it)"
+		const withheld = "the cause is withheld, as it may quote a dropped field " +
+			"(`ingest check` without `drop`, `keep` and `columns` shows it)"
 		return &decode.Refusal{Reason: refusal.Reason, Message: withheld}
 	}
 	return refusal
