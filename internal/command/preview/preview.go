@@ -56,6 +56,9 @@ func (tr *trial) entry(ctx context.Context, cfg routes.Table, meta table.Metadat
 	t := &Table{Config: cfg.Table, Exists: meta != nil}
 	var routed []*Table
 	f, err := tr.newFormat(ctx, cfg.Table, meta)
+	if err == nil {
+		err = tr.fitInMemory(ctx, t, f)
+	}
 	switch {
 	case err != nil:
 	case cfg.IsRouter():
@@ -83,6 +86,17 @@ func (tr *trial) newFormat(ctx context.Context, cfg config.Table, meta table.Met
 		return f, mapping.CheckPaths(ctx, f.NewPathChecker(), tr.services.Kafka, cfg.Topics, nil, tr.records)
 	}
 	return f, mapping.CheckPaths(ctx, f.NewPathChecker(), tr.services.Kafka, cfg.Topics, meta.CurrentSchema(), tr.records)
+}
+
+// fitInMemory leaves out the last records if `unnest` would make too many rows of them all.
+func (tr *trial) fitInMemory(ctx context.Context, t *Table, f *format.Format) error {
+	const maxPortions = 8
+	portions, err := f.Portions(ctx, tr.records)
+	if len(portions) > maxPortions {
+		tr.records = slices.Concat(portions[:maxPortions]...)
+		t.warn("`unnest` makes so many rows that only the first %d records are previewed", len(tr.records))
+	}
+	return err
 }
 
 // route gives the router its dead letters, and returns the tables that get records.
