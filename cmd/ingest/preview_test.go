@@ -75,6 +75,7 @@ func TestPreviewSays(t *testing.T) {
 		{"on_error: halt", two + "\nbad\n{}", "--limit 1", 1, "line 3: halt (invalid_json)"},
 		{"format: avro, schema_file: none.avsc", two, "", 0, "the records are read as JSON"},
 		{"format: raw", "plain text", "", 0, "1 row"},
+		{"unnest: l, columns: {n: _kafka_index + 7}", `{"l":[0]}`, "--json", 0, `{"l":0,"n":7,"_kafka_index":0}`},
 		{"drop: mial", two, "", 1, `"mail" would be stored`},
 		{"event_time: id", two, "", 1, "not a timestamp"},
 		{"unnets: a", two, "", 2, `did you mean "unnest"`},
@@ -94,4 +95,16 @@ func TestPreviewSays(t *testing.T) {
 			require.NotContains(t, out+stderr, "hidden")
 		}
 	}
+}
+
+func TestPreviewOfRoutedTables(t *testing.T) {
+	const config = "tables: [{name: 'a.{route}', topics: t, route: r, where: r <> 'out' OR r IS NULL, on_error: halt, kafka_columns: []}]"
+	const records = `{"r":"y"}` + "\n" + `{"r":"x"}` + "\n" + `{"r":"out"}` + "\n{}\n" + `{"r":"x"}` + "\n" + `{"r":"z"}`
+	out, stderr, status := previewOf(t, config, records)
+	require.Equal(t, exitFailed, status)
+	require.Contains(t, stderr, "a.ingest_routes: it would halt at a bad record (no_route)")
+	require.Regexp(t, `^a.{route}: 6 records read, 2 tables, 1 filtered, 1 halt\nline 4: .*\n\na.x \(new\): 1 row\n(?s:.*)a.y \(new\): 1 row\n`, out)
+
+	out, _, _ = previewOf(t, config, records, "--json", "--table", "a.x")
+	require.Equal(t, `{"table":"a.x","row":{"r":"x"}}`+"\n", out)
 }

@@ -12,6 +12,7 @@ import (
 
 	"ingest/internal/config"
 	"ingest/internal/record"
+	"ingest/internal/record/decode"
 	"ingest/internal/record/format"
 	"ingest/internal/table/mapping"
 )
@@ -106,6 +107,9 @@ func (t *Table) define(ctx context.Context, f *format.Format, records []*record.
 		return nil, err
 	}
 	def, err := mapping.Define(ctx, t.Config, f, kept[:min(len(kept), sampleRecords)])
+	if err == nil { // as a daemon adds them once it has created the table
+		def.Schema, _ = decode.Extend(def.Schema, def.Schema.HighestFieldID(), format.ModeColumns(t.Config))
+	}
 	if len(kept) > 0 {
 		return def.Schema, err
 	}
