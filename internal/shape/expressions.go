@@ -24,6 +24,7 @@ type Expressions struct {
 	where, route *expression // nil if unset
 	columns      []*expression
 	rows, routes *fieldReader // nil if there is no expression for it to read for
+	keepsWhole   bool
 	selector     selector
 }
 
@@ -56,6 +57,8 @@ func NewExpressions(cfg config.Table, filter Filter) (*Expressions, error) {
 	if x.where != nil || x.columns != nil {
 		x.rows = newFieldReader(x.source, inputsOf(x.where), inputsOf(x.columns...))
 	}
+	x.keepsWhole = x.columns != nil && cfg.Keyed() ||
+		slices.ContainsFunc(x.Columns, func(c decode.ComputedColumn) bool { return c.Renames != nil })
 	x.selector.init(x, cfg.Where)
 	return x, nil
 }
@@ -168,9 +171,9 @@ func (x *Expressions) lacksField(e *expression, f *fields, i int) bool {
 	return slices.ContainsFunc(e.inputs, func(in input) bool { return x.isField(in) && f.vector(in).IsNull(i) })
 }
 
-// values returns the inputs' present values, if a rename may need them.
+// values returns the inputs' present values, if a rename or the key of a delete may need them.
 func (x *Expressions) values(b *decode.Batch) []decode.Value {
-	if x.columns == nil {
+	if !x.keepsWhole {
 		return nil
 	}
 	values := make([]decode.Value, len(b.Inputs))
@@ -216,7 +219,7 @@ func (x *Expressions) applyWhere(f *fields, b *decode.Batch) {
 	for _, i := range f.rows {
 		in := &b.Inputs[i]
 		switch values, at := v.At(int(i)); {
-		case x.readsUnavailable(x.where, b, int(i)):
+		case b.Unavailable != nil && x.readsUnavailable(x.where, b, int(i)):
 		case values.Failure == "":
 			met := values.Array.(*array.Boolean)
 			in.Filtered = met.IsNull(at) || !met.Value(at)

@@ -50,7 +50,7 @@ type source struct {
 
 // isField reports whether an input is a field of the row.
 func (s source) isField(in input) bool {
-	return in.column() == "" || in.column() == config.SourceTimeColumn && !s.debezium
+	return in.use == decode.ForCondition || in.column() == "" || in.column() == config.SourceTimeColumn && !s.debezium
 }
 
 // fieldReader reads some inputs from batches, in one pass over each row. It is safe for concurrent use.
@@ -290,10 +290,15 @@ func textOf(values arrow.Array) func(i int) []byte {
 	return nil
 }
 
-// narrow leaves out of later evaluations the inputs that are no longer pending.
+// narrow leaves out of later evaluations the inputs that are no longer pending, unless they are too few to repay the copying.
 func (f *fields) narrow(b *decode.Batch) {
-	gone := func(i int32) bool { return !b.Inputs[i].Pending() }
-	if slices.ContainsFunc(f.rows, gone) {
+	gone, count := func(i int32) bool { return !b.Inputs[i].Pending() }, 0
+	for _, i := range f.rows {
+		if gone(i) {
+			count++
+		}
+	}
+	if 4*count > len(f.rows) {
 		f.releaseGroups()
 		f.rows = slices.DeleteFunc(slices.Clone(f.rows), gone)
 	}

@@ -2,7 +2,6 @@ package shape
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -35,30 +34,43 @@ type team struct {
 type condition struct {
 	input
 	config.Condition
-	set   map[string]bool // the values, if there are many
-	rules *decode.Filter  // at the path
-	alone *decode.Filter
+	set                   map[string]bool // the values, if there are many
+	integers              []int64         // ascending
+	takesTrue, takesFalse bool
+}
+
+func newCondition(c config.Condition) condition {
+	const few = 8
+	var path []sql.Step
+	for name := range strings.SplitSeq(c.Path, ".") {
+		path = append(path, sql.Step{Name: name})
+	}
+	out, alone := condition{input: newInput(sql.Input{Path: path}, decode.ForCondition), Condition: c}, decode.NewFilter([]config.Condition{c}, nil)
+	takes := func(value bool) bool {
+		var verdict decode.Verdict
+		verdict.Bool(alone.Field(c.Path), value)
+		return alone.Keeps(verdict)
+	}
+	if out.takesTrue, out.takesFalse = takes(true), takes(false); len(c.Values) > few {
+		out.set = map[string]bool{}
+	}
+	for _, value := range c.Values {
+		if n, ok := decode.Integer(value); ok {
+			out.integers = append(out.integers, n)
+		}
+		if out.set != nil {
+			out.set[value] = true
+		}
+	}
+	slices.Sort(out.integers)
+	return out
 }
 
 func (s *selector) init(x *Expressions, where []config.Condition) {
-	const few = 8
 	s.inputs = inputsOf(x.where)
 	for _, c := range where {
-		var path []sql.Step
-		for name := range strings.SplitSeq(c.Path, ".") {
-			path = append(path, sql.Step{Name: name})
-		}
-		next := condition{input: newInput(sql.Input{Path: path}, decode.ForCondition), Condition: c}
-		next.alone = decode.NewFilter([]config.Condition{c}, nil)
-		if next.rules = next.alone.Field(c.Path); len(c.Values) > few {
-			next.set = map[string]bool{}
-			for _, value := range c.Values {
-				next.set[value] = true
-			}
-		}
-		if x.isField(next.input) {
-			s.inputs, s.conditions = append(s.inputs, next.input), append(s.conditions, next)
-		}
+		s.conditions = append(s.conditions, newCondition(c))
+		s.inputs = append(s.inputs, s.conditions[len(s.conditions)-1].input)
 	}
 	s.team.Store(&team{reader: newFieldReader(x.source, s.inputs)})
 }
@@ -75,7 +87,7 @@ type sharedScan struct {
 	team   *team
 	reader *fieldReader
 	parts  []scannedPart
-	unread []int32 // the records with a value that is no row, which every table must see
+	unread []int // the records with a value that is no row, which every table must see
 }
 
 type scannedPart struct {
@@ -85,36 +97,30 @@ type scannedPart struct {
 }
 
 // Select returns the indexes of those of a chunk's records that `where` may not leave out. Tables whose records are opened alike
-// must give the same key, and then only one of them calls open.
-func (x *Expressions) Select(memo *record.Memo, key string, records int, open Batches) ([]int, error) {
+// must give the same key, and then only one of them calls open. sure says that each of them is a row that meets `where`.
+func (x *Expressions) Select(memo *record.Memo, key string, open Batches) (indexes []int, sure bool, err error) {
 	found, _ := memo.Do(key, func() (any, error) { return &sharedScan{team: x.selector.team.Load()}, nil })
 	parts, unread, err := found.(*sharedScan).read(x, open)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	selected := make([]bool, records)
-	for _, i := range unread {
-		selected[i] = true
-	}
+	indexes, sure = slices.Clone(unread), len(unread) == 0
 	for _, part := range parts {
-		for _, i := range x.mayMeet(part.fields) {
+		rows, decided := x.mayMeet(part.fields)
+		indexes, sure = slices.Grow(indexes, len(rows)), sure && decided && part.origins == nil
+		for _, i := range rows {
 			if part.origins != nil {
 				i = int32(part.origins[i].Source)
 			}
-			selected[part.first+int(i)] = true
+			indexes = append(indexes, part.first+int(i))
 		}
 	}
-	indexes := []int{}
-	for i, yes := range selected {
-		if yes {
-			indexes = append(indexes, i)
-		}
-	}
-	return indexes, nil
+	slices.Sort(indexes)
+	return slices.Compact(indexes), sure, nil
 }
 
 // read joins the scan's team, and reads the chunk unless that has been done for all of x's inputs.
-func (s *sharedScan) read(x *Expressions, open Batches) (parts []scannedPart, unread []int32, err error) {
+func (s *sharedScan) read(x *Expressions, open Batches) (parts []scannedPart, unread []int, err error) {
 	x.selector.team.Store(s.team)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -123,7 +129,7 @@ func (s *sharedScan) read(x *Expressions, open Batches) (parts []scannedPart, un
 	}
 	reader := s.team.readerFor(x.selector.inputs)
 	err = open(func(b *decode.Batch, first int) {
-		note := func(i int) { unread = append(unread, int32(first+b.Origin(i).Source)) }
+		note := func(i int) { unread = append(unread, first+b.Origin(i).Source) }
 		for i := range b.Inputs {
 			if !b.Inputs[i].Pending() {
 				note(i)
@@ -147,91 +153,85 @@ func (t *team) readerFor(inputs []input) *fieldReader {
 	return t.reader
 }
 
-// mayMeet returns the rows that meet `where`, or for which it fails or cannot be decided here, in any order.
-func (x *Expressions) mayMeet(f *fields) []int32 {
-	if x.where == nil {
-		rows := f.rows
+// mayMeet returns, in any order, the rows that meet `where`, and those for which it fails or cannot be decided here. sure says
+// that there are none of the latter.
+func (x *Expressions) mayMeet(f *fields) (rows []int32, sure bool) {
+	if sure = true; x.where == nil {
+		rows = f.rows
 		for k := range x.selector.conditions {
-			rows = x.selector.conditions[k].mayMeet(f, rows)
+			rows = x.selector.conditions[k].mayMeet(f, rows, &sure)
 		}
-		return rows
+		return rows, sure
 	}
-	var rows []int32
 	for _, g := range f.groupsFor(x.where) {
 		p := x.where.programFor(g)
 		if p.failure != "" {
-			rows = append(rows, g.rows...)
+			rows, sure = append(rows, g.rows...), false
 			continue
 		}
 		values, failures := p.Eval(g.arrays, len(g.rows))
-		met := values.(*array.Boolean)
-		for at, i := range g.rows {
-			if met.Value(at) && met.IsValid(at) {
-				rows = append(rows, i)
-			}
-		}
+		rows = appendTrue(rows, values.(*array.Boolean), g.rows)
 		for _, failure := range failures {
-			rows = append(rows, g.rows[failure.Row])
+			rows, sure = append(rows, g.rows[failure.Row]), false
 		}
 		values.Release()
 	}
-	return rows
+	return rows, sure
 }
 
-func (c *condition) mayMeet(f *fields, rows []int32) (kept []int32) {
+// appendTrue appends the rows whose value is true.
+func appendTrue(out []int32, values *array.Boolean, rows []int32) []int32 {
+	data := values.Data()
+	bits, offset := data.Buffers()[1].Bytes(), uint(data.Offset())
+	for at := 0; at < len(rows); at++ {
+		switch bit := offset + uint(at); {
+		case bits[bit/8]>>(bit%8) == 0:
+			at += int(7 - bit%8) // the rest of that byte
+		case values.Value(at) && values.IsValid(at):
+			out = append(out, rows[at])
+		}
+	}
+	return out
+}
+
+func (c *condition) mayMeet(f *fields, rows []int32, sure *bool) (kept []int32) {
 	v := f.vector(c.input)
 	tests := make([]func(at int) bool, len(v.Parts))
 	for part := range v.Parts {
 		tests[part] = c.test(&v.Parts[part])
 	}
 	for _, i := range rows {
-		if cell := v.Cells[i]; tests[cell.Part](int(cell.At)) {
+		cell := v.Cells[i]
+		if test := tests[cell.Part]; test == nil {
+			kept, *sure = append(kept, i), false
+		} else if test(int(cell.At)) {
 			kept = append(kept, i)
 		}
 	}
 	return kept
 }
 
-// test returns a function that reports whether a value may meet the condition.
-func (c *condition) test(values *decode.Values) func(at int) bool {
-	meets := func(note func(*decode.Verdict)) bool {
-		var verdict decode.Verdict
-		note(&verdict)
-		return c.alone.Keeps(verdict)
-	}
-	var test func(at int) bool
+// test returns a function that reports whether a value meets the condition, or nil if that must be left to the Filter.
+func (c *condition) test(values *decode.Values) (test func(at int) bool) {
 	switch a := values.Array.(type) {
 	case nil:
-		return func(int) bool { return c.Null || values.Failure != "" }
+		test = func(int) bool { return c.Null }
 	case *array.String:
 		if test = func(at int) bool { return slices.Contains(c.Values, a.Value(at)) }; c.set != nil {
 			test = func(at int) bool { return c.set[a.Value(at)] }
 		}
 	case *array.Boolean:
-		yes, no := meets(func(v *decode.Verdict) { v.Bool(c.rules, true) }), meets(func(v *decode.Verdict) { v.Bool(c.rules, false) })
-		test = func(at int) bool { return a.Value(at) && yes || !a.Value(at) && no }
+		test = func(at int) bool { return a.Value(at) && c.takesTrue || !a.Value(at) && c.takesFalse }
 	case *array.Int64:
-		test = mayEqual(c, a.Int64Values())
+		test = func(at int) bool { _, found := slices.BinarySearch(c.integers, a.Value(at)); return found }
 	case *array.Int32:
-		test = mayEqual(c, a.Int32Values())
+		test = func(at int) bool { _, found := slices.BinarySearch(c.integers, int64(a.Value(at))); return found }
 	}
 	switch {
-	case test == nil || values.Type.SQL.JSON:
-		return func(int) bool { return true }
-	case values.Array.NullN() == 0:
+	case test == nil || values.Type.SQL.JSON || values.Failure != "":
+		return nil
+	case values.Array == nil || values.Array.NullN() == 0:
 		return test
 	}
 	return func(at int) bool { return values.Array.IsNull(at) && c.Null || values.Array.IsValid(at) && test(at) }
-}
-
-// mayEqual compares as doubles, so it may accept a large integer that only nearly equals one of the values.
-func mayEqual[T int32 | int64](c *condition, values []T) func(at int) bool {
-	var numbers []float64
-	for _, value := range c.Values {
-		if number, err := strconv.ParseFloat(value, 64); err == nil {
-			numbers = append(numbers, number)
-		}
-	}
-	slices.Sort(numbers)
-	return func(at int) bool { _, found := slices.BinarySearch(numbers, float64(values[at])); return found }
 }

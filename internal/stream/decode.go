@@ -8,6 +8,7 @@ import (
 	"ingest/internal/config"
 	"ingest/internal/daemon/metrics"
 	"ingest/internal/record"
+	"ingest/internal/record/format"
 	"ingest/internal/table/tablewriter"
 )
 
@@ -22,7 +23,8 @@ func (s *parts) decode(ctx context.Context, j *job, l *tablewriter.Layout) {
 		}
 		return
 	}
-	if j.changes, j.decodeErr = l.Decoder.Decode(ctx, j.chunk.Records); j.decodeErr != nil || j.changes.Needs != nil {
+	decoder := format.Selected(l.Decoder, j.chunk.Records, j.chunk.Memos())
+	if j.changes, j.decodeErr = decoder.Decode(ctx, j.chunk.Records); j.decodeErr != nil || j.changes.Needs != nil {
 		return
 	}
 	if l.EventTime != nil {

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"iter"
 	"slices"
 	"time"
 
@@ -36,6 +37,17 @@ func (c *Chunk) Memo() *record.Memo {
 		return &c.pieces[0].memo
 	}
 	return nil
+}
+
+// Memos yields, in order, the memos of the fetched parts that the records were selected from.
+func (c *Chunk) Memos() iter.Seq[*record.Memo] {
+	return func(yield func(*record.Memo) bool) {
+		for _, p := range c.pieces {
+			if !yield(&p.memo) {
+				return
+			}
+		}
+	}
 }
 
 // RangeOf returns the range that holds the record at index i.

@@ -20,6 +20,9 @@ const (
 	putInteger
 	putFloat // a float or a double
 	putBool
+	skipText
+	skipInteger
+	skipFloat
 	putStruct
 	putList
 )
@@ -41,7 +44,11 @@ type step struct {
 	steps  []step
 }
 
-func newStep(n *node, s *decode.Slot) step {
+// mostSkipped bounds the steps for values without a column, whose types may be shared or contain themselves.
+const mostSkipped = 256
+
+// newStep takes from left each step that it makes for a record or an array without a column.
+func newStep(n *node, s *decode.Slot, left *int) step {
 	st := step{branch: -1, node: n, slot: s, direct: true, factor: 1}
 	var kind decode.Kind
 	st.column, kind = s.Column()
@@ -53,6 +60,8 @@ func newStep(n *node, s *decode.Slot) step {
 	switch {
 	case s.Wraps():
 		st.direct = false
+	case s.Skips():
+		st.chooseSkip(n, left)
 	case n.op == opString && kind == decode.String:
 		st.action = putText
 	case n.op == opInt && kind == decode.Int:
@@ -81,11 +90,29 @@ func newStep(n *node, s *decode.Slot) step {
 	}
 	if st.action >= putStruct {
 		for i, part := range n.parts {
-			st.steps = append(st.steps, newStep(part, s.Part(i)))
+			st.steps = append(st.steps, newStep(part, s.Part(i), left))
 			st.direct = st.direct && st.steps[i].direct
 		}
 	}
 	return st
+}
+
+func (st *step) chooseSkip(n *node, left *int) {
+	switch st.direct = n.typ.Primitive != nil; {
+	case n.op == opString:
+		st.action = skipText
+	case n.op == opInt:
+		st.action, st.limit = skipInteger, math.MaxInt32
+	case n.op == opLong, n.op == opTimestamp && !n.typ.Nanos:
+		st.action, st.limit = skipInteger, math.MaxInt64
+	case n.op == opDouble:
+		st.action, st.size = skipFloat, 8
+	case len(n.parts) == 0 || len(n.parts) > *left:
+	case n.op == opRecord && !n.empty:
+		st.action, *left = putStruct, *left-len(n.parts)
+	case n.op == opArray && !n.parts[0].empty:
+		st.action, *left = putList, *left-1
+	}
 }
 
 // run reads a value for each step, into the given row of a struct.
@@ -133,6 +160,21 @@ func (r *reader) run(steps []step, row int) {
 				i = at + 1
 				continue
 			}
+		case skipText:
+			if head := b[:at+1][at]; head&0x81 == 0 && at+1+int(head>>1) <= len(b) {
+				i = at + 1 + int(head>>1)
+				continue
+			}
+		case skipInteger:
+			if v, size := zigzag(binary.LittleEndian.Uint64(b[at : at+8])); size <= 8 && at+size <= len(b) && max(v, -v) <= st.limit {
+				i = at + size
+				continue
+			}
+		case skipFloat:
+			if at+st.size <= len(b) {
+				i = at + st.size
+				continue
+			}
 		case putStruct, putList:
 			r.i = at
 			r.nested(st)
@@ -150,9 +192,12 @@ func (r *reader) nested(st *step) {
 	if !st.direct && !r.Open(st.slot) {
 		return
 	}
-	if st.action == putStruct {
+	switch {
+	case st.action == putStruct && st.column == nil:
+		r.run(st.steps, 0)
+	case st.action == putStruct:
 		r.run(st.steps, st.column.Len())
-	} else {
+	default:
 		for count := r.block(false); count > 0; count = r.block(false) {
 			for range count {
 				if r.Element(st.slot) == nil {

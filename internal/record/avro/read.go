@@ -25,7 +25,7 @@ type reader struct {
 // Read decodes payload, which must hold exactly one value, into row.
 func (s *Schema) Read(row *decode.Row, slot *decode.Slot, payload []byte) {
 	if slot.Memo == nil {
-		slot.Memo = []step{newStep(s.root, slot)}
+		slot.Memo = []step{newStep(s.root, slot, new(mostSkipped))}
 	}
 	r := reader{Row: row, b: row.Padded(payload)}
 	if r.run(slot.Memo.([]step), 0); r.i < len(payload) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/bitutil"
 	"github.com/apache/iceberg-go"
 )
 
@@ -154,4 +155,46 @@ func RowsAsJSON(rows arrow.RecordBatch) [][]byte {
 		}
 	}
 	return objects
+}
+
+// storedValues is a primitive array whose values are copied as they are, to a column of their own type.
+type storedValues struct {
+	data, validity []byte
+	offsets        []int32 // if the sizes vary
+	first          int
+}
+
+func newStoredValues(a arrow.Array) storedValues {
+	buffers := a.Data().Buffers()
+	s := storedValues{first: a.Data().Offset()}
+	if last := buffers[len(buffers)-1]; last != nil {
+		s.data = last.Bytes()
+	}
+	if a.NullN() > 0 {
+		s.validity = a.NullBitmapBytes()
+	}
+	if len(buffers) == 3 {
+		s.offsets = arrow.Int32Traits.CastFromBytes(buffers[1].Bytes())
+	}
+	return s
+}
+
+func (s *storedValues) isNull(i int) bool {
+	return s.validity != nil && bitutil.BitIsNotSet(s.validity, s.first+i)
+}
+
+func (s *storedValues) appendTo(c *Column, i int) {
+	switch i += s.first; {
+	case s.offsets != nil:
+		v := s.data[s.offsets[i]:s.offsets[i+1]]
+		if len(v) > ShortText || cap(v) < ShortText || !c.TryText((*[ShortText]byte)(v[:ShortText]), len(v)) {
+			c.Put(v)
+		}
+	case c.width == 8:
+		c.put64(binary.NativeEndian.Uint64(s.data[8*i:]))
+	case c.Kind == Bool:
+		c.Bool(bitutil.BitIsSet(s.data, i))
+	default:
+		c.Put(s.data[i*c.width:][:c.width])
+	}
 }

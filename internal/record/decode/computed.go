@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/iceberg-go"
 
@@ -35,8 +36,15 @@ func (c ComputedColumn) Field() (iceberg.NestedField, bool) {
 type Computed struct {
 	// Vectors has one vector for each of Options.Computed. No pending input has a failure.
 	Vectors []*Vector
-	// Whole has, by input, the value that the expressions saw.
+	// Whole has, by input, the value that the expressions saw. It is nil if the table has no key and renames no field.
 	Whole []Value
+}
+
+func (c *Computed) whole(i int) Value {
+	if c.Whole == nil {
+		return Value{}
+	}
+	return c.Whole[i]
 }
 
 // Release returns the vectors' memory to its pool. c may be nil.
@@ -82,11 +90,12 @@ type Computer struct {
 	// root, or -1 if there is none yet. If it reports false, it has rejected the record or left it to the careful pass.
 	AsJSON func(column ComputedColumn, child int, whole Value, text []byte) bool
 
-	row     Row
-	rows    *Builder
-	opts    Options
-	targets []target
-	ignored []string // the columns that got a value in this batch, and that the table may not add
+	row      Row
+	rows     *Builder
+	opts     Options
+	targets  []target
+	computed *Computed // of the present batch
+	ignored  []string  // the columns that got a value in this batch, and that the table may not add
 }
 
 // target is the column of one of Options.Computed.
@@ -95,6 +104,7 @@ type target struct {
 	child  int
 	wanted bool // the table has the column, or may add it
 
+	direct   []*storedValues // by part of its vector; nil if the type rules must see the values
 	last     *binding
 	bindings *Memo[any, *binding]
 }
@@ -133,7 +143,17 @@ func (c *Computer) Fill(row int) (growth *Growth, refusal *Refusal, ok bool) {
 	if computed == nil {
 		return nil, nil, true
 	}
+	if computed != c.computed {
+		c.start(computed)
+	}
 	for k := range c.targets {
+		t := &c.targets[k]
+		cell := computed.Vectors[k].Cells[c.rows.at]
+		if values := t.direct[cell.Part]; values != nil && !values.isNull(int(cell.At)) {
+			t.column.Pad(row)
+			values.appendTo(t.column, int(cell.At))
+			continue
+		}
 		c.row.begin()
 		needs := c.fill(k, computed, row)
 		if refusal = c.row.refusal; refusal == errAsJSON {
@@ -153,6 +173,25 @@ func (c *Computer) Fill(row int) (growth *Growth, refusal *Refusal, ok bool) {
 		}
 	}
 	return growth, nil, true
+}
+
+// start finds the parts of a batch's vectors that have their columns' own types.
+func (c *Computer) start(computed *Computed) {
+	c.computed = computed
+	for k := range c.targets {
+		t := &c.targets[k]
+		t.direct = make([]*storedValues, len(computed.Vectors[k].Parts))
+		for part, values := range computed.Vectors[k].Parts {
+			if t.column != nil && values.Array != nil && t.column.storesAsItIs(values.Type) {
+				t.direct[part] = new(newStoredValues(values.Array))
+			}
+		}
+	}
+}
+
+func (f *Field) storesAsItIs(t *ValueType) bool {
+	return t.field != nil && t.field.Kind != Unknown && !t.SQL.JSON && !f.freeForm && f.source.Type.Equals(t.typ.Primitive) &&
+		t.SQL.Arrow.ID() != arrow.INT8 && t.SQL.Arrow.ID() != arrow.INT16
 }
 
 // discreet replaces the messages that quote a value although its column is unquoted.
@@ -186,7 +225,7 @@ func (c *Computer) fill(k int, computed *Computed, row int) *Growth {
 		needs = c.rename(k, computed.Whole[i], row)
 	case values.Array == nil:
 	case c.AsJSON != nil && (values.Type == JSONField || nested && values.Type.SQL.JSON && values.Array.IsValid(at)):
-		if !c.AsJSON(c.opts.Computed[k], t.child, computed.Whole[i], bytesOf(values.Array.(*array.String).Value(at))) {
+		if !c.AsJSON(c.opts.Computed[k], t.child, computed.whole(i), bytesOf(values.Array.(*array.String).Value(at))) {
 			c.row.refusal = errAsJSON
 		}
 		return nil
@@ -261,5 +300,9 @@ func (c *Computer) Report(result *record.Changes) {
 	if c != nil {
 		result.Ignored, result.Unknown, c.ignored = addIgnored(result.Ignored, c.ignored), result.Unknown+len(c.ignored), nil
 		c.row.shrink()
+		c.computed = nil
+		for k := range c.targets {
+			c.targets[k].direct = nil
+		}
 	}
 }

@@ -27,6 +27,9 @@ func (r *Row) Try(s *Slot, read func() bool) bool {
 // Part returns the slot of part i, without beginning a value.
 func (s *Slot) Part(i int) *Slot { return s.parts[i] }
 
+// Skips reports whether the slot's own values go nowhere, so that they need only be checked. Those of its parts may go somewhere.
+func (s *Slot) Skips() bool { return s.mode == toNothing }
+
 // Column returns the slot's column, if it has one, and its Kind if values go
 // into it as they are.
 func (s *Slot) Column() (*Column, Kind) { return s.column, s.kind }

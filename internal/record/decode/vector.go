@@ -3,7 +3,6 @@ package decode
 import (
 	"fmt"
 	"math"
-	"slices"
 	"unicode/utf8"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -11,6 +10,7 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
+	"ingest/internal/pool"
 	"ingest/internal/record"
 	"ingest/internal/shape/sql"
 )
@@ -72,7 +72,9 @@ type Vector struct {
 	// Parts starts with the part of the inputs that have no value at all, so that is what a zero Cell means.
 	Parts []Values
 
-	open []*Column // by part, until Finish
+	open     []*Column // by part, until Finish
+	last     *Column   // one of those
+	lastPart int32
 }
 
 // Cell says where a vector has the value of one input.
@@ -87,16 +89,28 @@ type Values struct {
 	Guessed bool
 }
 
+var cells pool.Slices[Cell]
+
 // NewVector returns a vector in which no input has a value yet.
 func NewVector(inputs int) *Vector {
-	return &Vector{Cells: make([]Cell, inputs), Parts: append(make([]Values, 0, 2), Values{Type: NullValue, Guessed: true})}
+	all := cells.Get(inputs)[:inputs]
+	clear(all)
+	return &Vector{Cells: all, Parts: append(make([]Values, 0, 2), Values{Type: NullValue, Guessed: true})}
 }
 
 // Next returns the column to which the value of input i must then be appended.
 func (v *Vector) Next(i int, t *ValueType) *Column {
+	if c := v.last; c != nil && c.Field == t.field {
+		v.Cells[i] = Cell{v.lastPart, int32(c.n)}
+		return c
+	}
+	return v.nextOfAnotherType(i, t)
+}
+
+func (v *Vector) nextOfAnotherType(i int, t *ValueType) *Column {
 	for part, c := range v.open {
 		if c != nil && c.Field == t.field {
-			v.Cells[i] = Cell{int32(part), int32(c.n)}
+			v.Cells[i], v.last, v.lastPart = Cell{int32(part), int32(c.n)}, c, int32(part)
 			return c
 		}
 	}
@@ -148,6 +162,16 @@ func (v *Vector) Number(i int, n *Number) {
 	v.Next(i, t).Number(n)
 }
 
+// Integer returns the long that a text stands for, as 30, 30.0 and 3e1 do for one.
+func Integer(text string) (int64, bool) {
+	var n Number
+	if !n.parse([]byte(text)) {
+		return 0, false
+	}
+	v, reason := n.int64(0)
+	return v, reason == OK
+}
+
 // Scalar gives input i a valid JSON scalar as a value of type t, if it is one. Nil is null.
 func (v *Vector) Scalar(i int, t *ValueType, text []byte) bool {
 	c := v.Next(i, t)
@@ -185,7 +209,7 @@ func (v *Vector) Finish() *Vector {
 			v.Parts[part].Array = c.array(v.Parts[part].Type.SQL.Arrow, c.n)
 		}
 	}
-	v.open = nil
+	v.open, v.last = nil, nil
 	return v
 }
 
@@ -224,29 +248,14 @@ func (v *Vector) Take(inputs []int32) (arrow.Array, error) {
 		}
 		return record.Take(from, rows)
 	}
-	c, data := newColumn(values.Type.field), from.Data()
-	bools, _ := from.(*array.Boolean)
-	var offsets []int32
-	var stored []byte
-	if last := data.Buffers()[len(data.Buffers())-1]; last != nil {
-		stored = last.Bytes()
-	}
-	if c.hasOffsets() {
-		offsets = arrow.Int32Traits.CastFromBytes(data.Buffers()[1].Bytes())[data.Offset():]
-	}
-	c.data.used, c.offsets.used = len(stored), 4*len(offsets)
+	c, source := newColumn(values.Type.field), newStoredValues(from)
+	c.data.used, c.offsets.used = len(source.data), 4*len(source.offsets)
 	c.start(float64(len(inputs)) / float64(from.Len()))
-	hasNulls := from.NullN() > 0
 	for _, i := range inputs {
-		switch at := int(v.Cells[i].At); {
-		case hasNulls && from.IsNull(at):
+		if at := int(v.Cells[i].At); source.isNull(at) {
 			c.Pad(c.n + 1)
-		case offsets != nil:
-			c.Put(stored[offsets[at]:offsets[at+1]])
-		case bools != nil:
-			c.Bool(bools.Value(at))
-		default:
-			c.Put(stored[(data.Offset()+at)*c.width:][:c.width])
+		} else {
+			source.appendTo(c, at)
 		}
 	}
 	return c.array(from.DataType(), c.n), nil
@@ -259,7 +268,7 @@ func (v *Vector) Clone() *Vector {
 			values.Array.Retain()
 		}
 	}
-	return &Vector{Cells: slices.Clone(v.Cells), Parts: v.Parts}
+	return &Vector{Cells: append(cells.Get(len(v.Cells)), v.Cells...), Parts: v.Parts}
 }
 
 // Release returns the arrays' memory to its pool.
@@ -269,5 +278,6 @@ func (v *Vector) Release() {
 			values.Array.Release()
 		}
 	}
+	cells.Put(v.Cells)
 	v.Cells, v.Parts = nil, nil
 }

@@ -28,7 +28,7 @@ func (b *Batch) rowIn(im image, i int) decode.Value {
 	switch e := b.event(i); {
 	case im == keyImage:
 		return b.keyFields(i)
-	case im == ownImage && b.Computed != nil:
+	case im == ownImage && b.Computed != nil && b.Computed.Whole != nil:
 		return b.Computed.Whole[i]
 	case im == ownImage:
 		return b.Inputs[i].Value

@@ -39,11 +39,10 @@ func (r *Reader) Reject(ctx context.Context, rejected *record.Record, reason, me
 // Destination is where an input goes. With nothing set, it changes no table.
 type Destination struct {
 	// Route is the value of `route`, if Routed is set. That may be the empty text.
-	Route  string
-	Routed bool
+	Route string
 	// Old is the other route that its row had before this change, if Moved is set.
-	Old   string
-	Moved bool
+	Old           string
+	Routed, Moved bool
 	// Everywhere is set for a truncate of all the routed tables.
 	Everywhere bool
 }
@@ -63,6 +62,7 @@ func (b *Batch) Destinations() (to []Destination, rejects []record.Reject, err e
 	if err != nil {
 		return nil, nil, err
 	}
+	defer r.Release()
 	explainer := wire.Explainer{Values: r.Values}
 	for i := range r.Inputs {
 		if source := r.Origin(i).Source; r.Inputs[i].Reject != nil && (rejects == nil || rejects[len(rejects)-1].Index != source) {
@@ -77,7 +77,7 @@ func (b *Batch) Destinations() (to []Destination, rejects []record.Reject, err e
 
 func (b *Batch) route() (*router, error) {
 	scratch, read := *b, b.Expressions.ReadByRoute()
-	scratch.Inputs, scratch.key = slices.Clone(b.Inputs), nil
+	scratch.Inputs, scratch.key = append(*inputsPool.Get().(*[]decode.Input), b.Inputs...), nil
 	if u, flattened := b.envelope.(upsert); flattened {
 		u.readFlattened(&scratch)
 	} else if len(read.Paths) > 0 {
@@ -236,6 +236,7 @@ func (b *Batch) KeepRoute(route string) error {
 	if err != nil {
 		return err
 	}
+	r.Release()
 	isHere := func(to Destination) bool { return to.Routed && to.Route == route || to.Everywhere }
 	wasHere := func(to Destination) bool { return to.Moved && to.Old == route }
 	shared := false // by the rows of a record, one of which is here

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -101,7 +102,7 @@ func benchmarkTables(b *testing.B, records []*record.Record, tables ...*Format) 
 			for _, i := range indexes {
 				chosen = append(chosen, records[i])
 			}
-			result, err := decoders[k].Decode(b.Context(), chosen)
+			result, err := Selected(decoders[k], chosen, slices.Values([]*record.Memo{memo})).Decode(b.Context(), chosen)
 			if err != nil || result.Needs != nil || result.Rejects != nil {
 				b.Fatal(err, result.Needs, result.Rejects)
 			}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/apache/iceberg-go"
 
@@ -24,17 +25,18 @@ type Format struct {
 	*envelope.Reader
 	cfg      config.Table
 	memoKeys memoKeys
+	checking atomic.Bool // a PathChecker is still Due
 }
 
 // New reads the files that cfg names. It does not contact the registry.
 func New(cfg config.Table) (*Format, error) {
 	r, err := envelope.NewReader(cfg)
-	return &Format{r, cfg, memoKeysOf(r, cfg)}, err
+	return &Format{Reader: r, cfg: cfg, memoKeys: memoKeysOf(cfg)}, err
 }
 
 // NewDecoder returns a decoder, or an error if records cannot fill the table.
 func (f *Format) NewDecoder(schema *iceberg.Schema, opts decode.Options) (_ record.Decoder, err error) {
-	d := &decoder{format: f, stages: []shape.Stage{f.Expressions}}
+	d := &decoder{format: f, open: f.open, stages: []shape.Stage{f.Expressions}}
 	if keysAreText(f.cfg) && slices.ContainsFunc(schema.Fields(), isKeyColumn) {
 		d.stages = append(d.stages, f.Keys)
 	}
@@ -69,6 +71,7 @@ func (f *Format) open(ctx context.Context, records []*record.Record, key *decode
 
 type decoder struct {
 	format *Format
+	open   func(context.Context, []*record.Record, *decode.Key) (*envelope.Batch, error)
 	key    *decode.Key // nil without one
 	stages []shape.Stage
 	rows   decode.RowDecoder
@@ -76,7 +79,7 @@ type decoder struct {
 
 // Decode is the whole path of a record from its bytes to its changes.
 func (d *decoder) Decode(ctx context.Context, records []*record.Record) (record.Changes, error) {
-	b, err := d.format.open(ctx, records, d.key)
+	b, err := d.open(ctx, records, d.key)
 	if err != nil {
 		return record.Changes{}, err
 	}

@@ -43,11 +43,13 @@ type PathChecker struct {
 // checkedBytes is how much of a topic is enough to know its usual fields.
 const checkedBytes = 4 << 20
 
-// NewPathChecker returns a PathChecker that has seen no record.
+// NewPathChecker returns a PathChecker that has seen no record. Until it is no longer Due, Select leaves out no record for `where`.
 func (f *Format) NewPathChecker() *PathChecker {
-	return &PathChecker{
+	p := &PathChecker{
 		format: f, readers: f.readers(), fields: fieldKinds{}, kept: fieldKinds{}, met: map[string]bool{}, symbols: map[string][]string{},
 	}
+	f.checking.Store(p.Due())
+	return p
 }
 
 // hasPaths is false for a routed table: it sees only some of the records, so its router's checker does the work.
@@ -64,7 +66,8 @@ func (p *PathChecker) Check(ctx context.Context, schema *iceberg.Schema, records
 	if !p.hasPaths() {
 		return nil
 	}
-	if err := p.note(ctx, records); err != nil || len(p.fields) == 0 {
+	err := p.note(ctx, records)
+	if p.format.checking.Store(p.Due()); err != nil || len(p.fields) == 0 {
 		return err
 	}
 	cfg := p.format.cfg

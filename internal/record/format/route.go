@@ -2,8 +2,11 @@ package format
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"iter"
 	"slices"
+	"sync/atomic"
 
 	"ingest/internal/config"
 	"ingest/internal/record"
@@ -27,13 +30,18 @@ type Routing struct {
 
 // memoKeys are the keys under which a Format finds its work in a chunk's memo.
 type memoKeys struct {
-	routing string // shared by a router and the tables that ForRoute made of it
-	fields  string // shared by all tables that find the same rows in a record
+	selection string // its own
+	routing   string // shared by a router and the tables that ForRoute made of it
+	fields    string // shared by all tables that find the same rows in a record
 }
 
-func memoKeysOf(r *envelope.Reader, cfg config.Table) memoKeys {
+// formats numbers the Formats of this process.
+var formats atomic.Uint64
+
+func memoKeysOf(cfg config.Table) memoKeys {
+	id := formats.Add(1)
 	return memoKeys{
-		routing: fmt.Sprintf("routing %s %p", cfg.RouterName(), r),
+		selection: fmt.Sprint("selection ", id), routing: fmt.Sprint("routing ", id),
 		fields: fmt.Sprintf("fields %q %q %q %t %t", cfg.Registry.URLs, cfg.Unwrap,
 			[]string{cfg.Format, cfg.SchemaFile, cfg.Message, cfg.KeyFormat, cfg.KeySchemaFile, cfg.KeyMessage, cfg.Unnest, r.Blanks()},
 			cfg.Keyed(), wire.DeclaresWrapper(cfg.Schema)),
@@ -103,6 +111,7 @@ func (f *Format) eachPortion(ctx context.Context, records []*record.Record, visi
 // All callers with one memo must pass the same records, which are then read once for all of them. Without a memo, `where` is
 // left to the decoder.
 func (f *Format) Select(ctx context.Context, records []*record.Record, memo *record.Memo) (indexes []int, all bool, err error) {
+	sure := false
 	switch {
 	case f.cfg.IsRouted():
 		routing, err := f.Route(ctx, records, memo)
@@ -112,20 +121,62 @@ func (f *Format) Select(ctx context.Context, records []*record.Record, memo *rec
 		if indexes = routing.Records[f.cfg.RouteValue]; routing.Everywhere != nil {
 			indexes = slices.Sorted(slices.Values(slices.Concat(indexes, routing.Everywhere)))
 		}
+		sure = !f.cfg.KeepsLast() && f.cfg.Unnest == ""
 	case memo == nil || !f.Expressions.Tests() || f.cfg.KeepsLast(): // there, a record that `where` leaves out is a delete
 		return nil, true, nil
+	case f.checking.Load(): // a mistyped `where` would select no record for the PathChecker to see
+		return nil, true, nil
 	default:
-		indexes, err = f.Expressions.Select(memo, f.memoKeys.fields, len(records), func(visit func(*decode.Batch, int)) error {
+		indexes, sure, err = f.Expressions.Select(memo, f.memoKeys.fields, func(visit func(*decode.Batch, int)) error {
 			return f.eachPortion(ctx, records, func(b *envelope.Batch, first int) error {
 				visit(&b.Batch, first)
 				return b.Outage()
 			})
 		})
 	}
+	if sure && len(indexes) > 0 {
+		_, _ = memo.Do(f.memoKeys.selection, func() (any, error) { return selection{records, indexes}, nil })
+	}
 	return indexes, err == nil && len(indexes) == len(records), err
+}
+
+// selection is the records of a chunk that Select has found to meet all of a table's conditions.
+type selection struct {
+	records []*record.Record
+	indexes []int
+}
+
+var errNotSelected = errors.New("the table has no such selection")
+
+// Selected returns a decoder for just these records, from the chunks with those memos. It is d, unless Select has found there
+// that each meets the table's `where` and `route`. The records are then not tested again.
+func Selected(d record.Decoder, records []*record.Record, memos iter.Seq[*record.Memo]) record.Decoder {
+	whole, ok := d.(*decoder)
+	if !ok || !whole.format.Expressions.Tests() && !whole.format.cfg.IsRouted() {
+		return d
+	}
+	for memo := range memos {
+		found, _ := memo.Do(whole.format.memoKeys.selection, func() (any, error) { return nil, errNotSelected })
+		s, _ := found.(selection)
+		for _, i := range s.indexes {
+			if len(records) > 0 && records[0] == s.records[i] {
+				records = records[1:]
+			}
+		}
+	}
+	if len(records) > 0 {
+		return d
+	}
+	trusting := *whole
+	if trusting.open = whole.format.Open; !whole.format.cfg.Hides() {
+		trusting.stages = whole.stages[1:] // the first has nothing but `where` to apply
+	}
+	return &trusting
 }
 
 // ForRoute returns the Format of one of a router's tables. It shares the router's schemas and compiled expressions.
 func (f *Format) ForRoute(cfg config.Table) *Format {
-	return &Format{f.Reader.ForRoute(), cfg, f.memoKeys}
+	routed := &Format{Reader: f.Reader.ForRoute(), cfg: cfg, memoKeys: f.memoKeys}
+	routed.memoKeys.selection = fmt.Sprint("selection ", formats.Add(1))
+	return routed
 }

@@ -152,6 +152,14 @@ func TestSelectAgreesWithDecode(t *testing.T) {
 					require.True(t, slices.Contains(chosen, r), "%v %s: %s", k.format.cfg.Where, k.format.cfg.WhereSQL, r.Value)
 				}
 			}
+			d, err := k.format.NewDecoder(k.schema, k.opts)
+			require.NoError(t, err)
+			trusting := Selected(d, chosen, slices.Values([]*record.Memo{memo}))
+			again, err := trusting.Decode(t.Context(), chosen)
+			require.NoError(t, err)
+			require.Equal(t, []int{result.Len(), len(result.Rejects)}, []int{again.Len(), len(again.Rejects)})
+			require.True(t, round == 1 || k.format.cfg.WhereSQL != "" || trusting != d)
+			require.True(t, count == len(records) || d == Selected(d, records, slices.Values([]*record.Memo{memo})))
 			require.True(t, round == 1 || len(chosen) == count, "%v %s", k.format.cfg.Where, k.format.cfg.WhereSQL)
 		}
 	}
@@ -168,4 +176,12 @@ func TestSelectInEachFormat(t *testing.T) {
 			require.Equal(t, want, indexes, where)
 		}
 	})
+}
+
+func TestSelectHidesNothingFromAPathChecker(t *testing.T) {
+	f, records := newTable(t, tableWith(t, nil, `where: "n > 5"`)).format, jsonRecords(`{"n":1,"pad":"`+strings.Repeat("x", checkedBytes)+`"}`)
+	paths := f.NewPathChecker()
+	require.Len(t, selected(t, f, records, new(record.Memo)), 1)
+	require.NoError(t, paths.Check(t.Context(), nil, records))
+	require.Empty(t, selected(t, f, records, new(record.Memo)))
 }

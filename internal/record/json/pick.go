@@ -31,8 +31,8 @@ type Picker struct {
 type pickNode struct {
 	sql.Step
 	named, indexed []*pickNode
-	// sizes has a bit for the size in bytes, modulo 64, of each key that needs a look.
-	sizes     uint64
+	// keys has a bit for each key that needs a look; by its size and its first letter.
+	keys      [16]uint32
 	condition bool // a path of decode.ForCondition leads through it
 
 	// What was found for it, if pass is the picker's.
@@ -49,7 +49,7 @@ func NewPicker(wanted []decode.Wanted) *Picker {
 		for k, step := range w.Path {
 			if n.condition = n.condition || w.Use == decode.ForCondition; w.Use == decode.ForCondition {
 				for end := k + 2; end <= len(w.Path); end++ { // a key with dots may spell several steps
-					n.sizes |= 1 << (len(decode.Dotted(w.Path[k:end])) % 64)
+					n.expect(decode.Dotted(w.Path[k:end]))
 				}
 			}
 			n = n.child(step)
@@ -59,10 +59,13 @@ func NewPicker(wanted []decode.Wanted) *Picker {
 	return p
 }
 
+func (n *pickNode) expect(name string) { n.keys[len(name)%16] |= 1 << ((name + `"`)[0] % 32) }
+
 func (n *pickNode) child(step sql.Step) *pickNode {
 	children := &n.indexed
 	if !step.IsIndex {
-		children, n.sizes = &n.named, n.sizes|1<<(len(step.Name)%64)
+		children = &n.named
+		n.expect(step.Name)
 	}
 	i := slices.IndexFunc(*children, func(c *pickNode) bool { return c.Step == step })
 	if i < 0 {
@@ -225,8 +228,12 @@ func (p *Picker) over(b []byte, i, depth int) int {
 			return end + 1
 		}
 	case ch-'1' < 9:
-		if _, count := digits(wordAt(b, i)); count < 8 && byteAt(b, i+count) == ',' {
-			return i + count
+		end := i + countDigits(wordAt(b, i))
+		if byteAt(b, end) == '.' && byteAt(b, end+1)-'0' <= 9 {
+			end += 1 + countDigits(wordAt(b, end+1))
+		}
+		if ch = byteAt(b, end); ch == ',' || ch == '}' {
+			return end
 		}
 	case ch == '{':
 		return p.object(nil, b, i, depth+1)
@@ -243,10 +250,6 @@ func (p *Picker) object(n *pickNode, b []byte, i, depth int) int {
 	} else if i = skipSpace(b, i+1); byteAt(b, i) == '}' {
 		return i + 1
 	}
-	var sizes uint64
-	if n != nil {
-		sizes = n.sizes
-	}
 	for byteAt(b, i) == '"' {
 		key, end, flags := i, plainEnd(b, i+1)+1, stringFlags(0)
 		if byteAt(b, end-1) != '"' {
@@ -260,7 +263,7 @@ func (p *Picker) object(n *pickNode, b []byte, i, depth int) int {
 			}
 		}
 		switch {
-		case sizes>>(uint(end-key-2)%64)&1 != 0 || flags != 0 && n != nil:
+		case n != nil && (n.keys[uint(end-key-2)%16]>>(byteAt(b, key+1)%32)&1 != 0 || flags != 0):
 			i = p.member(n, b[key:end], flags, b, i, depth)
 		case byteAt(b, i) != '"':
 			i = p.over(b, i, depth)

@@ -165,9 +165,14 @@ func quickNumber(n *node, b []byte, i int) int {
 
 // digits returns the value of the digits that w starts with, and their count.
 func digits(w uint64) (v uint64, count int) {
+	count = countDigits(w)
 	w ^= ones * '0'
-	count = bits.TrailingZeros64(((w+ones*0x76)|w)&highs) >> 3
 	// Shift out what follows the digits, then join them in twos, fours and eights.
 	w = w << uint(64-8*count) * (10<<8 + 1) >> 8 & 0x00ff00ff00ff00ff
 	return w * (100<<16 + 1) >> 16 & 0x0000ffff0000ffff * (10000<<32 + 1) >> 32, count
+}
+
+func countDigits(w uint64) int {
+	w ^= ones * '0'
+	return bits.TrailingZeros64(((w+ones*0x76)|w)&highs) >> 3
 }

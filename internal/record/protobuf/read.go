@@ -52,7 +52,10 @@ func (w *walker) message(m *message, s *decode.Slot, b []byte) {
 		w.wellKnown(m, s, b, locations)
 	case w.Open(s):
 		for i := range m.fields {
-			w.report(&m.fields[i], s, b, locations[i])
+			// A single scalar without a column needs no check besides the scan.
+			if f := &m.fields[i]; !s.Skips() || f.message != nil || f.presence >= repeated || f.presence == required || !s.Part(i).Skips() {
+				w.report(f, s, b, locations[i])
+			}
 		}
 		w.Close(s)
 	}
