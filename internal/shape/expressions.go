@@ -2,10 +2,12 @@ package shape
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"ingest/internal/config"
@@ -42,12 +44,9 @@ func NewExpressions(cfg config.Table, filter Filter) (*Expressions, error) {
 		x.where.bind = e.BindCondition
 	}
 	if cfg.Route != "" {
-		e, err := sql.Parse("CAST((" + cfg.Route + "\n) AS VARCHAR)")
-		if err != nil {
+		if err := x.setRoute(cfg.Route); err != nil {
 			return nil, fmt.Errorf("route: %w", err)
 		}
-		x.route = newExpression("`route`", e, decode.ForExpression)
-		x.routes = newFieldReader(x.source, inputsOf(x.where, x.route))
 	}
 	for _, c := range cfg.Columns {
 		if err := x.addColumn(c); err != nil {
@@ -61,6 +60,28 @@ func NewExpressions(cfg config.Table, filter Filter) (*Expressions, error) {
 		slices.ContainsFunc(x.Columns, func(c decode.ComputedColumn) bool { return c.Renames != nil })
 	x.selector.init(x, cfg.Where)
 	return x, nil
+}
+
+var errNestedRoute = errors.New("it gives an object or a list, and a route must be one value")
+
+func (x *Expressions) setRoute(text string) error {
+	value, err := sql.Parse(text)
+	if err != nil {
+		return err
+	}
+	asText, err := sql.Parse("CAST((" + text + "\n) AS VARCHAR)")
+	if err != nil {
+		return err
+	}
+	x.route = newExpression("`route`", asText, decode.ForExpression)
+	x.route.bind = func(types []sql.Type) (*sql.Program, error) {
+		if p, err := value.Bind(types); err == nil && (p.Type().JSON || arrow.IsNested(p.Type().Arrow.ID())) {
+			return nil, errNestedRoute
+		}
+		return asText.Bind(types)
+	}
+	x.routes = newFieldReader(x.source, inputsOf(x.where, x.route))
+	return nil
 }
 
 func (x *Expressions) addColumn(c config.Column) error {

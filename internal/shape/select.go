@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"ingest/internal/config"
@@ -196,6 +197,9 @@ func appendTrue(out []int32, values *array.Boolean, rows []int32) []int32 {
 
 func (c *condition) mayMeet(f *fields, rows []int32, sure *bool) (kept []int32) {
 	v := f.vector(c.input)
+	if len(v.Parts) == 2 && c.set == nil && !c.Null && v.Parts[1].Type.SQL.Arrow.ID() == arrow.STRING && !v.Parts[1].Type.SQL.JSON {
+		return c.meetText(v, rows)
+	}
 	tests := make([]func(at int) bool, len(v.Parts))
 	for part := range v.Parts {
 		tests[part] = c.test(&v.Parts[part])
@@ -206,6 +210,26 @@ func (c *condition) mayMeet(f *fields, rows []int32, sure *bool) (kept []int32) 
 			kept, *sure = append(kept, i), false
 		} else if test(int(cell.At)) {
 			kept = append(kept, i)
+		}
+	}
+	return kept
+}
+
+// meetText is mayMeet for the commonest case: a few values, and a field that only ever holds text.
+func (c *condition) meetText(v *decode.Vector, rows []int32) (kept []int32) {
+	values := v.Parts[1].Array.(*array.String)
+	data, offsets := values.ValueBytes(), values.ValueOffsets()
+	for _, i := range rows {
+		cell := v.Cells[i]
+		if cell.Part == 0 {
+			continue
+		}
+		text := data[offsets[cell.At]-offsets[0] : offsets[cell.At+1]-offsets[0]]
+		for _, value := range c.Values {
+			if n := len(value); n == len(text) && (n == 0 || value[n-1] == text[n-1]) && value == string(text) && values.IsValid(int(cell.At)) {
+				kept = append(kept, i)
+				break
+			}
 		}
 	}
 	return kept

@@ -1,8 +1,10 @@
 package envelope
 
 import (
+	"context"
 	"slices"
 
+	"ingest/internal/record"
 	"ingest/internal/record/decode"
 	"ingest/internal/record/json"
 )
@@ -115,4 +117,9 @@ func (b *Batch) inputsWhere(first int, accept func(i int) bool) []int {
 			}
 		}
 	})
+}
+
+// Unshaped is Open without `unwrap` and `unnest`, for a look at the records' own fields.
+func (r *Reader) Unshaped(ctx context.Context, records []*record.Record) (*Batch, error) {
+	return r.openWhole(ctx, records, nil)
 }

@@ -31,7 +31,10 @@ type Format struct {
 // New reads the files that cfg names. It does not contact the registry.
 func New(cfg config.Table) (*Format, error) {
 	r, err := envelope.NewReader(cfg)
-	return &Format{Reader: r, cfg: cfg, memoKeys: memoKeysOf(cfg)}, err
+	if err != nil {
+		return nil, err
+	}
+	return &Format{Reader: r, cfg: cfg, memoKeys: memoKeysOf(r, cfg)}, nil
 }
 
 // NewDecoder returns a decoder, or an error if records cannot fill the table.

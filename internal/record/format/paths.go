@@ -32,6 +32,7 @@ type PathChecker struct {
 	readers []reader
 	// fields holds the fields of all records, and kept the fields of the records that meet `where`.
 	fields, kept fieldKinds
+	unshaped     fieldKinds // the fields before `unwrap` and `unnest`
 	anyKept      bool
 	// met has the paths of the conditions that a record has met.
 	met map[string]bool
@@ -46,7 +47,8 @@ const checkedBytes = 4 << 20
 // NewPathChecker returns a PathChecker that has seen no record. Until it is no longer Due, Select leaves out no record for `where`.
 func (f *Format) NewPathChecker() *PathChecker {
 	p := &PathChecker{
-		format: f, readers: f.readers(), fields: fieldKinds{}, kept: fieldKinds{}, met: map[string]bool{}, symbols: map[string][]string{},
+		format: f, readers: f.readers(), fields: fieldKinds{}, kept: fieldKinds{}, unshaped: fieldKinds{},
+		met: map[string]bool{}, symbols: map[string][]string{},
 	}
 	f.checking.Store(p.Due())
 	return p
@@ -54,7 +56,7 @@ func (f *Format) NewPathChecker() *PathChecker {
 
 // hasPaths is false for a routed table: it sees only some of the records, so its router's checker does the work.
 func (p *PathChecker) hasPaths() bool {
-	return !p.format.cfg.IsRouted() && (p.format.Filter.Filter != nil || len(p.readers) > 0)
+	return !p.format.cfg.IsRouted() && (p.format.Filter.Filter != nil || len(p.readers) > 0 || p.format.cfg.Reshapes())
 }
 
 // Due reports whether further records are worth a Check, even if they bring no new column.
@@ -68,6 +70,9 @@ func (p *PathChecker) Check(ctx context.Context, schema *iceberg.Schema, records
 	}
 	err := p.note(ctx, records)
 	if p.format.checking.Store(p.Due()); err != nil || len(p.fields) == 0 {
+		return err
+	}
+	if err := p.checkReshaped(); err != nil {
 		return err
 	}
 	cfg := p.format.cfg
@@ -103,6 +108,9 @@ func pathHalt(setting, path, cause string) error {
 
 // note adds the fields of the records' rows. Records that cannot be read add none.
 func (p *PathChecker) note(ctx context.Context, records []*record.Record) error {
+	if err := p.noteUnshaped(ctx, records); err != nil {
+		return err
+	}
 	return p.format.eachPortion(ctx, records, func(b *envelope.Batch, _ int) error { return p.noteRows(ctx, b) })
 }
 

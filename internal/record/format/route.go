@@ -38,7 +38,7 @@ type memoKeys struct {
 // formats numbers the Formats of this process.
 var formats atomic.Uint64
 
-func memoKeysOf(cfg config.Table) memoKeys {
+func memoKeysOf(r *envelope.Reader, cfg config.Table) memoKeys {
 	id := formats.Add(1)
 	return memoKeys{
 		selection: fmt.Sprint("selection ", id), routing: fmt.Sprint("routing ", id),

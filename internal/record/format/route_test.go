@@ -185,3 +185,8 @@ func TestSelectHidesNothingFromAPathChecker(t *testing.T) {
 	require.NoError(t, paths.Check(t.Context(), nil, records))
 	require.Empty(t, selected(t, f, records, new(record.Memo)))
 }
+
+func TestAnObjectIsNoRoute(t *testing.T) {
+	got, _ := routed(t, routerWith(t, nil, "route: k"), jsonRecords(`{"k":{"x":1}}`, `{"k":[1]}`, `{"k":true}`)...)
+	require.Equal(t, map[string][]string{"true": {"true"}, "": {"0 expression_failed", "1 expression_failed"}}, got)
+}

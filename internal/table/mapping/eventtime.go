@@ -2,6 +2,7 @@ package mapping
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/apache/iceberg-go"
 
@@ -25,8 +26,7 @@ func EventTimePath(schema *iceberg.Schema, column string) ([]int, error) {
 			Remedy: "correct it, or declare that column as timestamptz under `schema`, then send SIGHUP or restart ingest",
 		}
 	}
-	switch field.Type.(type) {
-	case iceberg.TimestampType, iceberg.TimestampTzType, iceberg.TimestampNsType, iceberg.TimestampTzNsType, iceberg.DateType:
+	if isTime(field.Type) {
 		return path, nil
 	}
 	return nil, &checkpoint.Halt{
@@ -36,19 +36,34 @@ func EventTimePath(schema *iceberg.Schema, column string) ([]int, error) {
 	}
 }
 
-// computedEventTime returns the column of `event_time`, if an expression of a known type fills it. Other computed columns appear
-// with their first value, but a table cannot start without this one.
-func computedEventTime(cfg config.Table) (fields []iceberg.NestedField) {
-	for _, c := range cfg.Columns {
-		if e, err := sql.Parse(c.SQL); c.Name == cfg.EventTime && err == nil {
-			if typ, known := e.Type(); known {
-				if field, ok := (decode.ComputedColumn{Name: c.Name, Type: decode.NewValueType(typ)}).Field(); ok {
-					fields = append(fields, field)
-				}
+// computedEventTime returns the column of `event_time`, if an expression fills it with times made of numbers or of text. Other
+// computed columns appear with their first value, but a table cannot start without this one.
+func computedEventTime(cfg config.Table) []iceberg.NestedField {
+	i := slices.IndexFunc(cfg.Columns, func(c config.Column) bool { return c.Name == cfg.EventTime })
+	if i < 0 {
+		return nil
+	}
+	e, err := sql.Parse(cfg.Columns[i].SQL)
+	if err != nil {
+		return nil
+	}
+	for _, input := range []*decode.ValueType{decode.LongValue, decode.TextValue} {
+		if p, err := e.Bind(slices.Repeat([]sql.Type{input.SQL}, len(e.Inputs()))); err == nil {
+			field, _ := decode.ComputedColumn{Name: cfg.EventTime, Type: decode.NewValueType(p.Type())}.Field()
+			if isTime(field.Type) {
+				return []iceberg.NestedField{field}
 			}
 		}
 	}
-	return fields
+	return nil
+}
+
+func isTime(t iceberg.Type) bool {
+	switch t.(type) {
+	case iceberg.TimestampType, iceberg.TimestampTzType, iceberg.TimestampNsType, iceberg.TimestampTzNsType, iceberg.DateType:
+		return true
+	}
+	return false
 }
 
 func pathTo(fields []iceberg.NestedField, id int) []int {
