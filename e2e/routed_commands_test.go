@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"database/sql"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
@@ -181,7 +182,7 @@ func (r *shaped) rewrite(name string, edit func(rows []auditedRow) []auditedRow)
 }
 
 func TestEveryCommandTakesARoutedEntry(t *testing.T) {
-	r := newRouted(t, "route: type, max_tables: 2, columns: {email: sha256(email)}")
+	r := newRouted(t, "route: type, max_tables: 2, schema: {id: long}, columns: {email: sha256(email)}")
 	r.events("a1 b2 a3 c4")
 	r.send(`{"id":5,"email":"ann@example.com"}`, `{"type":"a","id":{"email":1},"email":"ann@example.com"}`)
 	checked := r.run(0, "check").stdout
@@ -194,7 +195,7 @@ func TestEveryCommandTakesARoutedEntry(t *testing.T) {
 	require.NotContains(t, checked, "ann@")
 	require.Contains(t, r.run(2, "offsets show --table ev.c").stderr, `no record has been routed to table "ev.c"`)
 
-	r.with("route: type, max_tables: 3, columns: {email: sha256(email)}")
+	r.with("route: type, max_tables: 3, schema: {id: long}, columns: {email: sha256(email)}")
 	require.Regexp(t, `(?s)^ev.ingest_routes: 1 handed to their tables, 1 still bad.*ev.c: 1 replayed`, r.run(0, "dlq replay").stdout)
 	require.Regexp(t, `(?s)^ev.ingest_routes: sound.*6 records: 5 routed to its tables, 1 dead-lettered.*ev.c: sound`, r.run(0, "verify").stdout)
 	var compacted []string
@@ -261,6 +262,76 @@ func TestMovingARouter(t *testing.T) {
 	r.move(2, inspect.Target{Offset: new(int64(6)), Partition: new(int32(0))})
 	r.ingest()
 	r.holds("ev.a [6 7]", "ev.b [5 8 8]")
+}
+
+func TestTheRemediesOfARoutedEntrysHaltsWork(t *testing.T) {
+	r := newRouted(t, "route: type, on_error: halt, schema: {id: long}")
+	r.events(`a1 -2 b3 a"x" b5 a6`)
+	for _, halted := range []string{"ev.ingest_routes", "ev.a"} {
+		require.Error(t, daemon.New(r.cfg, r.services, true, testkit.Logger(t)).Run(t.Context(), t.Context()))
+		lines := r.statuses()
+		i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "--table") })
+		require.Regexp(t, "^"+halted+" .* --table "+halted, lines[max(i, 0)])
+		r.run(0, "offsets set "+lines[i][strings.Index(lines[i], "--table"):])
+	}
+	r.ingest()
+	r.holds("ev.a [1 6]", "ev.b [3 5]")
+	r.audit("ev.ingest_routes skipped [{1 1}]", "ev.a skipped [{3 3}]")
+}
+
+func TestARoutedTableThatWasDropped(t *testing.T) {
+	r := newRouted(t, "route: type")
+	r.events("a1 b2 a3")
+	r.ingest()
+	r.forget(0, 2)
+	db := must(sql.Open("sqlite", filepath.Join(r.store.Dir, "catalog.db")))
+	must(db.Exec("DELETE FROM iceberg_tables WHERE table_name IN ('a', 'b')"))
+	require.NoError(t, db.Close())
+	statuses := inspect.Each(t.Context(), r.services, r.all(), inspect.StatusOf)
+	require.Contains(t, statuses[1].Halt, "dropped")
+	require.Empty(t, statuses[2].Problems, "Kafka has no record to make it from")
+	r.audit("ev.ingest_routes gone [{0 1}]", "ev.a dropped_table []", "ev.b dropped_table []")
+	r.ingest()
+	require.Equal(t, []int64{3}, r.store.Table("ev.a").IDs())
+	must(r.wait("ev.{route}"))
+}
+
+func TestReplayIntoRoutedTablesWithKeys(t *testing.T) {
+	const settings = "mode: upsert, key: k, on_error: dead_letter, "
+	r := newRouted(t, settings+"route: type, max_tables: 1")
+	r.send(`{"type":"a","k":1,"id":1}`, `{"k":1,"id":2}`, `{"k":2,"id":3}`, `{"type":"b","k":1,"id":4}`, `{"type":"b","k":1,"id":5}`,
+		`{"type":"a","k":2,"id":6}`)
+	r.ingest()
+	r.with(settings + `route: "coalesce(type, 'a')"`)
+	r.replay()
+	r.holds("ev.a [2 6]", "ev.b [5]")
+	require.Equal(t, []verify.Records{{Total: 6, Routed: 6}, {Total: 4, InTable: 2, Superseded: 2}, {Total: 2, InTable: 1, Superseded: 1}}, r.audit())
+}
+
+func TestReplayBesideARouterThatRuns(t *testing.T) {
+	r := newRouted(t, "route: type, max_tables: 1")
+	r.events("a1 b2 -3 c4")
+	r.ingest()
+	r.with(`route: "coalesce(type, 'a')"` + often)
+	stop, stopDaemon := context.WithCancel(t.Context())
+	ended := make(chan error)
+	go func() { ended <- daemon.New(r.cfg, r.services, false, testkit.Logger(t)).Run(t.Context(), stop) }()
+	await := func() {
+		ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
+		defer cancel()
+		must(inspect.Wait(ctx, r.services, r.cfg, time.Now(), testkit.Logger(t)))
+	}
+	r.events("a5")
+	await()
+	r.events("b6 a7")
+	r.replay()
+	r.events("c8 -9 b10")
+	await()
+	r.holds("ev.a [1 3 5 7 9]", "ev.b [2 6 10]", "ev.c [4 8]")
+	stopDaemon()
+	require.NoError(t, <-ended)
+	r.replay()
+	r.audit()
 }
 
 func TestVerifyNamesWrongRowsOfRoutedTables(t *testing.T) {
