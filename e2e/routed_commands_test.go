@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-	"database/sql"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
@@ -287,6 +287,8 @@ func TestARoutedTableThatWasDropped(t *testing.T) {
 	db := must(sql.Open("sqlite", filepath.Join(r.store.Dir, "catalog.db")))
 	must(db.Exec("DELETE FROM iceberg_tables WHERE table_name IN ('a', 'b')"))
 	require.NoError(t, db.Close())
+	// The router may not have seen them exist, and then their records count as lost.
+	r.move(0, inspect.Target{AcceptLoss: true})
 	statuses := inspect.Each(t.Context(), r.services, r.all(), inspect.StatusOf)
 	require.Contains(t, statuses[1].Halt, "dropped")
 	require.Empty(t, statuses[2].Problems, "Kafka has no record to make it from")
@@ -294,6 +296,9 @@ func TestARoutedTableThatWasDropped(t *testing.T) {
 	r.ingest()
 	require.Equal(t, []int64{3}, r.store.Table("ev.a").IDs())
 	must(r.wait("ev.{route}"))
+	r.events("b4")
+	r.ingest()
+	r.holds("ev.a [3]", "ev.b [4]")
 }
 
 func TestReplayIntoRoutedTablesWithKeys(t *testing.T) {

@@ -48,7 +48,8 @@ func MaintainOnce(
 		log.Info("maintaining", "table", t.Name)
 		table, err := maintainedAs(ctx, cat, t)
 		if err != nil {
-			reports = append(reports, maintain.Report{Table: t.Name, Rewrites: []compaction.Rewrite{}, Notes: []string{}, Error: err.Error()})
+			failed := maintain.Report{Table: t.Name, Rewrites: []compaction.Rewrite{}, Notes: []string{}, Error: err.Error()}
+			reports = append(reports, failed)
 			continue
 		}
 		report := maintenance.Maintainer(table).Once(ctx, opts)

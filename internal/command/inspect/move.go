@@ -23,7 +23,7 @@ import (
 	"ingest/writer"
 )
 
-// receiptMemory is for writing the receipts of dead letters that a move settles.
+// receiptMemory is for writing the receipts of dead letters that a move settles, or a router's note.
 const receiptMemory = 64 << 20
 
 // Target says where to move a table's offsets. Exactly one of Start, Offset, Group, AcceptLoss, Unread and Rebuild is set.
@@ -113,6 +113,8 @@ func planMove(ctx context.Context, s *daemon.Services, cfg routes.Table, target 
 	}
 	follows := target.back != nil
 	switch {
+	case v.meta == nil && cfg.IsRouted() && target.AcceptLoss:
+		return planStartAnew(v)
 	case v.meta == nil && follows:
 		return &Move{}, nil
 	case v.meta == nil && cfg.IsRouted():
@@ -325,6 +327,11 @@ func (m *Move) add(log source.Log, positions map[int32]checkpoint.Position) erro
 // apply commits the move. It returns checkpoint.ErrStale if the table has moved
 // since the plan, whose figures would then be wrong.
 func (m *Move) apply(ctx context.Context, s *daemon.Services, log *slog.Logger) (err error) {
+	if m.view.meta == nil {
+		err = routes.StartAnew(ctx, s.Open(m.view.cfg.RouterName()), m.view.cfg.Table, writer.NewBudget(receiptMemory).Account())
+		m.Applied = err == nil
+		return err
+	}
 	reason := "set by hand:"
 	if m.Rebuild && !m.view.cfg.IsRouter() {
 		reason = "set by hand, with all rows removed:"

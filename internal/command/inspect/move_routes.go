@@ -24,7 +24,8 @@ func (m *Move) moveRouted(ctx context.Context, s *daemon.Services, target Target
 		return fmt.Errorf("list the tables of %s: %w", router.Name, err)
 	}
 	follow := Target{
-		AcceptLoss: target.AcceptLoss, Rebuild: target.Rebuild, Topic: target.Topic, Partition: target.Partition, back: checkpoint.Offsets{},
+		AcceptLoss: target.AcceptLoss, Rebuild: target.Rebuild, Topic: target.Topic, Partition: target.Partition,
+		back: checkpoint.Offsets{},
 	}
 	for _, step := range m.Steps {
 		if to := m.to[step.Topic]; step.Skipped == 0 {
@@ -48,6 +49,17 @@ func (m *Move) moveRouted(ctx context.Context, s *daemon.Services, target Target
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// planStartAnew accepts all the losses of a routed table that does not exist.
+func planStartAnew(v view) (*Move, error) {
+	m, resume := &Move{Table: v.cfg.Name, Steps: []Step{}, Lost: v.gaps.String(), view: v}, v.gaps.Accept(nil)
+	for _, log := range v.logs {
+		if err := m.add(log, resume[log.Topic].Positions); err != nil {
+			return nil, err
+		}
+	}
+	return m, nil
 }
 
 // pastOf returns those of the positions in back that a table at offsets has passed.

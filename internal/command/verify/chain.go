@@ -104,10 +104,10 @@ func (a *audit) breaks(before, now chainLink) (out []string) {
 		}
 	}
 	// With keys, a record may be written twice in one commit, to fill in its unchanged values. A router's rows are no records.
-	several := a.Keyed() || a.Unnest != "" || a.IsRouter()
+	several := a.Keyed() || a.Unnest != ""
 	added, _ := strconv.ParseInt(now.summary["added-records"], 10, 64)
 	replays := now.summary[stored.KeyReplayed] != before.summary[stored.KeyReplayed]
-	if len(out) == 0 && !rewrites && !replays && added > advanced && (advanced == 0 || !several) {
+	if len(out) == 0 && !rewrites && !replays && !a.IsRouter() && added > advanced && (advanced == 0 || !several) {
 		say("it adds %d rows for %d offsets", added, advanced)
 	}
 	return out

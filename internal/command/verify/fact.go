@@ -106,7 +106,8 @@ func parseFact(b []byte) fact {
 	return fact{
 		log: int32(be.Uint32(b)) + noLog, offset: int64(be.Uint64(b[4:]) ^ signBit), table: table, index: index, what: factType(rest[0]),
 		millis: int64(be.Uint64(rest[1:]) ^ signBit), key: xxh3.Uint128{Hi: be.Uint64(rest[9:]), Lo: be.Uint64(rest[17:])},
-		gap: int64(be.Uint64(rest[25:])), kind: kind(rest[33]), flags: flags(be.Uint16(rest[34:])), values: append([]byte(nil), rest[36:]...),
+		gap: int64(be.Uint64(rest[25:])), kind: kind(rest[33]), flags: flags(be.Uint16(rest[34:])),
+		values: append([]byte(nil), rest[36:]...),
 	}
 }
 

@@ -4,7 +4,8 @@ import "slices"
 
 // Note is a row of a router's table: where one partition has the records of one route.
 //
-// A Note without a Topic only lists its table. `ingest dlq replay` writes those, as it must not replace a running router's rows.
+// A Note without a Topic only lists its table, or sets Created. Commands write only those, as they must not replace a
+// running router's rows.
 type Note struct {
 	Route     string `json:"route"`
 	Table     string `json:"table_name"`
