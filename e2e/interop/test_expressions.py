@@ -27,11 +27,11 @@ SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("EXPRESSION_ROUNDS", "
 
 WORDS = [
     *"a b ab abc aaa A Z é É ß ẞ İ ı ſ ǅ Σ ς 日本 😀 % _ . , - @ x1 \\ ' \"".split(),
-    *["", " ", "  ", "\t", "\n", "\u00a0", "\u2003", "e\u0301", "\x01"],
+    *["@AZ[`az{ Mixed", "", " ", "  ", "\t", "\n", "\u00a0", "\u2003", "e\u0301", "\x01"],
 ]
 NUMERALS = [
     *"0 1 -1 +7 007 2.5 -2.5 0.5 .49 1. 12.345 99.995 127 128 -129 32768 2147483647 2147483648".split(),
-    *"9223372036854775807 -9223372036854775808 9223372036854775808 1e2 1.55e1 15e-1 1e400 1_000".split(),
+    *"9223372036854775807 -9223372036854775808 9223372036854775808 1e2 1.55e1 0.5e-1 1e400 1_000".split(),
     *"1__0 0x1F 0b11 nan inf -Infinity true F yes no on . - 1e 1,5 12345678901234567890.123456789".split(),
     *["", " 12 ", "1 2"],
 ]
@@ -249,7 +249,7 @@ RULES = {
         lower(<text>) ; upper(<text>) ; trim(<text>) ; ltrim(<text>) ; rtrim(<text>, <text>) ; trim(<text>, <text>)
         substring(<text>, <small>) ; substring(<text>, <small>, <small>) ; substr(<text>, <int>, <int>) ; lower(<text>)[<small>]
         replace(<text>, <text>, <text>) ; split_part(<text>, word, <small>) ; split_part(<text>, 'a', <int>)
-        <text> || <exact> ; concat(<exact>, NULL, <exact>) ; <exact>::VARCHAR ; <float>::DOUBLE::TEXT => replace($1::DOUBLE::TEXT, '-nan', 'nan')
+        <text> || <exact> ; <exact> || <exact> || word ; concat(<exact>, NULL, <exact>) ; <exact>::VARCHAR ; <float>::DOUBLE::TEXT => replace($1::DOUBLE::TEXT, '-nan', 'nan')
         d4::FLOAT::TEXT ; sha256(<text>) ; md5(<text>) ; sha256(bytes) ; decode(bytes) ; <pick>(<text>, <text>)
         CASE WHEN <bool> THEN <text> ELSE <text> END ; CASE <text> WHEN 'a' THEN 'b' WHEN <text> THEN <text> END
         regexp_extract(<text>, <regexp>) ; regexp_extract(<text>, <grouped>, 2) ; regexp_extract(<text>, <grouped>, 1, 'i')
@@ -327,7 +327,7 @@ def comparable(column):
     if kind == pa.uuid():
         return "string", [repr(value and str(value)) for value in column.to_pylist()]
     name = re.sub(r"\b(l|item): |int8|int16|int32", "", str(kind))
-    return name, [repr(abs(value) if value == 0.0 else value) for value in column.to_pylist()]
+    return name, [repr(value + 0.0 if isinstance(value, float) else value) for value in column.to_pylist()]
 
 
 def ask_duckdb(db, expression):

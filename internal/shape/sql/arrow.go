@@ -82,8 +82,10 @@ func loadIntegers(out []int64, a arrow.Array, base int, rows []int32) {
 func loadBytes(out []string, a arrow.Array, base int, rows []int32) {
 	switch a := a.(type) {
 	case *array.String:
+		offsets, all := a.ValueOffsets(), asString(a.ValueBytes())
 		for _, row := range rows {
-			out[row] = a.Value(base + int(row))
+			i := base + int(row)
+			out[row] = all[offsets[i]-offsets[0] : offsets[i+1]-offsets[0]]
 		}
 	case array.ExtensionArray:
 		loadBytes(out, a.Storage(), base, rows)

@@ -60,6 +60,8 @@ func castKernel(from, to *dataType) kernel {
 		return castFromText(to, unfit)
 	case to.kind == jsonKind && canBeJSON(from):
 		return toJSON(from)
+	case to.kind == varcharKind && from.kind.isInteger():
+		return unary(func(f *frame, a int64) string { return f.keep(strconv.AppendInt(f.buffer(), a, 10)) })
 	case to.kind == varcharKind && !from.kind.isNested():
 		return each(func(f *frame) string { return f.keep(appendText(f.buffer(), from, f.args[0], f.row)) })
 	case from == blobType && to == uuidType:

@@ -69,9 +69,7 @@ const (
 func (s site) unify(p purpose, nodes []*node) *dataType {
 	t := s.commonType(p, nodes...)
 	if t != unknownType {
-		for i, n := range nodes {
-			nodes[i] = s.coerce(n, t)
-		}
+		s.coerceAll(nodes, t)
 	}
 	return t
 }
@@ -184,6 +182,14 @@ func (b *binder) coerce(n *node, to *dataType) *node {
 		}), n)
 	}
 	return b.cast(n.at, n, to, false)
+}
+
+// coerceAll replaces the nodes in their slice.
+func (b *binder) coerceAll(nodes []*node, to *dataType) []*node {
+	for i, n := range nodes {
+		nodes[i] = b.coerce(n, to)
+	}
+	return nodes
 }
 
 func (b *binder) condition(n *node) *node { return b.coerce(n, booleanType) }

@@ -2,6 +2,7 @@ package sql
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strings"
 )
@@ -55,7 +56,9 @@ func comparison(r relation, t *dataType) kernel {
 }
 
 // compareFloats has NaN equal to itself and above every number.
-func compareFloats(a, b float64) int { return cmp.Compare(-b, -a) }
+func compareFloats(a, b float64) int {
+	return int(truth(a > b) - truth(a < b) + truth(math.IsNaN(a)) - truth(math.IsNaN(b)))
+}
 
 func (s site) distinct(args []*node) *node {
 	differ := comparison(less|greater, s.unify(forEquality, args))

@@ -26,26 +26,31 @@ func (s site) isNull(n *node) *node {
 	return s.lenient(s.at, booleanType, each(func(f *frame) int64 { return truth(f.args[0].isNull(f.row)) }), n)
 }
 
+// split returns the rows in which a boolean has the value, and the others. It has no branch that the data could mislead.
+func (f *frame) split(v *vector, value int64, rows []int32) (with, others []int32) {
+	with, others = f.lists[1], f.lists[0]
+	in, null, mask, count := values[int64](v), v.null, v.mask, 0
+	for i, row := range rows {
+		with[count], others[i-count] = row, row
+		count += int(truth(in[row&mask] == value) &^ truth(null[row&mask]))
+	}
+	return with[:count], others[:len(rows)-count]
+}
+
 // connect binds AND, which the value 0 decides, or OR, which 1 decides.
 func (s site) connect(deciding int64, terms ...*node) *node {
-	for i, term := range terms {
-		terms[i] = s.condition(term)
-	}
+	s.coerceAll(terms, booleanType)
 	return s.node(s.at, booleanType, func(f *frame, rows []int32) {
-		out := values[int64](&f.out)
-		for _, row := range rows {
-			out[row], f.out.null[row] = 1-deciding, false
-		}
+		out, null := values[int64](&f.out), f.out.null
+		clear(null[:f.rows])
 		for _, term := range terms {
-			v, undecided := term.eval(f.run, rows), f.lists[0][:0]
-			in := values[int64](v)
-			for _, row := range rows {
-				if null := v.isNull(row); !null && in[row&v.mask] == deciding {
-					out[row], f.out.null[row] = deciding, false
-				} else {
-					f.out.null[row] = f.out.null[row] || null
-					undecided = append(undecided, row)
-				}
+			v := term.eval(f.run, rows)
+			decided, undecided := f.split(v, deciding, rows)
+			for _, row := range decided {
+				out[row], null[row] = deciding, false
+			}
+			for _, row := range undecided {
+				out[row], null[row] = 1-deciding, null[row] || v.isNull(row)
 			}
 			if rows = undecided; len(rows) == 0 {
 				return
@@ -82,15 +87,7 @@ func (s site) choose(args []*node) *node {
 	}
 	return s.node(s.at, t, func(f *frame, rows []int32) {
 		for i, condition := range conditions {
-			v, others, chosen := condition.eval(f.run, rows), f.lists[0][:0], f.lists[1][:0]
-			in := values[int64](v)
-			for _, row := range rows {
-				if !v.isNull(row) && in[row&v.mask] != 0 {
-					chosen = append(chosen, row)
-				} else {
-					others = append(others, row)
-				}
-			}
+			chosen, others := f.split(condition.eval(f.run, rows), 1, rows)
 			if len(chosen) > 0 {
 				f.out.copyRows(results[i+1].eval(f.run, chosen), chosen)
 			}

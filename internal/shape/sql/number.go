@@ -191,14 +191,17 @@ func rounding() []overload {
 }
 
 func roundFloat(a float64, digits int) float64 {
-	rounded, otherwise := math.Round(a*math.Pow10(digits))/math.Pow10(digits), a
+	unit := math.Pow10(max(digits, -digits))
 	if digits < 0 {
-		rounded, otherwise = math.Round(a/math.Pow10(-digits))*math.Pow10(-digits), 0
+		if rounded := math.Round(a/unit) * unit; isFinite(rounded) {
+			return rounded
+		}
+		return 0
 	}
-	if !isFinite(rounded) && digits != 0 {
-		return otherwise
+	if rounded := math.Round(a*unit) / unit; isFinite(rounded) {
+		return rounded
 	}
-	return rounded
+	return a
 }
 
 func isFinite(a float64) bool { return math.Abs(a) <= math.MaxFloat64 }

@@ -179,7 +179,7 @@ func (p *parser) expression(above int) *syntax {
 
 func (p *parser) operator(at int, name string, left *syntax) *syntax {
 	switch name {
-	case "and", "or":
+	case "and", "or", "||":
 		// A chain is one node, so that its length is no depth.
 		if left.form != callForm || left.text != name {
 			left = call(at, name, left)

@@ -3,6 +3,7 @@ package sql
 import (
 	"crypto/md5"
 	"crypto/sha256"
+	endian "encoding/binary"
 	"encoding/hex"
 	"math"
 	"slices"
@@ -50,18 +51,24 @@ func upper(f *frame, text string) string {
 	})
 }
 
-// changeCase changes the 26 letters from first on by itself, and leaves the rest of Unicode to change.
+// changeCase changes the 26 letters from first on by itself, eight bytes at a time, and leaves the rest of Unicode to change.
 func changeCase(f *frame, text string, first byte, change func(rune) rune) string {
-	b := append(f.buffer(), text...)
-	for i, c := range b {
-		if c >= utf8.RuneSelf {
-			b = b[:i]
-			for _, r := range text[i:] {
-				b = utf8.AppendRune(b, change(r))
-			}
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	b, i := append(f.buffer(), text...), 0
+	for ; i+8 <= len(b); i += 8 {
+		word := endian.LittleEndian.Uint64(b[i:])
+		if word&highBits != 0 {
 			break
 		}
-		b[i] = c ^ byte(truth(c-first < 26))<<5
+		letters := (word + ones*uint64(0x80-first)) &^ (word + ones*uint64(0x80-26-first)) & highBits
+		endian.LittleEndian.PutUint64(b[i:], word^letters>>2)
+	}
+	for ; i < len(b) && b[i] < utf8.RuneSelf; i++ {
+		b[i] ^= byte(truth(b[i]-first < 26)) << 5
+	}
+	b = b[:i]
+	for _, r := range text[i:] {
+		b = utf8.AppendRune(b, change(r))
 	}
 	return f.keep(b)
 }
@@ -156,7 +163,7 @@ func hashing(appendDigest func(b, data []byte) []byte) function {
 	return overloaded(gives(varcharType, compute, varcharType), gives(varcharType, compute, blobType))
 }
 
-// join binds ||, which is null if either side is.
+// join binds a chain of ||, which is null if any part is.
 func (s site) join(args []*node) *node {
 	t := blobType
 	for _, arg := range args {
@@ -167,18 +174,15 @@ func (s site) join(args []*node) *node {
 	switch {
 	case t == blobType && slices.ContainsFunc(args, func(n *node) bool { return n.t == unknownType }):
 		return open(s.at)
-	case args[0].t == nullType && args[1].t == nullType:
+	case !slices.ContainsFunc(args, func(n *node) bool { return n.t != nullType }):
 		return args[0]
 	}
-	return s.apply(t, concatenate, s.coerce(args[0], t), s.coerce(args[1], t))
+	return s.apply(t, concatenate, s.coerceAll(args, t)...)
 }
 
 // concat skips nulls.
 func (s site) concat(args []*node) *node {
-	for i, arg := range args {
-		args[i] = s.coerce(arg, varcharType)
-	}
-	return s.lenient(s.at, varcharType, concatenate, args...)
+	return s.lenient(s.at, varcharType, concatenate, s.coerceAll(args, varcharType)...)
 }
 
 func concatenate(f *frame, rows []int32) {
@@ -186,13 +190,14 @@ func concatenate(f *frame, rows []int32) {
 	for i, v := range f.args {
 		parts[i] = values[string](v)
 	}
-	for _, f.row = range rows {
+	for _, row := range rows {
+		f.row = row
 		b := f.buffer()
 		for i, v := range f.args {
-			if part := parts[i][f.row&v.mask]; !v.isNull(f.row) && f.spend(len(part)) {
+			if part := parts[i][row&v.mask]; !v.isNull(row) && f.spend(len(part)) {
 				b = append(b, part...)
 			}
 		}
-		out[f.row] = f.keepPaid(b)
+		out[row] = f.keepPaid(b)
 	}
 }
