@@ -248,7 +248,7 @@ RULES = {
     "text": rules("""
         lower(<text>) ; upper(<text>) ; trim(<text>) ; ltrim(<text>) ; rtrim(<text>, <text>) ; trim(<text>, <text>)
         substring(<text>, <small>) ; substring(<text>, <small>, <small>) ; substr(<text>, <int>, <int>) ; lower(<text>)[<small>]
-        replace(<text>, <text>, <text>) ; split_part(<text>, word, <small>) ; split_part(<text>, 'a', <int>)
+        replace(<text>, <text>, <text>) ; split_part(<text>, word, <small>) ; split_part(<text>, 'a', i64)
         <text> || <exact> ; <exact> || <exact> || word ; concat(<exact>, NULL, <exact>) ; <exact>::VARCHAR ; <float>::DOUBLE::TEXT => replace($1::DOUBLE::TEXT, '-nan', 'nan')
         d4::FLOAT::TEXT ; sha256(<text>) ; md5(<text>) ; sha256(bytes) ; decode(bytes) ; <pick>(<text>, <text>)
         CASE WHEN <bool> THEN <text> ELSE <text> END ; CASE <text> WHEN 'a' THEN 'b' WHEN <text> THEN <text> END
@@ -330,40 +330,33 @@ def comparable(column):
     return name, [repr(value + 0.0 if isinstance(value, float) else value) for value in column.to_pylist()]
 
 
-def ask_duckdb(db, expression):
-    """Returns the type, and for each row its value or "failure"."""
+def ask_duckdb(db, expression, rows):
+    """Returns the type and the values for these rows, or None and the error. DuckDB's TRY would be quicker, but crashes."""
+    query = f"SELECT {expression} FROM t WHERE list_contains({rows}::BIGINT[], rowid)"
     try:
-        result = db.execute(
-            f"SELECT TRY({expression}), TRY({expression} IS NULL) IS NULL FROM t"
-        ).to_arrow_table()
-    except duckdb.Error as error:
+        return comparable(db.execute(query).to_arrow_table()[0])
+    except (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError) as error:
         return None, str(error).splitlines()[0]
-    kind, values = comparable(result[0])
-    return kind, ["failure" if failed else v for v, failed in zip(values, result[1].to_pylist(), strict=True)]
 
 
-def ask_about_row(db, expression, row):
-    """TRY is quick, but now and then gives a wrong value beside a row that fails. This has the last word."""
-    db.execute(f"CREATE OR REPLACE TABLE one AS FROM t LIMIT 1 OFFSET {row}")
-    try:
-        return comparable(db.execute(f"SELECT {expression} FROM one").to_arrow_table()[0])[1][0]
-    except duckdb.Error:
-        return "failure"
+def difference(db, table, answer, expression):
+    def describe(row, ours):
+        read = {name: comparable(table[name])[1][row] for name in NAME.findall(expression)}
+        return f"we: {ours}; DuckDB: {ask_duckdb(db, expression, [row])[1]}; for {read}"
 
-
-def difference(db, rows, answer, expression):
-    their_type, theirs = ask_duckdb(db, f"({expression})")
-    if "refusal" in answer or their_type is None:
-        agreed = "refusal" in answer and their_type is None
-        return None if agreed else f"we: {answer.get('refusal', 'accept')}; DuckDB: {their_type or theirs}"
+    if "refusal" in answer:
+        return ask_duckdb(db, expression, [])[0] and f"we: {answer['refusal']}; DuckDB takes it"
     our_type, ours = comparable(pa.ipc.open_stream(base64.b64decode(answer["values"])).read_all()[0])
-    for row in answer.get("failed", []):
-        assert ours[row] == "None"
-        ours[row] = "failure"
-    for row in range(ROWS):
-        if ours[row] != theirs[row] and ours[row] != (alone := ask_about_row(db, expression, row)):
-            read = {name: comparable(rows[name])[1][row] for name in NAME.findall(expression)}
-            return f"we: {ours[row]}; DuckDB: {alone}; for {read}"
+    failed = answer.get("failed", [])
+    for row in failed[:4]:  # as each takes a query
+        if ours[row] != "None" or ask_duckdb(db, expression, [row])[0]:
+            return describe(row, "failure")
+    others = [row for row in range(ROWS) if row not in failed]
+    their_type, theirs = ask_duckdb(db, expression, others)
+    if theirs != [ours[row] for row in others]:
+        # In a cast, DuckDB lets one row's time zone apply to the next. Its answers for single rows have the last word.
+        wrong = (row for row in others if ask_duckdb(db, expression, [row])[1] != [ours[row]])
+        return next((describe(row, ours[row]) for row in wrong), None)
     return None if our_type in (their_type, "null") else f"we: {our_type}; DuckDB: {their_type}"
 
 

@@ -1,6 +1,11 @@
 package sql
 
 import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"strings"
 	"testing"
 	"unicode/utf8"
 
@@ -23,33 +28,66 @@ func FuzzExpression(f *testing.F) {
 	} {
 		f.Add(seed[0], seed[1])
 	}
-	fixed := table{
-		"n": ints("[1, -9223372036854775808, null]"),
-		"d": typed(decimalOf(38, 2).arrow, `["1.25", "-99999999999999999999999999999999999.99", null]`),
-		"t": typed(timestampType.arrow, `[0, -9223372036854775806, null]`),
-		"l": typed(arrow.ListOf(plainText.Arrow), `[["a", null], [], null]`),
-		"m": typed(arrow.MapOf(plainText.Arrow, plainText.Arrow), `[[{"key": "a", "value": "b"}], [], null]`),
+	f.Fuzz(requireSound)
+}
+
+func TestAnyCallOnAnyTypesIsRefusedOrRuns(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	oneOf := func(choices ...string) string { return choices[r.IntN(len(choices))] }
+	names, types := functionNames(), sortedKeys(namedTypes)
+	var grow func(depth int) string
+	grow = func(depth int) string {
+		if depth == 0 {
+			return oneOf("n", "d", "t", "l", "m", "s", "v", "j", "absent", "header('h')", "NULL", "true", "1", "-2", "0.5", "1e0", "''", "'day'", "'UTC'")
+		}
+		next := func() string { return grow(r.IntN(depth)) }
+		switch r.IntN(4) {
+		case 0:
+			return fmt.Sprintf("(%s %s %s)", next(), oneOf("+", "-", "*", "/", "//", "%", "||", "=", "<", "AND", "ILIKE", "IS DISTINCT FROM"), next())
+		case 1:
+			return fmt.Sprintf(oneOf("(%s)[%s]", "(%s IN (1, %s))", "(%s BETWEEN 1 AND %s)", "CASE %s WHEN 1 THEN %s END", "(%s IN (%s))"), next(), next())
+		case 2:
+			return fmt.Sprintf("%s(%s AS %s)", oneOf("CAST", "TRY_CAST"), next(), oneOf(types...))
+		}
+		args := []string{next(), next(), next()}
+		return oneOf(names...) + "(" + strings.Join(args[:1+r.IntN(3)], ", ") + ")"
 	}
-	f.Fuzz(func(t *testing.T, text, value string) {
-		e, err := Parse(text)
-		if err != nil {
-			require.IsType(t, &Error{}, err)
-			return
-		}
-		fixed["s"], fixed["v"], fixed["j"] = texts(plainText, value, "", "é"), texts(LooseText, value, "1", value), texts(JSONText, value, "[]", "{}")
-		p, inputs, rows, err := fixed.bind(e)
-		if err != nil {
-			require.IsType(t, &Error{}, err)
-			return
-		}
-		if promised, ok := e.Type(); ok {
-			require.Equal(t, promised.String(), p.Type().String())
-		}
-		result, _ := p.Eval(inputs, rows)
-		require.Equal(t, rows, result.Len())
-		require.True(t, arrow.TypeEqual(p.Type().Arrow, result.DataType()))
-		if strings, ok := result.(*array.String); ok && utf8.ValidString(value) {
-			require.True(t, utf8.Valid(strings.ValueBytes()))
-		}
-	})
+	for range *calls {
+		text, value := grow(1+r.IntN(3)), oneOf("1", "-2.5", "2031-03-04 12:00:00", `[1, "a", [null]]`, `{"day": "1"}`, `"é"`, "null", "true")
+		require.NotPanics(t, func() { requireSound(t, text, value) }, "%s on %s", text, value)
+	}
+}
+
+var calls = flag.Int("calls", 10_000, "how many random expressions to try")
+
+var sampleColumns = table{
+	"n": ints("[1, -9223372036854775808, null]"),
+	"d": typed(decimalOf(38, 2).arrow, `["1.25", "-99999999999999999999999999999999999.99", null]`),
+	"t": typed(timestampType.arrow, `[0, -9223372036854775806, null]`),
+	"l": typed(arrow.ListOf(plainText.Arrow), `[["a", null], [], null]`),
+	"m": typed(arrow.MapOf(plainText.Arrow, plainText.Arrow), `[[{"key": "a", "value": "b"}], [], null]`),
+}
+
+func requireSound(t *testing.T, text, value string) {
+	e, err := Parse(text)
+	if err != nil {
+		require.IsType(t, &Error{}, err)
+		return
+	}
+	tb := table{"s": texts(plainText, value, "", "é"), "v": texts(LooseText, value, "1", value), "j": texts(JSONText, value, "[]", "{}")}
+	maps.Copy(tb, sampleColumns)
+	p, inputs, rows, err := tb.bind(e)
+	if err != nil {
+		require.IsType(t, &Error{}, err)
+		return
+	}
+	if promised, ok := e.Type(); ok {
+		require.Equal(t, promised.String(), p.Type().String(), text)
+	}
+	result, _ := p.Eval(inputs, rows)
+	require.Equal(t, rows, result.Len())
+	require.True(t, arrow.TypeEqual(p.Type().Arrow, result.DataType()), text)
+	if made, ok := result.(*array.String); ok && utf8.ValidString(value) {
+		require.True(t, utf8.Valid(made.ValueBytes()), text)
+	}
 }
