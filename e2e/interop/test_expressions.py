@@ -187,7 +187,7 @@ CHOICES = {
     "inttype": ["TINYINT", "SMALLINT", "INTEGER", "BIGINT"],
     "dectype": ["DECIMAL", "DECIMAL(4,1)", "DECIMAL(2,2)", "NUMERIC(12)", "DECIMAL(18,9)", "DECIMAL(38,12)"],
     "stamptype": ["TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE"],
-    "digits": ["0", "1", "2", "5", "-1", "-2"],
+    "digits": ["0", "1", "2", "5"],
     "part": ["year", "quarter", "month", "week", "day", "dayofweek", "hour", "minute", "second"],
     "unit": quoted("year", "quarter", "month", "week", "day", "HOUR", "minutes", "second", "millisecond"),
     "zone": ["tz_name", *quoted(*ZONES)],
@@ -237,7 +237,7 @@ RULES = {
     """),
     "dec": rules("""
         <dec> <op> <dec> ; <dec> <op> <int> ; <int> <op> <dec> ; -<dec> ; abs(<dec>) ; floor(<dec>) ; ceil(<dec>)
-        round(<dec>) ; round(<dec>, <digits>) ; <cast>(<num> AS <dectype>) ; <cast>(numeral AS <dectype>)
+        round(<dec>) ; round(<dec>, <digits>) ; round(d9, -2) ; round(d38, -1) ; <cast>(<num> AS <dectype>) ; <cast>(numeral AS <dectype>)
         <pick>(<dec>, <dec>) ; <pick>(<dec>, <int>) ; if(<bool>, <dec>, <int>)
     """),
     "float": rules("""

@@ -172,7 +172,7 @@ func roundDecimal(s site, args []*node) *node {
 	t := decimalOf(from.precision, max(0, min(digits, from.scale)))
 	message := overflow(t)
 	return s.apply(t, unary(func(f *frame, a decimal) decimal {
-		if digits < 0 && -digits >= from.precision-from.scale {
+		if from.scale-digits > from.precision {
 			return decimal{}
 		}
 		rounded := dropDigits(a, max(from.scale-digits, 0)).Mul(powerOfTen(max(-digits, 0)))

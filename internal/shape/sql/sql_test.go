@@ -265,6 +265,12 @@ func TestWhereDuckDBGivesAWrongValueTheRowFails(t *testing.T) {
 	})
 }
 
+func TestRoundingMayTakeAllOfADecimalsDigits(t *testing.T) {
+	table{"d": typed(decimalOf(3, 1).arrow, `["99.5", "-49.9", null]`)}.expect(t, map[string]string{
+		"round(d, -2)": "DECIMAL(3,0): 100 0 null", "round(d, -100)": "DECIMAL(3,0): 0 0 null",
+	})
+}
+
 func TestNoMessageQuotesAValueOrALiteral(t *testing.T) {
 	tb := table{"s": texts(LooseText, "$(secret"), "n": ints("[1]")}
 	for _, text := range []string{
