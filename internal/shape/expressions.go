@@ -140,9 +140,13 @@ func (x *Expressions) reading(e *expression) (r Reading) {
 	return r
 }
 
-// ReadByWhere, ReadByRoute and ReadByColumn say what an expression reads. An unset one reads nothing.
-func (x *Expressions) ReadByWhere() Reading       { return x.reading(x.where) }
-func (x *Expressions) ReadByRoute() Reading       { return x.reading(x.route) }
+// ReadByWhere says what `where` reads, if it is SQL.
+func (x *Expressions) ReadByWhere() Reading { return x.reading(x.where) }
+
+// ReadByRoute says what `route` reads, if it is set.
+func (x *Expressions) ReadByRoute() Reading { return x.reading(x.route) }
+
+// ReadByColumn says what the expression of Columns[k] reads.
 func (x *Expressions) ReadByColumn(k int) Reading { return x.reading(x.columns[k]) }
 
 // Among counts the paths that start at one of those top-level fields.

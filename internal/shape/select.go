@@ -46,7 +46,8 @@ func newCondition(c config.Condition) condition {
 	for name := range strings.SplitSeq(c.Path, ".") {
 		path = append(path, sql.Step{Name: name})
 	}
-	out, alone := condition{input: newInput(sql.Input{Path: path}, decode.ForCondition), Condition: c}, decode.NewFilter([]config.Condition{c}, nil)
+	out := condition{input: newInput(sql.Input{Path: path}, decode.ForCondition), Condition: c}
+	alone := decode.NewFilter([]config.Condition{c}, nil)
 	takes := func(value bool) bool {
 		var verdict decode.Verdict
 		verdict.Bool(alone.Field(c.Path), value)

@@ -59,7 +59,8 @@ func (f *Field) checkKey() error {
 // CheckKeyName refuses a key column that the filter drops, or that differs for each record.
 func CheckKeyName(name string, filter *Filter) error {
 	if filter.Omits(name) {
-		return Advise(NoKey, fmt.Sprintf("the key column %q is dropped", name), "remove it from `drop`, list it under `keep`, or choose another key")
+		return Advise(NoKey, fmt.Sprintf("the key column %q is dropped", name),
+			"remove it from `drop`, list it under `keep`, or choose another key")
 	}
 	switch kafkaColumnNamed(name) {
 	case notKafka, kafkaKey, kafkaTopic, kafkaPartition:

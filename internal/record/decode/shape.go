@@ -151,7 +151,8 @@ func commonType(a, b iceberg.Type) iceberg.Type {
 	rankA, scaleA := rank(a)
 	rankB, scaleB := rank(b)
 	return []iceberg.Type{
-		1: iceberg.Int64Type{}, 2: iceberg.DecimalTypeOf(maxDecimalDigits, max(scaleA, scaleB)), 3: iceberg.Float64Type{}, 4: iceberg.StringType{},
+		1: iceberg.Int64Type{}, 2: iceberg.DecimalTypeOf(maxDecimalDigits, max(scaleA, scaleB)),
+		3: iceberg.Float64Type{}, 4: iceberg.StringType{},
 	}[max(rankA, rankB)]
 }
 

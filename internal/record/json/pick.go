@@ -31,7 +31,7 @@ type Picker struct {
 type pickNode struct {
 	sql.Step
 	named, indexed []*pickNode
-	// keys has a bit for each key that needs a look; by its size and its first letter.
+	// keys has a bit for each key that needs a look, by its size and its first letter.
 	keys      [16]uint32
 	condition bool // a path of decode.ForCondition leads through it
 

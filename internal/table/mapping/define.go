@@ -54,7 +54,8 @@ func Define(ctx context.Context, cfg config.Table, f *format.Format, sample []*r
 	if err != nil {
 		return catalog.Definition{}, err
 	}
-	schema, _ = decode.Extend(schema, schema.HighestFieldID(), slices.Concat(computedEventTime(cfg), kafkaFields(cfg), format.ModeColumns(cfg)))
+	fields = slices.Concat(computedEventTime(cfg), kafkaFields(cfg), format.ModeColumns(cfg))
+	schema, _ = decode.Extend(schema, schema.HighestFieldID(), fields)
 	def := catalog.Definition{
 		Schema: schema, PartitionBy: cfg.PartitionBy, SortBy: cfg.SortBy,
 		FormatVersion: cfg.FormatVersion, Properties: cfg.Properties,
