@@ -247,7 +247,7 @@ groups:
           summary: '{{ $labels.table }} is behind, and most of its commits lose to other writers.'
           runbook_url: docs/runbooks.md#ingestcommitconflicts
 
-      # A share of the time, as a table that falls idle leaves its group.
+      # A share of the time, as a table that starts again is briefly in no group.
       - alert: IngestDirectCommits
         expr: count by (job, table) (avg_over_time(ingest_group_fallback[10m]) > 0.5)
         for: 10m

@@ -53,15 +53,15 @@ func (r *Route) effective(own checkpoint.Offsets) checkpoint.Offsets {
 	return r.router.index.Effective(r.cfg.RouteValue, own)
 }
 
-// routedStart returns where a routed table that has no position starts.
-func (p *Pipeline) routedStart(ctx context.Context, logs []source.Log) (checkpoint.Offsets, error) {
+// routedStart returns where a routed table starts in the topics that its own offsets lack.
+func (p *Pipeline) routedStart(ctx context.Context, own checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
 	from, err := p.effective(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
 	r := p.cfg.Route.router
 	r.mu.Lock()
-	dropped := r.index.Created(p.cfg.RouteValue)
+	dropped := len(own) == 0 && r.index.Created(p.cfg.RouteValue)
 	r.mu.Unlock()
 	var kept []checkpoint.Range // like any table that was dropped, it gets what Kafka still has
 	for _, log := range logs {
@@ -82,7 +82,7 @@ func (p *Pipeline) startRouted(ctx context.Context, own checkpoint.Offsets, logs
 	if err != nil {
 		return nil, err
 	}
-	first, err := p.routedStart(ctx, logs)
+	first, err := p.routedStart(ctx, own, logs)
 	if err != nil {
 		return nil, err
 	}

@@ -35,6 +35,7 @@ type router struct {
 
 	// position is index.Offsets, for reading without the lock.
 	position atomic.Pointer[checkpoint.Offsets]
+	reading  atomic.Bool // a session is under way
 
 	loading sync.Mutex // one load of the router's table at a time; it comes before mu
 	loaded  time.Time  // guarded by loading
@@ -73,6 +74,21 @@ func (r *router) moveTo(offsets checkpoint.Offsets) {
 			s.consumer.Wake()
 		}
 	}
+}
+
+func (r *router) setReading(reading bool) {
+	r.reading.Store(reading)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.moveTo(r.index.Offsets)
+}
+
+// catchUpWith refreshes the index if it lacks any of the committed offsets.
+func (r *router) catchUpWith(ctx context.Context, committed checkpoint.Offsets) error {
+	if !r.lacks(committed) {
+		return nil
+	}
+	return r.refresh(ctx, 0)
 }
 
 // refresh learns what other members have committed, unless it has looked within maxAge.

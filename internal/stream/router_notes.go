@@ -59,10 +59,9 @@ func (a *assembler) admit(ctx context.Context, j *job) (map[string]refusal, erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, a.cfg.Checkpoint.Timeout)
 	defer cancel()
-	if r.lacks(a.latest.offsets()) { // other members' tables count towards max_tables, and have taken their names
-		if err := r.refresh(ctx, 0); err != nil {
-			return nil, err
-		}
+	// Other members' tables count towards max_tables, and have taken their names.
+	if err := r.catchUpWith(ctx, a.latest.offsets()); err != nil {
+		return nil, err
 	}
 	refused := map[string]refusal{}
 	for some := range slices.Chunk(unknown, 64) { // so that few tables are looked up in vain

@@ -63,6 +63,10 @@ func (p *Pipeline) stream(ctx, stop context.Context) (err error) {
 	defer func() { p.meter.SessionEnded(err != nil) }()
 	defer s.consumer.Close()
 	stream := &Stream{consumer: s.consumer, subscriber: s, meter: p.meter, rateLimit: p.cfg.RateLimit, quiet: p.cfg.Recheck, goal: p.goal}
+	if p.router != nil {
+		p.router.setReading(true)
+		defer p.router.setReading(false)
+	}
 	if route := p.cfg.Route; route != nil {
 		route.session.Store(s)
 		defer route.session.Store(nil)
@@ -121,7 +125,10 @@ func (p *Pipeline) consumerConfig(id uuid.UUID) source.ConsumerConfig {
 	}
 	if route := p.cfg.Route; route != nil {
 		cfg.Follows, cfg.Sparse = route.routerID, true
-		cfg.Limit = func() checkpoint.Offsets { return *route.router.position.Load() }
+		cfg.Limit = func() (checkpoint.Offsets, bool) {
+			moving := route.router.reading.Load() // first, or the last move could be missed
+			return *route.router.position.Load(), moving
+		}
 	}
 	return cfg
 }
@@ -137,8 +144,8 @@ func (s *session) Offsets(ctx context.Context) (own, from checkpoint.Offsets, _ 
 		return nil, nil, err
 	}
 	s.latest.noteLoaded(meta, own)
-	if s.router != nil && s.router.lacks(own) {
-		if err := s.router.refresh(ctx, 0); err != nil {
+	if s.router != nil {
+		if err := s.router.catchUpWith(ctx, own); err != nil {
 			return nil, nil, err
 		}
 		// The partitions may hold records for tables that their last owner began. Those tables skip what this member has turned

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -73,22 +74,48 @@ func TestAStuckTableDropsOutOfTheSharedReadAndCatchesUp(t *testing.T) {
 	w.awaitExact(w)
 }
 
+// routedConfig returns the config of a router, whose tables are plant.r{route}. adjust may change theirs.
+func (w *world) routedConfig(route string, adjust func(*Config)) Config {
+	text := "kafka: {brokers: [x:1]}\ndefaults: {checkpoint: {interval: 1h}}\n" +
+		"tables: [{name: 'plant.r{route}', topics: [" + topic + "], route: " + route + "}]"
+	cfg := w.config()
+	cfg.Table = testkit.Must(config.Parse("test.yaml", []byte(text), func(string) (string, bool) { return "", false })).Tables[0]
+	router := cfg
+	router.RunRouted = func(ctx, stop context.Context, reader *source.Reader, table config.Table, route *Route) {
+		routed := cfg
+		routed.Table, routed.Route, routed.Memory = table, route, writer.NewBudget(1<<20).Account()
+		adjust(&routed)
+		assert.NoError(w.t, New(routed).Run(ctx, stop, reader))
+	}
+	return router
+}
+
+// The table's first fetch runs past the router in one partition, and must not keep it from the other.
+func TestARoutedTableReadsUpToARouterThatHasStopped(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 2)
+	w.produce(10)
+	routers := make(chan *running, 1)
+	cfg := w.routedConfig("id * 0", func(*Config) {
+		(<-routers).await(health.Stopped)
+		w.produceWith(100, `,"pad":"`+strings.Repeat("x", 5000)+`"`)
+	})
+	cfg.UntilCaughtUp = true
+	router := w.start(cfg, "a")
+	routers <- router
+	require.NoError(t, router.wait())
+	require.Len(t, tabletest.Rows[struct{ ID int }](w.catalog.Table("plant.r0")), 10)
+}
+
 // With this many tables, a trickle of records waits undecoded until its checkpoint is near, or until a stop.
 func TestManyRoutedTablesGatherTheirRecords(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 2)
-	cfg := w.config("checkpoint: {interval: 1h}")
-	text := "kafka: {brokers: [x:1]}\ntables: [{name: 'plant.r{route}', topics: [" + topic + "], route: id % 40, checkpoint: {interval: 1h}}]"
-	cfg.Table = testkit.Must(config.Parse("test.yaml", []byte(text), func(string) (string, bool) { return "", false })).Tables[0]
 	var running atomic.Int32
-	entry := cfg
-	cfg.RunRouted = func(ctx, stop context.Context, reader *source.Reader, table config.Table, route *Route) {
-		routed := entry
-		routed.Table, routed.Route = table, route
+	cfg := w.routedConfig("id % 40", func(routed *Config) {
 		var once sync.Once
 		routed.Maintain = func(bool) { once.Do(func() { running.Add(1) }) }
-		assert.NoError(t, New(routed).Run(ctx, stop, reader))
-	}
+	})
 	w.produce(40)
 	router := w.start(cfg, "a")
 	w.eventually("all tables run", func() bool { return running.Load() == 40 })

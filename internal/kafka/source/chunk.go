@@ -20,7 +20,7 @@ type Chunk struct {
 	// Unselected counts the records that Owner.Select left out.
 	Unselected int
 
-	pieces []*piece // these own Records
+	pieces []*piece // these own Records, but for copies
 }
 
 // Recycle gives the records' memory back. Nothing may point into them after it.
@@ -33,7 +33,7 @@ func (c *Chunk) Recycle() {
 
 // Memo returns what all the tables that read exactly these records share, or nil.
 func (c *Chunk) Memo() *record.Memo {
-	if len(c.pieces) == 1 && len(c.pieces[0].records) == len(c.Records) {
+	if len(c.pieces) == 1 && slices.Equal(c.pieces[0].records, c.Records) {
 		return &c.pieces[0].memo
 	}
 	return nil

@@ -41,8 +41,9 @@ type ConsumerConfig struct {
 	Follows string
 	// Sparse keeps offsets back until there is a record to deliver with them, so that an idle table has nothing to commit.
 	Sparse bool
-	// Limit, unless nil, returns the offsets up to which the table may read. Call Wake when they move.
-	Limit func() checkpoint.Offsets
+	// Limit, unless nil, returns the offsets up to which the table may read, and whether they are about to move on. Records
+	// past a limit that stands still are not kept. Call Wake when either changes.
+	Limit func() (_ checkpoint.Offsets, moving bool)
 	// Interval returns the checkpoint interval. Waits for other tables and members are tuned to a fraction of it.
 	Interval func() time.Duration
 	// Memory returns the bytes that the owner may hold. Polls and chunks are sized to a fraction of it.
@@ -92,7 +93,7 @@ func put[V any](m map[string]map[int32]V, key partitionKey, value V) {
 func (r *Reader) Join(cfg ConsumerConfig, owner Owner) *Consumer {
 	s := &Consumer{
 		cfg: cfg, owner: owner, reader: r, cluster: r.cluster,
-		feed:    feed{arrived: make(chan struct{}, 1), urgent: make(chan struct{}, 1)},
+		feed:    feed{parked: map[partitionKey]bool{}, arrived: make(chan struct{}, 1), urgent: make(chan struct{}, 1)},
 		cursors: map[partitionKey]*cursor{}, lastSeen: map[partitionKey]int64{},
 	}
 	s.failed, s.fail = context.WithCancelCause(context.Background())
@@ -139,8 +140,8 @@ func (s *Consumer) deliverInbox(limit int, deliver func([]Chunk) error) (polled 
 	if len(deliveries) == 0 {
 		return false, nil
 	}
-	chunks, used, failure := s.cut(deliveries, limit)
-	defer s.done(used)
+	chunks, used, parked, failure := s.cut(deliveries, limit)
+	defer s.done(used, parked)
 	if failure != nil {
 		s.fail(failure)
 	}
@@ -213,7 +214,7 @@ func (s *Consumer) Wake() { notify(s.arrived) }
 func (s *Consumer) AtLimit() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	limit := s.cfg.Limit()
+	limit, _ := s.cfg.Limit()
 	for key, at := range s.cursors {
 		if at.next() < limit[key.topic].Next(key.partition) {
 			return false

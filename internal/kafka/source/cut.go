@@ -10,25 +10,31 @@ import (
 	"ingest/checkpoint"
 )
 
+// A table that takes less than one in copyBelow of a piece's records copies them. If it stalls, it then does not keep alive far
+// more memory than it is charged for.
+const copyBelow = 64
+
 // chunker makes one table's chunks of the pieces that it has been fed.
 type chunker struct {
 	*Consumer
 	size   int64              // of a chunk, roughly
 	room   int                // how many more records may be read
 	limit  checkpoint.Offsets // nil for none
+	moving bool
+	parked []partitionKey // those whose records past the limit were passed over
 	open   Chunk
 	chunks []Chunk
 }
 
 // cut returns the chunks of deliveries, with at most limit records unless that is 0, and how many deliveries it has used up.
 // Chunks precede the error. The caller holds s.polling.
-func (s *Consumer) cut(deliveries []delivery, limit int) (_ []Chunk, used int, err error) {
+func (s *Consumer) cut(deliveries []delivery, limit int) (_ []Chunk, used int, parked []partitionKey, err error) {
 	c := chunker{Consumer: s, size: chunkBytes(s.cfg.Memory()), room: limit}
 	if limit == 0 {
 		c.room = math.MaxInt
 	}
 	if s.cfg.Limit != nil {
-		c.limit = s.cfg.Limit()
+		c.limit, c.moving = s.cfg.Limit()
 	}
 	for _, d := range deliveries {
 		if err = d.err; err == nil {
@@ -42,7 +48,7 @@ func (s *Consumer) cut(deliveries []delivery, limit int) (_ []Chunk, used int, e
 		}
 	}
 	c.finish()
-	return c.chunks, used, err
+	return c.chunks, used, c.parked, err
 }
 
 // add takes the records of a piece that continue the table's cursors, and that its Owner selects.
@@ -56,7 +62,10 @@ func (c *chunker) add(p *piece) error {
 			continue
 		}
 		if limit := max(c.limit[p.topic].Next(run.partition), at.next()); c.limit != nil && limit < run.end.Next {
-			if run.end, held = (checkpoint.Position{Next: limit, Epoch: checkpoint.NoEpoch}), true; limit == at.next() {
+			if run.end, held = (checkpoint.Position{Next: limit, Epoch: checkpoint.NoEpoch}), c.moving; !held {
+				c.parked = append(c.parked, partitionKey{p.topic, run.partition})
+			}
+			if limit == at.next() {
 				continue
 			}
 		}
@@ -87,7 +96,11 @@ func (c *chunker) add(p *piece) error {
 			c.open.Bytes += sizeOf(r)
 		}
 	}
-	if len(c.open.Records) > before {
+	if added := c.open.Records[before:]; len(added)*copyBelow < len(p.records) {
+		for i, r := range added {
+			added[i] = r.Clone()
+		}
+	} else if len(added) > 0 {
 		p.refs.Add(1)
 		c.open.pieces = append(c.open.pieces, p)
 	}

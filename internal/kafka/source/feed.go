@@ -10,8 +10,10 @@ import (
 type feed struct {
 	lane *lane // nil if the Consumer has no partitions, has dropped out or has failed
 	// fed says how far each partition has been put into inbox. It is valid only while the Consumer is in a lane.
-	fed     map[partitionKey]checkpoint.Position
-	inbox   []delivery
+	fed   map[partitionKey]checkpoint.Position
+	inbox []delivery
+	// parked has the partitions that are not fed, as they are at a limit that stands still.
+	parked  map[partitionKey]bool
 	taken   int           // how many at the front of inbox are being delivered
 	slow    bool          // it has held up its lane, and has yet to catch up
 	arrived chan struct{} // signals a change of inbox or lane
@@ -50,12 +52,9 @@ func (f *feed) discard(from, to int) {
 	f.inbox = slices.Delete(f.inbox, from, to)
 }
 
-// leaveLane takes the Consumer out of its lane, which then does not wait for what is in its inbox.
+// leaveLane takes the Consumer out of its lane, and tells Poll.
 func (s *Consumer) leaveLane() {
 	s.lane.remove(s)
-	for i := range s.inbox {
-		s.inbox[i].uncount()
-	}
 	notify(s.arrived)
 	notify(s.urgent)
 }
@@ -80,20 +79,41 @@ func (s *Consumer) take() []delivery {
 	r := s.reader
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if s.lane == nil && len(s.inbox) == 0 {
+	if resumed := s.unpark(); s.lane == nil && len(s.inbox) == 0 {
 		s.fed = nil
+		s.joinLane()
+	} else if resumed && s.lane != nil {
 		s.joinLane()
 	}
 	s.taken, s.gathered = len(s.inbox), 0
 	return slices.Clone(s.inbox)
 }
 
-// done removes the first n deliveries, which take has returned.
-func (s *Consumer) done(n int) {
+// unpark forgets the parked partitions once the limit moves, and reports whether there were any.
+func (s *Consumer) unpark() (resumed bool) {
+	for key := range s.parked {
+		limit, moving := s.cfg.Limit()
+		if at := s.cursors[key]; moving || at == nil || at.next() < limit[key.topic].Next(key.partition) {
+			delete(s.parked, key)
+			resumed = true
+		}
+	}
+	return resumed
+}
+
+// done removes the first n deliveries, which take has returned, and stops the feeding of the parked partitions.
+func (s *Consumer) done(n int, parked []partitionKey) {
 	s.reader.mu.Lock()
 	defer s.reader.mu.Unlock()
 	s.discard(0, n)
 	s.taken = 0
+	for _, key := range parked {
+		s.parked[key] = true
+		delete(s.fed, key)
+	}
+	if len(parked) > 0 && s.lane != nil {
+		s.joinLane()
+	}
 }
 
 // joinLane has the assigned partitions fed from where they have been fed to, or else from their cursors. The caller holds
@@ -102,6 +122,9 @@ func (s *Consumer) joinLane() {
 	s.mu.Lock()
 	fed := make(map[partitionKey]checkpoint.Position, len(s.cursors))
 	for key, c := range s.cursors {
+		if s.parked[key] {
+			continue
+		}
 		if fed[key] = (checkpoint.Position{Next: c.next(), Epoch: c.End.Epoch}); s.fed[key].Next > c.next() {
 			fed[key] = s.fed[key]
 		}

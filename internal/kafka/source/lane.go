@@ -44,8 +44,9 @@ type lane struct {
 // laneCursor is where a lane reads one partition.
 type laneCursor struct {
 	at       checkpoint.Position
-	started  bool  // the client has been told to read from at
-	backlog  bool  // the last fetch left records in Kafka
+	started  bool // the client has been told to read from at
+	backlog  bool // the last fetch left records in Kafka
+	made     time.Time
 	perBytes int64 // about the bytes for each offset
 }
 
@@ -70,9 +71,10 @@ func (l *lane) distance(s *Consumer) (bytes int64, shares bool) {
 	return bytes, shares
 }
 
+// hasBacklog reports that the lane is feeding a Consumer a backlog. One that is ahead of the lane is only waiting.
 func (l *lane) hasBacklog(s *Consumer) bool {
-	for key := range s.fed {
-		if c := l.cursors[key]; c != nil && c.backlog {
+	for key, at := range s.fed {
+		if c := l.cursors[key]; c != nil && c.backlog && at.Next <= c.at.Next {
 			return true
 		}
 	}
@@ -83,7 +85,7 @@ func (l *lane) add(s *Consumer) {
 	s.lane, l.consumers[s] = l, true
 	for key, at := range s.fed {
 		if l.cursors[key] == nil {
-			l.cursors[key] = &laneCursor{at: at, backlog: s.slow, perBytes: 1 << 10}
+			l.cursors[key] = &laneCursor{at: at, made: time.Now(), backlog: s.slow, perBytes: 1 << 10}
 		}
 		if l.byTopic[key.topic] == nil {
 			l.byTopic[key.topic] = map[*Consumer]bool{}
@@ -93,11 +95,18 @@ func (l *lane) add(s *Consumer) {
 	l.replan()
 }
 
-// remove takes a Consumer out of its lane, which may be nil.
+// remove takes a Consumer out of its lane, which may be nil. The lane no longer waits for what is in its inbox.
 func (l *lane) remove(s *Consumer) {
 	if l == nil {
 		return
 	}
+	for i := range s.inbox {
+		s.inbox[i].uncount()
+	}
+	l.forget(s)
+}
+
+func (l *lane) forget(s *Consumer) {
 	s.lane = nil
 	delete(l.consumers, s)
 	for _, topic := range s.cfg.Topics {
@@ -132,6 +141,7 @@ type seeks struct {
 func (l *lane) plan() seeks {
 	const jumpBytes = 4 << 20 // up to here, reading on costs less than a seek
 	out := seeks{remove: map[string][]int32{}, add: map[string]map[int32]kgo.Offset{}}
+	l.changed = false
 	lowest := map[partitionKey]checkpoint.Position{}
 	for s := range l.consumers {
 		for key, at := range s.fed {
@@ -146,8 +156,8 @@ func (l *lane) plan() seeks {
 		if c.started && (!needed || moves || l.purge[key.topic]) {
 			out.remove[key.topic], c.started = append(out.remove[key.topic], key.partition), false
 			l.sought = time.Now()
-		} else if !c.started && needed && l.reader.expected[key.topic] > 0 {
-			c.at = want
+		} else if !c.started && needed && l.reader.expected[key.topic] > 0 && time.Since(c.made) < expectPatience {
+			c.at, l.changed = want, true
 			continue
 		}
 		if !needed {
@@ -165,7 +175,6 @@ func (l *lane) plan() seeks {
 		}
 	}
 	clear(l.purge)
-	l.changed = false
 	return out
 }
 

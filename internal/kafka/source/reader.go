@@ -118,17 +118,22 @@ func (r *Reader) move(s *Consumer, number int) {
 		r.lanes[number] = l
 		r.running.Go(l.run)
 	}
-	s.lane.remove(s)
+	if s.lane != r.lanes[number] {
+		s.lane.remove(s)
+	} else {
+		s.lane.forget(s)
+	}
 	r.lanes[number].add(s)
 }
 
-// rejoin moves the Consumers that have caught up to an earlier lane. The caller holds mu.
+// rejoin moves the Consumers that have caught up to an earlier lane, and those far ahead of this one to any other. The caller holds mu.
 func (r *Reader) rejoin(l *lane) {
 	for s := range l.consumers {
 		if s.slow && len(s.inbox) == 0 && !l.hasBacklog(s) {
 			s.slow = false
 		}
-		if number := r.choose(s); number < l.number {
+		ahead, _ := l.distance(s)
+		if number := r.choose(s); number < l.number || number != l.number && ahead > nearBytes {
 			if distance, _ := r.lanes[number].distance(s); distance <= nearBytes {
 				r.move(s, number)
 			}

@@ -39,7 +39,7 @@ func TestChunksCoverEachRecordOnce(t *testing.T) {
 		s := &Consumer{owner: owner, cursors: map[partitionKey]*cursor{}, cfg: ConsumerConfig{Memory: func() int64 { return 0 }}}
 		limit := checkpoint.Offsets{}.Move("t", "id", map[int32]checkpoint.Position{0: {}, 1: {}, 2: {}})
 		if s.cfg.Sparse = random.IntN(2) == 0; s.cfg.Sparse {
-			s.cfg.Limit = func() checkpoint.Offsets { return limit }
+			s.cfg.Limit = func() (checkpoint.Offsets, bool) { return limit, true }
 		}
 		cutter := cutter{topic: "t", size: 1 + random.Int64N(3000)}
 		want, ends := map[[2]int64]bool{}, map[int32]int64{}
@@ -70,7 +70,7 @@ func TestChunksCoverEachRecordOnce(t *testing.T) {
 		for len(inbox) > 0 {
 			p := random.Int32N(3)
 			limit["t"].Positions[p] = checkpoint.Position{Next: limit["t"].Next(p) + random.Int64N(20)}
-			chunks, used, err := s.cut(inbox, random.IntN(20))
+			chunks, used, _, err := s.cut(inbox, random.IntN(20))
 			require.NoError(t, err)
 			inbox = inbox[used:]
 			for _, chunk := range chunks {
