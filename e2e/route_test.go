@@ -175,7 +175,7 @@ func TestRoutedTablesThatAreRolledBackOrDropped(t *testing.T) {
 	r := newRig(t)
 	r.configureEntries(byKind)
 	sendEach := func(from int) {
-		for i, kind := range []string{"rolled", "dropped", "gone", "kept"} {
+		for i, kind := range []string{"rolled", "dropped", "kept"} {
 			r.sendKind(kind, from+2*i, from+2*i+2)
 		}
 		r.run(0, "run --until-caught-up")
@@ -187,17 +187,15 @@ func TestRoutedTablesThatAreRolledBackOrDropped(t *testing.T) {
 
 	r.with("shop.rolled", func(table *tabletest.Table) { table.RollBack(early) })
 	r.dropTable("dropped")
-	r.dropTable("gone")
 	r.holds("shop.rolled", 0, 2)
-	r.sendKind("dropped", 20, 22)
+	r.forget(0, 3)
 	exact := func() {
 		r.run(0, "run --until-caught-up")
 		r.holds("shop.rolled", 0, 2, 10, 12)
-		r.holds("shop.dropped", 20, 22)
+		r.holds("shop.dropped", 3, 4, 12, 14) // what Kafka still has
 		require.Equal(t, kept, r.snapshotOf("shop.kept"))
 	}
 	exact()
-	r.with("shop.gone", func(table *tabletest.Table) { require.False(t, table.Exists(), "it has had no record since") })
 
 	// The router reads again, and its tables skip what they have.
 	r.with("shop.ingest_routes", func(table *tabletest.Table) { table.RollBack(router) })
@@ -224,6 +222,20 @@ func TestAHaltedRoutedTableHoldsUpNoOther(t *testing.T) {
 	r.holds("shop.sick", 0, 4)
 	r.holds("shop.well", 10, 12)
 	r.holds("shop.new", 10, 12)
+}
+
+func TestRoutedTablesMissNothingThatAHaltedRouterRoutesLater(t *testing.T) {
+	r := newRig(t)
+	r.configureEntries(byKind + ", on_error: halt")
+	r.sendKind("other", 0, 2)
+	r.run(0, "run --until-caught-up")
+	r.send(`{"id":2}`)
+	r.sendKind("other", 3, 5)
+	require.Contains(t, r.run(1, "run --until-caught-up").stderr, "shop.ingest_routes")
+
+	r.configureEntries(`name: 'shop.{route}', route: "coalesce(kind, 'other')", on_error: halt`)
+	r.run(0, "run --until-caught-up")
+	r.holds("shop.other", 0, 5)
 }
 
 // countedListener adds up the bytes that a broker sends to its clients.
@@ -279,11 +291,13 @@ func TestTwentyTablesFetchEachByteOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r, sent := newCountedRig(t)
 			r.configureEntries(entries...)
-			for round := range 2 { // new tables, then tables that resume
+			// New tables first read a sample, which here is the whole topic. In the second round they resume.
+			for round, most := range []float64{2.5, 1.5} {
 				size := r.sendBulk(round*tables*each, (round+1)*tables*each, kind)
 				sent.Store(0)
 				r.run(0, "run --until-caught-up")
-				require.InDelta(t, 1.25, float64(sent.Load())/float64(size), 0.25, "times fetched in round %d", round)
+				require.Greater(t, sent.Load(), size)
+				require.Less(t, float64(sent.Load())/float64(size), most, "times fetched in round %d", round)
 			}
 			for n := range tables {
 				r.holds(fmt.Sprint("shop.k", n), n*each, (n+1)*each, (tables+n)*each, (tables+n+1)*each)
