@@ -78,7 +78,7 @@ class Broker(Kafka):
 
     def stored(self, topic: str) -> int:
         """Returns the size of a topic's records on disk."""
-        return sum(segment.stat().st_size for segment in self._data.glob(f"{topic}-*/*.log"))
+        return sum(segment.stat().st_size for segment in self._data.glob(f"{topic}-[0-9]*/*.log"))
 
 
 class Stage:
@@ -104,20 +104,16 @@ class Stage:
         return registry
 
     @cached_property
-    def _remote(self) -> tuple[aws.S3, catalogs.Catalog]:
+    def s3(self) -> aws.S3:
         s3 = aws.S3(self._scope.child("s3"))
         self.checker.connection.execute(f"""
             CREATE SECRET (TYPE s3, KEY_ID '{aws.ACCESS_KEY}', SECRET '{aws.SECRET_KEY}', REGION '{aws.REGION}',
                            ENDPOINT '{s3.address}', URL_STYLE 'path', USE_SSL false)""")
-        return s3, catalogs.rest_catalog(self._scope.child("rest"), s3)
+        return s3
 
-    @property
-    def s3(self) -> aws.S3:
-        return self._remote[0]
-
-    @property
+    @cached_property
     def rest(self) -> catalogs.Catalog:
-        return self._remote[1]
+        return catalogs.rest_catalog(self._scope.child("rest"), self.s3)
 
     def slow_rest(self, scope: Scope, delay: float, stall: float) -> tuple[catalogs.Catalog, list[Process]]:
         """Returns the REST catalog with proxies before it and its store. Only the store stalls."""
@@ -130,7 +126,7 @@ class Stage:
             proxies[-1].wait_for_port(port)
             return f"http://{HOST}:{port}"
 
-        s3, rest = self._remote
+        s3, rest = self.s3, self.rest
         settings = rest.settings | {"uri": proxy("catalog-proxy", rest.settings["uri"], 0)}
         properties = rest.properties | {"s3.endpoint": proxy("store-proxy", s3.endpoint, stall)}
         return replace(rest, settings=settings, properties=properties), proxies
