@@ -34,9 +34,7 @@ class Campaign:
     def __init__(self, rig: Rig, scope: Scope, plan: Plan, say: Callable[[str], None] = print) -> None:
         self.fleet = fleet = Fleet(rig, scope, "chaos", plan.daemons, gentle=bool(plan.soak))
         self._plan, self._say = plan, say
-        self._load = Load(
-            rig.kafka.address, fleet.streams, plan.seed, 1 if plan.soak else 0.2, drift=not plan.soak
-        )
+        self._load = Load(rig.kafka.address, fleet.streams, plan.seed, 1 if plan.soak else 0.2)
         self._sampler = Sampler(fleet) if plan.soak else None
         planned = islice(schedule(plan.seed, WEIGHTS, plan.daemons), 0 if plan.soak else plan.faults)
         faults = chain(planned, schedule(plan.seed, MILD, plan.daemons))
@@ -144,7 +142,13 @@ class Campaign:
         report.work_by_quarter = [_totals(done) for done in self._work(4)]
         [done] = self._work(1)
         for s in self.fleet.streams:
-            sizes = {"records": len(s.committed), "rows": len(s.rows()), "dead_letters": len(s.letters())}
+            tables = s.by_table().values()
+            sizes = {
+                "records": len(s.committed),
+                "tables": sum(any(not record.bad for record in records) for records in tables),
+                "rows": sum(len(s.rows(records)) for records in tables),
+                "dead_letters": sum(len(s.letters(records)) for records in tables),
+            }
             report.tables[s.table] = sizes | {work: done[s.table, work] for work in WORK}
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from chaos.fleet import Fleet
-from chaos.load import LETTER_COLUMNS, ROW_COLUMNS, Row, Stream
+from chaos.streams import LETTER_COLUMNS, Row, Stream
 from rig.services import Rig
 
 
@@ -21,12 +21,13 @@ def differences(expected: Iterable[Row], found: Iterable[Row]) -> list[str]:
 
 
 def read_back(rig: Rig, stream: Stream, readers: Sequence[str]) -> list[str]:
-    """Returns what is wrong with the stream's table and its dead letters."""
+    """Returns what is wrong with the stream's tables and their dead letters."""
     problems = []
-    parts = [
-        (stream.table, ROW_COLUMNS, stream.rows()),
-        (f"{stream.table}_dlq", LETTER_COLUMNS, stream.letters()),
-    ]
+    parts: list[tuple[str, Sequence[str], list[Row]]] = []
+    for table, records in stream.by_table().items():
+        parts.append((f"{table}_dlq", LETTER_COLUMNS, stream.letters(records)))
+        if table == stream.table or table != stream.leader:  # a router's own rows are notes
+            parts.append((table, stream.columns, stream.rows(records)))
     for table, columns, expected in parts:
         for reader in readers:
             found: Iterable[Row] = []
@@ -38,12 +39,16 @@ def read_back(rig: Rig, stream: Stream, readers: Sequence[str]) -> list[str]:
 
 
 def verify(fleet: Fleet, stream: Stream) -> list[str]:
-    try:
-        answer = fleet.ingest.call("verify", "--table", stream.table, "--json", "--deep", timeout=600)
-    except ChildProcessError as error:
-        return [str(error)]
-    # It also exits 0 if it could audit only a part.
-    [audit] = json.loads(answer.stdout)["tables"]
-    if audit["verdict"] != "sound" or audit["records"]["total"] != len(stream.committed):
-        return [f"ingest verify, of {len(stream.committed)} records: {json.dumps(audit)[:2000]}"]
-    return []
+    problems = []
+    for table in stream.by_table():
+        try:
+            answer = fleet.ingest.call("verify", "--table", table, "--json", "--deep", timeout=600)
+        except ChildProcessError as error:
+            problems.append(str(error))
+            continue
+        # It also exits 0 if it could audit only a part.
+        [audit] = [audit for audit in json.loads(answer.stdout)["tables"] if audit["table"] == table]
+        counted = table != stream.leader or audit["records"]["total"] == len(stream.committed)
+        if audit["verdict"] != "sound" or not counted:
+            problems.append(f"ingest verify, of {len(stream.committed)} records: {json.dumps(audit)[:2000]}")
+    return problems

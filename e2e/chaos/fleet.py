@@ -1,4 +1,4 @@
-"""Daemons that share three tables, each behind proxies of its own."""
+"""Daemons that share the tables, each behind proxies of its own."""
 
 import re
 from typing import Any
@@ -8,7 +8,7 @@ import yaml
 
 from chaos.activity import Activity
 from chaos.disk import Disk
-from chaos.load import PARTITIONS, Stream
+from chaos.streams import PARTITIONS, Routed, Stream, Unnested, Upserted
 from rig.ingest import Ingest
 from rig.process import HOST, Process, Scope, free_port, installed
 from rig.proxies import HttpProxy, KafkaProxy, Proxy, catalog_error, s3_error
@@ -28,9 +28,11 @@ class Fleet:
         interval, grace = ("10s", "80s") if gentle else ("400ms", "12s")
         self.activity = Activity()
         self.streams = [
-            Stream(f"{name}_append", f"{name}.append", "append", 2),
-            Stream(f"{name}_upsert_v2", f"{name}.upsert_v2", "upsert", 2),
-            Stream(f"{name}_upsert_v3", f"{name}.upsert_v3", "upsert", 3),
+            Stream(f"{name}_append", f"{name}.append", not gentle),
+            Upserted(f"{name}_upsert_v2", f"{name}.upsert_v2", not gentle),
+            Upserted(f"{name}_upsert_v3", f"{name}.upsert_v3", not gentle, format_version=3),
+            Unnested(f"{name}_unnested", f"{name}.unnested", not gentle),
+            Routed(f"{name}_routed", f"{name}.routed_busy", not gentle),
         ]
         for stream in self.streams:
             rig.kafka.create_topic(stream.topic, PARTITIONS)
@@ -44,21 +46,23 @@ class Fleet:
                 "checkpoint": {"interval": interval, "timeout": "5s"},
                 "retention": {"snapshots": 8, "file_grace": grace},
             },
-            "tables": [
-                {"name": s.table, "topics": [s.topic], "mode": s.mode, "format_version": s.format_version}
-                | ({"key": ["id"], "on_error": "dead_letter"} if s.mode == "upsert" else {})
-                for s in self.streams
-            ],
+            "tables": [stream.entry() for stream in self.streams],
         }
         self.ingest = Ingest(scope.child("commands"), self.config)  # reaches the services directly
         self.daemons = [Daemon(self, scope.child(f"daemon-{i + 1}")) for i in range(daemons)]
 
     def behind(self) -> list[str]:
         """Returns the tables that lack a record."""
-        catalog, kafka = self.rig.rest, self.rig.kafka
-        return [
-            s.table for s in self.streams if catalog.position(s.table, s.topic) != kafka.end_offsets(s.topic)
-        ]
+        lacking = []
+        for stream in self.streams:
+            for table, records in stream.by_table().items():
+                ends = {record.partition: record.offset + 1 for record in records}
+                if table == stream.leader:
+                    ends = self.rig.kafka.end_offsets(stream.topic)
+                position = self.rig.rest.position(table, stream.topic)
+                if any(position.get(partition, 0) < end for partition, end in ends.items()):
+                    lacking.append(table)
+        return lacking
 
 
 class Daemon:

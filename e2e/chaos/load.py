@@ -1,65 +1,25 @@
-"""A steady stream of records, and the rows that those which Kafka committed imply."""
+"""A steady stream of records, and which of them Kafka committed."""
 
-import json
 import random
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-PARTITIONS = 4
-HOT_KEYS = 2000
+from chaos.streams import PARTITIONS, Draft, Record, Stream
+
 RATE = 200  # records a second, to each stream
-
-ROW_COLUMNS = ("_kafka_partition", "_kafka_offset", "id", "side", "note")
-LETTER_COLUMNS = ("_kafka_partition", "_kafka_offset", "value")
-
-Row = tuple[Any, ...]
-
-
-class Record(NamedTuple):
-    partition: int
-    offset: int
-    key: int
-    value: bytes | None
-    bad: bool
-
-
-@dataclass
-class Stream:
-    """A topic and its table."""
-
-    topic: str
-    table: str
-    mode: Literal["append", "upsert"]
-    format_version: int
-    committed: list[Record] = field(default_factory=list)
-
-    def rows(self) -> list[Row]:
-        good = sorted(record for record in self.committed if not record.bad)
-        if self.mode == "upsert":
-            good = list({record.key: record for record in good}.values())
-        return [(r.partition, r.offset, *json.loads(r.value).values()) for r in good if r.value]
-
-    def letters(self) -> list[Row]:
-        return [(r.partition, r.offset, r.value) for r in self.committed if r.bad]
 
 
 class Load:
-    """Sends records every `tick` seconds: half in transactions, of which a quarter abort.
+    """Sends records every `tick` seconds: half in transactions, of which a quarter abort."""
 
-    With `drift`, the keys in use move on. Most rows of an upsert table are then final early, so that no
-    later record hides what a fault did to them.
-    """
-
-    def __init__(self, broker: str, streams: Sequence[Stream], seed: int, tick: float, drift: bool) -> None:
+    def __init__(self, broker: str, streams: Sequence[Stream], seed: int, tick: float) -> None:
         self.aborted = 0
-        self._broker, self._streams, self._tick, self._drift = broker, streams, tick, drift
+        self._broker, self._streams, self._tick = broker, streams, tick
         self._random = random.Random(seed)
         self._serial = 0
         self._errors: list[KafkaError] = []
@@ -122,10 +82,10 @@ class Load:
         return True
 
     def _send(self, producer: Producer, pending: list[tuple[Stream, Record]] | None) -> None:
-        def delivered(stream: Stream, key: int, bad: bool, error: KafkaError | None, sent: Message) -> None:
+        def delivered(stream: Stream, draft: Draft, error: KafkaError | None, sent: Message) -> None:
             offset = sent.offset()
             if error is None and offset is not None and offset >= 0:
-                record = Record(key % PARTITIONS, offset, key, sent.value(), bad)
+                record = Record(draft.key % PARTITIONS, offset, *draft)
                 if pending is None:
                     stream.committed.append(record)
                 else:
@@ -136,22 +96,7 @@ class Load:
         for _ in range(round(RATE * self._tick / 2)):
             self._serial += 1
             for stream in self._streams:
-                key, value, bad = self._draw(stream)
-                report = partial(delivered, stream, key, bad)
-                producer.produce(
-                    stream.topic, value, b'{"id":%d}' % key, key % PARTITIONS, on_delivery=report
-                )
+                draft = stream.draw(self._random, self._serial)
+                key, report = b'{"id":%d}' % draft.key, partial(delivered, stream, draft)
+                producer.produce(stream.topic, draft.value, key, draft.key % PARTITIONS, on_delivery=report)
         producer.poll(0)
-
-    def _draw(self, stream: Stream) -> tuple[int, bytes | None, bool]:
-        """Returns a key, a value, and whether that is a dead letter."""
-        rng, key = self._random, self._serial
-        if stream.mode == "upsert":
-            first = self._serial // 3 if self._drift else 0
-            key = rng.randrange(0 if rng.random() < 0.05 else first, first + HOT_KEYS)
-            if rng.random() < 0.1:
-                return key, None, False
-        value = b'{"id":%d,"side":%d,"note":"%x"}' % (key, rng.randrange(2), rng.getrandbits(128))
-        if rng.random() < 0.002:
-            return key, rng.choice([value[:-9], value.replace(b'"side":', b'"side":"left","was":')]), True
-        return key, value, False

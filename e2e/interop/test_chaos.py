@@ -32,7 +32,7 @@ def test_each_kind_of_fault_loses_and_doubles_nothing(run):
 def test_the_check_finds_a_lost_and_a_doubled_row(rig, run):
     stream = run[0].streams[0]
     table = rig.rest.load(stream.table)
-    lost, doubled = stream.rows()[:2]
+    lost, doubled = stream.rows(sorted(stream.committed))[:2]
     table.append(table.scan(f"id = {doubled[2]}").to_arrow())
     table.delete(f"id = {lost[2]}")
     assert read_back(rig, stream, ["duckdb"]) == [
