@@ -33,7 +33,6 @@ import (
 	"ingest/checkpoint"
 	"ingest/freshness"
 	ice "ingest/internal/iceberg"
-	"ingest/internal/iceberg/manifest"
 )
 
 // Table is one table's catalog entry and storage. *catalog.Table implements it.
@@ -86,9 +85,7 @@ func New(meta table.Metadata, cfg Config) *Committer {
 	}
 	return &Committer{
 		cfg: cfg, head: ice.HeadOf(meta), seen: time.Now(), ends: map[string]logEnd{},
-		manifests: manifestStore{
-			table: cfg.Table, log: cfg.Log, templates: map[manifestGroup]manifest.Template{}, unmergeable: map[string]bool{},
-		},
+		manifests: manifestStore{table: cfg.Table, log: cfg.Log, unmergeable: map[string]bool{}},
 	}
 }
 

@@ -19,8 +19,6 @@ type manifestStore struct {
 	log   *slog.Logger
 	// lastList caches the last manifest list that we wrote, which the next commit usually needs as its parent's.
 	lastList metadataFile
-	// templates are from the manifests of added files that we wrote last. The next commit usually adds to the same partitions.
-	templates map[manifestGroup]manifest.Template
 	// unmergeable holds manifests that could not be decoded or encoded again.
 	unmergeable map[string]bool
 	// known caches the live entries of the manifests in the last call of entries.

@@ -45,7 +45,7 @@ func (d *draft) uuidFields(specID int32) uuidFields {
 }
 
 // addFiles drafts one manifest for each group of files.
-func (s *manifestStore) addFiles(d *draft, files []iceberg.DataFile, dataSequence *int64) ([]iceberg.ManifestFile, error) {
+func (d *draft) addFiles(files []iceberg.DataFile, dataSequence *int64) ([]iceberg.ManifestFile, error) {
 	groups := map[manifestGroup][]iceberg.DataFile{}
 	for _, f := range files {
 		group := manifestGroup{kindOfFile(f), d.uuidFields(f.SpecID()).signsOfFile(f)}
@@ -58,7 +58,7 @@ func (s *manifestStore) addFiles(d *draft, files []iceberg.DataFile, dataSequenc
 		if dataSequence != nil && group.content == iceberg.ManifestContentData {
 			m, err = d.writeAdded(group.manifestKind, files, dataSequence)
 		} else {
-			m, err = s.writeAdded(d, group, files)
+			m, err = d.writeFromTemplate(group.manifestKind, files)
 		}
 		if err != nil {
 			return nil, err
@@ -68,36 +68,26 @@ func (s *manifestStore) addFiles(d *draft, files []iceberg.DataFile, dataSequenc
 	return out, nil
 }
 
-// writeAdded is d.writeAdded without a sequence number. It is many times faster if the group's template fits.
-func (s *manifestStore) writeAdded(d *draft, group manifestGroup, files []iceberg.DataFile) (iceberg.ManifestFile, error) {
+// writeFromTemplate is writeAdded without a sequence number. It is many times faster if a manifest like this was written before.
+func (d *draft) writeFromTemplate(kind manifestKind, files []iceberg.DataFile) (iceberg.ManifestFile, error) {
 	meta := d.parent.Meta
-	spec := meta.PartitionSpecByID(int(group.specID))
+	spec := meta.PartitionSpecByID(int(kind.specID))
 	if spec == nil {
-		return d.writeAdded(group.manifestKind, files, nil) // which says what is wrong
+		return d.writeAdded(kind, files, nil) // which says what is wrong
 	}
 	added := manifest.Addition{
-		Version: meta.Version(), Content: group.content, Spec: withAvroNames(*spec), Schema: schemaFor(meta, *spec),
+		Version: meta.Version(), Content: kind.content, Spec: withAvroNames(*spec), Schema: schemaFor(meta, *spec),
 		SnapshotID: d.id, Files: files,
 	}
-	shape, err := added.Shape()
-	if err != nil {
-		return nil, fmt.Errorf("encode manifest: %w", err)
+	if m, data, ok := added.Write(d.nextManifest()); ok {
+		d.stage(m.FilePath(), data)
+		return m, nil
 	}
-	if template := s.templates[group]; template.Shape == shape {
-		// It fails for files that are not of iceberg-go's own type.
-		if m, data, err := template.Write(added, d.nextManifest()); err == nil {
-			d.stage(m.FilePath(), data)
-			return m, nil
-		}
+	m, err := d.writeAdded(kind, files, nil)
+	if err == nil {
+		added.Remember(m, d.files[len(d.files)-1].data)
 	}
-	m, err := d.writeAdded(group.manifestKind, files, nil)
-	if err != nil {
-		return nil, err
-	}
-	if template, err := manifest.NewTemplate(shape, m, d.files[len(d.files)-1].data); err == nil {
-		s.templates[group] = template
-	}
-	return m, nil
+	return m, err
 }
 
 // writeAdded stages a manifest that adds files. A nil sequence means the snapshot's own.

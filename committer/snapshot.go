@@ -89,7 +89,7 @@ func writeSnapshot(ctx context.Context, store *manifestStore, d *draft, next cha
 	if err != nil {
 		return nil, err
 	}
-	added, err := store.addFiles(d, next.add, next.sequence)
+	added, err := d.addFiles(next.add, next.sequence)
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ const (
 	// baseBytes is the heap of a process that has done nothing yet.
 	baseBytes = 16 << 20
 	// tableBytes is what a running table takes besides its metadata and its buffers: goroutines, a decoder and a meter.
-	tableBytes = 128 << 10
+	tableBytes = 192 << 10
 )
 
 // bufferBytes is the part of the process's memory that records, rows and

@@ -12,11 +12,13 @@ import (
 
 	"ingest/committer"
 	"ingest/compaction"
+	ice "ingest/internal/iceberg"
 	"ingest/internal/retry"
 )
 
 const (
 	commitsPerPass = 16
+	fewFiles       = 100
 	tightTarget    = 2 * time.Second
 	// idlePeriod is how often a table with few commits is maintained anyway, since snapshots age and partitions go
 	// quiet without them.
@@ -154,10 +156,11 @@ func (m *Maintainer) deleteFiles(ctx context.Context, c *committer.Committer) er
 	return err
 }
 
-// compactor returns the compaction job, which remembers the table's manifests from pass to pass.
+// compactor returns the compaction job, which remembers a large table's manifests from pass to pass.
 func (m *Maintainer) compactor(strained func() bool) job {
 	var tableUUID uuid.UUID
 	var compactor *compaction.Compactor
+	var troubled bool // a pass has left files out, which the compactor must remember
 	var resumed time.Time
 	pace := func(ctx context.Context, _ int64) error {
 		if strained() {
@@ -177,6 +180,11 @@ func (m *Maintainer) compactor(strained func() bool) job {
 		result, err := compactor.Run(ctx)
 		for _, r := range result.Rewrites {
 			m.log.Debug("compacted", "partition", r.Partition, "reason", r.Reason, "files", r.Files, "bytes", r.Bytes)
+		}
+		// A small table's manifests are soon read again, and a thousand idle compactors would each hold old metadata.
+		troubled = troubled || err != nil || len(result.Notes) > 0
+		if files := ice.HeadOf(c.Metadata()).Total(ice.DataFiles); !troubled && files != nil && *files < fewFiles {
+			compactor = nil
 		}
 		before := noted
 		noted = map[string]bool{}

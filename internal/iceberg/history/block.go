@@ -4,7 +4,7 @@ import (
 	"bytes"
 
 	"github.com/apache/iceberg-go/table"
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zstd"
 
 	"ingest/internal/pool"
 )
@@ -37,7 +37,13 @@ func (e entry) parse() (s table.Snapshot) {
 	return s
 }
 
-var scratch pool.Slices[byte]
+var (
+	scratch pool.Slices[byte]
+	// These fail only for invalid options.
+	encoder, _ = zstd.NewWriter(nil,
+		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(4*blockBytes), zstd.WithEncoderConcurrency(2))
+	decoder, _ = zstd.NewReader(nil)
+)
 
 // unpack returns the snapshots of blocks. Their text is valid until release is called.
 func unpack(blocks ...*block) (entries []entry, release func()) {
@@ -49,7 +55,7 @@ func unpack(blocks ...*block) (entries []entry, release func()) {
 	entries = make([]entry, 0, count+1)
 	free := buffer[:size]
 	for _, b := range blocks {
-		text, err := s2.Decode(free[:b.size()], b.data)
+		text, err := decoder.DecodeAll(b.data, free[:0])
 		if err != nil {
 			panic("snapshots that were compressed in memory no longer decompress: " + err.Error())
 		}
@@ -93,13 +99,13 @@ func startsWithBlock(entries []entry) bool {
 }
 
 func compress(entries []entry, size int) *block {
-	text := scratch.Get(size + s2.MaxEncodedLen(size))
+	text := scratch.Get(2 * size)
 	defer scratch.Put(text)
 	b := &block{outlines: make([]Outline, len(entries)), ends: make([]int, len(entries))}
 	for i, e := range entries {
 		text = append(text, e.text...)
 		b.outlines[i], b.ends[i] = e.Outline, len(text)
 	}
-	b.data = bytes.Clone(s2.EncodeBetter(text[size:cap(text)], text))
+	b.data = bytes.Clone(encoder.EncodeAll(text, text[size:size]))
 	return b
 }

@@ -125,15 +125,22 @@ func TestDamagedListsAreJudgedAsByIcebergGo(t *testing.T) {
 
 func TestTemplatesAgreeWithIcebergGo(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 0))
-	templates, used := map[Shape]Template{}, 0
+	// The same partition values have other bounds and another encoding once their column is wider.
+	narrow := iceberg.NewSchema(1, append(schema.Fields(), iceberg.NestedField{ID: 3, Name: "n", Type: iceberg.PrimitiveTypes.Int32})...)
+	wide := iceberg.NewSchema(2, append(schema.Fields(), iceberg.NestedField{ID: 3, Name: "n", Type: iceberg.PrimitiveTypes.Int64})...)
+	byNumber := iceberg.NewPartitionSpec(
+		iceberg.PartitionField{SourceIDs: []int{3}, FieldID: 1000, Name: "n", Transform: iceberg.IdentityTransform{}})
+	specs, used := append(specs[:2:2], byNumber), 0
 	for range 120 {
-		a := Addition{Version: 2 + r.IntN(2), Content: iceberg.ManifestContent(r.IntN(2)), Spec: specs[r.IntN(2)], Schema: schema}
-		a.SnapshotID = r.Int64()
+		a := Addition{Version: 2 + r.IntN(2), Content: iceberg.ManifestContent(r.IntN(2)), Spec: specs[r.IntN(3)]}
+		a.Schema, a.SnapshotID = []*iceberg.Schema{narrow, wide}[r.IntN(2)], r.Int64()
 		var want bytes.Buffer
 		w := must(iceberg.NewManifestWriter(a.Version, &want, a.Spec, a.Schema, a.SnapshotID, iceberg.WithManifestWriterContent(a.Content)))
 		for range 1 + r.IntN(3) {
 			var partition map[int]any
-			if !a.Spec.IsUnpartitioned() {
+			if a.Spec.NumFields() == 1 {
+				partition = map[int]any{1000: int32(7)}
+			} else if a.Spec.NumFields() == 2 {
 				partition = map[int]any{1000: []any{nil, "eu"}[r.IntN(2)], 1001: iceberg.Date(20_000 + r.IntN(2))}
 			}
 			f := must(iceberg.NewDataFileBuilder(a.Spec, iceberg.ManifestEntryContent(a.Content), fmt.Sprint("s3://b/t/", r.Int()),
@@ -142,14 +149,11 @@ func TestTemplatesAgreeWithIcebergGo(t *testing.T) {
 			require.NoError(t, w.Add(iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &a.SnapshotID, nil, nil, f)))
 		}
 		require.NoError(t, w.Close())
-		shape := must(a.Shape())
-		template, known := templates[shape]
-		if !known {
-			templates[shape] = must(NewTemplate(shape, must(w.ToManifestFile("m", 1)), want.Bytes()))
+		m, got, ok := a.Write("m")
+		if !ok {
+			a.Remember(must(w.ToManifestFile("m", 1)), want.Bytes())
 			continue
 		}
-		m, got, err := template.Write(a, "m")
-		require.NoError(t, err)
 		requireSameFile(t, want.Bytes(), got)
 		require.Equal(t, must(w.ToManifestFile("m", int64(len(got)))), m)
 		used++

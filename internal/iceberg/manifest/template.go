@@ -7,7 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
+	"sync"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/codec"
@@ -25,36 +28,72 @@ type Addition struct {
 	Files      []iceberg.DataFile
 }
 
-// Shape is a hash of all that decides a manifest's header and partition summaries.
-type Shape [sha256.Size]byte
+// shape is a hash of all that decides a manifest's partition summaries and its header, apart from the table's schema.
+type shape [sha256.Size]byte
 
-// Shape is the same for additions to the same partitions of a table that has not changed.
-func (a Addition) Shape() (Shape, error) {
+func (a Addition) shape() (shape, error) {
 	partitions := make([]string, len(a.Files))
 	for i, f := range a.Files {
 		partitions[i] = live.PartitionOf(f).Values
 	}
 	slices.Sort(partitions)
-	layout, err := json.Marshal([]any{a.Version, a.Content, &a.Spec, a.Schema})
+	layout, err := json.Marshal([]any{a.Version, a.Content, &a.Spec, a.Spec.PartitionType(a.Schema)})
 	return sha256.Sum256(fmt.Appendf(layout, "%q", slices.Compact(partitions))), err
 }
 
-// Template is the header and the partition summaries of a manifest that iceberg-go has written.
-type Template struct {
-	Shape     Shape
-	meta      map[string][]byte
+// template is the header and the partition summaries of a manifest that iceberg-go has written.
+type template struct {
+	meta      map[string][]byte // without the table's schema
 	summaries []iceberg.FieldSummary
 }
 
-// NewTemplate takes a manifest that holds an Addition of that shape, and its bytes.
-func NewTemplate(shape Shape, m iceberg.ManifestFile, data []byte) (Template, error) {
+// maxTemplates, of about 4 KiB each, are kept. Then all are forgotten, as most are for partitions that are no longer written.
+const maxTemplates = 1024
+
+// templates serves all tables: those without partitions need only one among them.
+var templates = struct {
+	sync.Mutex
+	byShape map[shape]template
+}{byShape: map[shape]template{}}
+
+// Remember takes the manifest that iceberg-go has written for a, and its bytes, as the template for additions of its shape.
+func (a Addition) Remember(m iceberg.ManifestFile, data []byte) {
 	var h header
-	_, err := headerSchema.Decode(data, &h)
-	return Template{shape, h.Meta, m.Partitions()}, err
+	_, unread := headerSchema.Decode(data, &h)
+	key, err := a.shape()
+	if err != nil || unread != nil {
+		return
+	}
+	delete(h.Meta, "schema")
+	templates.Lock()
+	defer templates.Unlock()
+	if len(templates.byShape) == maxTemplates {
+		clear(templates.byShape)
+	}
+	templates.byShape[key] = template{h.Meta, m.Partitions()}
 }
 
-// Write returns the manifest of an Addition of the template's shape, which is to be stored at location.
-func (t Template) Write(a Addition, location string) (iceberg.ManifestFile, []byte, error) {
+// Write returns a's manifest, which is to be stored at location. It reports false if iceberg-go must write it: there is no
+// template of its shape, or a file cannot be encoded.
+func (a Addition) Write(location string) (m iceberg.ManifestFile, data []byte, ok bool) {
+	key, err := a.shape()
+	templates.Lock()
+	t, known := templates.byShape[key]
+	templates.Unlock()
+	if err != nil || !known {
+		return nil, nil, false
+	}
+	m, data, err = t.write(a, location)
+	return m, data, err == nil
+}
+
+func (t template) write(a Addition, location string) (iceberg.ManifestFile, []byte, error) {
+	schema, err := json.Marshal(a.Schema)
+	if err != nil {
+		return nil, nil, err
+	}
+	meta := maps.Clone(t.meta)
+	meta["schema"], meta["schema-id"] = schema, []byte(strconv.Itoa(a.Schema.ID))
 	// An entry starts with its status and three optional numbers: its snapshot's ID and two sequence numbers.
 	const added, null, present = 2, 0, 2 // as Avro encodes them
 	start := append(binary.AppendVarint([]byte{added, present}, a.SnapshotID), null, null)
@@ -70,7 +109,7 @@ func (t Template) Write(a Addition, location string) (iceberg.ManifestFile, []by
 		}
 		records[i], rows = slices.Concat(start, file), rows+f.Count()
 	}
-	data, err := writeFile(t.meta, records)
+	data, err := writeFile(meta, records)
 	return iceberg.NewManifestFile(a.Version, location, int64(len(data)), int32(a.Spec.ID()), a.SnapshotID).
 		Content(a.Content).Partitions(t.summaries).AddedFiles(int32(len(a.Files))).AddedRows(rows).Build(), data, err
 }
