@@ -47,7 +47,11 @@ func balance(members []claims) []grants {
 // setTargets spreads each topic over the members that name it. Their topics differ while a new config is rolled out.
 func setTargets(seats []*seat, spreads spreadCache) {
 	counts, readers := map[string]int32{}, map[string][]*seat{}
+	running := slices.ContainsFunc(seats, func(s *seat) bool { return !s.claim.Absent })
 	for _, s := range seats {
+		if s.claim.Absent && running {
+			continue // routed tables read only what their router has, so they go with it to a member where it runs
+		}
 		for topic, count := range s.claim.Counts {
 			counts[topic], readers[topic] = max(counts[topic], count), append(readers[topic], s)
 		}

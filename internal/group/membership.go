@@ -96,6 +96,7 @@ type place struct {
 	expires    time.Time // while there is no subscriber
 	// progress is when the grant last took partitions away, or a follower last finished a flush.
 	progress time.Time
+	namesake bool // another member with this one's name runs the table too
 }
 
 // NewMembership returns a Membership that joins its group at the first Subscribe. admin is used to describe topics and the
@@ -153,6 +154,8 @@ func (m *Membership) Subscribe(sub Subscription, listener Listener) (cancel func
 	s := m.newSubscriber(p, listener)
 	if p.subscriber, m.unsettled = s, true; m.failure != nil {
 		s.fail(m.failure)
+	} else if p.namesake {
+		s.fail(m.duplicateError())
 	} else if p.stale {
 		signal(m.lookups)
 	}

@@ -93,7 +93,8 @@ func (m *Membership) applyGrants(asked claims, answer grants) {
 		if p == nil {
 			continue
 		}
-		if p.setGrant(g, now); g.Namesake {
+		p.setGrant(g, now)
+		if p.namesake = g.Namesake; g.Namesake {
 			p.grant = nil
 			m.failReaders(p, m.duplicateError())
 		} else if len(p.topics) > 0 && len(g.Partitions.without(allPartitions(p.Counts))) > 0 {

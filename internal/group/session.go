@@ -227,7 +227,8 @@ func (m *Membership) heartbeat(joined []claim) error {
 		if m.unsettled {
 			var tables []claim
 			tables, flushing = m.claimTables(time.Now())
-			changed, released = compareClaims(joined, tables)
+			differs, gaveUp := compareClaims(joined, tables)
+			changed, released = changed || differs, gaveUp // a table that left and came back has lost its grant
 			every = m.heartbeatInterval()
 		}
 		m.mu.Unlock()
