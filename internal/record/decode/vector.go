@@ -65,8 +65,7 @@ var (
 )
 
 // Vector has a value for each input of a batch. The values may differ in type, as those of a JSON field do, so each type has
-// an array of its own. It is filled on one goroutine, in ascending order of inputs within each part, and is read-only after
-// Finish.
+// an array of its own. It is filled on one goroutine, and is read-only after Finish.
 type Vector struct {
 	Cells []Cell
 	// Parts starts with the part of the inputs that have no value at all, so that is what a zero Cell means.
@@ -238,7 +237,7 @@ func (v *Vector) Take(inputs []int32) (arrow.Array, error) {
 	switch {
 	case from == nil || from.DataType().ID() == arrow.NULL:
 		return array.NewNull(len(inputs)), nil
-	case from.Len() == len(inputs):
+	case from.Len() == len(inputs) && v.inOrder(inputs):
 		from.Retain()
 		return from, nil
 	case values.Type.field == nil:
@@ -259,6 +258,16 @@ func (v *Vector) Take(inputs []int32) (arrow.Array, error) {
 		}
 	}
 	return c.array(from.DataType(), c.n), nil
+}
+
+// inOrder reports whether a part starts with the values of those inputs. Records of several schemas fill it schema by schema.
+func (v *Vector) inOrder(inputs []int32) bool {
+	for at, i := range inputs {
+		if int(v.Cells[i].At) != at {
+			return false
+		}
+	}
+	return true
 }
 
 // Clone returns a copy of a finished vector, which shares its arrays and is released separately.

@@ -295,3 +295,15 @@ func TestTablesThatUnnestShareNoBlanks(t *testing.T) {
 		require.Equal(t, []int{0}, selected, where)
 	}
 }
+
+// The records of each schema are read together, so a vector gets their values in another order than the batch has.
+func TestExpressionsReadJSONTextUnderSeveralSchemas(t *testing.T) {
+	format, encode := avroEncoder(t, `{"type":"record","name":"E","fields":[{"name":"id","type":"int"},{"name":"doc","type":"string"},
+		{"name":"v","type":{"type":"array","items":"int"}}]}`)
+	var records []*record.Record
+	for id, list := range [][]any{{1}, {}, {1}, {}} { // an empty list gives its row another schema
+		records = append(records, encode(fields{"id": id, "doc": fmt.Sprintf(`{"n":%d}`, id), "v": list}))
+	}
+	k := shapedTable(t, tableWith(t, nil, format+", unnest: v, keep: [id], columns: {n: doc.n * 10}"), records...)
+	require.Equal(t, []string{"0 0 0", "1 10 0", "2 20 0", "3 30 0"}, k.apply(records...))
+}
