@@ -69,12 +69,17 @@ var errNoOldValues = &decode.Refusal{
 // lacksOldValues reports whether `before` lacks the real value of a field that is needed. Under Postgres's default
 // replica identity, the columns outside the source's key hold only nulls, zeros, defaults and placeholders.
 func (b *Batch) lacksOldValues(e *event, r *record.Record, needs func(field []byte) bool) bool {
+	needed, filled, _ := b.outsideKey(e, r, needs)
+	return needed && areDefaults(filled, e, r)
+}
+
+// outsideKey looks at the fields of `before` that are not in the Kafka key: whether one is needed, and which hold more than a zero.
+func (b *Batch) outsideKey(e *event, r *record.Record, needs func(field []byte) bool) (needed bool, filled []string, hasKey bool) {
 	key, _ := b.keys.Read(r)
 	if key.Text == nil {
-		return false
+		return false, nil, false
 	}
-	names, needed := memberNames(key.Text), false
-	var filled []string
+	names := memberNames(key.Text)
 	json.Members(b.renderer.JSON(e.before), func(name, value []byte) {
 		if bytes.HasPrefix(name, []byte("__")) { // ExtractNewRecordState has added it
 			return
@@ -87,7 +92,7 @@ func (b *Batch) lacksOldValues(e *event, r *record.Record, needs func(field []by
 			filled = append(filled, string(name))
 		}
 	})
-	return needed && areDefaults(filled, e, r)
+	return needed, filled, true
 }
 
 // areDefaults reports whether those fields of the old row all hold the defaults given by the schema in Kafka Connect's

@@ -158,7 +158,29 @@ func (r *router) op(i int) byte {
 func (r *router) showsOldRow(i int) bool {
 	e := r.event(i)
 	reads := func(field []byte) bool { return r.read.Among([]string{string(field)}) > 0 }
-	return e.before.Payload != nil && !r.lacksOldValues(e, r.Inputs[i].Record, reads) && r.read.Among(r.placeholdersIn(e.before)) == 0
+	if e.before.Payload == nil {
+		return false
+	}
+	// A field that the old row lacks may have had a value too, if that row holds nothing but its key.
+	needed, filled, hasKey := r.outsideKey(e, r.Inputs[i].Record, reads)
+	if hasKey && (needed || !r.namesAllRead(e.before)) && areDefaults(filled, e, r.Inputs[i].Record) {
+		return false
+	}
+	return r.read.Among(r.placeholdersIn(e.before)) == 0
+}
+
+// namesAllRead reports whether a row has each top-level field that the route reads, if only as a null.
+func (r *router) namesAllRead(row decode.Value) bool {
+	return r.read.Among(memberNames(r.renderer.JSON(row))) == len(r.read.Paths)
+}
+
+// wasLeftOut reports whether `where` left out the row that input i deletes, whose own fields give no route.
+func (r *router) wasLeftOut(i int) bool {
+	if !r.SourceTime || r.read.Others || r.cfg.Unnest != "" || !r.namesAllRead(r.event(i).before) {
+		return false
+	}
+	old := r.imagesOf(beforeImage, []int{i})
+	return r.Expressions.Routes(r.ctx, old, func(int, shape.Route) {}) == nil && old.Inputs[0].Filtered
 }
 
 // routeChanges routes the deletes and truncates, and finds the updates that move a row to another table.
@@ -180,7 +202,7 @@ func (r *router) routeChanges() {
 	for _, i := range byOldRow {
 		if route, known := old[i]; known {
 			r.setOld(i, route)
-		} else if r.op(i) == opDelete {
+		} else if r.op(i) == opDelete && !r.wasLeftOut(i) {
 			byKey = append(byKey, i)
 		}
 	}

@@ -190,3 +190,27 @@ func TestAnObjectIsNoRoute(t *testing.T) {
 	got, _ := routed(t, routerWith(t, nil, "route: k"), jsonRecords(`{"k":{"x":1}}`, `{"k":[1]}`, `{"k":true}`)...)
 	require.Equal(t, map[string][]string{"true": {"true"}, "": {"0 expression_failed", "1 expression_failed"}}, got)
 }
+
+func TestADeleteWithOnlyItsKeyTakesNoFallbackRoute(t *testing.T) {
+	const route = `route: "coalesce(tenant, 'other')"`
+	got, _ := routed(t, routerWith(t, nil, "mode: upsert, key: id, drop: [tenant], "+route),
+		keyed(`{"id":1}`, `{"id":1,"tenant":"a","n":1}`), keyed(`{"id":1}`, `{"id":1,"__deleted":true}`),
+		keyed(`{"id":2}`, `{"id":2,"n":2}`), keyed(`{"id":2}`, `{"id":2,"n":2,"__deleted":true}`))
+	require.Equal(t, map[string][]string{"a": {"1 1"}, "other": {"2 2", "delete 2"}, "": {"1 no_route halts"}}, got)
+
+	got, _ = routed(t, routerWith(t, nil, "mode: debezium, unwrap: [doc], "+route),
+		keyed(`{"id":1}`, `{"op":"d","before":{"id":1,"doc":null},"after":null,"source":{}}`))
+	require.Equal(t, map[string][]string{"": {"0 no_route halts"}}, got)
+}
+
+func TestADeleteOfARowThatWasLeftOutNeedsNoRoute(t *testing.T) {
+	deleted := func(before string) *record.Record {
+		return keyed(`{"id":1}`, `{"op":"d","before":`+before+`,"after":null,"source":{}}`)
+	}
+	records := []*record.Record{deleted(`{"id":1,"tenant":null,"n":5}`), deleted(`{"id":1,"tenant":null,"n":0}`), deleted(`{"id":1,"n":5}`)}
+	got, _ := routed(t, routerWith(t, nil, "mode: debezium, route: tenant, where: tenant IS NOT NULL"), records...)
+	require.Equal(t, map[string][]string{"": {"1 no_route halts", "2 no_route halts"}}, got)
+
+	got, _ = routed(t, routerWith(t, nil, "mode: debezium, route: tenant"), records[0])
+	require.Equal(t, map[string][]string{"": {"0 no_route halts"}}, got, "its row may be a dead letter")
+}
