@@ -34,7 +34,7 @@ func TestVerifyNamesWrongRows(t *testing.T) {
 	before := r.disk()
 	require.Equal(t, map[string]int{"in_table": 20, "dead_lettered": 2, "filtered": 1}, r.verify("--deep", "sound").Records)
 	require.Equal(t, before, r.disk())
-	require.Len(t, must(r.broker.Admin.ListGroups(t.Context())), 1)
+	require.Equal(t, []string{"ingest.members", "ingest.shop.orders"}, must(r.broker.Admin.ListGroups(t.Context())).Groups(), "only those of run")
 
 	r.tamper("shop.orders", func(rows map[string]auditedRow) { rows["1:7"]["id"] = 1000 })
 	r.verify("", "sound")
