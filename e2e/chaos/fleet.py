@@ -48,6 +48,10 @@ class Fleet:
             },
             "tables": [stream.entry() for stream in self.streams],
         }
+        if not gentle:
+            # At 400 ms, this many tables would leave the catalog and its proxies no time to recover from a fault.
+            for entry in self.config["tables"][-2:]:
+                entry["checkpoint"] = {"interval": "1s"}
         self.ingest = Ingest(scope.child("commands"), self.config)  # reaches the services directly
         self.daemons = [Daemon(self, scope.child(f"daemon-{i + 1}")) for i in range(daemons)]
 
