@@ -69,6 +69,11 @@ func (p *pass) applyInOrder(ctx context.Context, letters []deadletter.Letter, re
 	if err := t.decide(ctx); err != nil {
 		return err
 	}
+	for _, c := range t.candidates {
+		if p.meetsOwnRow(c, changes.Grouped) {
+			c.hold(partlyInTable)
+		}
+	}
 	applied := make([]bool, len(letters))
 	separate := p.Unnest != "" && !changes.Grouped
 	merge := p.mergeVerdicts

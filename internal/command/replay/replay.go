@@ -134,6 +134,7 @@ type pass struct {
 	out    *Outcome
 	stuck  map[kafkaKey]int64 // by key, the lowest offset of a dead letter that is not replayed
 
+	pending  *deadletter.Pending
 	offsets  checkpoint.Offsets
 	mark     string
 	prepared bool // the table has the configured columns, and the writer has its layout
@@ -158,6 +159,11 @@ func (p *pass) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	p.pending = pending
+	withRouter, err := p.routersLetters(ctx)
+	if err != nil {
+		return err
+	}
 	if p.target.IsRouter() {
 		if p.target.Routes, err = routes.Read(ctx, p.writer.Table, p.writer.Committer.Metadata()); err != nil {
 			return err
@@ -178,7 +184,9 @@ func (p *pass) run(ctx context.Context) (err error) {
 			p.out.Ahead++
 		case l.Ahead(p.offsets):
 			return cmp.Or(catchUp(ctx, p.writer.Committer, p.offsets, effective), errCaughtUp)
-		case inTable(l):
+		case withRouter(l):
+			p.fail(l.Held(waitsForRouter.reason, waitsForRouter.text))
+		case inTable(l) && !p.mayBePartial(l):
 			p.settle(l, deadletter.ReadAgain, &p.step.InTable)
 		case !p.Keyed() && pending.MayBeInTable(l): // with keys, the key's row tells
 			p.fail(l.Held("may_be_in_table", mayBeInTable))
@@ -244,11 +252,14 @@ func (p *pass) add(ctx context.Context, letters []deadletter.Letter, records []*
 		return err
 	}
 	defer changes.Release()
-	for _, i := range changes.Filtered {
-		p.settle(letters[i], deadletter.Filtered, &p.step.Filtered)
+	if err := p.settleFiltered(ctx, pick(letters, changes.Filtered), pick(records, changes.Filtered)); err != nil {
+		return err
 	}
 	for _, reject := range changes.Rejects {
 		p.fail(deadletter.NewLetter(records[reject.Index], letters[reject.Index].TopicID(), reject))
+	}
+	if err := p.dropStored(letters, &changes); err != nil {
+		return err
 	}
 	if p.Keyed() {
 		return p.applyInOrder(ctx, letters, records, &changes)

@@ -190,3 +190,33 @@ func (p *pass) mayHaveRead(l deadletter.Letter) bool {
 	start, reads := p.target.Routes.Start(p.target.RouteValue, r.Topic, l.TopicID(), r.Partition)
 	return reads && r.Offset >= start
 }
+
+const otherRoute = "`route` no longer gives its record to this table, and no other will read it; " +
+	"replay it with the earlier `route`, or send the record again and delete the letter from the dead-letter table"
+
+// settleFiltered settles the letters that give the table nothing, unless that is because `route` has changed.
+func (p *pass) settleFiltered(ctx context.Context, letters []deadletter.Letter, records []*record.Record) error {
+	elsewhere := make([]bool, len(letters))
+	if p.target.IsRouted() && len(letters) > 0 {
+		routing, err := p.format.Route(ctx, records, nil)
+		if err != nil {
+			return err
+		}
+		for _, reject := range routing.Rejects {
+			elsewhere[reject.Index] = true
+		}
+		for value, indexes := range routing.Records {
+			for _, i := range indexes {
+				elsewhere[i] = elsewhere[i] || value != p.target.RouteValue
+			}
+		}
+	}
+	for i, l := range letters {
+		if elsewhere[i] {
+			p.fail(l.Held("other_route", otherRoute))
+		} else {
+			p.settle(l, deadletter.Filtered, &p.step.Filtered)
+		}
+	}
+	return nil
+}

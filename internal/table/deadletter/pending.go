@@ -5,10 +5,13 @@ import (
 	"math"
 	"slices"
 
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
 	"ingest/checkpoint"
+	"ingest/internal/config"
 	"ingest/internal/record"
 	"ingest/internal/table/sink"
 )
@@ -20,6 +23,17 @@ type Pending struct {
 	letters table.Metadata // nil if there is no such table
 	settled idSet
 	doubted idSet
+	indexes map[position][]int // of the rows that InTable has found for letters from a router
+}
+
+// position is a record as a row names it. Rows have no topic ID, so the timestamp tells a topic from an earlier one of its name.
+type position struct {
+	id
+	millis int64
+}
+
+func positionOf(l Letter) position {
+	return position{id{log{topic: l.topic, partition: l.partition}, l.offset}, l.timestamp.UnixMilli()}
 }
 
 // Pending loads the pending letters of the table that main describes. main is nil if that table no longer exists.
@@ -112,14 +126,7 @@ func (p *Pending) ShowsRows() bool { return hasKafkaColumns(p.main) }
 // catches a letter without a receipt which a stale process stored after another had committed its record as a row. The
 // test uses the main table's Kafka columns, or else the time at which the letter was stored.
 func (p *Pending) InTable(ctx context.Context, main sink.Table, offsets checkpoint.Offsets) (func(Letter) bool, error) {
-	// Rows have no topic ID, so the timestamp tells a topic from an earlier one of its name.
-	type position struct {
-		id
-		millis int64
-	}
-	positionOf := func(l Letter) position {
-		return position{id{log{topic: l.topic, partition: l.partition}, l.offset}, l.timestamp.UnixMilli()}
-	}
+	p.indexes = map[position][]int{}
 	found, low, high := map[position]bool{}, int64(math.MaxInt64), int64(-1)
 	cameLate := idSet{}
 	test := func(l Letter) bool { return found[positionOf(l)] || cameLate.has(l.id) }
@@ -129,6 +136,9 @@ func (p *Pending) InTable(ctx context.Context, main sink.Table, offsets checkpoi
 			cameLate.add(l.id)
 		} else if !p.settled.has(l.id) {
 			found[positionOf(l)], low, high = false, min(low, l.offset), max(high, l.offset)
+			if l.FromRouter() {
+				p.indexes[positionOf(l)] = nil
+			}
 		}
 		return nil
 	})
@@ -137,11 +147,35 @@ func (p *Pending) InTable(ctx context.Context, main sink.Table, offsets checkpoi
 	}
 	offset := iceberg.Reference(offsetColumn)
 	between := iceberg.NewAnd(iceberg.GreaterThanEqual(offset, low), iceberg.LessThanEqual(offset, high))
-	return test, eachRow(ctx, main, p.main, between, positionColumns(), func(r row) error {
+	names = positionColumns()
+	index, indexed := p.main.CurrentSchema().FindFieldByNameCaseInsensitive(config.IndexColumn)
+	if indexed && len(p.indexes) > 0 {
+		names = append(names, index.Name)
+	}
+	return test, eachRow(ctx, main, p.main, between, names, func(r row) error {
 		at := positionOf(r.letter())
 		if _, wanted := found[at]; wanted {
 			found[at] = true
 		}
+		if have, wanted := p.indexes[at]; wanted {
+			p.indexes[at] = append(have, IndexAt(r.columns[index.Name], r.i))
+		}
 		return nil
 	})
+}
+
+// Indexes returns the config.IndexColumn of each row that InTable has found for a letter from a router.
+func (p *Pending) Indexes(l Letter) []int { return p.indexes[positionOf(l)] }
+
+// NoIndex is the index of a row that has none.
+const NoIndex = -1
+
+// IndexAt returns a row's value in config.IndexColumn, or NoIndex. column may be nil.
+func IndexAt(column arrow.Array, row int) int {
+	if ints, ok := column.(*array.Int32); ok && ints.IsValid(row) {
+		return int(ints.Value(row))
+	} else if longs, ok := column.(*array.Int64); ok && longs.IsValid(row) {
+		return int(longs.Value(row))
+	}
+	return NoIndex
 }

@@ -1,0 +1,43 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestReplayAddsTheElementsThatATableLacks(t *testing.T) {
+	for mode, want := range map[string]string{
+		"mode: append": "[1 2 3]", "mode: upsert, key: id": "[1 2 3]", "mode: upsert, key: k": "[1]", "mode: dedup, key: k": "[1]",
+	} {
+		t.Run(mode, func(t *testing.T) {
+			settings := mode + ", on_error: dead_letter, unnest: items, columns: {id: items.n}, route: "
+			r := newRouted(t, settings+"items.kind")
+			r.send(`{"k":1,"items":[{"kind":"Paid","n":1},{"kind":"paid","n":2},{"kind":"paid","n":3}]}`)
+			r.ingest()
+			r.replay("ev.ingest_routes 1 bad_route", "ev.paid 1 waits_for_router")
+
+			r.with(settings + `"CASE WHEN lower(items.kind) = 'paid' THEN 'Paid' ELSE items.kind END"`)
+			if want == "[1]" {
+				r.replay("ev.paid 1 partly_in_table")
+				r.holds("ev.paid [1]")
+				r.run(0, "offsets set --table ev.paid --rebuild --yes")
+				r.ingest()
+			}
+			r.replay()
+			r.holds("ev.paid [1 2 3]")
+		})
+	}
+}
+
+func TestReplayKeepsALetterWhoseRouteHasChanged(t *testing.T) {
+	const strict, lenient = `columns: {id: "n::bigint"}, route: `, `where: "n <> '#4'", columns: {id: "replace(n, '#', '')::bigint"}, route: `
+	r := newRouted(t, strict+"type")
+	r.send(`{"type":"a","n":"1"}`, `{"type":"a","n":"#2","kind":"b"}`, `{"type":"a","n":"#3"}`, `{"type":"a","n":"#4"}`)
+	r.ingest()
+	r.with(lenient + "kind")
+	r.replay("ev.a 2 other_route")
+	r.with(lenient + "type")
+	r.replay()
+	require.Equal(t, []int64{1, 2, 3}, r.store.Table("ev.a").IDs())
+}

@@ -1,0 +1,113 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+
+	"ingest/catalog"
+	"ingest/internal/config"
+	"ingest/internal/record"
+	"ingest/internal/table/deadletter"
+)
+
+// With `unnest` and `route`, a table may have some elements of a record, while others made it a dead letter of the router. A
+// mended `route` may then give those to the same table. A table settles a record only once, so it waits until the router has found
+// a table for every element, and then adds the ones that it lacks.
+
+var (
+	waitsForRouter = holdReason{"waits_for_router", "its record is also a dead letter of the router, and may have more elements " +
+		"for this table; replay the whole entry once all have a table, or delete the router's letter"}
+	partlyInTable = holdReason{"partly_in_table", "the table may have only some of the record's elements, " +
+		"and the others cannot be added by themselves; if it lacks any, fill it again with `ingest offsets set --rebuild` " +
+		"while Kafka has its records, or else add them with another engine and delete the letter"}
+)
+
+// routersLetters returns a test for the letters that must wait for the router's letter of the same record.
+func (p *pass) routersLetters(ctx context.Context) (func(deadletter.Letter) bool, error) {
+	if !p.target.IsRouted() || p.Unnest == "" {
+		return func(deadletter.Letter) bool { return false }, nil
+	}
+	meta, err := p.Open(p.target.RouterName()).Load(ctx)
+	if err != nil && !errors.Is(err, catalog.ErrNoTable) {
+		return nil, err
+	}
+	pending, err := deadletter.NewQueue(p.target.RouterName(), p.Open).Pending(ctx, meta)
+	if err != nil {
+		return nil, err
+	}
+	has, err := pending.Has(ctx)
+	return func(l deadletter.Letter) bool { return has(l.Record(), l.TopicID()) }, err
+}
+
+// mayBePartial reports whether a row of a letter's record does not prove that the table has all of them.
+func (p *pass) mayBePartial(l deadletter.Letter) bool { return p.Unnest != "" && l.FromRouter() }
+
+// dropStored removes the rows that the table has from changes, and settles or holds the letters that have none left to add.
+// It discards the rejects and the filtered records.
+func (p *pass) dropStored(letters []deadletter.Letter, changes *record.Changes) error {
+	if p.Unnest == "" || !slices.ContainsFunc(letters, func(l deadletter.Letter) bool { return p.pending.Indexes(l) != nil }) {
+		return nil
+	}
+	stored := make([]map[int]bool, len(letters))
+	for i, l := range letters {
+		stored[i] = map[int]bool{}
+		for _, index := range p.pending.Indexes(l) {
+			stored[i][index] = true
+		}
+	}
+	column := indexColumn(changes.Rows)
+	keep, lacks := make([]bool, changes.Len()), map[int]bool{}
+	for i, change := range changes.All() {
+		have := stored[change.Source]
+		keep[i] = change.Op != record.Put || !have[deadletter.IndexAt(column, change.Row)]
+		lacks[change.Source] = lacks[change.Source] || len(have) == 0 || keep[i] && change.Op == record.Put
+	}
+	for i, l := range letters {
+		switch _, changed := lacks[i]; {
+		case !changed:
+		case stored[i][deadletter.NoIndex]:
+			lacks[i] = false
+			p.fail(l.Held(partlyInTable.reason, partlyInTable.text))
+		case !lacks[i]:
+			p.settle(l, deadletter.ReadAgain, &p.step.InTable)
+		}
+	}
+	var sources []int
+	for i, change := range changes.All() {
+		if keep[i] = keep[i] && lacks[change.Source]; keep[i] {
+			sources = append(sources, change.Source)
+		}
+	}
+	changes.Sources, changes.Rejects, changes.Filtered = nil, nil, nil // so that each operation is selected as if it were a record
+	err := changes.Select(func(i int) bool { return keep[i] })
+	changes.Sources = sources
+	return err
+}
+
+func indexColumn(rows arrow.RecordBatch) arrow.Array {
+	if rows != nil {
+		for i, field := range rows.Schema().Fields() {
+			if strings.EqualFold(field.Name, config.IndexColumn) {
+				return rows.Column(i)
+			}
+		}
+	}
+	return nil
+}
+
+// meetsOwnRow reports whether an element that the table may lack is kept out by a row that the same record has given its key.
+func (p *pass) meetsOwnRow(c *candidate, grouped bool) bool {
+	switch {
+	case !p.mayBePartial(c.letter) || !c.row.exists || c.verdict == apply:
+		return false
+	case !p.KeepsLast() && !grouped: // a duplicate, whichever record the row is from
+		return false
+	case !c.row.known:
+		return c.verdict == duplicate && p.mayHaveRead(c.letter)
+	}
+	return c.row.topic == c.record.Topic && c.row.partition == c.record.Partition && c.row.offset == c.record.Offset
+}
