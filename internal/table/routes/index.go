@@ -150,4 +150,5 @@ func (x *Index) Admit(router config.Table, value string) (_ config.Table, reason
 
 // errNameTaken reports a route that differs from another only in what a table's name cannot hold, such as letter case.
 var errNameTaken = errors.New("another route gives the same table name; " +
-	"change `route` to join the two, as with lower(), or to keep them apart, then run `ingest dlq replay`")
+	"change `route` to give this one another name, or exactly the value of that table's property " + Property + ", " +
+	"as in CASE WHEN lower(type) = 'paid' THEN 'Paid' ELSE type END, then run `ingest dlq replay`")

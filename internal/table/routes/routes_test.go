@@ -85,6 +85,8 @@ func TestAdmit(t *testing.T) {
 	reason := func(value string) string { _, reason, _ := x.Admit(entry(), value); return reason }
 	x.Add(note("a", 0, 1))
 	assert.Equal(t, []string{"", "", BadRoute, BadRoute}, []string{reason("a"), reason("b"), reason("A"), reason("")})
+	_, _, taken := x.Admit(entry(), "A")
+	assert.ErrorContains(t, taken, Property, "only the table's own route leads to it")
 	x.Add(Note{Route: "b", Table: "events.b"})
 	assert.Equal(t, []string{"", TooManyTables}, []string{reason("b"), reason("c")})
 }
