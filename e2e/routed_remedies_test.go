@@ -4,6 +4,11 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"ingest/catalog"
+	"ingest/internal/daemon"
+	"ingest/internal/maintain"
+	"ingest/internal/testkit"
 )
 
 func TestReplayAddsTheElementsThatATableLacks(t *testing.T) {
@@ -40,4 +45,17 @@ func TestReplayKeepsALetterWhoseRouteHasChanged(t *testing.T) {
 	r.with(lenient + "type")
 	r.replay()
 	require.Equal(t, []int64{1, 2, 3}, r.store.Table("ev.a").IDs())
+}
+
+func TestCompactLeavesTheTablesOfAnUnreadableRouterAlone(t *testing.T) {
+	r := newRouted(t, "route: type")
+	names := []string{"ev.a", "ev.a_dlq", "ev.a_dlq_receipts"}
+	for _, name := range append(names, "ev.ingest_routes") {
+		r.store.Create(name, catalog.Definition{})
+	}
+	reports := must(daemon.MaintainOnce(t.Context(), r.cfg, names, maintain.Options{}, testkit.Logger(t)))
+	require.Len(t, reports, len(names))
+	for _, report := range reports {
+		require.Contains(t, report.Error, "its router ev.ingest_routes")
+	}
 }

@@ -3,8 +3,10 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"ingest/catalog"
 	"ingest/compaction"
@@ -76,7 +78,7 @@ func maintainedAs(ctx context.Context, cat *catalog.Catalog, t routes.Table) (co
 	if t.IsRouter() {
 		return routes.Config(t.Table), t.Err
 	} else if !t.IsRouted() {
-		return t.Table, nil
+		return t.Table, t.Err
 	}
 	meta, err := cat.Table(t.Name).Load(ctx)
 	if errors.Is(err, catalog.ErrNoTable) {
@@ -109,6 +111,12 @@ func tablesNamed(cfg *config.Config, tables []routes.Table, name string) (named 
 	}
 	if len(named) > 0 {
 		return named, true
+	}
+	owner := strings.TrimSuffix(strings.TrimSuffix(name, deadletter.ReceiptsName("")), deadletter.TableName(""))
+	for _, t := range tables {
+		if t.Err != nil && t.CanRouteTo(owner) { // the defaults might expire snapshots that the entry keeps
+			return []routes.Table{{Table: config.Table{Name: name}, Err: fmt.Errorf("its router %s: %w", t.Name, t.Err)}}, true
+		}
 	}
 	table := cfg.Defaults
 	table.Name, table.SortBy = name, nil // that would change the order of a table that is not ours
