@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ingest/catalog"
+	"ingest/internal/command/inspect"
 	"ingest/internal/daemon"
 	"ingest/internal/maintain"
 	"ingest/internal/testkit"
@@ -58,4 +59,21 @@ func TestCompactLeavesTheTablesOfAnUnreadableRouterAlone(t *testing.T) {
 	for _, report := range reports {
 		require.Contains(t, report.Error, "its router ev.ingest_routes")
 	}
+}
+
+func TestTheMoveOfARouterNamesTheTablesThatAreBehind(t *testing.T) {
+	r := newRouted(t, "route: type")
+	r.events("a1 b2")
+	r.ingest()
+	first := r.store.Table("ev.a").SnapshotID()
+	r.events("a3 b4")
+	r.ingest()
+	r.store.Table("ev.a").RollBack(first)
+	plan := func(offset int64) *inspect.Move {
+		target := inspect.Target{Offset: &offset, Partition: new(int32(0))}
+		return must(inspect.MoveTable(t.Context(), r.services, r.all()[0], target, false, testkit.Logger(t)))
+	}
+	require.Equal(t, []string{"ev.a"}, plan(4).Behind)
+	require.Contains(t, plan(3).Caution, "position: ev.a;")
+	require.Empty(t, plan(2).Caution)
 }

@@ -38,7 +38,8 @@ func (p *Pipeline) checkRule(ctx context.Context, offsets checkpoint.Offsets) er
 				Cause: fmt.Sprintf("`route`, `unwrap` or `unnest` has changed, and table %s had not stopped where the others did, "+
 					"so its last records could be lost or stored twice", name),
 				Remedy: "stop all members, run `ingest run --until-caught-up` once with the earlier settings, and then change them; " +
-					"or choose one position for all its tables with `ingest offsets set --table " + shell.Word(entry.Name) + "`",
+					"or go on with `ingest offsets set --table " + shell.Word(entry.Name) + "`, whose plan names the tables " +
+					"that would read earlier records by the new rule",
 			}
 		}
 	}

@@ -54,13 +54,15 @@ type Move struct {
 	Steps []Step `json:"partitions"`
 	// Lost names the records that Kafka no longer has.
 	Lost string `json:"lost,omitempty"`
-	// Caution says why the steps' counts may be wrong.
+	// Caution says why the steps' counts may be wrong, or what else the move puts at risk.
 	Caution string `json:"caution,omitempty"`
 	// Rebuild says that the move removes all rows.
 	Rebuild bool `json:"rebuild,omitempty"`
 	Applied bool `json:"applied"`
 	// Tables has the moves of a router's tables that must move with it. The others follow by themselves.
 	Tables []*Move `json:"tables,omitempty"`
+	// Behind names a router's tables that lack records from before its new position.
+	Behind []string `json:"behind,omitempty"`
 
 	view view
 	to   checkpoint.Offsets

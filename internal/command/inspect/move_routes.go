@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"strings"
 
 	"ingest/checkpoint"
 	"ingest/internal/daemon"
@@ -37,7 +38,9 @@ func (m *Move) moveRouted(ctx context.Context, s *daemon.Services, target Target
 		err error
 	}
 	var errs []error
-	for _, r := range Each(ctx, s, x.At(m.to).Tables(router.Table), func(ctx context.Context, s *daemon.Services, t routes.Table) result {
+	x = x.At(m.to)
+	tables := x.Tables(router.Table)
+	for i, r := range Each(ctx, s, tables, func(ctx context.Context, s *daemon.Services, t routes.Table) result {
 		move, err := moveOne(ctx, s, t, follow, apply, log)
 		if err != nil {
 			err = fmt.Errorf("%s was not moved with its router: %w", t.Name, err)
@@ -47,8 +50,30 @@ func (m *Move) moveRouted(ctx context.Context, s *daemon.Services, target Target
 		if errs = append(errs, r.err); r.err == nil && len(r.Steps) > 0 {
 			m.Tables = append(m.Tables, r.Move)
 		}
+		if r.err == nil && len(m.Steps) > 0 && !m.Rebuild && x.Behind(tables[i].RouteValue, r.to) {
+			m.Behind = append(m.Behind, tables[i].Name)
+		}
 	}
+	m.cautionBehind()
 	return errors.Join(errs...)
+}
+
+// cautionBehind warns of the tables that will read records which the router may have routed by an earlier rule.
+func (m *Move) cautionBehind() {
+	const most = 10
+	if len(m.Behind) == 0 {
+		return
+	}
+	names := strings.Join(m.Behind[:min(most, len(m.Behind))], ", ")
+	if len(m.Behind) > most {
+		names += fmt.Sprintf(" and %d more", len(m.Behind)-most)
+	}
+	if m.Caution != "" {
+		m.Caution += ". Also, "
+	}
+	m.Caution += "these tables have yet to read records from before the new position: " + names + "; " +
+		"if `route`, `unwrap` or `unnest` has changed, they read those by the new rule, and may lose or double some; " +
+		"to avoid that, first run `ingest run --until-caught-up` with the earlier settings"
 }
 
 // planStartAnew accepts all the losses of a routed table that does not exist.
