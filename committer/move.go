@@ -26,6 +26,8 @@ type Move struct {
 	// Clear removes all rows in the same snapshot. It also resets the replay mark (see
 	// Replay), so that no dead letter counts as replayed.
 	Clear bool
+	// ResetMark resets the replay mark as Clear does, but keeps the rows.
+	ResetMark bool
 }
 
 // keepsPositions reports whether the move changes only what is stored beside the
@@ -53,6 +55,9 @@ func (c *Committer) Move(ctx context.Context, m Move) error {
 		if m.Reason != "" {
 			next.notes = map[string]string{stored.KeyMove: m.Reason}
 		}
+		if m.Clear || m.ResetMark {
+			next.state.replayed = ""
+		}
 		if !m.Clear {
 			return next, nil
 		}
@@ -60,7 +65,7 @@ func (c *Committer) Move(ctx context.Context, m Move) error {
 		for _, entry := range files {
 			next.remove = append(next.remove, entry.DataFile())
 		}
-		next.operation, next.state.replayed = table.OpDelete, ""
+		next.operation = table.OpDelete
 		return next, err
 	}
 	return c.send(ctx, c.snapshotTransaction(newDraft(c.head), plan))

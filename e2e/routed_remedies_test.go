@@ -77,3 +77,18 @@ func TestTheMoveOfARouterNamesTheTablesThatAreBehind(t *testing.T) {
 	require.Contains(t, plan(3).Caution, "position: ev.a;")
 	require.Empty(t, plan(2).Caution)
 }
+
+func TestARebuildLetsARoutersLettersWaitAgain(t *testing.T) {
+	r := newRouted(t, "route: type")
+	r.events("a1 -2")
+	r.ingest()
+	r.with(`route: "coalesce(type, 'a')"`)
+	r.replay()
+	r.with("route: type")
+	r.move(0, inspect.Target{Rebuild: true})
+	r.ingest()
+	r.replay("ev.ingest_routes 1 no_route", "ev.a 1 other_route")
+	r.with(`route: "coalesce(type, 'a')"`)
+	r.replay()
+	r.holds("ev.a [1 2]")
+}

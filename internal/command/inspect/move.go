@@ -352,7 +352,8 @@ func (m *Move) apply(ctx context.Context, s *daemon.Services, log *slog.Logger) 
 	letters := deadletter.NewQueue(m.Table, s.Open)
 	letters.Memory, letters.Log = writer.NewBudget(receiptMemory).Account(), log
 	letters.Timeout, letters.FileGrace = cfg.Checkpoint.Timeout, cfg.Retention.FileGrace
-	move := committer.Move{From: m.view.own, To: m.to, Reason: reason, Clear: m.Rebuild && !cfg.IsRouter()} // its rows list its tables
+	move := committer.Move{From: m.view.own, To: m.to, Reason: reason, ResetMark: m.Rebuild}
+	move.Clear = m.Rebuild && !cfg.IsRouter() // a router's rows list its tables
 	if move.To, err = letters.BeforeMove(ctx, main, m.view.meta, move); err != nil {
 		return err
 	}

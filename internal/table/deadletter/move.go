@@ -19,7 +19,7 @@ import (
 func (q *Queue) BeforeMove(ctx context.Context, main sink.Table, meta table.Metadata, m committer.Move) (checkpoint.Offsets, error) {
 	tracked := maps.Clone(m.From)
 	maps.DeleteFunc(tracked, func(_ string, topic checkpoint.Topic) bool { return topic.Letters == 0 })
-	if len(tracked) == 0 || m.Clear {
+	if len(tracked) == 0 || m.Clear || m.ResetMark {
 		return m.To, nil
 	}
 	ahead, err := q.Ahead(ctx, tracked, true)
