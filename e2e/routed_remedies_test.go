@@ -7,6 +7,7 @@ import (
 
 	"ingest/catalog"
 	"ingest/internal/command/inspect"
+	"ingest/internal/command/verify"
 	"ingest/internal/daemon"
 	"ingest/internal/maintain"
 	"ingest/internal/testkit"
@@ -91,4 +92,12 @@ func TestARebuildLetsARoutersLettersWaitAgain(t *testing.T) {
 	r.with(`route: "coalesce(type, 'a')"`)
 	r.replay()
 	r.holds("ev.a [1 2]")
+}
+
+func TestVerifyLeavesARouteUnauditedWhoseNameIsTaken(t *testing.T) {
+	r := newRouted(t, "route: type")
+	r.events("a1 b2 a3")
+	r.ingest()
+	r.with("route: type}, {name: ev.b, topics: orders")
+	require.Equal(t, verify.Records{Total: 3, Routed: 2, Unaudited: 1}, r.audit("ev.ingest_routes earlier_config [{1 1}]")[0])
 }

@@ -48,9 +48,10 @@ type entry struct {
 	cfg    Config
 	audits []*audit // also the attempts that failed, whose facts are ignored
 	// router and routes are nil without `route`.
-	router *audit
-	routes *routes.Index
-	logIDs map[partition]int32
+	router  *audit
+	routes  *routes.Index
+	unowned map[string]bool // the listed routes whose names the config now keeps for other entries
+	logIDs  map[partition]int32
 
 	// The three sorts: facts by offset, puts and deletes by key, and marks by kind.
 	allFacts, steps, marks *sorter

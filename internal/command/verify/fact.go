@@ -63,6 +63,7 @@ const (
 	operates                    // it gives some operation, if not at this index
 	grouped                     // its rows share a key, and stay or go together
 	unnoted                     // its router did not route it when it was read
+	unowned                     // the config no longer gives its route a table, so no audit covers it
 
 	noIndex  // the row is older than `unnest`
 	ofLetter // the edit is of the dead-letter table

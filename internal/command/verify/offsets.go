@@ -277,6 +277,8 @@ func (c *offsetChecker) judge() {
 	case l.skipped(r.offset):
 		c.count(asUnaudited)
 		c.apply(maybe)
+	case r.what == isRouted && r.flags&unowned != 0:
+		c.leaveUnaudited(earlierConfig)
 	case r.what == isRouted:
 		c.count(asRouted)
 	case r.what == isRejected && r.flags&halts != 0 && !l.whole && !c.settled:

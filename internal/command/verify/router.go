@@ -19,7 +19,11 @@ func (a *audit) readRoutes(ctx context.Context, files snapshotFiles) (err error)
 	if a.routes, err = routes.Read(ctx, a.table, a.meta); err != nil {
 		return err
 	}
+	a.unowned = map[string]bool{}
 	for _, value := range a.routes.Values() {
+		if _, err := a.ForRoute(value); err != nil {
+			a.unowned[value] = true
+		}
 		for _, l := range a.logs {
 			if first, ok := a.routes.Start(value, l.topic, l.topicID, l.partition); ok {
 				l.firstRow = min(l.firstRow, first)
@@ -86,6 +90,9 @@ func (r *logReader) routeFacts(ctx context.Context, chunk []*record.Record, memo
 			case f.what != isRejected:
 				if f.what = isRouted; !noted || f.offset < first {
 					f.flags |= unnoted
+				}
+				if r.unowned[value] {
+					f.flags |= unowned
 				}
 			}
 		}
