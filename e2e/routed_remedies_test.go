@@ -14,9 +14,7 @@ import (
 )
 
 func TestReplayAddsTheElementsThatATableLacks(t *testing.T) {
-	for mode, want := range map[string]string{
-		"mode: append": "[1 2 3]", "mode: upsert, key: id": "[1 2 3]", "mode: upsert, key: k": "[1]", "mode: dedup, key: k": "[1]",
-	} {
+	for mode, held := range map[string]bool{"mode: append": false, "mode: dedup, key: id": false, "mode: dedup, key: k": true} {
 		t.Run(mode, func(t *testing.T) {
 			settings := mode + ", on_error: dead_letter, unnest: items, columns: {id: items.n}, route: "
 			r := newRouted(t, settings+"items.kind")
@@ -25,7 +23,7 @@ func TestReplayAddsTheElementsThatATableLacks(t *testing.T) {
 			r.replay("ev.ingest_routes 1 bad_route", "ev.paid 1 waits_for_router")
 
 			r.with(settings + `"CASE WHEN lower(items.kind) = 'paid' THEN 'Paid' ELSE items.kind END"`)
-			if want == "[1]" {
+			if held {
 				r.replay("ev.paid 1 partly_in_table")
 				r.holds("ev.paid [1]")
 				r.run(0, "offsets set --table ev.paid --rebuild --yes")

@@ -44,7 +44,10 @@ func (p *pass) routersLetters(ctx context.Context) (func(deadletter.Letter) bool
 }
 
 // mayBePartial reports whether a row of a letter's record does not prove that the table has all of them.
-func (p *pass) mayBePartial(l deadletter.Letter) bool { return p.Unnest != "" && l.FromRouter() }
+// In upsert and debezium mode, all of a record's elements have one route.
+func (p *pass) mayBePartial(l deadletter.Letter) bool {
+	return p.Unnest != "" && !p.KeepsLast() && l.FromRouter()
+}
 
 // dropStored removes the rows that the table has from changes, and settles or holds the letters that have none left to add.
 // It discards the rejects and the filtered records.
@@ -102,12 +105,10 @@ func indexColumn(rows arrow.RecordBatch) arrow.Array {
 // meetsOwnRow reports whether an element that the table may lack is kept out by a row that the same record has given its key.
 func (p *pass) meetsOwnRow(c *candidate, grouped bool) bool {
 	switch {
-	case !p.mayBePartial(c.letter) || !c.row.exists || c.verdict == apply:
-		return false
-	case !p.KeepsLast() && !grouped: // a duplicate, whichever record the row is from
+	case !p.mayBePartial(c.letter) || !c.row.exists || !grouped: // an element with a key of its own is a true duplicate
 		return false
 	case !c.row.known:
-		return c.verdict == duplicate && p.mayHaveRead(c.letter)
+		return p.mayHaveRead(c.letter)
 	}
 	return c.row.topic == c.record.Topic && c.row.partition == c.record.Partition && c.row.offset == c.record.Offset
 }
