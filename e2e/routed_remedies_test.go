@@ -26,7 +26,7 @@ func TestReplayAddsTheElementsThatATableLacks(t *testing.T) {
 			if held {
 				r.replay("ev.paid 1 partly_in_table")
 				r.holds("ev.paid [1]")
-				r.run(0, "offsets set --table ev.paid --rebuild --yes")
+				r.run(0, "offsets set --rebuild --yes")
 				r.ingest()
 			}
 			r.replay()

@@ -22,7 +22,7 @@ var (
 	waitsForRouter = holdReason{"waits_for_router", "its record is also a dead letter of the router, and may have more elements " +
 		"for this table; replay the whole entry once all have a table, or delete the router's letter"}
 	partlyInTable = holdReason{"partly_in_table", "the table may have only some of the record's elements, " +
-		"and the others cannot be added by themselves; if it lacks any, fill it again with `ingest offsets set --rebuild` " +
+		"and the others cannot be added by themselves; if it lacks any, fill the whole entry again with `ingest offsets set --rebuild` " +
 		"while Kafka has its records, or else add them with another engine and delete the letter"}
 )
 
