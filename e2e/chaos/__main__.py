@@ -11,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from chaos.campaign import Campaign, Plan
+from chaos.fleet import PACES
 from rig.process import Scope
 from rig.services import Rig
 
@@ -25,6 +26,7 @@ def parse() -> argparse.Namespace:
     add("--seed", type=int, default=Plan.seed, help="of the records and the faults")
     add("--faults", type=int, default=Plan.faults, help="how many must hit")
     add("--daemons", type=int, default=Plan.daemons, help="how many share the tables")
+    add("--entries", choices=PACES, default=Plan.entries, help="append and upsert, or unnested and routed")
     add("--soak", type=float, default=0, metavar="MINUTES", help="watch for growth under mild faults instead")
     add(
         "--readers",
@@ -42,7 +44,9 @@ def parse() -> argparse.Namespace:
 
 def main() -> int:
     options = parse()
-    plan = Plan(options.seed, options.faults, options.daemons, options.soak, options.readers)
+    plan = Plan(
+        options.seed, options.faults, options.daemons, options.soak, options.readers, entries=options.entries
+    )
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 

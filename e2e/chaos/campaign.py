@@ -28,11 +28,12 @@ class Plan:
     soak: float = 0  # minutes of mild faults, in place of `faults`
     readers: Sequence[str] = ("duckdb", "spark")
     gap: float = 0.5  # seconds from one fault to the next
+    entries: str = "plain"
 
 
 class Campaign:
     def __init__(self, rig: Rig, scope: Scope, plan: Plan, say: Callable[[str], None] = print) -> None:
-        self.fleet = fleet = Fleet(rig, scope, "chaos", plan.daemons, gentle=bool(plan.soak))
+        self.fleet = fleet = Fleet(rig, scope, plan.entries, plan.daemons, gentle=bool(plan.soak))
         self._plan, self._say = plan, say
         self._load = Load(rig.kafka.address, fleet.streams, plan.seed, 1 if plan.soak else 0.2)
         self._sampler = Sampler(fleet) if plan.soak else None

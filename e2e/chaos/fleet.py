@@ -16,24 +16,32 @@ from rig.services import Rig
 
 SESSION_TIMEOUT = 3  # seconds
 
+# Each set of entries, with its interval and file_grace. Both sets at once would be too much for the catalog on two cores.
+# The grace is so short that files are deleted all the time, while stale processes still know them.
+PACES = {"plain": ("400ms", "12s"), "shaped": ("1s", "24s")}
+
 
 class Failure(Exception):
     """The daemons did something that ends the run."""
 
 
 class Fleet:
-    def __init__(self, rig: Rig, scope: Scope, name: str, daemons: int, gentle: bool) -> None:
+    def __init__(self, rig: Rig, scope: Scope, entries: str, daemons: int, gentle: bool) -> None:
         self.rig = rig
-        # The grace is so short that files are deleted all the time, while stale processes still know them.
-        interval, grace = ("10s", "80s") if gentle else ("400ms", "12s")
+        interval, grace = ("10s", "80s") if gentle else PACES[entries]
         self.activity = Activity()
-        self.streams = [
-            Stream(f"{name}_append", f"{name}.append", not gentle),
-            Upserted(f"{name}_upsert_v2", f"{name}.upsert_v2", not gentle),
-            Upserted(f"{name}_upsert_v3", f"{name}.upsert_v3", not gentle, format_version=3),
-            Unnested(f"{name}_unnested", f"{name}.unnested", not gentle),
-            Routed(f"{name}_routed", f"{name}.routed_busy", not gentle),
-        ]
+        drift = not gentle
+        self.streams = {
+            "plain": [
+                Stream("chaos_append", "chaos.append", drift),
+                Upserted("chaos_upsert_v2", "chaos.upsert_v2", drift),
+                Upserted("chaos_upsert_v3", "chaos.upsert_v3", drift, format_version=3),
+            ],
+            "shaped": [
+                Unnested("chaos_unnested", "chaos.unnested", drift),
+                Routed("chaos_routed", "chaos.routed_busy", drift),
+            ],
+        }[entries]
         for stream in self.streams:
             rig.kafka.create_topic(stream.topic, PARTITIONS)
         self.config: dict[str, Any] = {
@@ -48,10 +56,6 @@ class Fleet:
             },
             "tables": [stream.entry() for stream in self.streams],
         }
-        if not gentle:
-            # At 400 ms, this many tables would leave the catalog and its proxies no time to recover from a fault.
-            for entry in self.config["tables"][-2:]:
-                entry["checkpoint"] = {"interval": "1s"}
         self.ingest = Ingest(scope.child("commands"), self.config)  # reaches the services directly
         self.daemons = [Daemon(self, scope.child(f"daemon-{i + 1}")) for i in range(daemons)]
 

@@ -12,21 +12,32 @@ from chaos.growth import MIB, trend
 from rig.process import Scope
 
 
-@pytest.fixture(scope="module")
-def run(rig, tmp_path_factory):
-    plan = Plan(faults=len(WEIGHTS), readers=["duckdb"], gap=0.4)
+def endure(rig, directory, entries):
+    plan = Plan(faults=len(WEIGHTS), readers=["duckdb"], gap=0.4, entries=entries)
     with ExitStack() as cleanup:
-        campaign = Campaign(rig, Scope(tmp_path_factory.mktemp("chaos"), cleanup), plan)
+        campaign = Campaign(rig, Scope(directory, cleanup), plan)
         return campaign.fleet, campaign.run()
 
 
-def test_each_kind_of_fault_loses_and_doubles_nothing(run):
-    _, report = run
+@pytest.fixture(scope="module")
+def run(rig, tmp_path_factory):
+    return endure(rig, tmp_path_factory.mktemp("chaos"), "plain")
+
+
+def assert_passed(report):
     assert report.problems == [], report.markdown()
     assert list(report.faults) == list(WEIGHTS)
     assert report.aborted_records
     for table, figures in report.tables.items():
         assert all(figures.values()), table
+
+
+def test_each_kind_of_fault_loses_and_doubles_nothing(run):
+    assert_passed(run[1])
+
+
+def test_nor_does_it_in_unnested_and_routed_tables(rig, tmp_path):
+    assert_passed(endure(rig, tmp_path, "shaped")[1])
 
 
 def test_the_check_finds_a_lost_and_a_doubled_row(rig, run):
