@@ -147,6 +147,11 @@ class Kafka:
         answer = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
         return {p.partition: p.offset for p in answer.topic_partitions if p.topic == topic and p.offset >= 0}
 
+    def group_assignments(self, group: str) -> list[int]:
+        """Returns how many partitions each member of the group holds."""
+        members = self.admin.describe_consumer_groups([group])[group].result().members
+        return [len(member.assignment.topic_partitions) for member in members]
+
     def values(self, topic: str) -> list[bytes | None]:
         """Returns the values of the committed records of a topic's first partition."""
         settings = {"group.id": "rig", "enable.partition.eof": True, "fetch.wait.max.ms": 10, "log_level": 0}
