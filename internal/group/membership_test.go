@@ -78,9 +78,7 @@ func (f *fleet) read(m *Membership, table string, change ...func(*Subscription))
 	return r
 }
 
-func following(router string) func(*Subscription) {
-	return func(s *Subscription) { s.Follows = "uuid of " + router }
-}
+func followsRouter(s *Subscription) { s.Follows = "uuid of router" }
 
 func (r *reader) stop(leave bool) {
 	r.cancel(false)
@@ -308,15 +306,15 @@ func TestRestartMovesNothing(t *testing.T) {
 func TestFollowersGetTheirRoutersPartitions(t *testing.T) {
 	f := newFleet(t)
 	a, b, flush := f.member("a", ""), f.member("b", ""), make(chan struct{})
-	routerA, routedA := f.read(a, "router"), f.read(a, "routed", following("router"))
+	routerA, routedA := f.read(a, "router"), f.read(a, "routed", followsRouter)
 	f.share(6, routedA)
 	f.locked(func() { routedA.flush = flush })
-	routerB, routedB := f.read(b, "router"), f.read(b, "routed", following("router"))
+	routerB, routedB := f.read(b, "router"), f.read(b, "routed", followsRouter)
 	f.await("the router has flushed", func() bool { return len(routerA.held) == 3 && routedA.revokes == 1 && routedB.assigns > 0 })
 	close(flush)
 	f.share(3, routerA, routerB)
 	f.share(3, routedA, routedB)
-	rare := f.read(b, "rare", following("router"))
+	rare := f.read(b, "rare", followsRouter)
 	f.share(3, rare)
 	members, _ := f.described("routed", 2)
 	require.Len(t, members[0].Partitions["orders"], 3)
@@ -328,7 +326,7 @@ func TestFollowersGetTheirRoutersPartitions(t *testing.T) {
 	f.share(3, routedA, routedB)
 	routedA.stop(true)
 	f.share(6, rare)
-	f.share(3, f.read(f.member("c", ""), "routed", following("router")), routedB)
+	f.share(3, f.read(f.member("c", ""), "routed", followsRouter), routedB)
 }
 
 func (f *fleet) absent(m *Membership) bool {

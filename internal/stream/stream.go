@@ -1,9 +1,9 @@
 // Package stream reads Kafka into tables.
 //
-// A [Stream] is one table's consumer, whose fetches a source.Reader shares with other tables. It knows no table, only a [Subscriber]. A [Pipeline] runs one table, in sessions, each of
-// which subscribes to a Stream. A session starts from the offsets in the table and ends at its first error, dropping
-// whatever it could not commit, which Kafka still has. So recovery is always the same as after a crash, and one function
-// (prepare) decides whether it is safe to continue.
+// A [Stream] is one table's consumer, whose fetches a source.Reader shares with other tables. It feeds a [Subscriber].
+// A [Pipeline] runs one table, in sessions, each of which subscribes to a Stream. A session starts from the offsets in the
+// table and ends at its first error, dropping whatever it could not commit, which Kafka still has. So recovery is always the
+// same as after a crash, and one function (prepare) decides whether it is safe to continue.
 package stream
 
 import (

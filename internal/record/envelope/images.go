@@ -74,9 +74,10 @@ func (b *Batch) imagesOf(im image, inputs []int) *decode.Batch {
 		if b.SourceTimes != nil {
 			out.SourceTimes = append(out.SourceTimes, b.SourceTimes[i])
 		}
-		if im == beforeImage {
+		switch im {
+		case beforeImage:
 			unavailable[k] = b.placeholdersIn(row)
-		} else if im == ownImage {
+		case ownImage:
 			unavailable[k] = b.unavailableFields(i)
 		}
 	}

@@ -230,7 +230,7 @@ func TestMistypedNamesInExpressionsHalt(t *testing.T) {
 			`unnest: ohters`:                                `and have "others"`,
 			`unwrap: [woh]`:                                 `and have "who"`,
 			`unwrap: [who], unnest: others`:                 "",
-			`keep: [levle]`:                                 `"level" would not be stored`,
+			`keep: [levle]`:                                 `"level" would not be stored`, //nolint:misspell // the mistake under test
 			`keep: [level, phone]`:                          "none of them has that field",
 			`keep: [], columns: {a: level}`:                 "",
 		} {

@@ -42,9 +42,9 @@ func memoKeysOf(r *envelope.Reader, cfg config.Table) memoKeys {
 	id := formats.Add(1)
 	return memoKeys{
 		selection: fmt.Sprint("selection ", id), routing: fmt.Sprint("routing ", id),
-		fields: fmt.Sprintf("fields %q %q %q %t %t", cfg.Registry.URLs, cfg.Unwrap,
+		fields: fmt.Sprintf("fields %q %q %q %t %t %t", cfg.Registry.URLs, cfg.Unwrap,
 			[]string{cfg.Format, cfg.SchemaFile, cfg.Message, cfg.KeyFormat, cfg.KeySchemaFile, cfg.KeyMessage, cfg.Unnest, r.Blanks()},
-			cfg.Keyed(), wire.DeclaresWrapper(cfg.Schema)),
+			cfg.Keyed(), cfg.Evolve, wire.DeclaresWrapper(cfg.Schema)),
 	}
 }
 

@@ -70,7 +70,7 @@ func TestRoutesOfPlainRows(t *testing.T) {
 		keyed(null, `{"kind":"a","n":1,"x":4}`))
 	require.Equal(t, map[string][]string{"a1": {"1", "4"}, "b": {"2"}, "": {"3 no_route", "4 expression_failed", "5 invalid_json", "6 tombstone"}}, got)
 	require.Equal(t, []string{"a1", "b"}, routing.Values)
-	require.NotContains(t, fmt.Sprintf("%s", routing.Rejects[1].Value)+routing.Rejects[1].Message+routing.Rejects[2].Message, "SECRET")
+	require.NotContains(t, string(routing.Rejects[1].Value)+routing.Rejects[1].Message+routing.Rejects[2].Message, "SECRET")
 
 	reject, err := router.Reject(t.Context(), keyed(null, `{"kind":"SECRET","x":1}`), "too_many_tables", "full")
 	require.NoError(t, err)

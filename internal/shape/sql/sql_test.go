@@ -25,7 +25,7 @@ type column struct {
 type table map[string]column
 
 func typed(t arrow.DataType, values string) column {
-	a, _, err := array.FromJSON(memory.DefaultAllocator, t, strings.NewReader(values), array.WithUseNumber())
+	a, _, err := array.FromJSON(memory.DefaultAllocator, t, strings.NewReader(values))
 	if err != nil {
 		panic(err)
 	}
@@ -98,7 +98,7 @@ func TestMistakesHaveAPositionAndAHint(t *testing.T) {
 		"'é' ||\n 'é' || lowr(a)":            "line 2, column 9: unknown function lowr; did you mean lower?",
 		"haeder('a')":                        "did you mean header?",
 		"a::bigitn":                          "column 4: unknown type BIGITN; did you mean bigint?",
-		"a > 1 adn b":                        `column 7: expected an operator or the end, but found "adn"; did you mean and?`,
+		"a > 1 adn b":                        `column 7: expected an operator or the end, but found "adn"; did you mean and?`, //nolint:misspell // the mistake under test
 		"a && b":                             `column 3: unexpected "&&"; write AND`,
 		"a->>'b'":                            "json_extract_string",
 		"a = 'b":                             "column 5: this ' has no closing '",
