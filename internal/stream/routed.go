@@ -33,7 +33,7 @@ type Route struct {
 	ended    atomic.Bool
 }
 
-// effective returns where a table with these offsets has to read from. That differs from them only for a routed table.
+// effective returns where a table with these offsets has to read from. Only a routed table can start further on.
 func (p *parts) effective(ctx context.Context, own checkpoint.Offsets) (checkpoint.Offsets, error) {
 	if p.cfg.Route == nil {
 		return own, nil
@@ -53,8 +53,8 @@ func (r *Route) effective(own checkpoint.Offsets) checkpoint.Offsets {
 	return r.router.index.Effective(r.cfg.RouteValue, own)
 }
 
-// routedStart returns where a routed table starts in the topics that its own offsets lack.
-func (p *Pipeline) routedStart(ctx context.Context, own checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
+// firstOffsets returns where a routed table starts in the topics that its own offsets lack.
+func (p *Pipeline) firstOffsets(ctx context.Context, own checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
 	from, err := p.effective(ctx, nil)
 	if err != nil {
 		return nil, err
@@ -75,14 +75,13 @@ func (p *Pipeline) routedStart(ctx context.Context, own checkpoint.Offsets, logs
 	return atEnds(from, kept), nil
 }
 
-// startRouted checks that a routed table is its route's. It gives it a position in each topic that is new to it, or that the
-// router has followed to a new ID.
+// startRouted commits a routed table's position in each topic that is new to it, or that the router has followed to a new ID.
 func (p *Pipeline) startRouted(ctx context.Context, own checkpoint.Offsets, logs []source.Log) (checkpoint.Offsets, error) {
 	effective, err := p.effective(ctx, own)
 	if err != nil {
 		return nil, err
 	}
-	first, err := p.routedStart(ctx, own, logs)
+	first, err := p.firstOffsets(ctx, own, logs)
 	if err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ import (
 	"ingest/internal/table/sink"
 )
 
-// router is what the Pipeline of an entry with `route` has besides, and shares with the Pipelines of its routed tables.
+// router is the state that an entry with `route` shares with its routed tables. Each of them has a Pipeline.
 //
 // The router reads every record, and notes in its own table which offsets go to which route (see package routes). Each routed
 // table reads the same fetches and takes its own records. Three rules tie them together:

@@ -17,7 +17,7 @@ func (p *Pipeline) firstRecords(ctx context.Context, logs []source.Log) (_ []*re
 		if route.sample, err = p.format.Matching(ctx, route.sample, false); err != nil || len(route.sample) > 0 {
 			return route.sample, err
 		}
-		from, err = p.routedStart(ctx, nil, logs)
+		from, err = p.firstOffsets(ctx, nil, logs)
 	} else {
 		from, err = p.cfg.Kafka.HoldStart(ctx, p.cfg.Name, logs, p.cfg.Start)
 	}

@@ -79,7 +79,7 @@ func (l *lane) patience() (patience time.Duration, heldUp bool) {
 	return patience, heldUp
 }
 
-// awaitsNewcomer reports that a table is about to join a backlog, and that no table which is up to date would wait with it.
+// awaitsNewcomer reports that a table is about to join a backlog, and that all the lane's tables have a backlog.
 func (l *lane) awaitsNewcomer() (awaits bool) {
 	if len(l.reader.expected) == 0 {
 		return false

@@ -17,9 +17,10 @@ const copyBelow = 64
 // chunker makes one table's chunks of the pieces that it has been fed.
 type chunker struct {
 	*Consumer
-	size   int64              // of a chunk, roughly
-	room   int                // how many more records may be read
-	limit  checkpoint.Offsets // nil for none
+	size int64 // of a chunk, roughly
+	room int   // how many more records may be read
+	// The result of ConsumerConfig.Limit; nil without one.
+	limit  checkpoint.Offsets
 	moving bool
 	parked []partitionKey // those whose records past the limit were passed over
 	open   Chunk
@@ -55,7 +56,7 @@ func (s *Consumer) cut(deliveries []delivery, limit int) (_ []Chunk, used int, p
 func (c *chunker) add(p *piece) error {
 	// The runs that this table needs, cut at its limit.
 	var runs []run
-	held := false
+	held := false // the piece has records past the limit, so it stays in the inbox
 	for _, run := range p.runs {
 		at := c.cursors[partitionKey{p.topic, run.partition}]
 		if at == nil || run.from > at.next() || run.end.Next < at.next() {

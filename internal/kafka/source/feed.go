@@ -12,7 +12,7 @@ type feed struct {
 	// fed says how far each partition has been put into inbox. It is valid only while the Consumer is in a lane.
 	fed   map[partitionKey]checkpoint.Position
 	inbox []delivery
-	// parked has the partitions that are not fed, as they are at a limit that stands still.
+	// parked has the partitions that are not fed, as they are at ConsumerConfig.Limit and that is not moving.
 	parked  map[partitionKey]bool
 	taken   int           // how many at the front of inbox are being delivered
 	slow    bool          // it has held up its lane, and has yet to catch up

@@ -43,11 +43,11 @@ type lane struct {
 
 // laneCursor is where a lane reads one partition.
 type laneCursor struct {
-	at       checkpoint.Position
-	started  bool // the client has been told to read from at
-	backlog  bool // the last fetch left records in Kafka
-	made     time.Time
-	perBytes int64 // about the bytes for each offset
+	at          checkpoint.Position
+	started     bool // the client has been told to read from at
+	backlog     bool // the last fetch left records in Kafka
+	made        time.Time
+	offsetBytes int64 // about the bytes for each offset
 }
 
 func newLane(r *Reader, number int) *lane {
@@ -65,7 +65,7 @@ func (l *lane) distance(s *Consumer) (bytes int64, shares bool) {
 	}
 	for key, at := range s.fed {
 		if c := l.cursors[key]; c != nil {
-			bytes, shares = bytes+min(max(c.at.Next-at.Next, at.Next-c.at.Next), nearBytes+1)*c.perBytes, true
+			bytes, shares = bytes+min(max(c.at.Next-at.Next, at.Next-c.at.Next), nearBytes+1)*c.offsetBytes, true
 		}
 	}
 	return bytes, shares
@@ -85,7 +85,7 @@ func (l *lane) add(s *Consumer) {
 	s.lane, l.consumers[s] = l, true
 	for key, at := range s.fed {
 		if l.cursors[key] == nil {
-			l.cursors[key] = &laneCursor{at: at, made: time.Now(), backlog: s.slow, perBytes: 1 << 10}
+			l.cursors[key] = &laneCursor{at: at, made: time.Now(), backlog: s.slow, offsetBytes: 1 << 10}
 		}
 		if l.byTopic[key.topic] == nil {
 			l.byTopic[key.topic] = map[*Consumer]bool{}
@@ -106,6 +106,7 @@ func (l *lane) remove(s *Consumer) {
 	l.forget(s)
 }
 
+// forget is remove for a Consumer that is added again at once, so the lane still waits for its inbox.
 func (l *lane) forget(s *Consumer) {
 	s.lane = nil
 	delete(l.consumers, s)
@@ -152,7 +153,7 @@ func (l *lane) plan() seeks {
 	}
 	for key, c := range l.cursors {
 		want, needed := lowest[key]
-		moves := want.Next < c.at.Next || want.Next-c.at.Next > jumpBytes/c.perBytes
+		moves := want.Next < c.at.Next || want.Next-c.at.Next > jumpBytes/c.offsetBytes
 		if c.started && (!needed || moves || l.purge[key.topic]) {
 			out.remove[key.topic], c.started = append(out.remove[key.topic], key.partition), false
 			l.sought = time.Now()
@@ -203,7 +204,7 @@ func (l *lane) run() {
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), wait)
 		l.interrupt = cancel
-		memory := l.share()
+		memory := l.tableMemory()
 		r.mu.Unlock()
 
 		size := l.memory.fetchLimit(pollBytes(memory) / int64(max(1, len(client.DiscoveredBrokers()))))
@@ -220,7 +221,7 @@ func (l *lane) run() {
 		if l.number > 0 {
 			r.rejoin(l)
 		}
-		fed := l.feed(fetches, chunkBytes(memory))
+		fed := l.dispatch(fetches, chunkBytes(memory))
 		r.mu.Unlock()
 		if fed {
 			l.pause()
@@ -232,8 +233,8 @@ func (l *lane) run() {
 func pollBytes(memory int64) int64  { return min(memory/8, 16<<20) }
 func chunkBytes(memory int64) int64 { return min(max(memory/64, 32<<10), 1<<20) }
 
-// share returns the memory that any one of the lane's tables may hold. Polls and chunks are sized to a fraction of it.
-func (l *lane) share() int64 {
+// tableMemory returns the memory that any one of the lane's tables may hold. Polls and chunks are sized to a fraction of it.
+func (l *lane) tableMemory() int64 {
 	for s := range l.consumers {
 		return s.cfg.Memory()
 	}
@@ -262,8 +263,9 @@ func (l *lane) connect() (*kgo.Client, error) {
 	)...)
 }
 
-// feed cuts a poll's records into pieces, and gives them and its errors to the Consumers. It reports whether there were any.
-func (l *lane) feed(fetches kgo.Fetches, size int64) bool {
+// dispatch cuts a poll's records into pieces, and gives them and its errors to the Consumers. It reports whether there were
+// any records.
+func (l *lane) dispatch(fetches kgo.Fetches, size int64) bool {
 	failures := map[partitionKey]error{}
 	fetches.EachError(func(topic string, partition int32, err error) {
 		key := partitionKey{topic, partition}

@@ -129,7 +129,7 @@ func (c *cutter) add(topicID string, cursor *laneCursor, p kgo.FetchPartition) {
 			open = nil
 		}
 	}
-	cursor.perBytes = max(chunkOverhead, total/int64(len(p.Records)))
+	cursor.offsetBytes = max(chunkOverhead, total/int64(len(p.Records)))
 }
 
 func (c *cutter) finish() []*piece {

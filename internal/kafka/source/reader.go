@@ -87,7 +87,7 @@ func (r *Reader) Expect(topics []string) (done func()) {
 }
 
 // choose returns the number of the lane for a Consumer: of those that are near its position, the first that reads its
-// partitions already, or else the first. If all are far, it is the nearest but for the first lane, whose tables must not wait.
+// partitions already, or else the first. If all are far, it is the nearest of the catch-up lanes: lane 0 must not wait.
 func (r *Reader) choose(s *Consumer) int {
 	if s.slow {
 		return slowLane
@@ -126,14 +126,14 @@ func (r *Reader) move(s *Consumer, number int) {
 	r.lanes[number].add(s)
 }
 
-// rejoin moves the Consumers that have caught up to an earlier lane, and those far ahead of this one to any other. The caller holds mu.
+// rejoin moves the Consumers that have caught up to an earlier lane, and those far from this one to any other. The caller holds mu.
 func (r *Reader) rejoin(l *lane) {
 	for s := range l.consumers {
 		if s.slow && len(s.inbox) == 0 && !l.hasBacklog(s) {
 			s.slow = false
 		}
-		ahead, _ := l.distance(s)
-		if number := r.choose(s); number < l.number || number != l.number && ahead > nearBytes {
+		away, _ := l.distance(s)
+		if number := r.choose(s); number < l.number || number != l.number && away > nearBytes {
 			if distance, _ := r.lanes[number].distance(s); distance <= nearBytes {
 				r.move(s, number)
 			}
