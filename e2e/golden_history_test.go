@@ -32,6 +32,7 @@ type golden struct {
 	*rig
 	store    *goldenStore
 	endpoint string
+	entries  string // beside the tables that every archive has
 }
 
 // newGolden starts with the files of an archive: the catalog, and the bucket's objects.
@@ -75,7 +76,14 @@ tables:
   - {name: shop.users_v2, topics: users, mode: upsert, key: id}
   - {name: shop.users_v3, topics: users, mode: upsert, key: id, format_version: 3}
   - {name: shop.lossy, topics: lossy, on_data_loss: continue}
-`, g.broker.Addr, goldenCatalog, g.endpoint, fields))
+%s
+`, g.broker.Addr, goldenCatalog, g.endpoint, fields, g.entries))
+}
+
+// withRouter adds the routed entry, which the first two archives lack.
+func (g *golden) withRouter() {
+	g.entries = "  - {name: 'shop.by_{route}', topics: events, route: id % 2, keep: [id]}"
+	g.dropping("")
 }
 
 // goldenRounds hold "ID" or "ID,further JSON" by topic. Records go to partition ID%2, and "-ID" is a tombstone.
@@ -111,6 +119,7 @@ func (g *golden) produceRounds(from, to int) {
 
 // writeHistory makes the tables of an archive with today's binary.
 func (g *golden) writeHistory() map[string]string {
+	g.withRouter()
 	for round := range 3 {
 		g.produceRounds(round, round+1)
 		g.run(0, "run --until-caught-up")

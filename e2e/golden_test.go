@@ -179,6 +179,24 @@ func TestGoldenTablesCarryOn(t *testing.T) {
 	}
 }
 
+func TestGoldenRoutesCarryOn(t *testing.T) {
+	t.Parallel()
+	for _, path := range goldenArchives(t)[2:] {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			g := newGolden(t, unzip(path), time.Now)
+			g.withRouter()
+			g.produceRounds(0, len(goldenRounds))
+			rows := map[string]int{}
+			for _, table := range g.tables(g.run(0, "run --until-caught-up --json --table shop.by_{route}").stdout) {
+				rows[table.Table] = table.Rows
+			}
+			require.Subset(t, rows, map[string]int{"shop.by_0": 1, "shop.by_1": 1}, "only the last round is read")
+			require.Len(t, g.scan("shop.by_0"), 6)
+			require.Len(t, g.scan("shop.by_1"), 6)
+		})
+	}
+}
+
 // expireOurs returns a table's metadata after another engine has committed, and expired all other snapshots.
 func expireOurs(t *testing.T, metadata string) string {
 	var meta map[string]any

@@ -71,7 +71,7 @@ func TestOnlyLoopbackServesTheTextOfRecords(t *testing.T) {
 // Before a text joins this list, make sure that no record can supply it.
 func TestPublicTexts(t *testing.T) {
 	require.ElementsMatch(t, []string{
-		"Progress.Table", "Progress.State", "Report.Planned", "GroupReport.Role", "GroupReport.Member", "GroupReport.Committer",
+		"Progress.Table", "Progress.State", "Progress.Router", "Report.Planned", "GroupReport.Role", "GroupReport.Member", "GroupReport.Committer",
 		"MemberReport.Name", "MemberReport.Host", "MemberReport.Assigned", "SourceReport.RetentionBy", "PartitionReport.Topic",
 		"StageReport.Name", "StageReport.Backpressure", "RecordReport.Reasons", "RecordReport.AllReasons",
 	}, fillTexts(reflect.ValueOf(&health.Report{}).Elem()))
