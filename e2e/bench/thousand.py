@@ -75,6 +75,7 @@ class _Load:
     def send(self, table: int, value: bytes) -> None:
         topic, partition = self._places[table]
         self._sender.producer.produce(topic, value, partition=partition)
+        self._sender.producer.poll(0)  # a record stays in the queue until it is reported
 
     def _send_next(self) -> None:
         if not (line := self._lines.readline().rstrip()):

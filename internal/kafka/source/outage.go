@@ -1,6 +1,8 @@
 package source
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"sync/atomic"
@@ -23,7 +25,8 @@ var _ kgo.HookBrokerConnect = (*outageLog)(nil)
 func (o *outageLog) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
 	const everySeconds = 30
 	now, last := time.Now().Unix(), o.last.Load()
-	if err != nil && now-last >= everySeconds && o.last.CompareAndSwap(last, now) {
+	// A seek cancels the fetch that is under way, and with it any dial.
+	if err != nil && !errors.Is(err, context.Canceled) && now-last >= everySeconds && o.last.CompareAndSwap(last, now) {
 		o.log.Warn("cannot reach a broker; retrying", "host", broker.Host, "port", broker.Port, "error", kafka.Explain(err))
 	}
 }
