@@ -92,7 +92,7 @@ race:
 	go test -race -short -vet=off -timeout 30m $(RACE_PACKAGES)
 
 # These tests need no broker and wait for no clock, so they pass however little CPU they get.
-UNTIMED := ./checkpoint ./compaction/... ./writer/... ./internal/config ./internal/iceberg/... ./internal/keys \
+UNTIMED := ./checkpoint ./compaction ./internal/config ./internal/iceberg/... ./internal/keys \
 	./internal/parquet/... ./internal/record/... ./internal/shape/... ./internal/storage/spill
 
 # Go keeps the results and the compiled packages, so a later `make test race` has only the rest to do.

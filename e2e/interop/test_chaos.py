@@ -36,6 +36,7 @@ def test_each_kind_of_fault_loses_and_doubles_nothing(run):
     assert_passed(run[1])
 
 
+@pytest.mark.slow
 def test_nor_does_it_in_unnested_and_routed_tables(rig, tmp_path):
     assert_passed(endure(rig, tmp_path, "shaped")[1])
 

@@ -17,6 +17,8 @@ from rig.ingest import Ingest
 from rig.postgres import Postgres
 from rig.process import Scope
 
+pytestmark = pytest.mark.slow
+
 SOURCES = ["orders", "stock", "documents", "readings", "kinds"]
 # Without schemas, these types cannot be told from the JSON.
 BARE = {
