@@ -94,7 +94,8 @@ func TestRoutedAndUnnestedThroughKillsAndPauses(t *testing.T) {
 			load.send(tenant)
 			members[victim].get("/readyz")
 		}
-		if tenant%4 < 3 {
+		// No pause comes last: a member that is stopped as it wakes rightly fails, since what it had read is stale.
+		if tenant%4 != 1 {
 			members[victim].signal(os.Kill)
 			require.NotContains(t, members[victim].exit(-1).stderr, "halted")
 			members[victim] = start(victim)

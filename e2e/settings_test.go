@@ -74,7 +74,7 @@ func effects() map[string]effect {
 		"defaults":         {value: "{drop: [zone]}", act: scanTwo, shows: `{"id":1,"_kafka`},
 
 		"kafka.brokers":         {value: "'${BROKER}'", act: check, shows: "kafka: ok"},
-		"kafka.group":           {value: "team", act: runTwo, shows: `"Group":"team.shop.orders"`},
+		"kafka.group":           {value: "team", act: runTwo, shows: `"Group":"team.members"`},
 		"kafka.control_topic":   {value: "chatter", act: check, shows: "control topic: .*chatter"},
 		"kafka.instance_id":     {value: "first", act: runTwo, shows: `"InstanceID":"first-`},
 		"kafka.rack":            {value: "north", act: runTwo, shows: "fetch rack=north"},
