@@ -85,14 +85,7 @@ func (w *world) group(settings ...string) []*peer {
 
 // patientGroup takes no checkpoint by the clock.
 func (w *world) patientGroup(settings ...string) []*peer {
-	peers := w.group(settings...)
-	for _, p := range peers {
-		p.SetPace(time.Hour, 0)
-	}
-	w.eventually("all follow the committer's interval", func() bool {
-		return !slices.ContainsFunc(peers, func(p *peer) bool { return p.Meter().Report().Interval != time.Hour.Seconds() })
-	})
-	return peers
+	return w.group(append(settings, "checkpoint: {interval: 1h}")...)
 }
 
 func TestOneMemberCommitsForAll(t *testing.T) {
