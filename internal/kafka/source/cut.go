@@ -27,21 +27,22 @@ type chunker struct {
 	chunks []Chunk
 }
 
-// cut returns the chunks of deliveries, with at most limit records unless that is 0, and how many deliveries it has used up.
+// cut returns the chunks of deliveries, with at most maxRecords unless that is 0, and how many deliveries it has used up.
 // Chunks precede the error. The caller holds s.polling.
-func (s *Consumer) cut(deliveries []delivery, limit int) (_ []Chunk, used int, parked []partitionKey, err error) {
-	c := chunker{Consumer: s, size: chunkBytes(s.cfg.Memory()), room: limit}
-	if limit == 0 {
+func (s *Consumer) cut(deliveries []delivery, maxRecords int) (_ []Chunk, used int, parked []partitionKey, err error) {
+	c := chunker{Consumer: s, size: chunkBytes(s.cfg.Memory()), room: maxRecords}
+	if maxRecords == 0 {
 		c.room = math.MaxInt
 	}
 	if s.cfg.Limit != nil {
 		c.limit, c.moving = s.cfg.Limit()
 	}
 	for _, d := range deliveries {
-		if err = d.err; err == nil {
-			err = c.add(d.piece)
+		if err = d.err; err != nil {
+			break
 		}
-		if err != nil || c.room == 0 {
+		runs, held := c.neededRuns(d.piece)
+		if err = c.add(d.piece, runs); err != nil || held || c.room == 0 {
 			break // the piece may have more, and what has been read of it is skipped the next time
 		}
 		if used++; c.open.Bytes >= c.size/2 {
@@ -52,19 +53,21 @@ func (s *Consumer) cut(deliveries []delivery, limit int) (_ []Chunk, used int, p
 	return c.chunks, used, c.parked, err
 }
 
-// add takes the records of a piece that continue the table's cursors, and that its Owner selects.
-func (c *chunker) add(p *piece) error {
-	// The runs that this table needs, cut at its limit.
-	var runs []run
-	held := false // the piece has records past the limit, so it stays in the inbox
+// neededRuns returns the runs of a piece that continue the table's cursors, cut at its limit. held says that the piece has
+// records past a limit that is moving, and so must stay in the inbox.
+func (c *chunker) neededRuns(p *piece) (runs []run, held bool) {
 	for _, run := range p.runs {
-		at := c.cursors[partitionKey{p.topic, run.partition}]
+		key := partitionKey{p.topic, run.partition}
+		at := c.cursors[key]
 		if at == nil || run.from > at.next() || run.end.Next < at.next() {
 			continue
 		}
 		if limit := max(c.limit[p.topic].Next(run.partition), at.next()); c.limit != nil && limit < run.end.Next {
-			if run.end, held = (checkpoint.Position{Next: limit, Epoch: checkpoint.NoEpoch}), c.moving; !held {
-				c.parked = append(c.parked, partitionKey{p.topic, run.partition})
+			run.end = checkpoint.Position{Next: limit, Epoch: checkpoint.NoEpoch}
+			if c.moving {
+				held = true
+			} else {
+				c.parked = append(c.parked, key)
 			}
 			if limit == at.next() {
 				continue
@@ -72,11 +75,11 @@ func (c *chunker) add(p *piece) error {
 		}
 		runs = append(runs, run)
 	}
-	defer func() {
-		if held {
-			c.room = 0
-		}
-	}()
+	return runs, held
+}
+
+// add takes the records of some runs of a piece that the table's Owner selects.
+func (c *chunker) add(p *piece, runs []run) error {
 	if len(runs) == 0 {
 		return nil
 	}
@@ -90,14 +93,15 @@ func (c *chunker) add(p *piece) error {
 			break
 		}
 	}
-	if added := c.open.Records[before:]; len(added) == len(p.records) {
+	added := c.open.Records[before:]
+	if len(added) == len(p.records) {
 		c.open.Bytes += p.bytes
 	} else {
 		for _, r := range added {
 			c.open.Bytes += sizeOf(r)
 		}
 	}
-	if added := c.open.Records[before:]; len(added)*copyBelow < len(p.records) {
+	if len(added)*copyBelow < len(p.records) {
 		for i, r := range added {
 			added[i] = r.Clone()
 		}
